@@ -1,0 +1,16 @@
+"""Linear probes on hidden states. Tensors in, tensors out; nothing here knows about models."""
+
+from probes.fitting import fit_logistic, fit_mass_mean, fit_probe
+from probes.pooling import RunningPool, chunk_sums, pool
+from probes.probe import Probe, ProbeError
+
+__all__ = [
+    "Probe",
+    "ProbeError",
+    "RunningPool",
+    "chunk_sums",
+    "fit_logistic",
+    "fit_mass_mean",
+    "fit_probe",
+    "pool",
+]

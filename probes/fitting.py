@@ -1,0 +1,144 @@
+"""Fits probes on all layers, and at several penalties, at once.
+
+Features are standardised, and the two classes weigh the same whatever their sizes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from probes.probe import Probe, ProbeError, require_finite
+
+_GRADIENT_TOLERANCE = 1e-4
+_NEWTON_STEPS = 50
+_CG_STEPS = 100
+
+
+def fit_probe(
+    states: Tensor,
+    labels: Tensor,
+    *,
+    kind: Literal["logistic", "mass-mean"] = "logistic",
+    penalty: float = 0.1,
+    layers: Sequence[int] | None = None,
+    model: str | None = None,
+) -> Probe:
+    """Fits one probe per layer to states [n, layers, width] and 0/1 labels [n].
+
+    `layers` and `model` say where the states came from, and are saved with the probe.
+    """
+    if kind == "logistic":
+        weight, bias = fit_logistic(states, labels, [penalty])
+    elif kind == "mass-mean":
+        weight, bias = fit_mass_mean(states, labels)
+    else:
+        raise ProbeError(f'Unknown probe kind "{kind}". Available: logistic, mass-mean.')
+    names = tuple(map(int, range(len(weight)) if layers is None else layers))
+    if len(names) != len(weight):
+        raise ProbeError(f"{len(names)} layers are named, but the states have {len(weight)}.")
+    return Probe(weight[:, 0], bias[:, 0], names, kind, model)
+
+
+@torch.no_grad()
+def fit_mass_mean(states: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The difference of class means: weight [layers, 1, width] and bias [layers, 1]."""
+    x, y, centre, inverse_scale = _standardise(states, labels)
+    positive, negative = x[:, y].mean(1, keepdim=True), x[:, ~y].mean(1, keepdim=True)
+    weight = positive - negative
+    bias = -(weight * (positive + negative) / 2).sum(-1)
+    return _for_raw_states(weight, bias, centre, inverse_scale)
+
+
+@torch.no_grad()
+def fit_logistic(
+    states: Tensor, labels: Tensor, penalties: Sequence[float]
+) -> tuple[Tensor, Tensor]:
+    """Minimises mean log loss + penalty × |weight|² / 2, by Newton's method.
+
+    Returns weight [layers, penalties, width] and bias [layers, penalties].
+    """
+    if min(penalties) <= 0:
+        raise ProbeError("A logistic probe's penalty must be above 0.")
+    x, y, centre, inverse_scale = _standardise(states, labels)
+    x = torch.cat([x, x.new_ones(*x.shape[:2], 1)], dim=-1)  # The last weight is the bias.
+    ridge = x.new_tensor(penalties)[:, None].repeat(1, x.shape[-1])
+    ridge[:, -1] = 0
+    mass = torch.where(y, 0.5 / y.sum(), 0.5 / (~y).sum())
+    sign = torch.where(y, -1.0, 1.0)
+
+    def loss(w: Tensor, logits: Tensor) -> Tensor:
+        data = (mass * softplus(sign * logits)).sum(-1, keepdim=True, dtype=torch.float64)
+        return data + _dot(ridge * w, w) / 2
+
+    w = x.new_zeros(len(x), *ridge.shape)
+    for _ in range(_NEWTON_STEPS):
+        logits = w @ x.mT
+        p = torch.sigmoid(logits)
+        gradient = (mass * (p - y.float())) @ x + ridge * w
+        gradient *= gradient.norm(dim=-1, keepdim=True) > _GRADIENT_TOLERANCE
+        if not gradient.any():
+            break
+        step = _solve(_hessian(x, mass * p * (1 - p), ridge), -gradient)
+        change, size = step @ x.mT, torch.ones_like(w[..., :1])
+        allowed = loss(w, logits) + 1e-7  # Slack for rounding near the minimum.
+        for _ in range(20):
+            worse = loss(w + size * step, logits + size * change) > allowed
+            if not worse.any():
+                break
+            size = torch.where(worse, size / 2, size)
+        w += size * step
+    return _for_raw_states(w[..., :-1], w[..., -1], centre, inverse_scale)
+
+
+def _hessian(x: Tensor, curvature: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda v: (curvature * (v @ x.mT)) @ x + ridge * v
+
+
+def _solve(multiply: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
+    """Conjugate gradients on each system, until its residual has fallen to a tenth."""
+    solution, residual, direction = torch.zeros_like(target), target.clone(), target.clone()
+    squared = _dot(residual, residual)
+    goal = 0.01 * squared
+    for _ in range(_CG_STEPS):
+        active = squared > goal
+        if not active.any():
+            break
+        product = multiply(direction)
+        size = torch.where(active, squared / _dot(direction, product), 0)
+        solution += size * direction
+        residual -= size * product
+        previous, squared = squared, _dot(residual, residual)
+        direction = residual + torch.where(active, squared / previous, 0) * direction
+    return solution
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1, keepdim=True)
+
+
+def _standardise(states: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Features as [layers, n, width], boolean labels, and each feature's centre and 1 / SD."""
+    if states.ndim != 3 or labels.shape != states.shape[:1]:
+        raise ProbeError(
+            f"Expected states [n, layers, width] and labels [n], but got {list(states.shape)} "
+            f"and {list(labels.shape)}."
+        )
+    if labels.unique().tolist() != [0, 1]:
+        raise ProbeError("The labels must be 0 or 1, and include both.")
+    require_finite(states)
+    x = states.float().transpose(0, 1)
+    scale, centre = torch.std_mean(x, dim=1, correction=0, keepdim=True)
+    # A feature that varies only by rounding would be blown up into noise.
+    inverse_scale = torch.where(scale > 1e-6 * centre.abs(), 1 / scale, 0)
+    standardised = (x - centre).mul_(inverse_scale).contiguous()
+    return standardised, labels.to(x.device).bool(), centre, inverse_scale
+
+
+def _for_raw_states(
+    weight: Tensor, bias: Tensor, centre: Tensor, inverse_scale: Tensor
+) -> tuple[Tensor, Tensor]:
+    weight = weight * inverse_scale
+    return weight, bias - (weight * centre).sum(-1)
