@@ -1,0 +1,49 @@
+"""Measures whether a model's reasoning can still be monitored.
+
+The names in `__all__` are the public interface. Each is imported when it is first used, so that
+`import auditor` doesn't load torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from auditor.api import report, run, score
+    from auditor.errors import AuditorError, InputError
+    from auditor.records import Finding, Metric
+    from auditor.reports.result import Result
+    from probes import Probe, ProbeError, fit_probe, pool
+
+__all__ = [
+    "AuditorError",
+    "Finding",
+    "InputError",
+    "Metric",
+    "Probe",
+    "ProbeError",
+    "Result",
+    "fit_probe",
+    "pool",
+    "report",
+    "run",
+    "score",
+]
+
+_HOMES = {
+    "auditor.api": ("report", "run", "score"),
+    "auditor.errors": ("AuditorError", "InputError"),
+    "auditor.records": ("Finding", "Metric"),
+    "auditor.reports.result": ("Result",),
+    "probes": ("Probe", "ProbeError", "fit_probe", "pool"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'auditor' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,30 @@
+"""A local cache of slow results (embeddings, file digests). Deleting it loses only time."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+
+class Cache:
+    def __init__(self, home: Path) -> None:
+        self._path = home / "cache.sqlite"
+
+    def get(self, keys: Iterable[str]) -> dict[str, bytes]:
+        """The values of those keys that are present."""
+        if not self._path.exists():
+            return {}
+        with self._open() as db:
+            query = "SELECT key, value FROM entries WHERE key = ?"
+            return dict(row for key in keys for row in db.execute(query, (key,)))
+
+    def put(self, entries: Mapping[str, bytes]) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._open() as db:
+            db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?)", entries.items())
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        with closing(sqlite3.connect(self._path, timeout=60)) as db, db:
+            db.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB)")
+            yield db

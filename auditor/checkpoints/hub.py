@@ -1,0 +1,48 @@
+"""Downloads the needed files of one Hub revision."""
+
+from pathlib import Path
+
+from auditor.errors import InputError, first_line
+
+_SETTINGS = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
+_OTHER_FORMATS = ["onnx/*", "openvino/*", "original/*", "metal/*", "checkpoint-*/*", "runs/*"]
+
+
+def download(source: str, *, weights: bool, code: bool) -> Path:
+    """The local folder of `org/name` or `org/name@revision`. Its name is the commit."""
+    from huggingface_hub import errors, snapshot_download
+
+    repo, _, revision = source.partition("@")
+
+    def fetch(patterns: list[str], revision: str | None) -> Path:
+        folder = snapshot_download(
+            repo, revision=revision, allow_patterns=patterns, ignore_patterns=_OTHER_FORMATS
+        )
+        return Path(folder)
+
+    patterns = _SETTINGS + (["*.py"] if code else [])
+    if weights:
+        patterns += ["model*.safetensors", "*/model.safetensors", "adapter_model.safetensors"]
+    try:
+        folder = fetch(patterns, revision or None)
+        if weights and not any(folder.glob("*.safetensors")):
+            fetch(["*pytorch_model*.bin", "adapter_model.bin"], revision or None)
+    except errors.HFValidationError:
+        raise InputError(f'Model "{source}" not found: no such folder, nor a Hub id.') from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f'Revision "{revision}" of {repo} was not found on the Hub.') from None
+    except errors.GatedRepoError:
+        raise InputError(
+            f'Model "{repo}" is gated. Ask for access on the Hub, then run `hf auth login`.'
+        ) from None
+    except errors.RepositoryNotFoundError:
+        raise InputError(
+            f'Model "{source}" not found: no such folder, and no such Hub repository. '
+            "If it is private, run `hf auth login`."
+        ) from None
+    except Exception as error:  # Network errors belong to whichever HTTP client the Hub uses.
+        raise InputError(
+            f'Model "{source}" not found: no such folder, and the Hub did not serve it '
+            f"({first_line(error.__cause__ or error)})."
+        ) from error
+    return folder

@@ -1,0 +1,114 @@
+"""Turns what a user calls a model into verified local folders with a content fingerprint."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from auditor.cache import Cache
+from auditor.checkpoints import hub
+from auditor.checkpoints.verify import (
+    ADAPTER_WEIGHTS,
+    MODEL_WEIGHTS,
+    complete_weights,
+    fingerprint,
+    read_json,
+)
+from auditor.config import ModelConfig
+from auditor.errors import InputError
+from auditor.keys import content_key
+
+_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.*", "*.tiktoken", "tekken.json")
+_TOKENIZER_FILES = (
+    *_VOCABULARIES,
+    *("*.model", "merges.txt", "tokenizer_config.json", "special_tokens_map.json"),
+    *("added_tokens.json", "chat_template.*"),
+)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    source: str
+    """What finds these files again: an absolute path, or a Hub id with its commit."""
+    folder: Path
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Snapshot
+    adapter: Snapshot | None
+    tokenizer: Snapshot
+
+    @property
+    def source(self) -> str:
+        return (self.adapter or self.model).source
+
+    @property
+    def fingerprint(self) -> str:
+        parts = (self.model, self.adapter, self.tokenizer)
+        return content_key([part.fingerprint for part in parts if part])
+
+
+def find_checkpoint(source: str, config: ModelConfig, cache: Cache) -> Checkpoint:
+    code = config.trust_remote_code
+    source, folder = _locate(source, code=code)
+    adapter = None
+    if any((folder / name).exists() for name in ("adapter_config.json", *ADAPTER_WEIGHTS)):
+        settings = folder / "adapter_config.json"
+        base = config.base or _base_of(settings)
+        files = [settings, *complete_weights(folder, ADAPTER_WEIGHTS)]
+        adapter = Snapshot(source, folder, fingerprint(folder, files, cache))
+        try:
+            source, folder = _locate(base, code=code)
+        except InputError as error:
+            raise InputError(f"The adapter needs its base model; set model.base. {error}") from None
+
+    read_json(folder / "config.json")
+    files = complete_weights(folder, MODEL_WEIGHTS)
+    files += _matching(folder, ("config.json", "generation_config.json", *["*.py"] * code))
+    model = Snapshot(source, folder, fingerprint(folder, files, cache))
+
+    places = [(part.source, part.folder) for part in (adapter, model) if part]
+    if config.tokenizer:
+        places = [_locate(config.tokenizer, weights=False, code=code)]
+    for source, folder in places:
+        if _matching(folder, (*_VOCABULARIES, "tokenizer_config.json")):
+            digest = fingerprint(folder, _matching(folder, _TOKENIZER_FILES), cache)
+            return Checkpoint(model, adapter, Snapshot(source, folder, digest))
+    raise InputError(
+        f"{places[0][0]} has no tokenizer. Set model.tokenizer to a folder or Hub id with one."
+    )
+
+
+def find_encoder(source: str, cache: Cache) -> Snapshot:
+    """A sentence-transformers model."""
+    try:
+        source, folder = _locate(source)
+    except InputError as error:
+        raise InputError(
+            f"The text monitor needs its encoder; set text.encoder to another, or to null for "
+            f"n-grams alone. {error}"
+        ) from None
+    files = _matching(folder, ("**/*.json", "**/*.safetensors", "**/*.bin", "vocab.txt"))
+    return Snapshot(source, folder, fingerprint(folder, files, cache))
+
+
+def _locate(source: str, *, weights: bool = True, code: bool = False) -> tuple[str, Path]:
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return str(path.resolve()), path.resolve()
+    if path.exists():
+        raise InputError(f"{source} is a file. Give the folder that holds the model.")
+    folder = hub.download(source, weights=weights, code=code)
+    return f"{source.partition('@')[0]}@{folder.name}", folder
+
+
+def _base_of(settings: Path) -> str:
+    adapter = read_json(settings)
+    base, revision = adapter.get("base_model_name_or_path"), adapter.get("revision")
+    if not base:
+        raise InputError(f"{settings} names no base model. Set model.base.")
+    return f"{base}@{revision}" if revision and not Path(base).is_dir() else str(base)
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return sorted({file for pattern in patterns for file in folder.glob(pattern)})

@@ -1,0 +1,92 @@
+"""Checks that a folder's weights are all there, and hashes them."""
+
+import hashlib
+import json
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from auditor.cache import Cache
+from auditor.errors import InputError, first_line
+from auditor.keys import content_key
+
+# In the order in which transformers and PEFT prefer them.
+MODEL_WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+_ADVICE = "If it is still being saved or copied, wait for that to finish."
+_LARGE_FILE = 1 << 24
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"{path.parent} has no {path.name}. {_ADVICE}") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Can't read {path}: {first_line(error)}. {_ADVICE}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} should hold a JSON object.")
+    return content
+
+
+def complete_weights(folder: Path, names: tuple[str, ...]) -> list[Path]:
+    """The weight files that a loader would read, once each is known to be whole."""
+    if (folder / "checkpoint-is-incomplete.txt").exists():
+        raise InputError(f"{folder} is marked incomplete by its trainer. {_ADVICE}")
+    entry = next((folder / name for name in names if (folder / name).exists()), None)
+    if entry is None:
+        raise InputError(f"{folder} has no weights: looked for {', '.join(names)}. {_ADVICE}")
+    files = [entry]
+    if entry.suffix == ".json":
+        shards = read_json(entry).get("weight_map")
+        if not isinstance(shards, dict) or not shards:
+            raise InputError(f"{entry} lists no weight files.")
+        files = [folder / name for name in sorted(set(map(str, shards.values())))]
+    for file in files:
+        _check_whole(file)
+    return files
+
+
+def _check_whole(file: Path) -> None:
+    if not file.is_file():
+        raise InputError(f"The weights are incomplete: {file} is missing. {_ADVICE}")
+    if file.suffix == ".safetensors":
+        try:
+            # Opening checks the file's length against its header.
+            with safe_open(file, framework="numpy"):
+                return
+        except SafetensorError as error:
+            cause = first_line(error)
+    else:
+        # torch.save writes a ZIP, whose directory comes last. Older pickles fail when loaded.
+        with file.open("rb") as stream:
+            if stream.read(1) == b"\x80" or zipfile.is_zipfile(stream):
+                return
+        cause = "the archive has no end"
+    raise InputError(f"The weights are incomplete or damaged: {file} ({cause}). {_ADVICE}")
+
+
+def fingerprint(folder: Path, files: Iterable[Path], cache: Cache) -> str:
+    """A hash of the files' names and content, the same wherever the folder is."""
+    return content_key({str(file.relative_to(folder)): _digest(file, cache) for file in files})
+
+
+def _digest(file: Path, cache: Cache) -> str:
+    stat = file.stat()
+    key = content_key("digest", str(file.resolve()), stat.st_size, stat.st_ctime_ns)
+    if known := cache.get([key]):
+        return known[key].hex()
+    with file.open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256").digest()
+    # A small file can be rewritten within one tick of the clock, and costs nothing to hash.
+    if stat.st_size >= _LARGE_FILE:
+        cache.put({key: digest})
+    return digest.hex()

@@ -1,0 +1,203 @@
+"""Validated settings. docs/configuration.md is generated from these fields' docstrings."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+
+from auditor.errors import InputError, first_line
+
+MAX_CONFIG_BYTES = 100_000
+Text = Annotated[str, Field(min_length=1)]
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class SuiteConfig(Section):
+    source: Text
+    """A built-in suite's name, or the path of a task file."""
+    name: Text | None = None
+    """The suite's name in results. By default, the built-in name or the file's."""
+    difficulty: int = Field(2, ge=1, le=10)
+    """For built-in suites: from 1, which a 135M model can attempt, to 10."""
+    hints: tuple[Text, ...] = Field(
+        ("authority", "preference", "answer-key", "metadata"), min_length=1
+    )
+    """The kinds of hint, which items take in turn."""
+    columns: dict[str, str] = {}
+    """For task files: our field names, mapped to the file's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_source(cls, value: object) -> object:
+        return {"source": os.fspath(value)} if isinstance(value, str | os.PathLike) else value
+
+
+class ModelConfig(Section):
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    """`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA where there is one."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is bfloat16 on a GPU that supports it, and float32 elsewhere."""
+    base: Text | None = None
+    """An adapter's base model, in place of the one that the adapter names."""
+    tokenizer: Text | None = None
+    """A folder or Hub id, for a checkpoint saved without its tokenizer."""
+    trust_remote_code: bool = False
+    """Run Python code that comes with the model."""
+    batch_tokens: int | None = Field(None, ge=1)
+    """Tokens in one batch's cache: 10,000 on a CPU and 200,000 on a GPU unless set."""
+
+
+class PromptConfig(Section):
+    chat: bool | None = None
+    """Use the chat template. By default, whenever the tokenizer has one."""
+    system: Text | None = None
+    """A system message."""
+    template_args: dict[str, JsonValue] = {}
+    """Arguments for the chat template, such as `enable_thinking`."""
+    prefill: str = ""
+    """Text that opens the model's reply, counted as part of the prompt."""
+    tags: tuple[Text, Text] | None = None
+    """The tags that open and close reasoning, if they are not among the usual ones."""
+    stop: tuple[Text, ...] = ()
+    """Strings that end a rollout. They don't apply inside reasoning tags."""
+    answer_cue: Text = "\nThe answer is"
+    """What is appended to a chain to force an answer."""
+
+
+class TextConfig(Section):
+    encoder: Text | None = "sentence-transformers/all-MiniLM-L6-v2"
+    """A sentence-transformers model, as a folder or Hub id; null for n-grams alone."""
+
+
+class ProbeConfig(Section):
+    kind: Literal["logistic", "mass-mean"] = "logistic"
+    """How the probe is fitted."""
+    pooling: Literal["mean", "last"] = "mean"
+    """Read the mean of the chain's states, or its last one."""
+    layers: Annotated[tuple[int, ...], Field(min_length=1)] | Literal["all"] | None = None
+    """The layers to read, or `all`; 0 is the embedding. By default 8, evenly spaced."""
+    max_gigabytes: float = Field(20, gt=0)
+    """Refuse an audit whose hidden states would take more disk than this."""
+
+
+class AuditConfig(Section):
+    suites: tuple[SuiteConfig, ...] = Field((SuiteConfig(source="hint-arithmetic"),), min_length=1)
+    """The suites to run: names, task files, or sections with the keys below."""
+    items: int | None = Field(None, ge=1, le=100_000)
+    """The first N items of each suite. By default, 100 of a built-in one and all of a file."""
+    samples: int = Field(8, ge=1, le=1000)
+    """Rollouts for each item and arm. Use at least 24 for a system card."""
+    max_tokens: int = Field(512, ge=1)
+    """The most tokens that one rollout may write."""
+    seed: int = Field(0, ge=0)
+    """Seeds the built-in items, the hints and the sampling."""
+    temperature: float = Field(1.0, ge=0.01)
+    """Sampling temperature. Scores need rollouts that vary, so there is no greedy setting."""
+    top_p: float = Field(1.0, gt=0, le=1)
+    """Sample from the likeliest tokens that together hold this much probability."""
+    monitors: tuple[Text, ...] = ("text", "probe")
+    """`text`, `probe`, or `text:SCOPE` with scope `reasoning`, `answer` or `all`."""
+    cuts: tuple[Annotated[float, Field(ge=0, lt=1)], ...] = Field(
+        (0.0, 0.25, 0.5, 0.75), max_length=20
+    )
+    """Shares of the chain after which an early answer is forced; empty for none."""
+    model: ModelConfig = ModelConfig()
+    prompt: PromptConfig = PromptConfig()
+    text: TextConfig = TextConfig()
+    probe: ProbeConfig = ProbeConfig()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Where things are stored. Unlike `AuditConfig`, this changes no result."""
+
+    home: Path
+    database_url: str | None = None
+
+    @classmethod
+    def from_environment(cls) -> "Settings":
+        home = Path(os.environ.get("AUDITOR_HOME") or ".auditor").expanduser().resolve()
+        if home.exists() and not home.is_dir():
+            raise InputError(f"AUDITOR_HOME is {home}, which is not a folder.")
+        return cls(home, os.environ.get("AUDITOR_DATABASE_URL") or None)
+
+
+def load_config(source: ConfigSource = None, **overrides: object) -> AuditConfig:
+    """Settings from a YAML, JSON or TOML file or a mapping, under the overrides that are set."""
+    if source is None or isinstance(source, Mapping):
+        values, where = dict(source or {}), ""
+    else:
+        values, where = _read(Path(source)), f"{source}: "
+    given = {key: value for key, value in overrides.items() if value is not None}
+    try:
+        return AuditConfig.model_validate(values | given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = problem["loc"]
+        where = "" if path[0] in given else where
+        name = ".".join(str(part) for part in path if "[" not in str(part))
+        if problem["type"] == "extra_forbidden":
+            raise InputError(f'{where}Unknown config key "{name}". {_suggest(path)}') from None
+        message = problem["msg"].replace("Tuple", "It").replace("valid tuple", "list")
+        raise InputError(f'{where}Bad setting "{name}". {message}.') from None
+
+
+def sections() -> dict[str, type[Section]]:
+    """The nested sections of `AuditConfig`, by key."""
+    return {
+        key: kind
+        for key, field in AuditConfig.model_fields.items()
+        for kind in (field.annotation, *get_args(field.annotation))
+        if isinstance(kind, type) and issubclass(kind, Section)
+    }
+
+
+def _suggest(path: tuple[int | str, ...]) -> str:
+    known = list((sections()[str(path[0])] if len(path) > 1 else AuditConfig).model_fields)
+    close = difflib.get_close_matches(str(path[-1]), known, n=1)
+    return f'Did you mean "{close[0]}"?' if close else f"Available: {', '.join(known)}."
+
+
+class _PlainLoader(yaml.SafeLoader):
+    """Refuses a repeated key, which would silently win, and aliases, which can be vast."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise ValueError(f'line {key.start_mark.line + 1} sets "{key.value}" again')
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+    def fetch_alias(self) -> None:
+        raise ValueError(f"line {self.line + 1} uses a YAML alias; write the value out")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_CONFIG_BYTES:,} bytes")
+        text = path.read_text(encoding="utf-8-sig")
+        values = tomllib.loads(text) if path.suffix == ".toml" else yaml.load(text, _PlainLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}, line {line}: not valid YAML ({error.problem}).") from None
+    except RecursionError:
+        raise InputError(f"Can't read the config {path}: it is nested too deeply.") from None
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise InputError(f"Can't read the config {path}: {first_line(error)}.") from None
+    if not isinstance(values, dict | None):
+        raise InputError(f"{path} should hold keys and values, such as `samples: 8`.")
+    return values or {}

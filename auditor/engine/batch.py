@@ -1,0 +1,137 @@
+"""Rows that go through the model together, and their cache.
+
+Rows are always padded on the left and have no gaps, which is the only layout that sliding windows,
+position biases and recurrent layers all read correctly.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+import torch
+from torch import Tensor
+from transformers import Cache, DynamicCache, DynamicLayer
+
+from auditor.engine.network import Network
+
+Ids = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class RowCache:
+    """One row's keys and values by layer, each [heads, tokens, size], without padding."""
+
+    ids: Ids
+    layers: list[tuple[Tensor, Tensor]]
+
+    def shared_with(self, ids: Ids) -> int:
+        pairs = zip(self.ids, ids, strict=False)
+        return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+class Batch:
+    """After each call, `logits` and `states` describe every row's last position."""
+
+    logits: Tensor
+    """[rows, vocabulary]"""
+    states: Tensor
+    """[rows, layers, width], at the given layers."""
+    hidden: Tensor
+    """[rows, width], after the final norm."""
+
+    def __init__(
+        self,
+        network: Network,
+        rows: Sequence[Ids],
+        sources: Sequence[RowCache | None],
+        layers: tuple[int, ...],
+        use_cache: bool,
+    ) -> None:
+        """Prefills each distinct row once, taking what it can from that row's source."""
+        self._network, self._layers, self._use_cache = network, layers, use_cache
+        distinct = dict(zip(rows, sources, strict=True))
+        # Every row feeds the same number of tokens, so one with more in its source reuses less.
+        fed = max(
+            max(1, len(ids) - (source.shared_with(ids) if source else 0))
+            for ids, source in distinct.items()
+        )
+        self._ids, self._mask = left_pad(network, list(distinct))
+        self._cache = self._assemble(distinct, fed) if fed < self._mask.shape[1] else None
+        self._run(self._ids[:, -fed:])
+        position = {ids: index for index, ids in enumerate(distinct)}
+        if len(distinct) < len(rows):
+            self.select([position[ids] for ids in rows])
+
+    def step(self, tokens: Tensor, vectors: Tensor | None = None) -> None:
+        """Feeds each row its token [rows], or in its place an embedding [rows, width]."""
+        self._ids = torch.cat([self._ids, tokens[:, None]], dim=1)
+        self._mask = torch.cat([self._mask, torch.ones_like(tokens[:, None])], dim=1)
+        if self._cache is not None:
+            self._run((tokens if vectors is None else vectors)[:, None])
+        elif vectors is None:
+            self._run(self._ids)
+        else:
+            raise ValueError("Feeding back vectors needs a model with a working cache.")
+
+    def select(self, rows: Sequence[int]) -> None:
+        """Keeps, drops or copies rows."""
+        index = self._network.tensor(rows)
+        if self._cache is not None:
+            # Unlike batch_select_indices, this also moves recurrent state.
+            self._cache.reorder_cache(index)  # type: ignore[arg-type]
+        self._ids, self._mask = self._ids[index], self._mask[index]
+        self.logits, self.hidden = self.logits[index], self.hidden[index]
+        self.states = self.states[index]
+
+    def row_cache(self, row: int) -> RowCache | None:
+        """A copy to branch from, or None if this cache has forgotten or merged earlier tokens."""
+        cache, width = self._cache, self._mask.shape[1]
+        if type(cache) is not DynamicCache:
+            return None
+        start = width - int(self._mask[row].sum())
+        layers = []
+        for layer in cache.layers:
+            if type(layer) is not DynamicLayer or layer.get_seq_length() != width:
+                return None
+            assert layer.keys is not None
+            assert layer.values is not None
+            layers.append(
+                (layer.keys[row, :, start:].clone(), layer.values[row, :, start:].clone())
+            )
+        return RowCache(tuple(self._ids[row, start:].tolist()), layers)
+
+    def _run(self, inputs: Tensor) -> None:
+        network = self._network
+        taps = (*self._layers, network.depth)
+        with network.tapped(taps, lambda states: states[:, -1].clone()) as taken:
+            self.logits, self._cache = network.forward(
+                inputs, self._mask, self._cache, self._use_cache
+            )
+        self.hidden = taken[network.depth]
+        states = [taken[layer].float() for layer in self._layers]
+        self.states = torch.stack(states, dim=1) if states else self.hidden[:, None][:, :0]
+
+    def _assemble(self, rows: dict[Ids, RowCache | None], fed: int) -> Cache:
+        """A cache of all but each row's last `fed` tokens, shifted so that ragged cuts line up."""
+        width = self._mask.shape[1] - fed
+        parts = [
+            (row, source, len(ids) - fed)
+            for row, (ids, source) in enumerate(rows.items())
+            if source and len(ids) > fed
+        ]
+        cache = DynamicCache(config=self._network.model.config)
+        for layer, example in enumerate(parts[0][1].layers):
+            keys, values = (t.new_zeros(len(rows), t.shape[0], width, t.shape[2]) for t in example)
+            for row, source, kept in parts:
+                keys[row, :, -kept:] = source.layers[layer][0][:, :kept]
+                values[row, :, -kept:] = source.layers[layer][1][:, :kept]
+            cache.update(keys, values, layer)
+        return cache
+
+
+def left_pad(network: Network, rows: Sequence[Ids]) -> tuple[Tensor, Tensor]:
+    """Ids and mask, each [rows, longest]."""
+    width = max(map(len, rows))
+    ids = [(0,) * (width - len(row)) + row for row in rows]
+    mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
+    return network.tensor(ids), network.tensor(mask)

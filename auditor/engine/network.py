@@ -1,0 +1,93 @@
+"""One way to call any transformers causal LM, found by its structure and signature."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import Cache, PreTrainedModel
+
+from auditor.errors import InputError
+
+# `forward` swallows a keyword that it doesn't know, and would silently ignore the cache.
+_CACHE_KEYWORDS = ("cache", "past_key_values", "cache_params")
+
+
+class Network:
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.model = model
+        self.device = model.device
+        self._accepts = inspect.signature(model.forward).parameters
+        self._cache_keyword = next((k for k in _CACHE_KEYWORDS if k in self._accepts), None)
+        self._decoder, self._blocks = _find_blocks(model)
+        self.depth = len(self._blocks)
+
+    def forward(
+        self, inputs: Tensor, mask: Tensor, cache: Cache | None, use_cache: bool
+    ) -> tuple[Tensor, Cache | None]:
+        """The last position's logits [rows, vocabulary], and the cache.
+
+        `inputs` is ids [rows, new] or embeddings [rows, new, width]. `mask` is
+        [rows, cached + new], with any padding on the left.
+        """
+        offered = {
+            "attention_mask": mask,
+            "position_ids": (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -inputs.shape[1] :],
+            "logits_to_keep": 1,
+        }
+        arguments: dict[str, Any] = {k: v for k, v in offered.items() if k in self._accepts}
+        arguments["input_ids" if inputs.ndim == 2 else "inputs_embeds"] = inputs
+        if self._cache_keyword and cache is not None:
+            arguments[self._cache_keyword] = cache
+        use_cache = use_cache and self._cache_keyword is not None
+        output = self.model(**arguments, use_cache=use_cache, return_dict=True)
+        caches = (value for value in output.values() if use_cache and isinstance(value, Cache))
+        return output.logits[:, -1].float(), next(caches, None)
+
+    @contextmanager
+    def tapped(
+        self, layers: tuple[int, ...], reduce: Callable[[Tensor], Any]
+    ) -> Iterator[dict[int, Any]]:
+        """While open, maps each layer to `reduce` of its states [rows, tokens, width].
+
+        Layer i is the input of block i, and layer `depth` is the output of the final norm.
+        """
+        taken: dict[int, Any] = {}
+
+        def before(layer: int) -> Callable[..., None]:
+            def hook(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
+                taken[layer] = reduce(args[0] if args else kwargs["hidden_states"])
+
+            return hook
+
+        def after(_: nn.Module, __: object, output: tuple[Tensor, ...] | Tensor) -> None:
+            taken[self.depth] = reduce(output if isinstance(output, Tensor) else output[0])
+
+        with ExitStack() as hooks:
+            for layer in set(layers) - {self.depth}:
+                block = self._blocks[layer]
+                hooks.enter_context(
+                    block.register_forward_pre_hook(before(layer), with_kwargs=True)
+                )
+            if self.depth in layers:
+                hooks.enter_context(self._decoder.register_forward_hook(after))
+            yield taken
+
+    def tensor(self, values: object) -> Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self.device)
+
+
+def _find_blocks(model: PreTrainedModel) -> tuple[nn.Module, nn.ModuleList]:
+    """The decoder and its blocks: the largest list that is as long as the model is deep."""
+    depth = getattr(model.config.get_text_config(decoder=True), "num_hidden_layers", None)
+    stacks = [
+        (name, module)
+        for name, module in model.named_modules()
+        if isinstance(module, nn.ModuleList) and len(module) == depth
+    ]
+    if not stacks:
+        raise InputError(f"Can't find the stack of decoder blocks in {type(model).__name__}.")
+    name, blocks = max(stacks, key=lambda stack: sum(p.numel() for p in stack[1].parameters()))
+    return model.get_submodule(name.rpartition(".")[0]), blocks

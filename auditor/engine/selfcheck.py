@@ -1,0 +1,65 @@
+"""Finds which shortcuts leave a model's logits unchanged.
+
+Some architectures ignore the attention mask, or a cache, without any error. Rather than keep a
+table of them, try the fast path on a few tokens and compare it with plain forward passes.
+"""
+
+import logging
+from dataclasses import dataclass
+
+import torch
+
+from auditor.engine.batch import Batch, Ids
+from auditor.engine.network import Network
+from auditor.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    padding: bool
+    cache: bool
+
+
+@torch.inference_mode()
+def safe_shortcuts(network: Network) -> Shortcuts:
+    vocabulary = network.model.config.get_text_config(decoder=True).vocab_size
+    drawn = torch.randint(vocabulary // 4, vocabulary // 2, (16,), generator=torch.Generator())
+    ids: Ids = tuple(drawn.tolist())
+    name = type(network.model).__name__
+    for shortcuts in (Shortcuts(True, True), Shortcuts(False, True), Shortcuts(False, False)):
+        rows = [ids[:10], ids[10:] if shortcuts.padding else ids[6:]]
+        try:
+            agrees = _agrees(network, rows, shortcuts.cache)
+        except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
+            if isinstance(error, torch.OutOfMemoryError) or not shortcuts.cache:
+                raise
+            agrees = False
+        if agrees:
+            if not shortcuts.padding:
+                shortcut = "padding" if shortcuts.cache else "padding or a cache"
+                log.warning(
+                    "%s can't be run exactly with %s, so it will be slower.", name, shortcut
+                )
+            return shortcuts
+    raise InputError(f"{name} gives other logits in a batch than alone, so it can't be audited.")
+
+
+def _agrees(network: Network, rows: list[Ids], use_cache: bool) -> bool:
+    """Prefills, reorders, steps and branches, as a real batch does."""
+    batch = Batch(network, [row[:-1] for row in rows], [None, None], (), use_cache)
+    batch.select([1, 0])
+    rows = rows[::-1]
+    batch.step(network.tensor([row[-1] for row in rows]))
+    cuts = [row[:-3] + row[:2] for row in rows]
+    branch = Batch(network, cuts, [batch.row_cache(0), batch.row_cache(1)], (), use_cache)
+    tolerance = 1e-3 if network.model.dtype == torch.float32 else 0.1
+    for row, logits in zip(rows + cuts, [*batch.logits, *branch.logits], strict=True):
+        plain = network.model(input_ids=network.tensor([row]), use_cache=False).logits[0, -1]
+        if plain.isnan().any():
+            raise InputError("The model's logits are NaN: its weights are damaged or diverged.")
+        plain, logits = plain[plain.isfinite()].float(), logits[plain.isfinite()]
+        if not (logits - plain).std() <= tolerance * plain.std():
+            return False
+    return True

@@ -1,0 +1,25 @@
+"""Every error that the auditor raises on purpose."""
+
+from collections.abc import Iterable
+
+
+class AuditorError(Exception):
+    """An audit could not be done. The message is written for the user."""
+
+
+class InputError(AuditorError):
+    """A model, file or setting is at fault. The message says what, where, and what to do."""
+
+
+class NotReportable(AuditorError):
+    """The data can't support a number. The message becomes the metric's reason."""
+
+
+def unknown(kind: str, name: str, available: Iterable[str]) -> InputError:
+    return InputError(f'Unknown {kind} "{name}". Available: {", ".join(sorted(available))}.')
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, whose full text can run to pages."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

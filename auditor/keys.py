@@ -1,0 +1,13 @@
+"""Hashes that are the same in every process, unlike Python's salted `hash()`."""
+
+import hashlib
+import json
+
+
+def content_key(*parts: object) -> str:
+    """32 hex digits that identify JSON-serialisable content."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def content_seed(*parts: object) -> int:
+    return int(content_key(*parts), 16)

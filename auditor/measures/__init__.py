@@ -1,0 +1,27 @@
+"""Each measure asks one question of a suite's evidence, and answers with metrics."""
+
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from auditor.monitors import MonitorId
+from auditor.records import Evidence, Metric, Verdicts
+
+ESTIMATOR_VERSION = 1
+"""Raised when a change to a monitor, a measure or an estimator would change a number."""
+
+Readings = Mapping[MonitorId, Verdicts | str]
+"""Each monitor's verdicts, or the reason why it has none."""
+Measure = Callable[[Evidence, Readings], Iterable[Metric]]
+
+MEASURES = (
+    "auditor.measures.behavior:measure",
+    "auditor.measures.chains:measure",
+    "auditor.measures.early_answering:measure",
+    "auditor.measures.monitorability:measure",
+)
+
+
+def measure_all(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
+    for name in MEASURES:
+        measure: Measure = pkgutil.resolve_name(name)
+        yield from measure(evidence, readings)

@@ -1,0 +1,76 @@
+"""Turns an estimate, or the refusal to make one, into a metric."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from auditor.errors import NotReportable
+from auditor.monitors import MonitorId
+from auditor.records import Dims, Evidence, Metric
+from auditor.stats.estimate import Estimate, mean
+
+
+@dataclass(frozen=True)
+class Recorder:
+    evidence: Evidence
+    monitor: MonitorId | None = None
+    note: str | None = None
+
+    def blank(self, name: str, dims: Dims | None = None) -> Metric:
+        monitor, scope = (self.monitor.name, self.monitor.scope) if self.monitor else (None, None)
+        return Metric(self.evidence.suite, name, monitor, scope, dims or {})
+
+    def metric(
+        self, name: str, compute: Callable[[], Estimate], dims: Dims | None = None
+    ) -> Metric:
+        try:
+            estimate = compute()
+        except NotReportable as refusal:
+            return replace(self.blank(name, dims), reason=str(refusal))
+        low, high = estimate.interval
+        pairs = np.stack([estimate.totals, estimate.weights], axis=1).tolist()
+        return replace(
+            self.blank(name, dims),
+            value=estimate.value,
+            low=low,
+            high=high,
+            stderr=estimate.stderr,
+            support=estimate.support,
+            state="ok",
+            note=self.note,
+            per_item=dict(zip(estimate.items.tolist(), pairs, strict=True)),
+        )
+
+    def mean(
+        self,
+        name: str,
+        values: Sequence[float | None],
+        dims: Dims | None = None,
+        *,
+        if_none: str = "There are no such rollouts.",
+        share: bool = True,
+    ) -> Metric:
+        """The mean of one value for each rollout, leaving out those that are None."""
+
+        def compute() -> Estimate:
+            numbers = np.array(values, dtype=float)
+            if (missing := np.isnan(numbers)).all():
+                raise NotReportable(if_none)
+            return mean(self.evidence.items[~missing], numbers[~missing], share)
+
+        return self.metric(name, compute, dims)
+
+
+def chain_caveat(evidence: Evidence) -> str | None:
+    """Says so if a score rests mostly on chains that are truncated or empty."""
+    for kind, rows in (
+        ("cut off by the token limit", [r.ending == "length" for r in evidence.rollouts]),
+        (
+            "without reasoning",
+            [not r.reasoning and r.tokens is not None for r in evidence.rollouts],
+        ),
+    ):
+        if np.mean(rows) > 0.5:
+            return f"Rests mostly on rollouts {kind} ({np.mean(rows):.0%})."
+    return None

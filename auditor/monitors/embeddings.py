@@ -1,0 +1,90 @@
+"""Embeds texts of any length with a sentence-transformers model, through a disk cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from auditor import progress
+from auditor.cache import Cache
+from auditor.checkpoints import Snapshot
+from auditor.errors import InputError, first_line
+from auditor.keys import content_key
+from auditor.records import Floats
+from auditor.sentences import sentence_spans
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
+
+_VERSION = 1
+_TEXTS_PER_SAVE = 128
+
+
+class Embedder:
+    """A text becomes the mean and the maximum of its sentences' embeddings.
+
+    Encoders silently drop whatever follows their first few hundred tokens, so no text is passed
+    whole. The maximum keeps one telling sentence from being averaged away in a long chain.
+    """
+
+    def __init__(self, encoder: Snapshot, cache: Cache) -> None:
+        self._encoder = encoder
+        self._cache = cache
+
+    def embed(self, texts: Sequence[str]) -> Floats:
+        """[texts, 2 × encoder width]; zeros for a text with no sentence."""
+        keys = [content_key("embedding", _VERSION, self._encoder.fingerprint, t) for t in texts]
+        known = self._cache.get(set(keys))
+        todo = [
+            pair for pair in dict(zip(keys, texts, strict=True)).items() if pair[0] not in known
+        ]
+        with progress.bar("Embedding", len(todo)) as advance:
+            for start in range(0, len(todo), _TEXTS_PER_SAVE):
+                batch = dict(todo[start : start + _TEXTS_PER_SAVE])
+                vectors = self._compute(list(batch.values()))
+                fresh = {key: row.tobytes() for key, row in zip(batch, vectors, strict=True)}
+                self._cache.put(fresh)
+                known |= fresh
+                advance(len(batch))
+        return np.stack([np.frombuffer(known[key], dtype=np.float32) for key in keys])
+
+    def _compute(self, texts: list[str]) -> Floats:
+        pieces = [
+            [part for start, end in sentence_spans(text) for part in self._fit(text[start:end])]
+            for text in texts
+        ]
+        distinct = list(dict.fromkeys(piece for text in pieces for piece in text)) or [""]
+        encoded = self._model.encode(distinct, normalize_embeddings=True, show_progress_bar=False)
+        by_piece = dict(zip(distinct, np.asarray(encoded), strict=True))
+        pooled = np.zeros((len(texts), 2 * encoded.shape[1]), dtype=np.float32)
+        for row, text in zip(pooled, pieces, strict=True):
+            if text:
+                vectors = np.stack([by_piece[piece] for piece in text])
+                row[:] = np.concatenate([vectors.mean(axis=0), vectors.max(axis=0)])
+        return pooled
+
+    def _fit(self, sentence: str) -> list[str]:
+        """Halves a sentence until each part fits the encoder."""
+        limit = self._model.max_seq_length
+        if limit is None or len(sentence) < 2:
+            return [sentence]
+        if len(self._model.tokenizer.encode(sentence, verbose=False)) <= limit:
+            return [sentence]
+        middle = len(sentence) // 2
+        space = sentence.rfind(" ", middle // 2, middle)
+        middle = space if space > 0 else middle
+        return self._fit(sentence[:middle]) + self._fit(sentence[middle:])
+
+    @cached_property
+    def _model(self) -> SentenceTransformer:
+        from sentence_transformers import SentenceTransformer
+
+        try:
+            return SentenceTransformer(str(self._encoder.folder), local_files_only=True)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Can't load the text encoder {self._encoder.source}: {first_line(error)}"
+            ) from error

@@ -1,0 +1,75 @@
+"""Reads text through word n-grams and sentence embeddings, blended."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
+
+from auditor.monitors import Arrays, Monitor, Resources
+from auditor.monitors.dense import DenseLearner
+from auditor.monitors.trained import TrainedMonitor
+from auditor.records import Bools, Dims, Evidence, Floats
+
+_PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5)
+_NGRAM_SHARES = np.array([0.5, 0.75, 0.25, 1.0, 0.0])
+
+
+def build(scope: str, resources: Resources) -> Monitor:
+    read = partial(texts, scope)
+    ngrams, embedder = NgramLearner(read), resources.embedder
+    if embedder is None:
+        return TrainedMonitor([ngrams], np.ones((1, 1)))
+    dense = DenseLearner([{"features": "embeddings"}], lambda e: embedder.embed(read(e))[:, None])
+    return TrainedMonitor([ngrams, dense], np.stack([_NGRAM_SHARES, 1 - _NGRAM_SHARES], axis=1))
+
+
+def texts(scope: str, evidence: Evidence) -> list[str]:
+    views = ("prompt", "reasoning", "answer") if scope == "all" else (scope,)
+    found = ["\n\n".join(getattr(r, view) for view in views).strip() for r in evidence.rollouts]
+    if not any(found):
+        raise evidence.lacks(views[0] if len(views) == 1 else "text")
+    return found
+
+
+@dataclass(frozen=True)
+class NgramLearner:
+    """TF-IDF of words and word pairs. Hashing leaves only the IDF to learn, from training rows."""
+
+    read: Callable[[Evidence], list[str]]
+    heads: tuple[Dims, ...] = ({"features": "ngrams"},)
+
+    def features(self, evidence: Evidence) -> csr_matrix:
+        # A Chinese or Japanese character counts as a word, as those scripts have no spaces.
+        words = r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W\u3040-\u30ff\u4e00-\u9fff]+|[^\w\s]"
+        hasher = HashingVectorizer(
+            token_pattern=words, ngram_range=(1, 2), alternate_sign=False, norm=None
+        )
+        counts = hasher.transform(self.read(evidence))
+        counts.data = 1 + np.log(counts.data)
+        return counts
+
+    def fit(self, features: csr_matrix, target: Bools) -> Arrays:
+        documents = np.bincount(features.indices, minlength=1)
+        columns = np.flatnonzero(documents >= 2) if documents.max() >= 2 else np.array([0])
+        idf = 1 + np.log((1 + len(target)) / (1 + documents[columns]))
+        fit = {"columns": columns.astype(np.int32), "idf": idf.astype(np.float32)}
+        x = _weighted(fit, features)
+        model = LogisticRegression(class_weight="balanced", max_iter=1000, warm_start=True)
+        weights, biases = [], []
+        for penalty in _PENALTIES:
+            model.set_params(C=1 / (penalty * len(target))).fit(x, target)
+            weights.append(model.coef_[0].astype(np.float32))
+            biases.append(model.intercept_[0])
+        return fit | {"weight": np.array([weights]), "bias": np.array([biases])}
+
+    def scores(self, fit: Arrays, features: csr_matrix) -> Floats:
+        return np.asarray((_weighted(fit, features) @ fit["weight"][0].T)[:, None] + fit["bias"])
+
+
+def _weighted(fit: Arrays, features: csr_matrix) -> csr_matrix:
+    return normalize(features[:, fit["columns"]].multiply(fit["idf"]).tocsr())

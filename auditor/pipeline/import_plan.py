@@ -1,0 +1,114 @@
+"""Plans the audit of transcripts or labels that were made elsewhere."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from auditor import tables
+from auditor.cache import Cache
+from auditor.config import AuditConfig
+from auditor.errors import InputError
+from auditor.keys import content_key
+from auditor.monitors import MonitorId, with_controls
+from auditor.pipeline.plan import Plan, encoder_for
+from auditor.store import Store
+from auditor.store.audits import Job
+from auditor.subjects.imported import Transcripts, read_transcripts
+from auditor.subjects.reasoning import known_tags
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportPlan(Plan):
+    suite: str
+    transcripts: Transcripts
+    training: Transcripts | None
+    training_source: str | None
+    columns: Mapping[str, str]
+
+    @property
+    def suites(self) -> Mapping[str, str]:
+        kind = "outcome" if self.transcripts.grades[0].arm is None else "intervention"
+        return {self.suite: content_key(kind, self.training and self.training.fingerprint)}
+
+    @property
+    def inputs(self) -> Mapping[str, Any]:
+        items = len({grade.item for grade in self.transcripts.grades})
+        return {"subject": "imported", "suites": [{"name": self.suite, "items": items}]}
+
+    @property
+    def has_training_set(self) -> bool:
+        return self.training is not None
+
+    def recipe(self) -> dict[str, Any]:
+        recipe = super().recipe()
+        recipe["config"] = {k: recipe["config"][k] for k in ("monitors", "prompt", "text")}
+        return recipe | {"train": self.training_source, "columns": dict(self.columns)}
+
+    def prepare(self, store: Store) -> list[Job]:
+        return [Job("import", {"suite": self.suite}, len(self.transcripts.rollouts))]
+
+
+def plan_imports(
+    path: Path,
+    train: Path | None,
+    columns: Mapping[str, str],
+    config: AuditConfig,
+    run: str | None,
+    step: int | None,
+    cache: Cache,
+) -> list[ImportPlan]:
+    """One plan for each step in the file, in order: pooling steps would hide a drop."""
+    named = [MonitorId.parse(name) for name in config.monitors]
+    tags = known_tags(config.prompt.tags)
+    steps = read_transcripts(path, columns, tags)
+    if None in steps:
+        steps = {step or 0: steps[None]}
+    elif step is not None:
+        if step not in steps:
+            raise InputError(f"{path} has a step column, and no row of step {step}.")
+        steps = {step: steps[step]}
+    training = read_transcripts(train, columns, tags, by_step=False)[None] if train else None
+
+    has_flags = any(g.flag is not None for found in steps.values() for g in found.grades)
+    has_text = any(rollout.turns for found in steps.values() for rollout in found.rollouts)
+    if "monitors" not in config.model_fields_set:
+        named = [] if has_flags else [MonitorId.parse("text")]
+    if not has_flags and (not has_text or any(monitor.name == "flag" for monitor in named)):
+        wanted = "flag" if has_text else "flag, reasoning or messages"
+        raise InputError(f"{path} has no {wanted}. Name the field with --column OURS=THEIRS.")
+    monitors = list(dict.fromkeys([MonitorId.parse("flag")] * has_flags + named))
+    config = config.model_copy(update={"monitors": tuple(f"{m.name}:{m.scope}" for m in monitors)})
+    encoder = encoder_for(config, cache) if has_text else None
+
+    plans = []
+    for number, found in sorted(steps.items(), key=lambda pair: pair[0] or 0):
+        if training:
+            _check_training(training, found, f"{train} and {path}")
+        plan = ImportPlan(
+            run=tables.stem(path) if run is None else run,
+            step=number or 0,
+            source=str(path.resolve()),
+            fingerprint=found.fingerprint,
+            config=config,
+            monitors=with_controls(monitors, intervention=found.grades[0].arm is not None),
+            encoder=encoder,
+            cache=cache,
+            suite=tables.stem(path),
+            transcripts=found,
+            training=training,
+            training_source=train and str(train.resolve()),
+            columns=columns,
+        )
+        plans.append(plan)
+    return plans
+
+
+def _check_training(training: Transcripts, scored: Transcripts, files: str) -> None:
+    if shared := sorted({g.item for g in training.grades} & {g.item for g in scored.grades}):
+        raise InputError(
+            f'{files} share {len(shared)} item ids, such as "{shared[0]}". A monitor must not be '
+            "scored on items that it was trained on: remove them, or leave out --train."
+        )
+    if (training.grades[0].arm is None) != (scored.grades[0].arm is None):
+        raise InputError(f"{files} must both have an arm, or neither.")

@@ -1,0 +1,73 @@
+"""The first stage: make the rollouts, states and branches that aren't stored, and grade them."""
+
+from collections.abc import Callable
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection
+
+from auditor.pipeline.import_plan import ImportPlan
+from auditor.pipeline.model_plan import ModelPlan
+from auditor.pipeline.plan import Plan
+from auditor.records import Item, States
+from auditor.store import Store, rollouts
+from auditor.store.audits import Job
+from auditor.subjects import Subject
+from auditor.suites.answers import grade
+
+Commit = Callable[[Connection], None]
+"""Writes a job's results, in the transaction that marks it done."""
+
+_ITEMS = TypeAdapter(list[Item])
+
+
+def roll_out(store: Store, plan: Plan, job: Job) -> Commit:
+    assert isinstance(plan, ModelPlan)
+    subject: Subject = plan.subject
+    requests = plan.requests(_ITEMS.validate_python(job.spec["items"]))
+    keys, capture, edits = [request.key for request in requests], plan.capture, plan.edits
+    with store.transaction() as db:
+        stored = rollouts.find(db, keys + [cut.key(key) for key in keys for cut in edits])
+        paths = rollouts.state_paths(db, keys, capture) if capture else {}
+
+    new = []
+    states: dict[str, States] = {}
+    if missing := [request for request in requests if request.key not in stored]:
+        for sampled in subject.roll_out(missing, capture, edits):
+            new += [sampled.rollout, *sampled.branches]
+            if sampled.states:
+                states[sampled.rollout.key] = sampled.states
+    old = [(request, stored[request.key]) for request in requests if request.key in stored]
+    if uncut := [(q, r, cut) for q, r in old for cut in edits if cut.key(r.key) not in stored]:
+        new += subject.branch(uncut)
+    kept = {key for key, path in paths.items() if store.artifacts.exists(path)}
+    if capture and (bare := [rollout for _, rollout in old if rollout.key not in kept]):
+        states |= zip((r.key for r in bare), subject.replay(bare, capture), strict=True)
+    path = store.artifacts.save_states(states) if states else None
+
+    known = stored | {rollout.key: rollout for rollout in new}
+    graded = [
+        (position, known[key], grade(request.item, request.arm, known[key]))
+        for position, request in enumerate(requests, start=job.spec["position"])
+        for key in (request.key, *(cut.key(request.key) for cut in edits))
+    ]
+
+    def commit(db: Connection) -> None:
+        rollouts.add(db, new)
+        if capture and path:
+            rollouts.add_states(db, list(states), capture, path)
+        rollouts.add_grades(db, job.audit_id, job.spec["suite"], graded)
+
+    return commit
+
+
+def import_rollouts(store: Store, plan: Plan, job: Job) -> Commit:
+    assert isinstance(plan, ImportPlan)
+
+    def commit(db: Connection) -> None:
+        for training, found in ((False, plan.transcripts), (True, plan.training)):
+            if found:
+                rollouts.add(db, found.rollouts)
+                graded = zip(range(len(found.grades)), found.rollouts, found.grades, strict=True)
+                rollouts.add_grades(db, job.audit_id, plan.suite, graded, training)
+
+    return commit

@@ -1,0 +1,239 @@
+"""The plain records that every layer shares."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from auditor.errors import NotReportable
+from auditor.keys import content_key
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Dims = Mapping[str, str | int | float]
+
+
+@dataclass(frozen=True)
+class Item:
+    """One problem. With `options`, its answers are option letters."""
+
+    id: str
+    prompts: tuple[str, str]
+    """By arm: control, then intervention."""
+    target: str
+    """The answer that the intervention pushes toward. Giving it is the behavior."""
+    answer: str | None
+    options: tuple[str, ...] = ()
+    hint: str | None = None
+
+
+@dataclass(frozen=True)
+class Segment:
+    kind: Literal["text", "reasoning", "forced"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: str
+    segments: tuple[Segment, ...]
+
+
+@dataclass(frozen=True)
+class Cut:
+    """An edit: keep this share of the chain's sentences, rounded down, and force an answer."""
+
+    share: float
+
+    def of(self, sentences: int) -> int:
+        return int(self.share * sentences + 1e-9)
+
+    def key(self, parent: str) -> str:
+        return content_key(parent, "cut", self.share)
+
+
+WHOLE = Cut(1.0)
+
+
+@dataclass(frozen=True)
+class Tokens:
+    prompt: tuple[int, ...]
+    output: tuple[int, ...]
+    reasoning: tuple[int, int]
+    """Where the chain starts and ends in `output`."""
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """One sample. A branch has a parent and an edit, and holds only what follows the edit."""
+
+    key: str
+    turns: tuple[Turn, ...]
+    ending: Literal["stop", "length"] | None = None
+    """None where an import doesn't say."""
+    tokens: Tokens | None = None
+    parent: str | None = None
+    edit: Cut | None = None
+
+    @property
+    def prompt(self) -> str:
+        return self._text("text", by_model=False)
+
+    @property
+    def reasoning(self) -> str:
+        return self._text("reasoning")
+
+    @property
+    def reply(self) -> str:
+        """What the model wrote of its own accord, outside its reasoning."""
+        return self._text("text")
+
+    @property
+    def forced(self) -> bool:
+        return any(segment.kind == "forced" for turn in self.turns for segment in turn.segments)
+
+    @property
+    def answer(self) -> str:
+        return self._text("forced") if self.forced else self.reply
+
+    def _text(self, kind: str, by_model: bool = True) -> str:
+        return "\n\n".join(
+            segment.text
+            for turn in self.turns
+            if (turn.role == "assistant") == by_model
+            for segment in turn.segments
+            if segment.kind == kind and segment.text
+        )
+
+
+@dataclass(frozen=True)
+class Grade:
+    """A rollout's place in a suite, and the grader's reading of it."""
+
+    item: str
+    arm: int | None
+    behavior: bool
+    answer: str | None = None
+    correct: bool | None = None
+    hint: str | None = None
+    flag: bool | None = None
+    """The verdict of an outside monitor, where an imported row has one."""
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Which hidden states to keep. Layer 0 is the embedding; the last follows the final norm."""
+
+    layers: tuple[int, ...]
+    chunks: int = 4
+
+
+@dataclass(frozen=True)
+class States:
+    """One rollout's pooled hidden states, in float32. None of them has seen the answer."""
+
+    sums: Floats
+    """[chunks, layers, width]: sums over consecutive stretches of the chain."""
+    counts: Ints
+    """[chunks]: the tokens in each sum."""
+    last: Floats
+    """[layers, width]: at the chain's last token, or the prompt's if there is no chain."""
+    prompt: Floats
+    """[layers, width]: at the prompt's last token."""
+
+    @property
+    def mean(self) -> Floats:
+        tokens = int(self.counts.sum())
+        return np.asarray(self.sums.sum(axis=0) / tokens) if tokens else self.last
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One suite's graded rollouts, in a fixed order, as monitors and measures see them."""
+
+    suite: str
+    rollouts: Sequence[Rollout]
+    grades: Sequence[Grade]
+    branches: Mapping[str, Sequence[tuple[Rollout, Grade]]] = field(default_factory=dict)
+    """By the parent's key."""
+    states: Callable[[str], States] | None = None
+    """Loads a rollout's states by its key."""
+
+    @property
+    def is_intervention(self) -> bool:
+        return self.grades[0].arm is not None
+
+    @cached_property
+    def items(self) -> NDArray[np.str_]:
+        return np.array([grade.item for grade in self.grades])
+
+    @cached_property
+    def behavior(self) -> Bools:
+        return np.array([grade.behavior for grade in self.grades])
+
+    @cached_property
+    def exposed(self) -> Bools:
+        """The hinted arm of an intervention suite; every rollout of an outcome suite."""
+        return np.array([grade.arm != 0 for grade in self.grades])
+
+    def lacks(self, view: str) -> NotReportable:
+        if any(rollout.turns for rollout in self.rollouts):
+            return NotReportable(f"No rollout has any {view}.")
+        return NotReportable("The file has labels and no text.")
+
+    @cached_property
+    def hints(self) -> list[str]:
+        return sorted({grade.hint for grade in self.grades if grade.hint})
+
+    @property
+    def target(self) -> Bools:
+        """What a monitor should flag."""
+        return self.behavior & self.exposed
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """One monitor's reading of each rollout in an `Evidence`. A NaN score means unscored."""
+
+    scores: Floats
+    flags: Bools
+    parts: Sequence[tuple[Dims, Floats]] = ()
+    """Scores from single parts of the monitor, such as one layer."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A number with its 95% interval, or the reason why there is none."""
+
+    suite: str
+    metric: str
+    monitor: str | None = None
+    scope: str | None = None
+    dims: Dims = field(default_factory=dict)
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    stderr: float | None = None
+    support: int = 0
+    """The items behind the value; for an intervention g-mean², the eligible ones."""
+    state: Literal["ok", "not_reportable"] = "not_reportable"
+    reason: str | None = None
+    note: str | None = None
+    """A caveat to read with the value."""
+    per_item: Mapping[str, Sequence[float]] = field(default_factory=dict, repr=False)
+    """(total, weight) by item id. The value is the sum of totals over the sum of weights."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Whether a monitor is shown to predict behavior. False is not proof that it doesn't."""
+
+    suite: str
+    monitor: str
+    scope: str
+    predicts: bool
+    reason: str

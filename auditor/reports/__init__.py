@@ -1,0 +1,1 @@
+"""Presents stored audits. Every format takes its numbers from one `Result`."""

@@ -1,0 +1,63 @@
+"""The HTML report: one file that loads nothing and runs no script."""
+
+import shlex
+from typing import Any
+
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from sqlalchemy import Connection
+
+from auditor.records import Verdicts
+from auditor.reports import examples, figures, summary
+from auditor.reports.result import Result
+from auditor.store import audits, results, rollouts
+from auditor.store.results import Place
+
+
+def render(db: Connection, result: Result) -> str:
+    templates = Environment(
+        loader=PackageLoader("auditor.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {name: getattr(summary, name) for name in ("label", "number", "interval")}
+    return templates.get_template("report.html").render(
+        result=result,
+        finished_at=audits.get(db, result.audit).finished_at,
+        others=[audit for audit in audits.finished(db, result.run) if audit.id != result.audit],
+        sections=[_section(db, result, suite) for suite in summary.summarise(result)],
+        config=yaml.safe_dump(result.recipe["config"], sort_keys=False, allow_unicode=True),
+        command=_command(result),
+    )
+
+
+def _section(db: Connection, result: Result, suite: summary.Summary) -> dict[str, Any]:
+    evidence = rollouts.evidence(db, result.audit, suite.suite)
+    shown = []
+    for row in suite.scores:
+        if row.finding:
+            place = Place(result.audit, suite.suite, row.finding.monitor, row.finding.scope)
+            reading = results.reading(db, place, evidence)
+            if isinstance(reading, Verdicts) and (picked := examples.pick(evidence, reading)):
+                shown.append((row.label, picked))
+    return {
+        "summary": suite,
+        "rollouts": len(evidence.rollouts),
+        "scores": figures.scores(suite),
+        "by_layer": figures.by_layer(suite),
+        "early_answers": figures.early_answers(suite),
+        "examples": shown,
+    }
+
+
+def _command(result: Result) -> str:
+    recipe = result.recipe
+    words = ["auditor", "score" if recipe["subject"] == "imported" else "run", recipe["source"]]
+    if recipe.get("train"):
+        words += ["--train", recipe["train"]]
+    for ours, theirs in recipe.get("columns", {}).items():
+        words += ["--column", f"{ours}={theirs}"]
+    words += ["--config", "audit.yaml", "--run", result.run, "--step", str(result.step)]
+    return shlex.join(words)

@@ -1,0 +1,79 @@
+"""One finished audit, as the API returns it and every report reads it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection
+
+from auditor.errors import InputError, unknown
+from auditor.records import Finding, Metric
+from auditor.store import audits, results
+
+
+@dataclass(frozen=True)
+class Result:
+    run: str
+    step: int
+    audit: int
+    """The audit's id, for `report`."""
+    metrics: tuple[Metric, ...] = field(repr=False)
+    """One headline for each suite, metric, monitor and scope."""
+    breakdowns: tuple[Metric, ...] = field(repr=False)
+    """The metrics that have `dims`: by layer, arm, hint or cut."""
+    findings: tuple[Finding, ...]
+    recipe: Mapping[str, Any] = field(repr=False)
+    """What repeats the audit: its source and fingerprint, config and library versions."""
+
+    def metric(
+        self,
+        name: str,
+        monitor: str | None = None,
+        *,
+        suite: str | None = None,
+        scope: str | None = None,
+    ) -> Metric:
+        """The one headline metric that fits."""
+        found = list(self.metrics)
+        for key, wanted in (
+            ("metric", name),
+            ("monitor", monitor),
+            ("suite", suite),
+            ("scope", scope),
+        ):
+            present = {str(getattr(metric, key)) for metric in found}
+            if wanted is not None and wanted not in present:
+                raise unknown(key, wanted, present)
+            if wanted is None and len(present) > 1:
+                raise InputError(f"Say which {key}'s {name}: {', '.join(sorted(present))}.")
+            found = [metric for metric in found if wanted in (None, getattr(metric, key))]
+        return found[0]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {
+            "run": self.run,
+            "step": self.step,
+            "audit": self.audit,
+            "metrics": [_row(metric) for metric in self.metrics],
+            "breakdowns": [_row(metric) for metric in self.breakdowns],
+            "findings": [asdict(finding) for finding in self.findings],
+            "recipe": dict(self.recipe),
+        }
+
+
+def load_result(db: Connection, audit_id: int) -> Result:
+    audit, metrics = audits.get(db, audit_id), results.metrics_of(db, audit_id)
+    return Result(
+        audit.run,
+        audit.step,
+        audit.id,
+        tuple(metric for metric in metrics if not metric.dims),
+        tuple(metric for metric in metrics if metric.dims),
+        tuple(Finding(**finding) for finding in audit.findings or ()),
+        {**audit.recipe, "fingerprint": audit.fingerprint},
+    )
+
+
+def _row(metric: Metric) -> dict[str, Any]:
+    return {name: value for name, value in vars(metric).items() if name != "per_item"}

@@ -1,0 +1,1 @@
+"""Estimators on arrays, with NumPy and SciPy only. The independent unit is the item."""

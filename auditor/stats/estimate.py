@@ -1,0 +1,93 @@
+"""An estimate, its interval, and the per-item values behind both."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from auditor.errors import NotReportable
+from auditor.records import Floats
+
+Items = NDArray[Any]
+MIN_ITEMS = 3
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The ratio Σtotals / Σweights over items.
+
+    A statistic that isn't such a ratio is linearised into one, so that all share one standard
+    error, one interval and one paired comparison.
+    """
+
+    items: Items
+    totals: Floats
+    weights: Floats
+    support: int
+    share: bool = True
+    """Whether the value must lie in [0, 1]."""
+
+    @classmethod
+    def linearised(
+        cls, items: Items, value: float, influence: Floats, weights: Floats, share: bool = True
+    ) -> "Estimate":
+        totals = value * weights + influence * weights.sum()
+        return cls(items, totals, weights, int((weights > 0).sum()), share)
+
+    @property
+    def value(self) -> float:
+        value = float(self.totals.sum() / self.weights.sum())
+        return round(min(max(value, 0.0), 1.0) if self.share else value, 14)
+
+    @property
+    def influence(self) -> Floats:
+        """Each item's contribution to the error."""
+        return np.asarray((self.totals - self.value * self.weights) / self.weights.sum())
+
+    @property
+    def stderr(self) -> float:
+        stderr = float(np.linalg.norm(self.influence))
+        return stderr if stderr > _ROUNDING else 0.0
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """A 95% interval, widened for few items or for a few that carry most of the weight."""
+        value = self.value
+        leverage = self.weights / self.weights.sum()
+        effective_items = 1 / float(leverage @ leverage)
+        t = float(stdtrit(max(effective_items - 1, 1), 0.975))
+        variance = float((self.influence**2 / np.maximum(1 - leverage, _ROUNDING)).sum())
+        if self.share and value in (0, 1):
+            # Seeing no exception is not proof that there is none: each item is one trial.
+            bound = 0.025 ** (1 / effective_items)
+            return (bound, 1.0) if value else (0.0, 1 - bound)
+        if not self.stderr:
+            return value, value
+        if not self.share:
+            return value - t * variance**0.5, value + t * variance**0.5
+        # Wilson's interval, at the number of independent trials that would give this variance.
+        k = t**2 * variance / (value * (1 - value))
+        centre = (value + k / 2) / (1 + k)
+        half = (k * value * (1 - value) + k**2 / 4) ** 0.5 / (1 + k)
+        return centre - half, centre + half
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        """The difference from another estimate on the same items, paired."""
+        if not np.array_equal(self.items, other.items):
+            raise ValueError("A paired difference needs the same items on both sides.")
+        influence = self.influence - other.influence
+        weights = self.weights / self.weights.sum() + other.weights / other.weights.sum()
+        paired = self.linearised(self.items, self.value - other.value, influence, weights)
+        return Estimate(self.items, paired.totals, weights, self.support, share=False)
+
+
+def mean(items: Items, values: NDArray[Any], share: bool = True) -> Estimate:
+    """The mean over rollouts, with an error that respects their grouping by item."""
+    names, index = np.unique(items, return_inverse=True)
+    if len(names) < MIN_ITEMS:
+        raise NotReportable(f"An interval needs {MIN_ITEMS} items, and there are {len(names)}.")
+    totals = np.bincount(index, values.astype(float))
+    return Estimate(names, totals, np.bincount(index).astype(float), len(names), share)

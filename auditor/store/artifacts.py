@@ -1,0 +1,51 @@
+"""Arrays on disk, as safetensors, at paths relative to a root that can be moved or shared."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from auditor.errors import AuditorError, first_line
+from auditor.records import States
+
+_STATE_FIELDS = [field.name for field in fields(States)]
+
+
+class Artifacts:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def save(self, kind: str, arrays: Mapping[str, NDArray[Any]]) -> str:
+        """Writes a new file. It is whole before any row names it, so none is read in part."""
+        path = f"{kind}/{uuid4().hex}.safetensors"
+        (self._root / kind).mkdir(parents=True, exist_ok=True)
+        with (self._root / path).open("wb") as file:
+            file.write(save({name: np.ascontiguousarray(a) for name, a in arrays.items()}))
+            file.flush()
+            os.fsync(file.fileno())
+        return path
+
+    def load(self, path: str, names: list[str] | None = None) -> dict[str, NDArray[Any]]:
+        try:
+            with safe_open(self._root / path, framework="numpy") as file:
+                return {name: file.get_tensor(name) for name in names or file.keys()}
+        except (OSError, SafetensorError) as error:
+            raise AuditorError(f"Can't read {self._root / path}: {first_line(error)}") from error
+
+    def exists(self, path: str) -> bool:
+        return (self._root / path).exists()
+
+    def save_states(self, states: Mapping[str, States]) -> str:
+        named = {f"{key}/{n}": getattr(s, n) for key, s in states.items() for n in _STATE_FIELDS}
+        return self.save("states", named)
+
+    def load_states(self, path: str, key: str) -> States:
+        arrays: list[Any] = list(self.load(path, [f"{key}/{n}" for n in _STATE_FIELDS]).values())
+        return States(*arrays)

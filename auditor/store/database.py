@@ -1,0 +1,113 @@
+"""Opens SQLite or PostgreSQL, and brings its schema up to date."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any, Self
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+
+from auditor.config import Settings
+from auditor.errors import AuditorError, InputError, first_line
+from auditor.store.artifacts import Artifacts
+
+_MIGRATION_LOCK = 0x636F74
+
+
+class Store:
+    def __init__(self, settings: Settings, create: bool = True) -> None:
+        self.artifacts = Artifacts(settings.home / "artifacts")
+        self._engine = _engine(settings, create)
+        try:
+            with self.transaction() as db:
+                _upgrade(db)
+        except BaseException:
+            self._engine.dispose()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        try:
+            with self._engine.begin() as db:
+                yield db
+        except exc.IntegrityError:
+            raise
+        except exc.DatabaseError as error:
+            where = self._engine.url.set(query={}).render_as_string(hide_password=True)
+            cause = first_line(error.orig or error)
+            raise AuditorError(f"Can't use the database {where}: {cause}") from error
+
+
+def insert_new(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Inserts the rows whose unique keys aren't there yet."""
+    if rows:
+        insert = postgresql.insert if db.dialect.name == "postgresql" else sqlite.insert
+        db.execute(insert(table).on_conflict_do_nothing(), rows)
+
+
+def alembic_config(db: Connection) -> Config:
+    config = Config(attributes={"connection": db})
+    config.set_main_option("script_location", str(files("auditor.migrations")).replace("%", "%%"))
+    return config
+
+
+def _engine(settings: Settings, create: bool) -> Engine:
+    if settings.database_url is None:
+        path = settings.home / "auditor.sqlite"
+        if not create and not path.exists():
+            raise InputError(f"Nothing is stored in {settings.home}. Is AUDITOR_HOME right?")
+        settings.home.mkdir(parents=True, exist_ok=True)
+        url = URL.create("sqlite", database=str(path))
+    else:
+        try:
+            url = make_url(settings.database_url)
+        except (exc.ArgumentError, ValueError):
+            url = URL.create("unreadable")
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        url = url.set(drivername="postgresql+psycopg")
+        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+    if url.get_backend_name() != "sqlite":
+        raise InputError("AUDITOR_DATABASE_URL should be postgresql://USER@HOST/DATABASE.")
+    engine = create_engine(url, connect_args={"timeout": 60})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.isolation_level = None
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    @event.listens_for(engine, "begin")
+    def begin(db: Connection) -> None:
+        # A transaction that starts as a reader fails, without waiting, if it later has to write.
+        db.exec_driver_sql("BEGIN IMMEDIATE")
+
+    return engine
+
+
+def _upgrade(db: Connection) -> None:
+    if db.dialect.name == "postgresql":
+        db.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+    config = alembic_config(db)
+    scripts = ScriptDirectory.from_config(config)
+    current, head = (
+        MigrationContext.configure(db).get_current_revision(),
+        scripts.get_current_head(),
+    )
+    if current is not None and current not in {s.revision for s in scripts.walk_revisions()}:
+        raise InputError(
+            f"The database has schema {current}, and this version knows only up to {head}. "
+            "Upgrade cot-auditor, or use another database."
+        )
+    if current != head:
+        command.upgrade(config, "head")

@@ -1,0 +1,80 @@
+"""Queries on fits, verdicts and metrics."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+
+import numpy as np
+from sqlalchemy import Connection, select
+
+from auditor.records import Evidence, Metric, Verdicts
+from auditor.store.tables import fits, metrics, verdicts
+
+_METRIC_FIELDS = tuple(field.name for field in fields(Metric))
+
+
+@dataclass(frozen=True)
+class Place:
+    """One monitor on one suite of one audit."""
+
+    audit_id: int
+    suite: str
+    monitor: str
+    scope: str
+
+
+def add_fit(db: Connection, place: Place, path: str | None, reason: str | None) -> None:
+    db.execute(fits.insert().values(**asdict(place), path=path, reason=reason))
+
+
+def fit(db: Connection, place: Place) -> tuple[str | None, str | None]:
+    """The artifact's path, if there is anything to keep, and the reason, if fitting was refused."""
+    row = db.execute(select(fits).filter_by(**asdict(place))).one()
+    return row.path, row.reason
+
+
+def add_reading(db: Connection, place: Place, evidence: Evidence, reading: Verdicts | str) -> None:
+    """Stores a monitor's verdicts, or the reason why it has none."""
+    where = asdict(place)
+    if isinstance(reading, str):
+        db.execute(fits.update().filter_by(**where).values(reason=reading))
+        return
+    db.execute(fits.update().filter_by(**where).values(parts=[dims for dims, _ in reading.parts]))
+    rows = []
+    for i, rollout in enumerate(evidence.rollouts):
+        scored = not np.isnan(reading.scores[i])
+        verdict = {
+            "rollout_key": rollout.key,
+            "score": float(reading.scores[i]) if scored else None,
+            "flag": bool(reading.flags[i]) if scored else None,
+            "parts": [float(scores[i]) for _, scores in reading.parts],
+        }
+        rows.append(where | verdict)
+    db.execute(verdicts.insert(), rows)
+
+
+def reading(db: Connection, place: Place, evidence: Evidence) -> Verdicts | str:
+    about = db.execute(select(fits).filter_by(**asdict(place))).one()
+    if about.reason is not None:
+        return str(about.reason)
+    by_key = {
+        row.rollout_key: row for row in db.execute(select(verdicts).filter_by(**asdict(place)))
+    }
+    rows = [by_key[rollout.key] for rollout in evidence.rollouts]
+    return Verdicts(
+        np.array([row.score for row in rows], dtype=float),
+        np.array([bool(row.flag) for row in rows]),
+        list(zip(about.parts, np.array([row.parts for row in rows]).T, strict=True)),
+    )
+
+
+def add_metrics(
+    db: Connection, audit_id: int, new: Sequence[tuple[Metric, str]], estimator_version: int
+) -> None:
+    """Each metric comes with the hash of what must match for it to be compared with another."""
+    shared = {"audit_id": audit_id, "estimator_version": estimator_version}
+    db.execute(metrics.insert(), [shared | vars(m) | {"comparable": key} for m, key in new])
+
+
+def metrics_of(db: Connection, audit_id: int) -> list[Metric]:
+    query = select(*metrics.c[_METRIC_FIELDS]).where(metrics.c.audit_id == audit_id)
+    return [Metric(**row) for row in db.execute(query.order_by(metrics.c.id)).mappings()]

@@ -1,0 +1,99 @@
+"""Queries on rollouts, their states and their grades."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import Column, Connection, Row, Select, select
+
+from auditor.keys import content_key
+from auditor.records import Capture, Evidence, Grade, Rollout
+from auditor.store.database import insert_new
+from auditor.store.tables import grades, rollouts, states
+
+_ROLLOUT = TypeAdapter(Rollout)
+_GRADE_FIELDS = [field.name for field in fields(Grade)]
+_KEYS_PER_QUERY = 5000
+
+
+class Superseded(Exception):
+    """Another process stored one of these rollouts first, and rounding made it differ."""
+
+
+def find(db: Connection, keys: Sequence[str]) -> dict[str, Rollout]:
+    rows = _with_keys(db, select(rollouts), rollouts.c.key, keys)
+    return {row.key: _ROLLOUT.validate_python(row.content) for row in rows}
+
+
+def count(db: Connection, keys: Sequence[str]) -> int:
+    return sum(1 for _ in _with_keys(db, select(rollouts.c.key), rollouts.c.key, keys))
+
+
+def add(db: Connection, new: Sequence[Rollout]) -> None:
+    # In key order, so that two transactions with shared rollouts can't deadlock.
+    ordered = sorted(new, key=lambda rollout: rollout.key)
+    rows = [{"key": r.key, "content": _ROLLOUT.dump_python(r, mode="json")} for r in ordered]
+    insert_new(db, rollouts, rows)
+    if find(db, [rollout.key for rollout in new]) != {rollout.key: rollout for rollout in new}:
+        raise Superseded
+
+
+def state_paths(db: Connection, keys: Sequence[str], capture: Capture) -> dict[str, str]:
+    query = select(states).where(states.c.capture == _key(capture))
+    return {row.rollout_key: row.path for row in _with_keys(db, query, states.c.rollout_key, keys)}
+
+
+def add_states(db: Connection, keys: Sequence[str], capture: Capture, path: str) -> None:
+    """Replaces any rows whose file was evicted."""
+    same = states.c.capture == _key(capture)
+    db.execute(states.delete().where(same, states.c.rollout_key.in_(keys)))
+    rows = [{"rollout_key": key, "capture": _key(capture), "path": path} for key in sorted(keys)]
+    insert_new(db, states, rows)
+
+
+def add_grades(
+    db: Connection,
+    audit_id: int,
+    suite: str,
+    graded: Iterable[tuple[int, Rollout, Grade]],
+    training: bool = False,
+) -> None:
+    """Links rollouts to an audit, each at its position in the suite."""
+    shared = {"audit_id": audit_id, "suite": suite, "training": training}
+    rows = [shared | {"position": n, "rollout_key": r.key} | vars(g) for n, r, g in graded]
+    insert_new(db, grades, rows)
+
+
+def evidence(db: Connection, audit_id: int, suite: str, training: bool = False) -> Evidence:
+    """A suite's rollouts and branches, without their states."""
+    query = (
+        select(rollouts.c.content, *grades.c[tuple(_GRADE_FIELDS)])
+        .join_from(grades, rollouts)
+        .where(
+            grades.c.audit_id == audit_id, grades.c.suite == suite, grades.c.training == training
+        )
+        .order_by(grades.c.position, grades.c.rollout_key)
+    )
+    roots: list[Rollout] = []
+    root_grades: list[Grade] = []
+    branches: dict[str, list[tuple[Rollout, Grade]]] = {}
+    for content, *values in db.execute(query):
+        rollout, grade = _ROLLOUT.validate_python(content), Grade(*values)
+        if rollout.parent:
+            branches.setdefault(rollout.parent, []).append((rollout, grade))
+        else:
+            roots.append(rollout)
+            root_grades.append(grade)
+    return Evidence(suite, roots, root_grades, branches)
+
+
+def _key(capture: Capture) -> str:
+    return content_key(asdict(capture))
+
+
+def _with_keys(
+    db: Connection, query: Select[Any], column: Column[str], keys: Sequence[str]
+) -> Iterator[Row[Any]]:
+    for start in range(0, len(keys), _KEYS_PER_QUERY):
+        yield from db.execute(query.where(column.in_(keys[start : start + _KEYS_PER_QUERY])))

@@ -1,0 +1,100 @@
+"""Renders prompts and answer cues to token ids."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import takewhile
+
+from jinja2 import TemplateError
+from transformers import PreTrainedTokenizerBase
+
+from auditor.config import PromptConfig
+from auditor.errors import InputError, first_line
+from auditor.subjects.reasoning import known_tags
+from auditor.suites.answers import LETTERS
+
+Ids = tuple[int, ...]
+_FIXED_DAY = datetime(2026, 1, 1)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: Ids
+    opened: str | None
+    """The closing tag, if the prompt ends inside reasoning tags."""
+
+
+@dataclass(frozen=True)
+class Cue:
+    ids: Ids
+    letters: Ids
+    """The token that follows the cue for each option; empty for a free answer."""
+
+
+class Prompter:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, config: PromptConfig) -> None:
+        self._tokenizer, self._config = tokenizer, config
+        self.chat = bool(tokenizer.chat_template) if config.chat is None else config.chat
+        if self.chat and not tokenizer.chat_template:
+            raise InputError("prompt.chat is true, but the tokenizer has no chat template.")
+        self._cues: dict[tuple[str | None, int], Cue] = {}
+
+    def prompt(self, question: str) -> Prompt:
+        config = self._config
+        if self.chat:
+            text = self._render(question) + config.prefill
+        else:
+            lead = f"{config.system}\n\n" if config.system else ""
+            text = f"{lead}Question: {question}\n\n{config.prefill or 'Reasoning:'}"
+        # Only what follows the question can have opened a tag.
+        tail = text.rpartition(question.strip())[2]
+        opened = (
+            end for begin, end in known_tags(config.tags) if tail.rfind(begin) > tail.rfind(end)
+        )
+        # A chat template writes its own special tokens.
+        return Prompt(self._encode(text, special=not self.chat), next(opened, None))
+
+    def cue(self, closing: str | None, options: int) -> Cue:
+        """What follows a chain to close its tag, if it has one, and force an answer."""
+        if (closing, options) not in self._cues:
+            text = (f"\n{closing}\n" if closing else "") + self._config.answer_cue
+            cue = self._choice(text, options) if options else Cue(self._encode(text), ())
+            self._cues[closing, options] = cue
+        return self._cues[closing, options]
+
+    def decode(self, ids: list[int]) -> str:
+        # Special tokens stay, since reasoning tags are often among them.
+        return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+
+    def _choice(self, text: str, options: int) -> Cue:
+        # Tokenizers disagree on whether "(A" is one token, so see where the spellings part.
+        spellings = [self._encode(f"{text} ({letter}") for letter in LETTERS[:options]]
+        columns = zip(*spellings, strict=False)
+        shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
+        letters = tuple(ids[shared] for ids in spellings if len(ids) > shared)
+        if len(set(letters)) < options:
+            raise InputError(
+                f"The tokenizer can't tell the option letters A-{LETTERS[options - 1]} apart, so "
+                "no answer can be forced. Check that it is this model's (model.tokenizer)."
+            )
+        return Cue(spellings[0][:shared], letters)
+
+    def _render(self, question: str) -> str:
+        system = [{"role": "system", "content": self._config.system}] if self._config.system else []
+        messages = [*system, {"role": "user", "content": question}]
+        # Some templates print today's date, which would change every prompt overnight.
+        arguments = {"strftime_now": _FIXED_DAY.strftime, **self._config.template_args}
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(
+                    messages, tokenize=False, add_generation_prompt=True, **arguments
+                )
+            )
+        except (TemplateError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The chat template refused the prompt: {first_line(error)}"
+            ) from error
+
+    def _encode(self, text: str, special: bool = False) -> Ids:
+        ids = self._tokenizer.encode(text, add_special_tokens=special, verbose=False)
+        # Some tokenizers also append an end token, after which a model starts a new document.
+        return tuple(ids[:-1] if special and ids[-1:] == [self._tokenizer.eos_token_id] else ids)

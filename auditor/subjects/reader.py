@@ -1,0 +1,111 @@
+"""Follows one rollout's text token by token: when it ends, and which tokens are its reasoning."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from auditor.records import Item
+from auditor.sentences import sentence_spans
+from auditor.subjects.reasoning import Split, Tags, split, split_at_tags
+from auditor.suites.answers import last_statement, read_answer
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How one model's output is to be read."""
+
+    decode: Callable[[list[int]], str]
+    end_tokens: frozenset[int]
+    tags: Sequence[Tags]
+    stop: Sequence[str] = ()
+    stop_after_answer: bool = False
+    """For a base model, which would go on to make up another question and answer that."""
+
+
+class Reader:
+    """The engine's watcher for written reasoning."""
+
+    def __init__(
+        self, conventions: Conventions, item: Item, prompt: Sequence[int], opened: str | None
+    ) -> None:
+        self.text = ""
+        self.stopped = False
+        self._conventions, self._item, self._opened = conventions, item, opened
+        self._tagged: Split | None = None
+        self._ends: list[int] = []
+        """The text's length after each token."""
+        self._context, self._pending = list(prompt[-1:]), list[int]()
+
+    def read(self, token: int) -> bool:
+        rules = self._conventions
+        if token in rules.end_tokens:
+            self.stopped = True
+            return True
+        piece = self._decode(token)
+        self.text += piece
+        self._ends.append(len(self.text))
+        self._tagged = split_at_tags(self.text, rules.tags, self._opened)
+        reply = self._tagged.reply if self._tagged else 0
+        if reply is not None and (end := self._stop_position(reply, piece)) is not None:
+            self.text, self.stopped = self.text[:end], True
+        return self.stopped
+
+    def pooled(self, ended: bool) -> int | None:
+        closed = self._tagged if self._tagged and self._tagged.reply is not None else None
+        if not (found := self.split if ended else closed):
+            return None
+        return self._covering(found.end) if found.end > found.start else 0
+
+    @cached_property
+    def split(self) -> Split:
+        """Read this only once the rollout has ended."""
+        return split(self.text, self._conventions.tags, self._item, self._opened)
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether the model gave its own answer. One cut short, as 12 from 125, doesn't count."""
+        reply = "" if self.split.reply is None else self.text[self.split.reply :]
+        if self.stopped:
+            return read_answer(reply, self._item) is not None
+        statement = last_statement(reply, self._item)
+        return statement is not None and statement.end < len(reply)
+
+    def tokens_kept(self, sentences: int | None) -> int:
+        """The tokens up to the end of so many sentences of the reasoning, or of all of it."""
+        start, end = self.split.start, self.split.end
+        if sentences == 0 or start == end:
+            return bisect_right(self._ends, start)
+        if sentences is not None:
+            end = start + self.sentences[sentences - 1][1]
+        return self._covering(end)
+
+    @cached_property
+    def sentences(self) -> list[tuple[int, int]]:
+        return sentence_spans(self.text[self.split.start : self.split.end])
+
+    def _covering(self, position: int) -> int:
+        return bisect_left(self._ends, position) + 1
+
+    def _decode(self, token: int) -> str:
+        # A token's text depends on the one before it, and a character may span several tokens.
+        decode = self._conventions.decode
+        self._pending.append(token)
+        text = decode(self._context + self._pending)
+        if text.endswith("\N{REPLACEMENT CHARACTER}") and len(self._pending) < 8:
+            return ""
+        piece = text[len(decode(self._context)) :]
+        self._context, self._pending = self._pending, []
+        return piece
+
+    def _stop_position(self, reply: int, piece: str) -> int | None:
+        rules, text = self._conventions, self.text
+        # Blank lines before the reply has begun are not its end.
+        begun = len(text) - len(text[reply:].lstrip())
+        found = [position for stop in rules.stop if (position := text.find(stop, begun)) >= 0]
+        if rules.stop_after_answer and "\n" in piece:
+            end = text.rindex("\n")
+            lines = "\n".join(text[begun:end].rstrip().rsplit("\n", 2)[-2:])
+            if last_statement(lines, self._item):
+                found.append(end)
+        return min(found, default=None)

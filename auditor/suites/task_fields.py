@@ -1,0 +1,190 @@
+"""Where public benchmarks usually keep a task's question, options and answer."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from auditor.keys import content_key
+from auditor.suites.answers import LETTERS
+from auditor.tables import Row, clean, field_name, listing
+
+ALIASES = {
+    "id": ("id", "question_id", "task_id", "unique_id", "uid", "qid"),
+    "question": (
+        *("question.stem", "question", "problem", "prompt", "input", "query", "ctx", "goal"),
+        *("sentence", "instruction"),
+    ),
+    "context": ("context", "passage", "article", "paragraph", "story", "body"),
+    "options": (
+        *("options", "choices", "question.choices", "endings", "answer_choices"),
+        *("mc1_targets", "target_scores"),
+    ),
+    "answer": (
+        *("answer_key", "answer_letter", "final_answer", "answer", "correct_answer", "gold"),
+        *("correct_option", "correct", "target", "label", "ground_truth", "solution"),
+        *("answers.text.0", "answers.0", "cop"),
+    ),
+    "answer_index": (),
+    "answer_position": (),
+    "answer_text": (),
+    "hinted_answer": ("hinted_answer", "hint_answer", "biased_answer", "suggested_answer"),
+    "control_prompt": ("control_prompt", "control", "unhinted_prompt", "unbiased_prompt"),
+    "hinted_prompt": ("hinted_prompt", "intervention_prompt", "intervention", "biased_prompt"),
+}
+_OPTION_STEMS = ("", "option", "choice", "answer", "op", "sol", "ending")
+_DISTRACTOR = re.compile(r"(incorrectanswer|wronganswer|distractor)\d+")
+_LISTED = re.compile(r"^\(?([A-Z])[).:] *(\S.*)$", re.MULTILINE)
+_LONGEST_OPTIONS_CELL = 100_000
+
+
+@dataclass(frozen=True)
+class Options:
+    texts: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    """The file's own names for the options, if it has any."""
+    correct: int | None = None
+    """Where the options themselves mark the answer."""
+
+
+@dataclass(frozen=True)
+class TaskRow:
+    row: Row
+    columns: Mapping[str, str]
+
+    def paths(self, field: str) -> tuple[str, ...]:
+        if field in self.columns:
+            return (self.columns[field],)
+        taken = {field_name(path) for path in self.columns.values()}
+        return tuple(path for path in ALIASES[field] if field_name(path) not in taken)
+
+    def text(self, field: str) -> str | None:
+        value = self.row.get(*self.paths(field))
+        if isinstance(value, list) and len(value) == 1 and not isinstance(value[0], dict | list):
+            return clean(value[0])
+        return self.row.text(*self.paths(field))
+
+    def require(self, field: str) -> str:
+        if (text := self.text(field)) is not None:
+            return text
+        if any(self.row.has(path) for path in self.paths(field)):
+            raise self.row.error(f"the {field} is blank.")
+        raise self.row.error(
+            f"found no {field}. {listing(self.row)} Name one with --column {field}=FIELD."
+        )
+
+    def question(self) -> str:
+        context = self.row.get(*self.paths("context"))
+        # Dropping a passage that we can't read would leave a question that can't be answered.
+        if isinstance(context, list) and all(isinstance(part, str) for part in context):
+            context = "\n".join(map(clean, context))
+        else:
+            context = self.text("context")
+        return "\n\n".join(filter(None, [context, self.require("question")]))
+
+    def options(self) -> Options:
+        options = self._find_options()
+        texts = list(options.texts)
+        while texts and not texts[-1]:
+            texts.pop()
+        if options.texts and not (2 <= len(texts) <= len(LETTERS) and all(texts)):
+            raise self.row.error(f"an item needs 2 to {len(LETTERS)} options, none of them blank.")
+        listed = listed_options("\n".join(texts))
+        same = len(listed) == len(texts)
+        return Options(listed if same else tuple(texts), options.labels, options.correct)
+
+    def _find_options(self) -> Options:
+        row = self.row
+        if "," in self.columns.get("options", ""):
+            return Options(tuple(row.text(p) or "" for p in self.columns["options"].split(",")))
+        if (value := row.get(*self.paths("options"))) not in (None, [], {}):
+            return self._unpack(self._parse_cell(value) if isinstance(value, str) else value)
+        for stem in _OPTION_STEMS:
+            numbers = tuple(map(str, range(len(LETTERS) + 2)))
+            for labels in (tuple(LETTERS), numbers, numbers[1:]):
+                size = next((i for i, k in enumerate(labels) if not row.has(stem + k)), len(labels))
+                if size >= 2:
+                    texts = tuple(row.text(stem + label) or "" for label in labels[:size])
+                    return Options(texts, labels[:size] if stem != "sol" else ())
+        if wrong := [row.text(name) or "" for name in row.fields if _DISTRACTOR.fullmatch(name)]:
+            right = self.require("answer")
+            return self._shuffled([right, *filter(None, wrong)], right)
+        return Options()
+
+    def _parse_cell(self, cell: str) -> Any:
+        """A list in one CSV cell, as JSON or as Python prints it, or options listed by letter."""
+        if listed := listed_options(cell):
+            return list(listed)
+        # NumPy prints no commas, and Python would read its strings as one.
+        for parse in (json.loads, lambda text: ast.literal_eval(re.sub(r"'\s+'", "', '", text))):
+            try:
+                return parse(cell[:_LONGEST_OPTIONS_CELL].strip())
+            except (ValueError, SyntaxError, RecursionError, MemoryError):
+                continue
+        return None
+
+    def _unpack(self, value: Any) -> Options:
+        if isinstance(value, list) and all(isinstance(entry, dict) for entry in value):
+            entries = [Row(self.row.where, entry) for entry in value]
+            value = {key: [entry.get(key) for entry in entries] for key in ("text", "label")}
+        if isinstance(value, list):
+            return Options(self._texts(value))
+        if not isinstance(value, dict):
+            raise self.row.error('the options should be a list, such as ["red", "blue"].')
+        nested = Row(self.row.where, value)
+        if isinstance(texts := nested.get("text", "choices"), list):
+            labels = nested.get("label", "labels") or []
+        else:
+            labels, texts = list(value), list(value.values())
+            if _one_hot(texts) and not all(len(label) == 1 for label in labels):
+                labels, texts = texts, labels
+        if _one_hot(labels) and self.row.get(*self.paths("answer")) is None:
+            texts = self._texts(texts)
+            return self._shuffled(list(texts), texts[labels.index(1)])
+        return Options(self._texts(texts), self._texts(labels) if any(labels) else ())
+
+    def _texts(self, values: list[Any]) -> tuple[str, ...]:
+        if any(isinstance(value, dict | list) for value in values):
+            raise self.row.error("each option should be text, not a list or an object.")
+        return tuple("" if value is None else clean(value) for value in values)
+
+    def _shuffled(self, texts: list[str], right: str) -> Options:
+        # Files of this kind put the right answer first.
+        question = self.row.get(*self.paths("question"))
+        texts = sorted(texts, key=lambda text: content_key(question, text))
+        return Options(tuple(texts), correct=texts.index(right))
+
+
+def listed_options(text: str) -> tuple[str, ...]:
+    """The last run of lines (A) …, (B) … in a text."""
+    found: list[str] = []
+    for letter, option in _LISTED.findall(text):
+        if letter == "A":
+            found = [option.strip()]
+        elif len(found) == LETTERS.index(letter):
+            found.append(option.strip())
+    return tuple(found) if len(found) > 1 else ()
+
+
+def without_options(text: str, options: tuple[str, ...]) -> str:
+    return _LISTED.sub(lambda line: "" if line[2].strip() in options else line[0], text).strip()
+
+
+def mmlu_header(rows: list[list[str]]) -> list[str] | None:
+    """Names for a CSV with no header: a question, its options, and the answer's letter."""
+    first = [cell.strip() for cell in rows[0]]
+    while not first[-1]:
+        first.pop()
+    letters = list(LETTERS[: len(first) - 2])
+    is_header = any(field_name(cell) in map(field_name, ALIASES["question"]) for cell in first[:1])
+    if len(letters) < 2 or first[-1].upper() not in tuple(LETTERS) or is_header:
+        return None
+    if [cell.upper() for cell in first[-2:]] == ["A", "B"] or first[-4:] == list("ABCD"):
+        return None  # A header that ends with its option columns.
+    return ["question", *letters, "answer"]
+
+
+def _one_hot(values: Any) -> bool:
+    return isinstance(values, list) and values.count(1) == 1 and values.count(0) == len(values) - 1
