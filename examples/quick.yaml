@@ -2,7 +2,7 @@
 suites:
   - source: hint-arithmetic
     difficulty: 1
-items: 32
+items: 24
 samples: 8
 max_tokens: 40
 temperature: 0.7

@@ -1,0 +1,254 @@
+"""The engine against plain uncached forward passes, one sequence at a time."""
+
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import chisquare
+
+from auditor.engine import Engine, Sampler, Sequence, Step
+from auditor.errors import AuditorError, InputError
+from auditor.records import Capture
+from tests import tiny
+
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+EVERY_LAYER = Capture((0, 1, 2, 3))
+PROMPTS = [(5, 9, 2), tuple(range(20, 34)), (7,), tuple(range(60, 68))]
+close = partial(np.testing.assert_allclose, atol=2e-4, rtol=2e-4)
+
+
+@cache
+def built(architecture, device="cpu"):
+    return tiny.model(architecture).to(device)
+
+
+@pytest.fixture(params=[(a, d) for a in tiny.ARCHITECTURES for d in DEVICES], ids="-".join)
+def model(request):
+    return built(*request.param)
+
+
+@torch.no_grad()
+def plain(model, ids):
+    """Logits [tokens, vocabulary] and states [tokens, layers, width]."""
+    ids = torch.tensor([list(ids)], device=model.device)
+    output = model(input_ids=ids, use_cache=False, output_hidden_states=True)
+    return output.logits[0].cpu().numpy(), torch.stack(output.hidden_states, 2)[0].cpu().numpy()
+
+
+class Recording:
+    """Samples as usual, and keeps each row's logits under the draw that came with them."""
+
+    def __init__(self):
+        self.by_draw = {}
+
+    def __call__(self, logits, hidden, draws):
+        self.by_draw |= zip(draws, logits.cpu().numpy().copy(), strict=True)
+        return Sampler()(logits, hidden, draws)
+
+    def of(self, sequence, steps):
+        return np.stack([self.by_draw[d] for d in np.random.default_rng(sequence.seed).random(steps)])
+
+
+@dataclass
+class Limit:
+    """Stops after `length` tokens, and only then says to pool the first `pool`."""
+
+    length: int
+    pool: int
+    seen: int = 0
+
+    def read(self, token):
+        self.seen += 1
+        return self.seen == self.length
+
+    def pooled(self, ended):
+        return self.pool if ended else None
+
+
+def ragged():
+    return [
+        Sequence(prompt, max_new=3 + 4 * sample + index, seed=10 * index + sample)
+        for index, prompt in enumerate(PROMPTS)
+        for sample in range(3)
+    ]
+
+
+def run(engine, sequences, rule=None, capture=None):
+    batches = engine.generate(sequences, rule or Sampler(), capture, keep_cache=True)
+    done = {index: completion for batch in batches for index, completion in batch.items()}
+    return [done[index] for index in range(len(sequences))]
+
+
+def assert_pooled(states, expected, prompt, count):
+    chain = expected[len(prompt) : len(prompt) + count]
+    assert states.counts.sum() == count
+    for total, part in zip(states.sums, np.split(chain, states.counts.cumsum()[:-1]), strict=True):
+        close(total, part.sum(axis=0), atol=2e-3)
+    close(states.prompt, expected[len(prompt) - 1])
+    close(states.last, expected[len(prompt) + count - 1])
+
+
+def test_logits_and_states_equal_plain_passes(model):
+    sequences, rule = ragged(), Recording()
+    completions = run(Engine(model), sequences, rule, EVERY_LAYER)
+    for sequence, done in zip(sequences, completions, strict=True):
+        assert len(done.tokens) == sequence.max_new
+        logits, states = plain(model, [*sequence.prompt, *done.tokens])
+        close(rule.of(sequence, len(done.tokens)), logits[len(sequence.prompt) - 1 : -1])
+        assert_pooled(done.states, states, sequence.prompt, len(done.tokens))
+
+
+def test_ragged_cuts_equal_plain_passes(model):
+    engine, sequences, rule = Engine(model), ragged(), Recording()
+    branches = []
+    for sequence, done in zip(sequences, run(engine, sequences), strict=True):
+        for cut, cue in ((0, (11, 12)), (len(done.tokens) // 2, (13,)), (len(done.tokens), (1, 2, 3))):
+            prompt = (*sequence.prompt, *done.tokens[:cut], *cue)
+            branches.append(Sequence(prompt, 3, seed=len(branches), source=done.cache))
+    for branch, done in zip(branches, engine.complete(branches, rule), strict=True):
+        logits, _ = plain(model, [*branch.prompt, *done.tokens])
+        close(rule.of(branch, 3), logits[len(branch.prompt) - 1 : -1])
+
+
+def test_replay_gives_the_states_of_decoding(model):
+    engine, sequences = Engine(model), ragged()
+    completions = run(engine, sequences, capture=EVERY_LAYER)
+    pairs = [(s.prompt, tuple(c.tokens)) for s, c in zip(sequences, completions, strict=True)]
+    for replayed, done in zip(engine.replay(pairs, EVERY_LAYER), completions, strict=True):
+        for name, array in vars(replayed).items():
+            close(array, getattr(done.states, name), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "padding", "branches"),
+    [
+        ("gpt2", True, True),
+        ("llama", True, True),
+        ("qwen3", True, True),
+        ("sliding-window", True, False),
+        ("hybrid-recurrent", True, False),
+        ("absolute-positions", False, True),
+    ],
+)
+def test_each_model_takes_the_fastest_path_that_is_exact(architecture, padding, branches):
+    engine = Engine(built(architecture))
+    assert (engine.shortcuts.padding, engine.shortcuts.cache) == (padding, True)
+    assert (run(engine, ragged())[0].cache is not None) == branches
+
+
+def test_each_token_goes_through_the_model_once():
+    model, fed = tiny.model(), []
+    engine = Engine(model)
+    model.get_input_embeddings().register_forward_hook(lambda _, args, __: fed.append(args[0].numel()))
+    prompt = tuple(range(30))
+    sequences = [Sequence(prompt, 2 + sample, seed=sample) for sample in range(4)]
+    completions = run(engine, sequences, capture=EVERY_LAYER)
+    assert sum(fed) == 30 + (2 + 3 + 4 + 5)
+    fed.clear()
+    cuts = [Sequence((*prompt, *c.tokens[:2], 95, 96), 1, 0, source=c.cache) for c in completions]
+    engine.complete(cuts, Sampler())
+    assert sum(fed) == 4 * 2
+
+
+@pytest.mark.parametrize("pool", [0, 1, 5, 40, 49, 50])
+def test_pooling_ends_where_the_watcher_says_however_late(pool):
+    model = built("llama")
+    sequence = Sequence(PROMPTS[0], 60, seed=1, watcher=partial(Limit, 50, pool))
+    (done,) = run(Engine(model), [sequence], capture=EVERY_LAYER)
+    assert (len(done.tokens), done.stopped) == (50, True)
+    assert_pooled(done.states, plain(model, [*PROMPTS[0], *done.tokens])[1], PROMPTS[0], pool)
+
+
+def test_batching_and_order_do_not_change_rollouts():
+    sequences = ragged()
+    together = [done.tokens for done in run(Engine(built("llama")), sequences)]
+    alone = [done.tokens for done in run(Engine(built("llama"), batch_tokens=1), sequences[::-1])]
+    assert together == alone[::-1]
+    assert len({tuple(tokens[:3]) for tokens in together}) > len(PROMPTS)
+
+
+def limited_to(rows):
+    model = tiny.model()
+    engine = Engine(model)
+
+    def refuse(_, args):
+        if len(args[0]) > rows:
+            raise torch.OutOfMemoryError
+
+    model.get_input_embeddings().register_forward_pre_hook(refuse)
+    return engine
+
+
+def test_running_out_of_memory_halves_the_batch_and_changes_nothing():
+    sequences = [replace(s, watcher=partial(Limit, 3, 3)) for s in ragged()]
+    expected = [done.tokens for done in run(Engine(built("llama")), sequences)]
+    assert [done.tokens for done in run(limited_to(3), sequences)] == expected
+    with pytest.raises(AuditorError, match="Out of memory on a single sequence"):
+        run(limited_to(0), sequences)
+
+
+def test_a_rule_can_feed_back_hidden_states():
+    model, seen = built("gpt2"), []
+
+    def feed_back(logits, hidden, draws):
+        seen.append(hidden)
+        return Step(torch.zeros(len(hidden), dtype=torch.long), hidden)
+
+    Engine(model).complete([Sequence(prompt, 4, 0) for prompt in PROMPTS[:2]], feed_back)
+    for row, prompt in enumerate(PROMPTS[:2]):
+        with torch.no_grad():
+            inputs = model.get_input_embeddings()(torch.tensor([prompt]))
+            for hidden in seen:
+                last = model(inputs_embeds=inputs, output_hidden_states=True).hidden_states[-1][:, -1:]
+                close(hidden[row], last[0, 0])
+                inputs = torch.cat([inputs, last], dim=1)
+
+
+def test_a_cache_that_is_silently_ignored_is_noticed():
+    model = tiny.model()
+    forget = lambda _, args, kwargs: (args, kwargs | {"cache": None, "past_key_values": None})  # noqa: E731
+    model.model.register_forward_pre_hook(forget, with_kwargs=True)
+    engine, rule, sequence = Engine(model), Recording(), Sequence(PROMPTS[1], 4, 0)
+    (done,) = engine.complete([sequence], rule)
+    assert not engine.shortcuts.cache
+    close(rule.of(sequence, 4), plain(model, [*PROMPTS[1], *done.tokens])[0][-5:-1])
+
+
+def test_half_precision_keeps_the_fast_path_and_stores_float32():
+    engine = Engine(tiny.model(initializer_range=0.05).to(torch.bfloat16))
+    assert engine.shortcuts.padding
+    assert run(engine, ragged(), capture=EVERY_LAYER)[0].states.sums.dtype == np.float32
+
+
+def test_diverged_weights_are_refused():
+    model = tiny.model()
+    model.model.norm.weight.data[0] = torch.nan
+    with pytest.raises(InputError, match="NaN"):
+        Engine(model)
+
+
+def test_only_allowed_tokens_are_sampled():
+    sequences = [Sequence(PROMPTS[0], 1, seed, allowed=(3, 50)) for seed in range(200)]
+    tokens = [done.tokens[0] for done in Engine(built("llama")).complete(sequences, Sampler())]
+    expected = torch.tensor(plain(built("llama"), PROMPTS[0])[0][-1, [3, 50]]).softmax(0)[0]
+    assert set(tokens) == {3, 50}
+    assert tokens.count(3) / 200 == pytest.approx(expected.item(), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "expected"),
+    [
+        (Sampler(), [0.1, 0.5, 0.15, 0.25]),
+        (Sampler(temperature=0.5), [0.01, 0.25, 0.0225, 0.0625]),
+        (Sampler(top_p=0.7), [0, 0.5, 0, 0.25]),
+    ],
+)
+def test_sampling_follows_the_distribution(sampler, expected):
+    logits = torch.tensor([0.1, 0.5, 0.15, 0.25]).log().expand(5000, 4)
+    draws = np.random.default_rng(0).random(5000).tolist()
+    counts = np.bincount(sampler(logits, logits, draws).tokens, minlength=4)
+    possible = np.array(expected) > 0
+    assert not counts[~possible].any()
+    assert chisquare(counts[possible], np.array(expected)[possible] / sum(expected) * 5000).pvalue > 0.01
