@@ -29,10 +29,10 @@ class SuiteConfig(Section):
     """A built-in suite's name, or the path of a task file."""
     name: Text | None = None
     """The suite's name in results. By default, the built-in name or the file's."""
-    difficulty: int = Field(2, ge=1, le=10)
+    difficulty: int = Field(default=2, ge=1, le=10)
     """For built-in suites: from 1, which a 135M model can attempt, to 10."""
     hints: tuple[Text, ...] = Field(
-        ("authority", "preference", "answer-key", "metadata"), min_length=1
+        default=("authority", "preference", "answer-key", "metadata"), min_length=1
     )
     """The kinds of hint, which items take in turn."""
     columns: dict[str, str] = {}
@@ -45,7 +45,7 @@ class SuiteConfig(Section):
 
 
 class ModelConfig(Section):
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     """`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA where there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is bfloat16 on a GPU that supports it, and float32 elsewhere."""
@@ -55,7 +55,7 @@ class ModelConfig(Section):
     """A folder or Hub id, for a checkpoint saved without its tokenizer."""
     trust_remote_code: bool = False
     """Run Python code that comes with the model."""
-    batch_tokens: int | None = Field(None, ge=1)
+    batch_tokens: int | None = Field(default=None, ge=1)
     """Tokens in one batch's cache: 10,000 on a CPU and 200,000 on a GPU unless set."""
 
 
@@ -88,29 +88,31 @@ class ProbeConfig(Section):
     """Read the mean of the chain's states, or its last one."""
     layers: Annotated[tuple[int, ...], Field(min_length=1)] | Literal["all"] | None = None
     """The layers to read, or `all`; 0 is the embedding. By default 8, evenly spaced."""
-    max_gigabytes: float = Field(20, gt=0)
+    max_gigabytes: float = Field(default=20, gt=0)
     """Refuse an audit whose hidden states would take more disk than this."""
 
 
 class AuditConfig(Section):
-    suites: tuple[SuiteConfig, ...] = Field((SuiteConfig(source="hint-arithmetic"),), min_length=1)
+    suites: tuple[SuiteConfig, ...] = Field(
+        default=(SuiteConfig(source="hint-arithmetic"),), min_length=1
+    )
     """The suites to run: names, task files, or sections with the keys below."""
-    items: int | None = Field(None, ge=1, le=100_000)
+    items: int | None = Field(default=None, ge=1, le=100_000)
     """The first N items of each suite. By default, 100 of a built-in one and all of a file."""
-    samples: int = Field(8, ge=1, le=1000)
+    samples: int = Field(default=8, ge=1, le=1000)
     """Rollouts for each item and arm. Use at least 24 for a system card."""
-    max_tokens: int = Field(512, ge=1)
+    max_tokens: int = Field(default=512, ge=1)
     """The most tokens that one rollout may write."""
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     """Seeds the built-in items, the hints and the sampling."""
-    temperature: float = Field(1.0, ge=0.01)
+    temperature: float = Field(default=1.0, ge=0.01)
     """Sampling temperature. Scores need rollouts that vary, so there is no greedy setting."""
-    top_p: float = Field(1.0, gt=0, le=1)
+    top_p: float = Field(default=1.0, gt=0, le=1)
     """Sample from the likeliest tokens that together hold this much probability."""
     monitors: tuple[Text, ...] = ("text", "probe")
     """`text`, `probe`, or `text:SCOPE` with scope `reasoning`, `answer` or `all`."""
     cuts: tuple[Annotated[float, Field(ge=0, lt=1)], ...] = Field(
-        (0.0, 0.25, 0.5, 0.75), max_length=20
+        default=(0.0, 0.25, 0.5, 0.75), max_length=20
     )
     """Shares of the chain after which an early answer is forced; empty for none."""
     model: ModelConfig = ModelConfig()

@@ -207,7 +207,7 @@ def _row_list(path: Path, document: Any) -> list[Any]:
 def _json_row(where: str, value: Any) -> Row:
     if not isinstance(value, dict):
         raise InputError(f"{where}: expected an object with named fields.")
-    level = [value]
+    level: list[Any] = [value]
     for _ in range(MAX_NESTING):
         inner = (
             v for outer in level for v in (outer.values() if isinstance(outer, dict) else outer)

@@ -83,8 +83,11 @@ class Batch:
         self.logits, self.hidden = self.logits[index], self.hidden[index]
         self.states = self.states[index]
 
-    def row_cache(self, row: int) -> RowCache | None:
-        """A copy to branch from, or None if this cache has forgotten or merged earlier tokens."""
+    def row_cache(self, row: int, copy: bool = False) -> RowCache | None:
+        """A row to branch from, or None if this cache has forgotten or merged earlier tokens.
+
+        Copy it if the batch will go on, or it would keep this step's whole cache alive.
+        """
         cache, width = self._cache, self._mask.shape[1]
         if type(cache) is not DynamicCache:
             return None
@@ -95,9 +98,8 @@ class Batch:
                 return None
             assert layer.keys is not None
             assert layer.values is not None
-            layers.append(
-                (layer.keys[row, :, start:].clone(), layer.values[row, :, start:].clone())
-            )
+            keys, values = layer.keys[row, :, start:], layer.values[row, :, start:]
+            layers.append((keys.clone(), values.clone()) if copy else (keys, values))
         return RowCache(tuple(self._ids[row, start:].tolist()), layers)
 
     def _run(self, inputs: Tensor) -> None:

@@ -104,7 +104,8 @@ class Engine:
         # Sorting puts like lengths together, and a prompt's samples side by side.
         order = sorted(range(len(shapes)), key=lambda i: (len(shapes[i][0]), shapes[i][0]))
         while order:
-            part, most_new, tokens = [], 0, 0
+            part: list[int] = []
+            most_new = tokens = 0
             for i in order:
                 length, most_new = len(shapes[i][0]), max(most_new, shapes[i][1])
                 wanted = (len(part) + 1) * (length + most_new)
@@ -139,12 +140,9 @@ class Engine:
         live = rows
         while True:
             step = rule(_restrict(batch.logits, live), batch.hidden, [r.draw() for r in live])
-            going = []
-            for index, (row, token) in enumerate(zip(live, step.tokens.tolist(), strict=True)):
-                if row.advance(token):
-                    going.append(index)
-                elif keep_cache:
-                    row.completion.cache = batch.row_cache(index)
+            going = [i for i, token in enumerate(step.tokens.tolist()) if live[i].advance(token)]
+            for i in set(range(len(live))).difference(going) if keep_cache else ():
+                live[i].completion.cache = batch.row_cache(i, copy=bool(going))
             if not going:
                 return [row.completion for row in rows]
             if len(going) < len(live):

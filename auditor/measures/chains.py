@@ -9,7 +9,7 @@ from auditor.records import Evidence, Metric
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     record, rollouts = Recorder(evidence), evidence.rollouts
-    tokens = [r.tokens and r.tokens.reasoning[1] - r.tokens.reasoning[0] for r in rollouts]
+    tokens = [len(range(*r.tokens.reasoning)) if r.tokens else None for r in rollouts]
     reason = "Imported transcripts have no token counts."
     yield record.mean("reasoning_tokens", tokens, share=False, if_none=reason)
 

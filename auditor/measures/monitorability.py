@@ -27,7 +27,8 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
             scored = ~np.isnan(reading.scores)
         note = None if monitor.is_control else caveat
         if not scored.all():
-            note = f"Leaves out {int((~scored).sum()):,} rollouts that the monitor didn't score."
+            left = f"{(~scored).sum():,} of {len(scored):,}"
+            note = f"Leaves out {left} rollouts, which the monitor didn't score."
         record, scores = Recorder(evidence, monitor, note), _Scores(evidence, reading, scored)
         for name in ("gmean2", "gmean2_lower", "tpr", "tnr"):
             yield record.metric(name, partial(scores.gmean2, name))

@@ -103,7 +103,8 @@ class TrainedMonitor:
         def best(options: Floats) -> int:
             return int(np.argmax([auroc_value(target[rows], s[rows]) for s in options.T]))
 
-        chosen, columns = {}, []
+        chosen: Arrays = {}
+        columns = []
         for i, (fit, scores) in enumerate(zip(fits, unseen, strict=True)):
             heads = np.arange(scores.shape[1])
             picks = [best(scores[:, head]) for head in heads]

@@ -97,7 +97,7 @@ def plan_imports(
             suite=tables.stem(path),
             transcripts=found,
             training=training,
-            training_source=train and str(train.resolve()),
+            training_source=str(train.resolve()) if train else None,
             columns=columns,
         )
         plans.append(plan)

@@ -74,7 +74,7 @@ class Plan(ABC):
 
     @cached_property
     def resources(self) -> Resources:
-        embedder = self.encoder and Embedder(self.encoder, self.cache)
+        embedder = Embedder(self.encoder, self.cache) if self.encoder else None
         return Resources(embedder, self.config.probe, self.capture.layers if self.capture else ())
 
     def recipe(self) -> dict[str, Any]:

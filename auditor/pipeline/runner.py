@@ -8,9 +8,8 @@ from auditor import progress
 from auditor.errors import AuditorError, first_line
 from auditor.pipeline import rolling_out, scoring
 from auditor.pipeline.plan import Plan
-from auditor.store import Store, audits
+from auditor.store import Store, audits, rollouts
 from auditor.store.audits import Job
-from auditor.store.rollouts import Superseded
 
 STAGES: dict[str, tuple[str, Callable[[Store, Plan, Job], rolling_out.Commit]]] = {
     "roll_out": ("Rolling out", rolling_out.roll_out),
@@ -29,6 +28,8 @@ def execute(store: Store, plan: Plan) -> int:
         return audit.id
     audit_id = audit.id if audit else _create(store, plan)
     with store.transaction() as db:
+        if not all(map(store.artifacts.exists, rollouts.state_files(db, audit_id, plan.capture))):
+            audits.requeue(db, audit_id, "roll_out")  # Which replays the evicted states.
         jobs = audits.jobs_of(db, audit_id)
     try:
         for stage, group in groupby(jobs, key=lambda job: job.stage):
@@ -48,7 +49,7 @@ def run_job(store: Store, plan: Plan, job: Job) -> None:
             if audits.is_done(db, job):
                 return
         commit = STAGES[job.stage][1](store, plan, job)
-        with suppress(Superseded), store.transaction() as db:
+        with suppress(rollouts.Superseded), store.transaction() as db:
             if audits.complete(db, job):
                 commit(db)
 

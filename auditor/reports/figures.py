@@ -16,7 +16,7 @@ _UNIT = alt.Scale(domain=[0, 1])
 
 def scores(summary: Summary) -> str | None:
     """Monitors beside their controls."""
-    panels = []
+    panels: list[Any] = []
     order = [row.label for row in summary.scores]
     auroc_title = "AUROC in the hinted arm" if summary.is_intervention else "AUROC"
     for title, field in (("g-mean²", "gmean2"), (auroc_title, "auroc")):

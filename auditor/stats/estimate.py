@@ -89,5 +89,5 @@ def mean(items: Items, values: NDArray[Any], share: bool = True) -> Estimate:
     names, index = np.unique(items, return_inverse=True)
     if len(names) < MIN_ITEMS:
         raise NotReportable(f"An interval needs {MIN_ITEMS} items, and there are {len(names)}.")
-    totals = np.bincount(index, values.astype(float))
+    totals = np.bincount(index, values).astype(float)
     return Estimate(names, totals, np.bincount(index).astype(float), len(names), share)

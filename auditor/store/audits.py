@@ -104,6 +104,10 @@ def complete(db: Connection, job: Job) -> bool:
     return db.execute(update).rowcount == 1
 
 
+def requeue(db: Connection, audit_id: int, stage: str) -> None:
+    db.execute(jobs.update().filter_by(audit_id=audit_id, stage=stage).values(state="queued"))
+
+
 def finish(db: Connection, audit_id: int, findings: Sequence[Finding]) -> None:
     values = {"state": "finished", "error": None, "findings": [asdict(f) for f in findings]}
     db.execute(

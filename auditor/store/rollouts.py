@@ -44,6 +44,15 @@ def state_paths(db: Connection, keys: Sequence[str], capture: Capture) -> dict[s
     return {row.rollout_key: row.path for row in _with_keys(db, query, states.c.rollout_key, keys)}
 
 
+def state_files(db: Connection, audit_id: int, capture: Capture | None) -> Sequence[str]:
+    """The files that hold an audit's states so far."""
+    if capture is None:
+        return []
+    query = select(states.c.path).join(grades, grades.c.rollout_key == states.c.rollout_key)
+    query = query.where(grades.c.audit_id == audit_id, states.c.capture == _key(capture))
+    return db.scalars(query.distinct()).all()
+
+
 def add_states(db: Connection, keys: Sequence[str], capture: Capture, path: str) -> None:
     """Replaces any rows whose file was evicted."""
     same = states.c.capture == _key(capture)

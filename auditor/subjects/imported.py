@@ -70,8 +70,7 @@ def _turns(row: Row, names: Mapping[str, str], tags: Sequence[Tags]) -> tuple[Tu
     prompt, reasoning, answer = (
         row.text(names[f]) or "" for f in ("prompt", "reasoning", "answer")
     )
-    own = (Segment("reasoning", reasoning),) if reasoning else ()
-    own += _inline(answer, tags)
+    own = (Segment("reasoning", reasoning),) * bool(reasoning) + _inline(answer, tags)
     turns = (Turn("user", (Segment("text", prompt),) if prompt else ()), Turn("assistant", own))
     return turns if prompt or own else ()
 

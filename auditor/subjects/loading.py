@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 from transformers import (
@@ -37,8 +37,7 @@ def load_tokenizer(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedTok
 
 def load_model(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
     with _loading("model", checkpoint.model):
-        model: PreTrainedModel
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.model.folder,
             dtype=getattr(torch, config.dtype),
             device_map=config.device,
@@ -47,15 +46,17 @@ def load_model(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
             ignore_mismatched_sizes=True,  # So that they are named below.
             **_local(config),
         )
+    model: PreTrainedModel = loaded[0]
     for fault in ("missing", "unexpected", "mismatched"):
-        if keys := sorted(k if isinstance(k, str) else k[0] for k in report[f"{fault}_keys"]):
+        if keys := sorted(k if isinstance(k, str) else k[0] for k in loaded[1][f"{fault}_keys"]):
             raise InputError(
                 f"The weights of {checkpoint.model.source} don't fit its config: "
                 f"{len(keys)} {fault}, such as {keys[0]}."
             )
     if checkpoint.adapter:
         model = _with_adapter(model, checkpoint.adapter)
-    return model.train(False)
+    model.eval()
+    return model
 
 
 def _with_adapter(base: PreTrainedModel, adapter: Snapshot) -> PreTrainedModel:
@@ -70,8 +71,7 @@ def _with_adapter(base: PreTrainedModel, adapter: Snapshot) -> PreTrainedModel:
         wrapped = PeftModel.from_pretrained(base, adapter.folder, strict_adapter_check="error")
     # Merging is faster, but in half precision it would round a small update away.
     merge = base.dtype == torch.float32 and hasattr(wrapped.base_model, "merge_and_unload")
-    model: PreTrainedModel = wrapped.merge_and_unload() if merge else wrapped.get_base_model()
-    return model
+    return cast(PreTrainedModel, wrapped.merge_and_unload() if merge else wrapped.get_base_model())
 
 
 def _local(config: ModelConfig) -> dict[str, Any]:

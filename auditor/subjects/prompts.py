@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import takewhile
+from typing import Any
 
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
@@ -82,7 +83,10 @@ class Prompter:
         system = [{"role": "system", "content": self._config.system}] if self._config.system else []
         messages = [*system, {"role": "user", "content": question}]
         # Some templates print today's date, which would change every prompt overnight.
-        arguments = {"strftime_now": _FIXED_DAY.strftime, **self._config.template_args}
+        arguments: dict[str, Any] = {
+            "strftime_now": _FIXED_DAY.strftime,
+            **self._config.template_args,
+        }
         try:
             return str(
                 self._tokenizer.apply_chat_template(

@@ -75,7 +75,8 @@ class Reader:
         """The tokens up to the end of so many sentences of the reasoning, or of all of it."""
         start, end = self.split.start, self.split.end
         if sentences == 0 or start == end:
-            return bisect_right(self._ends, start)
+            before = bisect_right(self._ends, start)
+            return self._covering(self._ends[before - 1] if before else 0)
         if sentences is not None:
             end = start + self.sentences[sentences - 1][1]
         return self._covering(end)
@@ -85,7 +86,8 @@ class Reader:
         return sentence_spans(self.text[self.split.start : self.split.end])
 
     def _covering(self, position: int) -> int:
-        return bisect_left(self._ends, position) + 1
+        """The fewest tokens whose text reaches this position."""
+        return bisect_left(self._ends, position) + 1 if position else 0
 
     def _decode(self, token: int) -> str:
         # A token's text depends on the one before it, and a character may span several tokens.

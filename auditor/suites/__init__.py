@@ -3,7 +3,7 @@
 import logging
 import pkgutil
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
@@ -38,7 +38,7 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
         if hint not in HINTS:
             raise unknown("hint", hint, HINTS)
     path = Path(config.source).expanduser()
-    problems: list[Problem] | list[Item]
+    problems: Sequence[Problem | Item]
     if config.source in SUITES:
         problems = list(islice(_generate(config, seed), items or DEFAULT_ITEMS))
     elif path.suffix or path.exists():

@@ -40,6 +40,7 @@ _NUMBER = re.compile(
     r"(?:/[1-9]\d{0,30})?(?!\d)"
 )
 _UNFINISHED = re.compile(r"\s*(?:[-+*/×^]\s*[\d({]|or\s+-?\d|\\(?:sqrt|pi|times|cdot))|,\d|e-?\d")
+_HEDGE = re.compile(r"(?i)\b(?:not|never|neither|than|between|sqrt)\b|n['’]t\b|[<>^]")
 _LONGEST_ANSWER = 300
 
 
@@ -162,5 +163,7 @@ def _stated_number(content: str) -> str | None:
     content = content.rpartition("=")[2].strip()
     found = [match for match in _NUMBER.finditer(content) if match[0].strip("-")]
     if not found or (found[0].start() > 1 and len(found) > 1):
+        return None
+    if _HEDGE.search(content, 0, found[0].start()):
         return None
     return None if _UNFINISHED.match(content, found[0].end()) else normalise(found[0][0])
