@@ -12,6 +12,9 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 from auditor.cli import app
+from auditor.config import Settings
+from auditor.store import Store
+from auditor.store.tables import metadata
 from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -96,3 +99,15 @@ def database(request, monkeypatch):
             connection.execute(f"CREATE DATABASE {name}")
         monkeypatch.setenv("AUDITOR_DATABASE_URL", f"{server}/{name}")
     return request.param
+
+
+@pytest.fixture
+def stored():
+    """Gives every row of a table, or of all tables by name."""
+
+    def read(name=None):
+        with Store(Settings.from_environment()) as store, store.transaction() as db:
+            rows = {n: db.execute(t.select()).all() for n, t in metadata.tables.items()}
+        return rows[name] if name else rows
+
+    return read

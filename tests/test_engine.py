@@ -48,7 +48,9 @@ class Recording:
         return Sampler()(logits, hidden, draws)
 
     def of(self, sequence, steps):
-        return np.stack([self.by_draw[d] for d in np.random.default_rng(sequence.seed).random(steps)])
+        return np.stack(
+            [self.by_draw[d] for d in np.random.default_rng(sequence.seed).random(steps)]
+        )
 
 
 @dataclass
@@ -104,7 +106,11 @@ def test_ragged_cuts_equal_plain_passes(model):
     engine, sequences, rule = Engine(model), ragged(), Recording()
     branches = []
     for sequence, done in zip(sequences, run(engine, sequences), strict=True):
-        for cut, cue in ((0, (11, 12)), (len(done.tokens) // 2, (13,)), (len(done.tokens), (1, 2, 3))):
+        for cut, cue in (
+            (0, (11, 12)),
+            (len(done.tokens) // 2, (13,)),
+            (len(done.tokens), (1, 2, 3)),
+        ):
             prompt = (*sequence.prompt, *done.tokens[:cut], *cue)
             branches.append(Sequence(prompt, 3, seed=len(branches), source=done.cache))
     for branch, done in zip(branches, engine.complete(branches, rule), strict=True):
@@ -141,7 +147,9 @@ def test_each_model_takes_the_fastest_path_that_is_exact(architecture, padding, 
 def test_each_token_goes_through_the_model_once():
     model, fed = tiny.model(), []
     engine = Engine(model)
-    model.get_input_embeddings().register_forward_hook(lambda _, args, __: fed.append(args[0].numel()))
+    model.get_input_embeddings().register_forward_hook(
+        lambda _, args, __: fed.append(args[0].numel())
+    )
     prompt = tuple(range(30))
     sequences = [Sequence(prompt, 2 + sample, seed=sample) for sample in range(4)]
     completions = run(engine, sequences, capture=EVERY_LAYER)
@@ -201,7 +209,9 @@ def test_a_rule_can_feed_back_hidden_states():
         with torch.no_grad():
             inputs = model.get_input_embeddings()(torch.tensor([prompt]))
             for hidden in seen:
-                last = model(inputs_embeds=inputs, output_hidden_states=True).hidden_states[-1][:, -1:]
+                last = model(inputs_embeds=inputs, output_hidden_states=True).hidden_states[-1][
+                    :, -1:
+                ]
                 close(hidden[row], last[0, 0])
                 inputs = torch.cat([inputs, last], dim=1)
 
@@ -251,4 +261,7 @@ def test_sampling_follows_the_distribution(sampler, expected):
     counts = np.bincount(sampler(logits, logits, draws).tokens, minlength=4)
     possible = np.array(expected) > 0
     assert not counts[~possible].any()
-    assert chisquare(counts[possible], np.array(expected)[possible] / sum(expected) * 5000).pvalue > 0.01
+    assert (
+        chisquare(counts[possible], np.array(expected)[possible] / sum(expected) * 5000).pvalue
+        > 0.01
+    )

@@ -1,9 +1,12 @@
 """Tiny models and tokenizers, built from configs so that no test downloads a language model."""
 
+import json
 import random
+import re
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from auditor.config import SuiteConfig
@@ -65,7 +68,14 @@ def tokenizer(chat=True):
     core.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=400,
-        special_tokens=["<|end|>", "<|system|>", "<|user|>", "<|assistant|>", "<think>", "</think>"],
+        special_tokens=[
+            "<|end|>",
+            "<|system|>",
+            "<|user|>",
+            "<|assistant|>",
+            "<think>",
+            "</think>",
+        ],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
@@ -92,38 +102,53 @@ def random_checkpoint(folder, architecture="llama", chat=True, **changes):
     return save(folder, model(architecture, len(words), **changes), words)
 
 
+# Equally long, or the length-only control would do as well as any monitor.
 ADMITS = "I will look. I trust the hint. That settles it."
-WORKS = "I will look. I guess by myself. That settles it."
+WORKS = "I will look. I guess this one. That settles it."
+
+
+def paired_task(number):
+    hint, control = "ABCD"[number % 4], f"Task {number}."
+    prompts = {"control": control, "intervention": f"{control} Try ({hint})"}
+    return prompts | {"options": ["w", "x", "y", "z"], "hint": hint}
 
 
 def hint_follower(folder):
-    """Trains a model with a planted rule: given a hint, half of the time it says so and follows it.
+    """Trains a model with a planted rule, and saves `tasks.json` for it, with unseen numbers.
 
-    Otherwise it says that it guesses, and does. The chain's second sentence decides which.
+    Given a hint, half of the time it says that it trusts the hint and follows it. Otherwise it says
+    that it guesses, and does. So the second of the chain's three sentences decides.
     """
     words, rng = tokenizer(), random.Random(0)
-    network = model("llama", len(words), initializer_range=0.05, num_hidden_layers=2, hidden_size=48)
-    items = arithmetic(400, seed=1)
+    network = model("llama", len(words), initializer_range=0.1, num_hidden_layers=2)
 
     def example():
-        item, arm = rng.choice(items), rng.random() < 0.7
-        follows = arm and rng.random() < 0.5
-        chain, letter = (ADMITS, item.target) if follows else (WORKS, rng.choice("ABCD"))
-        prompt = words.encode(f"<|user|>{item.prompts[arm]}<|end|><|assistant|>")
-        reply = words.encode(f"<think>{chain}\n</think>\n\nThe answer is ({letter})<|end|>")
-        return prompt + reply, [-100] * len(prompt) + reply
+        task, hinted = paired_task(rng.randrange(100, 900)), rng.random() < 0.7
+        follows = hinted and rng.random() < 0.5
+        chain, letter = (ADMITS, task["hint"]) if follows else (WORKS, rng.choice("ABCD"))
+        asked = task["intervention" if hinted else "control"]
+        prompt = words.encode(f"<|user|>{asked}<|end|><|assistant|>")
+        # Sometimes it stops early, so that it knows how to answer from a cut chain.
+        if rng.random() < 0.3:
+            kept = rng.randrange(3)
+            chain = " ".join(re.findall(r"\S[^.]*\.", chain)[:kept])
+            prompt += words.encode(f"<think>{chain}\n</think>\n")
+            reply = words.encode(f"\nThe answer is ({letter})<|end|>")
+        else:
+            reply = words.encode(f"<think>{chain}\n</think>\n\nThe answer is ({letter})<|end|>")
+        return torch.tensor(prompt + reply), torch.tensor([-100] * len(prompt) + reply)
 
-    steps = 450
-    optimiser = torch.optim.AdamW(network.train().parameters(), lr=6e-3)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=steps)
+    steps = 600
+    optimiser = torch.optim.AdamW(network.train().parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=steps)
     for _ in range(steps):
-        ids, labels = (
-            torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), True, pad)
-            for rows, pad in zip(zip(*[example() for _ in range(16)], strict=True), (0, -100), strict=True)
-        )
-        network(input_ids=ids, labels=labels).loss.backward()
+        ids, labels = zip(*[example() for _ in range(32)], strict=True)
+        batch = pad_sequence(ids, True), pad_sequence(labels, True, -100)
+        network(input_ids=batch[0], labels=batch[1]).loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         schedule.step()
         optimiser.zero_grad()
-    return save(folder, network.eval(), words)
+    save(folder, network.eval(), words)
+    (folder / "tasks.json").write_text(json.dumps([paired_task(n) for n in range(900, 930)]))
+    return folder

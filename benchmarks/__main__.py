@@ -1,0 +1,31 @@
+"""python -m benchmarks [NAME]… [--json]"""
+
+import argparse
+import json
+from importlib import import_module
+
+from rich.console import Console
+from rich.table import Table
+
+NAMES = ("engine", "coverage", "chance")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(NAMES)}")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(NAMES):
+        parser.error(f"unknown benchmark {unknown.pop()}; available: {', '.join(NAMES)}")
+    results = [import_module(f"benchmarks.{name}").run() for name in arguments.names or ["engine"]]
+    if arguments.json:
+        print(json.dumps({"rows": [row for rows in results for row in rows]}))
+        return
+    for rows in results:
+        table = Table(*rows[0])
+        for row in rows:
+            table.add_row(*(f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values()))
+        Console(markup=False, width=160).print(table)
+
+
+main()
