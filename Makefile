@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 
-.PHONY: setup audit test lint bench
+.PHONY: setup audit test lint bench docs
 
 setup: $(READY)
 
@@ -28,3 +28,6 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks
+
+docs: $(READY)
+	$(BIN)/python -m docs.generate
