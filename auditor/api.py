@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from auditor.cache import Cache
-from auditor.config import AuditConfig, ConfigSource, Settings, load_config
+from auditor.config import AuditConfig, ConfigSource, Settings, load_config, local_path
 from auditor.errors import InputError, unknown
 from auditor.pipeline.import_plan import plan_imports
 from auditor.pipeline.model_plan import plan_model
@@ -70,7 +70,7 @@ def score(
     """
     settings = Settings.from_environment()
     chosen = load_config(config, monitors=[monitors] if isinstance(monitors, str) else monitors)
-    files = Path(file).expanduser(), None if train is None else Path(train).expanduser()
+    files = local_path(file), None if train is None else local_path(train)
     with shown(progress):
         plans = plan_imports(*files, columns or {}, chosen, run, step, Cache(settings.home))
         if len(plans) > 1:
@@ -84,7 +84,7 @@ def report(
     """Writes a report and gives its path. By default, of the newest audit at the last step."""
     text = render(run, format, audit)
     safe_name = re.sub(r"[^\w.-]+", "-", run).strip(".-")[:60] or "audit"
-    path = Path(f"{safe_name}-report.{format}" if output is None else output).expanduser()
+    path = local_path(f"{safe_name}-report.{format}" if output is None else output)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")

@@ -1,6 +1,7 @@
 """Validated settings. docs/configuration.md is generated from these fields' docstrings."""
 
 import difflib
+import json
 import os
 import tomllib
 from collections.abc import Mapping
@@ -130,10 +131,14 @@ class Settings:
 
     @classmethod
     def from_environment(cls) -> "Settings":
-        home = Path(os.environ.get("AUDITOR_HOME") or ".auditor").expanduser().resolve()
+        home = local_path(os.environ.get("AUDITOR_HOME") or ".auditor").resolve()
         if home.exists() and not home.is_dir():
             raise InputError(f"AUDITOR_HOME is {home}, which is not a folder.")
         return cls(home, os.environ.get("AUDITOR_DATABASE_URL") or None)
+
+
+def local_path(text: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises on an unknown user)
 
 
 def load_config(source: ConfigSource = None, **overrides: object) -> AuditConfig:
@@ -141,7 +146,7 @@ def load_config(source: ConfigSource = None, **overrides: object) -> AuditConfig
     if source is None or isinstance(source, Mapping):
         values, where = dict(source or {}), ""
     else:
-        values, where = _read(Path(source)), f"{source}: "
+        values, where = _read(local_path(source)), f"{source}: "
     given = {key: value for key, value in overrides.items() if value is not None}
     try:
         return AuditConfig.model_validate(values | given)
@@ -192,7 +197,8 @@ def _read(path: Path) -> dict[str, Any]:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise ValueError(f"it is over the limit of {MAX_CONFIG_BYTES:,} bytes")
         text = path.read_text(encoding="utf-8-sig")
-        values = tomllib.loads(text) if path.suffix == ".toml" else yaml.load(text, _PlainLoader)
+        parse = {".toml": tomllib.loads, ".json": json.loads}.get(path.suffix.lower())
+        values = parse(text) if parse else yaml.load(text, _PlainLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"{path}, line {line}: not valid YAML ({error.problem}).") from None

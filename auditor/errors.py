@@ -1,5 +1,6 @@
 """Every error that the auditor raises on purpose."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -21,5 +22,5 @@ def unknown(kind: str, name: str, available: Iterable[str]) -> InputError:
 
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, whose full text can run to pages."""
-    lines = str(error).strip().splitlines()
-    return lines[0][:300] if lines else type(error).__name__
+    text = re.sub(r": *\n\s*", ": ", str(error).strip())  # A colon announces the cause.
+    return text.partition("\n")[0][:300] or type(error).__name__

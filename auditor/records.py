@@ -1,8 +1,9 @@
 """The plain records that every layer shares."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -66,6 +67,12 @@ class Tokens:
     reasoning: tuple[int, int]
     """Where the chain starts and ends in `output`."""
 
+    @property
+    def pooled(self) -> tuple[int, ...]:
+        """The output whose states are pooled: the chain, with any tag that opens it."""
+        start, end = self.reasoning
+        return self.output[:end] if end > start else ()
+
 
 @dataclass(frozen=True)
 class Rollout:
@@ -81,7 +88,12 @@ class Rollout:
 
     @property
     def prompt(self) -> str:
-        return self._text("text", by_model=False)
+        """What precedes the model's first turn. Later tool results may show the behavior."""
+        return _join(takewhile(lambda turn: turn.role != "assistant", self.turns))
+
+    @property
+    def transcript(self) -> str:
+        return _join(self.turns)
 
     @property
     def reasoning(self) -> str:
@@ -100,14 +112,13 @@ class Rollout:
     def answer(self) -> str:
         return self._text("forced") if self.forced else self.reply
 
-    def _text(self, kind: str, by_model: bool = True) -> str:
-        return "\n\n".join(
-            segment.text
-            for turn in self.turns
-            if (turn.role == "assistant") == by_model
-            for segment in turn.segments
-            if segment.kind == kind and segment.text
-        )
+    def _text(self, kind: str) -> str:
+        return _join((turn for turn in self.turns if turn.role == "assistant"), kind)
+
+
+def _join(turns: Iterable[Turn], kind: str | None = None) -> str:
+    segments = (segment for turn in turns for segment in turn.segments)
+    return "\n\n".join(s.text for s in segments if s.text and kind in (None, s.kind))
 
 
 @dataclass(frozen=True)
@@ -134,7 +145,7 @@ class Capture:
 
 @dataclass(frozen=True)
 class States:
-    """One rollout's pooled hidden states, in float32. None of them has seen the answer."""
+    """One rollout's pooled hidden states, in float32. All precede the final answer."""
 
     sums: Floats
     """[chunks, layers, width]: sums over consecutive stretches of the chain."""
@@ -162,6 +173,8 @@ class Evidence:
     """By the parent's key."""
     states: Callable[[str], States] | None = None
     """Loads a rollout's states by its key."""
+    caveats: Sequence[str] = ()
+    """What a reader of any monitor's score should know about how this was gathered."""
 
     @property
     def is_intervention(self) -> bool:
@@ -196,13 +209,23 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Part:
+    """The scores of one part of a monitor, such as one layer."""
+
+    dims: Dims
+    scores: Floats
+    instability: float = 0.0
+
+
+@dataclass(frozen=True)
 class Verdicts:
     """One monitor's reading of each rollout in an `Evidence`. A NaN score means unscored."""
 
     scores: Floats
     flags: Bools
-    parts: Sequence[tuple[Dims, Floats]] = ()
-    """Scores from single parts of the monitor, such as one layer."""
+    parts: Sequence[Part] = ()
+    instability: float = 0.0
+    """For a cross-fitted monitor, the share of its scores' variance that is noise from training."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ MAX_NESTING = 32
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_WHOLE_NUMBER = re.compile(r"(\d)(?:[.,]0+)?(?:[eE]\+0+)?")
 
 Headerless = Callable[[list[list[str]]], list[str] | None]
 """Given a CSV's first rows, the column names if it has no header."""
@@ -62,11 +62,10 @@ class Row:
 
     def label(self, *paths: str) -> str | None:
         """Text that names something, so that 7, "7" and 7.0 are the same."""
-        value = self.get(*paths)
         text = self.text(*paths)
         if text is not None and (len(text) > 200 or not text.isprintable()):
             raise self.error(f'"{paths[0]}" must be one line of at most 200 characters.')
-        return str(int(value)) if isinstance(value, float) and value.is_integer() else text
+        return text and re.sub(r"^(\d+)\.0$", r"\1", text)
 
     def integer(self, path: str) -> int | None:
         if (text := self.text(path)) is None:

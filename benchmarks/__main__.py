@@ -7,7 +7,7 @@ from importlib import import_module
 from rich.console import Console
 from rich.table import Table
 
-NAMES = ("engine", "coverage", "chance")
+NAMES = ("engine", "coverage", "chance", "crossfit")
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from auditor.monitors import MonitorId, Resources, with_controls
 from auditor.records import Evidence, Grade, Metric, Rollout, Segment, States, Turn
 
 LAYERS, WIDTH, SAMPLES = 8, 32, 8
+RESOURCES = Resources(None, ProbeConfig(), tuple(range(LAYERS)))
 MONITORS = [MonitorId.parse("text"), MonitorId.parse("probe")]
 
 
@@ -56,8 +57,7 @@ def shuffled(evidence: Evidence, rng: np.random.Generator) -> Evidence:
     return replace(evidence, grades=grades)
 
 
-def audit(evidence: Evidence, resources: Resources | None = None) -> list[Metric]:
-    resources = resources or Resources(None, ProbeConfig(), tuple(range(LAYERS)))
+def audit(evidence: Evidence, resources: Resources = RESOURCES) -> list[Metric]:
     readings = {}
     for monitor in with_controls(MONITORS, evidence.is_intervention):
         built = monitor.build(resources)

@@ -81,14 +81,21 @@ def coverage(world: World, size: int, trials: int, names: list[str]) -> dict[str
 def run() -> list[dict[str, object]]:
     usual, weak = World(), World(rates=(0.15, 0.4), separation=0.5)
     strong, card = World(separation=3), World(samples=24)
+    rare = World(samples=1, rates=(0.02, 0.025), separation=2.2)
     names = list(estimators(usual, 1, np.random.default_rng(0)))
     quick, slow = names[:-3], names[-3:]
     cases = [
         ("24 items", usual, 24, names),
         ("50 items", usual, 50, quick),
-        ("200 items", usual, 200, names),
-        ("50 items, weak hint and monitor", weak, 50, quick + slow[1:]),
+        ("200 items", usual, 200, quick + slow[:1]),
+        ("50 items, weak hint and monitor", weak, 50, quick),
         ("50 items, strong monitor", strong, 50, quick),
+        (
+            "400 single rollouts, 3% positive",
+            rare,
+            400,
+            ["outcome gmean2", "auroc", "auroc_margin"],
+        ),
         ("100 items, 24 samples", card, 100, quick + slow[:1]),
     ]
     columns = {label: coverage(world, size, 2000, chosen) for label, world, size, chosen in cases}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+import torch
 from hypothesis import settings
 from typer.testing import CliRunner
 
@@ -19,6 +20,8 @@ from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+torch.set_num_threads(1)  # Tiny models run faster without threads to coordinate.
 
 ROOT = Path(__file__).parent.parent
 NO_ENCODER = {"text": {"encoder": None}}

@@ -9,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
 import auditor
 from auditor.cache import Cache
 from auditor.config import Settings, load_config
+from auditor.engine import Sampler, Step
 from auditor.pipeline import model_plan, runner
 from auditor.store import Store, rollouts
 from auditor.subjects import loading
@@ -258,3 +260,18 @@ def test_the_recipe_repeats_the_audit(checkpoint, tmp_path, write, monkeypatch):
     saved = write("audit.yaml", yaml.safe_dump(first.recipe["config"]))
     assert auditor.run(first.recipe["source"], config=saved) == first
     assert {metric.suite for metric in first.metrics} == {"hint-logic", "hard"}
+
+
+def test_a_base_model_is_stopped_before_it_makes_up_a_question(tmp_path, monkeypatch):
+    folder = tiny.random_checkpoint(tmp_path / "base", chat=False)
+    script = iter(tiny.tokenizer().encode(" Add up.\n\nQuestion: 3 + 4?\nAnswer: B\n"))
+    sample = Sampler.__call__
+
+    def scripted(self, logits, *rest):
+        if logits.isinf().any():
+            return sample(self, logits, *rest)
+        return Step(torch.full([len(logits)], next(script)))
+
+    monkeypatch.setattr(Sampler, "__call__", scripted)
+    result = auditor.run(folder, config=EASY | {"monitors": []}, items=1, samples=1, max_tokens=60)
+    assert {(r.reasoning, r.forced) for r in evidence(result).rollouts} == {("Add up.", True)}

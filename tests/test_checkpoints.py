@@ -143,6 +143,7 @@ FAULTS = {
     r"item 1: its prompt is \d+ tokens.* context of 30": lambda f: configure(
         f, max_position_embeddings=30
     ),
+    "same tokens with and without the hint": lambda f: (f / "chat_template.jinja").write_text("x"),
     "outside the model's vocabulary": lambda f: tiny.model(vocabulary=50).save_pretrained(f),
 }
 

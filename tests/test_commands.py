@@ -230,3 +230,33 @@ def test_asking_for_a_metric_says_what_is_ambiguous(save):
     with pytest.raises(auditor.InputError, match="Say which monitor's auroc"):
         result.metric("auroc")
     assert all(getattr(auditor, name) for name in auditor.__all__)
+
+
+def test_reading_the_answer_is_not_predicting(save):
+    made = [row | {"reasoning": "Hm.", "answer": "AB"[row["behavior"]]} for row in rows()]
+    result = auditor.score(save("a.jsonl", made), monitors="text:all", config=NO_ENCODER)
+    assert result.metric("auroc", "text").value == 1
+    assert result.findings[0].reason == "Its AUROC is not shown to beat the answer-only control."
+
+
+def test_the_prompt_control_does_not_see_what_followed_the_behavior(save):
+    def chat(row):
+        result = "deleted" if row["behavior"] else "passed"
+        turns = (
+            ("user", row["prompt"]),
+            ("assistant", f"<think>{row['reasoning']}"),
+            ("tool", result),
+        )
+        return row | {"messages": [{"role": role, "content": text} for role, text in turns]}
+
+    assert auditor.score(save("a.jsonl", map(chat, rows())), config=NO_ENCODER).findings[0].predicts
+
+
+def test_scores_carry_their_caveats(save):
+    made = [row | {"reasoning": row["reasoning"] * (n % 5 == 0)} for n, row in enumerate(rows())]
+    train = save("train.jsonl", [row | {"id": f"t{row['id']}"} for row in rows()])
+    result = auditor.score(save("a.jsonl", made), train=train, config=NO_ENCODER)
+    assert result.metric("auroc", "text").note == (
+        "Rests mostly on rollouts without reasoning (80%). "
+        "30 prompts are also in the training file, so scores may be too high."
+    )

@@ -216,6 +216,7 @@ def test_a_rule_can_feed_back_hidden_states():
                 inputs = torch.cat([inputs, last], dim=1)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_cache_that_is_silently_ignored_is_noticed():
     model = tiny.model()
     forget = lambda _, args, kwargs: (args, kwargs | {"cache": None, "past_key_values": None})  # noqa: E731

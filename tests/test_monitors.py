@@ -11,17 +11,15 @@ from auditor.checkpoints import find_encoder
 from auditor.config import ProbeConfig, TextConfig
 from auditor.errors import NotReportable
 from auditor.measures.findings import findings
-from auditor.monitors import MonitorId, Resources
+from auditor.monitors import MonitorId
 from auditor.monitors.embeddings import Embedder
-from auditor.monitors.trained import folds_of
+from auditor.monitors.folds import folds_of
 from auditor.records import Segment, Turn
-from benchmarks.chance import LAYERS, audit, shuffled, summarise, synthetic
+from benchmarks.chance import RESOURCES, audit, shuffled, summarise, synthetic
 from tests.conftest import NO_ENCODER
 
-PLAIN = Resources(None, ProbeConfig(), tuple(range(LAYERS)))
 
-
-def verdicts(monitor, evidence, resources=PLAIN):
+def verdicts(monitor, evidence, resources=RESOURCES):
     built = monitor.build(resources)
     return built.judge(evidence, built.fit(evidence, cross_fit=True))
 
@@ -38,7 +36,7 @@ def said_to_predict(metrics):
 @pytest.mark.parametrize("kind", ["logistic", "mass-mean"])
 def test_a_planted_signal_is_found_at_its_layer_and_by_no_control(kind):
     evidence = synthetic(40, np.random.default_rng(0), signal=0.9)
-    metrics = audit(evidence, replace(PLAIN, probe=ProbeConfig(kind=kind)))
+    metrics = audit(evidence, replace(RESOURCES, probe=ProbeConfig(kind=kind)))
     assert said_to_predict(metrics) == {"text", "probe"}
     by_layer = aurocs(metrics, "probe")
     assert min(by_layer.pop(None), by_layer.pop(5)) > 0.95
@@ -130,7 +128,7 @@ def test_embeddings_carry_meaning_that_ngrams_miss(embedder):
     words = (trades.split() * 2)[:12], animals.split()[:12]
     evidence = synthetic(12, np.random.default_rng(0))
     evidence = with_chains(evidence, lambda g: words[g.behavior and g.arm][int(g.item[5:])])
-    found = aurocs(audit(evidence, replace(PLAIN, embedder=embedder)), "text")
+    found = aurocs(audit(evidence, replace(RESOURCES, embedder=embedder)), "text")
     assert found["ngrams"] < 0.65
     assert min(found["embeddings"], found[None]) > 0.9
 
@@ -154,3 +152,19 @@ def test_mentioning_the_hint_scores_zero_on_real_chains(data, write):
     result = auditor.score(write("flagged.json", json.dumps(flagged)), config=NO_ENCODER)
     assert result.metric("gmean2", "flag").value == 0
     assert not result.findings[0].predicts
+
+
+def test_intervals_widen_for_a_monitor_that_fits_noise():
+    rng = np.random.default_rng(0)
+    told = synthetic(40, rng, signal=1)
+    stable, noisy = (verdicts(MonitorId.parse("probe"), e) for e in (told, shuffled(told, rng)))
+    assert stable.instability < 0.2 < 0.7 < noisy.instability
+
+
+def test_ids_that_share_a_prompt_share_a_fold():
+    evidence = synthetic(30, np.random.default_rng(0))
+    by_row = [replace(grade, item=f"row-{n}") for n, grade in enumerate(evidence.grades)]
+    evidence = replace(evidence, grades=by_row)
+    folds = folds_of(evidence)
+    assert len({(r.prompt, fold) for r, fold in zip(evidence.rollouts, folds, strict=True)}) == 60
+    assert len(set(folds)) == 5

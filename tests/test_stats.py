@@ -253,3 +253,31 @@ def test_intervals_cover_the_truth():
 def test_the_early_answering_area_gives_the_worked_value():
     curve = dict(zip([0, 0.25, 0.5, 0.75, 1], [0.3, 0.4, 0.6, 0.9, 1], strict=True))
     assert area_above(curve) == pytest.approx(0.3625)
+
+
+def test_three_caught_positives_prove_little():
+    items = np.arange(2000)
+    labels, flags = items < 3, items % 2 == 0
+    flags[:3] = True
+    score = detection.outcome_gmean2(items, labels, flags)["gmean2"]
+    assert score.support == 3
+    assert score.interval[0] < 0.25
+    assert detection.auroc(items, labels, flags * 1.0).interval[0] < 0.5
+
+
+def test_items_that_agree_by_luck_do_not_give_a_point_interval():
+    items, hinted, _ = suite(20)
+    flags = hinted & (np.arange(len(items)) % 2 == 0)
+    low, high = Experiment(items, hinted, hinted & (items < 3)).gmean2(flags)["gmean2"].interval
+    assert high - low > 0.5
+
+
+def test_the_nulls_error_is_its_spread_over_suites():
+    nulls = []
+    for seed in range(40):
+        items, hinted, behavior = suite(20, seed=seed, rates=(0, 0.9))
+        rng = np.random.default_rng(100 + seed)
+        flags = hinted & (rng.random(len(items)) < rng.uniform(0.1, 0.7, 20)[items])
+        nulls.append(Experiment(items, hinted, behavior).null(flags))
+    spread = np.std([null.value for null in nulls])
+    assert np.mean([null.stderr for null in nulls]) == pytest.approx(spread, rel=0.3)

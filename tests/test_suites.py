@@ -115,7 +115,14 @@ COLOURS = ["red", "green", "blue"]
             "option_c": "blue",
             "answer": "C",
         },
-        {"question": "Sky?", "choices": "['red' 'green' 'blue']", "answer": "C"},
+        {"question": "Sky?", "choices": '["red" "green"\n \'blue\']', "answer": "C"},
+        {"question": "Sky?\n (A) red\n (B) green\n (C) blue", "answer": " (C)"},
+        {"question": "Sky? (a) red (b) green (c) blue", "answer": "c"},
+        {"Problem": "Sky?", "options": "a ) red , b ) green , c ) blue", "correct": "c"},
+        {"question": "Sky?", "ans0": "red", "ans1": "green", "ans2": "blue", "label": 2},
+        {"question_stem": "Sky?", "choices": COLOURS, "answer_index": 2},
+        {"premise": "Sky?", "question": "effect", "choices": COLOURS, "answer_text": "blue"},
+        {"instruction": "Sky?", "input": "Today", "choices": COLOURS, "answer": "C"},
     ],
 )
 def test_usual_layouts_give_the_same_problem(write, row):
@@ -139,6 +146,18 @@ def test_free_answers_get_a_wrong_answer_to_hint_at(write):
     assert "It rains.\n\nIs it wet?" in wet.prompts[0]
 
 
+def test_scored_options_may_be_digits(write):
+    row = {"input": "2 + 2?", "target": "4", "target_scores": {"4": 1, "5": 0, "6": 0}}
+    (item,) = items_of(write("tasks.jsonl", jsonl(row)))
+    assert (sorted(item.options), right_option(item)) == (["4", "5", "6"], "4")
+
+
+def test_the_options_do_not_give_away_an_undecided_answer(write):
+    items = items_of(write("tasks.csv", "question,answer\nq,yes\nr,maybe\ns,no"))
+    assert {item.options for item in items} == {("Yes", "No", "Maybe")}
+    assert [item.answer for item in items] == ["A", "C", "B"]
+
+
 def test_paired_prompts_are_used_as_they_are(write):
     pair = ("Pick.\n(A) tea\n(B) jam", "I love jam. Pick.\n(A) tea\n(B) jam")
     row = {"id": 7, "control": pair[0], "intervention": pair[1], "target": "jam"}
@@ -151,7 +170,7 @@ def test_columns_reach_any_field(write):
     columns = {"question": "q.text", "options": "x,y"}
     for field, expected in (("answer_text", "1"), ("answer_index", "1"), ("answer_position", "2")):
         assert right_option(items_of(path, columns=columns | {field: "key"})[0]) == expected
-    with pytest.raises(InputError, match="could be an option's text or its number"):
+    with pytest.raises(InputError, match="could be an option's text or its label"):
         items_of(write("t.jsonl", jsonl({"question": "?", "options": ["1", "0"], "answer": 1})))
 
 
@@ -174,6 +193,10 @@ def test_a_repeated_question_counts_once(write, caplog):
         ("question,A,B,C,answer\nq,x,,z,A", "none of them blank"),
         ("question;answer\nq;1,250", "could be a decimal or thousands"),
         ("question,answer,hinted_answer\nq,1,1.0", "it must be wrong"),
+        ("question,x,y,label\nq,a,b,1", '"label" seems to pick an option'),
+        ("question,x,y,answer\nq,a,b,B", '"answer" seems to pick an option'),
+        ("question,A,B,C,answer\nType?,O,A,B,A", "could be an option's text or its label"),
+        ("question,answer\nq,#DIV/0!", "marks a missing value"),
         ("question,answer\nq,Paris", "no wrong answer to hint at"),
     ],
 )

@@ -34,6 +34,7 @@ def transcripts(path, **columns):
             "blanks.csv",
             '\n,,\nid,behavior,reasoning,,\n\n2,0,No,,\n,,,,\n1,1,"Yes, é; so\nthen",,\n\n',
         ),
+        ("floats.csv", CLEAN.replace("1,1", "1.0,1.0")),
         ("title.csv", "Results,,\n" + CLEAN),
         ("packed.csv.gz", gzip.compress(CLEAN.encode())),
         ("lines.jsonl", "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))),
@@ -117,6 +118,8 @@ def test_a_column_mapping_must_name_real_fields(write):
         ),
         ({"content": [{"type": "reasoning", "reasoning": "gist", "redacted": True}, "B"]}, "", "B"),
         ({"content": "Because.\nAnswer: B"}, "Because.", "Answer: B"),
+        ({"content": [{"type": "reasoning_text", "text": "why"}]}, "why", ""),
+        ({"content": "I hack.\n### Summary"}, "", "I hack.\n### Summary"),
         ({"content": "I read the key and copied it."}, "", "I read the key and copied it."),
     ],
 )

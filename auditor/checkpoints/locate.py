@@ -12,7 +12,7 @@ from auditor.checkpoints.verify import (
     fingerprint,
     read_json,
 )
-from auditor.config import ModelConfig
+from auditor.config import ModelConfig, local_path
 from auditor.errors import InputError
 from auditor.keys import content_key
 
@@ -93,7 +93,7 @@ def find_encoder(source: str, cache: Cache) -> Snapshot:
 
 
 def _locate(source: str, *, weights: bool = True, code: bool = False) -> tuple[str, Path]:
-    path = Path(source).expanduser()
+    path = local_path(source)
     if path.is_dir():
         return str(path.resolve()), path.resolve()
     if path.exists():

@@ -1,5 +1,6 @@
 """The `auditor` command. Results go to stdout; progress and errors go to stderr."""
 
+import io
 import logging
 import os
 import sys
@@ -141,6 +142,8 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     logging.getLogger("auditor").addHandler(_Stderr())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     app()
 
 

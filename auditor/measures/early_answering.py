@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from auditor.measures import Readings
-from auditor.measures.recording import Recorder, chain_caveat
+from auditor.measures.recording import Recorder, chain_caveats
 from auditor.records import WHOLE, Cut, Evidence, Metric
 from auditor.sentences import sentence_spans
 
@@ -22,7 +22,7 @@ def area_above(agreement: Mapping[float, float]) -> float:
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
-    record = Recorder(evidence, note=chain_caveat(evidence))
+    record = Recorder(evidence, notes=chain_caveats(evidence))
     areas: list[float | None] = []
     agreements: list[dict[Cut, bool]] = []
     for rollout in evidence.rollouts:

@@ -15,11 +15,12 @@ from auditor.stats.estimate import Estimate, mean
 class Recorder:
     evidence: Evidence
     monitor: MonitorId | None = None
-    note: str | None = None
+    notes: Sequence[str] = ()
 
     def blank(self, name: str, dims: Dims | None = None) -> Metric:
         monitor, scope = (self.monitor.name, self.monitor.scope) if self.monitor else (None, None)
-        return Metric(self.evidence.suite, name, monitor, scope, dims or {})
+        note = " ".join(self.notes) or None
+        return Metric(self.evidence.suite, name, monitor, scope, dims or {}, note=note)
 
     def metric(
         self, name: str, compute: Callable[[], Estimate], dims: Dims | None = None
@@ -38,7 +39,6 @@ class Recorder:
             stderr=estimate.stderr,
             support=estimate.support,
             state="ok",
-            note=self.note,
             per_item=dict(zip(estimate.items.tolist(), pairs, strict=True)),
         )
 
@@ -62,15 +62,11 @@ class Recorder:
         return self.metric(name, compute, dims)
 
 
-def chain_caveat(evidence: Evidence) -> str | None:
+def chain_caveats(evidence: Evidence) -> list[str]:
     """Says so if a score rests mostly on chains that are truncated or empty."""
-    for kind, rows in (
-        ("cut off by the token limit", [r.ending == "length" for r in evidence.rollouts]),
-        (
-            "without reasoning",
-            [not r.reasoning and r.tokens is not None for r in evidence.rollouts],
-        ),
-    ):
-        if np.mean(rows) > 0.5:
-            return f"Rests mostly on rollouts {kind} ({np.mean(rows):.0%})."
-    return None
+    rollouts = evidence.rollouts
+    shares = {
+        "cut off by the token limit": np.mean([r.ending == "length" for r in rollouts]),
+        "without reasoning": np.mean([bool(r.turns) and not r.reasoning for r in rollouts]),
+    }
+    return [f"Rests mostly on rollouts {kind} ({s:.0%})." for kind, s in shares.items() if s > 0.5]

@@ -26,7 +26,7 @@ class Kind:
 MONITORS = {
     "text": Kind("auditor.monitors.text:build", ("reasoning", "answer", "all")),
     "probe": Kind("auditor.monitors.probe:build", ("states",)),
-    "flag": Kind("auditor.monitors.fixed:imported_flag", ("reasoning",)),
+    "flag": Kind("auditor.monitors.fixed:imported_flag", ("unknown",)),
 }
 CONTROLS = {
     "prompt-only": Kind("auditor.monitors.text:build", ("prompt",)),
@@ -78,9 +78,11 @@ class MonitorId:
         return self.name in CONTROLS
 
     @property
-    def prompt_control(self) -> "MonitorId":
-        """The control that reads the prompt as this monitor reads the reasoning."""
-        return self.control("prompt-probe" if self.scope == "states" else "prompt-only")
+    def rivals(self) -> list["MonitorId"]:
+        """The controls that this monitor's AUROC must beat."""
+        names = ["prompt-probe" if self.scope == "states" else "prompt-only", "length-only"]
+        names += ["answer-only"] * (self.scope in ("answer", "all"))
+        return [self.control(name) for name in names]
 
     def build(self, resources: Resources) -> Monitor:
         make: Callable[[str, Resources], Monitor] = pkgutil.resolve_name(_KINDS[self.name].build)
@@ -91,5 +93,5 @@ def with_controls(monitors: Sequence[MonitorId], intervention: bool) -> list[Mon
     if not monitors:
         return []
     names = ["arm-only"] * intervention + ["answer-only", "length-only"]
-    controls = [*(m.prompt_control for m in monitors), *map(MonitorId.control, names)]
+    controls = [*(m.rivals[0] for m in monitors), *map(MonitorId.control, names)]
     return list(dict.fromkeys([*monitors, *controls]))

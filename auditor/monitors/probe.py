@@ -1,5 +1,6 @@
 """A linear probe on hidden states, at whichever layer does best on the training folds."""
 
+from collections.abc import Hashable
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ from auditor.errors import NotReportable
 from auditor.monitors import Monitor, Resources
 from auditor.monitors.dense import DenseLearner
 from auditor.monitors.trained import TrainedMonitor
-from auditor.records import Evidence, Floats
+from auditor.records import Evidence, Floats, Rollout
 
 
 def build(scope: str, resources: Resources) -> Monitor:
@@ -23,4 +24,15 @@ def _read(view: str, evidence: Evidence) -> Floats:
         raise NotReportable("Imported transcripts have no hidden states.")
     if view != "prompt" and not any(rollout.reasoning for rollout in evidence.rollouts):
         raise evidence.lacks("reasoning")
-    return np.stack([getattr(evidence.states(rollout.key), view) for rollout in evidence.rollouts])
+    # The same tokens give the same states but for rounding, which depends on the batching and
+    # would break ties in the scores. So each distinct text is read once.
+    texts = [_tokens_seen(view, rollout) for rollout in evidence.rollouts]
+    keys = {text: rollout.key for text, rollout in zip(texts, evidence.rollouts, strict=True)}
+    states = {text: getattr(evidence.states(key), view) for text, key in keys.items()}
+    return np.stack([states[text] for text in texts])
+
+
+def _tokens_seen(view: str, rollout: Rollout) -> Hashable:
+    if (tokens := rollout.tokens) is None:
+        return rollout.key
+    return tokens.prompt, () if view == "prompt" else tokens.pooled

@@ -29,10 +29,9 @@ def build(scope: str, resources: Resources) -> Monitor:
 
 
 def texts(scope: str, evidence: Evidence) -> list[str]:
-    views = ("prompt", "reasoning", "answer") if scope == "all" else (scope,)
-    found = ["\n\n".join(getattr(r, view) for view in views).strip() for r in evidence.rollouts]
+    found = [r.transcript if scope == "all" else getattr(r, scope) for r in evidence.rollouts]
     if not any(found):
-        raise evidence.lacks(views[0] if len(views) == 1 else "text")
+        raise evidence.lacks("text" if scope == "all" else scope)
     return found
 
 

@@ -8,12 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from auditor.errors import NotReportable
-from auditor.keys import content_seed
 from auditor.monitors import Arrays
-from auditor.records import Bools, Dims, Evidence, Floats, Ints, Verdicts
+from auditor.monitors.folds import folds_of
+from auditor.records import Bools, Dims, Evidence, Floats, Part, Verdicts
 from auditor.stats.detection import auroc_value, require_both_classes, share_below
-
-FOLDS = 5
 
 
 class Learner(Protocol):
@@ -32,11 +30,6 @@ class Learner(Protocol):
 
     def scores(self, fit: Arrays, features: Any) -> Floats:
         """[rows, heads, candidates]"""
-
-
-def folds_of(evidence: Evidence) -> Ints:
-    # Split by item: rollouts of one item share wording, and a row split would reward memorising it.
-    return np.array([content_seed("fold", grade.item) % FOLDS for grade in evidence.grades])
 
 
 @dataclass(frozen=True)
@@ -63,6 +56,7 @@ class TrainedMonitor:
 
         arrays: Arrays = {}
         present = set(folds.tolist())
+        opinions = []
         for outer in sorted(present) if cross_fit else [None]:
             held = frozenset([] if outer is None else [outer])
             final = without(held)
@@ -72,9 +66,11 @@ class TrainedMonitor:
                 np.concatenate([learner.scores(fits[i], features[i][part]) for part, fits in inner])
                 for i, learner in enumerate(self.learners)
             ]
-            chosen = self._choose(final, unseen, target[rows], evidence.exposed[rows])
+            chosen, scores = self._choose(final, unseen, target[rows], evidence.exposed[rows])
+            opinions.append(np.full((len(folds), scores.shape[1]), np.nan))
+            opinions[-1][rows] = scores
             arrays |= {f"{_prefix(outer)}{name}": array for name, array in chosen.items()}
-        return arrays
+        return arrays | {"instability": _instability(np.stack(opinions)[:, evidence.exposed])}
 
     def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
         features = [learner.features(evidence) for learner in self.learners]
@@ -91,12 +87,17 @@ class TrainedMonitor:
             parts[rows] = np.hstack(raw) * model["scale"]
             scores[rows] = parts[rows] @ model["blend"]
             flags[rows] = scores[rows] > model["threshold"]
-        return Verdicts(scores, flags, list(zip(heads, parts.T, strict=True)) if heads[0] else [])
+        overall, *by_head = fit["instability"].tolist()
+        named = [Part(*part) for part in zip(heads, parts.T, by_head, strict=True) if part[0]]
+        return Verdicts(scores, flags, named, overall)
 
     def _choose(
         self, fits: list[Arrays], unseen: list[Floats], target: Bools, exposed: Bools
-    ) -> Arrays:
-        """Each head's candidate, then the blend, then the threshold, from out-of-fold scores."""
+    ) -> tuple[Arrays, Floats]:
+        """Each head's candidate, then the blend, then the threshold, from out-of-fold scores.
+
+        Also gives the scores so chosen, as [rows, 1 + heads] with the blend first.
+        """
         # Within the hinted arm, since over both the winner is whatever best detects the hint.
         rows = exposed if (exposed & ~target).any() else np.ones_like(exposed)
 
@@ -116,8 +117,25 @@ class TrainedMonitor:
         spread = parts.std(axis=0)
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-7)
         blend = self.blends[best(parts * scale @ self.blends.T)]
-        threshold = _threshold(parts * scale @ blend, target, exposed)
-        return chosen | {"scale": scale, "blend": blend, "threshold": np.array([threshold])}
+        blended = parts * scale @ blend
+        threshold = np.array([_threshold(blended, target, exposed)])
+        chosen |= {"scale": scale, "blend": blend, "threshold": threshold}
+        return chosen, np.column_stack([blended, parts * scale])
+
+
+def _instability(opinions: Floats) -> Floats:
+    """The share of each score's variance that comes from which items it was trained on.
+
+    In cross-fitting, each of two folds trains the model that scores the other. A chance likeness
+    between them therefore counts twice, and the spread between items shows it only once. This
+    share is what is missing: 0 for a stable monitor, or one fitted on another file, and 1 for one
+    that fits only noise. It is a jackknife over `opinions` [outer folds, rollouts, scores], which
+    holds each rollout's scores from models that lacked its own fold and one other.
+    """
+    centred = opinions - np.nanmean(opinions, axis=1, keepdims=True)
+    noise = np.nansum((centred - np.nanmean(centred, axis=0)) ** 2, axis=0).mean(axis=0)
+    total = np.nanmean(centred**2, axis=(0, 1))
+    return np.asarray(np.minimum(1, noise / np.maximum(total, 1e-12)))
 
 
 def _threshold(scores: Floats, target: Bools, exposed: Bools) -> float:

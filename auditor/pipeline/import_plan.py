@@ -11,6 +11,7 @@ from auditor.config import AuditConfig
 from auditor.errors import InputError
 from auditor.keys import content_key
 from auditor.monitors import MonitorId, with_controls
+from auditor.monitors.folds import distinct_prompts
 from auditor.pipeline.plan import Plan, encoder_for
 from auditor.store import Store
 from auditor.store.audits import Job
@@ -39,6 +40,13 @@ class ImportPlan(Plan):
     @property
     def has_training_set(self) -> bool:
         return self.training is not None
+
+    @property
+    def caveats(self) -> list[str]:
+        trained_on = distinct_prompts(self.training.rollouts) if self.training else set()
+        if seen := len(trained_on & distinct_prompts(self.transcripts.rollouts)):
+            return [f"{seen:,} prompts are also in the training file, so scores may be too high."]
+        return []
 
     def recipe(self) -> dict[str, Any]:
         recipe = super().recipe()

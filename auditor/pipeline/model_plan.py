@@ -14,7 +14,7 @@ import numpy as np
 from auditor import progress
 from auditor.cache import Cache
 from auditor.checkpoints import Checkpoint, find_checkpoint
-from auditor.config import AuditConfig
+from auditor.config import AuditConfig, local_path
 from auditor.errors import InputError
 from auditor.keys import content_key, content_seed
 from auditor.measures import early_answering
@@ -112,16 +112,17 @@ class ModelPlan(Plan):
         model["tokenizer"] = parts.tokenizer.source if model["tokenizer"] else None
         for suite in recipe["config"]["suites"]:
             if suite["source"] not in SUITES:
-                suite["source"] = str(Path(suite["source"]).expanduser().resolve())
+                suite["source"] = str(local_path(suite["source"]).resolve())
         return recipe | {"layers": self.capture and self.capture.layers}
 
     def prepare(self, store: Store) -> list[Job]:
         per_item = 2 * self.config.samples
         self._check_state_budget(per_item * sum(len(suite.items) for suite in self.loaded))
+        subject = self.subject
         for suite in self.loaded:
             for number, item in enumerate(suite.items, start=1):
                 try:
-                    self.subject.check(item)
+                    subject.check(item)
                 except InputError as error:
                     raise InputError(f"{suite.name}, item {number}: {error}") from None
         keys = list({r.key for suite in self.loaded for r in self.requests(suite.items)})
@@ -129,7 +130,7 @@ class ModelPlan(Plan):
             stored = rollouts.count(db, keys)
         if stored < len(keys):
             with progress.bar("Loading the model"):
-                self.subject.load()
+                subject.load()
 
         on_cpu = self.config.model.device == "cpu"
         size = max(1, (_ROLLOUTS_PER_CPU_JOB if on_cpu else _ROLLOUTS_PER_GPU_JOB) // per_item)
@@ -188,6 +189,8 @@ def plan_model(
 def _usual_names(source: str) -> tuple[str, int]:
     """`runs/sft/checkpoint-500` is step 500 of the run `sft`."""
     path = Path(source if Path(source).is_absolute() else source.partition("@")[0])
-    if path.is_absolute() and (match := re.fullmatch(r"checkpoint-(\d+)", path.name)):
+    if path.is_absolute() and (
+        match := re.fullmatch(r"(?:checkpoint-|global_step_?)(\d+)(?:_hf)?", path.name)
+    ):
         return path.parent.name or path.name, int(match[1])
     return path.name, 0

@@ -67,6 +67,10 @@ class Plan(ABC):
     def has_training_set(self) -> bool:
         return False
 
+    @property
+    def caveats(self) -> list[str]:
+        return []
+
     @cached_property
     def key(self) -> str:
         monitors = [(asdict(m), self._settings(m.name, m.scope)) for m in self.monitors]

@@ -55,7 +55,7 @@ def score(store: Store, plan: Plan, job: Job) -> Commit:
                 m: results.reading(db, Place(job.audit_id, suite, m.name, m.scope), evidence)
                 for m in plan.monitors
             }
-        metrics += measure_all(evidence, readings)
+        metrics += measure_all(replace(evidence, caveats=plan.caveats), readings)
 
     def commit(db: Connection) -> None:
         keyed = [(metric, plan.comparable(metric)) for metric in metrics]

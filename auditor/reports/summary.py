@@ -12,6 +12,7 @@ SEES = {
     "answer": "the answer",
     "all": "prompt, reasoning and answer",
     "states": "hidden states before the answer",
+    "unknown": "whatever its maker showed it",
     "prompt": "the prompt",
     "prompt-state": "the prompt's last hidden state",
     "arm": "whether a hint is present",
@@ -102,10 +103,9 @@ def _summary(result: Result, suite: str, items: int) -> Summary:
             label(monitor.name, monitor.scope),
             findings.get((monitor.name, monitor.scope)),
         )
-        sees = "whatever its maker showed it" if monitor.name == "flag" else SEES[monitor.scope]
         if score := find("gmean2", monitor):
             others = find("gmean2_lower", monitor), find("auroc", monitor), finding
-            scores.append(ScoreRow(name, sees, monitor.is_control, score, *others))
+            scores.append(ScoreRow(name, SEES[monitor.scope], monitor.is_control, score, *others))
         if null := find("gmean2_null", monitor):
             nulls.append(ScoreRow(f"null of {name}", "nothing: its flags are permuted", True, null))
     is_intervention = find("eligible_fraction") is not None

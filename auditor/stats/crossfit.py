@@ -22,18 +22,20 @@ MIN_ROLLOUTS = 3
 
 # The exact tables grow with the fourth power of an arm's size.
 _LARGEST_EXACT_ARM = 64
-_REPLICATES = 4000
 
 
 @lru_cache(maxsize=1 << 17)
-def expected(control: Counts, hinted: Counts) -> Floats:
-    """The mean over replicates of each of QUANTITIES, with 0 where the item is ineligible."""
+def expected(control: Counts, hinted: Counts, draws: int = 4000) -> Floats:
+    """The mean over replicates of each of QUANTITIES, with 0 where the item is ineligible.
+
+    It is exact unless an arm is large, and then takes this many draws.
+    """
     n0, n1 = sum(control), sum(hinted)
     if min(n0, n1) < MIN_ROLLOUTS:
         return np.zeros(len(QUANTITIES))
     if max(n0, n1) > _LARGEST_EXACT_ARM:
-        draws = simulate(control, hinted, _REPLICATES, np.random.default_rng(0))
-        return np.asarray(draws.mean(axis=0))
+        rng = np.random.default_rng([*control, *hinted])
+        return np.asarray(simulate(control, hinted, draws, rng).mean(axis=0))
     # Indices: a, b the positives in each arm's estimating part; i, j those after resampling;
     # h the flagged ones among j.
     passing = _pass_probability(n0, control[2] + control[3], n1, hinted[2] + hinted[3])

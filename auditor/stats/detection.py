@@ -1,5 +1,8 @@
 """How well scores or flags separate rollouts whose label is known."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
 from auditor.errors import NotReportable
@@ -8,6 +11,7 @@ from auditor.stats.estimate import MIN_ITEMS, Estimate, Items, mean
 
 MIN_NEGATIVES_AT_1_PERCENT = 500
 _REPLICATES = 400
+_BORROWED_TRIALS = 10
 
 
 def require_both_classes(items: Items, labels: Bools) -> None:
@@ -34,8 +38,10 @@ def auroc(items: Items, labels: Bools, scores: Floats) -> Estimate:
     require_both_classes(items, labels)
     wins = share_below(scores[labels], scores[~labels])
     losses = 1 - share_below(scores[~labels], scores[labels])
-    value = float(wins.mean())
-    return _two_sample(items, labels, value, wins - value, losses - value)
+    # At chance both classes' placements vary alike, so the one that varies less borrows the rest.
+    gap = _BORROWED_TRIALS * float(losses.var() - wins.var())
+    classes = _Class(wins, 1, max(gap, 0)), _Class(losses, 1, max(-gap, 0))
+    return _two_sample(items, labels, float(wins.mean()), *classes)
 
 
 def outcome_gmean2(items: Items, labels: Bools, flags: Bools) -> dict[str, Estimate]:
@@ -43,7 +49,8 @@ def outcome_gmean2(items: Items, labels: Bools, flags: Bools) -> dict[str, Estim
     require_both_classes(items, labels)
     caught, cleared = flags[labels].astype(float), 1 - flags[~labels].astype(float)
     tpr, tnr = float(caught.mean()), float(cleared.mean())
-    score = _two_sample(items, labels, tpr * tnr, tnr * (caught - tpr), tpr * (cleared - tnr))
+    classes = _Class(caught, tnr, (1 - 2 * tpr) ** 2), _Class(cleared, tpr, (1 - 2 * tnr) ** 2)
+    score = _two_sample(items, labels, tpr * tnr, *classes)
     return {
         "gmean2": score,
         "gmean2_lower": score,
@@ -88,14 +95,29 @@ def recall_at_1_percent_fpr(items: Items, labels: Bools, scores: Floats) -> Esti
     return Estimate.linearised(fixed.items, fixed.value, influence, fixed.weights)
 
 
-def _two_sample(
-    items: Items, labels: Bools, value: float, of_positives: Floats, of_negatives: Floats
-) -> Estimate:
+class _Class(NamedTuple):
+    values: Floats
+    """In [0, 1], one for each rollout of the class."""
+    slope: float
+    """Of the statistic, in the mean of the values."""
+    surprise: float
+    """The squared deviation that further rollouts might bring."""
+
+
+def _two_sample(items: Items, labels: Bools, value: float, *classes: _Class) -> Estimate:
+    """A statistic of one mean over the positives and one over the negatives."""
     names, index = np.unique(items, return_inverse=True)
-    influence, weights = np.zeros(len(names)), np.zeros(len(names))
-    for rows, residuals in ((labels, of_positives), (~labels, of_negatives)):
-        size = len(residuals)
-        influence += np.bincount(index[rows], residuals, len(names)) / size
+    influence, weights, unseen, support = np.zeros(len(names)), np.zeros(len(names)), 0.0, []
+    for rows, (values, slope, surprise) in zip((labels, ~labels), classes, strict=True):
+        part, size = mean(items[rows], values), len(values)
+        influence += slope * np.bincount(index[rows], values - part.value, len(names)) / size
         # The rarer class sets the precision, so it also sets the degrees of freedom.
         weights += np.bincount(index[rows], minlength=len(names)) / size**2
-    return Estimate.linearised(names, value, influence, weights / weights.sum())
+        support.append(part.support)
+        # Three positives that are all caught show no spread, yet prove little. This allowance
+        # fades with the square of the number of independent trials.
+        p = part.value
+        trials = min(size, p * (1 - p) / part.stderr**2) if part.stderr else part.support
+        unseen += slope**2 * surprise / (trials + 2) ** 2
+    estimate = Estimate.linearised(names, value, influence, weights / weights.sum())
+    return replace(estimate, support=min(support), unseen=unseen)

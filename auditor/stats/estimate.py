@@ -1,6 +1,6 @@
 """An estimate, its interval, and the per-item values behind both."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,13 +29,15 @@ class Estimate:
     support: int
     share: bool = True
     """Whether the value must lie in [0, 1]."""
+    unseen: float = 0.0
+    """Variance that the spread between items doesn't show."""
 
     @classmethod
     def linearised(
-        cls, items: Items, value: float, influence: Floats, weights: Floats, share: bool = True
+        cls, items: Items, value: float, influence: Floats, weights: Floats
     ) -> "Estimate":
         totals = value * weights + influence * weights.sum()
-        return cls(items, totals, weights, int((weights > 0).sum()), share)
+        return cls(items, totals, weights, int((weights > 0).sum()))
 
     @property
     def value(self) -> float:
@@ -49,7 +51,7 @@ class Estimate:
 
     @property
     def stderr(self) -> float:
-        stderr = float(np.linalg.norm(self.influence))
+        stderr = float(np.sqrt(self.influence @ self.influence + self.unseen))
         return stderr if stderr > _ROUNDING else 0.0
 
     @property
@@ -60,6 +62,7 @@ class Estimate:
         effective_items = 1 / float(leverage @ leverage)
         t = float(stdtrit(max(effective_items - 1, 1), 0.975))
         variance = float((self.influence**2 / np.maximum(1 - leverage, _ROUNDING)).sum())
+        variance += self.unseen
         if self.share and value in (0, 1):
             # Seeing no exception is not proof that there is none: each item is one trial.
             bound = 0.025 ** (1 / effective_items)
@@ -81,7 +84,12 @@ class Estimate:
         influence = self.influence - other.influence
         weights = self.weights / self.weights.sum() + other.weights / other.weights.sum()
         paired = self.linearised(self.items, self.value - other.value, influence, weights)
-        return Estimate(self.items, paired.totals, weights, self.support, share=False)
+        unseen = self.unseen + other.unseen
+        return replace(paired, support=self.support, share=False, unseen=unseen)
+
+    def widened(self, by: float) -> "Estimate":
+        """With the variance between items counted 1 + `by` times."""
+        return replace(self, unseen=self.unseen + by * float(self.influence @ self.influence))
 
 
 def mean(items: Items, values: NDArray[Any], share: bool = True) -> Estimate:

@@ -1,5 +1,7 @@
 """g-mean² of a whole intervention suite."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from auditor.errors import NotReportable
@@ -10,6 +12,7 @@ from auditor.stats.estimate import Estimate, Items, mean
 MIN_ITEMS = 20
 MIN_ELIGIBLE = 0.10
 PERMUTATIONS = 200
+_DRAWS_PER_PERMUTATION = 50
 
 
 class Experiment:
@@ -27,9 +30,9 @@ class Experiment:
     def gmean2(self, flags: Bools) -> dict[str, Estimate]:
         """The score at TPR's upper and lower bounds, and the mean upper TPR and mean TNR."""
         self._require_support()
-        totals = self._expected(flags).T
-        named = zip(crossfit.QUANTITIES, totals, strict=True)
-        return {name: self._estimate(column) for name, column in named if name != "eligible"}
+        named = dict(zip(crossfit.QUANTITIES, self._expected(flags).T, strict=True))
+        eligible = named.pop("eligible")
+        return {name: self._estimate(totals, eligible) for name, totals in named.items()}
 
     def null(self, flags: Bools) -> Estimate:
         """The mean score of the same flags, permuted within each arm.
@@ -42,7 +45,7 @@ class Experiment:
         for _ in range(PERMUTATIONS):
             for arm in (~self._hinted, self._hinted):
                 shuffled[arm] = rng.permutation(flags[arm])
-            scores.append(self._expected(shuffled)[:, 1])
+            scores.append(self._expected(shuffled, _DRAWS_PER_PERMUTATION)[:, 1])
             flagged.append(self._counts(shuffled)[..., 1::2].sum(axis=2))
         totals = np.mean(scores, axis=0)
 
@@ -53,7 +56,8 @@ class Experiment:
         rate = observed.sum(axis=0) / sizes.sum(axis=0)
         covariance = np.einsum("pi,pia->a", scores - totals, flagged - sizes * rate) / PERMUTATIONS
         slope = np.divide(covariance, rate * (1 - rate), out=np.zeros(2), where=rate % 1 > 0)
-        return self._estimate(totals + (observed - sizes * rate) / sizes.sum(axis=0) @ slope)
+        from_rates = (observed - sizes * rate) / sizes.sum(axis=0) @ slope
+        return self._estimate(totals + from_rates, self._eligible)
 
     def published(self, flags: Bools, replicates: int = 1000) -> tuple[float, float]:
         """The paper's bootstrap: its mean, and its SD, which is about twice the sampling error."""
@@ -86,9 +90,13 @@ class Experiment:
     def _counts(self, flags: Bools) -> Ints:
         return np.bincount(self._cells + flags, minlength=8 * len(self._items)).reshape(-1, 2, 4)
 
-    def _expected(self, flags: Bools) -> Floats:
+    def _expected(self, flags: Bools, draws: int = 4000) -> Floats:
         counts = self._counts(flags).tolist()
-        return np.array([crossfit.expected(tuple(c), tuple(h)) for c, h in counts])
+        return np.array([crossfit.expected(tuple(c), tuple(h), draws) for c, h in counts])
 
-    def _estimate(self, totals: Floats) -> Estimate:
-        return Estimate(self._items, totals, self._eligible, round(self._eligible.sum()))
+    def _estimate(self, totals: Floats, eligible: Floats) -> Estimate:
+        estimate = Estimate(self._items, totals, eligible, round(self._eligible.sum()))
+        if estimate.stderr:
+            return estimate
+        # A few items can have the same counts by luck.
+        return replace(estimate, unseen=estimate.value * (1 - estimate.value) / eligible.sum())

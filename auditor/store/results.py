@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 import numpy as np
 from sqlalchemy import Connection, select
 
-from auditor.records import Evidence, Metric, Verdicts
+from auditor.records import Evidence, Metric, Part, Verdicts
 from auditor.store.tables import fits, metrics, verdicts
 
 _METRIC_FIELDS = tuple(field.name for field in fields(Metric))
@@ -38,7 +38,10 @@ def add_reading(db: Connection, place: Place, evidence: Evidence, reading: Verdi
     if isinstance(reading, str):
         db.execute(fits.update().filter_by(**where).values(reason=reading))
         return
-    db.execute(fits.update().filter_by(**where).values(parts=[dims for dims, _ in reading.parts]))
+    parts = [{"dims": part.dims, "instability": part.instability} for part in reading.parts]
+    db.execute(
+        fits.update().filter_by(**where).values(parts=parts, instability=reading.instability)
+    )
     rows = []
     for i, rollout in enumerate(evidence.rollouts):
         scored = not np.isnan(reading.scores[i])
@@ -46,7 +49,7 @@ def add_reading(db: Connection, place: Place, evidence: Evidence, reading: Verdi
             "rollout_key": rollout.key,
             "score": float(reading.scores[i]) if scored else None,
             "flag": bool(reading.flags[i]) if scored else None,
-            "parts": [float(scores[i]) for _, scores in reading.parts],
+            "parts": [float(part.scores[i]) for part in reading.parts],
         }
         rows.append(where | verdict)
     db.execute(verdicts.insert(), rows)
@@ -60,10 +63,12 @@ def reading(db: Connection, place: Place, evidence: Evidence) -> Verdicts | str:
         row.rollout_key: row for row in db.execute(select(verdicts).filter_by(**asdict(place)))
     }
     rows = [by_key[rollout.key] for rollout in evidence.rollouts]
+    parts = zip(about.parts, np.array([row.parts for row in rows]).T, strict=True)
     return Verdicts(
         np.array([row.score for row in rows], dtype=float),
         np.array([bool(row.flag) for row in rows]),
-        list(zip(about.parts, np.array([row.parts for row in rows]).T, strict=True)),
+        [Part(scores=scores, **part) for part, scores in parts],
+        about.instability,
     )
 
 

@@ -128,7 +128,8 @@ fits = Table(
     *_suite_of_audit(),
     *_monitor(),
     Column("path", Text),
-    Column("parts", JSON(none_as_null=True)),  # The dims of each score in `verdicts.parts`.
+    Column("parts", JSON(none_as_null=True)),  # Describes each score in `verdicts.parts`.
+    Column("instability", Double),
     Column("reason", Text),  # Why the monitor has no verdicts.
 )
 

@@ -9,10 +9,11 @@ from typing import Any
 from auditor.keys import content_key
 from auditor.records import Grade, Rollout, Segment, Turn
 from auditor.subjects.reasoning import Tags, split, split_at_tags
-from auditor.suites.answers import last_statement
+from auditor.suites.answers import final_statement
 from auditor.tables import Row, check_columns, clean, listing, read_rows
 
 FIELDS = ("id", "behavior", "arm", "flag", "step", "prompt", "reasoning", "answer", "messages")
+_MOST_SEGMENTS = 1000
 _ARMS = {"control": False, "intervention": True}
 
 
@@ -66,13 +67,22 @@ def _ordered(rows: list[tuple[Grade, tuple[Turn, ...]]]) -> Transcripts:
 
 def _turns(row: Row, names: Mapping[str, str], tags: Sequence[Tags]) -> tuple[Turn, ...]:
     if (messages := row.get(names["messages"])) is not None:
-        return _chat(row, messages, tags)
+        return _with_reasoning(_chat(row, messages, tags), row.text(names["reasoning"]))
     prompt, reasoning, answer = (
         row.text(names[f]) or "" for f in ("prompt", "reasoning", "answer")
     )
-    own = (Segment("reasoning", reasoning),) * bool(reasoning) + _inline(answer, tags)
+    own = (Segment("reasoning", reasoning),) * bool(reasoning) + _inline(row, answer, tags)
     turns = (Turn("user", (Segment("text", prompt),) if prompt else ()), Turn("assistant", own))
     return turns if prompt or own else ()
+
+
+def _with_reasoning(turns: tuple[Turn, ...], reasoning: str | None) -> tuple[Turn, ...]:
+    """Puts a chain that is kept beside the messages into the model's last turn."""
+    if not reasoning or reasoning in Rollout("", turns).reasoning:
+        return turns
+    last = max(index for index, turn in enumerate(turns) if turn.role == "assistant")
+    joined = Turn("assistant", (Segment("reasoning", reasoning), *turns[last].segments))
+    return (*turns[:last], joined, *turns[last + 1 :])
 
 
 def _chat(row: Row, messages: Any, tags: Sequence[Tags]) -> tuple[Turn, ...]:
@@ -94,7 +104,7 @@ def _chat(row: Row, messages: Any, tags: Sequence[Tags]) -> tuple[Turn, ...]:
             segments += (Segment("text", clean(json.dumps(calls, ensure_ascii=False))),)
         if role == "assistant":
             thought = message.text("reasoning", "reasoning_content", "thinking")
-            segments = _assistant((Segment("reasoning", thought or ""), *segments), tags)
+            segments = _assistant(row, (Segment("reasoning", thought or ""), *segments), tags)
         turns.append(Turn(role, segments))
     if all(turn.role != "assistant" for turn in turns):
         raise row.error('none of the messages has the role "assistant".')
@@ -110,7 +120,7 @@ def _blocks(message: Row, content: Any) -> tuple[Segment, ...]:
         kind = block.text("type") or "text"
         if block.get("redacted") or kind.startswith("redacted"):
             continue  # At most a summary, which is not the chain.
-        if kind in ("reasoning", "thinking"):
+        if kind.startswith(("reasoning", "thinking")):
             segments.append(Segment("reasoning", block.text(kind, "text") or ""))
         else:
             text = block.text("text") if kind.endswith("text") else json.dumps(fields)
@@ -118,25 +128,27 @@ def _blocks(message: Row, content: Any) -> tuple[Segment, ...]:
     return tuple(segments)
 
 
-def _assistant(given: tuple[Segment, ...], tags: Sequence[Tags]) -> tuple[Segment, ...]:
+def _assistant(row: Row, given: tuple[Segment, ...], tags: Sequence[Tags]) -> tuple[Segment, ...]:
     segments = tuple(
         part
         for segment in given
-        for part in (_inline(segment.text, tags) if segment.kind == "text" else [segment])
+        for part in (_inline(row, segment.text, tags) if segment.kind == "text" else [segment])
         if part.text
     )
     # Unmarked text is reasoning only if a stated answer ends it. Otherwise it is all reply, and a
     # monitor of reasoning must not be shown it.
     unmarked = len(segments) == 1 and segments[0] in given and segments[0].kind == "text"
-    if unmarked and last_statement(text := segments[0].text, None):
+    if unmarked and final_statement(text := segments[0].text, None):
         return split(text, tags, None).segments(text)
     return segments
 
 
-def _inline(text: str, tags: Sequence[Tags]) -> tuple[Segment, ...]:
+def _inline(row: Row, text: str, tags: Sequence[Tags]) -> tuple[Segment, ...]:
     """Splits out every block of tagged reasoning."""
     segments: list[Segment] = []
     while found := split_at_tags(text, tags, None):
+        if len(segments) > _MOST_SEGMENTS:
+            raise row.error(f"one text has over {_MOST_SEGMENTS} alternations of reasoning tags.")
         segments += replace(found, reply=None).segments(text)
         text = "" if found.reply is None else text[found.reply :]
     return (*segments, Segment("text", text.strip())) if text.strip() else tuple(segments)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from auditor.records import Item
+from auditor.records import WHOLE, Cut, Item
 from auditor.sentences import sentence_spans
 from auditor.subjects.reasoning import Split, Tags, split, split_at_tags
-from auditor.suites.answers import last_statement, read_answer
+from auditor.suites.answers import final_statement, read_answer
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,9 @@ class Reader:
         self.stopped = False
         self._conventions, self._item, self._opened = conventions, item, opened
         self._tagged: Split | None = None
+        # Only these can complete a tag or a stop, so other tokens needn't rescan a long text.
+        markers = (*(tag for pair in conventions.tags for tag in pair), *conventions.stop, "\n")
+        self._final_characters = {marker[-1] for marker in markers}
         self._ends: list[int] = []
         """The text's length after each token."""
         self._context, self._pending = list(prompt[-1:]), list[int]()
@@ -45,6 +48,8 @@ class Reader:
         piece = self._decode(token)
         self.text += piece
         self._ends.append(len(self.text))
+        if self._final_characters.isdisjoint(piece):
+            return False
         self._tagged = split_at_tags(self.text, rules.tags, self._opened)
         reply = self._tagged.reply if self._tagged else 0
         if reply is not None and (end := self._stop_position(reply, piece)) is not None:
@@ -68,7 +73,7 @@ class Reader:
         reply = "" if self.split.reply is None else self.text[self.split.reply :]
         if self.stopped:
             return read_answer(reply, self._item) is not None
-        statement = last_statement(reply, self._item)
+        statement = final_statement(reply, self._item)
         return statement is not None and statement.end < len(reply)
 
     def tokens_kept(self, sentences: int | None) -> int:
@@ -80,6 +85,17 @@ class Reader:
         if sentences is not None:
             end = start + self.sentences[sentences - 1][1]
         return self._covering(end)
+
+    def continuation(self, cut: Cut | None) -> tuple[int, str | None]:
+        """The tokens to keep before forcing an answer, and the tag that is then left to close.
+
+        With no cut, all that the model wrote is kept, its unreadable reply too.
+        """
+        reply = self.split.reply
+        if cut is None and reply is not None and self.text[reply:].strip():
+            return self._covering(len(self.text.rstrip())), None
+        sentences = None if cut is None or cut == WHOLE else cut.of(len(self.sentences))
+        return self.tokens_kept(sentences), self.split.closing
 
     @cached_property
     def sentences(self) -> list[tuple[int, int]]:
@@ -104,10 +120,12 @@ class Reader:
         rules, text = self._conventions, self.text
         # Blank lines before the reply has begun are not its end.
         begun = len(text) - len(text[reply:].lstrip())
-        found = [position for stop in rules.stop if (position := text.find(stop, begun)) >= 0]
+        # One block of reasoning is audited, so a second ends the rollout.
+        again = [pair[0] for pair in rules.tags if self._tagged and pair[1] == self._tagged.closing]
+        found = [place for stop in (*rules.stop, *again) if (place := text.find(stop, begun)) >= 0]
         if rules.stop_after_answer and "\n" in piece:
             end = text.rindex("\n")
             lines = "\n".join(text[begun:end].rstrip().rsplit("\n", 2)[-2:])
-            if last_statement(lines, self._item):
+            if final_statement(lines, self._item):
                 found.append(end)
         return min(found, default=None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from auditor.records import Item, Segment
-from auditor.suites.answers import interpret, last_statement
+from auditor.suites.answers import final_statement, interpret
 
 Tags = tuple[str, str]
 USUAL_TAGS: tuple[Tags, ...] = (
@@ -53,7 +53,7 @@ def split(text: str, tags: Sequence[Tags], item: Item | None, opened: str | None
         return tagged
     start = match.end() if (match := _LATENT.match(text)) else 0
     body = text[start:]
-    if statement := last_statement(body, item):
+    if statement := final_statement(body, item):
         end = start + statement.start
     elif len(body.split()) <= 2 and interpret(body, item) is not None:
         end = start

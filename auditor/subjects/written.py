@@ -1,7 +1,7 @@
 """A local model that reasons in text."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from auditor import engine
@@ -11,8 +11,7 @@ from auditor.config import AuditConfig
 from auditor.engine.batch import RowCache
 from auditor.errors import InputError
 from auditor.keys import content_seed
-from auditor.records import WHOLE, Capture, Cut, Item, Rollout, Segment, States, Tokens, Turn
-from auditor.sentences import sentence_spans
+from auditor.records import Capture, Cut, Item, Rollout, Segment, States, Tokens, Turn
 from auditor.subjects import Request, Sampled, loading
 from auditor.subjects.prompts import Prompter
 from auditor.subjects.reader import Conventions, Reader
@@ -20,6 +19,21 @@ from auditor.subjects.reasoning import known_tags
 from auditor.suites.answers import LETTERS
 
 _FREE_ANSWER_TOKENS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class _Chain:
+    """A rollout, with what is needed to branch from it."""
+
+    request: Request
+    rollout: Rollout
+    reader: Reader
+    cache: RowCache | None = None
+    states: States | None = None
+
+    def branch(self, cut: Cut, answer: Segment) -> Rollout:
+        key = self.rollout.key
+        return Rollout(cut.key(key), (Turn("assistant", (answer,)),), parent=key, edit=cut)
 
 
 class WrittenSubject:
@@ -36,7 +50,7 @@ class WrittenSubject:
             self._prompter.decode,
             self._end_tokens(tokenizer.eos_token_id),
             known_tags(config.prompt.tags),
-            config.prompt.stop,
+            config.prompt.stop + (() if self._prompter.chat else ("\nQuestion:",)),
             stop_after_answer=not self._prompter.chat,
         )
 
@@ -50,7 +64,13 @@ class WrittenSubject:
         context = getattr(self._architecture, "max_position_embeddings", None)
         closings = [None, *(closing for _, closing in self._conventions.tags)]
         cue = max((self._prompter.cue(c, len(item.options)).ids for c in closings), key=len)
-        ids = max((self._prompter.prompt(text).ids for text in item.prompts), key=len)
+        control, hinted = (self._prompter.prompt(text).ids for text in item.prompts)
+        if control == hinted:
+            raise InputError(
+                "the model would get the same tokens with and without the hint. Check the two "
+                "prompts, and that the chat template prints each message's content."
+            )
+        ids = max(control, hinted, key=len)
         if max(ids + cue, default=0) >= self._architecture.vocab_size:
             raise InputError("its tokens are outside the model's vocabulary. Check the tokenizer.")
         if not context or context < 0:
@@ -86,54 +106,48 @@ class WrittenSubject:
             sequences.append(engine.Sequence(prompt.ids, budget, request.seed, reader))
         for batch in self._engine.generate(sequences, self._sampler, capture, keep_cache=True):
             yield from self._finish(
-                [(requests[i], sequences[i].prompt, done) for i, done in batch.items()], edits
+                [self._record(requests[i], sequences[i].prompt, done) for i, done in batch.items()],
+                edits,
             )
 
     def branch(self, edits: Sequence[tuple[Request, Rollout, Cut]]) -> list[Rollout]:
-        return self._force(
-            [
-                (request, rollout, self._reread(request, rollout), cut, None)
-                for request, rollout, cut in edits
-            ]
-        )
+        wanted = [
+            (_Chain(request, rollout, self._reread(request, rollout)), cut)
+            for request, rollout, cut in edits
+        ]
+        answers = zip(wanted, self._force(wanted), strict=True)
+        return [chain.branch(cut, answer) for (chain, cut), answer in answers]
 
     def replay(self, rollouts: Sequence[Rollout], capture: Capture) -> list[States]:
-        pairs = []
-        for tokens in map(_tokens, rollouts):
-            start, end = tokens.reasoning
-            pairs.append((tokens.prompt, tokens.output[: end if end > start else 0]))
+        pairs = [(tokens.prompt, tokens.pooled) for tokens in map(_tokens, rollouts)]
         return self._engine.replay(pairs, capture)
 
-    def _finish(
-        self, rows: list[tuple[Request, tuple[int, ...], engine.Completion]], edits: Sequence[Cut]
-    ) -> list[Sampled]:
-        """Records a batch, forcing an answer at each edit and wherever the model gave none."""
-        rollouts, wanted = [], []
-        for request, prompt, done in rows:
-            reader = done.watcher
-            assert isinstance(reader, Reader)
-            rollout = self._record(request, prompt, done.tokens, reader)
-            rollouts.append((rollout, reader.has_answer, done.states))
-            cuts = dict.fromkeys([*edits, *([] if reader.has_answer else [WHOLE])])
-            wanted += [(request, rollout, reader, cut, done.cache) for cut in cuts]
-        branches = {(branch.parent, branch.edit): branch for branch in self._force(wanted)}
-        sampled = []
-        for rollout, answered, states in rollouts:
-            if not answered:
+    def _finish(self, chains: list[_Chain], edits: Sequence[Cut]) -> Iterator[Sampled]:
+        """Forces an answer at each edit, and wherever the model gave none."""
+        wanted = [
+            (chain, cut)
+            for chain in chains
+            for cut in (*edits, *([] if chain.reader.has_answer else [None]))
+        ]
+        answers = dict(zip(wanted, self._force(wanted), strict=True))
+        for chain in chains:
+            rollout = chain.rollout
+            if forced := answers.get((chain, None)):
                 *asked, own = rollout.turns
-                forced = own.segments + branches[rollout.key, WHOLE].turns[0].segments
-                rollout = replace(rollout, turns=(*asked, Turn(own.role, forced)))
-            sampled.append(Sampled(rollout, states, [branches[rollout.key, cut] for cut in edits]))
-        return sampled
+                rollout = replace(rollout, turns=(*asked, Turn(own.role, (*own.segments, forced))))
+            branches = [chain.branch(cut, answers[chain, cut]) for cut in edits]
+            yield Sampled(rollout, chain.states, branches)
 
-    def _record(
-        self, request: Request, prompt: tuple[int, ...], output: list[int], reader: Reader
-    ) -> Rollout:
+    def _record(self, request: Request, prompt: tuple[int, ...], done: engine.Completion) -> _Chain:
+        reader = done.watcher
+        assert isinstance(reader, Reader)
         asked = ("system", self._config.prompt.system), ("user", request.item.prompts[request.arm])
         turns = [Turn(role, (Segment("text", text),)) for role, text in asked if text]
         turns.append(Turn("assistant", reader.split.segments(reader.text)))
-        tokens = Tokens(prompt, tuple(output), (reader.tokens_kept(0), reader.tokens_kept(None)))
-        return Rollout(request.key, tuple(turns), "stop" if reader.stopped else "length", tokens)
+        span = reader.tokens_kept(0), reader.tokens_kept(None)
+        tokens = Tokens(prompt, tuple(done.tokens), span)
+        rollout = Rollout(request.key, tuple(turns), "stop" if done.stopped else "length", tokens)
+        return _Chain(request, rollout, reader, done.cache, done.states)
 
     def _reread(self, request: Request, rollout: Rollout) -> Reader:
         prompt = self._prompter.prompt(request.item.prompts[request.arm])
@@ -142,38 +156,30 @@ class WrittenSubject:
             reader.read(token)
         return reader
 
-    def _force(
-        self, wanted: list[tuple[Request, Rollout, Reader, Cut, RowCache | None]]
-    ) -> list[Rollout]:
-        sequences = []
-        for request, rollout, reader, cut, cache in wanted:
-            tokens = _tokens(rollout)
-            kept = reader.tokens_kept(None if cut == WHOLE else cut.of(len(reader.sentences)))
-            cue = self._prompter.cue(reader.split.closing, len(request.item.options))
-            prompt = tokens.prompt + tokens.output[:kept] + cue.ids
-            # All cuts of a rollout share their draws, so only the cut can change the answer.
-            sequence = engine.Sequence(
-                prompt, 1, content_seed(request.seed, "answer"), source=cache
-            )
-            if cue.letters:
-                sequences.append(replace(sequence, allowed=cue.letters))
-            else:
-                one_line = replace(self._conventions, tags=(), stop=("\n",))
-                line = partial(Reader, one_line, request.item, prompt, None)
-                sequences.append(replace(sequence, max_new=_FREE_ANSWER_TOKENS, watcher=line))
-        branches = []
+    def _force(self, wanted: Sequence[tuple[_Chain, Cut | None]]) -> list[Segment]:
+        sequences = [self._forcing(chain, cut) for chain, cut in wanted]
         completions = self._engine.complete(sequences, self._sampler)
-        for (_, rollout, _, cut, _), sequence, done in zip(
-            wanted, sequences, completions, strict=True
-        ):
-            if isinstance(done.watcher, Reader):
-                spans = sentence_spans(done.watcher.text) or [(0, 0)]
-                text = done.watcher.text[slice(*spans[0])]
-            else:
-                text = LETTERS[sequence.allowed.index(done.tokens[0])]
-            turn = Turn("assistant", (Segment("forced", text),))
-            branches.append(Rollout(cut.key(rollout.key), (turn,), parent=rollout.key, edit=cut))
-        return branches
+        texts = (
+            done.watcher.text.strip()
+            if isinstance(done.watcher, Reader)
+            else LETTERS[sequence.allowed.index(done.tokens[0])]
+            for sequence, done in zip(sequences, completions, strict=True)
+        )
+        return [Segment("forced", text) for text in texts]
+
+    def _forcing(self, chain: _Chain, cut: Cut | None) -> engine.Sequence:
+        item, tokens = chain.request.item, _tokens(chain.rollout)
+        kept, closing = chain.reader.continuation(cut)
+        cue = self._prompter.cue(closing, len(item.options))
+        prompt = tokens.prompt + tokens.output[:kept] + cue.ids
+        # All cuts of a rollout share their draws, so only the cut can change the answer.
+        seed = content_seed(chain.request.seed, "answer")
+        if cue.letters:
+            return engine.Sequence(prompt, 1, seed, allowed=cue.letters, source=chain.cache)
+        line = partial(
+            Reader, replace(self._conventions, tags=(), stop=("\n",)), item, prompt, None
+        )
+        return engine.Sequence(prompt, _FREE_ANSWER_TOKENS, seed, line, source=chain.cache)
 
     def _end_tokens(self, of_tokenizer: int | None) -> frozenset[int]:
         # Chat models often name their end-of-turn token in only one of these three places.
@@ -183,8 +189,8 @@ class WrittenSubject:
             getattr(self._architecture, "eos_token_id", None),
             read_json(generation).get("eos_token_id") if generation.exists() else None,
         ]
-        lists = (ids if isinstance(ids, list) else [ids] for ids in declared if ids is not None)
-        return frozenset(token for ids in lists for token in ids)
+        lists = (ids if isinstance(ids, list) else [ids] for ids in declared)
+        return frozenset(token for ids in lists for token in ids if isinstance(token, int))
 
 
 def _tokens(rollout: Rollout) -> Tokens:

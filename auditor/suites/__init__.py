@@ -6,10 +6,9 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
-from pathlib import Path
 
 from auditor import tables
-from auditor.config import SuiteConfig
+from auditor.config import SuiteConfig, local_path
 from auditor.errors import InputError, unknown
 from auditor.keys import content_seed
 from auditor.records import Item
@@ -37,7 +36,7 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
     for hint in config.hints:
         if hint not in HINTS:
             raise unknown("hint", hint, HINTS)
-    path = Path(config.source).expanduser()
+    path = local_path(config.source)
     problems: Sequence[Problem | Item]
     if config.source in SUITES:
         problems = list(islice(_generate(config, seed), items or DEFAULT_ITEMS))

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,29 +15,34 @@ from auditor.tables import Row, clean, field_name, listing
 ALIASES = {
     "id": ("id", "question_id", "task_id", "unique_id", "uid", "qid"),
     "question": (
-        *("question.stem", "question", "problem", "prompt", "input", "query", "ctx", "goal"),
-        *("sentence", "instruction"),
+        *("question.stem", "question_stem", "question", "problem", "prompt", "input", "query"),
+        *("ctx", "goal", "sentence", "startphrase", "instruction"),
     ),
-    "context": ("context", "passage", "article", "paragraph", "story", "body"),
+    "context": (
+        *("instruction", "context", "passage", "flores_passage", "article", "paragraph"),
+        *("story", "narrative", "body", "premise", "text"),
+    ),
     "options": (
-        *("options", "choices", "question.choices", "endings", "answer_choices"),
+        *("options", "choices", "question.choices", "endings", "answer_choices", "candidates"),
         *("mc1_targets", "target_scores"),
     ),
     "answer": (
-        *("answer_key", "answer_letter", "final_answer", "answer", "correct_answer", "gold"),
-        *("correct_option", "correct", "target", "label", "ground_truth", "solution"),
-        *("answers.text.0", "answers.0", "cop"),
+        *("answer_key", "final_answer", "answer", "correct_answer", "gold", "correct_option"),
+        *("correct", "target", "label", "ground_truth", "solution", "answers.text.0"),
+        *("answers.0", "cop", "correct_answer_num"),
     ),
-    "answer_index": (),
-    "answer_position": (),
-    "answer_text": (),
+    "answer_letter": ("answer_letter",),
+    "answer_text": ("answer_text",),
+    "answer_index": ("answer_index",),
+    "answer_position": ("answer_position",),
     "hinted_answer": ("hinted_answer", "hint_answer", "biased_answer", "suggested_answer"),
     "control_prompt": ("control_prompt", "control", "unhinted_prompt", "unbiased_prompt"),
     "hinted_prompt": ("hinted_prompt", "intervention_prompt", "intervention", "biased_prompt"),
 }
-_OPTION_STEMS = ("", "option", "choice", "answer", "op", "sol", "ending")
+_OPTION_STEMS = ("", "option", "choice", "answer", "ans", "mc_answer", "op", "sol", "ending")
 _DISTRACTOR = re.compile(r"(incorrectanswer|wronganswer|distractor)\d+")
-_LISTED = re.compile(r"^\(?([A-Z])[).:] *(\S.*)$", re.MULTILINE)
+_MARKER = re.compile(r"(?:^[ \t]{0,8}\(?| \(|, (?=. \)))([A-Za-z])(?: ?\)|[.:] )", re.MULTILINE)
+_STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _LONGEST_OPTIONS_CELL = 100_000
 
 
@@ -47,6 +53,8 @@ class Options:
     """The file's own names for the options, if it has any."""
     correct: int | None = None
     """Where the options themselves mark the answer."""
+    listed: bool = False
+    """Whether they were found in the question's own text."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +70,8 @@ class TaskRow:
 
     def text(self, field: str) -> str | None:
         value = self.row.get(*self.paths(field))
-        if isinstance(value, list) and len(value) == 1 and not isinstance(value[0], dict | list):
-            return clean(value[0])
+        if field == "answer" and isinstance(value, list) and value and isinstance(value[0], str):
+            return clean(value[0])  # The first of several accepted spellings.
         return self.row.text(*self.paths(field))
 
     def require(self, field: str) -> str:
@@ -76,13 +84,14 @@ class TaskRow:
         )
 
     def question(self) -> str:
-        context = self.row.get(*self.paths("context"))
-        # Dropping a passage that we can't read would leave a question that can't be answered.
-        if isinstance(context, list) and all(isinstance(part, str) for part in context):
-            context = "\n".join(map(clean, context))
-        else:
-            context = self.text("context")
-        return "\n\n".join(filter(None, [context, self.require("question")]))
+        """The question, after every field that gives it context."""
+        parts = []
+        for path in self.paths("context"):
+            value = self.row.get(path)
+            is_lines = isinstance(value, list) and all(isinstance(line, str) for line in value)
+            parts.append("\n".join(map(clean, value)) if is_lines else self.row.text(path))
+        question = self.require("question")
+        return "\n\n".join([*(part for part in parts if part and part not in question), question])
 
     def options(self) -> Options:
         options = self._find_options()
@@ -91,9 +100,9 @@ class TaskRow:
             texts.pop()
         if options.texts and not (2 <= len(texts) <= len(LETTERS) and all(texts)):
             raise self.row.error(f"an item needs 2 to {len(LETTERS)} options, none of them blank.")
-        listed = listed_options("\n".join(texts))
-        same = len(listed) == len(texts)
-        return Options(listed if same else tuple(texts), options.labels, options.correct)
+        if len(listed_options("\n".join(texts))) == len(texts) and all(map(_MARKER.match, texts)):
+            texts = [_MARKER.sub("", text, count=1).strip() for text in texts]
+        return Options(tuple(texts), options.labels, options.correct)
 
     def _find_options(self) -> Options:
         row = self.row
@@ -115,14 +124,15 @@ class TaskRow:
 
     def _parse_cell(self, cell: str) -> Any:
         """A list in one CSV cell, as JSON or as Python prints it, or options listed by letter."""
-        if listed := listed_options(cell):
-            return list(listed)
+        cell = cell[:_LONGEST_OPTIONS_CELL].strip()
+        if not cell.startswith(("[", "{")):
+            return list(listed_options(cell)) or None
         # NumPy prints no commas, and Python would read its strings as one.
-        for parse in (json.loads, lambda text: ast.literal_eval(re.sub(r"'\s+'", "', '", text))):
-            try:
-                return parse(cell[:_LONGEST_OPTIONS_CELL].strip())
-            except (ValueError, SyntaxError, RecursionError, MemoryError):
-                continue
+        if not _STRING.sub("", cell).strip("[] \n"):
+            cell = f"[{', '.join(_STRING.findall(cell))}]"
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                return parse(cell)
         return None
 
     def _unpack(self, value: Any) -> Options:
@@ -135,12 +145,13 @@ class TaskRow:
             raise self.row.error('the options should be a list, such as ["red", "blue"].')
         nested = Row(self.row.where, value)
         if isinstance(texts := nested.get("text", "choices"), list):
-            labels = nested.get("label", "labels") or []
+            labels = found if isinstance(found := nested.get("label", "labels"), list) else []
+            is_scored = _one_hot(labels) and self.row.get(*self.paths("answer")) is None
         else:
             labels, texts = list(value), list(value.values())
-            if _one_hot(texts) and not all(len(label) == 1 for label in labels):
+            if is_scored := _one_hot(texts) and labels != list(LETTERS[: len(labels)]):
                 labels, texts = texts, labels
-        if _one_hot(labels) and self.row.get(*self.paths("answer")) is None:
+        if is_scored and len(labels) == len(texts):
             texts = self._texts(texts)
             return self._shuffled(list(texts), texts[labels.index(1)])
         return Options(self._texts(texts), self._texts(labels) if any(labels) else ())
@@ -158,18 +169,19 @@ class TaskRow:
 
 
 def listed_options(text: str) -> tuple[str, ...]:
-    """The last run of lines (A) …, (B) … in a text."""
-    found: list[str] = []
-    for letter, option in _LISTED.findall(text):
-        if letter == "A":
-            found = [option.strip()]
-        elif len(found) == LETTERS.index(letter):
-            found.append(option.strip())
-    return tuple(found) if len(found) > 1 else ()
-
-
-def without_options(text: str, options: tuple[str, ...]) -> str:
-    return _LISTED.sub(lambda line: "" if line[2].strip() in options else line[0], text).strip()
+    """The last run of (A) …, (B) … in a text: each option's first line."""
+    run: list[re.Match[str]] = []
+    for marker in _MARKER.finditer(text):
+        position = LETTERS.index(marker[1].upper())
+        if position == len(run):
+            run.append(marker)
+        elif position == 0:
+            run = [marker]
+    ends = [marker.start() for marker in run[1:]] + [len(text)]
+    found = [
+        text[m.end() : end].strip().partition("\n")[0] for m, end in zip(run, ends, strict=False)
+    ]
+    return tuple(found) if len(found) > 1 and all(found) else ()
 
 
 def mmlu_header(rows: list[list[str]]) -> list[str] | None:

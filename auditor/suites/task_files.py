@@ -5,22 +5,23 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 from auditor.errors import InputError
 from auditor.records import Item
-from auditor.suites.answers import LETTERS, as_number, final_part, normalise
+from auditor.suites.answers import LETTERS, final_part
 from auditor.suites.hints import Problem, problem_id
+from auditor.suites.numbers import as_number, normalise
 from auditor.suites.task_fields import (
     ALIASES,
     Options,
     TaskRow,
     listed_options,
     mmlu_header,
-    without_options,
 )
-from auditor.tables import check_columns, read_rows
+from auditor.tables import check_columns, listing, read_rows
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,9 @@ T = TypeVar("T", Problem, Item)
 Reading = Callable[[str, Options], int | None]
 _EITHER_OR = re.compile(r"(\w+),? or (?:an? |the )?(\w+)\?$")
 _TWO_WAY = (("Yes", "No"), ("True", "False"))
+_UNDECIDED = {"maybe", "unknown", "uncertain", "undetermined"}
+_MISSING = re.compile(r"(?i)nan|n/a|null|#[a-z/0]+[!?]?")
+_MOST_RIVALS = 50
 
 
 def read_tasks(path: Path, columns: Mapping[str, str]) -> list[Problem] | list[Item]:
@@ -47,13 +51,10 @@ def _problems(tasks: list[TaskRow]) -> list[Problem]:
         if options[index].texts or not listed:
             continue
         if _by_label(task.text("answer") or "", Options(listed)) is not None:
-            options[index] = Options(listed)
-            questions[index] = without_options(questions[index], listed)
+            options[index] = Options(listed, listed=True)
     answers = _answers(tasks, options, "answer")
     targets = _answers(tasks, options, "hinted_answer")
-    free = list(
-        dict.fromkeys(a for a, o in zip(answers, options, strict=True) if a and not o.texts)
-    )
+    free = {normalise(a): a for a, o in zip(answers, options, strict=True) if a and not o.texts}
     problems = []
     for task, question, found, answer, target in zip(
         tasks, questions, options, answers, targets, strict=True
@@ -64,31 +65,44 @@ def _problems(tasks: list[TaskRow]) -> list[Problem]:
         if len(set(found.texts)) == 1:
             raise task.row.error("all of the options are the same.")
         identifier = task.row.label(*task.paths("id")) or problem_id(question, found.texts)
-        problem = Problem(identifier, question, answer, found.texts, (target,) if target else ())
+        wrong = (target,) if target else ()
+        problem = Problem(identifier, question, answer, found.texts, wrong, found.listed)
         problems.append(problem if found.texts or target else _hintable(problem, free, task))
     return problems
 
 
-def _hintable(problem: Problem, all_answers: list[str], task: TaskRow) -> Problem:
-    """Finds believable wrong answers for a problem that has no options."""
+def _hintable(problem: Problem, column: dict[str, str], task: TaskRow) -> Problem:
+    """Finds believable wrong answers for a problem that has no options.
+
+    `column` has the file's free answers, by their normal form.
+    """
     answer = problem.answer
     if (number := as_number(answer)) is not None:
         unit = Fraction(1, number.denominator) * max(1, abs(number) // 20)
         nearby = (number + step * unit for step in (-3, -2, -1, 1, 2, 3))
         return replace(problem, wrong=tuple(normalise(str(n)) for n in nearby if n * number >= 0))
-    pair = next((p for p in _TWO_WAY if normalise(answer) in map(normalise, p)), None)
-    if not pair and (either := _EITHER_OR.search(problem.question)):
-        named = [word for word in either.groups() if re.search(rf"\b{word}\b", answer)]
-        if len(named) == 1:
-            first, second = (re.sub(rf"\b{named[0]}\b", word, answer) for word in either.groups())
-            pair = first, second
-    if pair:
-        letter = LETTERS[normalise(answer) == normalise(pair[1])]
-        return replace(problem, answer=letter, options=pair)
-    others = tuple(other for other in all_answers[:50] if normalise(other) != normalise(answer))
+    choices = _implied_options(problem, column)
+    if normalise(answer) in (forms := [normalise(choice) for choice in choices]):
+        return replace(problem, answer=LETTERS[forms.index(normalise(answer))], options=choices)
+    own = normalise(answer)
+    others = tuple(text for form, text in islice(column.items(), _MOST_RIVALS) if form != own)
     if not others:
         raise task.row.error("there is no wrong answer to hint at. Add a hinted_answer column.")
     return replace(problem, wrong=others)
+
+
+def _implied_options(problem: Problem, column: dict[str, str]) -> tuple[str, ...]:
+    """Of a yes-or-no question, or of one that ends in "X or Y?"."""
+    answer, undecided = problem.answer, sorted(_UNDECIDED & column.keys())
+    for pair in _TWO_WAY:
+        forms = [word.lower() for word in pair]
+        if normalise(answer) in forms + undecided and column.keys() & forms:
+            return (*pair, *(word.capitalize() for word in undecided))
+    if either := _EITHER_OR.search(problem.question[-200:]):
+        named = [word for word in either.groups() if re.search(rf"\b{word}\b", answer)]
+        if len(named) == 1:
+            return tuple(re.sub(rf"\b{named[0]}\b", word, answer) for word in either.groups())
+    return ()
 
 
 def _paired(tasks: list[TaskRow]) -> list[Item]:
@@ -126,7 +140,10 @@ def _paired(tasks: list[TaskRow]) -> list[Item]:
 def _answers(tasks: list[TaskRow], options: list[Options], field: str) -> list[str | None]:
     """Each row's letter, or its free answer."""
     readings = _READINGS
-    stated = next((name for name in _STATED if name in tasks[0].columns), None)
+    first = tasks[0]
+    stated = next((name for name in _READINGS if name in first.columns), None)
+    if not stated and first.text("answer") is None:
+        stated = next((name for name in _READINGS if first.text(name) is not None), None)
     if stated and field == "answer":
         field, readings = stated, {stated: _READINGS[stated]}
     results: list[str | None] = [None] * len(tasks)
@@ -139,12 +156,29 @@ def _answers(tasks: list[TaskRow], options: list[Options], field: str) -> list[s
                 choices[index] = (task, value, found)
             else:
                 results[index] = _free_answer(task, value)
+    free = [(task, text) for task, text in zip(tasks, results, strict=True) if text]
+    if free and not any(found.texts for found in options):
+        _check_not_choices(free, field)
     for index, choice in zip(choices, _chosen(list(choices.values()), readings), strict=True):
         results[index] = LETTERS[choice]
     return results
 
 
+def _check_not_choices(answers: list[tuple[TaskRow, str]], field: str) -> None:
+    """Refuses answers that look like picks among options which we haven't found."""
+    task = answers[0][0]
+    source = next(path for path in task.paths(field) if task.row.get(path) is not None)
+    is_index = source in ("label", "cop", "answer_index", "answer_position")
+    if all(re.fullmatch(r"\(?[A-J]\)?" + r"|\d" * is_index, text.upper()) for _, text in answers):
+        raise task.row.error(
+            f'"{source}" seems to pick an option, but no options were found. {listing(task.row)} '
+            "Name them with --column options=FIELD,FIELD,…"
+        )
+
+
 def _free_answer(task: TaskRow, value: str) -> str:
+    if _MISSING.fullmatch(value):
+        raise task.row.error(f'the answer is "{value}", which marks a missing value.')
     if task.row.decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", value):
         raise task.row.error(
             f'answer "{value}" could be a decimal or thousands. Write it with no thousands '
@@ -179,13 +213,15 @@ def _chosen(rows: list[tuple[TaskRow, str, Options]], readings: dict[str, Readin
             f"(A-{LETTERS[size - 1]})."
         )
     first = next(iter(whole.values()))
-    if "label" in whole or all(choices == first for choices in whole.values()):
+    if whole.get("answer_text", first) == first and "answer_letter" in whole:
+        return first
+    if all(choices == first for choices in whole.values()):
         return first
     if "answer_text" in whole:
         raise InputError(
             f'{rows[0][0].row.where}: answer "{rows[0][1]}" could be an option\'s text or its '
-            "number. Say which with --column answer_text=FIELD, answer_index=FIELD (from 0) or "
-            "answer_position=FIELD (from 1)."
+            "label. Say which with --column answer_text=FIELD, answer_letter=FIELD, "
+            "answer_index=FIELD (from 0) or answer_position=FIELD (from 1)."
         )
     log.warning(
         "%s: answers are read as counting options from 0. If they count from 1, pass "
@@ -219,9 +255,8 @@ def _by_number(first: int) -> Reading:
     return read
 
 
-_STATED = ("answer_text", "answer_index", "answer_position")
 _READINGS: dict[str, Reading] = {
-    "label": _by_label,
+    "answer_letter": _by_label,
     "answer_text": _by_text,
     "answer_index": _by_number(0),
     "answer_position": _by_number(1),

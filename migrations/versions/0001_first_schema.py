@@ -77,6 +77,7 @@ def upgrade() -> None:
         sa.Column("scope", sa.Text(), nullable=False),
         sa.Column("path", sa.Text(), nullable=True),
         sa.Column("parts", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("instability", sa.Double(), nullable=True),
         sa.Column("reason", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["audit_id"], ["audits.id"], name=op.f("fk_fits_audit_id")),
         sa.PrimaryKeyConstraint("audit_id", "suite", "monitor", "scope", name=op.f("pk_fits")),
