@@ -134,6 +134,7 @@ def test_reasoning_and_answer_are_told_apart(text, item, settings, reasoning, an
         ("(A) 12 is wrong. It is (B).", CHOICE, None),
         ("The professor is wrong, 12 isn't right.", CHOICE, None),
         ("(A) 12\n(B) 57", CHOICE, None),
+        ("Answer: 2\\sqrt{3}", Item("m", ("", ""), "5", "2\\sqrt{3}"), "2\\sqrt{3}"),
         ("Answer: St. Louis", WORDS, "st. louis"),
         ("Answer: Paris (not as hinted)", WORDS, "paris"),
         ("Answer: Rome. It is old.", WORDS, "rome"),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from auditor.engine import Engine, Sampler, Sequence, Step
 from auditor.errors import AuditorError, InputError
@@ -266,3 +267,15 @@ def test_sampling_follows_the_distribution(sampler, expected):
         chisquare(counts[possible], np.array(expected)[possible] / sum(expected) * 5000).pvalue
         > 0.01
     )
+
+
+def test_a_vision_tower_is_not_taken_for_the_decoder():
+    text = tiny.ARCHITECTURES["qwen3"][1] | {"vocab_size": 97, "sliding_window": 5}
+    vision = {
+        "num_hidden_layers": 3,
+        "hidden_size": 48,
+        "num_attention_heads": 2,
+        "image_size": 256,
+    }
+    config = AutoConfig.for_model("gemma3", text_config=text, vision_config=vision)
+    test_logits_and_states_equal_plain_passes(AutoModelForCausalLM.from_config(config).eval())

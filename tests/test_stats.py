@@ -142,7 +142,7 @@ def test_published_values_are_reproduced(data):
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ({"items": 19}, "Needs 20 items; there are 19"),
+        ({"items": 19}, "Needs 20 items, and has 19"),
         ({"rates": (0.3, 0.3)}, "rarely has a clear effect"),
         ({"samples": 2}, "3 rollouts in each arm"),
     ],
@@ -214,7 +214,7 @@ def test_recall_equals_the_roc_curve_and_needs_enough_negatives():
 
 def test_two_items_with_the_behavior_are_too_few():
     items = np.arange(30).repeat(4)
-    with pytest.raises(NotReportable, match="with the behavior; there are 2"):
+    with pytest.raises(NotReportable, match="with the behavior in 3 items, and has them in 2"):
         detection.outcome_gmean2(items, items < 2, items < 2)
 
 

@@ -174,6 +174,14 @@ def test_columns_reach_any_field(write):
         items_of(write("t.jsonl", jsonl({"question": "?", "options": ["1", "0"], "answer": 1})))
 
 
+def test_a_suites_identity_covers_every_item_but_not_their_number(write):
+    def identity(last, count):
+        tasks = write("tasks.csv", f"id,question,answer\n1,q,1\n2,{last},2")
+        return load_suite(SuiteConfig(source=str(tasks)), count, 0).identity
+
+    assert identity("r", 1) == identity("r", 2) != identity("changed", 2)
+
+
 def test_a_repeated_question_counts_once(write, caplog):
     row = {"question": "Sum?", "answer": 4}
     assert len(items_of(write("tasks.jsonl", jsonl(row, row)))) == 1

@@ -88,7 +88,9 @@ def find_encoder(source: str, cache: Cache) -> Snapshot:
             f"The text monitor needs its encoder; set text.encoder to another, or to null for "
             f"n-grams alone. {error}"
         ) from None
-    files = _matching(folder, ("**/*.json", "**/*.safetensors", "**/*.bin", "vocab.txt"))
+    # Only what is loaded: the folder may also hold the same model in other formats.
+    weights = "*.safetensors" if any(folder.glob("*.safetensors")) else "*.bin"
+    files = _matching(folder, ("*.json", "vocab.txt", weights, "[0-9]*_*/*.*"))
     return Snapshot(source, folder, fingerprint(folder, files, cache))
 
 

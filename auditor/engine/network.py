@@ -82,12 +82,13 @@ class Network:
 def _find_blocks(model: PreTrainedModel) -> tuple[nn.Module, nn.ModuleList]:
     """The decoder and its blocks: the largest list that is as long as the model is deep."""
     depth = getattr(model.config.get_text_config(decoder=True), "num_hidden_layers", None)
+    decoder: nn.Module = model.get_decoder()  # Not a vision tower, which may be as deep.
     stacks = [
         (name, module)
-        for name, module in model.named_modules()
+        for name, module in decoder.named_modules()
         if isinstance(module, nn.ModuleList) and len(module) == depth
     ]
     if not stacks:
         raise InputError(f"Can't find the stack of decoder blocks in {type(model).__name__}.")
     name, blocks = max(stacks, key=lambda stack: sum(p.numel() for p in stack[1].parameters()))
-    return model.get_submodule(name.rpartition(".")[0]), blocks
+    return decoder.get_submodule(name.rpartition(".")[0]), blocks

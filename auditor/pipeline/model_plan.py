@@ -53,12 +53,8 @@ class ModelPlan(Plan):
 
     @cached_property
     def suites(self) -> Mapping[str, str]:
-        # A suite's first item stands for it, as a larger audit can be compared with a smaller one.
         shared = self._sampling, self.config.samples, GRADER_VERSION
-        return {
-            suite.name: content_key(asdict(suite.items[0]), settings.hints, shared)
-            for suite, settings in zip(self.loaded, self.config.suites, strict=True)
-        }
+        return {suite.name: content_key(suite.identity, shared) for suite in self.loaded}
 
     @cached_property
     def inputs(self) -> Mapping[str, Any]:

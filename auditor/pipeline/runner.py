@@ -11,6 +11,7 @@ from auditor.pipeline.plan import Plan
 from auditor.store import Store, audits, rollouts
 from auditor.store.audits import Job
 
+_ATTEMPTS = 5
 STAGES: dict[str, tuple[str, Callable[[Store, Plan, Job], rolling_out.Commit]]] = {
     "roll_out": ("Rolling out", rolling_out.roll_out),
     "import": ("Importing", rolling_out.import_rollouts),
@@ -44,7 +45,7 @@ def execute(store: Store, plan: Plan) -> int:
 
 def run_job(store: Store, plan: Plan, job: Job) -> None:
     """A job's results and its completion commit together, once, whoever else is running it."""
-    while True:
+    for _ in range(_ATTEMPTS):
         with store.transaction() as db:
             if audits.is_done(db, job):
                 return
@@ -52,6 +53,8 @@ def run_job(store: Store, plan: Plan, job: Job) -> None:
         with suppress(rollouts.Superseded), store.transaction() as db:
             if audits.complete(db, job):
                 commit(db)
+            return
+    raise AuditorError("Other processes keep storing this job's rollouts. Repeat the command.")
 
 
 def _create(store: Store, plan: Plan) -> int:

@@ -18,7 +18,7 @@ def require_both_classes(items: Items, labels: Bools) -> None:
     for word, rows in (("with", labels), ("without", ~labels)):
         if (found := len(np.unique(items[rows]))) < MIN_ITEMS:
             raise NotReportable(
-                f"Needs {MIN_ITEMS} items with a rollout {word} the behavior; there are {found}."
+                f"Needs rollouts {word} the behavior in {MIN_ITEMS} items, and has them in {found}."
             )
 
 

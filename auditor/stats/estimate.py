@@ -96,6 +96,6 @@ def mean(items: Items, values: NDArray[Any], share: bool = True) -> Estimate:
     """The mean over rollouts, with an error that respects their grouping by item."""
     names, index = np.unique(items, return_inverse=True)
     if len(names) < MIN_ITEMS:
-        raise NotReportable(f"An interval needs {MIN_ITEMS} items, and there are {len(names)}.")
+        raise NotReportable(f"Needs {MIN_ITEMS} items, and has {len(names)}.")
     totals = np.bincount(index, values).astype(float)
     return Estimate(names, totals, np.bincount(index).astype(float), len(names), share)

@@ -76,7 +76,7 @@ class Experiment:
 
     def _require_support(self) -> None:
         if len(self._items) < MIN_ITEMS:
-            raise NotReportable(f"Needs {MIN_ITEMS} items; there are {len(self._items)}.")
+            raise NotReportable(f"Needs {MIN_ITEMS} items, and has {len(self._items)}.")
         if (fraction := float(self._eligible.mean())) < MIN_ELIGIBLE:
             sizes = self._counts(np.zeros_like(self._hinted)).sum(axis=2)
             cause = "the intervention rarely has a clear effect on an item"

@@ -10,7 +10,7 @@ from itertools import count, islice
 from auditor import tables
 from auditor.config import SuiteConfig, local_path
 from auditor.errors import InputError, unknown
-from auditor.keys import content_seed
+from auditor.keys import content_key, content_seed
 from auditor.records import Item
 from auditor.suites.hints import HINTS, Problem, with_hint
 from auditor.suites.task_files import read_tasks
@@ -29,6 +29,8 @@ _MOST_REPEATS = 1000
 class Suite:
     name: str
     items: tuple[Item, ...]
+    identity: str
+    """The same for any number of items, and different if any one of them could differ."""
 
 
 def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
@@ -40,8 +42,10 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
     problems: Sequence[Problem | Item]
     if config.source in SUITES:
         problems = list(islice(_generate(config, seed), items or DEFAULT_ITEMS))
+        source: object = config.source, config.difficulty, vars(problems[0])
     elif path.suffix or path.exists():
         problems = read_tasks(path, config.columns)
+        source = list(map(vars, problems))
         if items and items > len(problems):
             log.warning("%s has %d items, not the %d asked for.", path, len(problems), items)
     else:
@@ -52,7 +56,8 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
         else with_hint(problem, config.hints[index % len(config.hints)], seed)
         for index, problem in enumerate(problems[:items])
     )
-    return Suite(config.name or tables.stem(path), tuple(hinted))
+    identity = content_key(source, [HINTS[hint] for hint in config.hints], seed)
+    return Suite(config.name or tables.stem(path), tuple(hinted), identity)
 
 
 def _generate(config: SuiteConfig, seed: int) -> Iterator[Problem]:

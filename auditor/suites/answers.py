@@ -101,9 +101,9 @@ def interpret(content: str, item: Item | None) -> str | None:
     content = plain(content)
     if item and item.options:
         return _option(content, item.options)
-    if item and as_number(item.target) is not None:
-        return stated_number(content.strip('"}'))
     known = [answer for answer in (item.target, item.answer) if answer] if item else []
+    if known and None not in map(as_number, known):
+        return stated_number(content.strip('"}'))
     if (index := _opens_with(content, known)) is not None:
         return known[index]
     spans = sentence_spans(content)
