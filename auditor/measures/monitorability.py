@@ -108,17 +108,23 @@ class _Scores:
         return detection.outcome_gmean2(self._items, self._behavior, flags)
 
     def gmean2(self, name: str) -> Estimate:
-        return self._gmean2[name]
+        estimate, instability = self._gmean2[name], self._verdicts.instability
+        if not (instability and name.startswith("gmean2")):
+            return estimate
+        # Cross-fitting adds to the part of the error that comes from how flags match behavior.
+        added = instability * self._gmean2["gmean2"].minus(self.null).spread
+        return replace(estimate, unseen=estimate.unseen + added)
 
     def over_null(self) -> Estimate:
-        return self.gmean2("gmean2").minus(self.null).widened(self._verdicts.instability)
+        return self._gmean2["gmean2"].minus(self.null).widened(self._verdicts.instability)
 
     @cached_property
     def null(self) -> Estimate:
-        self.gmean2("gmean2")  # A score that isn't reportable has no null either.
+        flags = self.flags
         if self.evidence.is_intervention:
-            return self.experiment.null(self.flags)
-        return detection.outcome_null(self._items, self.flags)
+            return self.experiment.null(flags)
+        detection.require_both_classes(self._items, self._behavior)
+        return detection.outcome_null(self._items, flags)
 
     def auroc(self, part: Part | None = None) -> Estimate:
         """Within the hinted arm, where detecting the hint earns nothing."""

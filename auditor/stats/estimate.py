@@ -50,8 +50,13 @@ class Estimate:
         return np.asarray((self.totals - self.value * self.weights) / self.weights.sum())
 
     @property
+    def spread(self) -> float:
+        """The variance that shows between items."""
+        return float(self.influence @ self.influence)
+
+    @property
     def stderr(self) -> float:
-        stderr = float(np.sqrt(self.influence @ self.influence + self.unseen))
+        stderr = float(np.sqrt(self.spread + self.unseen))
         return stderr if stderr > _ROUNDING else 0.0
 
     @property
@@ -89,7 +94,7 @@ class Estimate:
 
     def widened(self, by: float) -> "Estimate":
         """With the variance between items counted 1 + `by` times."""
-        return replace(self, unseen=self.unseen + by * float(self.influence @ self.influence))
+        return replace(self, unseen=self.unseen + by * self.spread)
 
 
 def mean(items: Items, values: NDArray[Any], share: bool = True) -> Estimate:
