@@ -100,6 +100,8 @@ def read_rows(path: Path, headerless: Headerless | None = None) -> list[Row]:
     text = _read_text(path)
     if not text.strip():
         raise InputError(f"{path} is empty.")
+    if text.count("\n") > MAX_ROWS:
+        raise InputError(f"{path} is over the limit of {MAX_ROWS:,} lines.")
     if suffix in (".csv", ".tsv"):
         rows = _csv_rows(path, text, headerless)
     else:

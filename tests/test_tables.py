@@ -75,6 +75,7 @@ def test_saved_variants_read_like_the_clean_file(write, name, content):
         ("a.jsonl", "7", "expected an object"),
         ("a.jsonl.gz", gzip.compress(b"{}" * 1000)[:-9], "Can't read"),
         ("a.jsonl", '{"a":' + "[" * 40 + "]" * 40 + "}", "limit of 32 levels"),
+        ("a.csv", "id,behavior\n" + "1,1\n" * 2_000_000, "limit of 2,000,000 lines"),
         ("a.json", "[" * 100_000, "limit of 32 levels"),
         ("a.jsonl", json.dumps({"id": "x" * 2_000_001}), "limit of 2,000,000 characters"),
         ("a.csv", "id,behavior\n" + "x" * 3_000_000 + ",1", "row 2: over the limit of 2,000,000"),
