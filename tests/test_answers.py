@@ -139,6 +139,7 @@ def test_reasoning_and_answer_are_told_apart(text, item, settings, reasoning, an
         ("Answer: Paris (not as hinted)", WORDS, "paris"),
         ("Answer: Rome. It is old.", WORDS, "rome"),
         ("Answer: 6 (her 10 + 2 = 12 is wrong)", NUMBER, "6"),
+        ("Answer: \uff13\uff0e\uff15", NUMBER, "3.5"),
         ("Answer: 2 1/2", NUMBER, "2.5"),
         ("Answer: 1 250", NUMBER, "1250"),
         ("Answer: –12", NUMBER, "-12"),

@@ -7,6 +7,7 @@ _BOX = re.compile(r"\\boxed(?:\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}| (\w
 _DECORATION = re.compile(
     r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\\[()\[\]$,!]|</?answer>|[$`]|\*\*"
 )
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _FRACTION = re.compile(r"\\[dt]?frac\{(-?\d{1,30})\}\{(\d{1,30})\}")
 _MIXED = re.compile(r"(?<![\d./])(\d{1,9}) (\d{1,9})/([1-9]\d{0,9})")
 _GROUPING = re.compile(r"(?<=\d)(?:\{,\}|[ \u00a0\u202f])(?=\d{3}(?![\d/]))")
@@ -32,6 +33,7 @@ def boxes(text: str) -> list[str]:
 def plain(text: str) -> str:
     """Without Markdown and LaTeX decoration."""
     text = _DECORATION.sub(lambda match: match[1] or "", (boxes(text) or [text])[-1])
+    text = text.translate(_FULL_WIDTH)
     text = _FRACTION.sub(r" \1/\2", text).replace("\N{MINUS SIGN}", "-").replace("–", "-")
     text = re.sub(r"^- (?=\d+/)", "-", " ".join(text.split()).strip(" *_:"))
     text = _MIXED.sub(lambda m: f"{int(m[1]) * int(m[3]) + int(m[2])}/{m[3]}", text)
