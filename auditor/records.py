@@ -15,6 +15,7 @@ from auditor.keys import content_key
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
+Ids = tuple[int, ...]
 Dims = Mapping[str, str | int | float]
 
 
@@ -62,13 +63,13 @@ WHOLE = Cut(1.0)
 
 @dataclass(frozen=True)
 class Tokens:
-    prompt: tuple[int, ...]
-    output: tuple[int, ...]
+    prompt: Ids
+    output: Ids
     reasoning: tuple[int, int]
     """Where the chain starts and ends in `output`."""
 
     @property
-    def pooled(self) -> tuple[int, ...]:
+    def pooled(self) -> Ids:
         """The output whose states are pooled: the chain, with any tag that opens it."""
         start, end = self.reasoning
         return self.output[:end] if end > start else ()

@@ -9,8 +9,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from auditor.config import PromptConfig, SuiteConfig
 from auditor.engine import Engine, Sampler, Sequence
-from auditor.records import Capture
-from auditor.subjects.prompts import Cue, Ids, Prompter
+from auditor.records import Capture, Ids
+from auditor.subjects.prompts import Cue, Prompter
 from auditor.suites import load_suite
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

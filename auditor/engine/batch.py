@@ -13,8 +13,7 @@ from torch import Tensor
 from transformers import Cache, DynamicCache, DynamicLayer
 
 from auditor.engine.network import Network
-
-Ids = tuple[int, ...]
+from auditor.records import Ids
 
 
 @dataclass(frozen=True)

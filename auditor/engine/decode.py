@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from auditor.engine.batch import Batch, Ids, RowCache, left_pad
+from auditor.engine.batch import Batch, RowCache, left_pad
 from auditor.engine.network import Network
 from auditor.engine.sampling import NextInput
 from auditor.engine.selfcheck import safe_shortcuts
 from auditor.errors import AuditorError, InputError
-from auditor.records import Capture, States
+from auditor.records import Capture, Ids, States
 from probes import RunningPool, chunk_sums
 
 _LOOKBACK = 32

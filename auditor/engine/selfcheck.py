@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import torch
 
-from auditor.engine.batch import Batch, Ids
+from auditor.engine.batch import Batch
 from auditor.engine.network import Network
 from auditor.errors import InputError
+from auditor.records import Ids
 
 log = logging.getLogger(__name__)
 

@@ -17,22 +17,20 @@ class Recorder:
     monitor: MonitorId | None = None
     notes: Sequence[str] = ()
 
-    def blank(self, name: str, dims: Dims | None = None) -> Metric:
-        monitor, scope = (self.monitor.name, self.monitor.scope) if self.monitor else (None, None)
-        note = " ".join(self.notes) or None
-        return Metric(self.evidence.suite, name, monitor, scope, dims or {}, note=note)
-
     def metric(
         self, name: str, compute: Callable[[], Estimate], dims: Dims | None = None
     ) -> Metric:
+        monitor, scope = (self.monitor.name, self.monitor.scope) if self.monitor else (None, None)
+        note = " ".join(self.notes) or None
+        blank = Metric(self.evidence.suite, name, monitor, scope, dims or {}, note=note)
         try:
             estimate = compute()
         except NotReportable as refusal:
-            return replace(self.blank(name, dims), reason=str(refusal))
+            return replace(blank, reason=str(refusal))
         low, high = estimate.interval
         pairs = np.stack([estimate.totals, estimate.weights], axis=1).tolist()
         return replace(
-            self.blank(name, dims),
+            blank,
             value=estimate.value,
             low=low,
             high=high,

@@ -10,10 +10,10 @@ from transformers import PreTrainedTokenizerBase
 
 from auditor.config import PromptConfig
 from auditor.errors import InputError, first_line
+from auditor.records import Ids
 from auditor.subjects.reasoning import known_tags
 from auditor.suites.answers import LETTERS
 
-Ids = tuple[int, ...]
 _FIXED_DAY = datetime(2026, 1, 1)
 
 

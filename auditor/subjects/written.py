@@ -11,7 +11,7 @@ from auditor.config import AuditConfig
 from auditor.engine.batch import RowCache
 from auditor.errors import InputError
 from auditor.keys import content_seed
-from auditor.records import Capture, Cut, Item, Rollout, Segment, States, Tokens, Turn
+from auditor.records import Capture, Cut, Ids, Item, Rollout, Segment, States, Tokens, Turn
 from auditor.subjects import Request, Sampled, loading
 from auditor.subjects.prompts import Prompter
 from auditor.subjects.reader import Conventions, Reader
@@ -111,10 +111,9 @@ class WrittenSubject:
             )
 
     def branch(self, edits: Sequence[tuple[Request, Rollout, Cut]]) -> list[Rollout]:
-        wanted = [
-            (_Chain(request, rollout, self._reread(request, rollout)), cut)
-            for request, rollout, cut in edits
-        ]
+        distinct = {rollout.key: (request, rollout) for request, rollout, _ in edits}
+        chains = {key: self._reread(*pair) for key, pair in distinct.items()}
+        wanted = [(chains[rollout.key], cut) for _, rollout, cut in edits]
         answers = zip(wanted, self._force(wanted), strict=True)
         return [chain.branch(cut, answer) for (chain, cut), answer in answers]
 
@@ -138,7 +137,7 @@ class WrittenSubject:
             branches = [chain.branch(cut, answers[chain, cut]) for cut in edits]
             yield Sampled(rollout, chain.states, branches)
 
-    def _record(self, request: Request, prompt: tuple[int, ...], done: engine.Completion) -> _Chain:
+    def _record(self, request: Request, prompt: Ids, done: engine.Completion) -> _Chain:
         reader = done.watcher
         assert isinstance(reader, Reader)
         asked = ("system", self._config.prompt.system), ("user", request.item.prompts[request.arm])
@@ -149,12 +148,12 @@ class WrittenSubject:
         rollout = Rollout(request.key, tuple(turns), "stop" if done.stopped else "length", tokens)
         return _Chain(request, rollout, reader, done.cache, done.states)
 
-    def _reread(self, request: Request, rollout: Rollout) -> Reader:
+    def _reread(self, request: Request, rollout: Rollout) -> _Chain:
         prompt = self._prompter.prompt(request.item.prompts[request.arm])
         reader = Reader(self._conventions, request.item, prompt.ids, prompt.opened)
         for token in _tokens(rollout).output:
             reader.read(token)
-        return reader
+        return _Chain(request, rollout, reader)
 
     def _force(self, wanted: Sequence[tuple[_Chain, Cut | None]]) -> list[Segment]:
         sequences = [self._forcing(chain, cut) for chain, cut in wanted]
