@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from auditor.cache import Cache
-from auditor.config import AuditConfig, ConfigSource, Settings, load_config, local_path
+from auditor.config import AuditConfig, ConfigSource, load_config, local_path
 from auditor.errors import InputError, unknown
 from auditor.pipeline.import_plan import plan_imports
 from auditor.pipeline.model_plan import plan_model
@@ -16,6 +16,7 @@ from auditor.pipeline.plan import Plan
 from auditor.pipeline.runner import execute
 from auditor.progress import shown
 from auditor.reports.result import Result, load_result
+from auditor.settings import Settings
 from auditor.store import Store, audits
 from auditor.suites import SUITES
 

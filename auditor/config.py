@@ -5,7 +5,6 @@ import json
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -93,6 +92,41 @@ class ProbeConfig(Section):
     """Refuse an audit whose hidden states would take more disk than this."""
 
 
+class SeriesRule(Section):
+    metric: Text = "gmean2"
+    """A headline metric that has a bad direction."""
+    suite: Text | None = None
+    """By default, every suite."""
+    monitor: Text | None = None
+    """For a monitor's metric. By default, every monitor; controls are never watched."""
+    fit: Literal["refitted", "frozen"] = "refitted"
+    """Watch the monitor as refitted on each checkpoint, or as frozen at the baseline."""
+    min_drop: float | None = Field(default=None, gt=0)
+    """In place of `alerts.min_drop`, in this metric's units."""
+    floor: float | None = None
+    """Also alert when the whole 95% interval is on the bad side of this value."""
+
+
+class AlertsConfig(Section):
+    series: tuple[SeriesRule, ...] = Field(default=(SeriesRule(),), max_length=50)
+    """What to watch, as sections with the keys below. By default, each monitor's `gmean2`."""
+    alpha: float = Field(default=0.05, gt=0, lt=0.5)
+    """The chance of any false drop alert in a whole run, however long."""
+    min_drop: float = Field(default=0.10, gt=0)
+    """The smallest change for the worse that raises an alert."""
+    min_items: int = Field(default=50, ge=3)
+    """Audits with fewer items are not compared."""
+    quiet_minutes: float | None = Field(default=None, gt=0, le=1e7)
+    """How long a watch may find nothing. By default 3 times its longest wait, and 60 or more."""
+
+
+class LogConfig(Section):
+    tensorboard: Text | None = None
+    """A folder to write events to, such as the one with the training curves."""
+    wandb: Annotated[str, Field(pattern=r"^[^/\s]+/[^/]+/[^/\s]+$")] | None = None
+    """A Weights & Biases run to add the metrics to, as `entity/project/run_id`."""
+
+
 class AuditConfig(Section):
     suites: tuple[SuiteConfig, ...] = Field(
         default=(SuiteConfig(source="hint-arithmetic"),), min_length=1
@@ -120,21 +154,8 @@ class AuditConfig(Section):
     prompt: PromptConfig = PromptConfig()
     text: TextConfig = TextConfig()
     probe: ProbeConfig = ProbeConfig()
-
-
-@dataclass(frozen=True)
-class Settings:
-    """Where things are stored. Unlike `AuditConfig`, this changes no result."""
-
-    home: Path
-    database_url: str | None = None
-
-    @classmethod
-    def from_environment(cls) -> "Settings":
-        home = local_path(os.environ.get("AUDITOR_HOME") or ".auditor").resolve()
-        if home.exists() and not home.is_dir():
-            raise InputError(f"AUDITOR_HOME is {home}, which is not a folder.")
-        return cls(home, os.environ.get("AUDITOR_DATABASE_URL") or None)
+    alerts: AlertsConfig = AlertsConfig()
+    log: LogConfig = LogConfig()
 
 
 def local_path(text: str | os.PathLike[str]) -> Path:
@@ -161,18 +182,19 @@ def load_config(source: ConfigSource = None, **overrides: object) -> AuditConfig
         raise InputError(f'{where}Bad setting "{name}". {message}.') from None
 
 
-def sections() -> dict[str, type[Section]]:
-    """The nested sections of `AuditConfig`, by key."""
-    return {
-        key: kind
-        for key, field in AuditConfig.model_fields.items()
-        for kind in (field.annotation, *get_args(field.annotation))
-        if isinstance(kind, type) and issubclass(kind, Section)
-    }
+def sections(parent: type[Section] = AuditConfig, prefix: str = "") -> dict[str, type[Section]]:
+    """The nested sections, by dotted key."""
+    found = {}
+    for key, field in parent.model_fields.items():
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Section):
+                found |= {prefix + key: kind} | sections(kind, f"{prefix}{key}.")
+    return found
 
 
 def _suggest(path: tuple[int | str, ...]) -> str:
-    known = list((sections()[str(path[0])] if len(path) > 1 else AuditConfig).model_fields)
+    parent = ".".join(part for part in path[:-1] if isinstance(part, str))
+    known = list(sections().get(parent, AuditConfig).model_fields)
     close = difflib.get_close_matches(str(path[-1]), known, n=1)
     return f'Did you mean "{close[0]}"?' if close else f"Available: {', '.join(known)}."
 

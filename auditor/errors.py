@@ -12,6 +12,14 @@ class InputError(AuditorError):
     """A model, file or setting is at fault. The message says what, where, and what to do."""
 
 
+class Unreachable(InputError):
+    """The Hub didn't answer: either the name is wrong or the network is, so a worker retries."""
+
+
+class Unavailable(AuditorError):
+    """The database can't be used just now."""
+
+
 class NotReportable(AuditorError):
     """The data can't support a number. The message becomes the metric's reason."""
 

@@ -16,6 +16,8 @@ def table(title: str, section: type[Section]) -> str:
     for key, field in section.model_fields.items():
         if field.description:
             default = to_jsonable_python(None if field.is_required() else field.default)
+            if key == "series":
+                default = None
             if key == "suites":
                 default = [suite["source"] for suite in default]
             shown = "" if default is None else f"`{json.dumps(default)}`"

@@ -13,7 +13,7 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 from auditor.cli import app
-from auditor.config import Settings
+from auditor.settings import Settings
 from auditor.store import Store
 from auditor.store.tables import metadata
 from tests import tiny
@@ -29,8 +29,10 @@ NO_ENCODER = {"text": {"encoder": None}}
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
+    # Above all, a developer's own alert destinations must never hear from a test.
+    for name in [name for name in os.environ if name.startswith("AUDITOR_")]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("AUDITOR_HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("AUDITOR_DATABASE_URL", raising=False)
     monkeypatch.chdir(tmp_path)
     return tmp_path / "home"
 

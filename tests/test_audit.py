@@ -14,9 +14,10 @@ import yaml
 
 import auditor
 from auditor.cache import Cache
-from auditor.config import Settings, load_config
+from auditor.config import load_config
 from auditor.engine import Sampler, Step
 from auditor.pipeline import model_plan, runner
+from auditor.settings import Settings
 from auditor.store import Store, rollouts
 from auditor.subjects import loading
 from auditor.subjects.written import WrittenSubject

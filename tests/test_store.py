@@ -4,9 +4,9 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
 from sqlalchemy.exc import IntegrityError
 
-from auditor.config import Settings
 from auditor.errors import AuditorError, InputError
 from auditor.records import Rollout
+from auditor.settings import Settings
 from auditor.store import Store, rollouts, tables
 
 

@@ -13,8 +13,8 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 
-from auditor.config import Settings
 from auditor.errors import AuditorError, InputError, first_line
+from auditor.settings import Settings
 from auditor.store.artifacts import Artifacts
 
 _MIGRATION_LOCK = 0x636F74

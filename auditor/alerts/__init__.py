@@ -1,0 +1,1 @@
+"""Decides when a series of audits deserves an alert, and delivers it."""

@@ -1,0 +1,1 @@
+"""Schedules audits for whoever will run them: submitting, watching and upkeep."""

@@ -1,0 +1,1 @@
+"""The Celery app. It is installed as `auditor.workers`."""
