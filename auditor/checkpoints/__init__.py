@@ -1,5 +1,23 @@
-"""Finds, verifies and fingerprints models on disk or the Hub, without loading them."""
+"""Finds, verifies, pins and fingerprints models on disk or the Hub, without loading them."""
 
+from auditor.checkpoints.allowed import Allowed
+from auditor.checkpoints.discover import discover, watch_source
+from auditor.checkpoints.files import signature
+from auditor.checkpoints.layouts import step_of
 from auditor.checkpoints.locate import Checkpoint, Snapshot, find_checkpoint, find_encoder
+from auditor.checkpoints.pins import pin
+from auditor.checkpoints.sighting import Sighting
 
-__all__ = ["Checkpoint", "Snapshot", "find_checkpoint", "find_encoder"]
+__all__ = [
+    "Allowed",
+    "Checkpoint",
+    "Sighting",
+    "Snapshot",
+    "discover",
+    "find_checkpoint",
+    "find_encoder",
+    "pin",
+    "signature",
+    "step_of",
+    "watch_source",
+]

@@ -1,10 +1,14 @@
 """Turns what a user calls a model into verified local folders with a content fingerprint."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from auditor.cache import Cache
 from auditor.checkpoints import hub
+from auditor.checkpoints.allowed import Allowed
+from auditor.checkpoints.files import TOKENIZER_FILES, VOCABULARIES
+from auditor.checkpoints.layouts import is_named_adapter
 from auditor.checkpoints.verify import (
     ADAPTER_WEIGHTS,
     MODEL_WEIGHTS,
@@ -15,13 +19,6 @@ from auditor.checkpoints.verify import (
 from auditor.config import ModelConfig, local_path
 from auditor.errors import InputError
 from auditor.keys import content_key
-
-_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.*", "*.tiktoken", "tekken.json")
-_TOKENIZER_FILES = (
-    *_VOCABULARIES,
-    *("*.model", "merges.txt", "tokenizer_config.json", "special_tokens_map.json"),
-    *("added_tokens.json", "chat_template.*"),
-)
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,10 @@ class Checkpoint:
         return content_key([part.fingerprint for part in parts if part])
 
 
-def find_checkpoint(source: str, config: ModelConfig, cache: Cache) -> Checkpoint:
+def find_checkpoint(
+    source: str, config: ModelConfig, cache: Cache, allowed: Allowed | None = None
+) -> Checkpoint:
+    """`allowed` limits the base model and the tokenizer, but not `source`, which may be a pin."""
     code = config.trust_remote_code
     source, folder = _locate(source, code=code)
     adapter = None
@@ -58,9 +58,12 @@ def find_checkpoint(source: str, config: ModelConfig, cache: Cache) -> Checkpoin
         files = [settings, *complete_weights(folder, ADAPTER_WEIGHTS)]
         adapter = Snapshot(source, folder, fingerprint(folder, files, cache))
         try:
+            if allowed:
+                allowed.check(base)
             source, folder = _locate(base, code=code)
         except InputError as error:
-            raise InputError(f"The adapter needs its base model; set model.base. {error}") from None
+            advice = "The adapter needs its base model; set model.base."
+            raise type(error)(f"{advice} {error}") from None
 
     read_json(folder / "config.json")
     files = complete_weights(folder, MODEL_WEIGHTS)
@@ -68,11 +71,15 @@ def find_checkpoint(source: str, config: ModelConfig, cache: Cache) -> Checkpoin
     model = Snapshot(source, folder, fingerprint(folder, files, cache))
 
     places = [(part.source, part.folder) for part in (adapter, model) if part]
+    if adapter and is_named_adapter(adapter.folder) and Path(adapter.source).is_absolute():
+        places.insert(1, (str(adapter.folder.parent), adapter.folder.parent))
     if config.tokenizer:
+        if allowed:
+            allowed.check(config.tokenizer)
         places = [_locate(config.tokenizer, weights=False, code=code)]
     for source, folder in places:
-        if _matching(folder, (*_VOCABULARIES, "tokenizer_config.json")):
-            digest = fingerprint(folder, _matching(folder, _TOKENIZER_FILES), cache)
+        if _matching(folder, (*VOCABULARIES, "tokenizer_config.json")):
+            digest = fingerprint(folder, _matching(folder, TOKENIZER_FILES), cache)
             return Checkpoint(model, adapter, Snapshot(source, folder, digest))
     raise InputError(
         f"{places[0][0]} has no tokenizer. Set model.tokenizer to a folder or Hub id with one."
@@ -84,7 +91,7 @@ def find_encoder(source: str, cache: Cache) -> Snapshot:
     try:
         source, folder = _locate(source)
     except InputError as error:
-        raise InputError(
+        raise type(error)(
             f"The text monitor needs its encoder; set text.encoder to another, or to null for "
             f"n-grams alone. {error}"
         ) from None
@@ -107,9 +114,9 @@ def _locate(source: str, *, weights: bool = True, code: bool = False) -> tuple[s
 def _base_of(settings: Path) -> str:
     adapter = read_json(settings)
     base, revision = adapter.get("base_model_name_or_path"), adapter.get("revision")
-    if not base:
+    if not base or not isinstance(base, str):
         raise InputError(f"{settings} names no base model. Set model.base.")
-    return f"{base}@{revision}" if revision and not Path(base).is_dir() else str(base)
+    return f"{base}@{revision}" if revision and not os.path.isdir(base) else base  # noqa: PTH112
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:

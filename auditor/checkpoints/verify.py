@@ -22,7 +22,7 @@ MODEL_WEIGHTS = (
 )
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _ADVICE = "If it is still being saved or copied, wait for that to finish."
-_LARGE_FILE = 1 << 24
+LARGE_FILE = 1 << 24
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def read_json(path: Path) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
     except FileNotFoundError:
         raise InputError(f"{path.parent} has no {path.name}. {_ADVICE}") from None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Can't read {path}: {first_line(error)}. {_ADVICE}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold a JSON object.")
@@ -46,13 +46,36 @@ def complete_weights(folder: Path, names: tuple[str, ...]) -> list[Path]:
         raise InputError(f"{folder} has no weights: looked for {', '.join(names)}. {_ADVICE}")
     files = [entry]
     if entry.suffix == ".json":
-        shards = read_json(entry).get("weight_map")
-        if not isinstance(shards, dict) or not shards:
-            raise InputError(f"{entry} lists no weight files.")
-        files = [folder / name for name in sorted(set(map(str, shards.values())))]
+        files = [folder / name for name in shard_names(entry)]
     for file in files:
         _check_whole(file)
     return files
+
+
+def shard_names(index: Path) -> list[str]:
+    shards = read_json(index).get("weight_map")
+    if not isinstance(shards, dict) or not shards:
+        raise InputError(f"{index} lists no weight files.")
+    names = sorted(set(map(str, shards.values())))
+    for name in names:
+        # Judged by name, since every file in the Hub's cache is a link to outside its folder.
+        outside = Path(name).is_absolute() or ".." in Path(name).parts
+        if outside or not name.isprintable() or not 0 < len(name.encode()) <= 255:
+            raise InputError(f"{index} lists {name[:200]!r}, which is not a file in its folder.")
+    return names
+
+
+def lacks_values(file: Path) -> bool:
+    """Whether a safetensors file has only placeholders for some weights, or no tensors at all."""
+    if file.suffix != ".safetensors":
+        return False
+    try:
+        with safe_open(file, framework="numpy") as tensors:
+            names = tensors.keys()
+            weights = (name for name in names if name.endswith("weight"))
+            return not names or any(tensors.get_slice(n).get_shape() == [0] for n in weights)
+    except SafetensorError as error:
+        raise InputError(f"Can't read {file}: {first_line(error)}. {_ADVICE}") from error
 
 
 def _check_whole(file: Path) -> None:
@@ -87,6 +110,6 @@ def _digest(file: Path, cache: Cache) -> str:
     with file.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").digest()
     # A small file can be rewritten within one tick of the clock, and costs nothing to hash.
-    if stat.st_size >= _LARGE_FILE:
+    if stat.st_size >= LARGE_FILE:
         cache.put({key: digest})
     return digest.hex()

@@ -1,0 +1,22 @@
+"""What one poll learns about one checkpoint."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sighting:
+    step: int
+    source: str
+    """The absolute folder that holds the model, or `org/name@commit`."""
+    signature: str
+    """Changes whenever a file that a loader reads is rewritten."""
+    waiting: str | None = None
+    """Why it isn't complete yet."""
+    fault: str | None = None
+    """Why it can never be audited although it is complete, and what to do."""
+    unmarked: bool = False
+    """No marker vouches for it, so it is complete only once two polls agree on its signature."""
+    save_steps: int | None = None
+    """The trainer's declared interval, if this checkpoint was saved on it."""
+    final: bool = False
+    """The trainer says that training ended here."""
