@@ -28,7 +28,7 @@ DEADLINE = 15.0
 """Seconds for a whole attempt. A socket's timeout starts again with every byte that arrives."""
 _MAKE_A_SECRET = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
 # What Apprise's paging services call the key that ties a resolution to its incident.
-_INCIDENT_KEYS = ("dedup", "thirdparty", "external_id")
+_INCIDENT_KEYS = ("dedup", "thirdparty", "external_id", "entity_id", "alias")
 
 _LOOKALIKES = str.maketrans("<>`*", "\u2039\u203a'\u2217")
 _SEAMS = re.compile(
@@ -139,12 +139,7 @@ class _Apprise:
         from apprise import Apprise, NotifyType
 
         service = _service(self.url)
-        for key in _INCIDENT_KEYS:
-            # Left alone, these open a second incident to say that the first is over.
-            if hasattr(service, key) and hasattr(service, "action"):
-                setattr(service, key, getattr(service, key) or notice.incident or notice.id)
-                if not re.search(r"[?&]action=", self.url):
-                    service.action = "map"
+        self._tie(service, notice.incident or notice.id)
         title = inert(" ".join(notice.title.split()), 200)
         # A service cuts or refuses a long message, and the link is at its end.
         room = service.body_maxlen - len(title) - 2 * len(notice.link) - 20
@@ -164,6 +159,16 @@ class _Apprise:
         if any("connection error" in line.lower() for line in said):
             return "connection failed"
         return "not accepted; try the URL with `apprise -vv -b test URL`"
+
+    def _tie(self, service: Any, incident: str) -> None:
+        """Left alone, a pager opens a second incident to say that the first is over."""
+        for key in _INCIDENT_KEYS:
+            if hasattr(service, key) and hasattr(service, "action"):
+                # Splunk's default, which starts with our name, makes one incident of all alerts.
+                if not (given := getattr(service, key)) or given.startswith(f"{service.app_id}/"):
+                    setattr(service, key, incident)
+                if not re.search(r"[?&]action=", self.url):
+                    service.action = "map"
 
 
 def _is_http(url: str) -> bool:

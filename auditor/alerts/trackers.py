@@ -17,6 +17,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from importlib.util import find_spec
 from io import BytesIO
+from pathlib import Path
 
 from auditor.config import LogConfig, local_path
 from auditor.errors import AuditorError, InputError, first_line
@@ -170,6 +171,7 @@ def _join_wandb_run(path: str, folder: str, row: dict[str, float]) -> None:
         x_primary=False,
         x_update_finish_state=False,
         x_label="auditor",
+        program="",
         x_disable_stats=True,
         x_disable_meta=True,
         x_disable_machine_info=True,
@@ -182,6 +184,10 @@ def _join_wandb_run(path: str, folder: str, row: dict[str, float]) -> None:
     with wandb.init(entity, project, folder, run_id, settings=settings) as run:
         run.define_metric("monitorability/*", step_metric=_X_AXIS)
         run.log(row)
+        log = Path(run.settings.log_internal)
+    # Finishing succeeds even after W&B has given up on the upload, which only its log tells.
+    if log.exists() and b"filestream: fatal error" in log.read_bytes():
+        raise AuditorError("the server refused the metrics; check that the key may write there")
 
 
 if __name__ == "__main__":
