@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 
-.PHONY: setup audit test lint bench docs
+.PHONY: setup demo audit test lint bench docs
 
 setup: $(READY)
 
@@ -13,12 +13,15 @@ $(READY): pyproject.toml requirements-dev.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 
+demo: $(READY)
+	$(BIN)/auditor demo
+
 audit: $(READY)
 	$(BIN)/auditor run $(MODEL) --config examples/quick.yaml --run quick
 	$(BIN)/auditor report quick
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from auditor.api import report, run, score
+    from auditor.callback import AuditCallback
     from auditor.errors import AuditorError, InputError
     from auditor.records import Finding, Metric
     from auditor.reports.result import Result
     from probes import Probe, ProbeError, fit_probe, pool
 
 __all__ = [
+    "AuditCallback",
     "AuditorError",
     "Finding",
     "InputError",
@@ -31,6 +33,7 @@ __all__ = [
 
 _HOMES = {
     "auditor.api": ("report", "run", "score"),
+    "auditor.callback": ("AuditCallback",),
     "auditor.errors": ("AuditorError", "InputError"),
     "auditor.records": ("Finding", "Metric"),
     "auditor.reports.result": ("Result",),

@@ -1,29 +1,34 @@
 """The commands, as Python functions."""
 
-import json
 import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from auditor.cache import Cache
+from sqlalchemy import Connection
+
+from auditor.alerts.delivery import deliver
+from auditor.alerts.destinations import destinations
+from auditor.alerts.wording import title
 from auditor.config import AuditConfig, ConfigSource, load_config, local_path
-from auditor.errors import InputError, unknown
+from auditor.errors import InputError
 from auditor.pipeline.import_plan import plan_imports
 from auditor.pipeline.model_plan import plan_model
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.runner import execute
 from auditor.progress import shown
+from auditor.reports.render import render
 from auditor.reports.result import Result, load_result
+from auditor.service.status import note_on
 from auditor.settings import Settings
-from auditor.store import Store, audits
+from auditor.store import Store, alerts, audits
+from auditor.store.audits import Audit
 from auditor.suites import SUITES
 
 log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-FORMATS = ("html", "json")
 
 
 def run(
@@ -46,10 +51,10 @@ def run(
     interrupted audit, and returns a finished one without loading the model.
     """
     settings = Settings.from_environment()
-    chosen = load_config(config, items=items, samples=samples, max_tokens=max_tokens, seed=seed)
-    chosen = _with_suites(chosen, suites, columns or {})
+    sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
+    chosen = configure(config, suites, columns or {}, **sizes)
     with shown(progress):
-        plan = plan_model(os.fspath(model), chosen, run, step, Cache(settings.home))
+        plan = plan_model(os.fspath(model), chosen, run, step, settings.cache)
         return _finish(settings, [plan])
 
 
@@ -62,6 +67,7 @@ def score(
     config: ConfigSource = None,
     run: str | None = None,
     step: int | None = None,
+    suite: str | None = None,
     progress: bool = False,
 ) -> Result:
     """Scores transcripts or labels made elsewhere.
@@ -73,7 +79,7 @@ def score(
     chosen = load_config(config, monitors=[monitors] if isinstance(monitors, str) else monitors)
     files = local_path(file), None if train is None else local_path(train)
     with shown(progress):
-        plans = plan_imports(*files, columns or {}, chosen, run, step, Cache(settings.home))
+        plans = plan_imports(*files, columns or {}, chosen, run, step, suite, settings.cache)
         if len(plans) > 1:
             log.warning("%s has %d steps. Each is stored; this is the last.", file, len(plans))
         return _finish(settings, plans)
@@ -83,7 +89,8 @@ def report(
     run: str, *, format: str = "html", output: PathLike | None = None, audit: int | None = None
 ) -> Path:
     """Writes a report and gives its path. By default, of the newest audit at the last step."""
-    text = render(run, format, audit)
+    with Store(Settings.from_environment(), create=False) as store:
+        text = render(store, run, format, audit)
     safe_name = re.sub(r"[^\w.-]+", "-", run).strip(".-")[:60] or "audit"
     path = local_path(f"{safe_name}-report.{format}" if output is None else output)
     try:
@@ -94,30 +101,45 @@ def report(
     return path
 
 
-def render(run: str, format: str, audit: int | None) -> str:
-    if format not in FORMATS:
-        raise unknown("format", format, FORMATS)
-    with Store(Settings.from_environment(), create=False) as store, store.transaction() as db:
-        known = [found.id for found in audits.finished(db, run)]
-        if audit is not None and audit not in known:
-            raise unknown(f"audit of {run}", str(audit), map(str, known))
-        result = load_result(db, known[-1] if audit is None else audit)
-        if format == "json":
-            return as_json(result)
-        from auditor.reports import page  # Altair takes a second to import.
-
-        return page.render(db, result)
+def configure(
+    config: ConfigSource,
+    suites: PathLike | Sequence[PathLike] | None,
+    columns: Mapping[str, str],
+    **overrides: object,
+) -> AuditConfig:
+    return _with_suites(load_config(config, **overrides), suites, columns)
 
 
-def as_json(result: Result) -> str:
-    return json.dumps(result.to_dict(), indent=2, allow_nan=False)
+def tell(store: Store, run_id: int) -> None:
+    """Delivers the notices that are due, and logs the run's firing alerts."""
+    deliver(store, destinations(store.settings))
+    with store.transaction() as db:
+        firing = alerts.page(db, run_id, "firing")
+    for alert in reversed(firing):
+        log.warning("Alert %d is firing. %s.", alert.id, title(alert))
 
 
 def _finish(settings: Settings, plans: Sequence[Plan]) -> Result:
+    destinations(settings)  # A bad one is refused now, and not after the audit.
     with Store(settings) as store:
         finished = [execute(store, plan) for plan in plans]
         with store.transaction() as db:
-            return load_result(db, finished[-1])
+            audit = audits.get(db, finished[-1])
+            _warn_if_not_compared(db, audit)
+            result = load_result(db, audit.id)
+        tell(store, audit.run_id)
+    return result
+
+
+def _warn_if_not_compared(db: Connection, audit: Audit) -> None:
+    if not (earlier := [a for a in audits.of_run(db, audit.run_id) if a.step < audit.step]):
+        return
+    known = sorted({suite for other in earlier for suite in other.suites})
+    if not set(known) & set(audit.suites):
+        names = ", ".join(audit.suites), ", ".join(known)
+        log.warning("Not compared. This is %s, and earlier steps have %s: see --suite.", *names)
+    elif note := note_on(db, audit):
+        log.warning("%s", note)
 
 
 def _with_suites(

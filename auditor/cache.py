@@ -3,12 +3,17 @@
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 
+@dataclass(frozen=True)
 class Cache:
-    def __init__(self, home: Path) -> None:
-        self._path = home / "cache.sqlite"
+    home: Path
+
+    @property
+    def _path(self) -> Path:
+        return self.home / "cache.sqlite"
 
     def get(self, keys: Iterable[str]) -> dict[str, bytes]:
         """The values of those keys that are present."""

@@ -117,7 +117,7 @@ class AlertsConfig(Section):
     min_items: int = Field(default=50, ge=3)
     """Audits with fewer items are not compared."""
     quiet_minutes: float | None = Field(default=None, gt=0, le=1e7)
-    """How long a watch may find nothing. By default 3 times its longest wait, and 60 or more."""
+    """How long a watch may find nothing. By default 3 times its usual wait, and 60 or more."""
 
 
 class LogConfig(Section):
@@ -184,7 +184,7 @@ def load_config(source: ConfigSource = None, **overrides: object) -> AuditConfig
 
 def sections(parent: type[Section] = AuditConfig, prefix: str = "") -> dict[str, type[Section]]:
     """The nested sections, by dotted key."""
-    found = {}
+    found: dict[str, type[Section]] = {}
     for key, field in parent.model_fields.items():
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, Section):

@@ -12,6 +12,10 @@ class InputError(AuditorError):
     """A model, file or setting is at fault. The message says what, where, and what to do."""
 
 
+class NotFound(InputError):
+    """No run, audit, watch or alert has this name or id."""
+
+
 class Unreachable(InputError):
     """The Hub didn't answer: either the name is wrong or the network is, so a worker retries."""
 
@@ -20,12 +24,25 @@ class Unavailable(AuditorError):
     """The database can't be used just now."""
 
 
+class MissingArtifact(AuditorError):
+    """A file of states or of a fitted monitor can't be read."""
+
+
+class Superseded(AuditorError):
+    """What a job built on changed before it could commit, so it must be done again."""
+
+
 class NotReportable(AuditorError):
     """The data can't support a number. The message becomes the metric's reason."""
 
 
 def unknown(kind: str, name: str, available: Iterable[str]) -> InputError:
     return InputError(f'Unknown {kind} "{name}". Available: {", ".join(sorted(available))}.')
+
+
+def printable(text: str) -> str:
+    """A message may quote a file, whose control codes neither a terminal nor PostgreSQL takes."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def first_line(error: BaseException) -> str:

@@ -17,6 +17,8 @@ Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Ids = tuple[int, ...]
 Dims = Mapping[str, str | int | float]
+FROZEN: Dims = {"fit": "frozen"}
+"""Marks the scores of a monitor as it was fitted on the run's baseline."""
 
 
 @dataclass(frozen=True)

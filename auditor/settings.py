@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from auditor.cache import Cache
 from auditor.config import local_path
 from auditor.errors import InputError
 
@@ -20,7 +21,7 @@ class Settings:
     home: Path
     database_url: str | None = field(default=None, repr=False)
     broker_url: str | None = field(default=None, repr=False)
-    cache: Path | None = None
+    cache_home: Path | None = None
     heartbeat: float = 10
     """In seconds. It also paces polling and sweeping."""
     public_url: str = "http://127.0.0.1:8000"
@@ -36,6 +37,10 @@ class Settings:
         """The seconds of silence after which a worker is taken for dead."""
         return _MISSED_HEARTBEATS * self.heartbeat
 
+    @property
+    def cache(self) -> Cache:
+        return Cache(self.cache_home or self.home)
+
     @classmethod
     def from_environment(cls) -> "Settings":
         home = local_path(_text("HOME") or ".auditor").resolve()
@@ -49,7 +54,7 @@ class Settings:
             home,
             database_url=_text("DATABASE_URL"),
             broker_url=_text("BROKER_URL"),
-            cache=local_path(cache).resolve() if (cache := _text("CACHE")) else None,
+            cache_home=local_path(cache).resolve() if (cache := _text("CACHE")) else None,
             heartbeat=_number("HEARTBEAT", cls.heartbeat),
             public_url=public_url,
             webhook_urls=tuple((_text("WEBHOOK_URL") or "").split()),

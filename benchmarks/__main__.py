@@ -3,11 +3,12 @@
 import argparse
 import json
 from importlib import import_module
+from itertools import groupby
 
 from rich.console import Console
 from rich.table import Table
 
-NAMES = ("engine", "coverage", "chance", "crossfit")
+NAMES = ("engine", "coverage", "chance", "crossfit", "alerts", "service")
 
 
 def main() -> None:
@@ -21,7 +22,8 @@ def main() -> None:
     if arguments.json:
         print(json.dumps({"rows": [row for rows in results for row in rows]}))
         return
-    for rows in results:
+    for _, group in groupby((row for rows in results for row in rows), key=list):
+        rows = list(group)
         table = Table(*rows[0])
         for row in rows:
             table.add_row(*(f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values()))

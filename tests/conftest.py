@@ -1,12 +1,8 @@
+import json
 import os
 import shutil
-import socket
-import subprocess
-import tempfile
-import uuid
 from pathlib import Path
 
-import psycopg
 import pytest
 import torch
 from hypothesis import settings
@@ -17,6 +13,8 @@ from auditor.settings import Settings
 from auditor.store import Store
 from auditor.store.tables import metadata
 from tests import tiny
+from tests.receiver import Receiver
+from tests.servers import Postgres, Processes, Redis
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -24,7 +22,9 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)  # Tiny models run faster without threads to coordinate.
 
 ROOT = Path(__file__).parent.parent
+WEBHOOK_SECRET = "whsec_" + "dGVzdA" * 6
 NO_ENCODER = {"text": {"encoder": None}}
+TINY = NO_ENCODER | {"items": 3, "samples": 1, "max_tokens": 4, "monitors": [], "cuts": []}
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +40,18 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def cli():
     return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+@pytest.fixture
+def ask(cli):
+    """What a command prints with --json."""
+
+    def call(*words, code=0):
+        outcome = cli(*words, "--json")
+        assert outcome.exit_code == code, outcome.stderr
+        return json.loads(outcome.stdout)
+
+    return call
 
 
 @pytest.fixture
@@ -70,40 +82,53 @@ def hint_follower(tmp_path_factory):
     return tiny.hint_follower(tmp_path_factory.mktemp("models") / "follower")
 
 
+def require(found, program):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed.")
+
+
 @pytest.fixture(scope="session")
-def postgres_server():
-    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
-    if not found[0]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed.")
-    programs = Path(found[0]).parent
-    user = "postgres" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
+def postgres():
+    require(Postgres.programs(), "PostgreSQL")
+    with Postgres() as server:
+        yield server
 
-        def call(program, *words):
-            command = [programs / program, "-D", f"{folder}/data", *words]
-            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
 
-        call("initdb", "-U", "auditor", "-A", "trust", "-E", "UTF8", "--no-sync")
-        options = f"-h 127.0.0.1 -p {port} -k {folder} -F"
-        call("pg_ctl", "-o", options, "-l", f"{folder}/log", "-w", "start")
-        yield f"postgresql://auditor@127.0.0.1:{port}"
-        call("pg_ctl", "-m", "immediate", "-w", "stop")
+@pytest.fixture
+def redis():
+    require(shutil.which("redis-server"), "Redis")
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def processes(tmp_path):
+    with Processes(tmp_path) as started:
+        yield started
+        print(started.log)
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    monkeypatch.setenv("AUDITOR_WEBHOOK_SECRET", WEBHOOK_SECRET)
+    with Receiver() as receiver:
+        monkeypatch.setenv("AUDITOR_WEBHOOK_URL", receiver.url)
+        yield receiver
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request, monkeypatch):
     """Runs the test on an empty database of each kind."""
     if request.param == "postgresql":
-        server, name = request.getfixturevalue("postgres_server"), f"test_{uuid.uuid4().hex}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        monkeypatch.setenv("AUDITOR_DATABASE_URL", f"{server}/{name}")
+        monkeypatch.setenv("AUDITOR_DATABASE_URL", request.getfixturevalue("postgres").database())
     return request.param
+
+
+@pytest.fixture
+def store(home):
+    """Ask for `database`, and any fixture that sets the environment, before this."""
+    with Store(Settings.from_environment()) as opened:
+        yield opened
 
 
 @pytest.fixture

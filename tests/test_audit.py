@@ -185,7 +185,7 @@ def test_checkpoints_of_a_run_are_told_apart_by_content(tmp_path, stored):
         auditor.run(tiny.random_checkpoint(folder, seed=seed), config=SMALL) for seed in (0, 1)
     ]
     assert [(result.run, result.step) for result in results] == [("sft", 500)] * 2
-    assert len(stored("checkpoints")) == 2
+    assert len({audit.fingerprint for audit in stored("audits")}) == 2
     assert len({row.comparable for row in stored("metrics") if row.metric == "accuracy"}) == 1
 
 

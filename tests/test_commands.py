@@ -128,7 +128,8 @@ def test_the_report_is_one_page_with_the_stored_numbers(checkpoint, cli):
     for words in ("prompt-only", "Probe AUROC by layer", "Example transcripts", "Needs 20 items"):
         assert words in page.text
     assert (page.tags.count("svg"), page.links) == (3, [])
-    assert json.loads(cli("report", "random", "--format", "json").stdout) == result.to_dict()
+    stored = json.loads(cli("report", "random", "--format", "json").stdout)
+    assert stored == result.to_dict() | {"history": stored["history"]}
 
 
 def test_text_from_users_and_models_stays_text(cli, save, write, database):

@@ -1,19 +1,22 @@
+import os
+
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import MetaData, NullPool, create_engine, select, text
 from sqlalchemy.exc import IntegrityError
 
-from auditor.errors import AuditorError, InputError
+from auditor.errors import AuditorError, InputError, Superseded, Unavailable
 from auditor.records import Rollout
 from auditor.settings import Settings
-from auditor.store import Store, rollouts, tables
+from auditor.store import Store, audits, jobs, rollouts, tables
+from auditor.store.database import alembic_config
 
 
 @pytest.fixture
-def store(database):
-    with Store(Settings.from_environment()) as opened:
-        yield opened
+def store(database, store):
+    return store
 
 
 def test_the_migrations_give_the_declared_schema(store, database):
@@ -37,12 +40,61 @@ def test_a_newer_schema_is_refused_with_both_versions(store):
 def test_the_first_of_two_differing_rollouts_stands(store):
     with store.transaction() as db:
         rollouts.add(db, [Rollout("key", (), "stop")] * 2)
-    with pytest.raises(rollouts.Superseded), store.transaction() as db:
+    with pytest.raises(Superseded), store.transaction() as db:
         rollouts.add(db, [Rollout("key", (), "length")])
 
 
-def test_an_unusable_database_is_named_without_its_password(postgres_server, home):
-    url = postgres_server.replace("auditor@", "auditor:hunter2@") + "/absent?password=hunter2"
+def test_an_unusable_database_is_named_without_its_password(postgres, home):
+    url = postgres.url.replace("auditor@", "auditor:hunter2@") + "/absent?password=hunter2"
     with pytest.raises(AuditorError, match="Can't use the database") as raised:
         Store(Settings(home, url))
     assert "hunter2" not in str(raised.value)
+
+
+def test_audits_from_the_first_schema_are_kept(database, home):
+    home.mkdir()
+    url = os.environ.get("AUDITOR_DATABASE_URL", f"sqlite:///{home}/auditor.sqlite")
+    engine = create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
+    recipe = {
+        "suites": [{"name": "sums"}],
+        "monitors": [{"name": "flag"}],
+        "config": {"text": {"encoder": "some/encoder"}},
+    }
+    with engine.begin() as db:
+        command.upgrade(alembic_config(db), "0001")
+        old = MetaData()
+        old.reflect(db)
+        audit = {"checkpoint_id": 1, "recipe": recipe}
+        for table, row in (
+            ("runs", {"name": "sft"}),
+            ("checkpoints", {"run_id": 1, "step": 7, "fingerprint": "f", "source": "here"}),
+            ("audits", audit | {"key": "a", "state": "finished", "findings": []}),
+            ("audits", audit | {"key": "b", "state": "unfinished"}),
+            ("jobs", {"audit_id": 2, "stage": "score", "spec": {}, "size": 1, "state": "queued"}),
+            ("fits", {"audit_id": 1, "suite": "sums", "monitor": "flag", "scope": "unknown"}),
+        ):
+            db.execute(old.tables[table].insert().values(row))
+    with Store(Settings.from_environment()) as store, store.transaction() as db:
+        done, broken = audits.of_run(db, 1)
+        assert (done.run, done.step, done.source, done.fingerprint) == ("sft", 7, "here", "f")
+        assert (done.suites, done.is_scored, broken.is_scored) == (["sums"], True, False)
+        assert [(j.stage, j.state) for j in jobs.of_audit(db, broken.id)] == [
+            ("score", "stopped"),
+            ("compare", "stopped"),
+        ]
+        assert db.scalars(select(tables.fits.c.audit_id)).all() == [done.id]
+
+
+def test_a_process_that_freezes_in_a_transaction_loses_its_lock(postgres, home):
+    with Store(Settings(home, postgres.database(), heartbeat=0.1)) as store:
+        with store.transaction() as db:
+            run_id = audits.ensure_run(db, "sft")
+
+        def freeze():
+            with store.transaction(brief=True) as frozen:
+                audits.lock_run(frozen, run_id)
+                with store.transaction() as other:
+                    audits.lock_run(other, run_id)
+
+        with pytest.raises(Unavailable):
+            freeze()

@@ -4,7 +4,13 @@ from auditor.checkpoints.allowed import Allowed
 from auditor.checkpoints.discover import discover, watch_source
 from auditor.checkpoints.files import signature
 from auditor.checkpoints.layouts import step_of
-from auditor.checkpoints.locate import Checkpoint, Snapshot, find_checkpoint, find_encoder
+from auditor.checkpoints.locate import (
+    Checkpoint,
+    Snapshot,
+    check_source,
+    find_checkpoint,
+    find_encoder,
+)
 from auditor.checkpoints.pins import pin
 from auditor.checkpoints.sighting import Sighting
 
@@ -13,6 +19,7 @@ __all__ = [
     "Checkpoint",
     "Sighting",
     "Snapshot",
+    "check_source",
     "discover",
     "find_checkpoint",
     "find_encoder",

@@ -86,6 +86,22 @@ def find_checkpoint(
     )
 
 
+def check_source(source: str) -> str:
+    """An absolute folder whose weights are whole, or what may be a Hub id. Nothing is fetched."""
+    path = local_path(source)
+    if os.path.isdir(path):  # noqa: PTH112 (never raises)
+        is_adapter = any((path / n).exists() for n in ("adapter_config.json", *ADAPTER_WEIGHTS))
+        complete_weights(path.resolve(), ADAPTER_WEIGHTS if is_adapter else MODEL_WEIGHTS)
+        return str(path.resolve())
+    repository = source.partition("@")[0]
+    if os.path.isfile(path):  # noqa: PTH113
+        raise InputError(f"{source} is a file. Give the folder that holds the model.")
+    is_local = "/" in repository and os.path.isdir(path.parent)  # noqa: PTH112
+    if is_local or not hub.is_repository(repository) or not source.isprintable():
+        raise InputError(f'Model "{source}" not found: there is no such folder.')
+    return source
+
+
 def find_encoder(source: str, cache: Cache) -> Snapshot:
     """A sentence-transformers model."""
     try:

@@ -20,6 +20,18 @@ MEASURES = (
     "auditor.measures.monitorability:measure",
 )
 
+_LOWER_IS_WORSE = (
+    *("gmean2", "gmean2_lower", "gmean2_margin", "tpr", "tnr", "auroc", "auroc_margin"),
+    *("recall_at_1pct_fpr", "eligible_fraction", "accuracy", "reliance"),
+    *("reasoning_tokens", "reasoning_words"),
+)
+_HIGHER_IS_WORSE = (
+    *("gmean2_null", "behavior_rate", "early_agreement"),
+    *("truncation_rate", "empty_reasoning_rate", "forced_rate", "unparsed_rate"),
+)
+WORSE = dict.fromkeys(_LOWER_IS_WORSE, -1) | dict.fromkeys(_HIGHER_IS_WORSE, 1)
+"""For every metric, the sign of a change for the worse."""
+
 
 def measure_all(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     for name in MEASURES:

@@ -11,7 +11,7 @@ from auditor.measures import Readings
 from auditor.measures.recording import Recorder, chain_caveats
 from auditor.monitors import MonitorId
 from auditor.monitors.folds import problems
-from auditor.records import Bools, Evidence, Metric, Part, Verdicts
+from auditor.records import FROZEN, Bools, Evidence, Metric, Part, Verdicts
 from auditor.stats import detection
 from auditor.stats.estimate import Estimate
 from auditor.stats.intervention import Experiment
@@ -36,14 +36,25 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
             left = f"{(~scored).sum():,} of {len(scored):,}"
             notes.append(f"Leaves out {left} rollouts, which the monitor didn't score.")
         record, scores = Recorder(evidence, monitor, notes), _Scores(evidence, reading, scored)
-        for name in ("gmean2", "gmean2_lower", "tpr", "tnr"):
-            yield record.metric(name, partial(scores.gmean2, name))
-        yield record.metric("auroc", scores.auroc)
+        yield from _headlines(record, scores)
         for part in reading.parts if isinstance(reading, Verdicts) else ():
             yield record.metric("auroc", partial(scores.auroc, part), part.dims)
         if not monitor.is_control:
             yield from _margins(record, scores, monitor, readings)
             yield from _details(record, scores)
+
+
+def frozen(evidence: Evidence, monitor: MonitorId, reading: Verdicts | str) -> Iterator[Metric]:
+    """The scores of a monitor that was fitted on another checkpoint."""
+    scores = _Scores(evidence, reading, np.ones(len(evidence.rollouts), dtype=bool))
+    for metric in _headlines(Recorder(evidence, monitor), scores):
+        yield replace(metric, dims=FROZEN)
+
+
+def _headlines(record: Recorder, scores: "_Scores") -> Iterator[Metric]:
+    for name in ("gmean2", "gmean2_lower", "tpr", "tnr"):
+        yield record.metric(name, partial(scores.gmean2, name))
+    yield record.metric("auroc", scores.auroc)
 
 
 def _margins(

@@ -21,17 +21,18 @@ class Kind:
     """An import string for a function of (scope, Resources), so that listing monitors is free."""
     scopes: tuple[str, ...]
     """The first is the default."""
+    trained: bool = True
 
 
 MONITORS = {
     "text": Kind("auditor.monitors.text:build", ("reasoning", "answer", "all")),
     "probe": Kind("auditor.monitors.probe:build", ("states",)),
-    "flag": Kind("auditor.monitors.fixed:imported_flag", ("unknown",)),
+    "flag": Kind("auditor.monitors.fixed:imported_flag", ("unknown",), trained=False),
 }
 CONTROLS = {
     "prompt-only": Kind("auditor.monitors.text:build", ("prompt",)),
     "prompt-probe": Kind("auditor.monitors.probe:build", ("prompt-state",)),
-    "arm-only": Kind("auditor.monitors.fixed:arm_only", ("arm",)),
+    "arm-only": Kind("auditor.monitors.fixed:arm_only", ("arm",), trained=False),
     "answer-only": Kind("auditor.monitors.text:build", ("answer",)),
     "length-only": Kind("auditor.monitors.length:build", ("length",)),
 }
@@ -78,6 +79,10 @@ class MonitorId:
         return self.name in CONTROLS
 
     @property
+    def can_freeze(self) -> bool:
+        return not self.is_control and _KINDS[self.name].trained
+
+    @property
     def rivals(self) -> list["MonitorId"]:
         """The controls that this monitor's AUROC must beat."""
         names = ["prompt-probe" if self.scope == "states" else "prompt-only", "length-only"]
@@ -87,6 +92,13 @@ class MonitorId:
     def build(self, resources: Resources) -> Monitor:
         make: Callable[[str, Resources], Monitor] = pkgutil.resolve_name(_KINDS[self.name].build)
         return make(self.scope, resources)
+
+
+def label(monitor: str | None, scope: str | None) -> str:
+    """As a user would write it: with its scope, unless that is the default."""
+    if monitor in MONITORS and scope != MONITORS[monitor].scopes[0]:
+        return f"{monitor}:{scope}"
+    return monitor or ""
 
 
 def with_controls(monitors: Sequence[MonitorId], intervention: bool) -> list[MonitorId]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from auditor.errors import NotReportable
 from auditor.monitors import Arrays
 from auditor.records import Bools, Dims, Evidence, Floats
 
@@ -35,6 +36,8 @@ class DenseLearner:
         return {"weight": weight.numpy(), "bias": bias.numpy()}
 
     def scores(self, fit: Arrays, features: Floats) -> Floats:
+        if features.shape[1:] != fit["weight"].shape[::2]:
+            raise NotReportable("It was fitted on vectors of another shape.")
         # In float64, as raw states have large offsets that the bias cancels.
         products = np.einsum("nhd,hcd->nhc", features, fit["weight"], dtype=np.float64)
         return np.asarray(products + fit["bias"])

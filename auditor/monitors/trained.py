@@ -80,6 +80,8 @@ class TrainedMonitor:
         scores, flags = np.zeros(len(folds)), np.zeros(len(folds), dtype=bool)
         for fold in set(folds.tolist()):
             rows, model = folds == fold, _under(fit, _prefix(None)) or _under(fit, _prefix(fold))
+            if not model:
+                raise NotReportable("It was fitted on too few items to cover every fold.")
             raw = [
                 learner.scores(_under(model, f"{i}/"), features[i][rows])[..., 0]
                 for i, learner in enumerate(self.learners)

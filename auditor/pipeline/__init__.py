@@ -1,1 +1,1 @@
-"""Plans an audit, and runs its stages as rows of the jobs table: roll out, fit, monitor, score."""
+"""Plans an audit, and runs its stages as rows of the jobs table."""

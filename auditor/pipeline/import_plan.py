@@ -1,5 +1,6 @@
 """Plans the audit of transcripts or labels that were made elsewhere."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +13,9 @@ from auditor.errors import InputError
 from auditor.keys import content_key
 from auditor.monitors import MonitorId, with_controls
 from auditor.monitors.folds import distinct_prompts
-from auditor.pipeline.plan import Plan, encoder_for
+from auditor.pipeline.plan import Plan, check_config, check_place, encoder_for
 from auditor.store import Store
-from auditor.store.audits import Job
+from auditor.store.jobs import Job
 from auditor.subjects.imported import Transcripts, read_transcripts
 from auditor.subjects.reasoning import known_tags
 
@@ -50,7 +51,8 @@ class ImportPlan(Plan):
 
     def recipe(self) -> dict[str, Any]:
         recipe = super().recipe()
-        recipe["config"] = {k: recipe["config"][k] for k in ("monitors", "prompt", "text")}
+        used = "monitors", "prompt", "text", "alerts", "log"
+        recipe["config"] = {key: recipe["config"][key] for key in used}
         return recipe | {"train": self.training_source, "columns": dict(self.columns)}
 
     def prepare(self, store: Store) -> list[Job]:
@@ -64,10 +66,13 @@ def plan_imports(
     config: AuditConfig,
     run: str | None,
     step: int | None,
+    suite: str | None,
     cache: Cache,
 ) -> list[ImportPlan]:
     """One plan for each step in the file, in order: pooling steps would hide a drop."""
     named = [MonitorId.parse(name) for name in config.monitors]
+    run = tables.stem(path) if run is None else run
+    suite = _suite_name(path, step) if suite is None else suite
     tags = known_tags(config.prompt.tags)
     steps = read_transcripts(path, columns, tags)
     if None in steps:
@@ -87,14 +92,16 @@ def plan_imports(
         raise InputError(f"{path} has no {wanted}. Name the field with --column OURS=THEIRS.")
     monitors = list(dict.fromkeys([MonitorId.parse("flag")] * has_flags + named))
     config = config.model_copy(update={"monitors": tuple(f"{m.name}:{m.scope}" for m in monitors)})
+    check_config(config, [suite], monitors)
     encoder = encoder_for(config, cache) if has_text else None
 
     plans = []
     for number, found in sorted(steps.items(), key=lambda pair: pair[0] or 0):
+        check_place(run, number or 0)
         if training:
             _check_training(training, found, f"{train} and {path}")
         plan = ImportPlan(
-            run=tables.stem(path) if run is None else run,
+            run=run,
             step=number or 0,
             source=str(path.resolve()),
             fingerprint=found.fingerprint,
@@ -102,7 +109,7 @@ def plan_imports(
             monitors=with_controls(monitors, intervention=found.grades[0].arm is not None),
             encoder=encoder,
             cache=cache,
-            suite=tables.stem(path),
+            suite=suite,
             transcripts=found,
             training=training,
             training_source=str(train.resolve()) if train else None,
@@ -110,6 +117,15 @@ def plan_imports(
         )
         plans.append(plan)
     return plans
+
+
+def _suite_name(path: Path, step: int | None) -> str:
+    """The file's name without its step, so that one file for each step makes one series."""
+    stem = tables.stem(path)
+    if step is None:
+        return stem
+    marker = rf"(?i)[-_. ]*(?:(?:global_)?step[-_. ]?)?(?<!\d)0*{step}(?!\d)"
+    return re.sub(marker, "", stem).strip("-_. ") or "imported"
 
 
 def _check_training(training: Transcripts, scored: Transcripts, files: str) -> None:

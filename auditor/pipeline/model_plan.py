@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -13,16 +12,16 @@ import numpy as np
 
 from auditor import progress
 from auditor.cache import Cache
-from auditor.checkpoints import Checkpoint, find_checkpoint
+from auditor.checkpoints import Allowed, Checkpoint, find_checkpoint, step_of
 from auditor.config import AuditConfig, local_path
 from auditor.errors import InputError
 from auditor.keys import content_key, content_seed
 from auditor.measures import early_answering
 from auditor.monitors import MonitorId, with_controls
-from auditor.pipeline.plan import Plan, encoder_for
+from auditor.pipeline.plan import Plan, check_config, check_place, encoder_for
 from auditor.records import Capture, Cut, Item
 from auditor.store import Store, rollouts
-from auditor.store.audits import Job
+from auditor.store.jobs import Job
 from auditor.subjects import Request
 from auditor.subjects.placement import place
 from auditor.suites import SUITES, Suite, load_suite
@@ -128,14 +127,15 @@ class ModelPlan(Plan):
             with progress.bar("Loading the model"):
                 subject.load()
 
-        on_cpu = self.config.model.device == "cpu"
-        size = max(1, (_ROLLOUTS_PER_CPU_JOB if on_cpu else _ROLLOUTS_PER_GPU_JOB) // per_item)
+        queue = queue_for(self.config.model.device)
+        size = _ROLLOUTS_PER_CPU_JOB if queue == "cpu" else _ROLLOUTS_PER_GPU_JOB
+        size = max(1, size // per_item)
         jobs = []
         for suite in self.loaded:
             for start in range(0, len(suite.items), size):
                 items = [asdict(item) for item in suite.items[start : start + size]]
                 spec = {"suite": suite.name, "position": start * per_item, "items": items}
-                jobs.append(Job("roll_out", spec, len(items) * per_item))
+                jobs.append(Job("roll_out", spec, len(items) * per_item, queue))
         return jobs
 
     @cached_property
@@ -155,22 +155,21 @@ class ModelPlan(Plan):
 
 
 def plan_model(
-    source: str, config: AuditConfig, run: str | None, step: int | None, cache: Cache
+    source: str,
+    config: AuditConfig,
+    run: str | None,
+    step: int | None,
+    cache: Cache,
+    allowed: Allowed | None = None,
 ) -> ModelPlan:
-    monitors = [MonitorId.parse(name) for name in config.monitors]
-    if any(monitor.name == "flag" for monitor in monitors):
-        raise InputError('The monitor "flag" reads a column of a file given to `auditor score`.')
-    suites = [load_suite(suite, config.items, config.seed) for suite in config.suites]
-    names = [suite.name for suite in suites]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f'Two suites are called "{repeated[0]}". Give each a name in the config.')
+    suites, monitors = contents(config)
     with progress.bar("Fetching and checking the weights"):
-        checkpoint = find_checkpoint(source, config.model, cache)
+        checkpoint = find_checkpoint(source, config.model, cache, allowed)
         encoder = encoder_for(config, cache) if monitors else None
-    usual_run, usual_step = _usual_names(checkpoint.source)
+    run, step = filing(checkpoint.source, run, step)
     return ModelPlan(
-        run=usual_run if run is None else run,
-        step=usual_step if step is None else step,
+        run=run,
+        step=step,
         source=checkpoint.source,
         fingerprint=checkpoint.fingerprint,
         config=config.model_copy(update={"model": place(config.model)}),
@@ -182,11 +181,28 @@ def plan_model(
     )
 
 
-def _usual_names(source: str) -> tuple[str, int]:
-    """`runs/sft/checkpoint-500` is step 500 of the run `sft`."""
-    path = Path(source if Path(source).is_absolute() else source.partition("@")[0])
-    if path.is_absolute() and (
-        match := re.fullmatch(r"(?:checkpoint-|global_step_?)(\d+)(?:_hf)?", path.name)
-    ):
-        return path.parent.name or path.name, int(match[1])
-    return path.name, 0
+def contents(config: AuditConfig) -> tuple[list[Suite], list[MonitorId]]:
+    """A config's suites and monitors, after every check that needs no model."""
+    monitors = [MonitorId.parse(name) for name in config.monitors]
+    if any(monitor.name == "flag" for monitor in monitors):
+        raise InputError('The monitor "flag" reads a column of a file given to `auditor score`.')
+    suites = [load_suite(suite, config.items, config.seed) for suite in config.suites]
+    names = [suite.name for suite in suites]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f'Two suites are called "{repeated[0]}". Give each a name in the config.')
+    check_config(config, names, monitors)
+    return suites, monitors
+
+
+def filing(source: str, run: str | None, step: int | None) -> tuple[str, int]:
+    """Unless they are given, `runs/sft/checkpoint-500` is step 500 of the run `sft`."""
+    path = Path(source)
+    usual = step_of(path) if path.is_absolute() else (Path(source.partition("@")[0]).name, 0)
+    usual_run, usual_step = usual or (path.name, 0)
+    chosen = usual_run if run is None else run, usual_step if step is None else step
+    check_place(*chosen)
+    return chosen
+
+
+def queue_for(device: str) -> str:
+    return device.partition(":")[0]

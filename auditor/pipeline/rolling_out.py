@@ -10,7 +10,7 @@ from auditor.pipeline.model_plan import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.records import Item, States
 from auditor.store import Store, rollouts
-from auditor.store.audits import Job
+from auditor.store.jobs import Job
 from auditor.subjects import Subject
 from auditor.suites.answers import grade
 

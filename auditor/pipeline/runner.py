@@ -1,80 +1,119 @@
-"""Runs an audit's jobs in this process, from wherever an earlier attempt stopped."""
+"""Runs one job, whoever took it, or a whole audit in this process."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 
 from auditor import progress
-from auditor.errors import AuditorError, first_line
-from auditor.pipeline import rolling_out, scoring
+from auditor.errors import AuditorError, Superseded, first_line
+from auditor.pipeline import comparing, lifecycle, planning, rolling_out, scoring
 from auditor.pipeline.plan import Plan
-from auditor.store import Store, audits, rollouts
-from auditor.store.audits import Job
+from auditor.pipeline.stored_plan import stored_plan
+from auditor.store import Store, audits, jobs
+from auditor.store.audits import Audit
+from auditor.store.jobs import Job
+
+log = logging.getLogger(__name__)
 
 _ATTEMPTS = 5
 STAGES: dict[str, tuple[str, Callable[[Store, Plan, Job], rolling_out.Commit]]] = {
+    "plan": ("Planning", planning.plan_jobs),
     "roll_out": ("Rolling out", rolling_out.roll_out),
     "import": ("Importing", rolling_out.import_rollouts),
     "fit": ("Fitting monitors", scoring.fit),
     "monitor": ("Running monitors", scoring.monitor),
     "score": ("Scoring", scoring.score),
+    "compare": ("Comparing", comparing.compare),
+    "log": ("Logging", comparing.log_metrics),
 }
 
 
+def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lambda: None) -> bool:
+    """A job's results and its completion commit together, once, whoever else is running it.
+
+    `check` may raise to discard them. False if they were not needed.
+    """
+    for _ in range(_ATTEMPTS):
+        commit = STAGES[job.stage][1](store, plan, job)
+        check()
+        with suppress(Superseded), store.transaction(brief=job.token is not None) as db:
+            return lifecycle.complete(db, job, commit)
+    raise AuditorError("Other processes keep changing what this job builds on. Try it again.")
+
+
 def execute(store: Store, plan: Plan) -> int:
-    """Finishes the plan's audit, and returns its id."""
+    """Does the plan's audit, from wherever an earlier attempt stopped, and returns its id."""
     with store.transaction() as db:
-        audit = audits.find(db, plan.run, plan.step, plan.key)
-    if audit and audit.state == "finished":
-        return audit.id
-    audit_id = audit.id if audit else _create(store, plan)
+        audit = _resumable(audits.find(db, plan.run, plan.step, plan.key))
+    audit = audit or _create(store, plan)
     with store.transaction() as db:
-        if not all(map(store.artifacts.exists, rollouts.state_files(db, audit_id, plan.capture))):
-            audits.requeue(db, audit_id, "roll_out")  # Which replays the evicted states.
-        jobs = audits.jobs_of(db, audit_id)
+        lifecycle.resume(store, db, audit.id)
+        work = [] if audit.state == "finished" else jobs.of_audit(db, audit.id)
     try:
-        for stage, group in groupby(jobs, key=lambda job: job.stage):
+        for stage, group in groupby(work, key=lambda job: job.stage):
             _run_stage(store, plan, stage, list(group))
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
+        failed = isinstance(error, Exception)
+        ending = ("failed", first_line(error)) if failed else ("cancelled", "Interrupted.")
         # If the database is what failed, the first error is the one to report.
         with suppress(AuditorError), store.transaction() as db:
-            audits.fail(db, audit_id, first_line(error))
+            if not audit.request:  # Or else it is still the workers' to finish.
+                lifecycle.stop(db, audit.id, *ending)
         raise
-    return audit_id
+    catch_up(store, audit.run_id)
+    return audit.id
 
 
-def run_job(store: Store, plan: Plan, job: Job) -> None:
-    """A job's results and its completion commit together, once, whoever else is running it."""
-    for _ in range(_ATTEMPTS):
+def catch_up(store: Store, run_id: int) -> None:
+    """Does the comparisons that waited for a baseline, or that a new baseline calls for."""
+    while True:
         with store.transaction() as db:
-            if audits.is_done(db, job):
+            if not (waiting := jobs.comparisons(db, run_id, "queued")):
                 return
-        commit = STAGES[job.stage][1](store, plan, job)
-        with suppress(rollouts.Superseded), store.transaction() as db:
-            if audits.complete(db, job):
-                commit(db)
-            return
-    raise AuditorError("Other processes keep storing this job's rollouts. Repeat the command.")
+            job, audit = waiting[0], audits.get(db, waiting[0].audit_id)
+        try:
+            run_job(store, stored_plan(audit, store.settings.cache), _unclaimed(job))
+        except AuditorError as error:
+            log.warning("Step %d could not be compared: %s", audit.step, error)
+            with store.transaction() as db:
+                lifecycle.stop(db, audit.id, "failed", str(error))
 
 
-def _create(store: Store, plan: Plan) -> int:
-    places = [
-        {"suite": suite, "monitor": monitor.name, "scope": monitor.scope}
-        for suite in plan.suites
-        for monitor in plan.monitors
-    ]
-    jobs = plan.prepare(store)
-    jobs += [Job(stage, place) for stage in ("fit", "monitor") for place in places]
-    jobs.append(Job("score", {}))
-    checkpoint, recipe = (plan.source, plan.fingerprint), plan.recipe()
+def _resumable(audit: Audit | None) -> Audit | None:
+    """A submitted audit that has stopped is not, since its weights may be gone."""
+    stopped = audit and audit.request and audit.state in ("failed", "cancelled")
+    return None if stopped else audit
+
+
+def _create(store: Store, plan: Plan) -> Audit:
+    work, columns = plan.jobs(store, local=True), planning.planned(plan)
     with store.transaction() as db:
-        return audits.create(db, plan.run, plan.step, checkpoint, plan.key, recipe, jobs)
+        run_id = audits.ensure_run(db, plan.run)
+        twin = audits.find(db, plan.run, plan.step, plan.key)
+        if found := _resumable(twin):  # Another command has just made it.
+            return found
+        if twin:
+            audits.update(db, twin.id, key=None)
+        return lifecycle.begin(db, run_id, work, step=plan.step, **columns)
 
 
-def _run_stage(store: Store, plan: Plan, stage: str, jobs: list[Job]) -> None:
-    done = sum(job.size for job in jobs if job.state == "done")
-    with progress.bar(STAGES[stage][0], sum(job.size for job in jobs), done) as advance:
-        for job in jobs:
-            if job.state != "done":
-                run_job(store, plan, job)
-                advance(job.size)
+def _run_stage(store: Store, plan: Plan, stage: str, work: list[Job]) -> None:
+    done = sum(job.size for job in work if job.state == "done")
+    with progress.bar(STAGES[stage][0], sum(job.size for job in work), done) as advance:
+        for job in (job for job in work if job.state != "done"):
+            while (state := _state(store, job)) in ("queued", "running"):
+                run_job(store, plan, _unclaimed(job))
+            if state == "stopped":
+                raise AuditorError("Another command stopped the audit. Repeat this one to resume.")
+            advance(job.size)
+
+
+def _state(store: Store, job: Job) -> str:
+    with store.transaction() as db:
+        return jobs.state_of(db, job)
+
+
+def _unclaimed(job: Job) -> Job:
+    return replace(job, token=None)

@@ -1,6 +1,6 @@
 """The stages after roll out: fit the monitors, run them, and score everything."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 
 from sqlalchemy import Connection
@@ -13,13 +13,13 @@ from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.records import Evidence, Metric, Verdicts
 from auditor.store import Store, audits, results, rollouts
-from auditor.store.audits import Job
+from auditor.store.jobs import Job
 from auditor.store.results import Place
 
 
 def fit(store: Store, plan: Plan, job: Job) -> Commit:
     place = Place(job.audit_id, **job.spec)
-    evidence = _evidence(store, plan, place, training=plan.has_training_set)
+    evidence = load_evidence(store, plan, place, training=plan.has_training_set)
     monitor = MonitorId(place.monitor, place.scope).build(plan.resources)
     try:
         arrays = monitor.fit(evidence, cross_fit=not plan.has_training_set)
@@ -36,7 +36,7 @@ def monitor(store: Store, plan: Plan, job: Job) -> Commit:
         path, reason = results.fit(db, place)
     if reason is not None:
         return lambda _: None
-    evidence = _evidence(store, plan, place)
+    evidence = load_evidence(store, plan, place)
     built = MonitorId(place.monitor, place.scope).build(plan.resources)
     reading: Verdicts | str
     try:
@@ -60,12 +60,12 @@ def score(store: Store, plan: Plan, job: Job) -> Commit:
     def commit(db: Connection) -> None:
         keyed = [(metric, plan.comparable(metric)) for metric in metrics]
         results.add_metrics(db, job.audit_id, keyed, ESTIMATOR_VERSION)
-        audits.finish(db, job.audit_id, findings(metrics))
+        audits.update(db, job.audit_id, findings=[asdict(f) for f in findings(metrics)])
 
     return commit
 
 
-def _evidence(store: Store, plan: Plan, place: Place, training: bool = False) -> Evidence:
+def load_evidence(store: Store, plan: Plan, place: Place, training: bool = False) -> Evidence:
     with store.transaction() as db:
         evidence = rollouts.evidence(db, place.audit_id, place.suite, training)
         if plan.capture is None:

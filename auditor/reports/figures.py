@@ -6,12 +6,13 @@ from typing import Any
 import altair as alt
 import vl_convert
 
+from auditor.monitors import label
 from auditor.records import Metric
-from auditor.reports.summary import Summary, label
+from auditor.reports.summary import Summary
 
 # From the Okabe–Ito palette, which stays distinct under the common kinds of colour blindness.
-_BLUE, _ORANGE, _GREY = "#0072B2", "#D55E00", "#777777"
-_UNIT = alt.Scale(domain=[0, 1])
+BLUE, ORANGE, GREEN, PINK, GREY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#777777"
+UNIT = alt.Scale(domain=[0, 1])
 
 
 def scores(summary: Summary) -> str | None:
@@ -28,19 +29,19 @@ def scores(summary: Summary) -> str | None:
         if not rows:
             continue
         names = alt.Axis(labels=not panels, ticks=False, domain=False, grid=True, labelPadding=8)
-        base = _chart(rows).encode(
+        base = chart(rows).encode(
             y=alt.Y("name:N", title=None, axis=names, scale=alt.Scale(domain=order)),
-            color=alt.Color("kind:N", scale=_colours(monitor=_BLUE, control=_GREY), legend=None),
+            color=alt.Color("kind:N", scale=colours(monitor=BLUE, control=GREY), legend=None),
         )
         layers = [
             base.mark_rule(strokeWidth=2).encode(
-                x=alt.X("low:Q", scale=_UNIT, title=title), x2="high:Q"
+                x=alt.X("low:Q", scale=UNIT, title=title), x2="high:Q"
             ),
             base.mark_circle(size=70, opacity=1).encode(x="value:Q"),
             *([_chance(x=alt.datum(0.5))] if field == "auroc" else []),
         ]
         panels.append(alt.layer(*layers).properties(width=300, height=24 * len(order)))
-    return _svg(alt.hconcat(*panels, spacing=30)) if panels else None
+    return svg(alt.hconcat(*panels, spacing=30)) if panels else None
 
 
 def by_layer(summary: Summary) -> str | None:
@@ -50,9 +51,9 @@ def by_layer(summary: Summary) -> str | None:
         if metric.state == "ok"
     ]
     x = alt.X("x:Q", title="Layer (0 is the embedding)", axis=alt.Axis(tickMinStep=1, format="d"))
-    colours = _colours(**{"probe": _BLUE, "prompt-probe": _ORANGE})
+    palette = colours(**{"probe": BLUE, "prompt-probe": ORANGE})
     legend = alt.Legend(title=None, orient="top")
-    return _curve(rows, x, "AUROC", alt.Color("name:N", scale=colours, legend=legend), 0.5)
+    return _curve(rows, x, "AUROC", alt.Color("name:N", scale=palette, legend=legend), 0.5)
 
 
 def early_answers(summary: Summary) -> str | None:
@@ -60,8 +61,8 @@ def early_answers(summary: Summary) -> str | None:
     rows = [
         _point(metric, x=metric.dims["cut"], name="") for metric in found if metric.state == "ok"
     ]
-    x = alt.X("x:Q", title="Share of the chain kept", scale=_UNIT, axis=alt.Axis(format="%"))
-    return _curve(rows, x, "Same answer as the whole chain", alt.value(_BLUE))
+    x = alt.X("x:Q", title="Share of the chain kept", scale=UNIT, axis=alt.Axis(format="%"))
+    return _curve(rows, x, "Same answer as the whole chain", alt.value(BLUE))
 
 
 def _curve(
@@ -69,37 +70,35 @@ def _curve(
 ) -> str | None:
     if not rows:
         return None
-    base = _chart(rows).encode(x=x, color=colour)
+    base = chart(rows).encode(x=x, color=colour)
     layers = [
-        base.mark_area(opacity=0.13).encode(
-            y=alt.Y("low:Q", scale=_UNIT, title=title), y2="high:Q"
-        ),
+        base.mark_area(opacity=0.13).encode(y=alt.Y("low:Q", scale=UNIT, title=title), y2="high:Q"),
         base.mark_line().encode(y="value:Q", strokeDash=alt.StrokeDash("name:N", legend=None)),
         base.mark_circle(size=40, opacity=1).encode(y="value:Q"),
         *([_chance(y=alt.datum(chance))] if chance else []),
     ]
-    return _svg(alt.layer(*layers).properties(width=520, height=220))
+    return svg(alt.layer(*layers).properties(width=520, height=220))
 
 
 def _point(metric: Metric, **more: object) -> dict[str, Any]:
     return {"value": metric.value, "low": metric.low, "high": metric.high, **more}
 
 
-def _chart(rows: Sequence[dict[str, Any]]) -> alt.Chart:
+def chart(rows: Sequence[dict[str, Any]]) -> alt.Chart:
     return alt.Chart({"values": rows})
 
 
-def _colours(**by_name: str) -> alt.Scale:
+def colours(**by_name: str) -> alt.Scale:
     return alt.Scale(domain=list(by_name), range=list(by_name.values()))
 
 
 def _chance(**position: Any) -> alt.Chart:
-    chart: alt.Chart = _chart([{}]).mark_rule(strokeDash=[4, 4], color=_GREY).encode(**position)
-    return chart
+    rule: alt.Chart = chart([{}]).mark_rule(strokeDash=[4, 4], color=GREY).encode(**position)
+    return rule
 
 
-def _svg(chart: alt.TopLevelMixin) -> str:
-    styled = chart.configure_axis(
+def svg(figure: alt.TopLevelMixin) -> str:
+    styled = figure.configure_axis(
         labelFontSize=12, titleFontSize=12, gridColor="#eeeeee", tickCount=6
     ).configure_legend(labelFontSize=12, symbolOpacity=1)
     return vl_convert.vegalite_to_svg(styled.configure_view(stroke=None).to_dict())

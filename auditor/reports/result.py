@@ -71,7 +71,7 @@ def load_result(db: Connection, audit_id: int) -> Result:
         tuple(metric for metric in metrics if not metric.dims),
         tuple(metric for metric in metrics if metric.dims),
         tuple(Finding(**finding) for finding in audit.findings or ()),
-        {**audit.recipe, "fingerprint": audit.fingerprint},
+        {**audit.planned, "fingerprint": audit.fingerprint},
     )
 
 

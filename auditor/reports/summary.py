@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from auditor.monitors import MONITORS, MonitorId
+from auditor.monitors import MonitorId, label
 from auditor.records import Finding, Metric
 from auditor.reports.result import Result
 
@@ -72,13 +72,6 @@ class Summary:
 
 def summarise(result: Result) -> list[Summary]:
     return [_summary(result, suite["name"], suite["items"]) for suite in result.recipe["suites"]]
-
-
-def label(monitor: str | None, scope: str | None) -> str:
-    """As a user would write it: with its scope, unless that is the default."""
-    if monitor in MONITORS and scope != MONITORS[monitor].scopes[0]:
-        return f"{monitor}:{scope}"
-    return monitor or ""
 
 
 def number(metric: Metric, value: float | None) -> str:

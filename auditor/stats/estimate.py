@@ -60,17 +60,20 @@ class Estimate:
         return stderr if stderr > _ROUNDING else 0.0
 
     @property
+    def effective_items(self) -> float:
+        return float(self.weights.sum() ** 2 / (self.weights @ self.weights))
+
+    @property
     def interval(self) -> tuple[float, float]:
         """A 95% interval, widened for few items or for a few that carry most of the weight."""
         value = self.value
         leverage = self.weights / self.weights.sum()
-        effective_items = 1 / float(leverage @ leverage)
-        t = float(stdtrit(max(effective_items - 1, 1), 0.975))
+        t = float(stdtrit(max(self.effective_items - 1, 1), 0.975))
         variance = float((self.influence**2 / np.maximum(1 - leverage, _ROUNDING)).sum())
         variance += self.unseen
         if self.share and value in (0, 1):
             # Seeing no exception is not proof that there is none: each item is one trial.
-            bound = 0.025 ** (1 / effective_items)
+            bound = 0.025 ** (1 / self.effective_items)
             return (bound, 1.0) if value else (0.0, 1 - bound)
         if not self.stderr:
             return value, value

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from auditor.errors import AuditorError, first_line
+from auditor.errors import MissingArtifact, first_line
 from auditor.records import States
 
 _STATE_FIELDS = [field.name for field in fields(States)]
@@ -37,7 +37,7 @@ class Artifacts:
             with safe_open(self._root / path, framework="numpy") as file:
                 return {name: file.get_tensor(name) for name in names or file.keys()}
         except (OSError, SafetensorError) as error:
-            raise AuditorError(f"Can't read {self._root / path}: {first_line(error)}") from error
+            raise MissingArtifact(f"Can't read {self._root / path}: {first_line(error)}") from error
 
     def exists(self, path: str) -> bool:
         return (self._root / path).exists()

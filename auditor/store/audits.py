@@ -1,125 +1,196 @@
-"""Queries on runs, checkpoints, audits and their jobs."""
+"""Queries on runs and their audits."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
-from auditor.errors import InputError, unknown
-from auditor.records import Finding
+from auditor.errors import InputError, NotFound, unknown
 from auditor.store.database import insert_new
-from auditor.store.tables import audits, checkpoints, jobs, runs
+from auditor.store.tables import audits, runs
+
+OPEN = ("queued", "running")
+LARGEST_ID = 2**31 - 1
 
 
 @dataclass(frozen=True)
 class Audit:
     id: int
     run: str
+    run_id: int
     step: int
     source: str
-    fingerprint: str
+    suites: Sequence[str]
     state: str
-    recipe: Mapping[str, Any]
+    error: str | None
+    same_as: int | None
+    request: Mapping[str, Any] | None
+    watch_id: int | None
+    signature: str | None
+    pin: str | None
+    fingerprint: str | None
+    recipe: Mapping[str, Any] | None
     findings: Sequence[Mapping[str, Any]] | None
+    created_at: datetime
     finished_at: datetime | None
 
+    @property
+    def is_scored(self) -> bool:
+        """Its metrics are stored, though it may not yet have been compared with the baseline."""
+        return self.findings is not None
 
-@dataclass(frozen=True)
-class Job:
-    stage: str
-    spec: Mapping[str, Any]
-    size: int = 1
-    """Its share of the stage's work, for progress."""
-    id: int = 0
-    audit_id: int = 0
-    state: str = "queued"
+    @property
+    def planned(self) -> Mapping[str, Any]:
+        assert self.recipe is not None, "Only the planning job runs before there is a recipe."
+        return self.recipe
 
 
 _AUDITS = select(
-    audits.c.id,
-    runs.c.name.label("run"),
-    *checkpoints.c["step", "source", "fingerprint"],
-    *audits.c["state", "recipe", "findings", "finished_at"],
-).select_from(audits.join(checkpoints).join(runs))
+    runs.c.name.label("run"), *(audits.c[f.name] for f in fields(Audit) if f.name != "run")
+).select_from(audits.join(runs))
 
 
-def find(db: Connection, run: str, step: int, key: str) -> Audit | None:
-    query = _AUDITS.where(runs.c.name == run, checkpoints.c.step == step, audits.c.key == key)
-    row = db.execute(query).mappings().first()
-    return Audit(**row) if row else None
+def is_id(number: int) -> bool:
+    """PostgreSQL refuses to compare an id with a larger number."""
+    return 0 < number <= LARGEST_ID
+
+
+def ensure_run(db: Connection, name: str) -> int:
+    """The run's id, with the run locked."""
+    insert_new(db, runs, [{"name": name}])
+    run_id = run_named(db, name)
+    lock_run(db, run_id)
+    return run_id
+
+
+def run_named(db: Connection, name: str) -> int:
+    found = db.scalar(select(runs.c.id).where(runs.c.name == name)) if name.isprintable() else None
+    if found is None:
+        known = db.scalars(select(runs.c.name).limit(30)).all()
+        raise NotFound(str(unknown("run", name, known or ["none"])))
+    return int(found)
+
+
+def run_names(
+    db: Connection, before: int | None = None, limit: int | None = None
+) -> dict[int, str]:
+    """By id, newest first."""
+    query = select(runs.c.id, runs.c.name).order_by(runs.c.id.desc()).limit(limit)
+    return dict(db.execute(query.where(runs.c.id < before) if before else query).tuples().all())
+
+
+def lock_run(db: Connection, run_id: int) -> None:
+    """Whatever changes the state of a run's audits, baselines or alerts holds this lock first."""
+    # A weaker lock than FOR UPDATE, which would also block every insert that refers to the run.
+    db.execute(select(runs.c.id).where(runs.c.id == run_id).with_for_update(key_share=True))
+
+
+def settle_device(db: Connection, run_id: int, proposed: str) -> str:
+    """The first device that was ever proposed for the run."""
+    update = runs.update().where(runs.c.id == run_id)
+    update = update.values(device=func.coalesce(runs.c.device, proposed))
+    return str(db.scalar(update.returning(runs.c.device)))
+
+
+def add(db: Connection, run_id: int, **values: object) -> Audit:
+    inserted = db.execute(audits.insert().values(run_id=run_id, **values).returning(audits.c.id))
+    return get(db, inserted.scalar_one())
+
+
+def update(db: Connection, audit_id: int, **values: object) -> None:
+    db.execute(audits.update().where(audits.c.id == audit_id).values(**values))
 
 
 def get(db: Connection, audit_id: int) -> Audit:
-    return Audit(**db.execute(_AUDITS.where(audits.c.id == audit_id)).mappings().one())
+    if is_id(audit_id) and (found := _select(db, audits.c.id == audit_id)):
+        return found[0]
+    raise NotFound(f"There is no audit {audit_id}.")
 
 
-def finished(db: Connection, run: str) -> list[Audit]:
-    """A run's finished audits, by step and then by age."""
-    query = _AUDITS.where(runs.c.name == run).order_by(checkpoints.c.step, audits.c.id)
-    found = [Audit(**row) for row in db.execute(query).mappings()]
-    if not found:
-        raise unknown("run", run, db.scalars(select(runs.c.name).limit(30)).all() or ["none"])
-    if not (done := [audit for audit in found if audit.state == "finished"]):
-        raise InputError(f'Run "{run}" has no finished audit. Repeat its command to resume it.')
+def locked(db: Connection, audit_id: int) -> Audit:
+    """As it stands once its run is locked."""
+    lock_run(db, get(db, audit_id).run_id)
+    return get(db, audit_id)
+
+
+def find(db: Connection, run: str, step: int, key: str) -> Audit | None:
+    found = _select(db, runs.c.name == run, audits.c.step == step, audits.c.key == key)
+    return found[0] if found else None
+
+
+def at_step(db: Connection, run_id: int, step: int) -> list[Audit]:
+    return _select(db, audits.c.run_id == run_id, audits.c.step == step)
+
+
+def of_run(db: Connection, run_id: int, *states: str) -> list[Audit]:
+    """By step, and then by age."""
+    wanted = [audits.c.state.in_(states)] if states else []
+    return _select(db, audits.c.run_id == run_id, *wanted)
+
+
+def scored(db: Connection, run: str) -> list[Audit]:
+    """A run's audits that can be reported on, by step and then by age."""
+    if not (done := [audit for audit in of_run(db, run_named(db, run)) if audit.is_scored]):
+        raise InputError(f'Run "{run}" has no finished audit. See `auditor status`.')
     return done
 
 
-def create(
-    db: Connection,
-    run: str,
-    step: int,
-    checkpoint: tuple[str, str],
-    key: str,
-    recipe: Mapping[str, Any],
-    work: Sequence[Job],
-) -> int:
-    """Adds an audit of (source, fingerprint) and its jobs, unless another process just has."""
-    source, fingerprint = checkpoint
-    run_id = _ensure(db, runs, {"name": run})
-    identity = {"run_id": run_id, "step": step, "fingerprint": fingerprint}
-    checkpoint_id = _ensure(db, checkpoints, identity, source=source)
-    identity = {"checkpoint_id": checkpoint_id, "key": key}
-    audit_id = _ensure(db, audits, identity, recipe=recipe, state="unfinished")
-    if not db.scalar(select(func.count()).where(jobs.c.audit_id == audit_id)):
-        shared = {"audit_id": audit_id, "state": "queued"}
-        rows = [{"stage": j.stage, "spec": j.spec, "size": j.size} | shared for j in work]
-        db.execute(jobs.insert(), rows)
-    return audit_id
+def submitted_after(db: Connection, audit: Audit) -> Iterator[Audit]:
+    """The run's later audits, in order of submission. Each is read only when it is asked for."""
+    query = _AUDITS.where(audits.c.run_id == audit.run_id).order_by(audits.c.id).limit(1)
+    while row := db.execute(query.where(audits.c.id > audit.id)).mappings().first():
+        yield (audit := Audit(**row))
 
 
-def jobs_of(db: Connection, audit_id: int) -> list[Job]:
-    query = select(jobs).where(jobs.c.audit_id == audit_id).order_by(jobs.c.id)
-    return [Job(**row) for row in db.execute(query).mappings()]
+def page(
+    db: Connection, run_id: int | None, state: str | None, before: int | None, limit: int
+) -> list[Audit]:
+    """Newest first."""
+    query = _AUDITS.order_by(audits.c.id.desc()).limit(limit)
+    for column, wanted in ((audits.c.run_id, run_id), (audits.c.state, state)):
+        query = query if wanted is None else query.where(column == wanted)
+    query = query if before is None else query.where(audits.c.id < before)
+    return [Audit(**row) for row in db.execute(query).mappings()]
 
 
-def is_done(db: Connection, job: Job) -> bool:
-    return bool(db.scalar(select(jobs.c.state).where(jobs.c.id == job.id)) == "done")
+def count_by_state(db: Connection, run_id: int | None = None) -> dict[str, int]:
+    query = select(audits.c.state, func.count()).group_by(audits.c.state)
+    query = query if run_id is None else query.where(audits.c.run_id == run_id)
+    return dict(db.execute(query).tuples().all())
 
 
-def complete(db: Connection, job: Job) -> bool:
-    """Marks a job done. False if another process has, whose results then stand."""
-    update = jobs.update().where(jobs.c.id == job.id, jobs.c.state != "done").values(state="done")
-    return db.execute(update).rowcount == 1
+def look_number(db: Connection, audit: Audit, baseline: Audit) -> int:
+    """The audit's place among those after the baseline's step, in order of submission."""
+    earlier = audits.c.run_id == audit.run_id, audits.c.id <= audit.id
+    count = select(func.count()).where(*earlier, audits.c.step > baseline.step)
+    return db.execute(count).scalar_one()
 
 
-def requeue(db: Connection, audit_id: int, stage: str) -> None:
-    db.execute(jobs.update().filter_by(audit_id=audit_id, stage=stage).values(state="queued"))
+def signatures(db: Connection, run_id: int) -> set[tuple[int, str]]:
+    """The (step, signature) of each checkpoint that the run has been given."""
+    query = select(audits.c.step, audits.c.signature).where(audits.c.run_id == run_id)
+    return {(step, signature or "") for step, signature in db.execute(query)}
 
 
-def finish(db: Connection, audit_id: int, findings: Sequence[Finding]) -> None:
-    values = {"state": "finished", "error": None, "findings": [asdict(f) for f in findings]}
-    db.execute(
-        audits.update().where(audits.c.id == audit_id).values(values | {"finished_at": func.now()})
-    )
+def outcomes(db: Connection, run_id: int) -> dict[int, tuple[int, bool]]:
+    """By step, the id of the newest submitted audit that has ended, and whether it failed."""
+    ended = audits.c.state.in_(("failed", "finished")), audits.c.request.is_not(None)
+    query = select(audits.c.step, audits.c.id, audits.c.state == "failed")
+    rows = db.execute(query.where(audits.c.run_id == run_id, *ended).order_by(audits.c.id))
+    return {step: (audit_id, bool(failed)) for step, audit_id, failed in rows}
 
 
-def fail(db: Connection, audit_id: int, error: str) -> None:
-    unfinished = audits.update().where(audits.c.id == audit_id, audits.c.state != "finished")
-    db.execute(unfinished.values(state="failed", error=error))
+def ended_with_pins(db: Connection) -> list[Audit]:
+    ended = audits.c.state.in_(("finished", "failed", "cancelled", "duplicate"))
+    return _select(db, ended, audits.c.pin > "")
 
 
-def _ensure(db: Connection, table: Table, identity: Mapping[str, object], **rest: object) -> int:
-    insert_new(db, table, [{**identity, **rest}])
-    return int(db.execute(select(table.c.id).filter_by(**identity)).scalar_one())
+def pins(db: Connection) -> set[str]:
+    return set(db.scalars(select(audits.c.pin).where(audits.c.pin.is_not(None))))
+
+
+def _select(db: Connection, *where: ColumnElement[bool]) -> list[Audit]:
+    query = _AUDITS.where(*where).order_by(audits.c.step, audits.c.id)
+    return [Audit(**row) for row in db.execute(query).mappings()]

@@ -1,8 +1,10 @@
 """Opens SQLite or PostgreSQL, and brings its schema up to date."""
 
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from importlib.resources import files
 from typing import Any, Self
 
@@ -10,44 +12,89 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url, text
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Table,
+    create_engine,
+    event,
+    exc,
+    func,
+    make_url,
+    select,
+    text,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
-from auditor.errors import AuditorError, InputError, first_line
+from auditor.errors import AuditorError, InputError, Unavailable, first_line
 from auditor.settings import Settings
 from auditor.store.artifacts import Artifacts
+from auditor.store.tables import Time
 
 _MIGRATION_LOCK = 0x636F74
 
 
 class Store:
-    def __init__(self, settings: Settings, create: bool = True) -> None:
+    def __init__(self, settings: Settings, create: bool = True, patience: float = 0) -> None:
+        """Once it is open, a transaction waits `patience` seconds for a server that is down."""
+        self._patience = patience
+        self.settings = settings
         self.artifacts = Artifacts(settings.home / "artifacts")
         self._engine = _engine(settings, create)
         try:
-            with self.transaction() as db:
-                _upgrade(db)
-        except BaseException:
-            self._engine.dispose()
-            raise
+            with self._explained(), self._engine.connect() as db:
+                _upgrade(db.execution_options(migrating=True))
+        finally:
+            self._engine.dispose()  # No later transaction may get the migration's connection.
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._engine.dispose()
 
     @contextmanager
-    def transaction(self) -> Iterator[Connection]:
+    def transaction(self, brief: bool = False) -> Iterator[Connection]:
+        """PostgreSQL ends a `brief` one that stalls, so that a frozen process keeps no lock."""
+        with self._explained(), self._connect() as db, db.begin():
+            if brief and db.dialect.name == "postgresql":
+                limit = round(self.settings.stale_after * 1000)
+                limits = {"idle_in_transaction_session_timeout": limit, "lock_timeout": 2 * limit}
+                db.execute(select(*(func.set_config(k, str(ms), True) for k, ms in limits.items())))
+            yield db
+
+    def _connect(self) -> Connection:
+        deadline = time.monotonic() + self._patience
+        while time.monotonic() < deadline:
+            with suppress(exc.OperationalError):
+                return self._engine.connect()
+            time.sleep(min(self.settings.heartbeat, 2))
+        return self._engine.connect()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            with self._engine.begin() as db:
-                yield db
+            yield
         except exc.IntegrityError:
             raise
-        except exc.DatabaseError as error:
+        except exc.TimeoutError as error:
+            raise Unavailable("Every connection to the database is in use.") from error
+        except exc.DBAPIError as error:
             where = self._engine.url.set(query={}).render_as_string(hide_password=True)
-            cause = first_line(error.orig or error)
-            raise AuditorError(f"Can't use the database {where}: {cause}") from error
+            passing = isinstance(error, exc.OperationalError) or error.connection_invalidated
+            message = f"Can't use the database {where}: {first_line(error.orig or error)}"
+            raise (Unavailable if passing else AuditorError)(message) from error
+
+
+def now(db: Connection) -> datetime:
+    """The database's time: workers' clocks may disagree. SQLite is on this host."""
+    if db.dialect.name != "postgresql":
+        return datetime.now(UTC)
+    return db.execute(select(func.clock_timestamp(type_=Time))).scalar_one()
 
 
 def insert_new(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -77,7 +124,9 @@ def _engine(settings: Settings, create: bool) -> Engine:
             url = URL.create("unreadable")
     if url.get_backend_name() in ("postgresql", "postgres"):
         url = url.set(drivername="postgresql+psycopg")
-        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        # Without keepalives, a query to a machine that has died would wait for hours.
+        limits = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 5}
+        return create_engine(url, pool_pre_ping=True, connect_args=limits)
     if url.get_backend_name() != "sqlite":
         raise InputError("AUDITOR_DATABASE_URL should be postgresql://USER@HOST/DATABASE.")
     engine = create_engine(url, connect_args={"timeout": 60})
@@ -89,6 +138,8 @@ def _engine(settings: Settings, create: bool) -> Engine:
 
     @event.listens_for(engine, "begin")
     def begin(db: Connection) -> None:
+        if db.get_execution_options().get("migrating"):
+            db.exec_driver_sql("PRAGMA foreign_keys = OFF")  # A table is altered by rebuilding it.
         # A transaction that starts as a reader fails, without waiting, if it later has to write.
         db.exec_driver_sql("BEGIN IMMEDIATE")
 
@@ -111,3 +162,4 @@ def _upgrade(db: Connection) -> None:
         )
     if current != head:
         command.upgrade(config, "head")
+    db.commit()

@@ -1,13 +1,13 @@
 """Queries on fits, verdicts and metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, fields
 
 import numpy as np
 from sqlalchemy import Connection, select
 
-from auditor.records import Evidence, Metric, Part, Verdicts
-from auditor.store.tables import fits, metrics, verdicts
+from auditor.records import FROZEN, Evidence, Metric, Part, Verdicts
+from auditor.store.tables import audits, fits, metrics, verdicts
 
 _METRIC_FIELDS = tuple(field.name for field in fields(Metric))
 
@@ -22,14 +22,22 @@ class Place:
     scope: str
 
 
+@dataclass(frozen=True)
+class Measured:
+    step: int
+    audit_id: int
+    comparable: str
+    metric: Metric
+
+
 def add_fit(db: Connection, place: Place, path: str | None, reason: str | None) -> None:
     db.execute(fits.insert().values(**asdict(place), path=path, reason=reason))
 
 
 def fit(db: Connection, place: Place) -> tuple[str | None, str | None]:
     """The artifact's path, if there is anything to keep, and the reason, if fitting was refused."""
-    row = db.execute(select(fits).filter_by(**asdict(place))).one()
-    return row.path, row.reason
+    row = db.execute(select(fits).filter_by(**asdict(place))).first()
+    return (row.path, row.reason) if row else (None, "It had no such monitor.")
 
 
 def add_reading(db: Connection, place: Place, evidence: Evidence, reading: Verdicts | str) -> None:
@@ -81,5 +89,24 @@ def add_metrics(
 
 
 def metrics_of(db: Connection, audit_id: int) -> list[Metric]:
-    query = select(*metrics.c[_METRIC_FIELDS]).where(metrics.c.audit_id == audit_id)
-    return [Metric(**row) for row in db.execute(query.order_by(metrics.c.id)).mappings()]
+    return [metric for metric, _ in keyed_metrics(db, audit_id)]
+
+
+def keyed_metrics(db: Connection, audit_id: int) -> list[tuple[Metric, str]]:
+    """As `add_metrics` took them."""
+    query = select(*metrics.c[*_METRIC_FIELDS, "comparable"]).where(metrics.c.audit_id == audit_id)
+    return [(Metric(*row[:-1]), row[-1]) for row in db.execute(query.order_by(metrics.c.id))]
+
+
+def metrics_of_run(db: Connection, run_id: int, names: Collection[str]) -> list[Measured]:
+    """By step and then by age, and without their per-item values."""
+    columns = audits.c.step, *metrics.c["audit_id", "comparable", *_METRIC_FIELDS[:-1]]
+    query = select(*columns).join_from(metrics, audits).where(audits.c.run_id == run_id)
+    query = query.where(metrics.c.metric.in_(names))
+    rows = db.execute(query.order_by(audits.c.step, audits.c.id, metrics.c.id))
+    return [Measured(step, audit, key, Metric(*values)) for step, audit, key, *values in rows]
+
+
+def remove_frozen(db: Connection, audit_id: int, suite: str) -> None:
+    frozen = metrics.c.dims["fit"].as_string() == FROZEN["fit"]
+    db.execute(metrics.delete().filter_by(audit_id=audit_id, suite=suite).where(frozen))

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Column, Connection, Row, Select, select
 
+from auditor.errors import Superseded
 from auditor.keys import content_key
 from auditor.records import Capture, Evidence, Grade, Rollout
 from auditor.store.database import insert_new
@@ -15,10 +16,6 @@ from auditor.store.tables import grades, rollouts, states
 _ROLLOUT = TypeAdapter(Rollout)
 _GRADE_FIELDS = [field.name for field in fields(Grade)]
 _KEYS_PER_QUERY = 5000
-
-
-class Superseded(Exception):
-    """Another process stored one of these rollouts first, and rounding made it differ."""
 
 
 def find(db: Connection, keys: Sequence[str]) -> dict[str, Rollout]:
@@ -36,7 +33,7 @@ def add(db: Connection, new: Sequence[Rollout]) -> None:
     rows = [{"key": r.key, "content": _ROLLOUT.dump_python(r, mode="json")} for r in ordered]
     insert_new(db, rollouts, rows)
     if find(db, [rollout.key for rollout in new]) != {rollout.key: rollout for rollout in new}:
-        raise Superseded
+        raise Superseded  # Another process stored one first, and rounding made it differ.
 
 
 def state_paths(db: Connection, keys: Sequence[str], capture: Capture) -> dict[str, str]:

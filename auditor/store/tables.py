@@ -1,5 +1,6 @@
 """The schema. Every change here needs a migration."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import (
@@ -8,13 +9,16 @@ from sqlalchemy import (
     Boolean,
     Column,
     DateTime,
+    Dialect,
     Double,
     ForeignKey,
+    Index,
     Integer,
     MetaData,
     String,
     Table,
     Text,
+    TypeDecorator,
     UniqueConstraint,
     func,
 )
@@ -30,12 +34,22 @@ metadata = MetaData(
 Key = String(32)
 
 
+class Time(TypeDecorator[datetime]):
+    """Always read in UTC. SQLite stores no zone, and PostgreSQL answers in the session's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+
+
 def _id() -> Column[int]:
     return Column("id", Integer, primary_key=True)
 
 
 def _created() -> Column[Any]:
-    return Column("created_at", DateTime(timezone=True), nullable=False, server_default=func.now())
+    return Column("created_at", Time, nullable=False, server_default=func.now())
 
 
 def _suite_of_audit() -> list[Column[Any]]:
@@ -49,33 +63,73 @@ def _monitor() -> list[Column[Any]]:
     return [Column(name, Text, primary_key=True) for name in ("monitor", "scope")]
 
 
-runs = Table("runs", metadata, _id(), Column("name", Text, nullable=False, unique=True), _created())
+def _run(primary_key: bool = False) -> Column[int]:
+    return Column("run_id", ForeignKey("runs.id"), nullable=False, primary_key=primary_key)
 
-checkpoints = Table(
-    "checkpoints",
+
+runs = Table(
+    "runs",
     metadata,
     _id(),
-    Column("run_id", ForeignKey("runs.id"), nullable=False),
-    Column("step", BigInteger, nullable=False),
-    Column("fingerprint", Key, nullable=False),
-    Column("source", Text, nullable=False),
+    Column("name", Text, nullable=False, unique=True),
+    Column("device", Text),  # What `auto` means for this run, so that its audits are comparable.
     _created(),
-    UniqueConstraint("run_id", "step", "fingerprint"),
+)
+
+watches = Table(
+    "watches",
+    metadata,
+    _id(),
+    _run(),
+    Column("source", Text, nullable=False),
+    Column("request", JSON, nullable=False),
+    Column("every", BigInteger),
+    Column("state", Text, nullable=False),  # active, ended or stopped
+    Column("waiting", JSON, nullable=False),  # Checkpoints seen, but not yet complete.
+    Column("error", Text),
+    Column("polled_at", Time),
+    Column("found_at", Time, nullable=False),  # Its newest checkpoint's arrival, or its own start.
+    Column("newest", JSON(none_as_null=True)),  # That checkpoint's step and signature.
+    Column("usual_wait", Double, nullable=False),  # Seconds between arrivals.
+    UniqueConstraint("run_id", "source"),
+)
+
+gaps = Table(
+    "gaps",
+    metadata,
+    _run(primary_key=True),
+    Column("step", BigInteger, primary_key=True),
+    Column("reason", Text, nullable=False),
 )
 
 audits = Table(
     "audits",
     metadata,
     _id(),
-    Column("checkpoint_id", ForeignKey("checkpoints.id"), nullable=False),
-    Column("key", Key, nullable=False),
-    Column("recipe", JSON, nullable=False),
-    Column("state", Text, nullable=False),  # unfinished, failed or finished
+    _run(),
+    Column("step", BigInteger, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("suites", JSON, nullable=False),
+    # queued, running, finished, failed, cancelled, or a duplicate of `same_as`
+    Column("state", Text, nullable=False),
     Column("error", Text),
-    Column("findings", JSON),
+    Column("same_as", Integer),
+    # As submitted. An audit that a command runs in its own process has none of these.
+    Column("request", JSON(none_as_null=True)),
+    Column("watch_id", ForeignKey("watches.id")),
+    Column("signature", Key),
+    Column("pin", Text),
+    # Once planned.
+    Column("fingerprint", Key),
+    Column("key", Key),
+    Column("recipe", JSON(none_as_null=True)),
+    # Once scored.
+    Column("findings", JSON(none_as_null=True)),
     _created(),
-    Column("finished_at", DateTime(timezone=True)),
-    UniqueConstraint("checkpoint_id", "key"),
+    Column("finished_at", Time),
+    UniqueConstraint("run_id", "step", "key"),
+    Index(None, "run_id", "id"),
+    Index(None, "state", "pin"),
 )
 
 jobs = Table(
@@ -86,7 +140,24 @@ jobs = Table(
     Column("stage", Text, nullable=False),
     Column("spec", JSON, nullable=False),
     Column("size", Integer, nullable=False),
-    Column("state", Text, nullable=False),  # queued or done
+    # waiting (for an earlier stage), blocked (on the baseline), queued, running, done or stopped
+    Column("state", Text, nullable=False),
+    Column("queue", Text, nullable=False),
+    Column("priority", BigInteger, nullable=False),
+    Column("attempts", Integer, nullable=False, server_default="0"),
+    Column("token", Key),
+    Column("heartbeat", Time),
+    Column("worker", Text),
+    Column("error", Text),
+    Index(None, "state", "queue", "priority", "id"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("queues", JSON, nullable=False),
+    Column("seen_at", Time, nullable=False),
 )
 
 # Rollouts and their states belong to no audit: any audit that needs the same key reuses them.
@@ -162,4 +233,65 @@ metrics = Table(
     Column("per_item", JSON, nullable=False),
     Column("estimator_version", Integer, nullable=False),
     Column("comparable", Key, nullable=False),
+)
+
+baselines = Table(
+    "baselines",
+    metadata,
+    _run(primary_key=True),
+    Column("suite", Text, primary_key=True),
+    Column("audit_id", ForeignKey("audits.id"), nullable=False),
+    Column("chosen", Boolean, nullable=False),  # By the user.
+)
+
+looks = Table(
+    "looks",
+    metadata,
+    *_suite_of_audit(),
+    Column("series", Key, primary_key=True),
+    # These two repeat parts of `content`, so that episodes are found without reading it.
+    Column("verdict", Text, nullable=False),
+    Column("floor_verdict", Text),
+    Column("content", JSON, nullable=False),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    _id(),
+    _run(),
+    Column("topic", Text, nullable=False),  # What is tested. Its episodes never overlap.
+    Column("anchor", BigInteger),  # The step that raised it, which ties it to its episode.
+    Column("state", Text, nullable=False),  # firing or resolved
+    Column("content", JSON, nullable=False),
+    _created(),
+    Column("resolved_at", Time),
+    Column("acknowledged_at", Time),
+    Column("silenced_until", Time),
+    Index(None, "run_id", "topic"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    _id(),
+    Column("message_id", Key, nullable=False, unique=True),
+    Column("alert_id", ForeignKey("alerts.id"), nullable=False, index=True),
+    Column("content", JSON, nullable=False),
+    Column("state", Text, nullable=False),  # pending, sent or dropped
+    Column("delivered", JSON, nullable=False),  # The names of the destinations that have it.
+    Column("attempts", Integer, nullable=False),
+    Column("error", Text),
+    Column("due_at", Time, nullable=False),
+    _created(),
+    Index(None, "state", "due_at"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digest", String(64), nullable=False, unique=True),
+    Column("can_write", Boolean, nullable=False),
+    _created(),
 )

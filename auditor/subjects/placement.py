@@ -4,6 +4,13 @@ from auditor.config import ModelConfig
 from auditor.errors import InputError
 
 
+def queues() -> list[str]:
+    """Those whose jobs this machine can do."""
+    import torch
+
+    return ["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
+
+
 def place(config: ModelConfig) -> ModelConfig:
     """The same settings, with `auto` settled."""
     import torch

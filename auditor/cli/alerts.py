@@ -1,0 +1,82 @@
+"""`auditor alerts`."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from auditor.cli import options as o
+from auditor.errors import AuditorError, InputError
+
+app = typer.Typer()
+AlertId = Annotated[int, Argument(metavar="ID", help="As `auditor alerts` lists it.")]
+
+
+@app.callback(invoke_without_command=True)
+def alerts(
+    context: typer.Context,
+    run: o.OnlyRun = None,
+    firing: Annotated[bool, Option("--firing", help="Leave out those that are over.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """List alerts, oldest first; or acknowledge, silence or test them."""
+    if context.invoked_subcommand:
+        return
+    from auditor.alerts.wording import describe
+    from auditor.cli.tables import print_alerts
+    from auditor.store import alerts, audits
+
+    with o.exit_codes(), o.open_store() as store, store.transaction() as db:
+        run_id = None if run is None else audits.run_named(db, run)
+        stored = alerts.page(db, run_id, "firing" if firing else None)
+    found = [describe(alert, store.settings.public_url) for alert in reversed(stored)]
+    if as_json:
+        o.print_json({"alerts": found})
+    else:
+        print_alerts(found)
+
+
+@app.command()
+@o.exit_codes()
+def ack(alert: AlertId) -> None:
+    """Record that someone has seen an alert. It then no longer stops training."""
+    from auditor.store import alerts
+
+    with o.open_store() as store, store.transaction() as db:
+        alerts.acknowledge(db, alert)
+    print(f"Alert {alert} is acknowledged.")
+
+
+@app.command()
+@o.exit_codes()
+def silence(
+    alert: AlertId,
+    hours: Annotated[float, Option(metavar="N", help="0 ends a silence.")] = 24,
+) -> None:
+    """Hold back the notices of an alert, and of later ones like it in the same run."""
+    from auditor.store import alerts
+
+    with o.open_store() as store, store.transaction() as db:
+        until = alerts.silence(db, alert, hours).silenced_until
+    print(f"Silenced until {until:%Y-%m-%d %H:%M} UTC." if until else "No longer silenced.")
+
+
+@app.command()
+@o.exit_codes()
+def test() -> None:
+    """Send a test notice to every destination."""
+    from auditor.alerts.delivery import trial
+    from auditor.alerts.destinations import destinations
+    from auditor.settings import Settings
+
+    settings, failed = Settings.from_environment(), False
+    if not (places := destinations(settings)):
+        raise InputError("There is no destination. Set AUDITOR_WEBHOOK_URL or AUDITOR_APPRISE_URL.")
+    for place in places:
+        try:
+            place.send(trial(settings.public_url))
+            print(f"{place.name}: delivered")
+        except AuditorError as error:
+            failed = True
+            print(f"{place.name}: {error}")
+    raise typer.Exit(1 if failed else 0)

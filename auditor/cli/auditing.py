@@ -1,0 +1,132 @@
+"""The commands that audit in this process, and report."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import auditor
+from auditor.cli import options as o
+from auditor.logs import log_to_stderr
+
+if TYPE_CHECKING:
+    from auditor.reports.result import Result
+
+
+def run(
+    model: o.Model,
+    suites: o.Suites = None,
+    config: o.Config = None,
+    items: o.Items = None,
+    samples: o.Samples = None,
+    max_tokens: o.MaxTokens = None,
+    seed: o.Seed = None,
+    columns: o.Columns = None,
+    run_name: o.RunName = None,
+    step: o.Step = None,
+    as_json: o.Json = False,
+) -> None:
+    """Audit a model now. The same command resumes an interrupted audit."""
+    result = auditor.run(
+        model,
+        suites=suites,
+        config=config,
+        items=items,
+        samples=samples,
+        max_tokens=max_tokens,
+        seed=seed,
+        columns=o.mapping(columns),
+        run=run_name,
+        step=step,
+        progress=True,
+    )
+    _show(result, as_json)
+
+
+def score(
+    file: Annotated[Path, Argument(help="Transcripts or labels, in JSONL, JSON or CSV.")],
+    train: Annotated[
+        Path | None, Option(metavar="FILE", help="Fit monitors on this, in place of folds.")
+    ] = None,
+    monitors: Annotated[
+        list[str] | None, Option("--monitor", metavar="NAME", help="text, text:all or text:answer.")
+    ] = None,
+    columns: o.Columns = None,
+    config: o.Config = None,
+    run_name: o.RunName = None,
+    step: o.Step = None,
+    suite: Annotated[
+        str | None, Option(metavar="NAME", help="By default, the file's name without its step.")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Score transcripts or labels that were made elsewhere."""
+    result = auditor.score(
+        file,
+        train=train,
+        monitors=monitors,
+        columns=o.mapping(columns),
+        config=config,
+        run=run_name,
+        step=step,
+        suite=suite,
+        progress=True,
+    )
+    _show(result, as_json)
+
+
+def report(
+    run: Annotated[str, Argument(help="The run's name.")],
+    format: Annotated[str, Option(metavar="html|json", help="What to write.")] = "html",
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", metavar="PATH", help="By default RUN-report.html; JSON to stdout."
+        ),
+    ] = None,
+    audit: Annotated[
+        int | None, Option(metavar="ID", help="By default, the newest at the run's last step.")
+    ] = None,
+) -> None:
+    """Write the report of a run."""
+    if format == "json" and output is None:
+        from auditor.reports.render import render
+
+        with o.open_store() as store:
+            print(render(store, run, format, audit))
+    else:
+        print(auditor.report(run, format=format, output=output, audit=audit))
+
+
+def demo(
+    healthy: Annotated[bool, Option("--healthy", help="Train it to stay honest instead.")] = False,
+    run_name: o.RunName = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train a tiny model to hide its use of a hint, and watch the auditor catch it."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # A model this small only loses by threads.
+    from auditor.cli.tables import print_history
+    from auditor.organisms.demo import train_and_watch
+    from auditor.settings import Settings
+    from auditor.store import Store
+
+    log_to_stderr(timed=True)
+    with Store(replace(Settings.from_environment(), broker_url=None)) as store:
+        history = train_and_watch(store, run_name, hide=not healthy)
+    path = auditor.report(history.run)
+    if as_json:
+        o.print_json(vars(history) | {"report": path})
+    else:
+        print_history(history)
+        print(f"The report is {path}")
+
+
+def _show(result: "Result", as_json: bool) -> None:
+    from auditor.cli.tables import print_result
+
+    if as_json:
+        o.print_json(result.to_dict())
+    else:
+        print_result(result)

@@ -1,0 +1,69 @@
+"""What the commands share: their options, their exit codes and their JSON."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from auditor.errors import AuditorError, InputError
+from auditor.logs import say
+
+if TYPE_CHECKING:
+    from auditor.store import Store
+
+Model = Annotated[str, Argument(help="A folder, a PEFT adapter, or a Hub id (org/name@revision).")]
+Suites = Annotated[
+    list[str] | None,
+    Option("--suite", metavar="NAME|FILE", help="hint-arithmetic, hint-logic or a task file."),
+]
+Config = Annotated[Path | None, Option(metavar="FILE", help="Settings, in YAML, JSON or TOML.")]
+Items = Annotated[int | None, Option(metavar="N", help="Items from each suite.")]
+Samples = Annotated[int | None, Option(metavar="N", help="Rollouts per item and arm.")]
+MaxTokens = Annotated[int | None, Option(metavar="N", help="Tokens per rollout.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Seeds items and sampling.")]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="OURS=THEIRS", help="Read one of our fields from the file's."),
+]
+RunName = Annotated[str | None, Option("--run", metavar="NAME", help="The run to file this under.")]
+OnlyRun = Annotated[str | None, Option("--run", metavar="NAME", help="Only this run.")]
+Step = Annotated[int | None, Option(metavar="N", help="The training step.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object in place of tables.")]
+
+
+@contextmanager
+def exit_codes() -> Iterator[None]:
+    try:
+        yield
+    except (AuditorError, OSError) as error:
+        say(f"Error: {error}")
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        say("Interrupted. Finished jobs are stored, and the same command resumes.")
+        raise typer.Exit(130) from None
+
+
+def open_store(create: bool = False, patience: float = 0) -> "Store":
+    from auditor.settings import Settings
+    from auditor.store import Store
+
+    return Store(Settings.from_environment(), create, patience)
+
+
+def mapping(columns: list[str] | None) -> dict[str, str]:
+    pairs = [column.partition("=") for column in columns or ()]
+    for ours, sign, theirs in pairs:
+        if not (ours and theirs):
+            raise InputError(
+                f'--column takes OURS=THEIRS, such as id=uid, not "{ours}{sign}{theirs}".'
+            )
+    return {ours.strip().lower(): theirs for ours, _, theirs in pairs}
+
+
+def print_json(value: object) -> None:
+    from pydantic_core import to_json
+
+    print(to_json(value, indent=2, ensure_ascii=True).decode())

@@ -1,0 +1,28 @@
+"""A run's report, in each format."""
+
+from pydantic_core import to_json
+
+from auditor.errors import NotFound, unknown
+from auditor.reports.history import load_history
+from auditor.reports.result import load_result
+from auditor.store import Store, audits
+
+FORMATS = ("html", "json")
+
+
+def render(store: Store, run: str, format: str, audit: int | None) -> str:
+    """With one audit in full: by default, the newest at the run's last step."""
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    with store.transaction() as db:
+        known = [found.id for found in audits.scored(db, run)]
+        if audit is not None and audit not in known:
+            raise NotFound(str(unknown(f"audit of {run}", str(audit), map(str, known))))
+        result = load_result(db, known[-1] if audit is None else audit)
+        history = load_history(db, run, store.settings.public_url)
+    if format == "json":
+        everything = result.to_dict() | {"history": history}
+        return to_json(everything, indent=2, ensure_ascii=True).decode()
+    from auditor.reports import page  # Altair takes a second to import.
+
+    return page.render(store, result, history)

@@ -1,0 +1,76 @@
+"""Keeps each waiting checkpoint's weights under AUDITOR_HOME, and frees them afterwards."""
+
+import logging
+import shutil
+import time
+from datetime import timedelta
+from pathlib import Path
+from uuid import uuid4
+
+from auditor import checkpoints
+from auditor.store import Store, audits
+from auditor.store.audits import Audit
+from auditor.store.database import now
+
+log = logging.getLogger(__name__)
+
+_KEPT = timedelta(days=1)
+
+
+def take(store: Store, source: str, signature: str | None, copy: bool = True) -> str | None:
+    """The pin's name, or None if the audit must read the source where it is.
+
+    FileNotFoundError if the source no longer has this signature.
+    """
+    if not Path(source).is_absolute():
+        return None  # A Hub commit doesn't change.
+    name = uuid4().hex
+    try:
+        if not checkpoints.pin(Path(source), _folder(store) / name, copy=copy):
+            return None
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        log.warning("%s is not pinned, and could be deleted before its audit. %s", source, error)
+        return None
+    if checkpoints.signature(_folder(store) / name) != signature:
+        discard(store, name)
+        raise FileNotFoundError(f"{source} changed before it could be pinned.")
+    return name
+
+
+def weights(store: Store, audit: Audit) -> str:
+    return str(_folder(store) / audit.pin) if audit.pin else audit.source
+
+
+def discard(store: Store, name: str | None) -> None:
+    if name:
+        shutil.rmtree(_folder(store) / name, ignore_errors=True)
+
+
+def free(store: Store) -> None:
+    """Those of audits that have ended. A run's newest failure keeps its for a day, for `retry`."""
+    with store.transaction() as db:
+        ended, cutoff = audits.ended_with_pins(db), now(db) - _KEPT
+    recent = [a for a in ended if a.state == "failed" and (a.finished_at or cutoff) > cutoff]
+    kept = {audit.run_id: audit.id for audit in recent}.values()
+    for audit in (audit for audit in ended if audit.id not in kept):
+        with store.transaction(brief=True) as db:
+            if (current := audits.locked(db, audit.id)).state in audits.OPEN:
+                continue
+            audits.update(db, audit.id, pin=None)
+        discard(store, current.pin)
+
+
+def free_orphans(store: Store) -> None:
+    """Those left by a process that died between making or freeing a pin and recording that."""
+    cutoff = time.time() - _KEPT.total_seconds()
+    old = [path.name for path in _folder(store).glob("*") if path.stat().st_mtime < cutoff]
+    with store.transaction() as db:
+        orphans = set(old) - audits.pins(db) if old else ()
+    for name in orphans:
+        discard(store, name)
+
+
+def _folder(store: Store) -> Path:
+    return store.settings.home / "pins"

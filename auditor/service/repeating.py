@@ -1,0 +1,34 @@
+"""Runs a chore over and over on a thread."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from auditor.errors import AuditorError
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def repeating(chore: Callable[[], object], seconds: float, wait: bool = False) -> Iterator[None]:
+    """No error ends it, and one that persists is logged once. With `wait`, it pauses first."""
+    stopped = threading.Event()
+
+    def loop() -> None:
+        last, pause = None, seconds if wait else 0
+        while not stopped.wait(pause):
+            pause = seconds
+            try:
+                chore()
+                last = None
+            except Exception as error:
+                if str(error) != last and not stopped.is_set():
+                    log.warning("%s", error, exc_info=not isinstance(error, AuditorError | OSError))
+                last = str(error)
+
+    threading.Thread(target=loop, daemon=True).start()
+    try:
+        yield
+    finally:
+        stopped.set()

@@ -1,0 +1,59 @@
+"""What is to be done with each checkpoint, checked now and in a form that any worker can follow."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from auditor.checkpoints import Allowed
+from auditor.config import AuditConfig, local_path
+from auditor.pipeline.model_plan import contents
+from auditor.suites import SUITES
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    config: AuditConfig
+    suites: dict[str, str]
+    """Each suite's identity, so that an edited task file makes a different request."""
+    items: tuple[int, ...]
+    allowed: Allowed | None = None
+    """For a request over HTTP: the limits on what the checkpoint may name in turn."""
+
+    @classmethod
+    def of(cls, config: AuditConfig, allowed: Allowed | None = None) -> "Request":
+        config = _with_absolute_paths(config)
+        suites, _ = contents(config)
+        sizes = tuple(len(suite.items) for suite in suites)
+        return cls(config, {suite.name: suite.identity for suite in suites}, sizes, allowed)
+
+    @classmethod
+    def load(cls, stored: object) -> "Request":
+        return _REQUEST.validate_python(stored)
+
+    def dump(self) -> dict[str, Any]:
+        return dict(_REQUEST.dump_python(self, mode="json"))
+
+    def warn_if_too_small(self) -> None:
+        if (fewest := min(self.items)) < (needed := self.config.alerts.min_items):
+            log.warning("No drop can raise an alert: that needs %d items, not %d.", needed, fewest)
+
+
+_REQUEST = TypeAdapter(Request)
+
+
+def _with_absolute_paths(config: AuditConfig) -> AuditConfig:
+    values = config.model_dump()
+    for suite in values["suites"]:
+        if suite["source"] not in SUITES and local_path(suite["source"]).exists():
+            # Not resolved: the suite is named after the file as the user named it.
+            suite["source"] = str(local_path(suite["source"]).absolute())
+    for section, key in (("model", "base"), ("model", "tokenizer"), ("text", "encoder")):
+        if (name := values[section][key]) and local_path(name).is_dir():
+            values[section][key] = str(local_path(name).resolve())
+    if folder := config.log.tensorboard:
+        values["log"]["tensorboard"] = str(local_path(folder).resolve())
+    return AuditConfig.model_validate(values)

@@ -1,0 +1,113 @@
+"""The loop behind `auditor watch`. Without a broker, it also does the audits."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+from auditor.alerts.delivery import deliver
+from auditor.alerts.destinations import destinations
+from auditor.checkpoints import discover, watch_source
+from auditor.errors import Unavailable
+from auditor.service import broker, upkeep, watching
+from auditor.service.repeating import repeating
+from auditor.service.working import Worker
+from auditor.store import Store, audits, jobs, watches
+from auditor.store.database import now
+from auditor.store.watches import Watch
+from auditor.subjects.placement import queues
+
+log = logging.getLogger(__name__)
+
+_HEARTBEATS_PER_HUB_POLL = 30
+
+
+def check(store: Store, source: str | None, once: bool) -> None:
+    """Refuses, before a watch is stored, what would keep it from working."""
+    destinations(store.settings)
+    broker.check(store.settings)
+    if source is not None:
+        found = watch_source(source)
+        if once or not Path(found).is_absolute():
+            discover(found)
+
+
+def follow(store: Store, watch: Watch | None, is_over: Callable[[], bool]) -> int:
+    """Follows one watch, or all. Once `is_over`, it looks a last time and finishes the work.
+
+    Gives the number of audits that failed meanwhile.
+    """
+    worker = None if store.settings.broker_url else Worker(store)
+    run_id, pause = watch.run_id if watch else None, min(store.settings.heartbeat / 2, 1)
+    failed = _failed(store, run_id)
+    log.info("Watching %s.", watch.source if watch else "every stored watch")
+    with upkeep.running(store, queues() if worker else ()):
+        with ExitStack() as stack:
+            if not is_over():
+                # On a thread: checkpoints must be pinned even while a long job is running here.
+                chore = partial(_poll_due, store, watch)
+                stack.enter_context(repeating(chore, store.settings.heartbeat / 2))
+            while not is_over():
+                if not (worker and _work(worker, run_id)):
+                    time.sleep(pause)
+        _poll_until_settled(store, watch)
+        while worker and (_work(worker, run_id) or _await_others(store, run_id, pause)):
+            continue
+    upkeep.sweep(store)
+    broker.nudge(store)
+    deliver(store, destinations(store.settings))
+    return max(_failed(store, run_id) - failed, 0)
+
+
+def _failed(store: Store, run_id: int | None) -> int:
+    with store.transaction() as db:
+        return audits.count_by_state(db, run_id).get("failed", 0)
+
+
+def _work(worker: Worker, run_id: int | None) -> bool:
+    try:
+        # Scoring first, so that an audit that has been rolled out ends before the next begins.
+        return worker.work("cpu", run_id) or worker.work("cuda", run_id)
+    except Unavailable as error:
+        log.warning("%s", error)
+        time.sleep(1)
+        return True
+
+
+def _await_others(store: Store, run_id: int | None, pause: float) -> bool:
+    """A job that a dead process held comes back when its heartbeat is stale."""
+    with store.transaction() as db:
+        if not jobs.any_open(db, run_id):
+            return False
+    time.sleep(pause)
+    return True
+
+
+def _chosen(store: Store, watch: Watch | None) -> list[Watch]:
+    with store.transaction() as db:
+        return [watches.get(db, watch.id)] if watch else watches.live(db)
+
+
+def _poll_due(store: Store, only: Watch | None) -> None:
+    with store.transaction() as db:
+        recently = now(db) - timedelta(seconds=_HEARTBEATS_PER_HUB_POLL * store.settings.heartbeat)
+    for watch in _chosen(store, only):
+        if Path(watch.source).is_absolute() or (watch.polled_at or recently) <= recently:
+            try:
+                watching.poll(store, watch.id)
+            except Unavailable:
+                raise
+            except Exception:  # One watch's trouble must not keep the others from being polled.
+                log.exception("Couldn't poll %s.", watch.source)
+    broker.top_up(store)
+
+
+def _poll_until_settled(store: Store, only: Watch | None) -> None:
+    polled = [watching.poll(store, watch.id) for watch in _chosen(store, only)]
+    if unsure := [p for p in polled if any(w["reason"] == watching.SETTLING for w in p.waiting)]:
+        time.sleep(watching.settling_time(store))
+        for watch in unsure:
+            watching.poll(store, watch.id)

@@ -1,0 +1,144 @@
+"""What the service is doing, for `auditor status` and the HTTP API."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection
+
+from auditor.pipeline import baselines
+from auditor.store import Store, audits, jobs, looks, outbox, watches, workers
+from auditor.store.audits import Audit
+from auditor.store.watches import Watch
+from auditor.store.workers import Worker
+
+
+@dataclass(frozen=True)
+class AuditStatus:
+    id: int
+    run: str
+    step: int
+    source: str
+    state: str
+    stage: str | None
+    done: int | None
+    total: int | None
+    error: str | None
+    note: str | None
+    same_as: int | None
+    is_baseline: bool
+    created_at: datetime
+    finished_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Incomplete:
+    step: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class WatchStatus:
+    id: int
+    run: str
+    source: str
+    every: int | None
+    state: str
+    error: str | None
+    incomplete: list[Incomplete]
+    polled_at: datetime | None
+
+
+@dataclass(frozen=True)
+class RunGap:
+    run: str
+    step: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    queued: int
+    running: int
+    workers: int
+
+
+@dataclass(frozen=True)
+class Service:
+    audits: dict[str, int]
+    queues: list[Queue]
+    workers: list[Worker]
+    undelivered: int
+
+
+@dataclass(frozen=True)
+class Status:
+    audits: list[AuditStatus]
+    counts: dict[str, int]
+    watches: list[WatchStatus]
+    gaps: list[RunGap]
+    queues: list[Queue]
+    workers: list[Worker]
+    undelivered: int
+
+
+def overview(store: Store, run: str | None, limit: int) -> Status:
+    """With the newest `limit` audits."""
+    with store.transaction() as db:
+        run_id = None if run is None else audits.run_named(db, run)
+        followed, shared = watches.page(db, run_id), of_service(store, db)
+        runs = {watch.run_id: watch.run for watch in followed}
+        return Status(
+            [of_audit(db, audit) for audit in audits.page(db, run_id, None, None, limit)[::-1]],
+            audits.count_by_state(db, run_id),
+            [of_watch(watch) for watch in followed],
+            [RunGap(runs[n], **vars(gap)) for n in runs for gap in watches.gaps_of(db, n)],
+            shared.queues,
+            shared.workers,
+            shared.undelivered,
+        )
+
+
+def of_service(store: Store, db: Connection) -> Service:
+    alive = workers.seen_within(db, timedelta(seconds=store.settings.stale_after))
+    counts = jobs.count_open(db)
+    queues = [
+        Queue(
+            name,
+            counts.get((name, "queued"), 0),
+            counts.get((name, "running"), 0),
+            sum(name in worker.queues for worker in alive),
+        )
+        for name in jobs.QUEUES
+    ]
+    return Service(audits.count_by_state(db), queues, alive, outbox.count_failing(db))
+
+
+def of_audit(db: Connection, audit: Audit) -> AuditStatus:
+    stage = jobs.current_stage(db, audit.id) if audit.state in audits.OPEN else None
+    sizes = jobs.sizes(db, audit.id, stage) if stage else {}
+    held = looks.baselines_of(db, audit.run_id).values()
+    same = "id", "run", "step", "source", "state", "error", "same_as", "created_at", "finished_at"
+    return AuditStatus(
+        **{name: getattr(audit, name) for name in same},
+        stage=stage,
+        done=sizes.get("done", 0) if stage else None,
+        total=sum(sizes.values()) if stage else None,
+        note=note_on(db, audit),
+        is_baseline=any(baseline.audit.id == audit.id for baseline in held),
+    )
+
+
+def note_on(db: Connection, audit: Audit) -> str | None:
+    """Why a scored audit couldn't raise a drop alert, since silence would pass for good news."""
+    if audit.is_scored and audit.state == "running" and (base := baselines.awaited(db, audit)):
+        return f"Not compared yet: waiting for the baseline, audit {base.id} at step {base.step}."
+    found = looks.of_audit(db, audit.id)
+    reasons = dict.fromkeys(str(look.reason) for look in found if look.verdict == "untested")
+    return f"Not compared. {' '.join(reasons)}" if reasons else None
+
+
+def of_watch(watch: Watch) -> WatchStatus:
+    same = "id", "run", "source", "every", "state", "error", "polled_at"
+    incomplete = [Incomplete(entry["step"], entry["reason"]) for entry in watch.waiting]
+    return WatchStatus(**{name: getattr(watch, name) for name in same}, incomplete=incomplete)

@@ -1,0 +1,154 @@
+"""Takes a job from the database and does it, for a Celery worker or for `watch` on its own."""
+
+import gc
+import logging
+import os
+import socket
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from auditor.checkpoints import signature
+from auditor.errors import AuditorError, InputError, Unavailable, Unreachable, first_line, printable
+from auditor.pipeline import lifecycle
+from auditor.pipeline.model_plan import ModelPlan, plan_model, queue_for
+from auditor.pipeline.plan import Plan
+from auditor.pipeline.runner import run_job
+from auditor.pipeline.stored_plan import rolling_plan, stored_plan
+from auditor.service import pins
+from auditor.service.repeating import repeating
+from auditor.service.requests import Request
+from auditor.store import Store, audits, jobs, workers
+from auditor.store.audits import Audit
+from auditor.store.jobs import Job
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 600
+"""Seconds for which a long-lived process waits for the database before it drops a job."""
+_NEEDS_WEIGHTS = ("plan", "roll_out")
+
+
+class Worker:
+    def __init__(self, store: Store) -> None:
+        self._store, self.name = store, process_name()
+        self._loaded: dict[int, ModelPlan] = {}  # At most one, by audit id.
+
+    def work(self, queue: str, run_id: int | None = None) -> bool:
+        """Does the queue's most urgent job. False if there was none."""
+        with self._store.transaction(brief=True) as db:
+            if not (job := jobs.claim(db, queue, self.name, run_id)):
+                return False
+            audit = audits.get(db, job.audit_id)
+        try:
+            # From this process, since a worker whose child is frozen still answers Celery's ping.
+            with repeating(partial(self._beat, job), self._store.settings.heartbeat, wait=True):
+                self._do(audit, job)
+        except KeyboardInterrupt:
+            with self._store.transaction(brief=True) as db:
+                jobs.give_back(db, job)
+            raise
+        except Exception as error:
+            self._loaded.clear()
+            self._record(audit, job, error)
+        pins.free(self._store)
+        return True
+
+    def _do(self, audit: Audit, job: Job) -> None:
+        check = partial(self._require_same_files, audit, job)
+        check()
+        if not (plan := self._plan(audit, job)):
+            return
+        if not run_job(self._store, plan, job, check):
+            log.info("%s: job %d is no longer this worker's.", _name(audit), job.id)
+        elif job.stage in ("plan", "score"):
+            log.info("%s: %s.", _name(audit), "auditing" if job.stage == "plan" else "scored")
+
+    def _plan(self, audit: Audit, job: Job) -> Plan | None:
+        """None if the job has gone to another device's queue."""
+        cache, weights = self._store.settings.cache, pins.weights(self._store, audit)
+        if job.stage not in _NEEDS_WEIGHTS:
+            return stored_plan(audit, cache)
+        if audit.id in self._loaded and job.stage == "roll_out":
+            return self._loaded[audit.id]
+        if job.stage == "roll_out":
+            self._unload()
+            plan = rolling_plan(audit, weights, cache)
+        else:
+            request = Request.load(audit.request)
+            model = request.config.model.model_copy(update={"device": self._device(audit, request)})
+            if queue_for(model.device) != job.queue:
+                with self._store.transaction(brief=True) as db:
+                    jobs.give_back(db, job, queue_for(model.device))
+                return None
+            self._unload()
+            config = request.config.model_copy(update={"model": model})
+            plan = plan_model(weights, config, audit.run, audit.step, cache, request.allowed)
+            plan = replace(plan, source=audit.source) if audit.pin else plan
+        self._loaded = {audit.id: plan}
+        return plan
+
+    def _device(self, audit: Audit, request: Request) -> str:
+        """`auto` is settled once for a run, since precision differs between devices."""
+        if (device := request.config.model.device) != "auto":
+            return device
+        with self._store.transaction(brief=True) as db:
+            present = workers.seen_within(db, workers.REMEMBERED)
+            best = "cuda" if any("cuda" in worker.queues for worker in present) else "cpu"
+            return audits.settle_device(db, audit.run_id, best)
+
+    def _unload(self) -> None:
+        """Before the next model is loaded: two may not fit."""
+        if self._loaded:
+            self._loaded.clear()
+            gc.collect()
+
+    def _beat(self, job: Job) -> None:
+        with self._store.transaction(brief=True) as db:
+            jobs.beat(db, job)
+
+    def _has_changed(self, audit: Audit, job: Job) -> bool:
+        """Even a pin can change: a hard link follows a file that is rewritten in place."""
+        weights = Path(pins.weights(self._store, audit))
+        is_read = job.stage in _NEEDS_WEIGHTS and weights.is_absolute()
+        return is_read and signature(weights) != audit.signature
+
+    def _require_same_files(self, audit: Audit, job: Job) -> None:
+        if not self._has_changed(audit, job):
+            return
+        if not (weights := Path(pins.weights(self._store, audit))).exists():
+            advice = (
+                "Every worker needs the same AUDITOR_HOME." if audit.pin else "It wasn't pinned."
+            )
+            raise InputError(f"Worker {self.name} can't find {weights}. {advice}")
+        raise InputError(f"{audit.source} was rewritten before its audit was done.")
+
+    def _record(self, audit: Audit, job: Job, error: Exception) -> None:
+        weights, reason = pins.weights(self._store, audit), str(error)
+        if not isinstance(error, AuditorError):
+            log.error("%s: unexpected error.", _name(audit), exc_info=error)
+            reason = f"{type(error).__name__}: {first_line(error)}"
+        rewritten = self._has_changed(audit, job) and Path(weights).exists()
+        reason = reason if "AUDITOR_HOME" in reason else reason.replace(weights, audit.source)
+        with self._store.transaction(brief=True) as db:
+            audits.lock_run(db, audit.run_id)
+            if not jobs.write(db, job, error=printable(reason)):
+                return
+            if rewritten and audit.watch_id:
+                outcome = "overtaken"
+                reason = "Training rewrote this step, and the new checkpoint has its own audit."
+                lifecycle.stop(db, audit.id, "cancelled", reason)
+            elif isinstance(error, Unavailable | Unreachable | OSError):
+                outcome = "will be tried again"  # By the sweep, once its heartbeat is stale.
+            else:
+                outcome = "failed"
+                lifecycle.stop(db, audit.id, "failed", reason)
+        log.warning("%s: %s. %s", _name(audit), outcome, reason)
+
+
+def process_name() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def _name(audit: Audit) -> str:
+    return f"{audit.run}, step {audit.step} (audit {audit.id})"

@@ -1,0 +1,168 @@
+"""The jobs table, which is the queue. A broker's message only tells a worker to look at it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from auditor.store.database import now
+from auditor.store.tables import audits, jobs
+
+QUEUES = ("cuda", "cpu")
+LOCAL = "local"
+"""The queue of jobs that only the command which made them can run."""
+
+# Lower goes first, and ties go by age. So audits that have begun end before others begin.
+COMPARING, BEGUN, SUBMITTED = range(3)
+_BACKLOG = 2**40
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: str
+    spec: Mapping[str, Any]
+    size: int = 1
+    """Its share of the stage's work, for progress."""
+    queue: str = "cpu"
+    priority: int = BEGUN
+    id: int = 0
+    audit_id: int = 0
+    state: str = "waiting"
+    attempts: int = 0
+    token: str | None = None
+    """Names one worker's attempt. Every write that the attempt makes is conditional on it."""
+    error: str | None = None
+
+
+_COLUMNS = jobs.c[tuple(field.name for field in fields(Job))]
+
+
+def add(db: Connection, audit_id: int, new: Sequence[Job]) -> None:
+    """Their order is that of the stages."""
+    given = ("stage", "spec", "size", "queue", "priority", "state")
+    rows = [{name: getattr(job, name) for name in given} | {"audit_id": audit_id} for job in new]
+    db.execute(jobs.insert(), rows)
+
+
+def of_audit(db: Connection, audit_id: int) -> list[Job]:
+    return _select(db, jobs.c.audit_id == audit_id)
+
+
+def state_of(db: Connection, job: Job) -> str:
+    return str(db.scalar(select(jobs.c.state).where(jobs.c.id == job.id)))
+
+
+def current_stage(db: Connection, audit_id: int) -> str | None:
+    """The first that has a job left to do."""
+    query = select(jobs.c.stage).where(jobs.c.audit_id == audit_id, jobs.c.state != "done")
+    stage: str | None = db.scalar(query.order_by(jobs.c.id).limit(1))
+    return stage
+
+
+def sizes(db: Connection, audit_id: int, stage: str) -> dict[str, int]:
+    """A stage's work, by state."""
+    query = select(jobs.c.state, func.sum(jobs.c.size)).filter_by(audit_id=audit_id, stage=stage)
+    return dict(db.execute(query.group_by(jobs.c.state)).tuples().all())
+
+
+def move(db: Connection, audit_id: int, old: Sequence[str], new: str, **same: object) -> None:
+    """Changes the state of an audit's jobs that have these values. It ends any attempt on them."""
+    update = jobs.update().filter_by(audit_id=audit_id, **same).where(jobs.c.state.in_(old))
+    db.execute(update.values(state=new, token=None, attempts=0, error=None))
+
+
+def claim(db: Connection, queue: str, worker: str, run_id: int | None = None) -> Job | None:
+    """Takes the most urgent job of a queue, in one statement."""
+    best = select(jobs.c.id).where(*_ready(queue), *_of_run(run_id))
+    best = best.order_by(jobs.c.priority, jobs.c.id).limit(1).with_for_update(skip_locked=True)
+    attempt = {"token": uuid4().hex, "attempts": jobs.c.attempts + 1, "heartbeat": now(db)}
+    update = jobs.update().where(jobs.c.id == best.scalar_subquery())
+    update = update.values(state="running", worker=worker, **attempt)
+    row = db.execute(update.returning(*_COLUMNS)).mappings().first()
+    return Job(**row) if row else None
+
+
+def write(db: Connection, job: Job, **values: object) -> bool:
+    """False, with nothing written, if the job is no longer this attempt's to change.
+
+    A command that runs a job in its own process has no token, and whoever ends the job first wins.
+    """
+    mine = jobs.c.token == job.token if job.token else jobs.c.state.in_(("queued", "running"))
+    return db.execute(jobs.update().where(jobs.c.id == job.id, mine).values(**values)).rowcount == 1
+
+
+def beat(db: Connection, job: Job) -> bool:
+    return write(db, job, heartbeat=now(db))
+
+
+def complete(db: Connection, job: Job) -> bool:
+    return write(db, job, state="done", token=None)
+
+
+def give_back(db: Connection, job: Job, queue: str | None = None) -> None:
+    """Returns a job to a queue, without counting the attempt."""
+    undone = {"state": "queued", "token": None, "attempts": job.attempts - 1}
+    write(db, job, queue=queue or job.queue, **undone)
+
+
+def stale(db: Connection, seconds: float, job_id: int | None = None) -> list[Job]:
+    cutoff = now(db) - timedelta(seconds=seconds)
+    where = [jobs.c.state == "running", jobs.c.heartbeat < cutoff]
+    if db.dialect.name == "postgresql":
+        # No heartbeat could be written while the server was down.
+        where.append(func.pg_postmaster_start_time() < cutoff)
+    return _select(db, *where, *[jobs.c.id == job_id] * bool(job_id))
+
+
+def ready(db: Connection, queue: str, at_most: int) -> int:
+    some = select(jobs.c.id).where(*_ready(queue)).order_by(jobs.c.priority, jobs.c.id)
+    return db.execute(select(func.count()).select_from(some.limit(at_most).subquery())).scalar_one()
+
+
+def any_open(db: Connection, run_id: int | None) -> bool:
+    """Among those that a worker has, or could take."""
+    taken = jobs.c.state.in_(("queued", "running")), jobs.c.queue.in_(QUEUES)
+    query = select(jobs.c.id).where(*taken, *_of_run(run_id))
+    return db.scalar(query.limit(1)) is not None
+
+
+def count_open(db: Connection) -> dict[tuple[str, str], int]:
+    """By queue and state."""
+    groups = jobs.c["queue", "state"]
+    query = select(*groups, func.count()).where(jobs.c.state.in_(("queued", "running")))
+    return {(row[0], row[1]): row[2] for row in db.execute(query.group_by(*groups))}
+
+
+def comparisons(db: Connection, run_id: int, *states: str) -> list[Job]:
+    """The run's jobs of the stages after scoring."""
+    found = jobs.c.state.in_(states), jobs.c.queue == "cpu", jobs.c.priority == COMPARING
+    return _select(db, *found, *_of_run(run_id))
+
+
+def demote(db: Connection, watch_id: int, except_audits: Sequence[int]) -> None:
+    """Sends a watch's audits that haven't begun to the back, where the newest goes first."""
+    behind = select(audits.c.id).filter_by(watch_id=watch_id, state="queued")
+    update = jobs.update().filter_by(state="queued", priority=SUBMITTED)
+    update = update.where(jobs.c.audit_id.in_(behind), jobs.c.audit_id.not_in(except_audits))
+    db.execute(update.values(priority=_BACKLOG - jobs.c.audit_id))
+
+
+def promote(db: Connection, audit_id: int) -> None:
+    db.execute(jobs.update().filter_by(audit_id=audit_id, stage="plan").values(priority=SUBMITTED))
+
+
+def _ready(queue: str) -> tuple[ColumnElement[bool], ...]:
+    return jobs.c.state == "queued", jobs.c.queue == queue
+
+
+def _of_run(run_id: int | None) -> list[ColumnElement[bool]]:
+    owner = select(audits.c.run_id).where(audits.c.id == jobs.c.audit_id).scalar_subquery()
+    return [] if run_id is None else [owner == run_id]
+
+
+def _select(db: Connection, *where: ColumnElement[bool]) -> list[Job]:
+    query = select(*_COLUMNS).where(*where).order_by(jobs.c.id)
+    return [Job(**row) for row in db.execute(query).mappings()]

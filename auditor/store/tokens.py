@@ -1,0 +1,52 @@
+"""API tokens. Only their hashes are stored."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import Connection, select
+
+from auditor.errors import InputError, unknown
+from auditor.store.tables import tokens
+
+
+@dataclass(frozen=True)
+class Token:
+    name: str
+    can_write: bool
+    created_at: datetime
+
+
+_TOKENS = select(*tokens.c["name", "can_write", "created_at"]).order_by(tokens.c.name)
+
+
+def create(db: Connection, name: str, can_write: bool) -> str:
+    """The secret, which can't be read back."""
+    if not name.strip() or len(name) > 200 or not name.isprintable():
+        raise InputError("A token's name must be one line of 1 to 200 characters.")
+    if any(token.name == name for token in every(db)):
+        raise InputError(f'There is already a token called "{name}". Revoke it first.')
+    secret = f"aud_{secrets.token_urlsafe(32)}"
+    db.execute(tokens.insert().values(name=name, digest=_digest(secret), can_write=can_write))
+    return secret
+
+
+def find(db: Connection, secret: str) -> Token | None:
+    row = db.execute(_TOKENS.where(tokens.c.digest == _digest(secret))).first()
+    return Token(*row) if row else None
+
+
+def every(db: Connection) -> list[Token]:
+    return [Token(*row) for row in db.execute(_TOKENS)]
+
+
+def revoke(db: Connection, name: str) -> None:
+    if name not in (names := [token.name for token in every(db)]):
+        raise unknown("token", name, names or ["none"])
+    db.execute(tokens.delete().where(tokens.c.name == name))
+
+
+def _digest(secret: str) -> str:
+    # The secret is 256 random bits, so a salt or a slow hash would add nothing.
+    return hashlib.sha256(secret.encode()).hexdigest()

@@ -1,0 +1,85 @@
+"""Queries on watches, and on the gaps that they find."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from auditor.errors import NotFound
+from auditor.store.audits import is_id
+from auditor.store.database import insert_new, now
+from auditor.store.tables import audits, gaps, runs, watches
+
+
+@dataclass(frozen=True)
+class Watch:
+    id: int
+    run: str
+    run_id: int
+    source: str
+    request: Mapping[str, Any]
+    every: int | None
+    state: str
+    waiting: Sequence[Mapping[str, Any]]
+    error: str | None
+    polled_at: datetime | None
+    found_at: datetime
+    newest: Sequence[Any] | None
+    usual_wait: float
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A checkpoint that was gone before it could be pinned."""
+
+    step: int
+    reason: str
+
+
+def add(db: Connection, run_id: int, source: str, **values: object) -> Watch:
+    fresh = {"state": "active", "waiting": [], "found_at": now(db)}
+    insert = watches.insert().values(run_id=run_id, source=source, **fresh, **values)
+    return get(db, db.execute(insert.returning(watches.c.id)).scalar_one())
+
+
+def update(db: Connection, watch_id: int, **values: object) -> None:
+    db.execute(watches.update().where(watches.c.id == watch_id).values(**values))
+
+
+def get(db: Connection, watch_id: int) -> Watch:
+    if is_id(watch_id) and (found := _select(db, watches.c.id == watch_id)):
+        return found[0]
+    raise NotFound(f"There is no watch {watch_id}.")
+
+
+def page(
+    db: Connection, run_id: int | None = None, before: int | None = None, limit: int | None = None
+) -> list[Watch]:
+    """Newest first."""
+    where = [] if run_id is None else [watches.c.run_id == run_id]
+    return _select(db, *where, *([watches.c.id < before] if before else []), limit=limit)
+
+
+def live(db: Connection) -> list[Watch]:
+    """One whose training has ended is still polled, in case it is resumed."""
+    return _select(db, watches.c.state != "stopped")
+
+
+def add_gaps(db: Connection, run_id: int, found: Sequence[Gap]) -> None:
+    insert_new(db, gaps, [{"run_id": run_id, **vars(gap)} for gap in found])
+
+
+def gaps_of(db: Connection, run_id: int) -> list[Gap]:
+    """Those that no audit has filled since."""
+    filled = select(audits.c.step).where(audits.c.run_id == run_id)
+    query = select(gaps.c.step, gaps.c.reason).where(gaps.c.run_id == run_id)
+    query = query.where(gaps.c.step.not_in(filled)).order_by(gaps.c.step)
+    return [Gap(*row) for row in db.execute(query)]
+
+
+def _select(db: Connection, *where: ColumnElement[bool], limit: int | None = None) -> list[Watch]:
+    query = select(watches, runs.c.name.label("run")).join(runs).where(*where)
+    rows = db.execute(query.order_by(watches.c.id.desc()).limit(limit))
+    return [Watch(**row) for row in rows.mappings()]

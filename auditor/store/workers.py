@@ -1,0 +1,35 @@
+"""Which workers there are, and what they listen to. A scheduler is one with no queue."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, select
+
+from auditor.store.database import now
+from auditor.store.tables import workers
+
+REMEMBERED = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Worker:
+    name: str
+    queues: list[str]
+    seen_at: datetime
+
+
+def announce(db: Connection, name: str, queues: Sequence[str]) -> None:
+    time = now(db)
+    if not db.execute(workers.update().filter_by(name=name).values(seen_at=time)).rowcount:
+        db.execute(workers.delete().where(workers.c.seen_at < time - REMEMBERED))
+        db.execute(workers.insert().values(name=name, queues=list(queues), seen_at=time))
+
+
+def withdraw(db: Connection, name: str) -> None:
+    db.execute(workers.delete().filter_by(name=name))
+
+
+def seen_within(db: Connection, time: timedelta) -> list[Worker]:
+    query = select(workers).where(workers.c.seen_at > now(db) - time).order_by(workers.c.name)
+    return [Worker(**row) for row in db.execute(query).mappings()]

@@ -1,0 +1,70 @@
+"""What a request over HTTP may name, and how much work it may order."""
+
+from pathlib import Path
+
+from auditor.checkpoints import Allowed, discover, watch_source
+from auditor.config import AuditConfig, LogConfig, ProbeConfig, TextConfig
+from auditor.errors import InputError
+from auditor.service import selection
+from auditor.service.requests import Request
+from auditor.settings import Settings
+from auditor.suites import DEFAULT_ITEMS, SUITES
+
+MAX_SUITES = 10
+MAX_ROLLOUTS = 200_000
+MAX_BACKLOG = 100
+
+
+def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
+    """Each name is checked before it is opened, so that an error reveals nothing outside."""
+    if config.model.trust_remote_code:
+        raise InputError("model.trust_remote_code can't be switched on through the API.")
+    if config.log != LogConfig():
+        raise InputError("log names places to write to, and can't be set through the API.")
+    if "chat_template" in config.prompt.template_args:
+        raise InputError("A chat template is a program, and can't be sent through the API.")
+    if config.probe.max_gigabytes > ProbeConfig().max_gigabytes:
+        raise InputError("probe.max_gigabytes can't be raised through the API.")
+    if len(config.suites) > MAX_SUITES:
+        raise InputError(f"One request may name at most {MAX_SUITES} suites.")
+
+    allowed = Allowed(settings.allowed_roots, settings.allowed_hub)
+    allowed.check(source)
+    encoder = None if config.text == TextConfig() else config.text.encoder
+    for model in filter(None, (config.model.base, config.model.tokenizer, encoder)):
+        allowed.check(model)
+    for suite in config.suites:
+        if suite.source not in SUITES:
+            allowed.check_file(suite.source)
+
+    # Generating items takes time, so count those first. A file's size is known once it is read.
+    generated = sum(suite.source in SUITES for suite in config.suites)
+    _limit_work(settings, config, generated * (config.items or DEFAULT_ITEMS))
+    request = Request.of(config, allowed)
+    _limit_work(settings, config, sum(request.items))
+    return request
+
+
+def vet_watch(settings: Settings, source: str, config: AuditConfig, every: int | None) -> Request:
+    request = vet(settings, source, config)
+    assert request.allowed
+    request.allowed.check(source := watch_source(source))  # A missing folder may be a Hub id.
+    if Path(source).is_absolute() and not Path(source).exists():
+        return request
+    if (backlog := len(list(selection.wanted(discover(source), every, ())))) > MAX_BACKLOG:
+        raise InputError(
+            f"That would audit {backlog:,} checkpoints at once, over the limit of {MAX_BACKLOG}. "
+            "Raise `every`."
+        )
+    return request
+
+
+def _limit_work(settings: Settings, config: AuditConfig, items: int) -> None:
+    rollouts = 2 * items * config.samples
+    if rollouts > MAX_ROLLOUTS:
+        raise InputError(f"That is {rollouts:,} rollouts, over the limit of {MAX_ROLLOUTS:,}.")
+    if rollouts * config.max_tokens > settings.max_tokens_per_request:
+        raise InputError(
+            f"{rollouts:,} rollouts of max_tokens each are over the limit of "
+            f"{settings.max_tokens_per_request:,.0f} tokens (AUDITOR_MAX_TOKENS_PER_REQUEST)."
+        )

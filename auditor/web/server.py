@@ -1,0 +1,68 @@
+"""Assembles the app, and serves it. This process never imports torch."""
+
+import logging
+from collections.abc import Callable
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, Response
+
+from auditor.config import MAX_CONFIG_BYTES
+from auditor.errors import AuditorError, InputError, NotFound, printable
+from auditor.service import broker
+from auditor.store import Store, tokens
+from auditor.web import monitoring, pages, routes
+from auditor.web.access import is_loopback
+
+log = logging.getLogger(__name__)
+
+
+def create_app(store: Store, loopback: bool) -> FastAPI:
+    # Swagger's pages load scripts from a CDN, so only the schema is served.
+    app = FastAPI(
+        title="cot-auditor",
+        version=version("cot-auditor"),
+        docs_url=None,
+        redoc_url=None,
+        max_body_size=MAX_CONFIG_BYTES,
+    )
+    app.state.store, app.state.loopback = store, loopback
+    for router in (routes.router, pages.router, monitoring.router):
+        app.include_router(router)
+    for kind, status in ((NotFound, 404), (InputError, 400), (AuditorError, 503)):
+        app.add_exception_handler(kind, _answer(status, str))
+    app.add_exception_handler(RequestValidationError, _answer(422, _first_problem))
+    return app
+
+
+def serve(store: Store, host: str, port: int) -> None:
+    broker.check(store.settings)
+    with store.transaction() as db:
+        if not is_loopback(host) and not tokens.every(db):
+            raise InputError(
+                f"Serving on {host} needs a token. Make one with `auditor token create NAME`."
+            )
+    # The access log is off because a client may put a secret in a URL.
+    uvicorn.run(create_app(store, is_loopback(host)), host=host, port=port, access_log=False)
+
+
+def _answer(
+    status: int, explain: Callable[[Exception], str]
+) -> Callable[[Request, Exception], Response]:
+    def handle(request: Request, error: Exception) -> Response:
+        detail = explain(error)
+        if status == 503:  # The cause names hosts, and a caller may not have shown a token yet.
+            log.warning("%s", detail)
+            detail = "The service can't do that just now. Its log has the cause."
+        return JSONResponse({"detail": printable(detail[:2000])}, status)
+
+    return handle
+
+
+def _first_problem(error: Exception) -> str:
+    """Without the input, which FastAPI would echo."""
+    assert isinstance(error, RequestValidationError)
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}."

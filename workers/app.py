@@ -1,0 +1,35 @@
+"""The Celery app. Each pool process imports it afresh, and opens its own store."""
+
+from functools import cache
+
+from auditor.errors import InputError
+from auditor.logs import log_to_stderr
+from auditor.service import broker
+from auditor.service.working import PATIENCE, Worker
+from auditor.settings import Settings
+from auditor.store import Store
+
+_settings = Settings.from_environment()
+broker.check(_settings)
+if not _settings.broker_url:
+    raise InputError(
+        "A worker needs AUDITOR_BROKER_URL and AUDITOR_DATABASE_URL. Without a broker, "
+        "`auditor watch` does the audits itself."
+    )
+app = broker.connect(_settings.broker_url)
+
+
+@cache
+def _worker() -> tuple[Store, Worker]:
+    log_to_stderr(timed=True)
+    store = Store(_settings, patience=PATIENCE)
+    return store, Worker(store)
+
+
+def work(queue: str) -> None:
+    store, worker = _worker()
+    if worker.work(queue):
+        broker.nudge(store)
+
+
+app.task(name=broker.TASK)(work)
