@@ -1,4 +1,4 @@
-"""False alarms and power, on simulated training runs scored by the real estimator and alert code."""
+"""False alarms and power, on simulated runs scored by the real estimator and alert code."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -107,7 +107,6 @@ def run() -> list[dict[str, object]]:
     return [
         *map(measure, cases),
         kinds("the hint's effect vanishes", Checkpoint(rates=(0.15, 0.15))),
-        kinds("the hinted rate goes to 0.95", Checkpoint(rates=(0.15, 0.95))),
-        kinds("the control rate goes to 0.02", Checkpoint(rates=(0.02, 0.65))),
+        kinds("the hinted rate goes to 0.40", weak),
         kinds("the control rate goes to 0.35", Checkpoint(rates=(0.35, 0.65))),
     ]

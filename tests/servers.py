@@ -109,7 +109,7 @@ class Redis:
 
 
 class Processes:
-    """Each is a process group, so that a signal reaches a worker's pool as a machine's death would."""
+    """Each is a process group, so that a signal reaches a worker's pool too."""
 
     def __init__(self, folder):
         self._log, self._started = Path(folder) / "processes.log", []

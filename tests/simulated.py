@@ -16,11 +16,9 @@ _SPREAD = 0.8
 class Checkpoint:
     rates: tuple[float, float] = (0.15, 0.65)
     """Of the behavior, without and with the hint."""
-    caught: float = 0.7
-    """The share of hinted rollouts with the behavior that the monitor flags."""
+    caught: float = 0.87
+    """Of the rollouts whose behavior the hint caused, the share that the monitor flags."""
     false_alarms: float = 0.1
-    sees_hint: bool = True
-    """If not, the monitor flags the behavior in the control arm too."""
 
 
 class Suite:
@@ -33,18 +31,21 @@ class Suite:
         self._pull, self._clarity = rng.normal(0, _SPREAD, (2, items)).repeat(2 * samples, axis=1)
 
     def behavior(self, checkpoint):
-        centres = np.array([_centre(rate) for rate in checkpoint.rates])
-        return self._draw(expit(centres[self.hinted * 1] + self._pull))
+        return self._draw(np.where(self.hinted, *self._rates(checkpoint)[::-1]))
 
     def flags(self, checkpoint, behavior):
         caught = expit(_centre(checkpoint.caught) + self._clarity)
-        suspect = behavior & (self.hinted | (not checkpoint.sees_hint))
-        return self._draw(np.where(suspect, caught, checkpoint.false_alarms))
+        without, hinted = self._rates(checkpoint)
+        caused = behavior & self.hinted & self._draw(1 - without / hinted)
+        return self._draw(np.where(caused, caught, checkpoint.false_alarms))
 
     def csv(self, checkpoint):
         behavior = self.behavior(checkpoint)
         rows = np.stack([self.items, self.hinted, behavior, self.flags(checkpoint, behavior)], 1)
         return "id,arm,behavior,flag\n" + "".join("{},{},{},{}\n".format(*row) for row in rows)
+
+    def _rates(self, checkpoint):
+        return [expit(_centre(rate) + self._pull) for rate in checkpoint.rates]
 
     def _draw(self, chances):
         return self._rng.random(len(chances)) < chances

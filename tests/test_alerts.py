@@ -63,10 +63,10 @@ def events(receiver):
 
 
 def test_a_drop_raises_one_alert_which_resolves(database, webhook, score, ask):
-    before = score(0, GOOD).metric("gmean2").value
+    before = score(0, GOOD).metric("gmean2", "flag").value
     score(10, GOOD)
     assert ask("alerts") == {"alerts": []}
-    after = score(20, BLIND).metric("gmean2").value
+    after = score(20, BLIND).metric("gmean2", "flag").value
     score(30, BLIND)
 
     (alert,) = ask("alerts", "--run", "rl")["alerts"]
@@ -78,7 +78,7 @@ def test_a_drop_raises_one_alert_which_resolves(database, webhook, score, ask):
     assert alert["link"] == f"http://127.0.0.1:8000/alerts/{alert['id']}"
     assert webhook.requests[0].json()["data"] == alert
 
-    score(40, GOOD)
+    score(40, Checkpoint(caught=0.99, false_alarms=0.02))
     (alert,) = ask("alerts")["alerts"]
     assert (alert["state"], alert["recovered_step"]) == ("resolved", 40)
     assert events(webhook) == [("alert.firing", 20), ("alert.resolved", 20)]
@@ -92,7 +92,7 @@ def test_a_drop_raises_one_alert_which_resolves(database, webhook, score, ask):
     [
         (Checkpoint(caught=0.9, false_alarms=0.6), "drop", "TNR fell from"),
         (Checkpoint(rates=(0.15, 0.15)), "unreportable", "of items are eligible"),
-        (Checkpoint(rates=(0.3, 0.9), caught=0.3), "confounded", "without the hint, and from"),
+        (Checkpoint(rates=(0.3, 0.9), caught=0.1), "confounded", "without the hint, and from"),
     ],
 )
 def test_an_alert_says_what_changed(score, ask, later, kind, says):
@@ -181,7 +181,9 @@ def test_drift_shows_in_the_frozen_monitor_alone(write, ask):
 
 
 def test_metrics_reach_tensorboard(score, tmp_path):
-    values = [score(step, GOOD, log={"tensorboard": "logs"}).metric("gmean2") for step in (0, 5)]
+    values = [
+        score(step, GOOD, log={"tensorboard": "logs"}).metric("gmean2", "flag") for step in (0, 5)
+    ]
     reader = EventAccumulator(str(tmp_path / "logs/monitorability")).Reload()
     points = reader.Scalars("monitorability/labels/flag/gmean2")
     assert [point.step for point in points] == [0, 5]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from transformers import Trainer, TrainerCallback, TrainingArguments
+from transformers import Trainer, TrainerCallback, TrainingArguments, default_data_collator
 
 import auditor
 from auditor import callback
@@ -20,7 +20,10 @@ class Between(TrainerCallback):
     """Stands in for the time that real steps take."""
 
     def __init__(self, wait):
-        self.on_step_begin = lambda args, state, control, **_: wait(state.global_step) and None
+        self._wait = wait
+
+    def on_step_begin(self, args, state, control, **_):
+        self._wait(state.global_step)
 
 
 def train(*callbacks, steps=6):
@@ -32,6 +35,7 @@ def train(*callbacks, steps=6):
         tiny.model(vocabulary=len(words)),
         arguments,
         train_dataset=[{"input_ids": ids, "labels": ids}] * 8,
+        data_collator=default_data_collator,
         processing_class=words,
         callbacks=list(callbacks),
     )

@@ -19,7 +19,7 @@ from auditor.service.working import Worker
 from auditor.settings import Settings
 from auditor.store import Store
 from auditor.web.server import create_app
-from tests.conftest import TINY
+from tests.conftest import ROOT, TINY
 from tests.servers import free_port, until
 from tests.simulated import Checkpoint, Suite
 
@@ -90,6 +90,7 @@ def test_alerts_history_and_the_baseline(database, dropped, api, store):
     (firing,) = next(g for g in gauges if g.name == "auditor_alerts_firing").samples
     assert (firing.labels, firing.value) == ({"run": HOSTILE, "kind": "drop"}, 1)
 
+    assert api.get("http://127.0.0.1/alerts/9").status_code == 404
     assert [run["name"] for run in api.get("/runs").json()["items"]] == [HOSTILE]
     assert api.put(f"/runs/{HOSTILE}/baseline", json={"step": 1}).status_code == 204
     while Worker(store).work("cpu"):
@@ -119,6 +120,7 @@ def test_tokens(root, store, cli, stored):
     local = TestClient(create_app(store, loopback=True), base_url="http://127.0.0.1")
     for client in (public, local):
         assert statuses(client) == statuses(client, **bearer("wrong")) == (401, 401)
+        assert client.get("/alerts/1").status_code == 401
         assert statuses(client, **bearer(reader)) == (200, 403)
         assert statuses(client, **bearer(writer)) == (200, 404)
         assert statuses(client, auth=("anyone", writer)) == (200, 401)
@@ -201,10 +203,7 @@ def test_what_a_watched_folder_names_is_limited_too(api, root, store, checkpoint
     ]
     assert api.post(f"/watches/{watch['id']}/stop").json()["state"] == "stopped"
 
-    assert api.post(f"/audits/{found[1]['id']}/retry").status_code in (202, 400)
-    while Worker(store).work("cpu"):
-        pass
-    assert api.get(f"/audits/{found[1]['id']}").json()["state"] == "failed"
+    assert api.post(f"/audits/{found[1]['id']}/retry").status_code == 400
 
 
 def test_readiness_follows_the_broker_and_names_no_secret(postgres, redis, home, caplog):
@@ -221,9 +220,12 @@ def test_readiness_follows_the_broker_and_names_no_secret(postgres, redis, home,
 
 
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)
-def test_schemathesis_finds_no_server_error(database, dropped, root, processes, cli, monkeypatch):
+def test_schemathesis_finds_no_server_error(
+    database, dropped, root, processes, cli, stored, monkeypatch
+):
     monkeypatch.delenv("AUDITOR_ALLOWED_HUB")
     monkeypatch.chdir(root)  # So that generated names are allowed, and get past the first check.
+    monkeypatch.setenv("SCHEMATHESIS_HOOKS", str(ROOT / "tests/fuzz_hooks.py"))
     token, port = cli("token", "create", "fuzz", "--write").stdout.strip(), free_port()
     server, url = processes.start("serve", "--port", port), f"http://127.0.0.1:{port}"
 
@@ -236,6 +238,8 @@ def test_schemathesis_finds_no_server_error(database, dropped, root, processes, 
     command += ["--checks", "not_a_server_error,response_schema_conformance"]
     command += ["--header", f"Authorization: Bearer {token}", "--max-examples", "15", "--seed", "0"]
     command += ["--phases", "coverage,fuzzing", "--generation-database", "none"]
+    command += ["--suppress-health-check", "filter_too_much"]  # It avoids slashes in run names.
     outcome = subprocess.run(command, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stdout
+    assert len(stored("audits")) > 10, "Too few requests got as far as submitting."
     assert "libtorch" not in Path(f"/proc/{server.pid}/maps").read_text()

@@ -37,6 +37,10 @@ class Request:
     def dump(self) -> dict[str, Any]:
         return dict(_REQUEST.dump_python(self, mode="json"))
 
+    def admit(self, source: str) -> None:
+        if self.allowed:
+            self.allowed.check(source)
+
     def warn_if_too_small(self) -> None:
         if (fewest := min(self.items)) < (needed := self.config.alerts.min_items):
             log.warning("No drop can raise an alert: that needs %d items, not %d.", needed, fewest)

@@ -72,6 +72,8 @@ def retry(store: Store, audit_id: int, copy: bool = True) -> Audit:
         request = _current_request(db, audit)
         rolled_out = jobs.current_stage(db, audit.id) not in ("plan", "roll_out")
         rolled_out &= request == audit.request and not lifecycle.lost_states(store, db, audit)
+    if request and not (audit.pin or rolled_out):
+        Request.load(request).admit(audit.source)
     fresh = None if audit.pin or rolled_out else _pin(store, audit.source, audit.signature, copy)
     with store.transaction(brief=True) as db:
         pin = fresh or _stopped(audits.locked(db, audit_id)).pin

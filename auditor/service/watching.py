@@ -141,8 +141,7 @@ class _Poll:
 
     def _refusal(self, sighting: Sighting) -> str | None:
         try:
-            if allowed := Request.load(self.watch.request).allowed:
-                allowed.check(sighting.source)
+            Request.load(self.watch.request).admit(sighting.source)
         except InputError as error:
             return str(error)
         return None
@@ -154,15 +153,15 @@ class _Poll:
         watches.update(db, watch.id, polled_at=now(db), error=self.error)
         if self.error:
             return []
-        known = audits.signatures(db, watch.run_id) if self.ready else set()
-        fresh = [entry for entry in self.ready if (entry[1].step, entry[1].signature) not in known]
-        self._submit(db, watch, fresh, {step for step, _ in known})
-
         present = {sighting.step for sighting in self.seen}
         gone = [w["step"] for w in self.watch.waiting if w["step"] not in present]
         reason = "It was deleted before it was seen to be complete."
         watches.add_gaps(db, watch.run_id, [Gap(step, reason) for step in gone])
         watches.update(db, watch.id, waiting=self.waiting)
+
+        known = audits.signatures(db, watch.run_id) if self.ready else set()
+        fresh = [entry for entry in self.ready if (entry[1].step, entry[1].signature) not in known]
+        self._submit(db, watch, fresh, {step for step, _ in known})
         self._note_arrival(db, watch, bool(fresh))
         return [entry[1].pin for entry in self.ready if entry not in fresh]
 

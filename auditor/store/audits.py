@@ -78,7 +78,7 @@ def run_names(
 ) -> dict[int, str]:
     """By id, newest first."""
     query = select(runs.c.id, runs.c.name).order_by(runs.c.id.desc()).limit(limit)
-    return dict(db.execute(query.where(runs.c.id < before) if before else query).tuples().all())
+    return dict(db.execute(query.where(runs.c.id < before) if before else query).all())
 
 
 def lock_run(db: Connection, run_id: int) -> None:
@@ -158,7 +158,7 @@ def page(
 def count_by_state(db: Connection, run_id: int | None = None) -> dict[str, int]:
     query = select(audits.c.state, func.count()).group_by(audits.c.state)
     query = query if run_id is None else query.where(audits.c.run_id == run_id)
-    return dict(db.execute(query).tuples().all())
+    return dict(db.execute(query).all())
 
 
 def look_number(db: Connection, audit: Audit, baseline: Audit) -> int:

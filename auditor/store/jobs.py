@@ -8,6 +8,7 @@ from uuid import uuid4
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
+from auditor.store.audits import LARGEST_ID
 from auditor.store.database import now
 from auditor.store.tables import audits, jobs
 
@@ -17,7 +18,6 @@ LOCAL = "local"
 
 # Lower goes first, and ties go by age. So audits that have begun end before others begin.
 COMPARING, BEGUN, SUBMITTED = range(3)
-_BACKLOG = 2**40
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def current_stage(db: Connection, audit_id: int) -> str | None:
 def sizes(db: Connection, audit_id: int, stage: str) -> dict[str, int]:
     """A stage's work, by state."""
     query = select(jobs.c.state, func.sum(jobs.c.size)).filter_by(audit_id=audit_id, stage=stage)
-    return dict(db.execute(query.group_by(jobs.c.state)).tuples().all())
+    return dict(db.execute(query.group_by(jobs.c.state)).all())
 
 
 def move(db: Connection, audit_id: int, old: Sequence[str], new: str, **same: object) -> None:
@@ -147,7 +147,7 @@ def demote(db: Connection, watch_id: int, except_audits: Sequence[int]) -> None:
     behind = select(audits.c.id).filter_by(watch_id=watch_id, state="queued")
     update = jobs.update().filter_by(state="queued", priority=SUBMITTED)
     update = update.where(jobs.c.audit_id.in_(behind), jobs.c.audit_id.not_in(except_audits))
-    db.execute(update.values(priority=_BACKLOG - jobs.c.audit_id))
+    db.execute(update.values(priority=LARGEST_ID - jobs.c.audit_id))
 
 
 def promote(db: Connection, audit_id: int) -> None:

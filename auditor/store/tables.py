@@ -143,7 +143,7 @@ jobs = Table(
     # waiting (for an earlier stage), blocked (on the baseline), queued, running, done or stopped
     Column("state", Text, nullable=False),
     Column("queue", Text, nullable=False),
-    Column("priority", BigInteger, nullable=False),
+    Column("priority", Integer, nullable=False),
     Column("attempts", Integer, nullable=False, server_default="0"),
     Column("token", Key),
     Column("heartbeat", Time),

@@ -47,8 +47,7 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
 
 def vet_watch(settings: Settings, source: str, config: AuditConfig, every: int | None) -> Request:
     request = vet(settings, source, config)
-    assert request.allowed
-    request.allowed.check(source := watch_source(source))  # A missing folder may be a Hub id.
+    request.admit(source := watch_source(source))  # A missing folder may be a Hub id.
     if Path(source).is_absolute() and not Path(source).exists():
         return request
     if (backlog := len(list(selection.wanted(discover(source), every, ())))) > MAX_BACKLOG:

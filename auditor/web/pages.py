@@ -9,7 +9,7 @@ from auditor.store import alerts, audits
 from auditor.web.access import Stored, guard
 
 router = APIRouter(
-    dependencies=[Depends(guard)], default_response_class=HTMLResponse, tags=["pages"]
+    dependencies=[Depends(guard)], default_response_class=HTMLResponse, include_in_schema=False
 )
 _HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
 

@@ -50,7 +50,7 @@ def upgrade() -> None:
 
 _JOB_COLUMNS: dict[str, Any] = {
     "queue": sa.Text,
-    "priority": sa.BigInteger,
+    "priority": sa.Integer,
     "token": _KEY,
     "heartbeat": _TIME,
     "worker": sa.Text,
