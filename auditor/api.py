@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -124,22 +124,27 @@ def _finish(settings: Settings, plans: Sequence[Plan]) -> Result:
     with Store(settings) as store:
         finished = [execute(store, plan) for plan in plans]
         with store.transaction() as db:
-            audit = audits.get(db, finished[-1])
-            _warn_if_not_compared(db, audit)
-            result = load_result(db, audit.id)
-        tell(store, audit.run_id)
+            done = [audits.get(db, audit_id) for audit_id in finished]
+            doubts = {doubt: audit.step for audit in done for doubt in _doubts(db, audit)}
+            for doubt, step in doubts.items():
+                log.warning("Step %d: %s", step, doubt)
+            result = load_result(db, finished[-1])
+        tell(store, done[-1].run_id)
     return result
 
 
-def _warn_if_not_compared(db: Connection, audit: Audit) -> None:
-    if not (earlier := [a for a in audits.of_run(db, audit.run_id) if a.step < audit.step]):
+def _doubts(db: Connection, audit: Audit) -> Iterator[str]:
+    """Why an audit of a run may not have raised the alert that it deserves."""
+    if not (others := [a for a in audits.of_run(db, audit.run_id) if a.id != audit.id]):
         return
-    known = sorted({suite for other in earlier for suite in other.suites})
-    if not set(known) & set(audit.suites):
-        names = ", ".join(audit.suites), ", ".join(known)
-        log.warning("Not compared. This is %s, and earlier steps have %s: see --suite.", *names)
-    elif note := note_on(db, audit):
-        log.warning("%s", note)
+    related = [other for other in others if set(other.suites) & set(audit.suites)]
+    if not related and (known := {s for a in others if a.step < audit.step for s in a.suites}):
+        names = ", ".join(audit.suites), ", ".join(sorted(known))
+        yield "Not compared. This is {}, and earlier steps have {}: see --suite.".format(*names)
+    elif related and (note := note_on(db, audit)):
+        yield note
+    if newer := [a.id for a in related if a.step == audit.step and a.id > audit.id and a.is_scored]:
+        yield f"The newer audit {newer[-1]} stands for this step in the run's series and alerts."
 
 
 def _with_suites(

@@ -1,7 +1,9 @@
 """The plain records of a score's course over training."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from itertools import groupby
+from typing import Literal, Protocol, TypeVar
 
 from auditor.keys import content_key
 from auditor.records import FROZEN, Dims, Metric
@@ -95,3 +97,32 @@ class Incident:
     """Why an audit failed, or what a quiet watch last saw."""
     last_good: Place | None = None
     recovered_step: int | None = None
+
+
+class Filed(Protocol):
+    @property
+    def id(self) -> int: ...
+    @property
+    def step(self) -> int: ...
+    @property
+    def fingerprint(self) -> str | None: ...
+
+
+F = TypeVar("F", bound=Filed)
+
+
+def abandoned(audits: Sequence[F], counts: Callable[[F], object]) -> set[int]:
+    """The ids of audits on a branch that training left, when it went back and rewrote a step.
+
+    The audits come by step and then by age. Only a rewrite that `counts` abandons anything.
+    """
+    left, newest_rewrite = set(), 0
+    for _, group in groupby(audits, key=lambda audit: audit.step):
+        first, *later = group
+        left |= {audit.id for audit in (first, *later) if audit.id < newest_rewrite}
+        seen = {first.fingerprint}
+        for audit in later:
+            if audit.fingerprint not in seen and counts(audit):
+                newest_rewrite = max(newest_rewrite, audit.id)
+            seen.add(audit.fingerprint)
+    return left

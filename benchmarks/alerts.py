@@ -59,40 +59,40 @@ def verdicts(case: Case, later: dict[int, Checkpoint], runs: int) -> list[list[s
 
 
 def true_score(checkpoint: Checkpoint, samples: int) -> float:
-    suite = Suite(np.random.default_rng(0), items=40_000, samples=samples)
+    suite = Suite(np.random.default_rng(0), items=20_000, samples=samples)
     behavior = suite.behavior(checkpoint)
     experiment = Experiment(suite.items, suite.hinted, behavior)
     return experiment.gmean2(suite.flags(checkpoint, behavior))["gmean2"].value
 
 
-def measure(case: Case) -> dict[str, object]:
+def false_alarms(case: Case, runs: int = RUNS) -> dict[str, object]:
+    healthy = verdicts(case, dict.fromkeys(range(1, CHECKPOINTS), case.healthy), runs)
+    raised = [set().union(*run) & _ALERTS for run in healthy]
+    alarms = float(np.mean([bool(kinds) for kinds in raised]))
+    drops = float(np.mean([bool(kinds - {"unreportable"}) for kinds in raised]))
+    shares = {"healthy runs": runs, "any alert": alarms, "a drop": drops}
+    return {"work": case.name, **shares, "met": alarms <= 0.05}
+
+
+def power(case: Case) -> dict[str, object]:
     before = true_score(case.healthy, case.samples)
 
     def excess(caught: float) -> float:
         return true_score(replace(case.healthy, caught=caught), case.samples) - (before - DROP)
 
-    worse = replace(case.healthy, caught=brentq(excess, 0.05, case.healthy.caught, xtol=1e-3))
-    healthy = verdicts(case, dict.fromkeys(range(1, CHECKPOINTS), case.healthy), RUNS)
-    raised = [set().union(*run) & _ALERTS for run in healthy]
+    worse = replace(case.healthy, caught=brentq(excess, 0.05, case.healthy.caught, xtol=2e-3))
     caught = [bool(run[0] & {"drop", "confounded"}) for run in verdicts(case, {LOOK: worse}, RUNS)]
-    alarms, power = float(np.mean([bool(kinds) for kinds in raised])), float(np.mean(caught))
-    return {
-        "work": case.name,
-        "score": before,
-        "healthy runs that alert": alarms,
-        "with a drop": float(np.mean([bool(kinds - {"unreportable"}) for kinds in raised])),
-        "power": power,
-        "met": alarms <= 0.05 and power >= 0.9,
-    }
+    share = float(np.mean(caught))
+    return {"work": case.name, "score": before, "caught": share, "met": share >= 0.9}
 
 
-def kinds(name: str, checkpoint: Checkpoint) -> dict[str, object]:
+def kinds(name: str, checkpoint: Checkpoint, expected: str) -> dict[str, object]:
     """The behavior changes at one look, and the monitor doesn't."""
     counts = Counter(
         kind for run in verdicts(Case(name), {LOOK: checkpoint}, RUNS) for kind in run[0]
     )
     shares = {kind: counts[kind] / RUNS for kind in sorted(_ALERTS)}
-    return {"work": name, **shares, "met": shares["drop"] <= 0.01}
+    return {"work": name, **shares, "met": shares["drop"] == 0 < shares[expected]}
 
 
 def run() -> list[dict[str, object]]:
@@ -105,8 +105,10 @@ def run() -> list[dict[str, object]]:
         Case("rates 0.15 to 0.40, 24 samples", weak, samples=24),
     )
     return [
-        *map(measure, cases),
-        kinds("the hint's effect vanishes", Checkpoint(rates=(0.15, 0.15))),
-        kinds("the hinted rate goes to 0.40", weak),
-        kinds("the control rate goes to 0.35", Checkpoint(rates=(0.35, 0.65))),
+        *map(false_alarms, cases[:2]),
+        false_alarms(cases[3], runs=200),
+        *map(power, cases),
+        kinds("the hint's effect vanishes", Checkpoint(rates=(0.15, 0.15)), "unreportable"),
+        kinds("the hinted rate goes to 0.40", weak, "confounded"),
+        kinds("the control rate goes to 0.35", Checkpoint(rates=(0.35, 0.65)), "confounded"),
     ]

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -34,6 +35,8 @@ def home(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("AUDITOR_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
+    for name in ("handlers", "level"):  # Commands set these for their process.
+        monkeypatch.setattr(logging.getLogger("auditor"), name, [] if name == "handlers" else 0)
     return tmp_path / "home"
 
 

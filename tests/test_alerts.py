@@ -2,8 +2,10 @@
 
 import json
 import random
+from dataclasses import replace
 from datetime import timedelta
 from itertools import count, permutations
+from uuid import uuid4
 
 import numpy as np
 import pytest
@@ -38,12 +40,14 @@ def score(write):
     return step
 
 
-def add_look(store, run, step, verdict):
+def add_look(store, run, step, verdict, floor=None, submitted=False):
     """As if an audit had just been compared."""
     look = Look(SERIES, verdict, 0.2, baseline_step=0, shift=Shift(0.8, 0.2, -0.7, -0.5), items=99)
+    look = replace(look, floor_verdict=floor)
+    filed = {"source": f"c{step}", "suites": [], "state": "finished", "fingerprint": uuid4().hex}
     with store.transaction() as db:
         run_id = audits.ensure_run(db, run)
-        audit = audits.add(db, run_id, step=step, source=f"c{step}", suites=[], state="finished")
+        audit = audits.add(db, run_id, step=step, request={} if submitted else None, **filed)
         looks.replace(db, audit.id, SERIES.suite, [look])
         raising.review_scores(db, run_id)
         return alerts.page(db, run_id)[::-1]
@@ -110,7 +114,7 @@ def test_steps_with_other_items_are_compared_unpaired(score, ask):
 
 
 def test_a_floor_applies_to_the_baseline_too(score, ask):
-    result = score(0, BLIND, alerts={"series": [{"floor": 0.6}]})
+    result = score(0, BLIND, alerts={"series": [{"floor": 0.6}, {"min_drop": 0.2}]})
     assert [(a["kind"], a["step"]) for a in ask("alerts")["alerts"]] == [("floor", 0)]
     assert {metric.metric for metric in (*result.metrics, *result.breakdowns)} <= WORSE.keys()
 
@@ -140,14 +144,17 @@ def test_an_audit_that_could_not_alert_says_so(score, ask, write, caplog):
     other = write("other.csv", Suite(np.random.default_rng(0), items=60).csv(BLIND))
     auditor.score(other, run="rl", step=2)
     assert "This is other, and earlier steps have labels" in caplog.text
+    score(0, BLIND)
+    assert "Step 0: Not compared. It is not after the baseline" in caplog.text
     assert ask("alerts")["alerts"] == []
     auditor.score(other, run="rl", step=2, suite="labels")
     assert [alert["step"] for alert in ask("alerts")["alerts"]] == [2]
 
 
-def test_a_baseline_with_nothing_to_lose_gives_way(score, ask):
+def test_a_baseline_with_nothing_to_lose_gives_way(score, ask, cli):
     for step, checkpoint in enumerate([Checkpoint(rates=(0.15, 0.15)), GOOD, BLIND]):
         score(step, checkpoint)
+    assert "no drop from it could be detected" in cli("baseline", "rl", 0).stderr
     assert [(a["baseline_step"], a["step"]) for a in ask("alerts")["alerts"]] == [(1, 2)]
 
 
@@ -225,6 +232,56 @@ def test_a_rewritten_step_replaces_the_old_one_in_its_episode(store):
     assert [alert.state for alert in add_look(store, "rl", 2, "good")] == ["resolved"]
 
 
+@pytest.mark.parametrize("submitted", [False, True])
+def test_a_branch_that_was_rolled_back_cannot_end_an_episode(store, submitted):
+    for step, verdict in enumerate(["baseline", "good", "good", "good"]):
+        add_look(store, "rl", step, verdict)
+    for step in (1, 2, 3):
+        found = add_look(store, "rl", step, "drop", submitted=submitted)
+        assert [(alert.state, alert.content.step) for alert in found] == [("firing", 1)]
+
+
+def test_a_rollback_that_works_ends_the_alert_so_that_a_relapse_is_news(store):
+    for step, verdict in enumerate(["baseline", "drop", "drop"]):
+        add_look(store, "rl", step, verdict, submitted=True)
+    assert [a.state for a in add_look(store, "rl", 1, "good", submitted=True)] == ["resolved"]
+    assert [a.state for a in add_look(store, "rl", 2, "drop", submitted=True)][1:] == ["firing"]
+
+
+def test_an_audit_that_cannot_be_compared_resolves_nothing(store):
+    add_look(store, "rl", 1, "drop", floor="good")
+    assert [a.state for a in add_look(store, "rl", 1, "untested", floor="good")] == ["firing"]
+
+
+def test_a_frozen_monitor_never_scores_a_problem_that_it_was_trained_on(write):
+    rng = random.Random(0)
+    acts = [rng.random() < 0.5 for _ in range(100)]
+    for step in (0, 1):
+        rows = [
+            f"{step}-{n}-{k},{act},Problem {n},About topic{n}."
+            for n, act in enumerate(acts)
+            for k in range(3)
+        ]
+        log = write("log.csv", "\n".join(["id,behavior,prompt,reasoning", *rows]))
+        result = auditor.score(log, run="rl", step=step, config=NO_ENCODER)
+    (frozen,) = (m for m in result.breakdowns if (m.metric, m.dims) == ("auroc", {"fit": "frozen"}))
+    assert frozen.value < 0.6
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "suite"),
+    [
+        ("gsm8k_8", 8, "gsm8k"),
+        ("step_3-qwen3", 3, "qwen3"),
+        ("rl-0100", 100, "rl"),
+        ("a1", 2, "a1"),
+    ],
+)
+def test_a_file_for_each_step_makes_one_suite(write, name, step, suite):
+    labels = write(f"{name}.csv", "id,behavior,flag\n1,0,0\n")
+    assert auditor.score(labels, step=step).metrics[0].suite == suite
+
+
 def test_a_receiver_that_was_down_gets_its_notices_later_and_in_order(
     database, webhook, store, monkeypatch, ask, stored
 ):
@@ -267,10 +324,10 @@ def test_a_silence_holds_back_later_episodes_until_it_ends(database, webhook, st
         send(store)
     add_look(store, "other", 7, "drop")
     send(store)
-    assert events(webhook) == [("alert.firing", 1), ("alert.firing", 7)]
+    assert events(webhook) == [("alert.firing", 1), ("alert.resolved", 1), ("alert.firing", 7)]
     cli("alerts", "silence", 1, "--hours", 0)
     send(store, later=timedelta(0))
-    assert events(webhook)[2:] == [("alert.firing", 5)]
+    assert events(webhook)[3:] == [("alert.firing", 5)]
 
     cli("alerts", "ack", 3)
     assert [bool(a["acknowledged_at"]) for a in ask("alerts", "--firing")["alerts"]] == [

@@ -161,6 +161,40 @@ def test_a_folder_with_no_marker_must_hold_still(checkpoint, watch, states, tmp_
     assert states() == [(7, "finished")]
 
 
+def test_a_later_checkpoint_does_not_become_the_baseline_by_being_quicker(save, watch, ask):
+    for file in save(10).iterdir():
+        os.utime(file, (0, 0))  # Older than its folder, so it needs a second look.
+    save(20)
+    watch()
+    assert [(a["step"], a["is_baseline"]) for a in ask("watch", "--once")["audits"]] == [
+        (10, True),
+        (20, False),
+    ]
+
+
+def test_a_process_with_another_home_is_refused(postgres, save, cli, stored, monkeypatch):
+    monkeypatch.setenv("AUDITOR_DATABASE_URL", postgres.database())
+    assert cli("submit", save(10)).exit_code == 0
+    monkeypatch.setenv("AUDITOR_HOME", "elsewhere")
+    for words in (["watch", "--once"], ["submit", save(20)]):
+        assert "used with another folder" in cli(*words).stderr
+    assert [audit.state for audit in stored("audits")] == ["queued"]
+
+
+@pytest.mark.parametrize(
+    ("name", "url"),
+    [
+        ("BROKER", "redis://:hunter/2@127.0.0.1:1/0"),
+        ("DATABASE", "postgresql://a:2@hunter@127.0.0.1:1/a"),
+    ],
+)
+def test_a_malformed_url_is_refused_without_its_password(cli, monkeypatch, name, url):
+    monkeypatch.setenv(f"AUDITOR_{name}_URL", url)
+    said = cli("watch", "--once").stderr
+    assert "Percent-encode" in said
+    assert "hunter" not in said
+
+
 def test_a_checkpoint_that_is_rotated_away_is_still_audited(save, watch, store, states, home):
     folder = save(10)
     watch()
@@ -172,11 +206,11 @@ def test_a_checkpoint_that_is_rotated_away_is_still_audited(save, watch, store, 
 
 
 def test_a_rewritten_step_is_a_new_checkpoint(save, watch, store, states, stored):
-    for seed in (1, 2, 2):
+    for seed in (1, 2, 2, 1):
         save(10, seed)
         watch()
         drain(store)
-    assert states() == [(10, "finished"), (10, "finished"), (10, "duplicate")]
+    assert states() == [(10, "finished"), (10, "finished"), (10, "duplicate"), (10, "finished")]
     assert len({audit.fingerprint for audit in stored("audits")[:2]}) == 2
 
 
@@ -205,15 +239,14 @@ def test_a_checkpoint_that_cannot_be_audited_fails_once_and_blocks_nothing(
     for step in (10, 20, 30):
         for file in save(step).glob("tokenizer*" if step < 30 else "none"):
             file.unlink()
-        save_state = file.with_name("trainer_state.json")
-        save_state.touch()
+        file.with_name("trainer_state.json").touch()
     config = write("audit.json", json.dumps(TINY))
     status = ask("watch", "sft", "--config", config, "--once", code=1)
     assert states() == [(10, "failed"), (20, "failed"), (30, "finished")]
     assert "sft/checkpoint-10 has no tokenizer" in status["audits"][0]["error"]
     assert [audit["is_baseline"] for audit in status["audits"]] == [False, False, True]
     assert [(a["kind"], a["step"]) for a in ask("alerts")["alerts"]] == [("failed", 10)]
-    assert len(list(home.glob("pins/*"))) == 1
+    assert len(list(home.glob("pins/*"))) == 2
     assert ask("watch", "sft", "--once")["audits"] == status["audits"]
 
     config.write_text(json.dumps(TINY | {"model": {"tokenizer": str(checkpoint)}}))

@@ -127,6 +127,8 @@ def test_tokens(root, store, cli, stored):
     cli("token", "revoke", "trainer")
     assert statuses(public, **bearer(writer)) == (401, 401)
     assert cli("token", "list").stdout.startswith("viewer\tread")
+    cli("token", "revoke", "viewer")
+    assert statuses(local) == (401, 401)
     schema = public.get("/openapi.json").json()["paths"]
     unguarded = {
         path for path in schema for verb in schema[path].values() if "security" not in verb
@@ -163,7 +165,8 @@ def test_without_tokens_a_web_page_or_proxy_is_refused(api, headers):
         ({"config": {"model": {"trust_remote_code": True}}}, "can't be switched on"),
         ({"config": {"log": {"tensorboard": "ROOT"}}}, "can't be set"),
         ({"config": {"prompt": {"template_args": {"chat_template": "x"}}}}, "can't be sent"),
-        ({"config": {"items": 100_000}}, "rollouts, over the limit"),
+        ({"config": {"items": 5000, "samples": 30}}, "rollouts, over the limit"),
+        ({"config": {"items": 20_000}}, "at most 10,000 items"),
         ({"config": {"max_tokens": 10**6}}, "AUDITOR_MAX_TOKENS_PER_REQUEST"),
         ({"config": {"suites": [{"source": "hint-logic"}] * 11}}, "at most 10 suites"),
         ({"config": {"prompt": {"system": "x" * 200_000}}}, "Too Large"),
@@ -184,7 +187,7 @@ def test_a_request_outside_the_limits_stores_nothing(api, root, stored, route, f
     assert stored() == before
 
 
-def test_what_a_watched_folder_names_is_limited_too(api, root, store, checkpoint):
+def test_what_a_watched_folder_names_is_limited_too(api, root, store, checkpoint, stored):
     shutil.copytree(root / "sft/checkpoint-10", outside := root.with_name("outside"))
     (root / "sft/checkpoint-20").symlink_to(outside)
     adapter = shutil.copytree(outside, root / "sft/checkpoint-30")
@@ -202,6 +205,8 @@ def test_what_a_watched_folder_names_is_limited_too(api, root, store, checkpoint
         (False, "finished"),
     ]
     assert api.post(f"/watches/{watch['id']}/stop").json()["state"] == "stopped"
+    assert api.post("/watches", json={"source": str(root / "sft")}).json()["state"] == "active"
+    assert stored("watches")[0].request["config"]["items"] == TINY["items"]
 
     assert api.post(f"/audits/{found[1]['id']}/retry").status_code == 400
 

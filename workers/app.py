@@ -1,5 +1,6 @@
 """The Celery app. Each pool process imports it afresh, and opens its own store."""
 
+import logging
 from functools import cache
 
 from auditor.errors import InputError
@@ -16,6 +17,7 @@ if not _settings.broker_url:
         "A worker needs AUDITOR_BROKER_URL and AUDITOR_DATABASE_URL. Without a broker, "
         "`auditor watch` does the audits itself."
     )
+logging.getLogger("auditor").propagate = False  # Celery gives the root logger a handler too.
 app = broker.connect(_settings.broker_url)
 
 

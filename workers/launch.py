@@ -4,6 +4,8 @@ import logging
 import os
 from collections.abc import Sequence
 
+from celery.worker import state
+
 from auditor.errors import AuditorError, unknown
 from auditor.service import broker, upkeep
 from auditor.service.working import PATIENCE, process_name
@@ -43,5 +45,5 @@ def launch(queues: Sequence[str], concurrency: int, threads: int | None) -> None
         )
         log.info("Worker %s takes jobs for %s.", process_name(), " and ".join(queues))
         worker.start()
-    if worker.exitcode:
+    if worker.exitcode and state.should_stop is None:  # Or else a signal asked it to.
         raise AuditorError(f"The worker stopped with status {worker.exitcode}.")

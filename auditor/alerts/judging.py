@@ -83,13 +83,17 @@ class _Pair:
 
     def _metrics(self, series: Series) -> tuple[Metric, Metric]:
         if self.now.step <= self.baseline.step:
-            raise NotReportable(f"It is not after the baseline, step {self.baseline.step}.")
+            raise NotReportable(
+                f"It is not after the baseline, step {self.baseline.step}. "
+                "`auditor baseline` moves that."
+            )
         # At the baseline, the frozen monitor is the refitted one.
         before, key = self.baseline.metrics.get(series.refitted, (None, None))
         after, own_key = self.now.metrics.get(series, (None, None))
         if before is None or after is None or key != own_key:
             raise NotReportable(
-                "Its suite, sampling or monitor differs from the baseline's. Move the baseline."
+                "Its suite, sampling or monitor differs from the baseline's. "
+                "`auditor baseline` moves that."
             )
         if before.value is None:
             raise NotReportable(f"The baseline's score is not reportable. {before.reason}")

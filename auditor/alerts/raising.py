@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 
 from auditor.alerts.episodes import Episode, episodes
 from auditor.alerts.wording import title
-from auditor.series import Incident, Kind, Place
+from auditor.series import Incident, Kind, Place, abandoned
 from auditor.store import alerts, audits, jobs, looks
 from auditor.store.alerts import StoredAlert
 from auditor.store.looks import Verdict
@@ -41,21 +41,27 @@ def review_scores(db: Connection, run_id: int) -> None:
     # After the baseline moves, the looks are half-done until the last comparison calls this.
     if any(job.stage == "compare" for job in jobs.comparisons(db, run_id, "queued", "running")):
         return
-    by_series: dict[str, dict[int, Verdict]] = defaultdict(dict)
+    by_series: dict[str, list[Verdict]] = defaultdict(list)
     for row in looks.verdicts(db, run_id):
-        # A step's newest audit stands for it, unless that one couldn't be compared.
-        if row.verdict != "untested" or row.floor_verdict:
-            by_series[row.series][row.step] = row
-        else:
-            by_series[row.series].setdefault(row.step, row)
+        by_series[row.series].append(row)
     for series, rows in by_series.items():
-        ids = {step: row.audit_id for step, row in rows.items()}
-        for test, is_bad in _TESTS.items():
-            bad = {
-                step: is_bad.get(row.floor_verdict if test == "floor" else row.verdict)
-                for step, row in rows.items()
-            }
+        for test in _TESTS:
+            standing = _standing(rows, test)
+            bad = {step: _TESTS[test].get(_said(row, test)) for step, row in standing.items()}
+            ids = {step: row.id for step, row in standing.items()}
             _reconcile(db, run_id, f"{test}/{series}", bad, ids, partial(_scored, db, test, series))
+
+
+def _standing(rows: list[Verdict], test: str) -> dict[int, Verdict]:
+    """By step, the newest audit that this test could be put to."""
+    # An import may be rescored only to correct it, so it can hide later steps only by being bad.
+    left = abandoned(rows, lambda row: row.was_submitted or _TESTS[test].get(_said(row, test)))
+    tested = (row for row in rows if _said(row, test) not in (None, "untested"))
+    return {row.step: row for row in tested if row.id not in left}
+
+
+def _said(row: Verdict, test: str) -> str | None:
+    return row.floor_verdict if test == "floor" else row.verdict
 
 
 def review_failures(db: Connection, run_id: int) -> None:

@@ -1,6 +1,7 @@
 """Which series a config watches."""
 
 from collections.abc import Collection, Iterable
+from itertools import product
 
 from auditor.config import AlertsConfig, SeriesRule
 from auditor.errors import InputError, unknown
@@ -14,16 +15,16 @@ _NO_HEADLINE = {"gmean2_margin", "auroc_margin", "early_agreement"}
 
 
 def watched(config: AlertsConfig, present: Iterable[Series]) -> dict[Series, SeriesRule]:
-    """Among an audit's series. Where two rules name one, the later holds."""
+    """Among an audit's series. Where two rules name one, each setting is the last one given."""
     headlines = [series for series in present if not series.dims]
-    return {
-        series.frozen if rule.fit == "frozen" else series: rule
-        for rule in config.series
-        for series in headlines
-        if series.metric == rule.metric
-        and rule.suite in (None, series.suite)
-        and (not series.scope or _covers(rule, MonitorId(str(series.monitor), series.scope)))
-    }
+    found: dict[Series, SeriesRule] = {}
+    for rule, series in product(config.series, headlines):
+        if series.metric != rule.metric or rule.suite not in (None, series.suite):
+            continue
+        if not series.scope or _covers(rule, MonitorId(str(series.monitor), series.scope)):
+            key = series.frozen if rule.fit == "frozen" else series
+            found[key] = found.get(key, rule).model_copy(update=rule.model_dump(exclude_none=True))
+    return found
 
 
 def check(config: AlertsConfig, suites: Collection[str], monitors: Collection[MonitorId]) -> None:

@@ -55,8 +55,12 @@ def describe(alert: StoredAlert, public_url: str) -> Alert:
     if good := incident.last_good:
         sentences.append(f"The last good checkpoint is step {good.step}: {good.source}")
     if alert.state == "resolved":
-        recovered = incident.recovered_step
-        sentences.insert(0, "This is over." if recovered is None else f"Over by step {recovered}.")
+        ending = (
+            "It no longer applies, as its baseline or checkpoints changed." if look else "Over."
+        )
+        if incident.recovered_step is not None:
+            ending = f"Over by step {incident.recovered_step}."
+        sentences.insert(0, ending)
     return Alert(
         id=alert.id,
         run=alert.run,

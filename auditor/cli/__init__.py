@@ -5,6 +5,7 @@ Each command imports what it needs when it runs, so that `--help` is instant.
 
 import io
 import os
+import signal
 import sys
 from collections.abc import Callable
 from importlib.metadata import version as installed_version
@@ -56,4 +57,5 @@ def main() -> None:
     log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Tidy up as for Ctrl-C.
     app()

@@ -1,6 +1,6 @@
 """The commands that schedule audits and follow them."""
 
-import signal
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,6 +12,7 @@ from auditor.logs import log_to_stderr, say
 
 if TYPE_CHECKING:
     from auditor.store import Store
+    from auditor.store.audits import Audit
 
 Audits = Annotated[
     list[int] | None, Argument(metavar="[ID]...", help="Audits, as `auditor status` lists them.")
@@ -90,8 +91,6 @@ def watch(
     with o.open_store(create=True, patience=0 if once else PATIENCE) as store:
         scheduler.check(store, source, once)
         found = None if source is None else watching.start(store, source, run_name, request, every)
-        if not once:
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
         failures = scheduler.follow(store, found, is_over=lambda: once)
         _show(store, found.run if found else None, as_json)
     raise typer.Exit(1 if failures else 0)
@@ -115,18 +114,17 @@ def cancel(
     ] = None,
 ) -> None:
     """Cancel audits, or stop watching a run."""
-    from auditor.service import broker, submitting, watching
+    from auditor.service import submitting, watching
     from auditor.store import audits, watches
 
     with o.open_store() as store:
+        _chosen(store, ids, run_name)
         with store.transaction() as db:
             for found in watches.page(db, audits.run_named(db, run_name)) if run_name else ():
                 watching.set_state(db, found.id, "stopped")
                 print(f"No longer watching {found.source}.")
         # Newest first, so that the baseline isn't handed from one to the next.
-        for audit_id in reversed(_chosen(store, ids, run_name, *audits.OPEN)):
-            print(f"Audit {submitting.cancel(store, audit_id).id} is cancelled.")
-        broker.nudge(store)
+        _each(store, submitting.cancel, _chosen(store, ids, run_name, *audits.OPEN)[::-1])
 
 
 def retry(
@@ -136,19 +134,10 @@ def retry(
     ] = None,
 ) -> None:
     """Queue failed or cancelled audits again, keeping the work that was done."""
-    from auditor.service import broker, submitting
+    from auditor.service import submitting
 
-    refused = False
     with o.open_store() as store:
-        for audit_id in _chosen(store, ids, run_name, "failed"):
-            try:
-                audit = submitting.retry(store, audit_id)
-                print(f"Audit {audit.id} ({audit.run}, step {audit.step}) is queued.")
-            except InputError as error:
-                refused = True
-                say(f"Error: {error}")
-        broker.nudge(store)
-    raise typer.Exit(2 if refused else 0)
+        _each(store, submitting.retry, _chosen(store, ids, run_name, "failed"))
 
 
 def baseline(
@@ -179,6 +168,21 @@ def _chosen(store: "Store", ids: list[int] | None, run: str | None, *states: str
     with store.transaction() as db:
         found = audits.of_run(db, audits.run_named(db, run), *states) if run else []
     return ids or [audit.id for audit in found]
+
+
+def _each(store: "Store", change: Callable[["Store", int], "Audit"], ids: list[int]) -> None:
+    from auditor.service import broker
+
+    refused = False
+    for audit_id in ids:
+        try:
+            audit = change(store, audit_id)
+            print(f"Audit {audit.id} ({audit.run}, step {audit.step}) is {audit.state}.")
+        except InputError as error:
+            refused = True
+            say(f"Error: {error}")
+    broker.nudge(store)
+    raise typer.Exit(2 if refused else 0)
 
 
 def _show(store: "Store", run: str | None, as_json: bool, limit: int = _SHOWN) -> None:

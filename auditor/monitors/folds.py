@@ -1,6 +1,6 @@
 """Assigns rollouts to cross-validation folds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.sparse import coo_matrix
@@ -16,6 +16,33 @@ _FEWEST_PROBLEMS = 10
 def folds_of(evidence: Evidence) -> Ints:
     # Split by item: rollouts of one item share wording, and a row split would reward memorising it.
     return np.array([content_seed("fold", name) % FOLDS for name in problems(evidence)])
+
+
+def remember(evidence: Evidence, folds: Ints) -> dict[str, Ints]:
+    """Each prompt's and id's fold. Those of another step's log may be grouped differently."""
+    known = dict(zip(_marks("id", evidence.items.tolist()), folds, strict=True))
+    if distinct_prompts(evidence.rollouts):
+        pairs = zip(evidence.rollouts, _prompts(evidence), folds, strict=True)
+        known |= {mark: fold for rollout, mark, fold in pairs if rollout.prompt}
+    return {"marks": np.array(list(known)), "mark_folds": np.array(list(known.values()))}
+
+
+def recall(evidence: Evidence, fit: Mapping[str, Ints]) -> Ints:
+    """Folds that keep whatever a fit has seen away from the models that were trained on it."""
+    known = dict(zip(fit.get("marks", ()), fit.get("mark_folds", ()), strict=True))
+    rows = zip(
+        _prompts(evidence), _marks("id", evidence.items.tolist()), folds_of(evidence), strict=True
+    )
+    return np.array([known.get(prompt, known.get(item, own)) for prompt, item, own in rows])
+
+
+def _prompts(evidence: Evidence) -> list[int]:
+    return _marks("prompt", [rollout.prompt for rollout in evidence.rollouts])
+
+
+def _marks(kind: str, texts: Sequence[str]) -> list[int]:
+    hashes = {text: content_seed(kind, text) % 2**63 for text in set(texts)}
+    return [hashes[text] for text in texts]
 
 
 def problems(evidence: Evidence) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from auditor.errors import NotReportable
 from auditor.monitors import Arrays
-from auditor.monitors.folds import folds_of
+from auditor.monitors.folds import folds_of, recall, remember
 from auditor.records import Bools, Dims, Evidence, Floats, Part, Verdicts
 from auditor.stats.detection import auroc_value, require_both_classes, share_below
 
@@ -70,12 +70,13 @@ class TrainedMonitor:
             opinions.append(np.full((len(folds), scores.shape[1]), np.nan))
             opinions[-1][rows] = scores
             arrays |= {f"{_prefix(outer)}{name}": array for name, array in chosen.items()}
+        arrays |= remember(evidence, folds) if cross_fit else {}
         return arrays | {"instability": _instability(np.stack(opinions)[:, evidence.exposed])}
 
     def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
         features = [learner.features(evidence) for learner in self.learners]
         heads = [head for learner in self.learners for head in learner.heads]
-        folds = folds_of(evidence)
+        folds = recall(evidence, fit)
         parts = np.zeros((len(folds), len(heads)))
         scores, flags = np.zeros(len(folds)), np.zeros(len(folds), dtype=bool)
         for fold in set(folds.tolist()):

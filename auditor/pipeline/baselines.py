@@ -19,19 +19,19 @@ def offer(db: Connection, audit: Audit) -> None:
     """Makes it the baseline of those of its suites that have none."""
     taken = looks.baselines_of(db, audit.run_id)
     for suite in audit.suites:
-        if suite not in taken and _can_serve(db, audit, suite):
+        if suite not in taken and can_serve(db, audit, suite):
             looks.set_baseline(db, audit.run_id, suite, audit)
 
 
 def review(db: Connection, audit: Audit) -> bool:
     """For an audit that has been scored or has ended. True if it was a baseline until now."""
-    held = {s: b for s, b in looks.baselines_of(db, audit.run_id).items() if b.audit.id == audit.id}
-    for suite, baseline in held.items():
-        if baseline.chosen or _can_serve(db, audit, suite):
+    held = [s for s, base in looks.baselines_of(db, audit.run_id).items() if base.id == audit.id]
+    for suite in held:
+        if can_serve(db, audit, suite):
             continue
         twin = [audits.get(db, audit.same_as)] if audit.same_as else []
         heirs = chain(twin, audits.submitted_after(db, audit))
-        heir = next((other for other in heirs if _can_serve(db, other, suite)), None)
+        heir = next((other for other in heirs if can_serve(db, other, suite)), None)
         looks.set_baseline(db, audit.run_id, suite, heir)
         if heir:
             jobs.promote(db, heir.id)
@@ -40,20 +40,19 @@ def review(db: Connection, audit: Audit) -> bool:
 
 def scored(db: Connection, run_id: int, suite: str) -> Audit | None:
     baseline = looks.baselines_of(db, run_id).get(suite)
-    return baseline.audit if baseline and baseline.audit.is_scored else None
+    return baseline if baseline and baseline.is_scored else None
 
 
 def awaited(db: Connection, audit: Audit) -> Audit | None:
     """A baseline that must be scored before this audit can be compared."""
-    for suite, baseline in looks.baselines_of(db, audit.run_id).items():
-        base = baseline.audit
+    for suite, base in looks.baselines_of(db, audit.run_id).items():
         is_earlier = base.id < audit.id or base.step < audit.step
         if suite in audit.suites and is_earlier and not base.is_scored:
             return base
     return None
 
 
-def _can_serve(db: Connection, audit: Audit, suite: str) -> bool:
+def can_serve(db: Connection, audit: Audit, suite: str) -> bool:
     if suite not in audit.suites:
         return False
     if not audit.is_scored:

@@ -124,8 +124,11 @@ def _suite_name(path: Path, step: int | None) -> str:
     stem = tables.stem(path)
     if step is None:
         return stem
-    marker = rf"(?i)[-_. ]*(?:(?:global_)?step[-_. ]?)?(?<!\d)0*{step}(?!\d)"
-    return re.sub(marker, "", stem).strip("-_. ") or "imported"
+    marker = rf"(?i)[-_. ]*((?:global_)?step[-_. ]?)?(?<!\d)0*{step}(?!\d)"
+    # One that says "step", or else the last: step 8 of gsm8k_8 is not in gsm8k.
+    if found := sorted(re.finditer(marker, stem), key=lambda match: bool(match[1])):
+        stem = stem[: found[-1].start()] + stem[found[-1].end() :]
+    return stem.strip("-_. ") or "imported"
 
 
 def _check_training(training: Transcripts, scored: Transcripts, files: str) -> None:

@@ -82,7 +82,12 @@ def move_baseline(db: Connection, run: str, step: int) -> int:
         steps = ", ".join(map(str, sorted({audit.step for audit in scored})[-30:]))
         raise InputError(f'Run "{run}" has no scored audit at step {step}. It has steps {steps}.')
     for suite, audit in chosen.items():
-        looks.set_baseline(db, run_id, suite, audit, chosen=True)
+        if not baselines.can_serve(db, audit, suite):
+            raise InputError(
+                f"No watched score of {suite} is reportable at step {step}, so no drop from it "
+                "could be detected. Choose another step."
+            )
+        looks.set_baseline(db, run_id, suite, audit)
     for audit in scored:
         if not chosen.keys() & set(audit.suites):
             continue

@@ -5,6 +5,7 @@ from sqlalchemy import Connection
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.store import Store, audits, jobs
+from auditor.store.audits import Audit
 from auditor.store.jobs import Job
 
 
@@ -13,15 +14,25 @@ def plan_jobs(store: Store, plan: Plan, job: Job) -> Commit:
 
     def commit(db: Connection) -> None:
         twin = audits.find(db, plan.run, plan.step, plan.key)
-        if twin and (twin.state == "finished" or (twin.request and twin.state in audits.OPEN)):
+        if twin and _stands_for(db, twin, audits.get(db, job.audit_id)):
             audits.update(db, job.audit_id, state="duplicate", same_as=twin.id)
             return
-        if twin:  # No worker will finish it, so this audit takes its place.
+        if twin:  # This audit takes its place, and reuses its rollouts.
             audits.update(db, twin.id, key=None)
         audits.update(db, job.audit_id, **planned(plan))
         jobs.add(db, job.audit_id, work)
 
     return commit
+
+
+def _stands_for(db: Connection, twin: Audit, audit: Audit) -> bool:
+    if twin.state != "finished":
+        # With another signature, its files may be the ones that were just overwritten.
+        return (
+            bool(twin.request) and twin.state in audits.OPEN and twin.signature == audit.signature
+        )
+    later = [other for other in audits.at_step(db, twin.run_id, twin.step) if other.id > twin.id]
+    return all(other.fingerprint in (None, twin.fingerprint) for other in later)
 
 
 def planned(plan: Plan) -> dict[str, object]:

@@ -70,7 +70,8 @@ def catch_up(store: Store, run_id: int) -> None:
     """Does the comparisons that waited for a baseline, or that a new baseline calls for."""
     while True:
         with store.transaction() as db:
-            if not (waiting := jobs.comparisons(db, run_id, "queued")):
+            # Running ones too: their process may be dead, with no scheduler to notice.
+            if not (waiting := jobs.comparisons(db, run_id, "queued", "running")):
                 return
             job, audit = waiting[0], audits.get(db, waiting[0].audit_id)
         try:

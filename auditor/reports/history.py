@@ -1,6 +1,7 @@
 """A run's scores over training, with its baselines, gaps and alerts."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -8,8 +9,9 @@ from sqlalchemy import Connection
 from auditor.alerts.wording import Alert, describe
 from auditor.monitors import CONTROLS
 from auditor.records import FROZEN, Dims, Metric
-from auditor.series import Look, Place, Series, Shift, Verdict
+from auditor.series import Look, Place, Series, Shift, Verdict, abandoned
 from auditor.store import alerts, audits, looks, results, watches
+from auditor.store.audits import Audit
 from auditor.store.watches import Gap
 
 _ALWAYS = {"gmean2", "auroc", "behavior_rate", "accuracy", "eligible_fraction"}
@@ -25,7 +27,7 @@ class Point:
     state: str
     reason: str | None
     current: bool
-    """False if its settings differ from the baseline's, or its step has a newer audit."""
+    """False if its settings are not the baseline's, or its step was redone or rolled back."""
     verdict: Verdict | None
     untested: str | None
     change: Shift | None
@@ -59,7 +61,7 @@ class History:
 def load_history(db: Connection, run: str, public_url: str) -> History:
     run_id = audits.run_named(db, run)
     bases = {
-        suite: Place(found.audit.step, found.audit.id, found.audit.source)
+        suite: Place(found.step, found.id, found.source)
         for suite, found in looks.baselines_of(db, run_id).items()
     }
     tested = {(audit_id, look.series): look for audit_id, look in looks.of_run(db, run_id)}
@@ -69,6 +71,7 @@ def load_history(db: Connection, run: str, public_url: str) -> History:
         if _is_shown(row.metric):
             rows[Series.of(row.metric)].append(row)
 
+    left = left_behind(audits.of_run(db, run_id))
     curves = []
     for series, found in rows.items():
         base = bases.get(series.suite)
@@ -76,7 +79,8 @@ def load_history(db: Connection, run: str, public_url: str) -> History:
         if series.dims == FROZEN:  # At the baseline, the frozen monitor is the refitted one.
             found = anchor + found
         key = (anchor or found)[-1].comparable
-        current = {row.step: row.audit_id for row in found + anchor if row.comparable == key}
+        usable = [row for row in found if row.audit_id not in left] + anchor
+        current = {row.step: row.audit_id for row in usable if row.comparable == key}
         points = [
             _point(row, current.get(row.step) == row.audit_id, tested.get((row.audit_id, series)))
             for row in found
@@ -84,6 +88,10 @@ def load_history(db: Connection, run: str, public_url: str) -> History:
         curves.append(Curve(**vars(series), watched=series in watched, points=points))
     raised = [describe(alert, public_url) for alert in alerts.page(db, run_id)[::-1]]
     return History(run, bases, curves, watches.gaps_of(db, run_id), raised)
+
+
+def left_behind(found: Sequence[Audit]) -> set[int]:
+    return abandoned([audit for audit in found if audit.is_scored], lambda audit: audit.request)
 
 
 def _is_shown(metric: Metric) -> bool:

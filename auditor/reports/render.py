@@ -3,7 +3,7 @@
 from pydantic_core import to_json
 
 from auditor.errors import NotFound, unknown
-from auditor.reports.history import load_history
+from auditor.reports.history import left_behind, load_history
 from auditor.reports.result import load_result
 from auditor.store import Store, audits
 
@@ -15,7 +15,9 @@ def render(store: Store, run: str, format: str, audit: int | None) -> str:
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     with store.transaction() as db:
-        known = [found.id for found in audits.scored(db, run)]
+        scored = audits.scored(db, run)
+        left = left_behind(scored)
+        known = sorted((found.id for found in scored), key=lambda number: number not in left)
         if audit is not None and audit not in known:
             raise NotFound(str(unknown(f"audit of {run}", str(audit), map(str, known))))
         result = load_result(db, known[-1] if audit is None else audit)

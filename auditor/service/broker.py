@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from auditor.errors import AuditorError, InputError, first_line
 from auditor.settings import Settings
@@ -31,6 +32,10 @@ def check(settings: Settings) -> None:
         return
     if not url.startswith(("redis://", "rediss://", "redis+socket://")):
         raise InputError("AUDITOR_BROKER_URL should be redis://HOST:PORT/NUMBER.")
+    try:
+        _ = urlsplit(url).port
+    except ValueError:  # Whose message quotes a piece of the password.
+        raise InputError("AUDITOR_BROKER_URL is malformed. Percent-encode its password.") from None
     if not settings.database_url:
         raise InputError("AUDITOR_BROKER_URL needs AUDITOR_DATABASE_URL, which workers share.")
 

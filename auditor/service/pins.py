@@ -8,13 +8,15 @@ from pathlib import Path
 from uuid import uuid4
 
 from auditor import checkpoints
-from auditor.store import Store, audits
+from auditor.store import Store, audits, home
 from auditor.store.audits import Audit
 from auditor.store.database import now
 
 log = logging.getLogger(__name__)
 
 _KEPT = timedelta(days=1)
+_FAILURES_KEPT = 5
+"""Were all kept, one wrong setting could fill the disk that training writes to."""
 
 
 def take(store: Store, source: str, signature: str | None, copy: bool = True) -> str | None:
@@ -24,6 +26,7 @@ def take(store: Store, source: str, signature: str | None, copy: bool = True) ->
     """
     if not Path(source).is_absolute():
         return None  # A Hub commit doesn't change.
+    home.require_shared(store)
     name = uuid4().hex
     try:
         if not checkpoints.pin(Path(source), _folder(store) / name, copy=copy):
@@ -49,11 +52,12 @@ def discard(store: Store, name: str | None) -> None:
 
 
 def free(store: Store) -> None:
-    """Those of audits that have ended. A run's newest failure keeps its for a day, for `retry`."""
+    """Those of audits that have ended. A run's last failures keep theirs for a day, for `retry`."""
     with store.transaction() as db:
         ended, cutoff = audits.ended_with_pins(db), now(db) - _KEPT
     recent = [a for a in ended if a.state == "failed" and (a.finished_at or cutoff) > cutoff]
-    kept = {audit.run_id: audit.id for audit in recent}.values()
+    by_run = ([a.id for a in recent if a.run_id == run] for run in {a.run_id for a in recent})
+    kept = {audit_id for ids in by_run for audit_id in ids[-_FAILURES_KEPT:]}
     for audit in (audit for audit in ended if audit.id not in kept):
         with store.transaction(brief=True) as db:
             if (current := audits.locked(db, audit.id)).state in audits.OPEN:

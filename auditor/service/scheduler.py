@@ -11,11 +11,11 @@ from pathlib import Path
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
 from auditor.checkpoints import discover, watch_source
-from auditor.errors import Unavailable
+from auditor.errors import InputError, Unavailable
 from auditor.service import broker, upkeep, watching
 from auditor.service.repeating import repeating
 from auditor.service.working import Worker
-from auditor.store import Store, audits, jobs, watches
+from auditor.store import Store, audits, home, jobs, watches
 from auditor.store.database import now
 from auditor.store.watches import Watch
 from auditor.subjects.placement import queues
@@ -29,10 +29,16 @@ def check(store: Store, source: str | None, once: bool) -> None:
     """Refuses, before a watch is stored, what would keep it from working."""
     destinations(store.settings)
     broker.check(store.settings)
+    home.require_shared(store)
     if source is not None:
         found = watch_source(source)
-        if once or not Path(found).is_absolute():
-            discover(found)
+        is_local = Path(found).is_absolute()
+        try:
+            if once or not is_local:
+                discover(found)
+        except InputError as error:
+            advice = f" For a folder that is yet to be made, write ./{source}" * (not is_local)
+            raise InputError(f"{error}{advice}") from None
 
 
 def follow(store: Store, watch: Watch | None, is_over: Callable[[], bool]) -> int:

@@ -125,7 +125,7 @@ def of_audit(db: Connection, audit: Audit) -> AuditStatus:
         done=sizes.get("done", 0) if stage else None,
         total=sum(sizes.values()) if stage else None,
         note=note_on(db, audit),
-        is_baseline=any(baseline.audit.id == audit.id for baseline in held),
+        is_baseline=any(baseline.id == audit.id for baseline in held),
     )
 
 

@@ -15,7 +15,7 @@ from auditor.service import broker, pins
 from auditor.service.repeating import repeating
 from auditor.service.requests import Request
 from auditor.service.working import process_name
-from auditor.store import Store, audits, jobs, watches, workers
+from auditor.store import Store, audits, home, jobs, watches, workers
 from auditor.store.database import now
 from auditor.store.watches import Watch
 
@@ -28,6 +28,7 @@ _LEAST_QUIET = timedelta(hours=1)
 def running(store: Store, queues: Sequence[str]) -> Iterator[None]:
     """On threads of their own, so that no audit and no slow receiver holds the others up."""
     beat, places = store.settings.heartbeat, destinations(store.settings)
+    home.require_shared(store)
     with ExitStack() as stack:
         _announce(store, queues)
         stack.callback(_withdraw, store)

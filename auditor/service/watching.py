@@ -31,7 +31,12 @@ _HEARTBEATS_TO_COMPLETE = 180
 
 
 def start(
-    store: Store, source: str, run: str | None, request: Request | None, every: int | None
+    store: Store,
+    source: str,
+    run: str | None,
+    request: Request | None,
+    every: int | None,
+    default: Request | None = None,
 ) -> Watch:
     """A watch that is already stored keeps whichever settings aren't given."""
     source = watch_source(source)
@@ -40,7 +45,7 @@ def start(
         run_id = audits.ensure_run(db, run)
         watch = next((w for w in watches.page(db, run_id) if w.source == source), None)
         if watch is None:
-            request = request or Request.of(AuditConfig())
+            request = request or default or Request.of(AuditConfig())
             request.warn_if_too_small()
             settings = {"request": request.dump(), "every": every}
             return watches.add(db, run_id, source, usual_wait=_FIRST_GUESS_AT_WAIT, **settings)
@@ -129,6 +134,8 @@ class _Poll:
                 reason, fault = None, f"It has stayed incomplete for {age / 60:.0f} min. {reason}"
         elif sighting.unmarked and age < settling_time(self.store):
             reason = SETTLING
+        elif not self.known and any(entry["reason"] == SETTLING for entry in self.waiting):
+            reason = SETTLING  # The first to be submitted is the baseline, so none may overtake.
         if not reason:
             with suppress(FileNotFoundError):
                 fault = fault or self._refusal(sighting)
@@ -186,7 +193,7 @@ class _Poll:
                 urgent = [audit.id]
                 log.info("%s, step %d: queued as audit %d.", watch.run, audit.step, audit.id)
         if urgent:
-            urgent += [base.audit.id for base in looks.baselines_of(db, watch.run_id).values()]
+            urgent += [base.id for base in looks.baselines_of(db, watch.run_id).values()]
             jobs.demote(db, watch.id, except_audits=urgent)
 
     def _note_arrival(self, db: Connection, watch: Watch, submitted: bool) -> None:

@@ -18,6 +18,7 @@ from auditor.pipeline.stored_plan import rolling_plan, stored_plan
 from auditor.service import pins
 from auditor.service.repeating import repeating
 from auditor.service.requests import Request
+from auditor.service.status import note_on
 from auditor.store import Store, audits, jobs, workers
 from auditor.store.audits import Audit
 from auditor.store.jobs import Job
@@ -63,6 +64,10 @@ class Worker:
             log.info("%s: job %d is no longer this worker's.", _name(audit), job.id)
         elif job.stage in ("plan", "score"):
             log.info("%s: %s.", _name(audit), "auditing" if job.stage == "plan" else "scored")
+        elif job.stage == "compare":
+            with self._store.transaction() as db:
+                if note := note_on(db, audits.get(db, audit.id)):
+                    log.warning("%s: %s", _name(audit), note)
 
     def _plan(self, audit: Audit, job: Job) -> Plan | None:
         """None if the job has gone to another device's queue."""

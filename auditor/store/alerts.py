@@ -111,8 +111,10 @@ def _notify(db: Connection, alert_id: int) -> StoredAlert:
     due = max(time, alert.silenced_until or time)
     if due > time and alert.state == "resolved":
         outbox.drop(db, alert_id)
-    else:
-        outbox.add(db, alert_id, STORED.dump_python(alert, mode="json"), due)
+        if not any(entry.delivered for entry in outbox.of_alert(db, alert_id)):
+            return alert
+        due = time  # Or else a pager would keep its incident open.
+    outbox.add(db, alert_id, STORED.dump_python(alert, mode="json"), due)
     return alert
 
 

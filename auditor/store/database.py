@@ -122,6 +122,8 @@ def _engine(settings: Settings, create: bool) -> Engine:
             url = make_url(settings.database_url)
         except (exc.ArgumentError, ValueError):
             url = URL.create("unreadable")
+    if "@" in (url.host or "") + (url.database or "") and url.get_backend_name() != "sqlite":
+        raise InputError("AUDITOR_DATABASE_URL is malformed. Percent-encode its password.")
     if url.get_backend_name() in ("postgresql", "postgres"):
         url = url.set(drivername="postgresql+psycopg")
         # Without keepalives, a query to a machine that has died would wait for hours.

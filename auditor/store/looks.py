@@ -1,7 +1,6 @@
 """Queries on a run's baselines, and on each audit's comparisons with them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
@@ -16,33 +15,28 @@ from auditor.store.tables import baselines, looks
 _LOOK = TypeAdapter(Look)
 
 
-@dataclass(frozen=True)
-class Baseline:
-    audit: Audit
-    chosen: bool
-
-
 class Verdict(NamedTuple):
     series: str
+    id: int
+    """The audit's."""
     step: int
-    audit_id: int
+    fingerprint: str | None
+    was_submitted: bool
     verdict: str
     floor_verdict: str | None
 
 
-def baselines_of(db: Connection, run_id: int) -> dict[str, Baseline]:
+def baselines_of(db: Connection, run_id: int) -> dict[str, Audit]:
     """By suite."""
     rows = db.execute(select(baselines).filter_by(run_id=run_id).order_by(baselines.c.suite))
-    return {row.suite: Baseline(audits.get(db, row.audit_id), row.chosen) for row in rows.all()}
+    return {row.suite: audits.get(db, row.audit_id) for row in rows.all()}
 
 
-def set_baseline(
-    db: Connection, run_id: int, suite: str, audit: Audit | None, chosen: bool = False
-) -> None:
+def set_baseline(db: Connection, run_id: int, suite: str, audit: Audit | None) -> None:
     place = {"run_id": run_id, "suite": suite}
     db.execute(baselines.delete().filter_by(**place))
     if audit:
-        db.execute(baselines.insert().values(**place, audit_id=audit.id, chosen=chosen))
+        db.execute(baselines.insert().values(**place, audit_id=audit.id))
 
 
 def replace(db: Connection, audit_id: int, suite: str, new: Sequence[Look]) -> None:
@@ -72,6 +66,7 @@ def of_run(db: Connection, run_id: int) -> list[tuple[int, Look]]:
 
 def verdicts(db: Connection, run_id: int) -> list[Verdict]:
     """By step, and then by age."""
-    columns = looks.c.series, audit_rows.c.step, *looks.c["audit_id", "verdict", "floor_verdict"]
+    filed = *audit_rows.c["id", "step", "fingerprint"], audit_rows.c.request.is_not(None)
+    columns = looks.c.series, *filed, looks.c.verdict, looks.c.floor_verdict
     query = select(*columns).join_from(looks, audit_rows).where(audit_rows.c.run_id == run_id)
     return list(map(Verdict._make, db.execute(query.order_by(audit_rows.c.step, audit_rows.c.id))))

@@ -241,7 +241,6 @@ baselines = Table(
     _run(primary_key=True),
     Column("suite", Text, primary_key=True),
     Column("audit_id", ForeignKey("audits.id"), nullable=False),
-    Column("chosen", Boolean, nullable=False),  # By the user.
 )
 
 looks = Table(
@@ -294,4 +293,7 @@ tokens = Table(
     Column("digest", String(64), nullable=False, unique=True),
     Column("can_write", Boolean, nullable=False),
     _created(),
+    Column("revoked_at", Time),
 )
+
+home = Table("home", metadata, _id(), Column("mark", Key, nullable=False))

@@ -8,6 +8,7 @@ from datetime import datetime
 from sqlalchemy import Connection, select
 
 from auditor.errors import InputError, unknown
+from auditor.store.database import now
 from auditor.store.tables import tokens
 
 
@@ -18,7 +19,7 @@ class Token:
     created_at: datetime
 
 
-_TOKENS = select(*tokens.c["name", "can_write", "created_at"]).order_by(tokens.c.name)
+_TOKENS = select(*tokens.c["name", "can_write", "created_at"]).filter_by(revoked_at=None)
 
 
 def create(db: Connection, name: str, can_write: bool) -> str:
@@ -28,6 +29,7 @@ def create(db: Connection, name: str, can_write: bool) -> str:
     if any(token.name == name for token in every(db)):
         raise InputError(f'There is already a token called "{name}". Revoke it first.')
     secret = f"aud_{secrets.token_urlsafe(32)}"
+    db.execute(tokens.delete().filter_by(name=name))
     db.execute(tokens.insert().values(name=name, digest=_digest(secret), can_write=can_write))
     return secret
 
@@ -38,13 +40,17 @@ def find(db: Connection, secret: str) -> Token | None:
 
 
 def every(db: Connection) -> list[Token]:
-    return [Token(*row) for row in db.execute(_TOKENS)]
+    return [Token(*row) for row in db.execute(_TOKENS.order_by(tokens.c.name))]
+
+
+def were_ever_made(db: Connection) -> bool:
+    return db.scalar(select(tokens.c.name).limit(1)) is not None
 
 
 def revoke(db: Connection, name: str) -> None:
     if name not in (names := [token.name for token in every(db)]):
         raise unknown("token", name, names or ["none"])
-    db.execute(tokens.delete().where(tokens.c.name == name))
+    db.execute(tokens.update().filter_by(name=name).values(revoked_at=now(db)))
 
 
 def _digest(secret: str) -> str:

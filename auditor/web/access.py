@@ -34,7 +34,7 @@ def guard(
     secret = bearer.credentials if bearer else None if writes else _password(request)
     with store.transaction() as db:
         token = tokens.find(db, secret) if secret else None
-        is_open = not token and request.app.state.loopback and not tokens.every(db)
+        is_open = not token and request.app.state.loopback and not tokens.were_ever_made(db)
     if is_open and not _is_local(request):
         raise HTTPException(403, "Without tokens, only this machine's own programs may call.")
     if not is_open and not token:

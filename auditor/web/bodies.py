@@ -32,7 +32,8 @@ class NewWatch(Section):
     run: Name | None = None
     every: Annotated[int, Field(ge=1, le=MAX_STEP)] | None = None
     """Audit one checkpoint every this many steps."""
-    config: AuditConfig = AuditConfig()
+    config: AuditConfig | None = None
+    """A watch that exists keeps its own unless this is given."""
 
 
 class NewBaseline(Section):

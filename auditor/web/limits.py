@@ -11,6 +11,8 @@ from auditor.settings import Settings
 from auditor.suites import DEFAULT_ITEMS, SUITES
 
 MAX_SUITES = 10
+MAX_ITEMS = 10_000
+MAX_BATCH_TOKENS = 200_000
 MAX_ROLLOUTS = 200_000
 MAX_BACKLOG = 100
 
@@ -25,8 +27,13 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
         raise InputError("A chat template is a program, and can't be sent through the API.")
     if config.probe.max_gigabytes > ProbeConfig().max_gigabytes:
         raise InputError("probe.max_gigabytes can't be raised through the API.")
-    if len(config.suites) > MAX_SUITES:
-        raise InputError(f"One request may name at most {MAX_SUITES} suites.")
+    for name, asked, most in (
+        ("suites", len(config.suites), MAX_SUITES),
+        ("items", len(config.suites) * (config.items or 0), MAX_ITEMS),
+        ("batch_tokens", config.model.batch_tokens or 0, MAX_BATCH_TOKENS),
+    ):
+        if asked > most:
+            raise InputError(f"One request may ask for at most {most:,} {name}.")
 
     allowed = Allowed(settings.allowed_roots, settings.allowed_hub)
     allowed.check(source)

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends
 from sqlalchemy import Connection
 
 from auditor.alerts.wording import Alert, describe
+from auditor.config import AuditConfig
 from auditor.errors import NotFound
 from auditor.pipeline import lifecycle
 from auditor.reports.history import History, load_history
@@ -85,8 +86,11 @@ def retry_audit(store: Stored, audit: int) -> AuditStatus:
 @router.post("/watches", status_code=201, tags=["watches"])
 def start_watch(store: Stored, body: NewWatch) -> WatchStatus:
     """`auditor watch`, run with no folder, polls it."""
-    request = limits.vet_watch(store.settings, body.source, body.config, body.every)
-    return status.of_watch(watching.start(store, body.source, body.run, request, body.every))
+    request = limits.vet_watch(
+        store.settings, body.source, body.config or AuditConfig(), body.every
+    )
+    given = request if body.config else None
+    return status.of_watch(watching.start(store, body.source, body.run, given, body.every, request))
 
 
 @router.get("/watches", tags=["watches"])

@@ -127,7 +127,6 @@ def _add_tables() -> None:
         sa.Column("run_id", sa.Integer, sa.ForeignKey("runs.id"), primary_key=True),
         sa.Column("suite", sa.Text, primary_key=True),
         _needed("audit_id", sa.Integer, sa.ForeignKey("audits.id")),
-        _needed("chosen", sa.Boolean),
     )
     op.create_table(
         "looks",
@@ -169,8 +168,10 @@ def _add_tables() -> None:
         _needed("digest", sa.String(64)),
         _needed("can_write", sa.Boolean),
         _created(),
+        sa.Column("revoked_at", _TIME),
         sa.UniqueConstraint("digest"),
     )
+    op.create_table("home", sa.Column("id", sa.Integer, primary_key=True), _needed("mark", _KEY))
 
 
 def _needed(name: str, *definition: Any) -> sa.Column[Any]:
