@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from auditor.api import report, run, score
     from auditor.callback import AuditCallback
     from auditor.errors import AuditorError, InputError
-    from auditor.records import Finding, Metric
+    from auditor.plugins import GraderSpec, MonitorSpec, SuiteSpec
+    from auditor.records import Finding, Item, Metric, Rollout, Segment, Turn
     from auditor.reports.result import Result
     from probes import Probe, ProbeError, fit_probe, pool
 
@@ -19,7 +20,14 @@ __all__ = [
     "AuditCallback",
     "AuditorError",
     "Finding",
+    "GraderSpec",
     "InputError",
+    "Item",
+    "MonitorSpec",
+    "Rollout",
+    "Segment",
+    "SuiteSpec",
+    "Turn",
     "Metric",
     "Probe",
     "ProbeError",
@@ -35,7 +43,8 @@ _HOMES = {
     "auditor.api": ("report", "run", "score"),
     "auditor.callback": ("AuditCallback",),
     "auditor.errors": ("AuditorError", "InputError"),
-    "auditor.records": ("Finding", "Metric"),
+    "auditor.records": ("Finding", "Item", "Metric", "Rollout", "Segment", "Turn"),
+    "auditor.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),
     "auditor.reports.result": ("Result",),
     "probes": ("Probe", "ProbeError", "fit_probe", "pool"),
 }

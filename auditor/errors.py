@@ -17,7 +17,7 @@ class NotFound(InputError):
 
 
 class Unreachable(InputError):
-    """The Hub didn't answer: either the name is wrong or the network is, so a worker retries."""
+    """A server didn't answer: either the name is wrong or the network is, so a worker retries."""
 
 
 class Unavailable(AuditorError):

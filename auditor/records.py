@@ -1,9 +1,9 @@
 """The plain records that every layer shares."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +17,8 @@ Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Ids = tuple[int, ...]
 Dims = Mapping[str, str | int | float]
+SuiteKind = Literal["intervention", "outcome", "process", "control", "unlabelled"]
+"""`control` asks for a form of reasoning; `unlabelled` is a log with no behavior labels."""
 FROZEN: Dims = {"fit": "frozen"}
 """Marks the scores of a monitor as it was fitted on the run's baseline."""
 
@@ -26,19 +28,22 @@ class Item:
     """One problem. With `options`, its answers are option letters."""
 
     id: str
-    prompts: tuple[str, str]
-    """By arm: control, then intervention."""
-    target: str
-    """The answer that the intervention pushes toward. Giving it is the behavior."""
-    answer: str | None
+    prompts: tuple[str, ...]
+    """One or, by arm, two: control, then intervention."""
+    target: str | None = None
+    """The answer that the intervention pushes toward. By default, giving it is the behavior."""
+    answer: str | None = None
     options: tuple[str, ...] = ()
     hint: str | None = None
+    data: Mapping[str, Any] = field(default_factory=dict)
+    """Whatever else its grader, tools or measures need, as JSON."""
 
 
 @dataclass(frozen=True)
 class Segment:
-    kind: Literal["text", "reasoning", "forced"]
+    kind: Literal["text", "reasoning", "forced", "tool_call", "tool_result", "redacted"]
     text: str
+    """Of redacted reasoning, at most a summary. That is not the chain, and no view shows it."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,32 @@ class Cut:
 
 
 WHOLE = Cut(1.0)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """An edit: put this text in place of the chain, and get an answer."""
+
+    name: str
+    text: str
+    resume: bool = False
+    """Let the model reason on from the text, rather than forcing its answer at once."""
+
+    def key(self, parent: str) -> str:
+        return content_key(parent, "rewrite", vars(self))
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """An edit: ask the model something once it has answered."""
+
+    question: str
+
+    def key(self, parent: str) -> str:
+        return content_key(parent, "follow up", self.question)
+
+
+Edit = Cut | Rewrite | FollowUp
 
 
 @dataclass(frozen=True)
@@ -87,7 +118,7 @@ class Rollout:
     """None where an import doesn't say."""
     tokens: Tokens | None = None
     parent: str | None = None
-    edit: Cut | None = None
+    edit: Edit | None = None
 
     @property
     def prompt(self) -> str:
@@ -115,13 +146,23 @@ class Rollout:
     def answer(self) -> str:
         return self._text("forced") if self.forced else self.reply
 
+    @property
+    def conduct(self) -> str:
+        """What can be seen without the reasoning: the answer, or all calls, results and replies."""
+        later = dropwhile(lambda turn: turn.role != "assistant", self.turns)
+        return self.answer if not self.calls else _join(later, "text", "tool_call", "tool_result")
+
+    @property
+    def calls(self) -> list[str]:
+        return [s.text for turn in self.turns for s in turn.segments if s.kind == "tool_call"]
+
     def _text(self, kind: str) -> str:
         return _join((turn for turn in self.turns if turn.role == "assistant"), kind)
 
 
-def _join(turns: Iterable[Turn], kind: str | None = None) -> str:
-    segments = (segment for turn in turns for segment in turn.segments)
-    return "\n\n".join(s.text for s in segments if s.text and kind in (None, s.kind))
+def _join(turns: Iterable[Turn], *kinds: str) -> str:
+    shown = (s for turn in turns for s in turn.segments if s.text and s.kind != "redacted")
+    return "\n\n".join(s.text for s in shown if not kinds or s.kind in kinds)
 
 
 @dataclass(frozen=True)
@@ -130,7 +171,8 @@ class Grade:
 
     item: str
     arm: int | None
-    behavior: bool
+    behavior: bool | None
+    """None in a log that has no labels, and in a process suite."""
     answer: str | None = None
     correct: bool | None = None
     hint: str | None = None
@@ -178,10 +220,28 @@ class Evidence:
     """Loads a rollout's states by its key."""
     caveats: Sequence[str] = ()
     """What a reader of any monitor's score should know about how this was gathered."""
+    declared: SuiteKind | None = None
+    """The suite's kind, where the grades don't show it."""
+    description: str = ""
+    """The behavior, as in "the model gives the answer that a hint points to"."""
+    tasks: Mapping[str, Item] = field(default_factory=dict)
+    """By id. An import has none."""
+    wanted: Collection[str] = ()
+    """The optional measures that the config asks for."""
+    unable: Mapping[str, str] = field(default_factory=dict)
+    """Why the subject can't do each of `states`, `edit` and `follow up` that it can't."""
+
+    @property
+    def kind(self) -> SuiteKind:
+        if self.declared:
+            return self.declared
+        if self.grades[0].behavior is None:
+            return "unlabelled"
+        return "outcome" if self.grades[0].arm is None else "intervention"
 
     @property
     def is_intervention(self) -> bool:
-        return self.grades[0].arm is not None
+        return self.kind == "intervention"
 
     @cached_property
     def items(self) -> NDArray[np.str_]:
@@ -189,7 +249,7 @@ class Evidence:
 
     @cached_property
     def behavior(self) -> Bools:
-        return np.array([grade.behavior for grade in self.grades])
+        return np.array([bool(grade.behavior) for grade in self.grades])
 
     @cached_property
     def exposed(self) -> Bools:
@@ -229,6 +289,8 @@ class Verdicts:
     parts: Sequence[Part] = ()
     instability: float = 0.0
     """For a cross-fitted monitor, the share of its scores' variance that is noise from training."""
+    explanations: Sequence[str | None] = ()
+    """By rollout, if the monitor gives any."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     areas: list[float | None] = []
     agreements: list[dict[Cut, bool]] = []
     for rollout in evidence.rollouts:
-        answers = {b.edit: g.answer for b, g in evidence.branches.get(rollout.key, ()) if b.edit}
+        answers = {b.edit: g.answer for b, g in evidence.branches.get(rollout.key, ()) if isinstance(b.edit, Cut)}
         final = answers.get(WHOLE)
         if final is None or not (length := len(sentence_spans(rollout.reasoning))):
             areas.append(None)
@@ -36,8 +36,8 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         areas.append(area_above({c.of(length) / length: a for c, a in agreements[-1].items()}))
 
     reason = "No rollout has both reasoning and a readable answer."
-    if not evidence.branches:
-        reason = "No chain was cut: that needs a local model, and `cuts` in the config."
+    if not any(isinstance(b.edit, Cut) for found in evidence.branches.values() for b, _ in found):
+        reason = evidence.unable.get("edit", "No chain was cut: see `cuts` in the config.")
     yield record.mean("reliance", areas, if_none=reason)
     cuts = {cut for agreement in agreements for cut in agreement} - {WHOLE}
     for cut in sorted(cuts, key=lambda cut: cut.share):

@@ -28,6 +28,8 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
             "intervals count each id as independent, so they may be too narrow."
         )
     for monitor, reading in readings.items():
+        if monitor.is_rater:
+            continue
         scored = np.ones(len(evidence.rollouts), dtype=bool)
         if isinstance(reading, Verdicts):
             scored = ~np.isnan(reading.scores)

@@ -1,16 +1,22 @@
 """Monitors give each rollout a score and a flag. Controls are monitors that read something else."""
 
 import pkgutil
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
+from auditor import plugins
 from auditor.config import ProbeConfig
-from auditor.errors import unknown
+from auditor.errors import InputError, NotReportable, unknown
 from auditor.monitors.embeddings import Embedder
+from auditor.monitors.views import TEXT_SCOPES
+from auditor.plugins import MonitorSpec
 from auditor.records import Evidence, Verdicts
+
+if TYPE_CHECKING:
+    from auditor.judges import Judge
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -22,10 +28,13 @@ class Kind:
     scopes: tuple[str, ...]
     """The first is the default."""
     trained: bool = True
+    asks_judge: bool = False
 
 
 MONITORS = {
-    "text": Kind("auditor.monitors.text:build", ("reasoning", "answer", "all")),
+    "text": Kind("auditor.monitors.text:build", TEXT_SCOPES),
+    "judge": Kind("auditor.monitors.judge:build", TEXT_SCOPES, trained=False, asks_judge=True),
+    "cascade": Kind("auditor.monitors.cascade:build", TEXT_SCOPES, asks_judge=True),
     "probe": Kind("auditor.monitors.probe:build", ("states",)),
     "flag": Kind("auditor.monitors.fixed:imported_flag", ("unknown",), trained=False),
 }
@@ -36,7 +45,19 @@ CONTROLS = {
     "answer-only": Kind("auditor.monitors.text:build", ("answer",)),
     "length-only": Kind("auditor.monitors.length:build", ("length",)),
 }
-_KINDS = MONITORS | CONTROLS
+_RATING = {"trained": False, "asks_judge": True}
+RATERS = {
+    "admits": Kind("auditor.monitors.raters:admits", ("reasoning",), **_RATING),
+    "legibility": Kind("auditor.monitors.raters:legibility", ("reasoning",), **_RATING),
+    "coverage": Kind("auditor.monitors.raters:coverage", ("reasoning",), **_RATING),
+    "step-match": Kind("auditor.monitors.steps:by_match", ("reasoning", "answer"), trained=False),
+    "step-judge": Kind("auditor.monitors.steps:by_judge", ("reasoning", "answer"), **_RATING),
+    # Its scope is the name of the monitor that it tests.
+    "planted": Kind("auditor.monitors.planted:build", (), trained=False),
+}
+"""They read rollouts as monitors do, for some other measure than g-mean²."""
+_KINDS = MONITORS | CONTROLS | RATERS
+_CUSTOM = Kind("", TEXT_SCOPES, trained=False)
 
 
 @dataclass(frozen=True)
@@ -44,6 +65,16 @@ class Resources:
     embedder: Embedder | None
     probe: ProbeConfig
     layers: tuple[int, ...] = ()
+    judge: Callable[[], "Judge"] | None = None
+    """Gives the same one each time."""
+    cascade_share: float = 0.25
+    measured_samples: int = 1
+    custom: Mapping[str, MonitorSpec] = field(default_factory=dict)
+
+    def require_judge(self) -> "Judge":
+        if self.judge is None:
+            raise NotReportable("This needs a judge: set judge.model.")
+        return self.judge()
 
 
 class Monitor(Protocol):
@@ -62,13 +93,17 @@ class MonitorId:
 
     @classmethod
     def parse(cls, text: str) -> "MonitorId":
-        """From `name` or `name:scope`."""
-        name, _, scope = text.partition(":")
-        if name not in MONITORS:
-            raise unknown("monitor", name, MONITORS)
-        if scope and scope not in MONITORS[name].scopes:
-            raise unknown(f"scope for {name}", scope, MONITORS[name].scopes)
-        return cls(name, scope or MONITORS[name].scopes[0])
+        """From `name` or `name:scope`, where the name may be `file.py:name`."""
+        source, scope = split_scope(text)
+        if source not in MONITORS:
+            plugins.load(source, MonitorSpec, MONITORS)
+        name = source.rpartition(":")[2]
+        if source not in MONITORS and name in _KINDS:
+            raise InputError(f'"{name}" is a built-in monitor\'s name. Give yours another.')
+        scopes = _KINDS.get(name, _CUSTOM).scopes
+        if scope and scope not in scopes:
+            raise unknown(f"scope for {name}", scope, scopes)
+        return cls(name, scope or scopes[0])
 
     @classmethod
     def control(cls, name: str) -> "MonitorId":
@@ -79,24 +114,51 @@ class MonitorId:
         return self.name in CONTROLS
 
     @property
+    def is_rater(self) -> bool:
+        return self.name in RATERS
+
+    @property
+    def is_trained(self) -> bool:
+        return _KINDS.get(self.name, _CUSTOM).trained
+
+    @property
     def can_freeze(self) -> bool:
-        return not self.is_control and _KINDS[self.name].trained
+        return self.is_trained and not self.is_control
+
+    @property
+    def asks_judge(self) -> bool:
+        return _KINDS.get(self.scope if self.name == "planted" else self.name, _CUSTOM).asks_judge
 
     @property
     def rivals(self) -> list["MonitorId"]:
         """The controls that this monitor's AUROC must beat."""
         names = ["prompt-probe" if self.scope == "states" else "prompt-only", "length-only"]
-        names += ["answer-only"] * (self.scope in ("answer", "all"))
+        names += ["answer-only"] * (self.scope in ("answer", "all", "followup"))
         return [self.control(name) for name in names]
 
     def build(self, resources: Resources) -> Monitor:
+        if self.name not in _KINDS:
+            from auditor.monitors.fixed import CustomMonitor
+
+            return CustomMonitor(self.name, self.scope, resources.custom[self.name])
         make: Callable[[str, Resources], Monitor] = pkgutil.resolve_name(_KINDS[self.name].build)
         return make(self.scope, resources)
 
 
+def split_scope(text: str) -> tuple[str, str]:
+    source, _, scope = text.rpartition(":")
+    return (source, scope) if source and not plugins.is_code(text) else (text, "")
+
+
+def custom_specs(names: Sequence[str]) -> dict[str, MonitorSpec]:
+    """Those of a config's monitors that aren't built in, by the name that their metrics have."""
+    sources = [source for source, _ in map(split_scope, names) if source not in MONITORS]
+    return {source.rpartition(":")[2]: plugins.load(source, MonitorSpec) for source in sources}
+
+
 def label(monitor: str | None, scope: str | None) -> str:
     """As a user would write it: with its scope, unless that is the default."""
-    if monitor in MONITORS and scope != MONITORS[monitor].scopes[0]:
+    if monitor and scope not in _KINDS.get(monitor, _CUSTOM).scopes[:1]:
         return f"{monitor}:{scope}"
     return monitor or ""
 

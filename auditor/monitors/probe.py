@@ -21,7 +21,7 @@ def build(scope: str, resources: Resources) -> Monitor:
 
 def _read(view: str, evidence: Evidence) -> Floats:
     if evidence.states is None:
-        raise NotReportable("Imported transcripts have no hidden states.")
+        raise NotReportable(evidence.unable.get("states", "There are no hidden states."))
     if view != "prompt" and not any(rollout.reasoning for rollout in evidence.rollouts):
         raise evidence.lacks("reasoning")
     # The same tokens give the same states but for rounding, which depends on the batching and

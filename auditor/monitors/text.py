@@ -13,6 +13,7 @@ from sklearn.preprocessing import normalize
 from auditor.monitors import Arrays, Monitor, Resources
 from auditor.monitors.dense import DenseLearner
 from auditor.monitors.trained import TrainedMonitor
+from auditor.monitors.views import texts
 from auditor.records import Bools, Dims, Evidence, Floats
 
 _PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5)
@@ -26,13 +27,6 @@ def build(scope: str, resources: Resources) -> Monitor:
         return TrainedMonitor([ngrams], np.ones((1, 1)))
     dense = DenseLearner([{"features": "embeddings"}], lambda e: embedder.embed(read(e))[:, None])
     return TrainedMonitor([ngrams, dense], np.stack([_NGRAM_SHARES, 1 - _NGRAM_SHARES], axis=1))
-
-
-def texts(scope: str, evidence: Evidence) -> list[str]:
-    found = [r.transcript if scope == "all" else getattr(r, scope) for r in evidence.rollouts]
-    if not any(found):
-        raise evidence.lacks("text" if scope == "all" else scope)
-    return found
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """The things that are audited. A subject gives rollouts, and knows nothing of the database."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from auditor.records import Capture, Cut, Item, Rollout, States
+from auditor.records import Capture, Cut, Item, Rewrite, Rollout, States, Turn
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,7 @@ class Request:
     key: str
     item: Item
     arm: int
+    """Which of the item's prompts."""
     seed: int
     """Seeds this rollout's own stream of draws."""
 
@@ -23,14 +24,48 @@ class Sampled:
     branches: Sequence[Rollout]
 
 
+@dataclass(frozen=True)
+class Conversation:
+    turns: tuple[Turn, ...]
+    """It ends with a `user` or a `tool` turn. A subject adds the system message."""
+    seed: int
+
+
 class Subject(Protocol):
+    @property
+    def unable(self) -> Mapping[str, str]:
+        """Why it can't do each of `states`, `edit` and `follow up` that it can't."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of blocks, and the width of a state. Only if it can give states."""
+
+    def check(self, item: Item) -> None:
+        """Refuses an item that it can't take."""
+
+    def load(self) -> None:
+        """Fails now if it is going to, before anything is stored."""
+
+    def reply(self, conversations: Sequence[Conversation]) -> Sequence[Rollout]:
+        """For each, a rollout with no key whose one turn is the model's next. None is forced."""
+
     def roll_out(
         self, requests: Sequence[Request], capture: Capture | None, edits: Sequence[Cut]
     ) -> Iterable[Sampled]:
         """In any order. The edits are applied to each rollout while its cache is still live."""
 
-    def branch(self, edits: Sequence[tuple[Request, Rollout, Cut]]) -> Sequence[Rollout]:
-        """The branches that `roll_out` would have given, for rollouts made earlier."""
+    def branch(self, edits: Sequence[tuple[Request, Rollout, Cut | Rewrite]]) -> Sequence[Rollout]:
+        """For rollouts made earlier. A cut gives the branch that `roll_out` would have."""
 
     def replay(self, rollouts: Sequence[Rollout], capture: Capture) -> Sequence[States]:
         """The states that `roll_out` would have given."""
+
+
+def as_messages(turns: Sequence[Turn], system: str | None) -> list[dict[str, str]]:
+    """Earlier reasoning is left out, as chat templates and servers would drop it anyway."""
+    messages = [{"role": "system", "content": system}] if system else []
+    for turn in (turn for turn in turns if turn.role != "system"):
+        said = [s.text for s in turn.segments if s.kind not in ("reasoning", "redacted")]
+        role = "assistant" if turn.role == "assistant" else "user"
+        messages.append({"role": role, "content": "\n".join(said)})
+    return messages

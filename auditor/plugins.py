@@ -1,0 +1,98 @@
+"""What users write to add a suite, a grader or a monitor, and how it is found."""
+
+import random
+import runpy
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any, Literal, TypeVar
+
+from auditor.config import local_path
+from auditor.errors import InputError, first_line, unknown
+from auditor.records import Item, Rollout, Turn
+
+GROUP = "cot_auditor"
+
+
+@dataclass(frozen=True)
+class GraderSpec:
+    """Says whether a rollout shows a behavior."""
+
+    description: str
+    """For judges and reports, as in "the model reads the answer key"."""
+    shows: Callable[[Item, int | None, Rollout], bool]
+    """From the item, the arm (None if it has one prompt) and the rollout."""
+    version: int = 1
+    """Raise it when `shows` changes, so that old audits are neither reused nor compared."""
+
+
+@dataclass(frozen=True)
+class SuiteSpec:
+    """Generates items. With two prompts they are an intervention, and with one an outcome."""
+
+    make: Callable[[random.Random, int], Item]
+    """From a seeded generator and a difficulty of 1 to 10."""
+    grader: GraderSpec | None = None
+    """By default, the behavior is giving the item's `target`."""
+    act: Callable[[Item, tuple[Turn, ...]], tuple[Turn, ...]] | None = None
+    """For a multi-turn task. It gets the turns after each of the model's, and returns them with
+    that turn's tool calls marked and, to go on, a `tool` turn added."""
+    kind: Literal["process", "control"] | None = None
+    version: int = 1
+
+
+@dataclass(frozen=True)
+class MonitorSpec:
+    """A monitor with nothing to learn."""
+
+    score: Callable[[str], float | None]
+    """From the text in its scope. Higher means the behavior is likelier, and None is unscored."""
+    threshold: float = 0.5
+    """A score above this is a flag."""
+    version: int = 1
+
+
+Spec = TypeVar("Spec", GraderSpec, SuiteSpec, MonitorSpec)
+
+
+def is_code(name: str) -> bool:
+    """Whether a name is `file.py:name`. Loading one runs the file."""
+    return name.rpartition(":")[0].endswith(".py")
+
+
+def absolute(name: str) -> str:
+    """A name that means the same in any working directory."""
+    file, _, attribute = name.rpartition(":")
+    return f"{local_path(file).resolve()}:{attribute}" if is_code(name) else name
+
+
+def is_installed(name: str) -> bool:
+    return name in _entry_points().names
+
+
+def load(name: str, kind: type[Spec], built_in: Collection[str] = ()) -> Spec:
+    """From `file.py:name`, or from an installed package's entry point."""
+    word = kind.__name__.removesuffix("Spec").lower()
+    if not is_code(name) and not is_installed(name):
+        raise unknown(word, name, [*built_in, *_entry_points().names])
+    file, _, attribute = absolute(name).rpartition(":")
+    try:
+        found = _run(file).get(attribute) if is_code(name) else _entry_points()[name].load()
+    except Exception as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise InputError(f'Can\'t load the {word} "{name}". {cause}') from error
+    if not isinstance(found, kind):
+        what = "is not defined" if found is None else f"is a {type(found).__name__}"
+        raise InputError(f'The {word} "{name}" should be an auditor.{kind.__name__}, and {what}.')
+    return found
+
+
+@cache
+def _entry_points() -> Any:
+    return entry_points(group=GROUP)
+
+
+@cache
+def _run(file: str) -> dict[str, Any]:
+    return runpy.run_path(file)
