@@ -325,3 +325,5 @@ class Finding:
     scope: str
     predicts: bool
     reason: str
+    diagnosis: str | None = None
+    """Where it doesn't: whether the evidence points to a weak monitor or to the model."""
