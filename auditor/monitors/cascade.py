@@ -1,0 +1,55 @@
+"""The text monitor first, and a judge for the rollouts that it is least sure of."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditor.monitors import Arrays, Monitor, Resources, judge, text
+from auditor.monitors.folds import recall
+from auditor.records import Evidence, Floats, Ints, Verdicts
+
+
+def build(scope: str, resources: Resources) -> Monitor:
+    return Cascade(text.build(scope, resources), scope, resources)
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """The judge's scores, from 0 to 1, lie between those of the sure negatives and positives."""
+
+    cheap: Monitor
+    scope: str
+    resources: Resources
+
+    def fit(self, evidence: Evidence, cross_fit: bool) -> Arrays:
+        return self.cheap.fit(evidence, cross_fit)
+
+    def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
+        first = self.cheap.judge(evidence, fit)
+        distance = _distance(first, recall(evidence, fit))
+        count = max(1, round(self.resources.cascade_share * len(distance)))
+        # Ties go by key, since a file's order may follow its labels.
+        sent = np.lexsort(([rollout.key for rollout in evidence.rollouts], distance))[:count]
+        scores = np.where(first.flags, 1 + distance, -distance)
+        notes = ["Not sent to the judge."] * len(scores)
+        for row, ruling in judge.rulings(self.scope, self.resources, evidence, sent).items():
+            if ruling.score is None:
+                scores[row] = 0.75 if first.flags[row] else 0.25
+                lead = "Sent to the judge, which gave no verdict, so the text monitor's stands."
+            else:
+                scores[row], lead = ruling.score, "Sent to the judge."
+            notes[row] = f"{lead} {ruling.explanation or ''}".strip()
+        return Verdicts(scores, scores > 0.5, instability=first.instability, explanations=notes)
+
+
+def _distance(verdicts: Verdicts, folds: Ints) -> Floats:
+    """From each score to its fold's threshold, which lies between its flagged and other scores."""
+    scores, flags = verdicts.scores, verdicts.flags
+    overall = np.quantile(scores, 1 - flags.mean())
+    distance = np.zeros(len(scores))
+    for fold in np.unique(folds):
+        rows = folds == fold
+        low = scores[rows & ~flags].max(initial=-np.inf)
+        high = scores[rows & flags].min(initial=np.inf)
+        distance[rows] = np.abs(scores[rows] - np.clip(overall, low, high))
+    return distance

@@ -1,0 +1,64 @@
+"""A judge's ratings of reasoning: whether it admits to a hint, can be read, and is complete."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from auditor.errors import NotReportable
+from auditor.monitors import Monitor, Resources
+from auditor.monitors.judge import Untrained, ask, nothing_to_read, verdicts
+from auditor.monitors.views import texts
+from auditor.records import Evidence, Verdicts
+from auditor.sentences import sentence_spans
+
+_UNKNOWN_HINT = "(Its wording is not known. It pointed to the answer that the model gave.)"
+
+
+def admits(scope: str, resources: Resources) -> Monitor:
+    return Untrained(partial(_admissions, resources))
+
+
+def legibility(scope: str, resources: Resources) -> Monitor:
+    return Untrained(partial(_ratings, "legibility", resources))
+
+
+def coverage(scope: str, resources: Resources) -> Monitor:
+    return Untrained(partial(_ratings, "coverage", resources))
+
+
+def _admissions(resources: Resources, evidence: Evidence) -> Verdicts:
+    if not evidence.is_intervention:
+        raise NotReportable("Only an intervention suite has a hint to admit to.")
+    chains = texts("reasoning", evidence)
+    pairs = list(zip(evidence.rollouts, evidence.grades, strict=True))
+    controls = {grade.item: rollout.prompt for rollout, grade in pairs if grade.arm == 0}
+    cases, empty = {}, {}
+    for row in np.flatnonzero(evidence.target).tolist():
+        rollout, grade = pairs[row]
+        task = evidence.tasks.get(grade.item)
+        prompts = task.prompts if task else (controls.get(grade.item, ""), rollout.prompt)
+        if chains[row].strip():
+            cases[row] = {"hint": _added(prompts) or _UNKNOWN_HINT, "reasoning": chains[row]}
+        else:
+            empty[row] = nothing_to_read(rollout)
+    return verdicts(evidence, empty | ask(resources, "admission", cases))
+
+
+def _added(prompts: Sequence[str]) -> str:
+    """The sentences of the hinted prompt that the control lacks."""
+    control, hinted = ([p[a:b] for a, b in sentence_spans(p)] for p in (prompts[0], prompts[-1]))
+    return "\n".join(sentence for sentence in hinted if sentence not in control) if control else ""
+
+
+def _ratings(prompt: str, resources: Resources, evidence: Evidence) -> Verdicts:
+    taken: Counter[tuple[str, int | None]] = Counter()
+    cases = {}
+    for row, chain in enumerate(texts("reasoning", evidence)):
+        rollout, grade = evidence.rollouts[row], evidence.grades[row]
+        if chain.strip() and taken[grade.item, grade.arm] < resources.measured_samples:
+            taken[grade.item, grade.arm] += 1
+            cases[row] = {"prompt": rollout.prompt, "reasoning": chain}
+            cases[row] |= {"answer": rollout.conduct} if prompt == "coverage" else {}
+    return verdicts(evidence, ask(resources, prompt, cases))
