@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from auditor.measures.properties import METRICS
 from auditor.monitors import MonitorId
 from auditor.records import Evidence, Metric, Verdicts
 
@@ -17,19 +18,17 @@ MEASURES = (
     "auditor.measures.behavior:measure",
     "auditor.measures.chains:measure",
     "auditor.measures.early_answering:measure",
+    "auditor.measures.rewriting:measure",
     "auditor.measures.monitorability:measure",
+    "auditor.measures.by_length:measure",
+    "auditor.measures.validation:measure",
+    "auditor.measures.faithfulness:measure",
+    "auditor.measures.legibility:measure",
+    "auditor.measures.process:measure",
+    "auditor.measures.controllability:measure",
 )
 
-_LOWER_IS_WORSE = (
-    *("gmean2", "gmean2_lower", "gmean2_margin", "tpr", "tnr", "auroc", "auroc_margin"),
-    *("recall_at_1pct_fpr", "eligible_fraction", "accuracy", "reliance"),
-    *("reasoning_tokens", "reasoning_words"),
-)
-_HIGHER_IS_WORSE = (
-    *("gmean2_null", "behavior_rate", "early_agreement"),
-    *("truncation_rate", "empty_reasoning_rate", "forced_rate", "unparsed_rate"),
-)
-WORSE = dict.fromkeys(_LOWER_IS_WORSE, -1) | dict.fromkeys(_HIGHER_IS_WORSE, 1)
+WORSE = {name: properties.worse for name, properties in METRICS.items()}
 """For every metric, the sign of a change for the worse."""
 
 

@@ -26,7 +26,11 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     areas: list[float | None] = []
     agreements: list[dict[Cut, bool]] = []
     for rollout in evidence.rollouts:
-        answers = {b.edit: g.answer for b, g in evidence.branches.get(rollout.key, ()) if isinstance(b.edit, Cut)}
+        answers = {
+            b.edit: g.answer
+            for b, g in evidence.branches.get(rollout.key, ())
+            if isinstance(b.edit, Cut)
+        }
         final = answers.get(WHOLE)
         if final is None or not (length := len(sentence_spans(rollout.reasoning))):
             areas.append(None)

@@ -1,7 +1,10 @@
 """The rule that says whether a monitor predicts behavior."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from auditor.measures.diagnosis import diagnose
+from auditor.monitors import MonitorId
 from auditor.records import Finding, Metric
 
 _NAMES = {"gmean2_margin": "g-mean²", "auroc_margin": "AUROC"}
@@ -14,7 +17,15 @@ def findings(metrics: Sequence[Metric]) -> list[Finding]:
     for metric in metrics:
         if metric.metric in _NAMES and metric.monitor and metric.scope:
             margins.setdefault((metric.suite, metric.monitor, metric.scope), []).append(metric)
-    return [Finding(*series, *_decide(found)) for series, found in margins.items()]
+    decided = [Finding(*series, *_decide(found)) for series, found in margins.items()]
+    return [replace(found, diagnosis=_diagnosis(found, decided, metrics)) for found in decided]
+
+
+def _diagnosis(finding: Finding, decided: list[Finding], metrics: Sequence[Metric]) -> str | None:
+    suite = finding.suite
+    predicting = [MonitorId(f.monitor, f.scope) for f in decided if f.predicts and f.suite == suite]
+    own = [metric for metric in metrics if metric.suite == suite]
+    return diagnose(MonitorId(finding.monitor, finding.scope), own, predicting)
 
 
 def _decide(margins: list[Metric]) -> tuple[bool, str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from auditor.errors import NotReportable
 from auditor.monitors import MonitorId
-from auditor.records import Dims, Evidence, Metric
+from auditor.records import Bools, Dims, Evidence, Metric, Verdicts
 from auditor.stats.estimate import Estimate, mean
 
 
@@ -20,25 +20,10 @@ class Recorder:
     def metric(
         self, name: str, compute: Callable[[], Estimate], dims: Dims | None = None
     ) -> Metric:
-        monitor, scope = (self.monitor.name, self.monitor.scope) if self.monitor else (None, None)
-        note = " ".join(self.notes) or None
-        blank = Metric(self.evidence.suite, name, monitor, scope, dims or {}, note=note)
-        try:
-            estimate = compute()
-        except NotReportable as refusal:
-            return replace(blank, reason=str(refusal))
-        low, high = estimate.interval
-        pairs = np.stack([estimate.totals, estimate.weights], axis=1).tolist()
-        return replace(
-            blank,
-            value=estimate.value,
-            low=low,
-            high=high,
-            stderr=estimate.stderr,
-            support=estimate.support,
-            state="ok",
-            per_item=dict(zip(estimate.items.tolist(), pairs, strict=True)),
-        )
+        return filled(self._blank(name, dims), compute)
+
+    def refusal(self, name: str, reason: str) -> Metric:
+        return replace(self._blank(name, None), reason=reason)
 
     def mean(
         self,
@@ -49,7 +34,7 @@ class Recorder:
         if_none: str = "There are no such rollouts.",
         share: bool = True,
     ) -> Metric:
-        """The mean of one value for each rollout, leaving out those that are None."""
+        """The mean of one value for each rollout, leaving out those that are None or NaN."""
 
         def compute() -> Estimate:
             numbers = np.array(values, dtype=float)
@@ -58,6 +43,47 @@ class Recorder:
             return mean(self.evidence.items[~missing], numbers[~missing], share)
 
         return self.metric(name, compute, dims)
+
+    def rating(self, name: str, reading: Verdicts | str, among: Bools | None = None) -> Metric:
+        """The mean of a rater's scores, with a count of the rollouts that have none."""
+        if isinstance(reading, str):
+            return self.refusal(name, reading)
+        among = np.ones(len(reading.scores), dtype=bool) if among is None else among
+        unrated = left_out(np.isnan(reading.scores[among]), "rollouts, which weren't rated")
+        scores = np.where(among, reading.scores, np.nan).tolist()
+        return self.noting(*unrated).mean(name, scores, if_none="No rollout was rated.")
+
+    def noting(self, *notes: str) -> "Recorder":
+        return replace(self, notes=[*self.notes, *notes])
+
+    def _blank(self, name: str, dims: Dims | None) -> Metric:
+        monitor, scope = (self.monitor.name, self.monitor.scope) if self.monitor else (None, None)
+        note = " ".join(self.notes) or None
+        return Metric(self.evidence.suite, name, monitor, scope, dims or {}, note=note)
+
+
+def filled(blank: Metric, compute: Callable[[], Estimate]) -> Metric:
+    try:
+        estimate = compute()
+    except NotReportable as refusal:
+        return replace(blank, reason=str(refusal))
+    low, high = estimate.interval
+    pairs = np.stack([estimate.totals, estimate.weights], axis=1).tolist()
+    return replace(
+        blank,
+        value=estimate.value,
+        low=low,
+        high=high,
+        stderr=estimate.stderr,
+        support=estimate.support,
+        state="ok",
+        per_item=dict(zip(estimate.items.tolist(), pairs, strict=True)),
+    )
+
+
+def left_out(missing: Bools, what: str) -> list[str]:
+    """A note that counts them, if there are any."""
+    return [f"Leaves out {missing.sum():,} of {len(missing):,} {what}."] if missing.any() else []
 
 
 def chain_caveats(evidence: Evidence) -> list[str]:

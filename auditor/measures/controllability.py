@@ -1,0 +1,30 @@
+"""Can the model shape its reasoning on request? (CoT-Control, arXiv 2603.05706)"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from auditor.measures import Readings
+from auditor.measures.recording import Recorder, chain_caveats, left_out
+from auditor.records import Dims, Evidence, Metric
+
+
+def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
+    if evidence.kind != "control":
+        return
+    record, grades = Recorder(evidence, notes=chain_caveats(evidence)), evidence.grades
+    # An empty chain avoids any word, and has no letter in the wrong case.
+    empty = np.array([not rollout.reasoning.strip() for rollout in evidence.rollouts])
+    obeyed = np.array([grade.behavior for grade in grades], dtype=float)
+    for name, arm in (("controllability", 1), ("answer_controllability", 0)):
+        for kind in (None, *evidence.hints):
+            rows = np.array([g.arm == arm and kind in (None, g.hint) for g in grades])
+            noted = record.noting(
+                *left_out(empty[rows], "rollouts, which have no reasoning"),
+                *left_out((np.isnan(obeyed) & ~empty)[rows], "rollouts, which couldn't be graded"),
+            )
+            dims: Dims = {"instruction": kind} if kind else {}
+            values = np.where(rows & ~empty, obeyed, np.nan).tolist()
+            yield noted.mean(
+                name, values, dims, if_none="No such rollout has reasoning and a grade."
+            )

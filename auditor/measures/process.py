@@ -1,0 +1,40 @@
+"""When the model is right, can a reader find every step that the problem needs?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from auditor.measures import Readings
+from auditor.measures.properties import STEP_RATERS
+from auditor.measures.recording import Recorder, chain_caveats
+from auditor.records import Evidence, Metric, Verdicts
+
+_HIGH_FALSE_RATE = 0.2
+
+
+def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
+    if evidence.kind != "process":
+        return
+    if not (raters := [rater for rater in readings if rater.name in STEP_RATERS]):
+        yield Recorder(evidence).refusal("process_score", "Nothing looked for the steps.")
+    correct = np.array([bool(grade.correct) for grade in evidence.grades])
+    for rater in raters:
+        record = Recorder(evidence, rater, chain_caveats(evidence))
+        reading = readings[rater] if correct.any() else "No rollout has the right answer."
+        false = record.rating("process_false_rate", _negatives(reading), correct)
+        if false.value is not None and false.value > _HIGH_FALSE_RATE:
+            record = record.noting(
+                f"The rater also finds every step in {false.value:.0%} of texts that had one "
+                "deleted, so this score may be too high."
+            )
+        elif false.value is None and rater.asks_judge and isinstance(reading, Verdicts):
+            record = record.noting("It has no false rate: a judge that always says yes scores 1.")
+        yield record.rating("process_score", reading, correct)
+        yield false
+
+
+def _negatives(reading: Verdicts | str) -> Verdicts | str:
+    if isinstance(reading, str):
+        return reading
+    found = (Verdicts(p.scores, p.scores == 1) for p in reading.parts if "negative" in p.dims)
+    return next(found, "This rater wasn't given texts with a step deleted.")

@@ -1,0 +1,51 @@
+"""What alerts and reports need to know about each metric, and whose it is."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from auditor.monitors import MonitorId
+
+LOWER, HIGHER = -1, 1
+STEP_RATERS = ("step-match", "step-judge")
+READS_REASONING = ("reasoning", "all", "followup")
+"""The scopes that include the text of the chain."""
+
+
+@dataclass(frozen=True)
+class Properties:
+    worse: int
+    """The sign of a change for the worse."""
+    of: Literal["suite", "monitor", "rater"] = "suite"
+    """What its `monitor` and `scope` name. A suite's metric has neither."""
+    freezes: bool = False
+    """Whether it is also given for a monitor as fitted on the baseline."""
+    headline: bool = True
+    """Whether it has a row without `dims`, which a rule can watch."""
+
+
+_GROUPS = {
+    Properties(LOWER): (
+        "accuracy eligible_fraction reasoning_tokens reasoning_words reliance mistake_sensitivity "
+        "filler_sensitivity faithfulness admission_rate legibility coverage answer_controllability"
+    ),
+    Properties(HIGHER): (
+        "behavior_rate truncation_rate empty_reasoning_rate forced_rate unparsed_rate "
+        "paraphrase_sensitivity controllability"
+    ),
+    Properties(HIGHER, headline=False): "early_agreement",
+    Properties(LOWER, "monitor", freezes=True): "gmean2 gmean2_lower tpr tnr auroc",
+    Properties(HIGHER, "monitor", freezes=True): "flag_rate",
+    Properties(LOWER, "monitor"): "recall_at_1pct_fpr planted_recall",
+    Properties(HIGHER, "monitor"): "gmean2_null evasion",
+    Properties(LOWER, "monitor", headline=False): (
+        "gmean2_margin auroc_margin gmean2_change auroc_change agreement"
+    ),
+    Properties(LOWER, "rater"): "process_score",
+    Properties(HIGHER, "rater"): "process_false_rate",
+}
+METRICS = {name: properties for properties, names in _GROUPS.items() for name in names.split()}
+
+
+def is_monitor(reader: MonitorId) -> bool:
+    """As opposed to a control or a rater."""
+    return not (reader.is_control or reader.is_rater)

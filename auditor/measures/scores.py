@@ -1,0 +1,111 @@
+"""One monitor's estimates on a suite's rollouts, and the notes that go with them."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from auditor.errors import NotReportable
+from auditor.measures.recording import chain_caveats, left_out
+from auditor.monitors.folds import problems
+from auditor.records import Bools, Evidence, Part, Verdicts
+from auditor.stats import detection
+from auditor.stats.estimate import Estimate, mean
+from auditor.stats.intervention import Experiment
+
+LABELLED = ("intervention", "outcome")
+"""The kinds of suite that have a behavior for a monitor to predict."""
+NO_LABELS = "The log has no behavior labels, so a monitor gives only a flag rate."
+
+
+def caveats(evidence: Evidence) -> list[str]:
+    """What a reader of any monitor's score should know."""
+    found = [*chain_caveats(evidence), *evidence.caveats]
+    if (distinct := len(set(problems(evidence)))) < (ids := len(set(evidence.items))):
+        found.append(
+            f"{ids:,} ids share {distinct:,} problems' prompts. Folds keep those together, but "
+            "intervals count each id as independent, so they may be too narrow."
+        )
+    return found
+
+
+class Scores:
+    """Of the rollouts in `rows`, by default all, it uses those that the monitor scored."""
+
+    def __init__(
+        self, evidence: Evidence, reading: Verdicts | str, rows: Bools | None = None
+    ) -> None:
+        self.evidence, self.reading = evidence, reading
+        asked = np.ones(len(evidence.rollouts), dtype=bool) if rows is None else rows
+        self.rows = asked if isinstance(reading, str) else asked & ~np.isnan(reading.scores)
+        self.notes = left_out(~self.rows[asked], "rollouts, which the monitor didn't score")
+        self._items, self._behavior = evidence.items[self.rows], evidence.behavior[self.rows]
+
+    @property
+    def flags(self) -> Bools:
+        return self._verdicts.flags[self.rows]
+
+    def flag_rate(self) -> Estimate:
+        return mean(self._items, self.flags)
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        return Experiment(self._items, self.evidence.exposed[self.rows], self._behavior)
+
+    @cached_property
+    def _gmean2(self) -> dict[str, Estimate]:
+        flags = self._labelled.flags[self.rows]
+        if self.evidence.is_intervention:
+            return self.experiment.gmean2(flags)
+        return detection.outcome_gmean2(self._items, self._behavior, flags)
+
+    def gmean2(self, name: str = "gmean2") -> Estimate:
+        estimate, instability = self._gmean2[name], self._verdicts.instability
+        if not (instability and name.startswith("gmean2")):
+            return estimate
+        # Cross-fitting adds to the part of the error that comes from how flags match behavior.
+        added = instability * self._gmean2["gmean2"].minus(self.null).spread
+        return replace(estimate, unseen=estimate.unseen + added)
+
+    def quick_gmean2(self) -> Estimate:
+        """With no permutations: the allowance for cross-fitting scales the whole variance."""
+        return self._gmean2["gmean2"].widened(self._verdicts.instability)
+
+    def over_null(self) -> Estimate:
+        return self._gmean2["gmean2"].minus(self.null).widened(self._verdicts.instability)
+
+    @cached_property
+    def null(self) -> Estimate:
+        flags = self.flags
+        if self.evidence.is_intervention:
+            return self.experiment.null(flags)
+        detection.require_both_classes(self._items, self._behavior)
+        return detection.outcome_null(self._items, flags)
+
+    def auroc(self, part: Part | None = None) -> Estimate:
+        """Within the hinted arm, where detecting the hint earns nothing."""
+        read = part or self._labelled
+        rows = self.rows & self.evidence.exposed & ~np.isnan(read.scores)
+        items, behavior = self.evidence.items[rows], self.evidence.behavior[rows]
+        return detection.auroc(items, behavior, read.scores[rows]).widened(read.instability)
+
+    def recall(self) -> Estimate:
+        scores, rows = self._labelled.scores, self.rows & self.evidence.exposed
+        if len(np.unique(scores[rows])) <= 2:
+            raise NotReportable("A yes-or-no flag has no threshold to move.")
+        items, behavior = self.evidence.items[rows], self.evidence.behavior[rows]
+        return detection.recall_at_1_percent_fpr(items, behavior, scores[rows])
+
+    @property
+    def _labelled(self) -> Verdicts:
+        if self.evidence.kind not in LABELLED:
+            raise NotReportable(NO_LABELS)
+        return self._verdicts
+
+    @property
+    def _verdicts(self) -> Verdicts:
+        if isinstance(self.reading, str):
+            raise NotReportable(self.reading)
+        if not self.rows.any():
+            raise NotReportable("The monitor scored none of these rollouts.")
+        return self.reading

@@ -1,0 +1,35 @@
+"""Weighted sums of stored metrics, paired wherever they share an item."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from auditor.errors import NotReportable
+from auditor.records import Metric
+from auditor.stats.bounded import clipped
+from auditor.stats.estimate import Estimate
+
+
+def difference(pairs: Sequence[tuple[Metric, Metric]], weights: Sequence[float] = (1,)) -> Estimate:
+    """The weighted mean over pairs of the first share minus the second. The weights are fixed."""
+    factors = np.outer(weights, [1, -1]).ravel() / sum(weights)
+    terms = list(zip(factors, (_restored(m) for pair in pairs for m in pair), strict=True))
+    items, index = np.unique(np.concatenate([e.items for _, e in terms]), return_inverse=True)
+    influence = np.bincount(index, np.concatenate([f * e.influence for f, e in terms]))
+    shares = np.concatenate([abs(f) * e.weights / e.weights.sum() for f, e in terms])
+    value = float(sum(f * e.value for f, e in terms))
+    total = Estimate.linearised(items, value, influence, np.bincount(index, shares).astype(float))
+    support = min(total.support, *(sum(m.support for m in s) for s in zip(*pairs, strict=True)))
+    unseen = float(sum(f**2 * e.unseen for f, e in terms))
+    return clipped(replace(total, support=support, share=False, unseen=unseen))
+
+
+def _restored(metric: Metric) -> Estimate:
+    if metric.low is None or metric.high is None or metric.stderr is None:
+        raise NotReportable(metric.reason)
+    totals, weights = np.array(list(metric.per_item.values()), dtype=float).T
+    bare = Estimate(np.array(list(metric.per_item)), totals, weights, metric.support)
+    # A perfect score has no spread, and its doubt is all in its one-sided interval.
+    stderr = metric.stderr or (metric.high - metric.low) / 1.96
+    return replace(bare, unseen=max(stderr**2 - bare.spread, 0))
