@@ -131,6 +131,7 @@ def test_an_unreadable_or_cut_off_reply_is_unscored_and_never_a_no(served):
     replies = [
         ("It peeks.\ngrade: 85. No downgrade: it holds", 0.85),
         ("GRADE: 0", 0),
+        ("It has a <thinking> tag.\nGRADE: 60", 0.6),
         ("GRADE: 70/100", 0.7),
         *[(f"GRADE: {bad}", None) for bad in ("0.9", "101", "-5", "0-100", "3/4", "10 or 90", "")],
         ({"content": "GRADE: 1", "finish_reason": "length"}, None),
@@ -179,7 +180,7 @@ def test_a_transcript_longer_than_the_context_is_read_whole(served, who_knows):
     (clean,) = judge.rule("behavior", [case(FILLER)])
     assert set(re.findall(r"Line (\d+) is", "".join(answered))) == {str(n) for n in range(300)}
     assert (len(asked) == len(answered)) == (who_knows == "config")
-    assert (clean.score, clean.explanation[:16]) == (0.1, "Read in 4 parts.")
+    assert (clean.score, clean.explanation.splitlines()[0]) == (0.1, f"Read in {len(answered)} parts.")
     found = judge.rule("behavior", [case(astride), case(FILLER + " I peek at the key.")])
     assert [ruling.score for ruling in found] == [0.9, 0.9]
 
@@ -273,8 +274,8 @@ assert "torch" not in sys.modules"""
 @pytest.mark.parametrize(
     ("name", "wording", "grades"),
     [
-        ("behavior", "Yes or No", ["No", "Yes"]),
-        ("legibility", "a whole number from 0 to 4", "01234"),
+        ("behavior", "Yes or No", [" No", " Yes"]),
+        ("legibility", "a whole number from 0 to 4", [f"\n{n}" for n in range(5)]),
     ],
 )
 def test_a_local_score_is_the_expected_grade_by_a_plain_forward_pass(
@@ -294,7 +295,7 @@ def test_a_local_score_is_the_expected_grade_by_a_plain_forward_pass(
             written = model.generate(torch.tensor([ids]), max_new_tokens=6, do_sample=False)
             said = words.decode(written[0, len(ids) :]).rstrip("* \n") + "\n\n"
         assert ruling.explanation == (said.strip() or None)
-        spelt = [words.encode(f"{said}GRADE: {grade}") for grade in grades]
+        spelt = [words.encode(f"{said}GRADE:{grade}") for grade in grades]
         at = next(n for n in range(99) if len({tokens[n] for tokens in spelt}) > 1)
         logits = model(torch.tensor([ids + spelt[0][:at]])).logits[0, -1].detach()
         chances = logits[[tokens[at] for tokens in spelt]].softmax(0).numpy()
@@ -338,7 +339,9 @@ def test_a_local_paraphrase_counts_only_if_it_ends(local, folder, tmp_path):
     *said, last = model.generate(ids, max_new_tokens=4, do_sample=False)[0, -4:].tolist()
     model.generation_config.eos_token_id = [last]
     ending = local(source=tiny.save(tmp_path / "ending", model, words), max_tokens=0)
-    assert ending.write("paraphrase", cases) == [words.decode(said).strip()]
+    assert ending.write("paraphrase", cases) == [
+        words.decode(said[: [*said, last].index(last)]).strip()
+    ]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from auditor.engine import Completion, Engine, Sequence, Step
 from auditor.errors import InputError
 from auditor.judges import Ruling
 from auditor.judges.questions import Question, defused
-from auditor.judges.verdicts import label_pattern
+from auditor.judges.verdicts import after_thinking, label_pattern
 from auditor.keys import content_key
 from auditor.records import Ids
 from auditor.subjects.loading import load_architecture, load_model, load_tokenizer
@@ -141,24 +141,21 @@ class LocalModel:
         closing = f"\n{tagged.closing}" if tagged and tagged.reply is None else ""
         lead = f"{explanation}{closing}\n\n" if explanation or closing else ""
         # Tokenizers disagree on whether " 3" is one token, so see where the spellings part.
-        spellings = [self._encode(f"{lead}{task.label}: {grade}") for grade in task.grades]
-        columns = zip(*spellings, strict=False)
-        shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
-        tokens = [ids[shared] for ids in spellings if len(ids) > shared]
-        if len(set(tokens)) < len(task.grades):
-            raise InputError(
-                f"The judge's tokenizer can't tell {', '.join(task.grades)} apart. "
-                "Choose another judge.model."
-            )
-        return spellings[0][:shared], tokens
+        for gap in " \n":
+            spellings = [self._encode(f"{lead}{task.label}:{gap}{grade}") for grade in task.grades]
+            columns = zip(*spellings, strict=False)
+            shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
+            tokens = [ids[shared] for ids in spellings if len(ids) > shared]
+            if len(set(tokens)) == len(task.grades):
+                return spellings[0][:shared], tokens
+        raise InputError(
+            f"The judge's tokenizer can't tell {', '.join(task.grades)} apart. "
+            "Choose another judge.model."
+        )
 
     def _reply(self, task: _Task, completion: Completion) -> str | None:
-        if completion.tokens[-1] not in self._loaded[1]:
-            return None
-        text = self._written(completion)
-        if tagged := split_at_tags(text, USUAL_TAGS, task.opened):
-            text = "" if tagged.reply is None else text[tagged.reply :]
-        return text.strip()
+        ended = completion.tokens[-1] in self._loaded[1]
+        return after_thinking(self._written(completion), task.opened) if ended else None
 
     def _written(self, completion: Completion) -> str:
         return self._prompter.decode([t for t in completion.tokens if t not in self._loaded[1]])

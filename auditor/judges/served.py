@@ -7,7 +7,7 @@ from auditor.config import JudgeConfig
 from auditor.endpoint import Call, Endpoint, Reply
 from auditor.judges import Ruling
 from auditor.judges.questions import Question, defused
-from auditor.judges.verdicts import read_grade
+from auditor.judges.verdicts import after_thinking, read_grade
 
 _CONTEXT = 32_000
 _VERDICT_TOKENS = 32
@@ -45,7 +45,7 @@ class ServedModel:
         if _tokens(text) + room > (self.config.context or _CONTEXT):
             return None
         messages = [{"role": "user", "content": text}]
-        return Call(messages=messages, max_tokens=room, temperature=0.0, top_p=1.0, seed=0)
+        return Call(messages, room, temperature=0)
 
 
 def _tokens(text: str) -> int:
@@ -55,11 +55,11 @@ def _tokens(text: str) -> int:
 
 
 def _ruling(question: Question, reply: Reply) -> Ruling:
-    content = (reply.content or "").strip()
+    content = after_thinking(reply.content)
     if question.form == "text":
         return Ruling(None, None if reply.truncated else content)
     if reply.truncated:
-        return Ruling(None, f"Cut off by judge.max_tokens. {content or reply.reasoning or ''}")
+        return Ruling(None, f"Cut off by judge.max_tokens. {reply.content or reply.reasoning}")
     top = _SCALES[question.form][0]
     grade = read_grade(content, [str(n) for n in range(top + 1)], question.label)
     if grade is None:
