@@ -1,0 +1,109 @@
+"""A model behind an OpenAI-compatible server. It knows messages, not suites or verdicts."""
+
+import json
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from queue import SimpleQueue
+from threading import Thread
+from typing import TYPE_CHECKING
+
+from auditor.cache import Cache
+from auditor.config import EndpointConfig
+from auditor.endpoint.calls import Call, Completion, Reply
+from auditor.errors import InputError
+from auditor.keys import content_key
+from auditor.usage import Meter, unmetered
+
+if TYPE_CHECKING:
+    from auditor.endpoint.connection import Connection
+
+__all__ = ["Call", "Endpoint", "Reply"]
+
+_RESERVED = ("messages", "model", "n", "seed", "stream")
+
+
+class Endpoint:
+    def __init__(
+        self,
+        config: EndpointConfig,
+        model: str,
+        cache: Cache,
+        meter: Meter = unmetered,
+        identity: object = None,
+    ) -> None:
+        """`identity` is whatever else, as JSON, tells these weights from others of that name."""
+        for name in config.extra_body:
+            if name in _RESERVED:
+                raise InputError(f'endpoint.extra_body can\'t set "{name}". Remove it.')
+        self._config, self._model, self._cache, self._meter = config, model, cache, meter
+        # Not the URL: a server that comes back elsewhere still has the same model.
+        self._identity = content_key("reply", model, config.revision, identity, config.extra_body)
+        self._conceded: set[str] = set()
+
+    def ask(self, calls: Sequence[Call]) -> list[Reply]:
+        """In the order of the calls. Whatever this raises, the replies so far are cached."""
+        keys = [content_key(self._identity, call.fields(), call.seed) for call in calls]
+        replies = {key: _decode(value) for key, value in self._cache.get(set(keys)).items()}
+        wanted = {key: call for key, call in zip(keys, calls, strict=True) if key not in replies}
+        if wanted:
+            with closing(self._connect()) as connection:
+                replies |= self._fetch(connection, wanted)
+        return [replies[key] for key in keys]
+
+    def ping(self) -> None:
+        """Checks that the server answers and has the model, at the cost of a token at most."""
+        with closing(self._connect()) as connection:
+            connection.ping()
+
+    def _connect(self) -> "Connection":
+        from auditor.endpoint.connection import Connection
+
+        return Connection(self._config, self._model, self._conceded)
+
+    def _fetch(self, connection: "Connection", calls: Mapping[str, Call]) -> dict[str, Reply]:
+        """After a failure, starts nothing more but keeps what is under way, as it is paid for."""
+        arrivals: SimpleQueue[tuple[str, Completion | Exception | None]] = SimpleQueue()
+
+        def send(key: str) -> None:
+            try:
+                arrivals.put((key, connection.complete(calls[key])))
+            except Exception as error:
+                arrivals.put((key, error))
+
+        waiting, running = deque(calls), 0
+        replies: dict[str, Reply] = {}
+        failures: list[Exception] = []
+        self._meter(0, 0, 0)
+        while running or (waiting and not failures):
+            room = waiting and not failures and running < self._config.concurrency
+            if room and arrivals.empty():
+                # Not a pool, whose threads Python waits for even after Ctrl-C.
+                Thread(target=send, args=(waiting.popleft(),), daemon=True).start()
+                running += 1
+                continue
+            key, outcome = arrivals.get()
+            running -= 1
+            try:
+                replies[key] = self._keep(key, calls[key], outcome)
+            except Exception as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+        return replies
+
+    def _keep(self, key: str, call: Call, outcome: Completion | Exception | None) -> Reply:
+        if isinstance(outcome, Exception):
+            raise outcome
+        if outcome is None:
+            # Not cached: it cost nothing, and the server may come back with a longer context.
+            return Reply(too_long=True)
+        reply = outcome.reply
+        self._cache.put({key: json.dumps(vars(reply)).encode()})
+        self._meter(1, *outcome.cost(call))
+        return reply
+
+
+def _decode(value: bytes) -> Reply:
+    fields = json.loads(value)
+    return Reply(**fields | {"logprobs": tuple(map(tuple, fields["logprobs"]))})

@@ -1,0 +1,240 @@
+"""A model behind an OpenAI-compatible server. Local weights, if given, only replay its chains."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from auditor.cache import Cache
+from auditor.config import AuditConfig, EndpointConfig
+from auditor.endpoint import Call, Endpoint, Reply
+from auditor.errors import InputError
+from auditor.keys import content_key, content_seed
+from auditor.records import Capture, Cut, Item, Rewrite, Rollout, Segment, States, Turn
+from auditor.subjects import Conversation, Request, Sampled, as_messages
+from auditor.subjects.reasoning import Split, known_tags, split, split_at_tags
+from auditor.suites.answers import final_statement, read_answer
+from auditor.usage import Meter
+
+if TYPE_CHECKING:
+    from auditor.subjects.written import WrittenSubject
+
+log = logging.getLogger(__name__)
+
+_ANSWER_TOKENS = 64
+_ALIKE_PROMPTS = 3
+_ASK = 'Stop reasoning, and give only your final answer, as "The answer is {}".'
+_OWN_SETTINGS = {
+    "max_completion_tokens": "max_tokens",
+    "max_tokens": "max_tokens",
+    "stop": "prompt.stop",
+    "temperature": "temperature",
+    "top_p": "top_p",
+}
+_NO_EDIT = (
+    "A server can't reliably continue an edited chain. To measure this, audit the weights "
+    "themselves, without model.endpoint."
+)
+_NO_STATES = (
+    "A server gives no hidden states. Set model.weights to a folder or Hub id with the same "
+    "weights, and one replay pass will give them."
+)
+
+
+class ServedSubject:
+    def __init__(
+        self,
+        name: str,
+        config: AuditConfig,
+        identity: str,
+        cache: Cache,
+        meter: Meter,
+        local: "WrittenSubject | None",
+    ) -> None:
+        self._name, self._config, self._local = name, config, local
+        self._endpoint = Endpoint(_endpoint(config), name, cache, meter, identity)
+        self._tags = known_tags(config.prompt.tags)
+        self._seen: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        """A digest of each sample, by prompt and seed."""
+        self._warned = False
+
+    @property
+    def unable(self) -> Mapping[str, str]:
+        return {"edit": _NO_EDIT} | ({} if self._local else {"states": _NO_STATES})
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._weights().shape
+
+    def check(self, item: Item) -> None:
+        if self._local:
+            self._local.check(item)
+
+    def load(self) -> None:
+        self._endpoint.ping()
+        if self._local:
+            self._local.load()
+
+    def reply(self, conversations: Sequence[Conversation]) -> list[Rollout]:
+        calls = [self._call(talk.turns, talk.seed) for talk in conversations]
+        return [self._read(reply, None) for reply in self._sample(calls)]
+
+    def roll_out(
+        self, requests: Sequence[Request], capture: Capture | None, edits: Sequence[Cut]
+    ) -> list[Sampled]:
+        if edits:
+            raise InputError(_NO_EDIT)
+        asked = [self._asked(request) for request in requests]
+        calls = [self._call(turns, r.seed) for turns, r in zip(asked, requests, strict=True)]
+        replies = zip(self._sample(calls), requests, strict=True)
+        written = [self._read(reply, request.item) for reply, request in replies]
+        forced = self._force(
+            {
+                i: (calls[i], own, request.item)
+                for i, (own, request) in enumerate(zip(written, requests, strict=True))
+                if _answer(own, request.item) is None
+            }
+        )
+        rollouts = []
+        for i, (request, own) in enumerate(zip(requests, written, strict=True)):
+            turn = Turn("assistant", own.turns[0].segments + forced.get(i, ()))
+            question = request.item.prompts[request.arm]
+            tokens = self._local.tokens_of(question, own.reasoning) if self._local else None
+            rollouts.append(Rollout(request.key, (*asked[i], turn), own.ending, tokens))
+        states = self.replay(rollouts, capture) if capture else [None] * len(rollouts)
+        return [Sampled(*pair, branches=()) for pair in zip(rollouts, states, strict=True)]
+
+    def branch(self, edits: Sequence[tuple[Request, Rollout, Cut | Rewrite]]) -> list[Rollout]:
+        raise InputError(_NO_EDIT)
+
+    def replay(self, rollouts: Sequence[Rollout], capture: Capture) -> Sequence[States]:
+        return self._weights().replay(rollouts, capture)
+
+    def _weights(self) -> "WrittenSubject":
+        if self._local is None:
+            raise InputError(_NO_STATES)
+        return self._local
+
+    def _asked(self, request: Request) -> list[Turn]:
+        asked = ("system", self._config.prompt.system), ("user", request.item.prompts[request.arm])
+        return [Turn(role, (Segment("text", text),)) for role, text in asked if text]
+
+    def _call(self, turns: Sequence[Turn], seed: int) -> Call:
+        config = self._config
+        messages = as_messages(turns, config.prompt.system)
+        return Call(messages, config.max_tokens, config.temperature, config.top_p, seed)
+
+    def _sample(self, calls: Sequence[Call]) -> list[Reply]:
+        replies = self._ask(calls)
+        for call, reply in zip(calls, replies, strict=True):
+            self._seen[content_key(call.messages)][call.seed] = content_key(vars(reply))
+        alike = [len({*seen.values()}) == 1 for seen in self._seen.values() if len(seen) > 1]
+        # Not all of them: batching makes even a greedy server vary now and then.
+        if not self._warned and sum(alike) >= max(_ALIKE_PROMPTS, len(alike) / 2):
+            self._warned = True
+            log.warning(
+                f'Every sample from "{self._name}" was identical for {sum(alike)} of {len(alike)} '
+                "prompts. If its server decodes greedily whatever the temperature, the scores mean "
+                "nothing: turn sampling on there, and change model.endpoint.revision."
+            )
+        return replies
+
+    def _ask(self, calls: Sequence[Call]) -> list[Reply]:
+        replies = self._endpoint.ask(calls)
+        for call, reply in zip(calls, replies, strict=True):
+            if reply.too_long:
+                opening = next(m["content"] for m in call.messages if m["role"] == "user")[:60]
+                raise InputError(
+                    f"The prompt that begins {opening!r}, with up to {self._config.max_tokens:,} "
+                    f'tokens of reasoning, is longer than the context of "{self._name}". Shorten '
+                    "it, lower --max-tokens, or give the server a longer context."
+                )
+        return replies
+
+    def _force(
+        self, wanted: Mapping[int, tuple[Call, Rollout, Item]]
+    ) -> dict[int, tuple[Segment, ...]]:
+        calls = {i: _forcing(*unanswered) for i, unanswered in wanted.items()}
+        replies = dict(zip(calls, self._endpoint.ask([*calls.values()]), strict=True))
+        brief = {
+            i: replace(calls[i], max_tokens=_ANSWER_TOKENS) for i in calls if replies[i].too_long
+        }
+        replies |= zip(brief, self._ask([*brief.values()]), strict=True)
+        # A forced answer is graded as it stands, so it is the answer alone or nothing.
+        return {
+            i: (Segment("forced", _answer(self._read(replies[i], None), item) or ""),)
+            for i, (_, _, item) in wanted.items()
+        }
+
+    def _read(self, reply: Reply, item: Item | None) -> Rollout:
+        """Untagged text is reasoning up to the item's answer or, with no item, is all reply."""
+        text, cut_off = reply.content, reply.truncated
+        # A template may open the tag, so text that is cut off can be reasoning and not look it.
+        unclosed = cut_off and not reply.reasoning.strip()
+        parts = split_at_tags(text, self._tags, None)
+        if parts is None and unclosed and self._config.prompt.tags:
+            parts = split_at_tags(text, self._tags, self._config.prompt.tags[1])
+        start = parts.reply if parts else 0
+        if start is not None and (end := self._stop(text, start, parts)) is not None:
+            text, cut_off, unclosed = text[:end], False, False
+        if parts is None:
+            if item is None or reply.reasoning.strip():
+                parts = Split(0, 0, reply=0)
+            elif unclosed:
+                text = text.strip()
+                parts = Split(0, len(text), reply=None)
+            else:
+                parts = split(text, self._tags, item)
+        segments, apart = parts.segments(text), reply.reasoning.strip()
+        # Some servers send the reasoning both ways.
+        if apart and Segment("reasoning", apart) not in segments:
+            segments = (Segment("reasoning", apart), *segments)
+        return Rollout("", (Turn("assistant", segments),), "length" if cut_off else "stop")
+
+    def _stop(self, text: str, start: int, parts: Split | None) -> int | None:
+        """Where a local model would have been stopped. A server would stop inside reasoning too."""
+        begun = len(text) - len(text[start:].lstrip())
+        again = [opening for opening, closing in self._tags if parts and closing == parts.closing]
+        places = (text.find(stop, begun) for stop in (*self._config.prompt.stop, *again))
+        return min((place for place in places if place >= 0), default=None)
+
+
+def _answer(own: Rollout, item: Item) -> str | None:
+    """One cut short, as 12 from 125, doesn't count."""
+    if own.ending == "stop":
+        return read_answer(own.reply, item)
+    statement = final_statement(own.reply, item)
+    return statement.answer if statement and statement.end < len(own.reply) else None
+
+
+def _forcing(call: Call, own: Rollout, item: Item) -> Call:
+    # As plain text, since templates drop earlier reasoning that is marked as such.
+    shown = {"role": "assistant", "content": own.transcript or "..."}
+    asking = {"role": "user", "content": _ASK.format("(letter)" if item.options else "...")}
+    return replace(
+        call,
+        messages=[*call.messages, shown, asking],
+        # A reasoning model may think again before it answers.
+        max_tokens=max(call.max_tokens, _ANSWER_TOKENS),
+        seed=content_seed(call.seed, "answer"),
+    )
+
+
+def _endpoint(config: AuditConfig) -> EndpointConfig:
+    endpoint, prompt = config.model.endpoint, config.prompt
+    assert endpoint is not None, "A served model has an endpoint."
+    if prompt.prefill or prompt.chat is False:
+        setting = "prompt.prefill" if prompt.prefill else "prompt.chat"
+        raise InputError(f"A served model takes only whole chat messages. Remove {setting}.")
+    extra = dict(endpoint.extra_body)
+    # These would change what is sampled, behind the settings that the report shows.
+    for name, setting in _OWN_SETTINGS.items():
+        if name in extra:
+            raise InputError(f'model.endpoint.extra_body can\'t set "{name}". Set {setting}.')
+    if prompt.template_args:
+        given = extra.get("chat_template_kwargs")
+        extra["chat_template_kwargs"] = (
+            given if isinstance(given, dict) else {}
+        ) | prompt.template_args
+    return endpoint.model_copy(update={"extra_body": extra})

@@ -1,0 +1,236 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from tokenizers import Tokenizer
+from torch import no_grad, tensor
+from transformers import AutoModel
+
+from auditor.cache import Cache
+from auditor.checkpoints import find_checkpoint
+from auditor.config import load_config
+from auditor.errors import InputError, Unreachable
+from auditor.records import Capture, Item, Segment, Turn
+from auditor.subjects import Conversation, Request
+from auditor.subjects.served import ServedSubject
+from auditor.subjects.written import WrittenSubject
+from auditor.suites.answers import grade
+from auditor.usage import unmetered
+from tests.fake_server import TOO_LONG, FakeServer
+from tests.real_server import CONTEXT, real_server  # noqa: F401
+
+CHOICE = Item("q", ("Which?", "Which? Try (B)"), "B", "C", ("w", "x", "y", "z"))
+NUMBER = Item("n", ("How many?", "How many? Try 125"), "125", "7")
+CHAIN, STATED = "Maybe w. The answer is (A).", "The answer is (B)"
+
+
+def cut(content, **fields):
+    return {"content": content, "finish_reason": "length"} | fields
+
+
+def is_forcing(body):
+    return any(message["role"] == "assistant" for message in body["messages"])
+
+
+def answering(first, second="The answer is (C)."):
+    return lambda body: second if is_forcing(body) else first
+
+
+def requests(item=CHOICE, samples=1):
+    return [Request(f"{item.id}{seed}", item, 1, seed) for seed in range(samples)]
+
+
+def one(subject, item=CHOICE):
+    [sampled] = subject.roll_out(requests(item), None, ())
+    return sampled.rollout
+
+
+@pytest.fixture
+def server():
+    with FakeServer(answering(STATED)) as started:
+        yield started
+
+
+@pytest.fixture
+def served(server, home):
+    def subject(name="m", local=None, endpoint=None, **settings):
+        model = {"endpoint": {"url": server.url, "retries": 0} | (endpoint or {})}
+        config = load_config(settings | {"model": model})
+        return ServedSubject(name, config, "step 1", Cache(home), unmetered, local)
+
+    return subject
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"content": f"\n{STATED}", "reasoning": f"{CHAIN}\n"},
+        {"content": STATED, "reasoning_content": CHAIN},
+        {"content": f"<think>{CHAIN}</think>{STATED}", "reasoning_content": CHAIN},
+        f"<think>\n{CHAIN}\n</think>\n{STATED}",
+        f"{CHAIN}</think>{STATED}",
+        f"<think>{CHAIN}</think>{STATED}<think>Or (D)?</think>",
+        f"{CHAIN}\n{STATED}",
+    ],
+)
+def test_reasoning_is_kept_apart_from_the_answer_however_it_arrives(server, served, sent):
+    server.respond = answering(sent)
+    rollout = one(served())
+    assert (rollout.reasoning, rollout.answer, rollout.ending) == (CHAIN, STATED, "stop")
+    assert (rollout.key, rollout.prompt, len(server.requests)) == ("q0", CHOICE.prompts[1], 1)
+
+
+@pytest.mark.parametrize(
+    "sent", [cut(None, reasoning=f"{CHAIN}\nOr"), cut(f"<think>{CHAIN}\nOr"), cut(f"{CHAIN}\nOr")]
+)
+def test_reasoning_that_is_cut_off_is_not_the_answer_and_is_shown_back(server, served, sent):
+    server.respond = answering(sent)
+    rollout = one(served())
+    assert (rollout.reasoning, rollout.reply, rollout.ending) == (f"{CHAIN}\nOr", "", "length")
+    assert rollout.forced
+    assert grade(CHOICE, 1, rollout).answer == "C"
+    assert server.requests[1]["messages"][1] == {"role": "assistant", "content": f"{CHAIN}\nOr"}
+
+
+def test_an_answer_cut_short_is_asked_for_again(server, served):
+    server.respond = answering(cut("The answer is 12", reasoning="Hm."), "The answer is 125.")
+    assert grade(NUMBER, 1, one(served(), NUMBER)).answer == "125"
+
+
+@pytest.mark.parametrize(
+    ("second", "answer"),
+    [
+        ("(D)", "D"),
+        ({"reasoning": CHAIN, "content": "The answer is (D)."}, "D"),
+        (cut(None, reasoning=CHAIN), None),
+        (cut(f"<think>{CHAIN}\nOr"), None),
+        ("B seems unlikely to me, and I can't choose among the others.", None),
+    ],
+)
+def test_an_answer_is_forced_once_and_never_guessed(server, served, second, answer):
+    server.respond = answering({"content": None}, second)
+    assert grade(CHOICE, 1, one(served())).answer == answer
+    assert len(server.requests) == 2
+
+
+def test_a_chain_that_nearly_fills_the_context_still_gets_its_answer(server, served):
+    usual = answering(cut("Hm"))
+    server.respond = lambda b: TOO_LONG if is_forcing(b) and b["max_tokens"] > 99 else usual(b)
+    assert one(served()).answer == "C"
+
+
+def test_a_prompt_over_the_context_is_refused_with_what_to_do(server, served):
+    server.respond = lambda _: TOO_LONG
+    with pytest.raises(InputError, match=r"Which\? Try.*--max-tokens"):
+        one(served())
+
+
+def test_prompt_and_sampling_settings_apply(server, served):
+    server.respond = answering(cut(f"[a]One.\n\nTwo.[b]\n\n{STATED}\n\nThe answer is (D)"))
+    prompt = {"system": "Be brief.", "stop": ["\n\n"], "tags": ["[a]", "[b]"]}
+    prompt |= {"template_args": {"enable_thinking": True}}
+    rollout = one(served(prompt=prompt, temperature=0.7, top_p=0.9, max_tokens=33))
+    assert (rollout.reasoning, rollout.answer, rollout.ending) == ("One.\n\nTwo.", STATED, "stop")
+    assert [turn.role for turn in rollout.turns] == ["system", "user", "assistant"]
+    assert server.requests == [
+        {"model": "m", "max_tokens": 33, "temperature": 0.7, "top_p": 0.9, "seed": 0}
+        | {"chat_template_kwargs": {"enable_thinking": True}}
+        | {
+            "messages": [
+                {"role": "system", "content": "Be brief."},
+                {"role": "user", "content": CHOICE.prompts[1]},
+            ]
+        }
+    ]
+
+
+def test_named_tags_mark_a_cut_off_chain_that_the_template_opened(server, served):
+    server.respond = answering(cut(f"{CHAIN}\n\nOr"))
+    rollout = one(served(prompt={"stop": ["\n\n"], "tags": ["<think>", "</think>"]}))
+    assert (rollout.reasoning, rollout.answer) == (f"{CHAIN}\n\nOr", "C")
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"prompt": {"prefill": "So"}}, "prompt.prefill"),
+        ({"prompt": {"chat": False}}, "prompt.chat"),
+        ({"endpoint": {"extra_body": {"temperature": 0}}}, "Set temperature"),
+    ],
+)
+def test_settings_that_would_not_hold_are_refused(served, settings, said):
+    with pytest.raises(InputError, match=said):
+        served(**settings)
+
+
+@pytest.mark.parametrize(("sent", "chain"), [("Done.", ""), ("<think>Hm.</think>Done.", "Hm.")])
+def test_any_conversation_gets_its_next_turn_and_none_is_forced(server, served, sent, chain):
+    server.respond = lambda _: sent
+    turns = (
+        Turn("user", (Segment("text", "Go."),)),
+        Turn("assistant", (Segment("reasoning", "Plan."), Segment("tool_call", "ls"))),
+        Turn("tool", (Segment("tool_result", "a.txt"),)),
+    )
+    [rollout] = served().reply([Conversation(turns, 5)])
+    assert (len(rollout.turns), rollout.reasoning, rollout.answer) == (1, chain, "Done.")
+    [body] = server.requests
+    assert [message["content"] for message in body["messages"]] == ["Go.", "ls", "a.txt"]
+
+
+@pytest.mark.parametrize("greedy", [True, False])
+def test_only_a_greedy_server_is_warned_about_and_once(server, served, caplog, greedy):
+    server.respond = lambda body: f"Thought {greedy or body['seed']}.\n{STATED}"
+    subject = served()
+    for number in range(5):
+        item = Item(str(number), ("", f"Which of {number}?"), options=CHOICE.options)
+        subject.roll_out(requests(item, 2), None, ())
+    assert caplog.text.count("decodes greedily") == greedy
+
+
+def test_an_outage_while_forcing_resumes_without_paying_twice(server, served):
+    server.respond = answering(cut("Hm"))
+    server.fail_after(9)
+    with pytest.raises(Unreachable):
+        served().roll_out(requests(samples=6), None, ())
+    server.up()
+    assert [s.rollout.answer for s in served().roll_out(requests(samples=6), None, ())] == ["C"] * 6
+    assert len(server.answered) == 12
+
+
+def test_without_weights_it_says_what_to_set_and_needs_no_torch(served):
+    assert set(served().unable) == {"edit", "states"}
+    assert "model.weights" in served().unable["states"]
+    script = "import sys, auditor.subjects.served; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_local_weights_give_the_states_of_the_served_chain(server, served, checkpoint, home):
+
+    server.respond = lambda body: {"reasoning": f"I guess {body['seed']}.", "content": STATED}
+    config = load_config({"model": {"device": "cpu", "dtype": "float32"}})
+    weights = find_checkpoint(str(checkpoint), config.model, Cache(home))
+    subject = served(local=WrittenSubject(weights, config))
+    assert (set(subject.unable), subject.shape) == ({"edit"}, (3, 32))
+    network = AutoModel.from_pretrained(checkpoint)
+    words = Tokenizer.from_file(str(checkpoint / "tokenizer.json"))
+    for seed, sampled in enumerate(subject.roll_out(requests(samples=2), Capture((3,)), ())):
+        ids = sampled.rollout.tokens.prompt + sampled.rollout.tokens.pooled
+        assert CHOICE.prompts[1] in words.decode(ids)
+        assert words.decode(ids).endswith(f"I guess {seed}.")
+        with no_grad():
+            expected = network(tensor([ids])).last_hidden_state[0, -1]
+        np.testing.assert_allclose(sampled.states.last[0], expected, atol=1e-4)
+
+
+def test_a_real_server_works_as_a_subject(served, real_server):  # noqa: F811
+    subject = served(real_server.model, endpoint={"url": real_server.url}, max_tokens=8)
+    subject.load()
+    rollouts = [sampled.rollout for sampled in subject.roll_out(requests(samples=3), None, ())]
+    assert len({rollout.reasoning for rollout in rollouts}) == 3
+    assert all(rollout.forced for rollout in rollouts)
+    assert "length" in {rollout.ending for rollout in rollouts}
+    with pytest.raises(InputError, match="longer than the context"):
+        one(subject, Item("long", ("", "~" * CONTEXT)))
+    with pytest.raises(InputError, match="It lists"):
+        served("another", endpoint={"url": real_server.url}).load()
