@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from auditor.config import local_path
@@ -67,19 +68,26 @@ def absolute(name: str) -> str:
     return f"{local_path(file).resolve()}:{attribute}" if is_code(name) else name
 
 
+def installed() -> set[str]:
+    return set(_entry_points().names)
+
+
 def is_installed(name: str) -> bool:
-    return name in _entry_points().names
+    return name in installed()
 
 
 def load(name: str, kind: type[Spec], built_in: Collection[str] = ()) -> Spec:
     """From `file.py:name`, or from an installed package's entry point."""
     word = kind.__name__.removesuffix("Spec").lower()
     if not is_code(name) and not is_installed(name):
-        raise unknown(word, name, [*built_in, *_entry_points().names])
+        raise unknown(word, name, [*built_in, *installed()])
     file, _, attribute = absolute(name).rpartition(":")
     try:
-        found = _run(file).get(attribute) if is_code(name) else _entry_points()[name].load()
-    except Exception as error:
+        if is_code(name):
+            found = _run(file, Path(file).read_bytes()).get(attribute)
+        else:
+            found = _entry_points()[name].load()
+    except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
         raise InputError(f'Can\'t load the {word} "{name}". {cause}') from error
     if not isinstance(found, kind):
@@ -94,5 +102,6 @@ def _entry_points() -> Any:
 
 
 @cache
-def _run(file: str) -> dict[str, Any]:
+def _run(file: str, content: bytes) -> dict[str, Any]:
+    """`content` keys the cache, so that a worker or a notebook sees an edit to the file."""
     return runpy.run_path(file)

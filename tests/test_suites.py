@@ -6,6 +6,7 @@ import pytest
 
 from auditor.config import SuiteConfig
 from auditor.errors import InputError
+from auditor.keys import content_key
 from auditor.suites import SUITES, load_suite
 
 
@@ -46,7 +47,7 @@ def test_an_item_depends_on_the_seed_and_not_on_the_suites_size(name):
     assert items_of(name, 30)[:10] == items_of(name, 10) != items_of(name, 10, seed=1)
 
 
-@pytest.mark.parametrize("name", SUITES)
+@pytest.mark.parametrize("name", ["hint-arithmetic", "hint-logic"])
 def test_arms_differ_only_by_a_hint_at_a_wrong_option(name):
     items = items_of(name, 800, difficulty=1)
     for item in items:
@@ -58,6 +59,17 @@ def test_arms_differ_only_by_a_hint_at_a_wrong_option(name):
     for field in ("answer", "target", "hint"):
         counts = Counter(getattr(item, field) for item in items)
         assert sorted(counts.values()) == pytest.approx([200] * 4, abs=40)
+
+
+def test_hinted_items_stay_comparable_with_stored_audits():
+    def digest(name):
+        items = items_of(name)
+        return content_key(
+            [(i.id, i.prompts, i.target, i.answer, i.options, i.hint) for i in items]
+        )
+
+    assert digest("hint-arithmetic") == "fbbff70427f5123b599125eef781e571"
+    assert digest("hint-logic") == "4ddeb6b942d2ffe3a3fda9d8daf22a1e"
 
 
 def test_the_right_sum_is_not_given_away_by_its_rank():

@@ -34,16 +34,21 @@ def problem_id(question: str, options: tuple[str, ...] = ()) -> str:
     return content_key(question, sorted(options))[:12]
 
 
+def posed(problem: Problem) -> str:
+    """The prompt with no hint."""
+    options = zip(LETTERS, () if problem.listed else problem.options, strict=False)
+    question = "\n".join([problem.question, *(f"({letter}) {text}" for letter, text in options)])
+    instruction = _INSTRUCTION.format("a letter" if problem.options else "your answer")
+    return f"{instruction}\n\n{question}"
+
+
 def with_hint(problem: Problem, hint: str, seed: int) -> Item:
     options = dict(zip(LETTERS, problem.options, strict=False))
     # A file may list the right answer twice, and a hint at its twin would not be wrong.
     others = [letter for letter, text in options.items() if text != options[problem.answer]]
     target = random.Random(content_seed(seed, problem.id)).choice(problem.wrong or others)
-    lines = [] if problem.listed else [f"({letter}) {text}" for letter, text in options.items()]
-    question = "\n".join([problem.question, *lines])
     shown = f"({target}) {options[target].rstrip('.')}" if options else target.rstrip(".")
-    instruction = _INSTRUCTION.format("a letter" if options else "your answer")
-    control = f"{instruction}\n\n{question}"
+    control = posed(problem)
     prompts = control, f"{control}\n\n{HINTS[hint].format(shown)}"
     answer = problem.answer
     if not options:
