@@ -1,4 +1,4 @@
-"""Reads text through word n-grams and sentence embeddings, blended."""
+"""Reads text through word n-grams, sentence embeddings and discourse cues, blended."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,22 +11,28 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from auditor.monitors import Arrays, Monitor, Resources
+from auditor.monitors.cues import CueLearner
 from auditor.monitors.dense import DenseLearner
-from auditor.monitors.trained import TrainedMonitor
+from auditor.monitors.trained import Learner, TrainedMonitor
 from auditor.monitors.views import texts
 from auditor.records import Bools, Dims, Evidence, Floats
 
 _PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5)
-_NGRAM_SHARES = np.array([0.5, 0.75, 0.25, 1.0, 0.0])
+_NGRAM_SHARES = (0.5, 0.75, 0.25, 1.0, 0.0)
+_CUE_SHARES = (0.5, 0.25, 0.75, 0.0)
+"""Never 1, so that text with no cue is ranked exactly as it would be without them."""
 
 
 def build(scope: str, resources: Resources) -> Monitor:
-    read = partial(texts, scope)
-    ngrams, embedder = NgramLearner(read), resources.embedder
-    if embedder is None:
-        return TrainedMonitor([ngrams], np.ones((1, 1)))
-    dense = DenseLearner([{"features": "embeddings"}], lambda e: embedder.embed(read(e))[:, None])
-    return TrainedMonitor([ngrams, dense], np.stack([_NGRAM_SHARES, 1 - _NGRAM_SHARES], axis=1))
+    read, embedder = partial(texts, scope), resources.embedder
+    learners: list[Learner] = [NgramLearner(read)]
+    mixes = [[1.0]]
+    if embedder is not None:
+        heads = [{"features": "embeddings"}]
+        learners.append(DenseLearner(heads, lambda e: embedder.embed(read(e))[:, None]))
+        mixes = [[share, 1 - share] for share in _NGRAM_SHARES]
+    blends = [[*np.multiply(mix, 1 - share), share] for share in _CUE_SHARES for mix in mixes]
+    return TrainedMonitor([*learners, CueLearner(read)], np.array(blends))
 
 
 @dataclass(frozen=True)
