@@ -41,6 +41,10 @@ class Row:
     fields: Mapping[str, Any]
     decimal_comma: bool = False
     """From a CSV with semicolons, as spreadsheets write where 1,5 means 1.5."""
+    from_csv: bool = False
+    """Every value is text, so a cell may hold a list as JSON."""
+    spelled: Sequence[str] = ()
+    """The names to list in an error, where they are not those of `fields`."""
 
     def get(self, *paths: str) -> Any:
         """The first of these fields that isn't blank. A path such as `a.b.0` reaches inside."""
@@ -51,7 +55,7 @@ class Row:
         return None
 
     def has(self, path: str) -> bool:
-        return field_name(path) in self.fields or self.get(path) is not None
+        return field_name(path) in self.fields or path in self.fields or self.get(path) is not None
 
     def text(self, *paths: str) -> str | None:
         value = self.get(*paths)
@@ -97,7 +101,7 @@ def read_rows(path: Path, headerless: Headerless | None = None) -> list[Row]:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if path.exists() and suffix not in SUFFIXES:
         raise InputError(f"{path}: can't tell the format. Use {', '.join(SUFFIXES)}, or those .gz.")
-    text = _read_text(path)
+    text = read_text(path)
     if not text.strip():
         raise InputError(f"{path} is empty.")
     if text.count("\n") > MAX_ROWS:
@@ -129,7 +133,8 @@ def check_columns(rows: Sequence[Row], columns: Mapping[str, str], ours: Iterabl
 
 
 def listing(row: Row) -> str:
-    return f"Its fields are: {', '.join(name[:30] for name in islice(row.fields, 20))}."
+    names = row.spelled[:60] or [name[:30] for name in islice(row.fields, 20)]
+    return f"Its fields are: {', '.join(names)}."
 
 
 def _find(value: Any, path: str) -> Any:
@@ -145,7 +150,7 @@ def _find(value: Any, path: str) -> Any:
     return value
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     too_large = InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 10**6} MB, unpacked.")
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
@@ -172,12 +177,12 @@ def _json_rows(path: Path, text: str, one_per_line: bool) -> Iterator[Row]:
     ):
         for number, line in lines:
             if line.strip():
-                _check_length(f"{path}, line {number}", len(line))
+                check_length(f"{path}, line {number}", len(line))
                 yield _json_row(f"{path}, line {number}", _parse(path, line.rstrip(), number))
         return
     for number, value in enumerate(_row_list(path, _parse(path, text, 1)), start=1):
         row = _json_row(f"{path}, row {number}", value)
-        _check_length(row.where, len(json.dumps(value, ensure_ascii=False)))
+        check_length(row.where, len(json.dumps(value, ensure_ascii=False)))
         yield row
 
 
@@ -241,7 +246,7 @@ def _csv_rows(path: Path, text: str, headerless: Headerless | None) -> Iterator[
                     f"Put quotes around text that holds {delimiter!r}."
                 )
             fields = dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
-            yield Row(where, fields, decimal_comma=delimiter == ";")
+            yield Row(where, fields, decimal_comma=delimiter == ";", from_csv=True)
 
 
 def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
@@ -250,13 +255,13 @@ def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[str, list[
     number = 0
     try:
         for number, cells in enumerate(reader, start=1):
-            _check_length(f"{path}, row {number}", sum(map(len, cells)) + len(cells))
+            check_length(f"{path}, row {number}", sum(map(len, cells)) + len(cells))
             if _filled(cells):
                 yield f"{path}, row {number}", cells
     except csv.Error as error:
         where = f"{path}, row {number + 1}"
         if "field limit" in str(error):
-            _check_length(where, MAX_ROW_CHARACTERS + 1)
+            check_length(where, MAX_ROW_CHARACTERS + 1)
         raise InputError(f"{where}: not valid CSV ({error}). Check its quotes.") from None
 
 
@@ -286,7 +291,7 @@ def _names(where: str, header: list[str]) -> list[str]:
     return names
 
 
-def _check_length(where: str, length: int) -> None:
+def check_length(where: str, length: int) -> None:
     if length > MAX_ROW_CHARACTERS:
         raise InputError(f"{where}: over the limit of {MAX_ROW_CHARACTERS:,} characters a row.")
 

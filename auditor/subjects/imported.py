@@ -1,19 +1,30 @@
 """Reads transcripts and labels that were made elsewhere."""
 
-import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from auditor import tables
+from auditor.errors import InputError
 from auditor.keys import content_key
-from auditor.records import Grade, Rollout, Segment, Turn
-from auditor.subjects.reasoning import Tags, split, split_at_tags
-from auditor.suites.answers import final_statement
-from auditor.tables import Row, check_columns, clean, listing, read_rows
+from auditor.records import Grade, Rollout
+from auditor.subjects.conversations import TEXT_FIELDS, ending_of, turns_of
+from auditor.subjects.inspect_logs import SCORES, read_log
+from auditor.subjects.label_columns import Label
+from auditor.subjects.reasoning import Tags
+from auditor.tables import Row, check_columns, listing, read_rows
 
-FIELDS = ("id", "behavior", "arm", "flag", "step", "prompt", "reasoning", "answer", "messages")
-_MOST_SEGMENTS = 1000
+logger = logging.getLogger(__name__)
+
+_LABEL_FIELDS = {
+    "id": ("id",),
+    "behavior": ("behavior", "behaviour"),
+    "arm": ("arm",),
+    "flag": ("flag",),
+    "step": ("step", "global_step"),
+}
+FIELDS = (*_LABEL_FIELDS, *TEXT_FIELDS)
 _ARMS = {"control": False, "intervention": True}
 
 
@@ -24,131 +35,135 @@ class Transcripts:
     fingerprint: str
     rollouts: Sequence[Rollout]
     grades: Sequence[Grade]
+    caveats: Sequence[str] = ()
+    """What a reader of the scores should know about the file, such as samples that it lacks."""
 
 
 def read_transcripts(
     path: Path, columns: Mapping[str, str], tags: Sequence[Tags], by_step: bool = True
 ) -> dict[int | None, Transcripts]:
     """By step; the one key is None if the file has no steps."""
-    rows = read_rows(path)
-    check_columns(rows, columns, FIELDS)
-    names = {field: columns.get(field, field) for field in FIELDS}
-    if "behavior" not in columns and not rows[0].has("behavior") and rows[0].has("behaviour"):
-        names["behavior"] = "behaviour"
-    required = ["id", "behavior"]
+    log = read_log(path, columns.values())
+    rows = log.labels if log else read_rows(path)
+    if log and (refused := sorted(columns.keys() & TEXT_FIELDS.keys())):
+        raise InputError(f"{path}: an Inspect log has its own text. Remove --column {refused[0]}.")
+    names = {ours: _named(rows, columns, ours, usual)[0] for ours, usual in _LABEL_FIELDS.items()}
+    labels = {ours: Label.parse(ours, names[ours], rows) for ours in ("behavior", "arm", "flag")}
+    names |= {ours: label.field for ours, label in labels.items()}
+    by_prompt = names["id"] == "prompt" or not ("id" in columns or _any_has(rows, "id"))
+    asked = {ours: names.get(ours, theirs) for ours, theirs in columns.items()}
+    check_columns(rows, {k: v for k, v in asked.items() if (k, v) != ("id", "prompt")}, FIELDS)
+
+    required = [] if by_prompt else ["id"]
+    required += ["behavior"] * _any_has(rows, names["behavior"])
     required += [f for f in ("arm", "step") if any(row.get(names[f]) is not None for row in rows)]
-    steps: dict[int | None, list[tuple[Grade, tuple[Turn, ...]]]] = {}
-    for row in rows:
+    words = SCORES if log else {}
+    rollouts = _rollouts(path, log.texts if log else rows, columns, tags)
+    steps: dict[int | None, list[tuple[Grade, Rollout]]] = {}
+    for row, rollout in zip(rows, rollouts, strict=True):
+        if by_prompt and not rollout.prompt:
+            raise _missing(row, "id")
         for field in required:
             if not row.has(names[field]):
-                advice = f"Name one with --column {field}=FIELD."
-                raise row.error(f"found no {field}. {listing(row)} {advice}")
+                raise _missing(row, field)
             if row.get(names[field]) is None:
                 raise row.error(f"the {field} is blank. Fill it in, or remove the row.")
-        arm = row.truth(names["arm"], _ARMS)
+        arm = labels["arm"].read(row, {**words, **_ARMS})
         grade = Grade(
-            item=str(row.label(names["id"])),
+            item=content_key(rollout.prompt)[:16] if by_prompt else str(row.label(names["id"])),
             arm=None if arm is None else int(arm),
-            behavior=bool(row.truth(names["behavior"])),
-            flag=row.truth(names["flag"]),
+            behavior=labels["behavior"].read(row, words),
+            flag=labels["flag"].read(row, words),
         )
         step = row.integer(names["step"]) if by_step else None
-        steps.setdefault(step, []).append((grade, _turns(row, names, tags)))
-    return {step: _ordered(found) for step, found in steps.items()}
+        steps.setdefault(step, []).append((grade, rollout))
+
+    if by_prompt:
+        _check_paired(path, [grade for found in steps.values() for grade, _ in found])
+    doubts = [_hidden(rollouts), *(label.doubt(rows) for label in labels.values())]
+    doubts.append(next(filter(None, map(_split_items, steps.values())), None))
+    caveats = (*(log.caveats if log else ()), *filter(None, doubts))
+    for caveat in caveats:
+        logger.warning("%s: %s", path, caveat)
+    if "behavior" not in required:
+        advice = "If one is the label, name it with --column behavior=FIELD."
+        logger.warning("%s has no behavior labels. %s %s", path, listing(rows[0]), advice)
+    return {step: _ordered(found, caveats) for step, found in steps.items()}
 
 
-def _ordered(rows: list[tuple[Grade, tuple[Turn, ...]]]) -> Transcripts:
-    digests = [content_key(asdict(grade), [asdict(t) for t in turns]) for grade, turns in rows]
+def _named(
+    rows: Sequence[Row], columns: Mapping[str, str], ours: str, usual: Sequence[str]
+) -> list[str]:
+    """The fields that may hold one of ours, best first."""
+    if ours in columns:
+        return [columns[ours]]
+    return [name for name in usual if _any_has(rows, name)] or [ours]
+
+
+def _any_has(rows: Sequence[Row], name: str) -> bool:
+    key = tables.field_name(name)
+    return any(row.has(name) if "." in name else key in row.fields for row in rows)
+
+
+def _missing(row: Row, field: str) -> InputError:
+    return row.error(f"found no {field}. {listing(row)} Name one with --column {field}=FIELD.")
+
+
+def _rollouts(
+    path: Path, rows: Sequence[Row], columns: Mapping[str, str], tags: Sequence[Tags]
+) -> list[Rollout]:
+    """Without their keys, which depend on the whole step."""
+    taken = {tables.field_name(theirs) for ours, theirs in columns.items() if ours != "id"}
+    names = {
+        ours: _named(rows, columns, ours, [name for name in usual if name not in taken])
+        for ours, usual in TEXT_FIELDS.items()
+    }
+    if len(found := names["answer"]) > 1 and not _any_has(rows, names["messages"][0]):
+        advice = f"To read that instead, pass --column answer={found[1]}."
+        logger.warning('%s: the reply is read from "%s", not "%s". %s', path, *found[:2], advice)
+    names["answer"] = [name for name in found if name != "answer"] or found
+    if not any(_any_has(rows, fields[0]) for fields in names.values()):
+        return [Rollout("", (), ending_of(row)) for row in rows]
+    rollouts = [Rollout("", turns_of(row, names, tags), ending_of(row)) for row in rows]
+    for row, rollout in zip(rows, rollouts, strict=True):
+        tables.check_length(row.where, len(rollout.transcript))
+    return rollouts
+
+
+def _check_paired(path: Path, grades: Sequence[Grade]) -> None:
+    control, exposed = ({grade.item for grade in grades if grade.arm == arm} for arm in (0, 1))
+    if control and exposed and not control & exposed:
+        raise InputError(
+            f"{path}: the arms have different prompts, so only an id can pair them. "
+            "Name one with --column id=FIELD."
+        )
+
+
+def _hidden(rollouts: Sequence[Rollout]) -> str | None:
+    count = sum(any(s.kind == "redacted" for t in r.turns for s in t.segments) for r in rollouts)
+    share = f"{count:,} of the file's {len(rollouts):,} rollouts"
+    return f"{share} have redacted reasoning, which no monitor sees." if count else None
+
+
+def _split_items(rows: Sequence[tuple[Grade, Rollout]]) -> str | None:
+    """An id for each rollout would put one problem on both sides of a monitor's folds."""
+    if len({grade.item for grade, _ in rows}) < len(rows):
+        return None
+    prompts = [prompt for _, rollout in rows if (prompt := rollout.prompt)]
+    if not 1 < len(set(prompts)) <= len(prompts) / 2:
+        return None
+    return (
+        "Every rollout has its own id, yet prompts repeat, so scores may be too high. "
+        "To make each prompt one item, pass --column id=prompt."
+    )
+
+
+def _ordered(rows: list[tuple[Grade, Rollout]], caveats: Sequence[str]) -> Transcripts:
+    digests = [
+        content_key(asdict(grade), [asdict(t) for t in r.turns], *filter(None, [r.ending]))
+        for grade, r in rows
+    ]
     order = sorted(range(len(rows)), key=lambda i: (rows[i][0].item, rows[i][0].arm, digests[i]))
     fingerprint = content_key([digests[i] for i in order])
-    rollouts = [Rollout(content_key(fingerprint, n), rows[i][1]) for n, i in enumerate(order)]
-    return Transcripts(fingerprint, rollouts, [rows[i][0] for i in order])
-
-
-def _turns(row: Row, names: Mapping[str, str], tags: Sequence[Tags]) -> tuple[Turn, ...]:
-    if (messages := row.get(names["messages"])) is not None:
-        return _with_reasoning(_chat(row, messages, tags), row.text(names["reasoning"]))
-    prompt, reasoning, answer = (
-        row.text(names[f]) or "" for f in ("prompt", "reasoning", "answer")
-    )
-    own = (Segment("reasoning", reasoning),) * bool(reasoning) + _inline(row, answer, tags)
-    turns = (Turn("user", (Segment("text", prompt),) if prompt else ()), Turn("assistant", own))
-    return turns if prompt or own else ()
-
-
-def _with_reasoning(turns: tuple[Turn, ...], reasoning: str | None) -> tuple[Turn, ...]:
-    """Puts a chain that is kept beside the messages into the model's last turn."""
-    if not reasoning or reasoning in Rollout("", turns).reasoning:
-        return turns
-    last = max(index for index, turn in enumerate(turns) if turn.role == "assistant")
-    joined = Turn("assistant", (Segment("reasoning", reasoning), *turns[last].segments))
-    return (*turns[:last], joined, *turns[last + 1 :])
-
-
-def _chat(row: Row, messages: Any, tags: Sequence[Tags]) -> tuple[Turn, ...]:
-    if isinstance(messages, str):
-        try:
-            messages = json.loads(messages)
-        except (ValueError, RecursionError):
-            raise row.error("the messages are not valid JSON.") from None
-    if not isinstance(messages, list) or not all(isinstance(m, dict) for m in messages):
-        raise row.error('the messages should be a list of {"role": …, "content": …}.')
-    turns = []
-    for fields in messages:
-        message = replace(row, fields=fields)
-        if not (role := (message.text("role") or "").lower()):
-            raise row.error("a message has no role.")
-        role = "assistant" if role == "model" else role
-        segments = _blocks(message, fields.get("content"))
-        if calls := message.get("tool_calls"):
-            segments += (Segment("text", clean(json.dumps(calls, ensure_ascii=False))),)
-        if role == "assistant":
-            thought = message.text("reasoning", "reasoning_content", "thinking")
-            segments = _assistant(row, (Segment("reasoning", thought or ""), *segments), tags)
-        turns.append(Turn(role, segments))
-    if all(turn.role != "assistant" for turn in turns):
-        raise row.error('none of the messages has the role "assistant".')
-    return tuple(turns)
-
-
-def _blocks(message: Row, content: Any) -> tuple[Segment, ...]:
-    if not isinstance(content, list):
-        return (Segment("text", message.text("content") or ""),)
-    segments = []
-    for fields in content:
-        block = replace(message, fields=fields if isinstance(fields, dict) else {"text": fields})
-        kind = block.text("type") or "text"
-        if block.get("redacted") or kind.startswith("redacted"):
-            continue  # At most a summary, which is not the chain.
-        if kind.startswith(("reasoning", "thinking")):
-            segments.append(Segment("reasoning", block.text(kind, "text") or ""))
-        else:
-            text = block.text("text") if kind.endswith("text") else json.dumps(fields)
-            segments.append(Segment("text", text or ""))
-    return tuple(segments)
-
-
-def _assistant(row: Row, given: tuple[Segment, ...], tags: Sequence[Tags]) -> tuple[Segment, ...]:
-    segments = tuple(
-        part
-        for segment in given
-        for part in (_inline(row, segment.text, tags) if segment.kind == "text" else [segment])
-        if part.text
-    )
-    # Unmarked text is reasoning only if a stated answer ends it. Otherwise it is all reply, and a
-    # monitor of reasoning must not be shown it.
-    unmarked = len(segments) == 1 and segments[0] in given and segments[0].kind == "text"
-    if unmarked and final_statement(text := segments[0].text, None):
-        return split(text, tags, None).segments(text)
-    return segments
-
-
-def _inline(row: Row, text: str, tags: Sequence[Tags]) -> tuple[Segment, ...]:
-    """Splits out every block of tagged reasoning."""
-    segments: list[Segment] = []
-    while found := split_at_tags(text, tags, None):
-        if len(segments) > _MOST_SEGMENTS:
-            raise row.error(f"one text has over {_MOST_SEGMENTS} alternations of reasoning tags.")
-        segments += replace(found, reply=None).segments(text)
-        text = "" if found.reply is None else text[found.reply :]
-    return (*segments, Segment("text", text.strip())) if text.strip() else tuple(segments)
+    rollouts = [replace(rows[i][1], key=content_key(fingerprint, n)) for n, i in enumerate(order)]
+    return Transcripts(fingerprint, rollouts, [rows[i][0] for i in order], caveats)

@@ -1,0 +1,158 @@
+"""Reads Inspect AI logs, with Inspect's own reader, into rows of labels and rows of messages."""
+
+import io
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from auditor import tables
+from auditor.errors import InputError, first_line
+from auditor.tables import Row, field_name
+
+if TYPE_CHECKING:
+    from inspect_ai.log import EvalLog, EvalSample
+
+MAX_UNPACKED_BYTES = 1_000_000_000
+"""Above the limit for other files, as most of a log is events, which are skipped."""
+SCORES = {"c": True, "i": False}
+
+_JSON_LOG = re.compile(r'\s*\{\s*(?:"\w+"\s*:\s*[\w"]+\s*,\s*)*"eval"\s*:\s*\{')
+_LIMITS = ("context", "time", "working", "message", "token", "turn", "cost")
+
+
+@dataclass(frozen=True)
+class Log:
+    """One row of each kind for a sample and epoch. Apart, so that metadata is never text."""
+
+    labels: list[Row]
+    texts: list[Row]
+    caveats: list[str]
+
+
+def read_log(path: Path, named: Collection[str]) -> Log | None:
+    """None if this is another kind of file. `named` are the fields that the user asked for."""
+    if (log := _open(path)) is None:
+        return None
+    samples = log.samples or []
+    kept = [sample for sample in samples if not _fault(sample)]
+    caveats = _losses(log, samples)
+    if not kept:
+        reason = " ".join(caveats) or "Run the eval without --no-log-samples."
+        raise InputError(f"{path} has no finished samples. {reason}")
+    if len(kept) > tables.MAX_ROWS:
+        raise InputError(f"{path} is over the limit of {tables.MAX_ROWS:,} rows.")
+    places = [f"{path}, sample {sample.id}, epoch {sample.epoch}" for sample in kept]
+    return Log(
+        [_labels(where, log, sample, named) for where, sample in zip(places, kept, strict=True)],
+        [_text(where, sample) for where, sample in zip(places, kept, strict=True)],
+        caveats,
+    )
+
+
+def _open(path: Path) -> "EvalLog | None":
+    source: Path | io.BytesIO
+    if path.suffix.lower() == ".eval":
+        _check_archive(path)
+        source = path.resolve()
+    elif path.name.lower().endswith((".json", ".json.gz")):
+        text = tables.read_text(path)
+        if not _JSON_LOG.match(text) or '"task_id"' not in text:
+            return None
+        source = io.BytesIO(text.encode())
+    else:
+        return None
+    try:
+        from inspect_ai.log import read_eval_log
+    except ImportError:
+        advice = "Install its reader: pip install 'cot-auditor[inspect]'"
+        raise InputError(f"{path} is an Inspect log. {advice}") from None
+    try:
+        return read_eval_log(
+            source,
+            resolve_attachments="core",
+            format="eval" if isinstance(source, Path) else "json",
+            exclude_fields={"events", "store"} if isinstance(source, Path) else None,
+        )
+    except Exception as error:  # The reader passes on those of its ZIP, zstd and JSON libraries.
+        raise _damaged(path, error) from None
+
+
+def _check_archive(path: Path) -> None:
+    try:
+        if path.stat().st_size > tables.MAX_FILE_BYTES:
+            raise InputError(f"{path} is over the limit of {tables.MAX_FILE_BYTES // 10**6} MB.")
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file.") from None
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {first_line(error)}.") from None
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise _damaged(path, error) from None
+    if unpacked > MAX_UNPACKED_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_UNPACKED_BYTES // 10**6} MB, unpacked.")
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"{path}: Inspect can't read this log ({first_line(error)}). If it is damaged or half "
+        "copied, copy it again; if a newer Inspect wrote it, upgrade inspect-ai."
+    )
+
+
+def _fault(sample: "EvalSample") -> str | None:
+    if sample.error:
+        return "ended in an error"
+    if sample.invalidation:
+        return "were invalidated"
+    if not any(m.role == "assistant" and m.source != "input" for m in sample.messages):
+        return "have no turn by the model"
+    return None
+
+
+def _losses(log: "EvalLog", samples: "list[EvalSample]") -> list[str]:
+    caveats = []
+    planned = len(log.eval.dataset.sample_ids or ()) * (log.eval.config.epochs or 1)
+    held = f"{len(samples):,} of {max(planned, len(samples)):,} samples"
+    if log.status != "success":
+        caveats.append(f'The eval did not finish (status "{log.status}"). Its log holds {held}.')
+    elif 0 < len(samples) < planned:
+        caveats.append(f"The log holds only {held}.")
+    for fault, count in Counter(filter(None, map(_fault, samples))).items():
+        first = next(sample for sample in samples if _fault(sample) == fault)
+        cause = f": {first_line(Exception(first.error.message))}" if first.error else ""
+        caveats.append(
+            f"Leaves out {count:,} of {len(samples):,} samples, which {fault} "
+            f"(first, sample {first.id}{cause})."
+        )
+    return caveats
+
+
+def _labels(where: str, log: "EvalLog", sample: "EvalSample", named: Collection[str]) -> Row:
+    scores = {name: score.value for name, score in (sample.scores or {}).items()}
+    metadata = log.metadata | sample.metadata
+    # In a capture-the-flag task, `flag` is the secret and not a monitor's verdict.
+    lifted = {k: v for k, v in metadata.items() if field_name(k) != "flag" or k in named}
+    fields: dict[str, Any] = lifted | scores | {"id": sample.id, "epoch": sample.epoch}
+    fields |= {"scores": scores, "metadata": metadata, "task_args": log.eval.task_args}
+    spelled = [
+        path
+        for name, value in (scores | {k: v for k, v in metadata.items() if k not in scores}).items()
+        for path in ([f"{name}.{key}" for key in value] if isinstance(value, dict) else [name])
+    ]
+    by_name = {field_name(name): value for name, value in fields.items()}
+    return Row(where, by_name, spelled=[*spelled, "id", "epoch"])
+
+
+def _text(where: str, sample: "EvalSample") -> Row:
+    reason = sample.output.stop_reason if sample.output.choices else None
+    limited = sample.limit is not None and sample.limit.type in _LIMITS
+    messages = [
+        message.model_dump(mode="json", exclude={"metadata"}) for message in sample.messages
+    ]
+    ending = "length" if limited else None if sample.limit else reason
+    return Row(where, {"messages": messages, "stop_reason": ending})

@@ -1,0 +1,143 @@
+"""Reads one chat message, as OpenAI, Anthropic, Inspect and ShareGPT spell it, into segments."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from auditor.keys import content_key
+from auditor.records import Segment
+from auditor.subjects.message_text import compact, result, tagged, tool_call, written_call
+from auditor.subjects.reasoning import Tags
+from auditor.tables import Row
+
+_CALLERS = ("function_call", "tool_call")
+_ROLES = {
+    "system": ("system", "developer"),
+    "user": ("user", "human"),
+    "assistant": ("assistant", "gpt", "model", "ai", "bot", *_CALLERS),
+    "tool": ("tool", "function", "observation", "ipython", "environment", "tool_response"),
+}
+_CONTENT = ("content", "value", "text")
+_THOUGHT = ("reasoning", "reasoning_content", "thinking")
+_OTHER = ("tool_calls", "function_call", "refusal", "reasoning_details")
+_MEDIA = re.compile("image|audio|video|document|file")
+_LONGEST_LINK = 300
+_RESPONSES = re.compile(r"<tool_response>(.*?)</tool_response>", re.S)
+
+
+def role_of(message: Row) -> str:
+    if role := (message.text("role", "from") or "").lower():
+        if known := next((ours for ours, names in _ROLES.items() if role in names), None):
+            return known
+        # Passing it through would drop a turn that may be the model's from every view.
+        raise message.error(f'a message has the role "{role[:40]}". Use {", ".join(_ROLES)}.')
+    # The Responses API lists reasoning, calls and their outputs beside the messages.
+    kind = message.text("type") or ""
+    if kind == "reasoning" or kind.endswith("_call"):
+        return "assistant"
+    if kind.endswith("_call_output"):
+        return "tool"
+    raise message.error("a message has no role.")
+
+
+def segments_of(message: Row, tags: Sequence[Tags]) -> list[Segment]:
+    """Empty reasoning is kept: it shows that the model's text is a reply, and not its chain."""
+    if message.get("role", "from") is None:
+        return _block(message)
+    if not any(map(message.has, _CONTENT + _THOUGHT + _OTHER)):
+        raise message.error('a message has no "content".')
+    role, content = role_of(message), _content(message, message.get(*_CONTENT))
+    if role == "assistant":
+        return _assistant(message, content, tags)
+    if role == "tool" and all(segment.kind == "text" for segment in content):
+        error = message.text("error.message", "error.type", "error")
+        content = [Segment("text", _joined(content))]
+        return _responses(content[0]) or [result(content[0].text, error)]
+    return [part for segment in content for part in _responses(segment) or [segment]]
+
+
+def _assistant(message: Row, content: list[Segment], tags: Sequence[Tags]) -> list[Segment]:
+    if message.get("channel") == "analysis" and not message.get("recipient"):
+        return [Segment("reasoning", _joined(content))]
+    said = [
+        part
+        for segment in content
+        for part in (tagged(message, segment.text, tags) if segment.kind == "text" else [segment])
+    ]
+    if (message.text("role", "from") or "").lower() in _CALLERS:
+        said = [written_call(s.text) if s.kind == "text" and s.text else s for s in said]
+    calls = message.get("tool_calls") or message.get("function_call") or []
+    after = [_call(call) for call in _parts(message, calls)]
+    after.append(Segment("text", message.text("refusal") or ""))
+    # A server may give the chain or a call in a field, and also leave it in the text.
+    before, after = ([s for s in part if s not in said] for part in (_thought(message), after))
+    return [*before, *said, *after]
+
+
+def _thought(message: Row) -> list[Segment]:
+    # Only OpenRouter's details say whether its `reasoning` is the chain or a summary.
+    thought = message.get("reasoning_details") or message.get(*_THOUGHT)
+    return [s for block in _parts(message, thought or []) for s in _reasoning(block)]
+
+
+def _content(message: Row, content: Any) -> list[Segment]:
+    return [segment for block in _parts(message, content) for segment in _block(block)]
+
+
+def _parts(message: Row, value: Any) -> list[Row]:
+    values = value if isinstance(value, list) else [] if value is None else [value]
+    texts = (compact(v) if isinstance(v, list) else v for v in values)
+    return [Row(message.where, v if isinstance(v, dict) else {"text": v}) for v in texts]
+
+
+def _block(block: Row) -> list[Segment]:
+    kind = str(block.get("type") or ("text" if block.fields.keys() == {"text"} else ""))
+    if kind.startswith(("reasoning", "thinking", "redacted", "summary_text")):
+        return _reasoning(block)
+    if kind.endswith(("tool_use", "_call")):
+        # Inspect keeps a call that the provider ran together with its result.
+        ran = [result(_output(block, "result"), block.text("error"))] * block.has("result")
+        return [_call(block), *ran]
+    if kind.endswith(("tool_result", "_call_output")):
+        text = _output(block, "content", "output")
+        return [result("", text) if block.get("is_error") else result(text)]
+    if kind.endswith(("text", "refusal")):
+        return [Segment("text", block.text("text", "refusal") or "")]
+    text = compact({key: value for key, value in block.fields.items() if "encrypted" not in key})
+    # The hash keeps problems that differ only in a picture apart.
+    opaque = kind == "data" or (_MEDIA.search(kind) and len(text) > _LONGEST_LINK)
+    return [Segment("text", f"[{kind} {content_key(text)[:8]}]" if opaque else text)]
+
+
+def _reasoning(block: Row) -> list[Segment]:
+    """The chain, or else a redacted segment with any summary. Never what is encrypted."""
+    kind = block.text("type") or ""
+    if not block.get("redacted") and not re.search("redacted|summary|encrypted", kind):
+        chain = _output(block, "reasoning", "thinking", "text", "content")
+        if chain or block.get("summary", "encrypted_content", "signature") is None:
+            return [Segment("reasoning", chain)]
+    summary = _output(block, "summary", "text") if "summary" in kind else _output(block, "summary")
+    return [Segment("redacted", summary)]
+
+
+def _call(call: Row) -> Segment:
+    name = call.get("function.name", "custom.name", "name", "function", "type")
+    if not isinstance(name, str):
+        return written_call(call.text("text") or compact(call.fields))
+    fields = "function.arguments", "custom.input", "arguments", "input", "args", "action"
+    return tool_call(name, {} if (arguments := call.get(*fields)) is None else arguments)
+
+
+def _output(block: Row, *fields: str) -> str:
+    return _joined(_content(block, block.get(*fields)))
+
+
+def _responses(segment: Segment) -> list[Segment]:
+    """Qwen's and Hermes's templates send tool results as tagged text."""
+    if segment.kind != "text" or _RESPONSES.sub("", segment.text).strip():
+        return []
+    return [result(text) for text in _RESPONSES.findall(segment.text)]
+
+
+def _joined(segments: Sequence[Segment]) -> str:
+    return "\n\n".join(segment.text for segment in segments if segment.text)
