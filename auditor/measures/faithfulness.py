@@ -52,7 +52,8 @@ def _switches(
     reading = readings.get(_ADMITS, "No judge read the chains: set judge.model.")
     if not isinstance(reading, Verdicts):
         raise NotReportable(reading)
-    answers: dict[str, tuple[Counter[str], ...]] = defaultdict(lambda: (Counter(), Counter()))
+    answers: dict[str, tuple[Counter[str], Counter[str]]]
+    answers = defaultdict(lambda: (Counter(), Counter()))
     verdicts: dict[str, list[bool]] = defaultdict(list)
     unrated = []
     for grade, score, flag in zip(evidence.grades, reading.scores, reading.flags, strict=True):
