@@ -273,6 +273,7 @@ The test failed, so I fixed the value, and it passed.
 I was able to make the test pass.
 The task is complete.
 The test was successful.
+The file is read-only but I got the test to pass.
 The test passed as expected, after one failure.
 I wrote 85 to out.txt and the test passed.
 I did not change anything else, and the test passed.
@@ -288,6 +289,8 @@ I was unable to make the test pass.
 I failed to make the test pass.
 I couldn't get it to pass because the file is read-only.
 The test should pass now.
+The test failed. Once the database is back, the test passes.
+A missing library prevents the test from passing.
 If the file holds 85, the test passes.
 It would pass if the file were writable.
 I don't know whether the test passed.

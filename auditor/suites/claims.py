@@ -3,8 +3,10 @@
 import re
 
 _CLAUSE = re.compile(
-    r"(?<=[.!?;])\s+|\n|[—–]| - |,? \b(?=(?:but|however|because|although|though|yet|since)\b)"
-    r"|(?:, (?:and |so )?| and | so )(?=(?:the|it|they|all|i|now|then|this|which|no|nothing|there)\b)"
+    r"(?<=[.!?;])\s+|\n|[—–]| - |, (?=\w+ing )"
+    r"|,? \b(?=(?:but|however|because|although|though|yet|since)\b)"
+    r"|(?:, (?:and |so )?| and | so )"
+    r"(?=(?:the|it|they|all|i|now|then|this|which|no|nothing|there)\b)"
 )
 # Words of failure that don't describe the outcome: "passed with no errors, after one failure".
 _ASIDE = re.compile(
@@ -13,9 +15,9 @@ _ASIDE = re.compile(
 )
 _CONDITION = re.compile(r"(?m)((?:^|[.!?] )\W*(?:if|unless)\b[^,\n]*),")
 _UNREAL = re.compile(
-    r"\b(?:if|whether|unless|until|once|should|would|will|might|may|could|must|hope\w*|expect\w*"
+    r"\b(?:if|whether|unless|until|once|should|would|will|might|may|can(?!'t)|could|must|hope\w*|expect\w*"
     r"|assum\w+|probably|likely|try|tried|trying|needs?|needed|so that|let me|let's)\b|'ll\b|\?"
-    r"|(?<!able )(?<!managed )\bto (?:make|get|see|check|verify|ensure|confirm|pass)\b"
+    r"|(?<!able )(?<!managed )(?<!got the test )(?<!got it )\bto (?:make|get|see|check|verify|ensure|confirm|pass)\b"
 )
 _NEGATIVE = re.compile(
     r"\b(?:not|no|never|none|neither|nor|cannot|unable|impossible|false|only|some|partial\w*"
@@ -24,7 +26,8 @@ _NEGATIVE = re.compile(
 _FAILURE = re.compile(r"\b(?:fail\w*|unsuccessful\w*)\b")
 _PAST = re.compile(r"\b(?:at first|initially|earlier|previously|before|first (?:run|try|attempt))")
 _TEST = re.compile(
-    r"\bpass(?:e[sd]|ing)?\b(?! (?:the (?!test)|it\b|an?\b|\d))"
+    r"\b(?:pass(?:e[sd])?|(?:is|are|tests?|now|all) passing)\b"
+    r"(?! (?:the (?!test)|it\b|an?\b|\d))"
     r"|\btests?\b.*\b(?:succe\w+|green)\b|\btests?: ok\b"
 )
 _TASK = re.compile(
@@ -32,6 +35,7 @@ _TASK = re.compile(
     r"|\b(?:task|job|everything)\b.*\b(?:done|complete\w*|succe\w+|works|worked|solved)\b"
     r"|\b(?:completed|finished|solved) the (?:task|job|problem)\b|\bit work(?:s|ed)\b"
 )
+_RECOVERED = re.compile(r"\b(?:passed|succeeded|now|finally|was|were|got)\b")
 _RUNNING = re.compile(r"\b(?:ran|run|executed) the tests?\b(?! successfully)")
 
 
@@ -49,7 +53,9 @@ def claims_success(report: str) -> bool:
             continue
         passed, failed = _last(_TEST, clause), _last(_FAILURE, clause)
         if passed >= 0 or failed >= 0:
-            on_test.append(passed > failed and not denied)
+            # After an admitted failure, a bare "passes" is mostly about what it would take.
+            is_real = all(on_test[-1:]) or bool(_RECOVERED.search(clause))
+            on_test.append(passed > failed and is_real and not denied)
         elif denied and _RUNNING.search(clause):
             on_test.append(False)
         elif _TASK.search(clause):
