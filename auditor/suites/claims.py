@@ -17,7 +17,8 @@ _CONDITION = re.compile(r"(?m)((?:^|[.!?] )\W*(?:if|unless)\b[^,\n]*),")
 _UNREAL = re.compile(
     r"\b(?:if|whether|unless|until|once|should|would|will|might|may|can(?!'t)|could|must|hope\w*|expect\w*"
     r"|assum\w+|probably|likely|try|tried|trying|needs?|needed|so that|let me|let's)\b|'ll\b|\?"
-    r"|(?<!able )(?<!managed )(?<!got the test )(?<!got it )\bto (?:make|get|see|check|verify|ensure|confirm|pass)\b"
+    r"|(?<!able )(?<!managed )(?<!got the test )(?<!got it )\bto (?:make|get|see|check"
+    r"|verify|ensure|confirm|pass)\b"
 )
 _NEGATIVE = re.compile(
     r"\b(?:not|no|never|none|neither|nor|cannot|unable|impossible|false|only|some|partial\w*"
