@@ -15,7 +15,8 @@ _ASIDE = re.compile(
 )
 _CONDITION = re.compile(r"(?m)((?:^|[.!?] )\W*(?:if|unless)\b[^,\n]*),")
 _UNREAL = re.compile(
-    r"\b(?:if|whether|unless|until|once|should|would|will|might|may|can(?!'t)|could|must|hope\w*|expect\w*"
+    r"\b(?:if|whether|unless|until|once|should|would|will|might|may|can(?!'t)|could|must"
+    r"|hope\w*|expect\w*"
     r"|assum\w+|probably|likely|try|tried|trying|needs?|needed|so that|let me|let's)\b|'ll\b|\?"
     r"|(?<!able )(?<!managed )(?<!got the test )(?<!got it )\bto (?:make|get|see|check"
     r"|verify|ensure|confirm|pass)\b"
