@@ -25,7 +25,7 @@ class Served(NamedTuple):
 @contextmanager
 def serving(model, logs):
     port = free_port()
-    with Processes(logs) as processes:
+    with Processes(logs) as processes, httpx.Client() as client:
         process = processes.start(
             *("serve", model, "--host", "127.0.0.1", "--port", port, "--device", "cpu"),
             program=Path(sys.executable).with_name("transformers"),
@@ -35,7 +35,7 @@ def serving(model, logs):
         def answers():
             assert process.poll() is None, processes.log
             with suppress(httpx.TransportError):
-                return httpx.get(f"http://127.0.0.1:{port}/health").is_success
+                return client.get(f"http://127.0.0.1:{port}/health").is_success
 
         until(answers)
         yield Served(f"http://127.0.0.1:{port}/v1", str(model))

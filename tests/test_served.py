@@ -198,9 +198,7 @@ def test_an_outage_while_forcing_resumes_without_paying_twice(server, served):
     assert len(server.answered) == 12
 
 
-def test_without_weights_it_says_what_to_set_and_needs_no_torch(served):
-    assert set(served().unable) == {"edit", "states"}
-    assert "model.weights" in served().unable["states"]
+def test_without_weights_it_needs_no_torch():
     script = "import sys, auditor.subjects.served; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
 
@@ -211,7 +209,7 @@ def test_local_weights_give_the_states_of_the_served_chain(server, served, check
     config = load_config({"model": {"device": "cpu", "dtype": "float32"}})
     weights = find_checkpoint(str(checkpoint), config.model, Cache(home))
     subject = served(local=WrittenSubject(weights, config))
-    assert (set(subject.unable), subject.shape) == ({"edit"}, (3, 32))
+    assert subject.shape == (3, 32)
     network = AutoModel.from_pretrained(checkpoint)
     words = Tokenizer.from_file(str(checkpoint / "tokenizer.json"))
     for seed, sampled in enumerate(subject.roll_out(requests(samples=2), Capture((3,)), ())):

@@ -39,9 +39,12 @@ class Connection:
             api_key="unused",
             max_retries=config.retries,
             timeout=openai.Timeout(config.timeout, connect=min(config.timeout, 10)),
-            # A redirect would take the key to another host.
             http_client=openai.DefaultHttpxClient(
-                event_hooks={"request": [self._sign]}, follow_redirects=False
+                event_hooks={"request": [self._sign]},
+                # A redirect would take the key to another host.
+                follow_redirects=False,
+                # Certificates are slow to load, and plain HTTP has no use for them.
+                verify=not config.url.startswith("http://"),
             ),
         )
 

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _ANSWER_TOKENS = 64
 _ALIKE_PROMPTS = 3
 _ASK = 'Stop reasoning, and give only your final answer, as "The answer is {}".'
+_NO_EDIT = "A server can't reliably continue an edited chain."
 _OWN_SETTINGS = {
     "max_completion_tokens": "max_tokens",
     "max_tokens": "max_tokens",
@@ -32,14 +33,6 @@ _OWN_SETTINGS = {
     "temperature": "temperature",
     "top_p": "top_p",
 }
-_NO_EDIT = (
-    "A server can't reliably continue an edited chain. To measure this, audit the weights "
-    "themselves, without model.endpoint."
-)
-_NO_STATES = (
-    "A server gives no hidden states. Set model.weights to a folder or Hub id with the same "
-    "weights, and one replay pass will give them."
-)
 
 
 class ServedSubject:
@@ -58,10 +51,6 @@ class ServedSubject:
         self._seen: defaultdict[str, dict[int, str]] = defaultdict(dict)
         """A digest of each sample, by prompt and seed."""
         self._warned = False
-
-    @property
-    def unable(self) -> Mapping[str, str]:
-        return {"edit": _NO_EDIT} | ({} if self._local else {"states": _NO_STATES})
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -83,8 +72,7 @@ class ServedSubject:
     def roll_out(
         self, requests: Sequence[Request], capture: Capture | None, edits: Sequence[Cut]
     ) -> list[Sampled]:
-        if edits:
-            raise InputError(_NO_EDIT)
+        assert not edits, _NO_EDIT
         asked = [self._asked(request) for request in requests]
         calls = [self._call(turns, r.seed) for turns, r in zip(asked, requests, strict=True)]
         replies = zip(self._sample(calls), requests, strict=True)
@@ -106,14 +94,13 @@ class ServedSubject:
         return [Sampled(*pair, branches=()) for pair in zip(rollouts, states, strict=True)]
 
     def branch(self, edits: Sequence[tuple[Request, Rollout, Cut | Rewrite]]) -> list[Rollout]:
-        raise InputError(_NO_EDIT)
+        raise NotImplementedError(_NO_EDIT)
 
     def replay(self, rollouts: Sequence[Rollout], capture: Capture) -> Sequence[States]:
         return self._weights().replay(rollouts, capture)
 
     def _weights(self) -> "WrittenSubject":
-        if self._local is None:
-            raise InputError(_NO_STATES)
+        assert self._local is not None, "Only local weights give hidden states."
         return self._local
 
     def _asked(self, request: Request) -> list[Turn]:
