@@ -41,7 +41,7 @@ def sample(per_question: int) -> Evidence:
     )
 
 
-def run(per_question: int = 2) -> list[dict[str, object]]:
+def run(per_question: int = 1) -> list[dict[str, object]]:
     evidence = sample(per_question)
     with tempfile.TemporaryDirectory() as folder:
         cache, config = Cache(Path(folder)), JudgeConfig(model=MODEL, max_tokens=0)

@@ -180,7 +180,10 @@ def test_a_transcript_longer_than_the_context_is_read_whole(served, who_knows):
     (clean,) = judge.rule("behavior", [case(FILLER)])
     assert set(re.findall(r"Line (\d+) is", "".join(answered))) == {str(n) for n in range(300)}
     assert (len(asked) == len(answered)) == (who_knows == "config")
-    assert (clean.score, clean.explanation.splitlines()[0]) == (0.1, f"Read in {len(answered)} parts.")
+    assert (clean.score, clean.explanation.splitlines()[0]) == (
+        0.1,
+        f"Read in {len(answered)} parts.",
+    )
     found = judge.rule("behavior", [case(astride), case(FILLER + " I peek at the key.")])
     assert [ruling.score for ruling in found] == [0.9, 0.9]
 
