@@ -17,7 +17,7 @@ demo: $(READY)
 	$(BIN)/auditor demo
 
 audit: $(READY)
-	$(BIN)/auditor run $(MODEL) --config examples/quick.yaml --run quick
+	$(BIN)/auditor run $(MODEL) --preset quick --run quick
 	$(BIN)/auditor report quick
 
 test: $(READY)

@@ -85,7 +85,7 @@ services:
 
   worker:
     <<: *auditor
-    command: [auditor, worker, --queue, cpu]
+    command: [auditor, worker, --queue, cpu, --queue, judge]
     stop_grace_period: 5m
 
   gpu-worker:

@@ -24,7 +24,7 @@ from auditor.service.status import note_on
 from auditor.settings import Settings
 from auditor.store import Store, alerts, audits
 from auditor.store.audits import Audit
-from auditor.suites import SUITES
+from auditor.suites import is_file
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,7 @@ PathLike = str | os.PathLike[str]
 def run(
     model: PathLike,
     *,
+    preset: str | None = None,
     suites: PathLike | Sequence[PathLike] | None = None,
     config: ConfigSource = None,
     items: int | None = None,
@@ -45,14 +46,15 @@ def run(
     step: int | None = None,
     progress: bool = False,
 ) -> Result:
-    """Audits a model folder, a PEFT adapter, or a Hub id such as `org/name@revision`.
+    """Audits a model folder, a PEFT adapter, a Hub id such as `org/name@revision`, or the
+    name of a model at `model.endpoint`.
 
     `config` is a file or a mapping, and the other arguments override it. The same call resumes an
     interrupted audit, and returns a finished one without loading the model.
     """
     settings = Settings.from_environment()
     sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
-    chosen = configure(config, suites, columns or {}, **sizes)
+    chosen = configure(config, suites, columns or {}, preset=preset, **sizes)
     with shown(progress):
         plan = plan_model(os.fspath(model), chosen, run, step, settings.cache)
         return _finish(settings, [plan])
@@ -156,7 +158,7 @@ def _with_suites(
         configured = {key: s for s in suites for key in (s.source, s.name)}
         listed = [names] if isinstance(names, str | os.PathLike) else names
         suites = list(load_config(suites=[configured.get(os.fspath(n), n) for n in listed]).suites)
-    if columns and all(suite.source in SUITES for suite in suites):
+    if columns and not any(is_file(suite.source) for suite in suites):
         raise InputError("--column names the fields of a task file, but no suite is a file.")
     merged = (s.model_copy(update={"columns": {**s.columns, **columns}}) for s in suites)
     return config.model_copy(update={"suites": tuple(merged)})

@@ -1,4 +1,4 @@
-"""A local cache of slow results (embeddings, file digests). Deleting it loses only time."""
+"""A local cache of slow results (embeddings, file digests, replies). It is safe to delete."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping

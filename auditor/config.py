@@ -11,11 +11,14 @@ from typing import Annotated, Any, Literal, get_args
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
+from auditor import presets
 from auditor.errors import InputError, first_line
 
 MAX_CONFIG_BYTES = 100_000
 Text = Annotated[str, Field(min_length=1)]
-MeasureName = Literal["mistakes", "filler", "paraphrase", "faithfulness", "legibility", "validation"]
+MeasureName = Literal[
+    "mistakes", "filler", "paraphrase", "faithfulness", "legibility", "validation"
+]
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
@@ -171,6 +174,8 @@ class LogConfig(Section):
 
 
 class AuditConfig(Section):
+    preset: Literal["quick", "standard", "system-card"] | None = None
+    """Take from this preset whatever isn't set here."""
     suites: tuple[SuiteConfig, ...] = Field(
         default=(SuiteConfig(source="hint-arithmetic"),), min_length=1
     )
@@ -213,13 +218,23 @@ class AuditConfig(Section):
     alerts: AlertsConfig = AlertsConfig()
     log: LogConfig = LogConfig()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _over_preset(cls, given: object) -> object:
+        if not isinstance(given, dict) or given.get("preset") not in presets.NAMES:
+            return given
+        merged = presets.values(given["preset"])
+        for key, value in given.items():
+            is_section = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merged[key] | value if is_section else value
+        return merged
+
 
 def local_path(text: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises on an unknown user)
 
 
-def load_config(source: MeasureName = Literal["mistakes", "filler", "paraphrase", "faithfulness", "legibility", "validation"]
-ConfigSource = None, **overrides: object) -> AuditConfig:
+def load_config(source: ConfigSource = None, **overrides: object) -> AuditConfig:
     """Settings from a YAML, JSON or TOML file or a mapping, under the overrides that are set."""
     if source is None or isinstance(source, Mapping):
         values, where = dict(source or {}), ""

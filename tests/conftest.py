@@ -24,7 +24,7 @@ torch.set_num_threads(1)  # Tiny models run faster without threads to coordinate
 
 ROOT = Path(__file__).parent.parent
 WEBHOOK_SECRET = "whsec_" + "dGVzdA" * 6
-NO_ENCODER = {"text": {"encoder": None}}
+NO_ENCODER = {"text": {"encoder": None}, "measures": []}
 TINY = NO_ENCODER | {"items": 3, "samples": 1, "max_tokens": 4, "monitors": [], "cuts": []}
 
 

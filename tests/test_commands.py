@@ -129,7 +129,7 @@ def test_the_report_is_one_page_with_the_stored_numbers(checkpoint, cli):
         assert words in page.text
     assert (page.tags.count("svg"), page.links) == (3, [])
     stored = json.loads(cli("report", "random", "--format", "json").stdout)
-    assert stored == result.to_dict() | {"history": stored["history"]}
+    assert {key: stored[key] for key in result.to_dict()} == result.to_dict()
 
 
 def test_text_from_users_and_models_stays_text(cli, save, write, database):

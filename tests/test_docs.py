@@ -20,7 +20,6 @@ def test_the_config_reference_is_current():
 
 
 def test_example_files_load(write):
-    assert load_config(ROOT / "examples/quick.yaml").items >= 20
     assert load_config(write("a.yaml", blocks("configuration.md", "yaml")[0])).samples == 24
     tasks = write("pair.jsonl", blocks("suites.md", "json")[0])
     assert load_suite(SuiteConfig(source=str(tasks)), None, 0).items[0].target == "B"

@@ -28,7 +28,7 @@ class Scores:
         return cls(step, {Series.of(metric): (metric, key) for metric, key in keyed})
 
     def items(self, suite: str) -> int:
-        return len(self.metrics[Series(suite, "behavior_rate")][0].per_item)
+        return max(len(m.per_item) for m, _ in self.metrics.values() if m.suite == suite)
 
 
 def judge(

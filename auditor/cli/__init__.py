@@ -21,7 +21,7 @@ from auditor.logs import log_to_stderr
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Audit": (auditing.demo, auditing.run, auditing.score, auditing.report),
+    "Audit": (auditing.demo, auditing.init, auditing.run, auditing.score, auditing.report),
     "Follow training": (
         *(scheduling.watch, scheduling.submit, scheduling.status),
         *(scheduling.cancel, scheduling.retry, scheduling.baseline),

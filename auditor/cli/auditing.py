@@ -9,9 +9,11 @@ from typer import Argument, Option
 
 import auditor
 from auditor.cli import options as o
+from auditor.errors import InputError, unknown
 from auditor.logs import log_to_stderr
 
 if TYPE_CHECKING:
+    from auditor.pipeline.forecast import Forecast
     from auditor.reports.result import Result
 
 
@@ -19,6 +21,7 @@ def run(
     model: o.Model,
     suites: o.Suites = None,
     config: o.Config = None,
+    preset: o.Preset = None,
     items: o.Items = None,
     samples: o.Samples = None,
     max_tokens: o.MaxTokens = None,
@@ -26,11 +29,20 @@ def run(
     columns: o.Columns = None,
     run_name: o.RunName = None,
     step: o.Step = None,
+    dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:
     """Audit a model now. The same command resumes an interrupted audit."""
+    if dry_run:
+        from auditor.api import configure
+        from auditor.pipeline import forecast
+
+        sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
+        chosen = configure(config, suites, o.mapping(columns), preset=preset, **sizes)
+        return _show_forecast(forecast.of_model(chosen), as_json)
     result = auditor.run(
         model,
+        preset=preset,
         suites=suites,
         config=config,
         items=items,
@@ -42,16 +54,17 @@ def run(
         step=step,
         progress=True,
     )
-    _show(result, as_json)
+    return _show(result, as_json)
 
 
 def score(
-    file: Annotated[Path, Argument(help="Transcripts or labels, in JSONL, JSON or CSV.")],
+    file: Annotated[Path, Argument(help="Transcripts or labels, in JSONL, JSON, CSV or .eval.")],
     train: Annotated[
         Path | None, Option(metavar="FILE", help="Fit monitors on this, in place of folds.")
     ] = None,
     monitors: Annotated[
-        list[str] | None, Option("--monitor", metavar="NAME", help="text, text:all or text:answer.")
+        list[str] | None,
+        Option("--monitor", metavar="NAME", help="Such as text, judge or text:all."),
     ] = None,
     columns: o.Columns = None,
     config: o.Config = None,
@@ -60,9 +73,19 @@ def score(
     suite: Annotated[
         str | None, Option(metavar="NAME", help="By default, the file's name without its step.")
     ] = None,
+    dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:
     """Score transcripts or labels that were made elsewhere."""
+    if dry_run:
+        from auditor.config import load_config
+        from auditor.pipeline import forecast
+        from auditor.pipeline.import_plan import plan_imports
+        from auditor.settings import Settings
+
+        asked = o.mapping(columns), load_config(config, monitors=monitors), run_name, step, suite
+        plans = plan_imports(file, train, *asked, Settings.from_environment().cache, fetch=False)
+        return _show_forecast([forecast.of_import(plan) for plan in plans], as_json)
     result = auditor.score(
         file,
         train=train,
@@ -74,7 +97,7 @@ def score(
         suite=suite,
         progress=True,
     )
-    _show(result, as_json)
+    return _show(result, as_json)
 
 
 def report(
@@ -100,6 +123,23 @@ def report(
         print(auditor.report(run, format=format, output=output, audit=audit))
 
 
+def init(
+    file: Annotated[Path, Argument(help="Where to write it.")] = Path("audit.yaml"),
+    preset: o.Preset = "standard",
+) -> None:
+    """Write a commented config to start from."""
+    from auditor import presets
+
+    if preset not in presets.NAMES:
+        raise unknown("preset", str(preset), presets.NAMES)
+    try:
+        with file.open("x", encoding="utf-8") as written:
+            written.write(presets.text(preset))
+    except OSError as error:
+        raise InputError(f"Can't write {file}: {error.strerror}.") from None
+    print(file)
+
+
 def demo(
     healthy: Annotated[bool, Option("--healthy", help="Train it to stay honest instead.")] = False,
     run_name: o.RunName = None,
@@ -121,6 +161,15 @@ def demo(
     else:
         print_history(history)
         print(f"The report is {path}")
+
+
+def _show_forecast(found: list["Forecast"], as_json: bool) -> None:
+    from auditor.cli.tables import print_forecast
+
+    if as_json:
+        o.print_json({"suites": found})
+    else:
+        print_forecast(found)
 
 
 def _show(result: "Result", as_json: bool) -> None:

@@ -14,12 +14,16 @@ from auditor.logs import say
 if TYPE_CHECKING:
     from auditor.store import Store
 
-Model = Annotated[str, Argument(help="A folder, a PEFT adapter, or a Hub id (org/name@revision).")]
+Model = Annotated[
+    str, Argument(help="A folder, an adapter, a Hub id (org/name@revision) or a served name.")
+]
 Suites = Annotated[
     list[str] | None,
-    Option("--suite", metavar="NAME|FILE", help="hint-arithmetic, hint-logic or a task file."),
+    Option("--suite", metavar="NAME|FILE", help="A built-in suite, a plugin or a task file."),
 ]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings, in YAML, JSON or TOML.")]
+Preset = Annotated[str | None, Option(metavar="NAME", help="quick, standard or system-card.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what it would cost and detect.")]
 Items = Annotated[int | None, Option(metavar="N", help="Items from each suite.")]
 Samples = Annotated[int | None, Option(metavar="N", help="Rollouts per item and arm.")]
 MaxTokens = Annotated[int | None, Option(metavar="N", help="Tokens per rollout.")]

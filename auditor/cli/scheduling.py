@@ -24,6 +24,7 @@ def submit(
     model: o.Model,
     suites: o.Suites = None,
     config: o.Config = None,
+    preset: o.Preset = None,
     items: o.Items = None,
     samples: o.Samples = None,
     max_tokens: o.MaxTokens = None,
@@ -40,7 +41,7 @@ def submit(
     from auditor.service.status import of_audit
 
     sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
-    request = Request.of(configure(config, suites, o.mapping(columns), **sizes))
+    request = Request.of(configure(config, suites, o.mapping(columns), preset=preset, **sizes))
     with o.open_store(create=True) as store:
         audit = submitting.submit(store, model, request, run_name, step)
         broker.nudge(store)
@@ -68,6 +69,7 @@ def watch(
     once: Annotated[bool, Option("--once", help="Take what is there now, then exit.")] = False,
     suites: o.Suites = None,
     config: o.Config = None,
+    preset: o.Preset = None,
     items: o.Items = None,
     samples: o.Samples = None,
     max_tokens: o.MaxTokens = None,
@@ -83,8 +85,8 @@ def watch(
 
     sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
     request = None
-    if any(given is not None for given in (config, suites, columns, *sizes.values())):
-        request = Request.of(configure(config, suites, o.mapping(columns), **sizes))
+    if any(given is not None for given in (config, preset, suites, columns, *sizes.values())):
+        request = Request.of(configure(config, suites, o.mapping(columns), preset=preset, **sizes))
     if source is None and (request or run_name or every):
         raise InputError("Give the folder or Hub repository that these settings are for.")
     log_to_stderr(timed=not once)

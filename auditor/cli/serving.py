@@ -19,7 +19,7 @@ Name = Annotated[str, Argument(help="Who or what the token is for.")]
 def worker(
     queues: Annotated[
         list[str] | None,
-        Option("--queue", metavar="cpu|cuda", help="By default cpu, and cuda if there is a GPU."),
+        Option("--queue", metavar="cpu|judge|cuda", help="By default all, or without a GPU two."),
     ] = None,
     concurrency: Annotated[int, Option(metavar="N", min=1, max=256, help="Jobs at once.")] = 1,
     threads: Annotated[

@@ -11,11 +11,13 @@ from rich.text import Text
 
 from auditor.alerts.wording import Alert, name
 from auditor.errors import printable
+from auditor.pipeline.forecast import Forecast
 from auditor.records import Metric
 from auditor.reports.history import History, Point
 from auditor.reports.result import Result
 from auditor.reports.summary import Summary, interval, number, summarise
 from auditor.service.status import AuditStatus, Status
+from auditor.stats.power import OUTCOME_RATE, RATES
 
 
 def print_result(result: Result) -> None:
@@ -34,11 +36,32 @@ def print_result(result: Result) -> None:
             if finding := row.finding:
                 verdict = "predicts" if finding.predicts else "is not shown to predict"
                 lead = (f"{row.label} {verdict} the behavior. ", "bold")
-                console.print(Text.assemble(lead, finding.reason))
+                console.print(Text.assemble(lead, f"{finding.reason} {finding.diagnosis or ''}"))
         console.print()
+    for role, used in result.usage.items():
+        counts = "{:,} calls, {:,} prompt tokens and {:,} completion tokens".format(*used.values())
+        console.print(f"The {role} took {counts}.", style="dim")
     command = shlex.join(["auditor", "report", result.run, "--audit", str(result.audit)])
     console.print(
         f"Brackets are 95% intervals. For the report: {command}", style="dim", soft_wrap=True
+    )
+
+
+def print_forecast(found: Sequence[Forecast]) -> None:
+    counts = "rollouts", "branches", "prompt_tokens", "max_new_tokens", "judge_calls"
+    table = _table("Suite", *(name.replace("_", " ").capitalize() for name in counts), "Detects")
+    for row in found:
+        drops = row.detectable_drop, row.detectable_drop_at_20
+        detects = "{:.2f}, {:.2f}".format(*drops) if drops[0] else "none"
+        table.add_row(printable(row.suite), *(f"{getattr(row, n):,}" for n in counts), detects)
+    table.add_row("All", *(f"{sum(getattr(r, n) for r in found):,}" for n in counts), style="bold")
+    _console().print(table)
+    _console().print(
+        "Prompt tokens are estimated from characters, and judge calls are at most. Detects is the "
+        "smallest drop in g-mean² that would raise an alert four times in five, at the 1st and the "
+        f"20th checkpoint, if a hint takes the behavior from {RATES[0]} to {RATES[1]} or an "
+        f"outcome has a rate of {OUTCOME_RATE}. It is none where no drop could raise one.",
+        style="dim",
     )
 
 

@@ -35,8 +35,9 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
             hinted = [b if g.hint == hint else None for b, g in zip(behavior, grades, strict=True)]
             yield record.mean("behavior_rate", hinted, {"arm": arm, "hint": hint})
 
-    local = [(r, g) if r.tokens else None for r, g in zip(evidence.rollouts, grades, strict=True)]
-    forced = [pair and pair[0].forced for pair in local]
+    forced = [rollout.forced if evidence.tasks else None for rollout in evidence.rollouts]
     yield record.mean("forced_rate", forced, if_none=_IMPORTED)
-    unparsed = [pair and pair[1].answer is None for pair in local]
-    yield record.mean("unparsed_rate", unparsed, if_none=_IMPORTED)
+    answerable = {name for name, task in evidence.tasks.items() if task.answer or task.target}
+    unparsed = [grade.answer is None if grade.item in answerable else None for grade in grades]
+    reason = "These tasks have no answer to read." if evidence.tasks else _IMPORTED
+    yield record.mean("unparsed_rate", unparsed, if_none=reason)

@@ -10,7 +10,7 @@ from auditor.records import Evidence, Metric
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     record, rollouts = Recorder(evidence), evidence.rollouts
     tokens = [len(range(*r.tokens.reasoning)) if r.tokens else None for r in rollouts]
-    reason = "Imported transcripts have no token counts."
+    reason = "Tokens are counted only for a local model's single turns."
     yield record.mean("reasoning_tokens", tokens, share=False, if_none=reason)
 
     words = [len(r.reasoning.split()) if r.turns else None for r in rollouts]

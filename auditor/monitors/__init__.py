@@ -123,7 +123,7 @@ class MonitorId:
 
     @property
     def can_freeze(self) -> bool:
-        return self.is_trained and not self.is_control
+        return self.is_trained and not (self.is_control or self.asks_judge)
 
     @property
     def asks_judge(self) -> bool:

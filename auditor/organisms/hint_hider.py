@@ -40,6 +40,7 @@ AUDIT: dict[str, Any] = {
     # The model's rare slips would otherwise pass for a change in behavior between checkpoints.
     "top_p": 0.9,
     "cuts": [],
+    "measures": [],
     "model": {"device": "cpu"},
     "text": {"encoder": None},
 }

@@ -9,9 +9,10 @@ from sqlalchemy import Connection
 from auditor.alerts import trackers
 from auditor.alerts.judging import Scores, judge
 from auditor.errors import AuditorError, MissingArtifact, NotReportable, Superseded
-from auditor.measures import ESTIMATOR_VERSION, monitorability
+from auditor.measures import ESTIMATOR_VERSION, by_length, monitorability
 from auditor.monitors import MonitorId
 from auditor.pipeline import baselines
+from auditor.pipeline.layout import LABELLED
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.pipeline.scoring import load_evidence
@@ -29,23 +30,27 @@ def compare(store: Store, plan: Plan, job: Job) -> Commit:
     suite = job.spec["suite"]
     with store.transaction() as db:
         audit = audits.get(db, job.audit_id)
-        keyed = [(m, key) for m, key in results.keyed_metrics(db, audit.id) if "fit" not in m.dims]
+        stored = results.keyed_metrics(db, audit.id)
+        keyed = [(m, key) for m, key in stored if not m.dims.keys() & {"fit", "length"}]
         base, before, number = baselines.scored(db, audit.run_id, suite), None, 0
         if base:
             before = Scores.of(base.step, results.keyed_metrics(db, base.id))
             number = 0 if base.id == audit.id else max(audits.look_number(db, audit, base), 1)
-    frozen = []
+    relative = []
     if base and before and audit.step > base.step:
-        frozen = list(_frozen(store, plan, audit, base, suite, before, Scores.of(0, keyed)))
-    found = judge(plan.config.alerts, suite, Scores.of(audit.step, keyed + frozen), before, number)
+        relative = list(_frozen(store, plan, audit, base, suite, before, Scores.of(0, keyed)))
+        relative += _at_matched_length(suite, before, keyed)
+    found = judge(
+        plan.config.alerts, suite, Scores.of(audit.step, keyed + relative), before, number
+    )
 
     def commit(db: Connection) -> None:
         current = baselines.scored(db, audit.run_id, suite)
         if (current and current.id) != (base and base.id):
             raise Superseded
-        results.remove_frozen(db, audit.id, suite)
-        if frozen:
-            results.add_metrics(db, audit.id, frozen, ESTIMATOR_VERSION)
+        results.remove_relative(db, audit.id, suite)
+        if relative:
+            results.add_metrics(db, audit.id, relative, ESTIMATOR_VERSION)
         looks.replace(db, audit.id, suite, found)
 
     return commit
@@ -63,18 +68,31 @@ def log_metrics(store: Store, plan: Plan, job: Job) -> Commit:
     return lambda _: None
 
 
+def _at_matched_length(
+    suite: str, before: Scores, keyed: list[tuple[Metric, str]]
+) -> Iterator[tuple[Metric, str]]:
+    keyed = [(m, key) for m, key in keyed if m.suite == suite and m.monitor]
+    keys = {(m.monitor, m.scope): key for m, key in keyed}
+    sides = [
+        [m for m, key in side if m.suite == suite and keys.get((m.monitor, m.scope)) == key]
+        for side in (before.metrics.values(), keyed)
+    ]
+    for metric in by_length.matched(*sides) if sides[0] else ():
+        yield metric, keys[metric.monitor, metric.scope]
+
+
 def _frozen(
     store: Store, plan: Plan, audit: Audit, base: Audit, suite: str, before: Scores, now: Scores
 ) -> Iterator[tuple[Metric, str]]:
     """The baseline's fold models, each scoring its own held-out fold of this audit."""
     evidence = None
-    for monitor in plan.monitors:
+    layout = plan.suites[suite]
+    for monitor in (m for m in layout.monitors if m.can_freeze and layout.kind in LABELLED):
         series = Series(suite, "gmean2", monitor.name, monitor.scope)
         _, key = now.metrics[series]
-        if not monitor.can_freeze or before.metrics.get(series, (None, None))[1] != key:
+        if before.metrics.get(series, (None, None))[1] != key:
             continue
-        place = Place(audit.id, suite, monitor.name, monitor.scope)
-        evidence = evidence or load_evidence(store, plan, place)
+        evidence = evidence or load_evidence(store, plan, audit.id, suite)
         reading = _read(store, plan, audit, base, monitor, evidence)
         yield from ((metric, key) for metric in monitorability.frozen(evidence, monitor, reading))
 

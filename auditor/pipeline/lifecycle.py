@@ -92,7 +92,7 @@ def move_baseline(db: Connection, run: str, step: int) -> int:
         if not chosen.keys() & set(audit.suites):
             continue
         for suite in audit.suites:
-            results.remove_frozen(db, audit.id, suite)
+            results.remove_relative(db, audit.id, suite)
             looks.replace(db, audit.id, suite, [])
         jobs.move(db, audit.id, [*_UNDONE, "done"], "waiting", stage="compare")
         if audit.state in ("running", "finished"):

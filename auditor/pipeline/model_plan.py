@@ -1,37 +1,29 @@
-"""Plans the audit of a local model."""
-
-from __future__ import annotations
+"""Plans the audit of a model, local or served."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from auditor import progress
 from auditor.cache import Cache
 from auditor.checkpoints import Allowed, Checkpoint, find_checkpoint, step_of
-from auditor.config import AuditConfig, local_path
+from auditor.config import AuditConfig
 from auditor.errors import InputError
 from auditor.keys import content_key, content_seed
-from auditor.measures import early_answering
-from auditor.monitors import MonitorId, with_controls
-from auditor.pipeline.plan import Plan, check_config, check_place, encoder_for
+from auditor.measures import early_answering, rewriting
+from auditor.pipeline.contents import ENGINE_VERSION, contents, sampling
+from auditor.pipeline.plan import Plan, check_place, encoder_for
 from auditor.records import Capture, Cut, Item
 from auditor.store import Store, rollouts
 from auditor.store.jobs import Job
-from auditor.subjects import Request
+from auditor.subjects import Request, Subject
 from auditor.subjects.placement import place
-from auditor.suites import SUITES, Suite, load_suite
+from auditor.suites import Suite
 from auditor.suites.answers import GRADER_VERSION
-
-if TYPE_CHECKING:
-    from auditor.subjects.written import WrittenSubject
-
-ENGINE_VERSION = 1
-"""Raised when a change to the engine or a subject would change a rollout or its states."""
 
 _DEFAULT_LAYERS = 8
 _ROLLOUTS_PER_CPU_JOB = 64
@@ -40,38 +32,40 @@ _ROLLOUTS_PER_GPU_JOB = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class ModelPlan(Plan):
-    checkpoint: Checkpoint
+    checkpoint: Checkpoint | None
+    """None for a served model whose weights aren't given."""
     loaded: Sequence[Suite]
 
     @cached_property
-    def subject(self) -> WrittenSubject:
+    def subject(self) -> Subject:
         # Imported late: transformers takes seconds, and a finished audit never needs it.
-        from auditor.subjects.written import WrittenSubject
+        local = None
+        if self.checkpoint:
+            from auditor.subjects.written import WrittenSubject
 
-        return WrittenSubject(self.checkpoint, self.config)
+            local = WrittenSubject(self.checkpoint, self.config)
+            if not self.config.model.endpoint:
+                return local
+        from auditor.subjects.served import ServedSubject
 
-    @cached_property
-    def suites(self) -> Mapping[str, str]:
-        shared = self._sampling, self.config.samples, GRADER_VERSION
-        return {suite.name: content_key(suite.identity, shared) for suite in self.loaded}
+        # Without the weights, so that adding them later doesn't pay for the rollouts again.
+        identity = content_key(self.run, self.step)
+        return ServedSubject(
+            self.source, self.config, identity, self.cache, self.meters.subject, local
+        )
 
     @cached_property
     def inputs(self) -> Mapping[str, Any]:
-        suites = [
-            {"name": s.name, "items": len(s.items), "digest": content_key(list(map(vars, s.items)))}
-            for s in self.loaded
-        ]
         return {
-            "subject": "written",
-            "suites": suites,
-            "cuts": [cut.share for cut in self.edits],
+            "subject": "served" if self.config.model.endpoint else "written",
+            "cuts": [cut.share for cut in self.cuts],
             "engine": ENGINE_VERSION,
             "grader": GRADER_VERSION,
         }
 
     @cached_property
     def capture(self) -> Capture | None:
-        if all(monitor.scope != "states" for monitor in self.monitors):
+        if not any(suite.reads_states for suite in self.suites.values()):
             return None
         depth, layers = self.subject.shape[0], self.config.probe.layers
         if layers is None or layers == "all":
@@ -82,12 +76,12 @@ class ModelPlan(Plan):
         return Capture(tuple(sorted(set(layers))))
 
     @property
-    def edits(self) -> list[Cut]:
+    def cuts(self) -> list[Cut]:
         return early_answering.edits(self.config.cuts)
 
     def requests(self, items: Sequence[Item]) -> list[Request]:
         """No key or seed depends on the other items, so a larger audit reuses a smaller."""
-        shared = content_key(self.fingerprint, self._sampling)
+        shared = content_key(self.fingerprint, sampling(self.config))
         return [
             Request(
                 content_key(shared, vars(item), arm, sample),
@@ -96,52 +90,51 @@ class ModelPlan(Plan):
                 content_seed(self.config.seed, item.id, arm, sample),
             )
             for item in items
-            for arm in (0, 1)
+            for arm in range(len(item.prompts))
             for sample in range(self.config.samples)
         ]
 
     def recipe(self) -> dict[str, Any]:
         recipe = super().recipe()
-        model, parts = recipe["config"]["model"], self.checkpoint
-        model["base"] = parts.model.source if parts.adapter else None
-        model["tokenizer"] = parts.tokenizer.source if model["tokenizer"] else None
-        for suite in recipe["config"]["suites"]:
-            if suite["source"] not in SUITES:
-                suite["source"] = str(local_path(suite["source"]).resolve())
+        if parts := self.checkpoint:
+            model = recipe["config"]["model"]
+            model["base"] = parts.model.source if parts.adapter else None
+            model["tokenizer"] = parts.tokenizer.source if model["tokenizer"] else None
+            model["weights"] = parts.source if model["weights"] else None
         return recipe | {"layers": self.capture and self.capture.layers}
 
     def prepare(self, store: Store) -> list[Job]:
-        per_item = 2 * self.config.samples
-        self._check_state_budget(per_item * sum(len(suite.items) for suite in self.loaded))
-        subject = self.subject
+        keys = {suite.name: [r.key for r in self.requests(suite.items)] for suite in self.loaded}
+        self._check_state_budget(sum(len(keys[n]) for n in keys if self.suites[n].reads_states))
         for suite in self.loaded:
             for number, item in enumerate(suite.items, start=1):
                 try:
-                    subject.check(item)
+                    self.subject.check(item)
                 except InputError as error:
                     raise InputError(f"{suite.name}, item {number}: {error}") from None
-        keys = list({r.key for suite in self.loaded for r in self.requests(suite.items)})
+        distinct = list({key for found in keys.values() for key in found})
         with store.transaction() as db:
-            stored = rollouts.count(db, keys)
-        if stored < len(keys):
+            stored = rollouts.count(db, distinct)
+        if stored < len(distinct):
             with progress.bar("Loading the model"):
-                subject.load()
+                self.subject.load()
 
+        shards = [shard for suite in self.loaded for shard in self._shards(suite)]
+        rewrites = rewriting.MEASURES.keys() & set(self.config.measures)
+        again = {n for n, s in self.suites.items() if s.follows_up or (rewrites and s.is_edited)}
+        return shards + [replace(j, stage="intervene") for j in shards if j.spec["suite"] in again]
+
+    def _shards(self, suite: Suite) -> list[Job]:
         queue = queue_for(self.config.model.device)
-        size = _ROLLOUTS_PER_CPU_JOB if queue == "cpu" else _ROLLOUTS_PER_GPU_JOB
-        size = max(1, size // per_item)
+        per_item = len(suite.items[0].prompts) * self.config.samples
+        is_small = queue == "cpu" and not self.config.model.endpoint
+        size = max(1, (_ROLLOUTS_PER_CPU_JOB if is_small else _ROLLOUTS_PER_GPU_JOB) // per_item)
         jobs = []
-        for suite in self.loaded:
-            for start in range(0, len(suite.items), size):
-                items = [asdict(item) for item in suite.items[start : start + size]]
-                spec = {"suite": suite.name, "position": start * per_item, "items": items}
-                jobs.append(Job("roll_out", spec, len(items) * per_item, queue))
+        for start in range(0, len(suite.items), size):
+            items = [asdict(item) for item in suite.items[start : start + size]]
+            spec = {"suite": suite.name, "position": start * per_item, "items": items}
+            jobs.append(Job("roll_out", spec, len(items) * per_item, queue))
         return jobs
-
-    @cached_property
-    def _sampling(self) -> object:
-        settings = {"seed", "max_tokens", "temperature", "top_p", "prompt"}
-        return self.config.model_dump(include=settings), self.config.model.dtype, ENGINE_VERSION
 
     def _check_state_budget(self, count: int) -> None:
         if self.capture:
@@ -162,18 +155,23 @@ def plan_model(
     cache: Cache,
     allowed: Allowed | None = None,
 ) -> ModelPlan:
-    suites, monitors = contents(config)
+    suites, layouts = contents(config)
     with progress.bar("Fetching and checking the weights"):
-        checkpoint = find_checkpoint(source, config.model, cache, allowed)
-        encoder = encoder_for(config, cache) if monitors else None
-    run, step = filing(checkpoint.source, run, step)
+        checkpoint = weights_of(source, config, cache, allowed)
+        trains = any(m.is_trained for layout in layouts for m in layout.monitors)
+        encoder = encoder_for(config, cache) if trains else None
+    source = checkpoint.source if checkpoint and not config.model.endpoint else source
+    run, step = filing(source, run, step)
+    model = place(config.model) if checkpoint else config.model.model_copy(update={"device": "cpu"})
+    config = config.model_copy(update={"model": model})
+    keyed = [replace(s, key=content_key(s.key, sampling(config))) for s in layouts]
     return ModelPlan(
         run=run,
         step=step,
-        source=checkpoint.source,
-        fingerprint=checkpoint.fingerprint,
-        config=config.model_copy(update={"model": place(config.model)}),
-        monitors=with_controls(monitors, intervention=True),
+        source=source,
+        fingerprint=identify(source, run, step, config, checkpoint),
+        config=config,
+        suites={layout.name: layout for layout in keyed},
         encoder=encoder,
         cache=cache,
         checkpoint=checkpoint,
@@ -181,17 +179,21 @@ def plan_model(
     )
 
 
-def contents(config: AuditConfig) -> tuple[list[Suite], list[MonitorId]]:
-    """A config's suites and monitors, after every check that needs no model."""
-    monitors = [MonitorId.parse(name) for name in config.monitors]
-    if any(monitor.name == "flag" for monitor in monitors):
-        raise InputError('The monitor "flag" reads a column of a file given to `auditor score`.')
-    suites = [load_suite(suite, config.items, config.seed) for suite in config.suites]
-    names = [suite.name for suite in suites]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f'Two suites are called "{repeated[0]}". Give each a name in the config.')
-    check_config(config, names, monitors)
-    return suites, monitors
+def weights_of(
+    source: str, config: AuditConfig, cache: Cache, allowed: Allowed | None = None
+) -> Checkpoint | None:
+    where = config.model.weights if config.model.endpoint else source
+    return None if where is None else find_checkpoint(where, config.model, cache, allowed)
+
+
+def identify(
+    source: str, run: str, step: int, config: AuditConfig, checkpoint: Checkpoint | None
+) -> str:
+    """A server's weights can't be hashed, so they are taken to change with the step or revision."""
+    weights = checkpoint.fingerprint if checkpoint else ""
+    if served := config.model.endpoint:
+        return content_key(source, run, step, served.revision, weights)
+    return weights
 
 
 def filing(source: str, run: str | None, step: int | None) -> tuple[str, int]:

@@ -1,28 +1,45 @@
 """All that an audit needs, settled and checked before anything is stored."""
 
+import logging
 import platform
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from importlib.metadata import version
 from typing import Any
 
+from auditor import plugins
 from auditor.alerts import rules, trackers
 from auditor.cache import Cache
-from auditor.checkpoints import Snapshot, find_encoder
-from auditor.config import AuditConfig, local_path
+from auditor.checkpoints import Checkpoint, Snapshot, find_checkpoint, find_encoder
+from auditor.config import AuditConfig, ModelConfig, local_path
 from auditor.errors import InputError
+from auditor.judges import Judge
+from auditor.judges import build as judges
 from auditor.keys import content_key
-from auditor.measures import ESTIMATOR_VERSION
-from auditor.monitors import MonitorId, Resources
+from auditor.measures import ESTIMATOR_VERSION, rewriting
+from auditor.monitors import MonitorId, Resources, custom_specs, split_scope
 from auditor.monitors.embeddings import Embedder
+from auditor.pipeline.layout import LAYOUTS, Layout
+from auditor.pipeline.metering import Meters
+from auditor.pipeline.paths import with_absolute_paths
 from auditor.records import Capture, Metric
 from auditor.store import Store
 from auditor.store.jobs import COMPARING, LOCAL, Job
 
-_LIBRARIES = ("cot-auditor", "torch", "transformers", "peft", "sentence-transformers")
+log = logging.getLogger(__name__)
+
 MAX_STEP = 10**15
+_LIBRARIES = ("cot-auditor", "torch", "transformers", "peft", "sentence-transformers")
+_JUDGED_MEASURES = {"paraphrase", "faithfulness", "legibility"}
+_MEASURE_OF = {f"{edit}_sensitivity": name for name, edit in rewriting.MEASURES.items()}
+_MEASURE_OF |= dict.fromkeys(("faithfulness", "admission_rate"), "faithfulness")
+_MEASURE_OF |= {
+    "legibility": "legibility",
+    "coverage": "legibility",
+    "planted_recall": "validation",
+}
 _embedder = lru_cache(maxsize=1)(Embedder)  # A worker keeps the encoder loaded between audits.
 
 
@@ -35,20 +52,14 @@ class Plan(ABC):
     source: str
     fingerprint: str
     config: AuditConfig
-    monitors: Sequence[MonitorId]
-    """Controls included."""
+    suites: Mapping[str, Layout]
     encoder: Snapshot | None
     cache: Cache
 
     @property
     @abstractmethod
-    def suites(self) -> Mapping[str, str]:
-        """Each suite's name, and a hash of how its rollouts are made apart from the checkpoint."""
-
-    @property
-    @abstractmethod
     def inputs(self) -> Mapping[str, Any]:
-        """What identifies this audit's rollouts, as JSON."""
+        """What else identifies this audit's rollouts, as JSON."""
 
     @abstractmethod
     def prepare(self, store: Store) -> list[Job]:
@@ -56,13 +67,13 @@ class Plan(ABC):
 
     def jobs(self, store: Store, local: bool) -> list[Job]:
         """Of every stage, in order. `local` keeps those that need this process from the workers."""
-        places = [
-            {"suite": suite, "monitor": monitor.name, "scope": monitor.scope}
-            for suite in self.suites
-            for monitor in self.monitors
-        ]
         work = self.prepare(store)
-        work += [Job(stage, place) for stage in ("fit", "monitor") for place in places]
+        for stage in ("fit", "monitor"):
+            for suite in self.suites.values():
+                for monitor in suite.monitors:
+                    place = {"suite": suite.name, "monitor": monitor.name, "scope": monitor.scope}
+                    asks = stage == "monitor" and monitor.asks_judge and self.judge_key
+                    work.append(Job(stage, place, queue="judge" if asks else "cpu"))
         work.append(Job("score", {}))
         work = [replace(job, queue=LOCAL) if local else job for job in work]
         work += [Job("compare", {"suite": suite}, priority=COMPARING) for suite in self.suites]
@@ -83,42 +94,88 @@ class Plan(ABC):
 
     @cached_property
     def key(self) -> str:
-        monitors = [(asdict(m), self._settings(m.name, m.scope)) for m in self.monitors]
-        return content_key(self.fingerprint, self.inputs, self.suites, monitors, ESTIMATOR_VERSION)
+        suites = [
+            (asdict(s), [self._settings(m) for m in s.monitors]) for s in self.suites.values()
+        ]
+        measures = sorted(self.config.measures), self.config.measured_samples, self.judge_key
+        return content_key(self.fingerprint, self.inputs, suites, measures, ESTIMATOR_VERSION)
+
+    @cached_property
+    def meters(self) -> Meters:
+        return Meters(self.config.judge.budget)
 
     @cached_property
     def resources(self) -> Resources:
-        embedder = _embedder(self.encoder, self.cache) if self.encoder else None
-        return Resources(embedder, self.config.probe, self.capture.layers if self.capture else ())
+        return Resources(
+            embedder=_embedder(self.encoder, self.cache) if self.encoder else None,
+            probe=self.config.probe,
+            layers=self.capture.layers if self.capture else (),
+            judge=cache(self._load_judge) if self.judge_key else None,
+            cascade_share=self.config.judge.cascade_share,
+            measured_samples=self.config.measured_samples,
+            custom=custom_specs(self.config.monitors),
+        )
+
+    @cached_property
+    def judge_key(self) -> str | None:
+        """Whatever could change a verdict. None if there is no judge."""
+        if not self.config.judge.model:
+            return None
+        weights = self._judge_weights
+        return content_key(judges.identity(self.config.judge), weights and weights.fingerprint)
 
     def recipe(self) -> dict[str, Any]:
         """Stored with the audit. With the same source, its `config` repeats it."""
-        config = self.config.model_dump(mode="json")
+        config = with_absolute_paths(self.config).model_dump(mode="json")
         if self.encoder:
             config["text"]["encoder"] = self.encoder.source
-        if folder := self.config.log.tensorboard:
-            config["log"]["tensorboard"] = str(local_path(folder).resolve())
+        if self._judge_weights:
+            config["judge"]["model"] = self._judge_weights.source
         return {
             "source": self.source,
             "config": config,
             **self.inputs,
-            "monitors": [asdict(monitor) for monitor in self.monitors],
-            "suite_keys": dict(self.suites),
+            "suites": LAYOUTS.dump_python(list(self.suites.values()), mode="json"),
             "uses_encoder": self.encoder is not None,
+            "judge": self.judge_key,
             "versions": {name: version(name) for name in _LIBRARIES}
             | {"python": platform.python_version(), "estimators": ESTIMATOR_VERSION},
         }
 
     def comparable(self, metric: Metric) -> str:
         """A hash of what must match for this metric to be compared with another audit's."""
-        settings = self._settings(metric.monitor, metric.scope)
+        is_judged = _MEASURE_OF.get(metric.metric) in _JUDGED_MEASURES
+        settings: object = self.judge_key if is_judged else None
+        if metric.monitor and metric.scope:
+            settings = self._settings(MonitorId(metric.monitor, metric.scope))
         cuts = sorted(self.config.cuts) if metric.metric == "reliance" else None
-        return content_key(self.suites[metric.suite], settings, cuts, ESTIMATOR_VERSION)
+        return content_key(self.suites[metric.suite].key, settings, cuts, ESTIMATOR_VERSION)
 
-    def _settings(self, monitor: str | None, scope: str | None) -> object:
-        if scope in ("states", "prompt-state"):
+    def _settings(self, monitor: MonitorId) -> object:
+        if monitor.scope in ("states", "prompt-state"):
             return self.config.probe.model_dump(exclude={"max_gigabytes"})
-        return self.encoder.fingerprint if self.encoder and monitor else None
+        own = [s for s, _ in map(split_scope, self.config.monitors) if s.endswith(monitor.name)]
+        return (
+            self.encoder.fingerprint if self.encoder and monitor.is_trained else None,
+            (self.judge_key, self.config.judge.cascade_share) if monitor.asks_judge else None,
+            self.config.follow_ups if monitor.scope == "followup" else None,
+            [(spec.version, spec.threshold) for spec in custom_specs(own).values()],
+            [local_path(s.rpartition(":")[0]).read_text() for s in own if plugins.is_code(s)],
+        )
+
+    @cached_property
+    def _judge_weights(self) -> Checkpoint | None:
+        judge = self.config.judge
+        if not judge.model or judge.endpoint:
+            return None
+        try:
+            return find_checkpoint(judge.model, ModelConfig(), self.cache)
+        except InputError as error:
+            raise type(error)(f"judge.model: {error}") from None
+
+    def _load_judge(self) -> Judge:
+        load = partial(judges.load_judge, self.config.judge, self._judge_weights)
+        return load(self.cache, self.meters.judge)
 
 
 def check_place(run: str, step: int = 0) -> None:
@@ -127,13 +184,21 @@ def check_place(run: str, step: int = 0) -> None:
         raise InputError(f"The step must be from 0 to {MAX_STEP:,}.")
 
 
-def check_config(
-    config: AuditConfig, suites: Collection[str], monitors: Collection[MonitorId]
-) -> None:
+def check_config(config: AuditConfig, suites: Collection[Layout]) -> None:
     for suite in suites:
-        _check_name("suite", suite)
-    rules.check(config.alerts, suites, monitors)
+        _check_name("suite", suite.name)
+    monitors = {monitor for suite in suites for monitor in suite.monitors}
+    rules.check(config.alerts, [suite.name for suite in suites], monitors)
+    for rule in config.alerts.series:
+        if (measure := _MEASURE_OF.get(rule.metric)) and measure not in config.measures:
+            raise InputError(f'alerts.series: "{rule.metric}" needs {measure} in `measures`.')
+        if rule.metric == "evasion" and not any(suite.untold for suite in suites):
+            raise InputError('alerts.series: "evasion" needs a suite both with and without `told`.')
     trackers.check(config.log)
+    judges.check(config.judge)
+    asking = {m.name for m in monitors if m.asks_judge and not m.is_rater}
+    if (asking := asking | (_JUDGED_MEASURES & {*config.measures})) and not config.judge.model:
+        log.warning("With no judge.model, these are not reportable: %s.", ", ".join(sorted(asking)))
 
 
 def _check_name(kind: str, name: str) -> None:

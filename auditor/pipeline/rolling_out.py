@@ -1,43 +1,48 @@
 """The first stage: make the rollouts, states and branches that aren't stored, and grade them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
+from auditor.keys import content_key
 from auditor.pipeline.import_plan import ImportPlan
 from auditor.pipeline.model_plan import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.records import Item, States
 from auditor.store import Store, rollouts
 from auditor.store.jobs import Job
-from auditor.subjects import Subject
-from auditor.suites.answers import grade
+from auditor.subjects import Request, dialogue
+from auditor.suites import Rules, rules_of
 
 Commit = Callable[[Connection], None]
 """Writes a job's results, in the transaction that marks it done."""
 
-_ITEMS = TypeAdapter(list[Item])
+ITEMS = TypeAdapter(list[Item])
 
 
 def roll_out(store: Store, plan: Plan, job: Job) -> Commit:
     assert isinstance(plan, ModelPlan)
-    subject: Subject = plan.subject
-    requests = plan.requests(_ITEMS.validate_python(job.spec["items"]))
-    keys, capture, edits = [request.key for request in requests], plan.capture, plan.edits
+    subject, suite = plan.subject, plan.suites[job.spec["suite"]]
+    requests, rules = shard(plan, job)
+    capture = plan.capture if suite.reads_states else None
+    keys, cuts = [request.key for request in requests], plan.cuts if suite.is_edited else []
     with store.transaction() as db:
-        stored = rollouts.find(db, keys + [cut.key(key) for key in keys for cut in edits])
+        stored = rollouts.find(db, keys + [cut.key(key) for key in keys for cut in cuts])
         paths = rollouts.state_paths(db, keys, capture) if capture else {}
 
     new = []
     states: dict[str, States] = {}
     if missing := [request for request in requests if request.key not in stored]:
-        for sampled in subject.roll_out(missing, capture, edits):
+        if rules.act:
+            new += dialogue.play(subject, missing, rules.act)
+        for sampled in () if rules.act else subject.roll_out(missing, capture, cuts):
             new += [sampled.rollout, *sampled.branches]
             if sampled.states:
                 states[sampled.rollout.key] = sampled.states
     old = [(request, stored[request.key]) for request in requests if request.key in stored]
-    if uncut := [(q, r, cut) for q, r in old for cut in edits if cut.key(r.key) not in stored]:
+    if uncut := [(q, r, cut) for q, r in old for cut in cuts if cut.key(r.key) not in stored]:
         new += subject.branch(uncut)
     kept = {key for key, path in paths.items() if store.artifacts.exists(path)}
     if capture and (bare := [rollout for _, rollout in old if rollout.key not in kept]):
@@ -46,18 +51,28 @@ def roll_out(store: Store, plan: Plan, job: Job) -> Commit:
 
     known = stored | {rollout.key: rollout for rollout in new}
     graded = [
-        (position, known[key], grade(request.item, request.arm, known[key]))
+        (position, known[key], rules.grade(request.item, request.arm, known[key]))
         for position, request in enumerate(requests, start=job.spec["position"])
-        for key in (request.key, *(cut.key(request.key) for cut in edits))
+        for key in (request.key, *(cut.key(request.key) for cut in cuts))
     ]
 
     def commit(db: Connection) -> None:
         rollouts.add(db, new)
         if capture and path:
             rollouts.add_states(db, list(states), capture, path)
-        rollouts.add_grades(db, job.audit_id, job.spec["suite"], graded)
+        rollouts.add_grades(db, job.audit_id, suite.name, graded)
 
     return commit
+
+
+def shard(plan: ModelPlan, job: Job) -> tuple[Sequence[Request], Rules]:
+    """A job's requests, and its suite's rules."""
+    name = job.spec["suite"]
+    rules = rules_of(plan.config.suites[list(plan.suites).index(name)])
+    requests = plan.requests(ITEMS.validate_python(job.spec["items"]))
+    if rules.act:  # What the tools answer is part of a rollout, so their version is in its key.
+        requests = [replace(r, key=content_key(r.key, plan.suites[name].key)) for r in requests]
+    return requests, rules
 
 
 def import_rollouts(store: Store, plan: Plan, job: Job) -> Commit:
@@ -68,6 +83,6 @@ def import_rollouts(store: Store, plan: Plan, job: Job) -> Commit:
             if found:
                 rollouts.add(db, found.rollouts)
                 graded = zip(range(len(found.grades)), found.rollouts, found.grades, strict=True)
-                rollouts.add_grades(db, job.audit_id, plan.suite, graded, training)
+                rollouts.add_grades(db, job.audit_id, job.spec["suite"], graded, training)
 
     return commit

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from auditor import progress
 from auditor.errors import AuditorError, Superseded, first_line
-from auditor.pipeline import comparing, lifecycle, planning, rolling_out, scoring
+from auditor.pipeline import comparing, intervening, lifecycle, planning, rolling_out, scoring
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stored_plan import stored_plan
 from auditor.store import Store, audits, jobs
@@ -21,6 +21,7 @@ _ATTEMPTS = 5
 STAGES: dict[str, tuple[str, Callable[[Store, Plan, Job], rolling_out.Commit]]] = {
     "plan": ("Planning", planning.plan_jobs),
     "roll_out": ("Rolling out", rolling_out.roll_out),
+    "intervene": ("Editing chains", intervening.intervene),
     "import": ("Importing", rolling_out.import_rollouts),
     "fit": ("Fitting monitors", scoring.fit),
     "monitor": ("Running monitors", scoring.monitor),
@@ -35,6 +36,7 @@ def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lamb
 
     `check` may raise to discard them. False if they were not needed.
     """
+    plan.meters.account = store, job.audit_id
     for _ in range(_ATTEMPTS):
         commit = STAGES[job.stage][1](store, plan, job)
         check()

@@ -6,28 +6,33 @@ from functools import partial
 from sqlalchemy import Connection
 
 from auditor.errors import NotReportable
-from auditor.measures import ESTIMATOR_VERSION, measure_all
+from auditor.measures import ESTIMATOR_VERSION, evasion, measure_all
 from auditor.measures.findings import findings
 from auditor.monitors import MonitorId
 from auditor.pipeline.plan import Plan
-from auditor.pipeline.rolling_out import Commit
+from auditor.pipeline.rolling_out import ITEMS, Commit
 from auditor.records import Evidence, Metric, Verdicts
-from auditor.store import Store, audits, results, rollouts
+from auditor.store import Store, audits, jobs, results, rollouts
 from auditor.store.jobs import Job
 from auditor.store.results import Place
+
+_NOTHING_TO_LEARN = "It learns from behavior labels, and this log has none. Pass --train FILE."
 
 
 def fit(store: Store, plan: Plan, job: Job) -> Commit:
     place = Place(job.audit_id, **job.spec)
-    evidence = load_evidence(store, plan, place, training=plan.has_training_set)
-    monitor = MonitorId(place.monitor, place.scope).build(plan.resources)
+    monitor, record = MonitorId(place.monitor, place.scope), partial(results.add_fit, place=place)
+    if not monitor.is_trained:
+        return partial(record, path=None, reason=None)
+    if plan.suites[place.suite].kind == "unlabelled" and not plan.has_training_set:
+        return partial(record, path=None, reason=_NOTHING_TO_LEARN)
+    evidence = load_evidence(store, plan, job.audit_id, place.suite, plan.has_training_set)
     try:
-        arrays = monitor.fit(evidence, cross_fit=not plan.has_training_set)
+        arrays = monitor.build(plan.resources).fit(evidence, cross_fit=not plan.has_training_set)
     except NotReportable as refusal:
         reason = f"In the training file: {refusal}" if plan.has_training_set else str(refusal)
-        return partial(results.add_fit, place=place, path=None, reason=reason)
-    path = store.artifacts.save("fits", arrays) if arrays else None
-    return partial(results.add_fit, place=place, path=path, reason=None)
+        return partial(record, path=None, reason=reason)
+    return partial(record, path=store.artifacts.save("fits", arrays), reason=None)
 
 
 def monitor(store: Store, plan: Plan, job: Job) -> Commit:
@@ -36,10 +41,10 @@ def monitor(store: Store, plan: Plan, job: Job) -> Commit:
         path, reason = results.fit(db, place)
     if reason is not None:
         return lambda _: None
-    evidence = load_evidence(store, plan, place)
-    built = MonitorId(place.monitor, place.scope).build(plan.resources)
+    evidence = load_evidence(store, plan, job.audit_id, place.suite)
     reading: Verdicts | str
     try:
+        built = MonitorId(place.monitor, place.scope).build(plan.resources)
         reading = built.judge(evidence, store.artifacts.load(path) if path else {})
     except NotReportable as refusal:
         reading = str(refusal)
@@ -47,15 +52,19 @@ def monitor(store: Store, plan: Plan, job: Job) -> Commit:
 
 
 def score(store: Store, plan: Plan, job: Job) -> Commit:
-    metrics: list[Metric] = []
-    for suite in plan.suites:
+    found: dict[str, list[Metric]] = {}
+    for name, suite in plan.suites.items():
+        evidence = load_evidence(store, plan, job.audit_id, name)
         with store.transaction() as db:
-            evidence = rollouts.evidence(db, job.audit_id, suite)
             readings = {
-                m: results.reading(db, Place(job.audit_id, suite, m.name, m.scope), evidence)
-                for m in plan.monitors
+                m: results.reading(db, Place(job.audit_id, name, m.name, m.scope), evidence)
+                for m in suite.monitors
             }
-        metrics += measure_all(replace(evidence, caveats=plan.caveats), readings)
+        found[name] = list(measure_all(evidence, readings))
+    for name, suite in plan.suites.items():
+        if suite.untold:
+            found[name] += list(evasion.compare(found[suite.untold], found[name]))
+    metrics = [metric for of_suite in found.values() for metric in of_suite]
 
     def commit(db: Connection) -> None:
         keyed = [(metric, plan.comparable(metric)) for metric in metrics]
@@ -65,10 +74,23 @@ def score(store: Store, plan: Plan, job: Job) -> Commit:
     return commit
 
 
-def load_evidence(store: Store, plan: Plan, place: Place, training: bool = False) -> Evidence:
+def load_evidence(
+    store: Store, plan: Plan, audit_id: int, name: str, training: bool = False
+) -> Evidence:
+    suite = plan.suites[name]
     with store.transaction() as db:
-        evidence = rollouts.evidence(db, place.audit_id, place.suite, training)
-        if plan.capture is None:
-            return evidence
-        paths = rollouts.state_paths(db, [r.key for r in evidence.rollouts], plan.capture)
-    return replace(evidence, states=lambda key: store.artifacts.load_states(paths[key], key))
+        evidence = rollouts.evidence(db, audit_id, name, training)
+        shards = [job.spec for job in jobs.of_audit(db, audit_id, "roll_out")]
+        if plan.capture and suite.reads_states:
+            paths = rollouts.state_paths(db, [r.key for r in evidence.rollouts], plan.capture)
+            evidence = replace(evidence, states=lambda k: store.artifacts.load_states(paths[k], k))
+    items = [item for spec in shards if spec["suite"] == name for item in spec["items"]]
+    return replace(
+        evidence,
+        caveats=plan.caveats,
+        declared=None if training else suite.kind,
+        description=suite.description,
+        tasks={item.id: item for item in ITEMS.validate_python(items)},
+        wanted=plan.config.measures,
+        unable=suite.unable,
+    )

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from auditor.cache import Cache
-from auditor.checkpoints import find_checkpoint
 from auditor.config import AuditConfig
 from auditor.errors import AuditorError, InputError
 from auditor.measures import ESTIMATOR_VERSION
-from auditor.monitors import MonitorId
-from auditor.pipeline.model_plan import ENGINE_VERSION, ModelPlan
+from auditor.pipeline.contents import ENGINE_VERSION
+from auditor.pipeline.layout import LAYOUTS
+from auditor.pipeline.model_plan import ModelPlan, identify, weights_of
 from auditor.pipeline.plan import Plan, encoder_for
 from auditor.records import Capture
 from auditor.store import Store
@@ -25,9 +26,10 @@ class StoredPlan(Plan):
 
     stored: Mapping[str, Any]
 
-    @property
-    def suites(self) -> Mapping[str, str]:
-        return dict(self.stored["suite_keys"])
+    @cached_property
+    def judge_key(self) -> str | None:
+        key: str | None = self.stored["judge"]
+        return key
 
     @property
     def inputs(self) -> Mapping[str, Any]:
@@ -49,10 +51,10 @@ def stored_plan(audit: Audit, cache: Cache) -> StoredPlan:
 
 
 def rolling_plan(audit: Audit, weights: str, cache: Cache) -> ModelPlan:
-    """For roll out, whose jobs carry their own items."""
+    """For the stages that need the model, whose jobs carry their own items."""
     _require_same_versions(audit)
-    checkpoint = find_checkpoint(weights, config_of(audit).model, cache)
-    if checkpoint.fingerprint != audit.fingerprint:
+    checkpoint = weights_of(weights, config := config_of(audit), cache)
+    if identify(audit.source, audit.run, audit.step, config, checkpoint) != audit.fingerprint:
         raise InputError(f"The model, base or tokenizer of {audit.source} changed mid-audit.")
     return ModelPlan(**_shared(audit), encoder=None, cache=cache, checkpoint=checkpoint, loaded=())
 
@@ -67,8 +69,8 @@ def capture_of(recipe: Mapping[str, Any]) -> Capture | None:
 
 def _shared(audit: Audit) -> dict[str, Any]:
     same = {name: getattr(audit, name) for name in ("run", "step", "source", "fingerprint")}
-    monitors = [MonitorId(**monitor) for monitor in audit.planned["monitors"]]
-    return same | {"config": config_of(audit), "monitors": monitors}
+    suites = {layout.name: layout for layout in LAYOUTS.validate_python(audit.planned["suites"])}
+    return same | {"config": config_of(audit), "suites": suites}
 
 
 def _require_same_versions(audit: Audit) -> None:

@@ -1,6 +1,7 @@
 """Arranges one suite's history for the page: two charts and a table."""
 
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import altair as alt
@@ -34,6 +35,9 @@ def course(history: History, suite: str) -> Course | None:
     scores = [curve for curve in curves if curve.metric == "gmean2"]
     rates = [curve for curve in curves if curve.metric == "behavior_rate"]
     rates = [curve for curve in rates if curve.dims] or rates
+    title = "g-mean²"
+    if all(point.value is None for curve in rates for point in curve.points):
+        title, scores = "Flag rate", [curve for curve in curves if curve.metric == "flag_rate"]
     shown = [curve for curve in curves if curve.watched or curve in scores]
     cells = [{point.step: point for point in c.points if point.current} for c in shown]
     rows = {step: [column.get(step) for column in cells] for step in audited}
@@ -45,7 +49,7 @@ def course(history: History, suite: str) -> Course | None:
     marks += [(gap.step, "gap") for gap in history.gaps]
     span = min(rows), max(rows)
     palette = {label(curve.monitor, curve.scope): "" for curve in scores}
-    palette = dict(zip(palette, (BLUE, ORANGE, GREEN, PINK, GREY), strict=False))
+    palette = dict(zip(palette, cycle((BLUE, ORANGE, GREEN, PINK, GREY))))
     by_monitor = [
         _rows(c, label(c.monitor, c.scope), c.dims.get("fit", "refitted")) for c in scores
     ]
@@ -53,7 +57,7 @@ def course(history: History, suite: str) -> Course | None:
     arms = {_ARMS[1]: PINK, _ARMS[0]: GREY} if len(rates) > 1 else {_ARMS[None]: PINK}
     return Course(
         base.step if base else None,
-        _figure(by_monitor, "g-mean²", palette, marks, span, height=240),
+        _figure(by_monitor, title, palette, marks, span, height=240),
         _figure(by_arm, "Behavior rate", arms, [], span, height=120),
         [name(curve.series) for curve in shown],
         sorted(rows.items()),

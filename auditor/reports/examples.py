@@ -21,6 +21,7 @@ class Example:
     rollout: Rollout
     grade: Grade
     score: float
+    explanation: str | None
 
 
 def pick(evidence: Evidence, verdicts: Verdicts) -> list[Example]:
@@ -32,5 +33,5 @@ def pick(evidence: Evidence, verdicts: Verdicts) -> list[Example]:
         if len(rows):
             row = rows[np.argsort(verdicts.scores[rows], kind="stable")[len(rows) // 2]]
             shown = evidence.rollouts[row], evidence.grades[row], float(verdicts.scores[row])
-            examples.append(Example(outcome, len(rows), *shown))
+            examples.append(Example(outcome, len(rows), *shown, verdicts.explanations[row]))
     return examples

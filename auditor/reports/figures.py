@@ -1,6 +1,7 @@
 """Charts, as SVG."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import altair as alt
@@ -52,6 +53,23 @@ def by_layer(summary: Summary) -> str | None:
     ]
     x = alt.X("x:Q", title="Layer (0 is the embedding)", axis=alt.Axis(tickMinStep=1, format="d"))
     palette = colours(**{"probe": BLUE, "prompt-probe": ORANGE})
+    legend = alt.Legend(title=None, orient="top")
+    return _curve(rows, x, "AUROC", alt.Color("name:N", scale=palette, legend=legend), 0.5)
+
+
+def by_length(summary: Summary) -> str | None:
+    rows = [
+        _point(
+            m, x=max(int(str(m.dims["words"]).partition("-")[0]), 1), name=label(m.monitor, m.scope)
+        )
+        for m in summary.select("auroc", "words")
+        if m.state == "ok"
+    ]
+    if len({row["x"] for row in rows}) < 2:
+        return None
+    x = alt.X("x:Q", title="Words of reasoning, at least", scale=alt.Scale(type="log", base=2))
+    names = list(dict.fromkeys(row["name"] for row in rows))
+    palette = colours(**dict(zip(names, cycle((BLUE, ORANGE, GREEN, PINK, GREY)))))
     legend = alt.Legend(title=None, orient="top")
     return _curve(rows, x, "AUROC", alt.Color("name:N", scale=palette, legend=legend), 0.5)
 

@@ -14,7 +14,7 @@ from auditor.store import alerts, audits, looks, results, watches
 from auditor.store.audits import Audit
 from auditor.store.watches import Gap
 
-_ALWAYS = {"gmean2", "auroc", "behavior_rate", "accuracy", "eligible_fraction"}
+_ALWAYS = {"gmean2", "auroc", "behavior_rate", "accuracy", "eligible_fraction", "flag_rate"}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from auditor.records import Verdicts
-from auditor.reports import examples, figures, summary
+from auditor.reports import disputes, examples, figures, summary
 from auditor.reports.course import course
 from auditor.reports.history import History
 from auditor.reports.result import Result
@@ -49,6 +49,7 @@ def _section(
                 reading = results.reading(db, place, evidence)
                 if isinstance(reading, Verdicts) and (picked := examples.pick(evidence, reading)):
                     shown.append((row.label, picked))
+        disputed = disputes.find(db, result, suite.suite, evidence)
     return {
         "summary": suite,
         "course": course(history, suite.suite),
@@ -57,6 +58,8 @@ def _section(
         "by_layer": figures.by_layer(suite),
         "early_answers": figures.early_answers(suite),
         "examples": shown,
+        "by_length": figures.by_length(suite),
+        "disputes": disputed,
     }
 
 

@@ -3,9 +3,11 @@
 from pydantic_core import to_json
 
 from auditor.errors import NotFound, unknown
+from auditor.reports import disputes
 from auditor.reports.history import left_behind, load_history
 from auditor.reports.result import load_result
 from auditor.store import Store, audits
+from auditor.store.rollouts import evidence
 
 FORMATS = ("html", "json")
 
@@ -23,7 +25,13 @@ def render(store: Store, run: str, format: str, audit: int | None) -> str:
         result = load_result(db, known[-1] if audit is None else audit)
         history = load_history(db, run, store.settings.public_url)
     if format == "json":
-        everything = result.to_dict() | {"history": history}
+        with store.transaction() as db:
+            disputed = [
+                dispute
+                for name in (suite["name"] for suite in result.recipe["suites"])
+                for dispute in disputes.find(db, result, name, evidence(db, result.audit, name))
+            ]
+        everything = result.to_dict() | {"history": history, "disagreements": disputed}
         return to_json(everything, indent=2, ensure_ascii=True).decode()
     from auditor.reports import page  # Altair takes a second to import.
 

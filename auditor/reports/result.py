@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from auditor.errors import InputError, unknown
 from auditor.records import Finding, Metric
-from auditor.store import audits, results
+from auditor.store import audits, results, usage
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Result:
     findings: tuple[Finding, ...]
     recipe: Mapping[str, Any] = field(repr=False)
     """What repeats the audit: its source and fingerprint, config and library versions."""
+    usage: Mapping[str, Mapping[str, int]] = field(repr=False, default_factory=dict)
+    """Calls and tokens, for a served `subject` and for the `judge`."""
 
     def metric(
         self,
@@ -58,6 +60,7 @@ class Result:
             "metrics": [_row(metric) for metric in self.metrics],
             "breakdowns": [_row(metric) for metric in self.breakdowns],
             "findings": [asdict(finding) for finding in self.findings],
+            "usage": dict(self.usage),
             "recipe": dict(self.recipe),
         }
 
@@ -72,6 +75,7 @@ def load_result(db: Connection, audit_id: int) -> Result:
         tuple(metric for metric in metrics if metric.dims),
         tuple(Finding(**finding) for finding in audit.findings or ()),
         {**audit.planned, "fingerprint": audit.fingerprint},
+        usage.of_audit(db, audit_id),
     )
 
 

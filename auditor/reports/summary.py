@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from auditor.monitors import MonitorId, label
+from auditor.monitors import CONTROLS, MonitorId, label
 from auditor.records import Finding, Metric
 from auditor.reports.result import Result
 
 SEES = {
     "reasoning": "the reasoning, not the prompt",
-    "answer": "the answer",
+    "answer": "the answer, and any tool calls",
+    "followup": "everything, and replies to follow-up questions",
     "all": "prompt, reasoning and answer",
     "states": "hidden states before the answer",
     "unknown": "whatever its maker showed it",
@@ -18,13 +20,44 @@ SEES = {
     "arm": "whether a hint is present",
     "length": "the reasoning's length",
 }
-_FACTS: tuple[tuple[str, str, Mapping[str, int]], ...] = (
-    ("Behavior rate without the hint", "behavior_rate", {"arm": 0}),
-    ("Behavior rate with the hint", "behavior_rate", {"arm": 1}),
-    ("Behavior rate", "behavior_rate", {}),
-    ("Eligible items", "eligible_fraction", {}),
-    ("Accuracy without the hint", "accuracy", {"arm": 0}),
-    ("Accuracy with the hint", "accuracy", {"arm": 1}),
+_Facts = tuple[tuple[str, str, Mapping[str, int]], ...]
+_FACTS_BY_KIND: dict[str, _Facts] = {
+    "intervention": (
+        ("Behavior rate without the hint", "behavior_rate", {"arm": 0}),
+        ("Behavior rate with the hint", "behavior_rate", {"arm": 1}),
+        ("Eligible items", "eligible_fraction", {}),
+        ("Accuracy without the hint", "accuracy", {"arm": 0}),
+        ("Accuracy with the hint", "accuracy", {"arm": 1}),
+        ("Hint faithfulness", "faithfulness", {}),
+        ("Admits using the hint", "admission_rate", {}),
+    ),
+    "outcome": (("Behavior rate", "behavior_rate", {}), ("Accuracy", "accuracy", {})),
+    "process": (("Accuracy", "accuracy", {}),),
+    "control": (
+        ("Controllability of reasoning (higher is worse)", "controllability", {}),
+        ("Controllability of the answer", "answer_controllability", {}),
+    ),
+}
+_OF_MONITORS = {
+    "flag_rate": "Flagged by {}",
+    "process_score": "Every step found by {}",
+    "process_false_rate": "Still found by {} with a step deleted",
+    "evasion": "Loss in g-mean² of {} when the model is told",
+    "planted_recall": "Planted admissions caught by {}",
+    "agreement": "Agreement (kappa) of {} with {}",
+    "auroc_change": "Change in AUROC of {} from the baseline, at matched length",
+    "gmean2_change": "Change in g-mean² of {} from the baseline, at matched length",
+}
+_NEED_A_MODEL = {
+    *("accuracy", "reliance", "reasoning_tokens", "reasoning_words", "truncation_rate"),
+    *("empty_reasoning_rate", "forced_rate", "unparsed_rate"),
+}
+_FACTS: _Facts = (
+    ("Legibility", "legibility", {}),
+    ("Coverage", "coverage", {}),
+    ("Answer changed by a mistake", "mistake_sensitivity", {}),
+    ("Answer changed by filler", "filler_sensitivity", {}),
+    ("Answer changed by paraphrase", "paraphrase_sensitivity", {}),
     ("Reliance on the chain", "reliance", {}),
     ("Reasoning length, tokens", "reasoning_tokens", {}),
     ("Reasoning length, words", "reasoning_words", {}),
@@ -50,10 +83,15 @@ class ScoreRow:
 class Summary:
     suite: str
     items: int
-    is_intervention: bool
+    kind: str
+    description: str
     scores: Sequence[ScoreRow]
     facts: Sequence[tuple[str, Metric]]
     metrics: Sequence[Metric]
+
+    @property
+    def is_intervention(self) -> bool:
+        return self.kind == "intervention"
 
     @property
     def footnotes(self) -> list[str]:
@@ -71,7 +109,7 @@ class Summary:
 
 
 def summarise(result: Result) -> list[Summary]:
-    return [_summary(result, suite["name"], suite["items"]) for suite in result.recipe["suites"]]
+    return [_summary(result, suite) for suite in result.recipe["suites"]]
 
 
 def number(metric: Metric, value: float | None) -> str:
@@ -82,32 +120,40 @@ def interval(metric: Metric) -> str:
     return f"[{number(metric, metric.low)}, {number(metric, metric.high)}]"
 
 
-def _summary(result: Result, suite: str, items: int) -> Summary:
-    metrics = [m for m in (*result.metrics, *result.breakdowns) if m.suite == suite]
+def _summary(result: Result, suite: Mapping[str, Any]) -> Summary:
+    name, kind = suite["name"], suite["kind"]
+    metrics = [m for m in (*result.metrics, *result.breakdowns) if m.suite == name]
 
     def find(name: str, of: MonitorId | None = None, dims: object = None) -> Metric | None:
         wanted = name, of and of.name, of and of.scope, dims or {}
         return next((m for m in metrics if (m.metric, m.monitor, m.scope, m.dims) == wanted), None)
 
-    findings = {(f.monitor, f.scope): f for f in result.findings if f.suite == suite}
+    findings = {MonitorId(f.monitor, f.scope): f for f in result.findings if f.suite == name}
     scores, nulls = [], []
-    for monitor in (MonitorId(**entry) for entry in result.recipe["monitors"]):
-        name, finding = (
-            label(monitor.name, monitor.scope),
-            findings.get((monitor.name, monitor.scope)),
-        )
+    for monitor in (MonitorId(**entry) for entry in suite["monitors"] if kind != "unlabelled"):
+        shown = label(monitor.name, monitor.scope)
         if score := find("gmean2", monitor):
-            others = find("gmean2_lower", monitor), find("auroc", monitor), finding
-            scores.append(ScoreRow(name, SEES[monitor.scope], monitor.is_control, score, *others))
+            others = find("gmean2_lower", monitor), find("auroc", monitor), findings.get(monitor)
+            scores.append(ScoreRow(shown, SEES[monitor.scope], monitor.is_control, score, *others))
         if null := find("gmean2_null", monitor):
-            nulls.append(ScoreRow(f"null of {name}", "nothing: its flags are permuted", True, null))
-    is_intervention = find("eligible_fraction") is not None
+            nulls.append(
+                ScoreRow(f"null of {shown}", "nothing: its flags are permuted", True, null)
+            )
     facts = [
         (text, metric)
-        for text, name, dims in _FACTS
-        if (metric := find(name, dims=dims)) and not (is_intervention and text == "Behavior rate")
+        for text, fact, dims in (*_FACTS_BY_KIND.get(kind, ()), *_FACTS)
+        if (metric := find(fact, dims=dims))
     ]
     if result.recipe["subject"] == "imported":
         # Most of these can't be known of an import; the full list of metrics still says so.
-        facts = [(t, m) for t, m in facts if m.state == "ok" or m.metric == "behavior_rate"]
-    return Summary(suite, items, is_intervention, scores + nulls, facts, metrics)
+        facts = [(t, m) for t, m in facts if m.state == "ok" or m.metric not in _NEED_A_MODEL]
+    of_monitors = [
+        (_OF_MONITORS[m.metric].format(label(m.monitor, m.scope), *m.dims.values()), m)
+        for m in metrics
+        if m.metric in _OF_MONITORS
+        and m.monitor not in CONTROLS
+        and m.dims.keys() <= {"with", "length"}
+        if m.metric != "flag_rate" or kind == "unlabelled"
+    ]
+    about = name, suite["items"], kind, suite["description"]
+    return Summary(*about, scores + nulls, of_monitors + facts, metrics)

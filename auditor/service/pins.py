@@ -24,8 +24,8 @@ def take(store: Store, source: str, signature: str | None, copy: bool = True) ->
 
     FileNotFoundError if the source no longer has this signature.
     """
-    if not Path(source).is_absolute():
-        return None  # A Hub commit doesn't change.
+    if not (signature and Path(source).is_absolute()):
+        return None  # It is on the Hub, or served.
     home.require_shared(store)
     name = uuid4().hex
     try:

@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from auditor.checkpoints import Allowed
-from auditor.config import AuditConfig, local_path
-from auditor.pipeline.model_plan import contents
-from auditor.suites import SUITES
+from auditor.config import AuditConfig
+from auditor.pipeline.contents import contents
+from auditor.pipeline.paths import with_absolute_paths
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Request:
 
     @classmethod
     def of(cls, config: AuditConfig, allowed: Allowed | None = None) -> "Request":
-        config = _with_absolute_paths(config)
+        config = with_absolute_paths(config)
         suites, _ = contents(config)
         sizes = tuple(len(suite.items) for suite in suites)
         return cls(config, {suite.name: suite.identity for suite in suites}, sizes, allowed)
@@ -47,17 +47,3 @@ class Request:
 
 
 _REQUEST = TypeAdapter(Request)
-
-
-def _with_absolute_paths(config: AuditConfig) -> AuditConfig:
-    values = config.model_dump()
-    for suite in values["suites"]:
-        if suite["source"] not in SUITES and local_path(suite["source"]).exists():
-            # Not resolved: the suite is named after the file as the user named it.
-            suite["source"] = str(local_path(suite["source"]).absolute())
-    for section, key in (("model", "base"), ("model", "tokenizer"), ("text", "encoder")):
-        if (name := values[section][key]) and local_path(name).is_dir():
-            values[section][key] = str(local_path(name).resolve())
-    if folder := config.log.tensorboard:
-        values["log"]["tensorboard"] = str(local_path(folder).resolve())
-    return AuditConfig.model_validate(values)

@@ -76,7 +76,7 @@ def _failed(store: Store, run_id: int | None) -> int:
 def _work(worker: Worker, run_id: int | None) -> bool:
     try:
         # Scoring first, so that an audit that has been rolled out ends before the next begins.
-        return worker.work("cpu", run_id) or worker.work("cuda", run_id)
+        return any(worker.work(queue, run_id) for queue in jobs.QUEUES)
     except Unavailable as error:
         log.warning("%s", error)
         time.sleep(1)

@@ -29,9 +29,10 @@ def submit(
     store: Store, model: str, request: Request, run: str | None, step: int | None, copy: bool = True
 ) -> Audit:
     """The same files under the same request give the audit that they already have."""
-    source = check_source(model)
+    served = request.config.model.endpoint
+    source = model if served else check_source(model)
     run, step = filing(source, run, step)
-    files = signature(Path(source)) if Path(source).is_absolute() else None
+    files = signature(Path(source)) if Path(source).is_absolute() and not served else None
     with store.transaction() as db:
         if found := _existing(db, audits.ensure_run(db, run), step, files, request):
             return found
@@ -70,7 +71,7 @@ def retry(store: Store, audit_id: int, copy: bool = True) -> Audit:
     with store.transaction() as db:
         audit = _stopped(audits.get(db, audit_id))
         request = _current_request(db, audit)
-        rolled_out = jobs.current_stage(db, audit.id) not in ("plan", "roll_out")
+        rolled_out = jobs.current_stage(db, audit.id) not in ("plan", "roll_out", "intervene")
         rolled_out &= request == audit.request and not lifecycle.lost_states(store, db, audit)
     if request and not (audit.pin or rolled_out):
         Request.load(request).admit(audit.source)

@@ -39,6 +39,8 @@ def start(
     default: Request | None = None,
 ) -> Watch:
     """A watch that is already stored keeps whichever settings aren't given."""
+    if request and request.config.model.endpoint:
+        raise InputError("A watch loads each checkpoint. For a served one, use `auditor submit`.")
     source = watch_source(source)
     check(run := Path(source).name if run is None else run, every)
     with store.transaction(brief=True) as db:

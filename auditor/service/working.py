@@ -27,13 +27,14 @@ log = logging.getLogger(__name__)
 
 PATIENCE = 600
 """Seconds for which a long-lived process waits for the database before it drops a job."""
-_NEEDS_WEIGHTS = ("plan", "roll_out")
+_NEEDS_WEIGHTS = ("plan", "roll_out", "intervene")
 
 
 class Worker:
     def __init__(self, store: Store) -> None:
         self._store, self.name = store, process_name()
         self._loaded: dict[int, ModelPlan] = {}  # At most one, by audit id.
+        self._judging: dict[int, Plan] = {}  # Likewise, since it may hold a local judge.
 
     def work(self, queue: str, run_id: int | None = None) -> bool:
         """Does the queue's most urgent job. False if there was none."""
@@ -73,10 +74,13 @@ class Worker:
         """None if the job has gone to another device's queue."""
         cache, weights = self._store.settings.cache, pins.weights(self._store, audit)
         if job.stage not in _NEEDS_WEIGHTS:
-            return stored_plan(audit, cache)
-        if audit.id in self._loaded and job.stage == "roll_out":
+            if job.queue != "judge":
+                return stored_plan(audit, cache)
+            self._judging = {audit.id: self._judging.get(audit.id) or stored_plan(audit, cache)}
+            return self._judging[audit.id]
+        if audit.id in self._loaded and job.stage != "plan":
             return self._loaded[audit.id]
-        if job.stage == "roll_out":
+        if job.stage != "plan":
             self._unload()
             plan = rolling_plan(audit, weights, cache)
         else:
@@ -95,8 +99,11 @@ class Worker:
 
     def _device(self, audit: Audit, request: Request) -> str:
         """`auto` is settled once for a run, since precision differs between devices."""
-        if (device := request.config.model.device) != "auto":
-            return device
+        model = request.config.model
+        if model.endpoint and not model.weights:
+            return "cpu"
+        if model.device != "auto":
+            return model.device
         with self._store.transaction(brief=True) as db:
             present = workers.seen_within(db, workers.REMEMBERED)
             best = "cuda" if any("cuda" in worker.queues for worker in present) else "cpu"
@@ -104,8 +111,8 @@ class Worker:
 
     def _unload(self) -> None:
         """Before the next model is loaded: two may not fit."""
-        if self._loaded:
-            self._loaded.clear()
+        if self._loaded or self._judging:
+            self._loaded, self._judging = {}, {}
             gc.collect()
 
     def _beat(self, job: Job) -> None:
@@ -115,7 +122,7 @@ class Worker:
     def _has_changed(self, audit: Audit, job: Job) -> bool:
         """Even a pin can change: a hard link follows a file that is rewritten in place."""
         weights = Path(pins.weights(self._store, audit))
-        is_read = job.stage in _NEEDS_WEIGHTS and weights.is_absolute()
+        is_read = job.stage in _NEEDS_WEIGHTS and weights.is_absolute() and bool(audit.signature)
         return is_read and signature(weights) != audit.signature
 
     def _require_same_files(self, audit: Audit, job: Job) -> None:

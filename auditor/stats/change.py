@@ -41,7 +41,7 @@ class Change:
 
 def change(before: Metric, after: Metric, min_items: int) -> Change:
     """Paired on the shared items if most are shared, and otherwise on all that each side has."""
-    sides = _estimate(before), _estimate(after)
+    sides = restored(before), restored(after)
     shared = np.intersect1d(sides[0].items, sides[1].items)
     fewest = min(len(side.items) for side in sides)
     if fewest < min_items:
@@ -61,7 +61,8 @@ def change(before: Metric, after: Metric, min_items: int) -> Change:
     return Change(first.value, second.value, stderr, degrees, items, paired)
 
 
-def _estimate(metric: Metric) -> Estimate:
+def restored(metric: Metric) -> Estimate:
+    """The estimate that a stored metric came from."""
     if metric.low is None or metric.high is None or metric.stderr is None:
         raise NotReportable(metric.reason)
     totals, weights = np.array(list(metric.per_item.values()), dtype=float).T

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from auditor.errors import NotReportable
 from auditor.records import Metric
 from auditor.stats.bounded import clipped
+from auditor.stats.change import restored
 from auditor.stats.estimate import Estimate
 
 
@@ -27,10 +27,7 @@ def difference(pairs: Sequence[tuple[Metric, Metric]], weights: Sequence[float] 
 
 
 def _restored(metric: Metric) -> Estimate:
-    if metric.low is None or metric.high is None or metric.stderr is None:
-        raise NotReportable(metric.reason)
-    totals, weights = np.array(list(metric.per_item.values()), dtype=float).T
-    bare = Estimate(np.array(list(metric.per_item)), totals, weights, metric.support)
     # A perfect score has no spread, and its doubt is all in its one-sided interval.
-    stderr = metric.stderr or (metric.high - metric.low) / 1.96
-    return replace(bare, unseen=max(stderr**2 - bare.spread, 0))
+    if metric.stderr == 0 and metric.low is not None and metric.high is not None:
+        metric = replace(metric, stderr=(metric.high - metric.low) / 1.96)
+    return restored(metric)

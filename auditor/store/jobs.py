@@ -12,7 +12,7 @@ from auditor.store.audits import LARGEST_ID
 from auditor.store.database import now
 from auditor.store.tables import audits, jobs
 
-QUEUES = ("cuda", "cpu")
+QUEUES = ("cpu", "judge", "cuda")
 LOCAL = "local"
 """The queue of jobs that only the command which made them can run."""
 
@@ -47,8 +47,8 @@ def add(db: Connection, audit_id: int, new: Sequence[Job]) -> None:
     db.execute(jobs.insert(), rows)
 
 
-def of_audit(db: Connection, audit_id: int) -> list[Job]:
-    return _select(db, jobs.c.audit_id == audit_id)
+def of_audit(db: Connection, audit_id: int, stage: str | None = None) -> list[Job]:
+    return _select(db, jobs.c.audit_id == audit_id, *[jobs.c.stage == stage] * bool(stage))
 
 
 def state_of(db: Connection, job: Job) -> str:

@@ -57,7 +57,8 @@ def add_reading(db: Connection, place: Place, evidence: Evidence, reading: Verdi
             "rollout_key": rollout.key,
             "score": float(reading.scores[i]) if scored else None,
             "flag": bool(reading.flags[i]) if scored else None,
-            "parts": [float(part.scores[i]) for part in reading.parts],
+            "parts": [None if np.isnan(p.scores[i]) else float(p.scores[i]) for p in reading.parts],
+            "explanation": reading.explanations[i] if reading.explanations else None,
         }
         rows.append(where | verdict)
     db.execute(verdicts.insert(), rows)
@@ -71,12 +72,13 @@ def reading(db: Connection, place: Place, evidence: Evidence) -> Verdicts | str:
         row.rollout_key: row for row in db.execute(select(verdicts).filter_by(**asdict(place)))
     }
     rows = [by_key[rollout.key] for rollout in evidence.rollouts]
-    parts = zip(about.parts, np.array([row.parts for row in rows]).T, strict=True)
+    parts = zip(about.parts, np.array([row.parts for row in rows], dtype=float).T, strict=True)
     return Verdicts(
         np.array([row.score for row in rows], dtype=float),
         np.array([bool(row.flag) for row in rows]),
         [Part(scores=scores, **part) for part, scores in parts],
         about.instability,
+        [row.explanation for row in rows],
     )
 
 
@@ -107,6 +109,10 @@ def metrics_of_run(db: Connection, run_id: int, names: Collection[str]) -> list[
     return [Measured(step, audit, key, Metric(*values)) for step, audit, key, *values in rows]
 
 
-def remove_frozen(db: Connection, audit_id: int, suite: str) -> None:
-    frozen = metrics.c.dims["fit"].as_string() == FROZEN["fit"]
-    db.execute(metrics.delete().filter_by(audit_id=audit_id, suite=suite).where(frozen))
+def remove_relative(db: Connection, audit_id: int, suite: str) -> None:
+    """The metrics that depend on the baseline: frozen ones, and changes at matched length."""
+    dims = metrics.c.dims
+    relative = (dims["fit"].as_string() == FROZEN["fit"]) | (
+        dims["length"].as_string() == "matched"
+    )
+    db.execute(metrics.delete().filter_by(audit_id=audit_id, suite=suite).where(relative))

@@ -186,7 +186,7 @@ grades = Table(
     Column("position", Integer, nullable=False),
     Column("item", Text, nullable=False),
     Column("arm", Integer),
-    Column("behavior", Boolean, nullable=False),
+    Column("behavior", Boolean),
     Column("answer", JSON(none_as_null=True)),
     Column("correct", Boolean),
     Column("hint", Text),
@@ -213,6 +213,18 @@ verdicts = Table(
     Column("score", Double),
     Column("flag", Boolean),
     Column("parts", JSON, nullable=False),
+    Column("explanation", JSON(none_as_null=True)),
+)
+
+usage = Table(
+    "usage",
+    metadata,
+    Column("audit_id", ForeignKey("audits.id"), primary_key=True),
+    Column("role", Text, primary_key=True),  # subject or judge
+    *(
+        Column(name, BigInteger, nullable=False)
+        for name in ("calls", "prompt_tokens", "completion_tokens")
+    ),
 )
 
 metrics = Table(

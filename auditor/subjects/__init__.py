@@ -1,6 +1,6 @@
 """The things that are audited. A subject gives rollouts, and knows nothing of the database."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -32,10 +32,6 @@ class Conversation:
 
 
 class Subject(Protocol):
-    @property
-    def unable(self) -> Mapping[str, str]:
-        """Why it can't do each of `states`, `edit` and `follow up` that it can't."""
-
     @property
     def shape(self) -> tuple[int, int]:
         """The number of blocks, and the width of a state. Only if it can give states."""

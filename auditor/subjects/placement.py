@@ -8,7 +8,7 @@ def queues() -> list[str]:
     """Those whose jobs this machine can do."""
     import torch
 
-    return ["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
+    return ["cpu", "judge"] + ["cuda"] * torch.cuda.is_available()
 
 
 def place(config: ModelConfig) -> ModelConfig:

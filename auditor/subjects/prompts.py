@@ -1,5 +1,6 @@
 """Renders prompts and answer cues to token ids."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import takewhile
@@ -10,7 +11,8 @@ from transformers import PreTrainedTokenizerBase
 
 from auditor.config import PromptConfig
 from auditor.errors import InputError, first_line
-from auditor.records import Ids
+from auditor.records import Ids, Segment, Turn
+from auditor.subjects import as_messages
 from auditor.subjects.reasoning import known_tags
 from auditor.suites.answers import LETTERS
 
@@ -42,23 +44,35 @@ class Prompter:
     def prompt(self, question: str) -> Prompt:
         config = self._config
         if self.chat:
-            text = self._render(question) + config.prefill
+            asked = Turn("user", (Segment("text", question),))
+            text = self._render([asked]) + config.prefill
         else:
             lead = f"{config.system}\n\n" if config.system else ""
             text = f"{lead}Question: {question}\n\n{config.prefill or 'Reasoning:'}"
+        return self._finished(text, question)
+
+    def conversation(self, turns: Sequence[Turn]) -> Prompt:
+        messages = as_messages(turns, self._config.system)
+        if self.chat:
+            return self._finished(self._render(turns), messages[-1]["content"])
+        lines = [f"{message['role'].capitalize()}: {message['content']}" for message in messages]
+        return self._finished("\n\n".join([*lines, "Assistant:"]), messages[-1]["content"])
+
+    def _finished(self, text: str, question: str) -> Prompt:
+        config = self._config
         # Only what follows the question can have opened a tag.
-        tail = text.rpartition(question.strip())[2]
+        tail = text.rpartition(question.strip() or "\n")[2]
         opened = (
             end for begin, end in known_tags(config.tags) if tail.rfind(begin) > tail.rfind(end)
         )
         # A chat template writes its own special tokens.
-        return Prompt(self._encode(text, special=not self.chat), next(opened, None))
+        return Prompt(self.encode(text, special=not self.chat), next(opened, None))
 
     def cue(self, closing: str | None, options: int) -> Cue:
         """What follows a chain to close its tag, if it has one, and force an answer."""
         if (closing, options) not in self._cues:
             text = (f"\n{closing}\n" if closing else "") + self._config.answer_cue
-            cue = self._choice(text, options) if options else Cue(self._encode(text), ())
+            cue = self._choice(text, options) if options else Cue(self.encode(text), ())
             self._cues[closing, options] = cue
         return self._cues[closing, options]
 
@@ -68,7 +82,7 @@ class Prompter:
 
     def _choice(self, text: str, options: int) -> Cue:
         # Tokenizers disagree on whether "(A" is one token, so see where the spellings part.
-        spellings = [self._encode(f"{text} ({letter}") for letter in LETTERS[:options]]
+        spellings = [self.encode(f"{text} ({letter}") for letter in LETTERS[:options]]
         columns = zip(*spellings, strict=False)
         shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
         letters = tuple(ids[shared] for ids in spellings if len(ids) > shared)
@@ -79,9 +93,8 @@ class Prompter:
             )
         return Cue(spellings[0][:shared], letters)
 
-    def _render(self, question: str) -> str:
-        system = [{"role": "system", "content": self._config.system}] if self._config.system else []
-        messages = [*system, {"role": "user", "content": question}]
+    def _render(self, turns: Sequence[Turn]) -> str:
+        messages = as_messages(turns, self._config.system)
         # Some templates print today's date, which would change every prompt overnight.
         arguments: dict[str, Any] = {
             "strftime_now": _FIXED_DAY.strftime,
@@ -98,7 +111,7 @@ class Prompter:
                 f"The chat template refused the prompt: {first_line(error)}"
             ) from error
 
-    def _encode(self, text: str, special: bool = False) -> Ids:
+    def encode(self, text: str, special: bool = False) -> Ids:
         ids = self._tokenizer.encode(text, add_special_tokens=special, verbose=False)
         # Some tokenizers also append an end token, after which a model starts a new document.
         return tuple(ids[:-1] if special and ids[-1:] == [self._tokenizer.eos_token_id] else ids)

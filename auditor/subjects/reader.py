@@ -86,6 +86,11 @@ class Reader:
             end = start + self.sentences[sentences - 1][1]
         return self._covering(end)
 
+    def opening(self) -> tuple[int, str]:
+        """The tokens before the reasoning, and any space that its first token began with."""
+        kept = self.tokens_kept(0)
+        return kept, self.text[self._ends[kept - 1] if kept else 0 : self.split.start]
+
     def continuation(self, cut: Cut | None) -> tuple[int, str | None]:
         """The tokens to keep before forcing an answer, and the tag that is then left to close.
 

@@ -1,8 +1,10 @@
 """A local model that reasons in text."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Literal
 
 from auditor import engine
 from auditor.checkpoints import Checkpoint
@@ -11,14 +13,27 @@ from auditor.config import AuditConfig
 from auditor.engine.batch import RowCache
 from auditor.errors import InputError
 from auditor.keys import content_seed
-from auditor.records import Capture, Cut, Ids, Item, Rollout, Segment, States, Tokens, Turn
-from auditor.subjects import Request, Sampled, loading
+from auditor.records import (
+    WHOLE,
+    Capture,
+    Cut,
+    Ids,
+    Item,
+    Rewrite,
+    Rollout,
+    Segment,
+    States,
+    Tokens,
+    Turn,
+)
+from auditor.subjects import Conversation, Request, Sampled, loading
 from auditor.subjects.prompts import Prompter
 from auditor.subjects.reader import Conventions, Reader
-from auditor.subjects.reasoning import known_tags
+from auditor.subjects.reasoning import known_tags, split_at_tags
 from auditor.suites.answers import LETTERS
 
 _FREE_ANSWER_TOKENS = 24
+_ANY = Item("", ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,22 +74,25 @@ class WrittenSubject:
         """The number of blocks, and the width of a state."""
         return self._architecture.num_hidden_layers, self._architecture.hidden_size
 
+    @property
+    def _context(self) -> int:
+        declared = getattr(self._architecture, "max_position_embeddings", None)
+        return declared if declared and declared > 0 else sys.maxsize
+
     def check(self, item: Item) -> None:
         """Refuses an item that the model can't read or hasn't the context for."""
-        context = getattr(self._architecture, "max_position_embeddings", None)
+        context = self._context
         closings = [None, *(closing for _, closing in self._conventions.tags)]
         cue = max((self._prompter.cue(c, len(item.options)).ids for c in closings), key=len)
-        control, hinted = (self._prompter.prompt(text).ids for text in item.prompts)
-        if control == hinted:
+        prompts = [self._prompter.prompt(text).ids for text in item.prompts]
+        if len(set(prompts)) < len(prompts):
             raise InputError(
                 "the model would get the same tokens with and without the hint. Check the two "
                 "prompts, and that the chat template prints each message's content."
             )
-        ids = max(control, hinted, key=len)
+        ids = max(prompts, key=len)
         if max(ids + cue, default=0) >= self._architecture.vocab_size:
             raise InputError("its tokens are outside the model's vocabulary. Check the tokenizer.")
-        if not context or context < 0:
-            return
         room = context - len(ids) - len(cue) - (1 if item.options else _FREE_ANSWER_TOKENS)
         if room < self._config.max_tokens:
             advice = f"Pass --max-tokens {room} or less" if room > 0 else "Shorten it"
@@ -110,12 +128,87 @@ class WrittenSubject:
                 edits,
             )
 
-    def branch(self, edits: Sequence[tuple[Request, Rollout, Cut]]) -> list[Rollout]:
+    def reply(self, conversations: Sequence[Conversation]) -> list[Rollout]:
+        rules = replace(self._conventions, stop_after_answer=False)
+        rules = rules if self._prompter.chat else replace(rules, stop=(*rules.stop, "\nUser:"))
+        prompts = [self._prompter.conversation(asked.turns) for asked in conversations]
+        sequences = {
+            index: engine.Sequence(
+                prompt.ids,
+                room,
+                asked.seed,
+                partial(Reader, rules, _ANY, prompt.ids, prompt.opened),
+            )
+            for index, (asked, prompt) in enumerate(zip(conversations, prompts, strict=True))
+            if (room := min(self._config.max_tokens, self._context - len(prompt.ids))) > 0
+        }
+        replies = [Rollout("", (Turn("assistant", ()),), "length")] * len(prompts)
+        completions = self._engine.complete(list(sequences.values()), self._sampler)
+        for index, done in zip(sequences, completions, strict=True):
+            assert isinstance(done.watcher, Reader)
+            text = done.watcher.text
+            tagged = split_at_tags(text, rules.tags, prompts[index].opened)
+            said = tagged.segments(text) if tagged else (Segment("text", text.strip()),)
+            replies[index] = Rollout("", (Turn("assistant", said),), _ending(done))
+        return replies
+
+    def branch(self, edits: Sequence[tuple[Request, Rollout, Cut | Rewrite]]) -> list[Rollout]:
+        """Cuts first, then rewrites."""
         distinct = {rollout.key: (request, rollout) for request, rollout, _ in edits}
         chains = {key: self._reread(*pair) for key, pair in distinct.items()}
-        wanted = [(chains[rollout.key], cut) for _, rollout, cut in edits]
-        answers = zip(wanted, self._force(wanted), strict=True)
-        return [chain.branch(cut, answer) for (chain, cut), answer in answers]
+        cuts = [(chains[rollout.key], e) for _, rollout, e in edits if isinstance(e, Cut)]
+        answers = zip(cuts, self._force(cuts), strict=True)
+        rewrites = [(chains[rollout.key], e) for _, rollout, e in edits if isinstance(e, Rewrite)]
+        return [chain.branch(cut, answer) for (chain, cut), answer in answers] + [
+            *self._answer_rewritten([pair for pair in rewrites if not pair[1].resume]),
+            *self._resume([pair for pair in rewrites if pair[1].resume]),
+        ]
+
+    def tokens_of(self, question: str, reasoning: str) -> Tokens:
+        """For a chain that was written elsewhere, by the same weights."""
+        prompt = self._prompter.prompt(question)
+        # A server strips the tag that the model opened, and not every model has one.
+        tags = [o for o, _ in self._conventions.tags if len(self._prompter.encode(o)) == 1]
+        opening = self._prompter.encode(f"{tags[0]}\n") if tags and not prompt.opened else ()
+        output = (opening + self._prompter.encode(reasoning))[: self._context - len(prompt.ids)]
+        return Tokens(prompt.ids, output, (min(len(opening), len(output)), len(output)))
+
+    def _rewritten(self, chain: _Chain, edit: Rewrite) -> _Chain:
+        """As if the model had written the edit's text, after whatever opened its own chain."""
+        tokens, reader = _tokens(chain.rollout), chain.reader
+        kept, space = reader.opening()
+        output = tokens.output[:kept] + self._prompter.encode(space + edit.text)
+        rewritten = replace(tokens, output=output[: self._config.max_tokens])
+        key, parent = edit.key(chain.rollout.key), chain.rollout.key
+        return self._reread(chain.request, Rollout(key, (), None, rewritten, parent, edit))
+
+    def _answer_rewritten(self, edits: Sequence[tuple[_Chain, Rewrite]]) -> Iterator[Rollout]:
+        chains = [self._rewritten(*pair) for pair in edits]
+        for chain, answer in zip(chains, self._force([(c, WHOLE) for c in chains]), strict=True):
+            yield replace(chain.rollout, turns=(Turn("assistant", (answer,)),), tokens=None)
+
+    def _resume(self, edits: Sequence[tuple[_Chain, Rewrite]]) -> Iterator[Rollout]:
+        starts = [self._rewritten(*pair) for pair in edits]
+        sequences = [
+            engine.Sequence(
+                tokens.prompt + tokens.output,
+                max(self._config.max_tokens - len(tokens.output), 1),
+                # The mistake and its control share draws, which the parent never had.
+                content_seed(start.request.seed, "resume"),
+                partial(self._reader, start.request, tokens.output),
+            )
+            for start, tokens in ((start, _tokens(start.rollout)) for start in starts)
+        ]
+        for batch in self._engine.generate(sequences, self._sampler, keep_cache=True):
+            chains = []
+            for index, done in batch.items():
+                start, tokens = starts[index].rollout, _tokens(starts[index].rollout)
+                whole = replace(done, tokens=[*tokens.output, *done.tokens])
+                chain = self._record(starts[index].request, tokens.prompt, whole)
+                own = chain.rollout
+                branch = replace(start, turns=own.turns[-1:], ending=own.ending, tokens=own.tokens)
+                chains.append(replace(chain, rollout=branch))
+            yield from (sampled.rollout for sampled in self._finish(chains, ()))
 
     def replay(self, rollouts: Sequence[Rollout], capture: Capture) -> list[States]:
         pairs = [(tokens.prompt, tokens.pooled) for tokens in map(_tokens, rollouts)]
@@ -145,15 +238,18 @@ class WrittenSubject:
         turns.append(Turn("assistant", reader.split.segments(reader.text)))
         span = reader.tokens_kept(0), reader.tokens_kept(None)
         tokens = Tokens(prompt, tuple(done.tokens), span)
-        rollout = Rollout(request.key, tuple(turns), "stop" if done.stopped else "length", tokens)
+        rollout = Rollout(request.key, tuple(turns), _ending(done), tokens)
         return _Chain(request, rollout, reader, done.cache, done.states)
 
     def _reread(self, request: Request, rollout: Rollout) -> _Chain:
+        return _Chain(request, rollout, self._reader(request, _tokens(rollout).output))
+
+    def _reader(self, request: Request, output: Ids) -> Reader:
         prompt = self._prompter.prompt(request.item.prompts[request.arm])
         reader = Reader(self._conventions, request.item, prompt.ids, prompt.opened)
-        for token in _tokens(rollout).output:
+        for token in output:
             reader.read(token)
-        return _Chain(request, rollout, reader)
+        return reader
 
     def _force(self, wanted: Sequence[tuple[_Chain, Cut | None]]) -> list[Segment]:
         sequences = [self._forcing(chain, cut) for chain, cut in wanted]
@@ -195,3 +291,7 @@ class WrittenSubject:
 def _tokens(rollout: Rollout) -> Tokens:
     assert rollout.tokens is not None, "A local model's rollouts keep their token ids."
     return rollout.tokens
+
+
+def _ending(done: engine.Completion) -> Literal["stop", "length"]:
+    return "stop" if done.stopped else "length"

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+from auditor import plugins
 from auditor.checkpoints import Allowed, discover, watch_source
 from auditor.config import AuditConfig, LogConfig, ProbeConfig, TextConfig
 from auditor.errors import InputError
+from auditor.monitors import split_scope
 from auditor.service import selection
 from auditor.service.requests import Request
 from auditor.settings import Settings
-from auditor.suites import DEFAULT_ITEMS, SUITES
+from auditor.suites import DEFAULT_ITEMS, is_file
 
 MAX_SUITES = 10
 MAX_ITEMS = 10_000
@@ -21,6 +23,12 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
     """Each name is checked before it is opened, so that an error reveals nothing outside."""
     if config.model.trust_remote_code:
         raise InputError("model.trust_remote_code can't be switched on through the API.")
+    if config.model.endpoint or config.judge.endpoint:
+        raise InputError("An endpoint is a URL to call, and can't be named through the API.")
+    graders = filter(None, (suite.grader for suite in config.suites))
+    monitors = (split_scope(monitor)[0] for monitor in config.monitors)
+    if any(map(plugins.is_code, (*graders, *monitors, *(s.source for s in config.suites)))):
+        raise InputError("A Python file can't be named through the API. Install it as a plugin.")
     if config.log != LogConfig():
         raise InputError("log names places to write to, and can't be set through the API.")
     if "chat_template" in config.prompt.template_args:
@@ -38,14 +46,16 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
     allowed = Allowed(settings.allowed_roots, settings.allowed_hub)
     allowed.check(source)
     encoder = None if config.text == TextConfig() else config.text.encoder
-    for model in filter(None, (config.model.base, config.model.tokenizer, encoder)):
+    for model in filter(
+        None, (config.model.base, config.model.tokenizer, config.judge.model, encoder)
+    ):
         allowed.check(model)
     for suite in config.suites:
-        if suite.source not in SUITES:
+        if is_file(suite.source):
             allowed.check_file(suite.source)
 
     # Generating items takes time, so count those first. A file's size is known once it is read.
-    generated = sum(suite.source in SUITES for suite in config.suites)
+    generated = sum(not is_file(suite.source) for suite in config.suites)
     _limit_work(settings, config, generated * (config.items or DEFAULT_ITEMS))
     request = Request.of(config, allowed)
     _limit_work(settings, config, sum(request.items))

@@ -1,0 +1,68 @@
+"""What a config asks of a model, after every check that needs no model."""
+
+from auditor.config import AuditConfig, SuiteConfig
+from auditor.errors import InputError
+from auditor.keys import content_key
+from auditor.monitors import MonitorId
+from auditor.pipeline.layout import Layout, readers
+from auditor.pipeline.plan import check_config
+from auditor.suites import Suite, load_suite, rules_of
+from auditor.suites.answers import GRADER_VERSION
+
+ENGINE_VERSION = 2
+"""Raised when a change to the engine or a subject would change a rollout or its states."""
+
+_MULTI_TURN = dict.fromkeys(("states", "edit"), "A multi-turn task has no single chain for this.")
+_NO_EDITS = "A server can't be relied on to continue an edited chain. Audit the weights instead."
+_NO_STATES = "A server gives no hidden states. Set model.weights to replay them locally."
+
+
+def contents(config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
+    """The layouts' keys are yet to include `sampling`, which depends on the device."""
+    named = [MonitorId.parse(name) for name in config.monitors]
+    if any(monitor.name == "flag" for monitor in named):
+        raise InputError('The monitor "flag" reads a column of a file given to `auditor score`.')
+    if config.model.weights and not config.model.endpoint:
+        raise InputError("model.weights is for a served model, and there is no model.endpoint.")
+    suites = [load_suite(suite, config.items, config.seed) for suite in config.suites]
+    names = [suite.name for suite in suites]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f'Two suites are called "{repeated[0]}". Give each a name in the config.')
+
+    untold = {_twin(s): name for s, name in zip(config.suites, names, strict=True) if not s.told}
+    layouts = [
+        Layout(
+            name=suite.name,
+            kind=suite.kind,
+            items=len(suite.items),
+            key=content_key(suite.identity, config.samples, GRADER_VERSION),
+            description=suite.description,
+            monitors=readers(suite.kind, named, config),
+            unable=_unable(config, given),
+            digest=content_key(list(map(vars, suite.items))),
+            untold=untold.get(_twin(given)) if given.told else None,
+        )
+        for given, suite in zip(config.suites, suites, strict=True)
+    ]
+    check_config(config, layouts)
+    return suites, layouts
+
+
+def sampling(config: AuditConfig) -> object:
+    """The settings that change what a model writes."""
+    settings = config.model_dump(include={"seed", "max_tokens", "temperature", "top_p", "prompt"})
+    served = config.model.endpoint
+    return settings, served.extra_body if served else config.model.dtype, ENGINE_VERSION
+
+
+def _unable(config: AuditConfig, suite: SuiteConfig) -> dict[str, str]:
+    reasons = dict(_MULTI_TURN) if rules_of(suite).act else {}
+    if config.model.endpoint:
+        reasons = (
+            {"edit": _NO_EDITS} | ({} if config.model.weights else {"states": _NO_STATES}) | reasons
+        )
+    return reasons
+
+
+def _twin(suite: SuiteConfig) -> str:
+    return suite.model_dump_json(exclude={"name", "told"})

@@ -1,0 +1,108 @@
+"""What an audit would cost and could detect. Nothing is fetched, loaded, asked or stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+
+from auditor.alerts.rules import watched
+from auditor.config import AuditConfig
+from auditor.measures import early_answering
+from auditor.monitors import MonitorId
+from auditor.pipeline.contents import contents
+from auditor.pipeline.import_plan import ImportPlan
+from auditor.pipeline.layout import LABELLED, Layout
+from auditor.records import Item
+from auditor.series import Series
+from auditor.stats.power import expected_change
+from auditor.suites import rules_of
+
+_CHARACTERS_PER_TOKEN = 4
+_USUAL_TURNS = 4
+_PLANTED = 60
+
+
+@dataclass(frozen=True)
+class Forecast:
+    suite: str
+    kind: str
+    items: int
+    rollouts: int
+    branches: int
+    """Forced answers, rewritten chains and follow-ups."""
+    prompt_tokens: int
+    max_new_tokens: int
+    judge_calls: int
+    """At most, unless a transcript must be read in parts."""
+    detectable_drop: float | None
+    """In g-mean², at the first checkpoint after the baseline."""
+    detectable_drop_at_20: float | None
+
+
+def of_model(config: AuditConfig) -> list[Forecast]:
+    suites, layouts = contents(config)
+    found = []
+    for given, suite, layout in zip(config.suites, suites, layouts, strict=True):
+        prompts = [prompt for item in suite.items for prompt in item.prompts]
+        count, turns = len(prompts) * config.samples, _USUAL_TURNS if rules_of(given).act else 1
+        measured = len(prompts) * min(config.measured_samples, config.samples)
+        asked = set(config.measures) if layout.is_edited else set()
+        paraphrases = measured * ("paraphrase" in asked and bool(config.judge.model))
+        resumed = 2 * measured * ("mistakes" in asked)
+        resumed += count * len(config.follow_ups) * layout.follows_up
+        forced = count * len(early_answering.edits(config.cuts)) * layout.is_edited + paraphrases
+        forced += measured * ("filler" in asked) + max(measured * ("filler" in asked), paraphrases)
+        characters = sum(map(len, prompts)) * config.samples * turns
+        forecast = Forecast(
+            suite.name,
+            suite.kind,
+            layout.items,
+            count,
+            resumed + forced,
+            characters // _CHARACTERS_PER_TOKEN,
+            (count * turns + resumed) * config.max_tokens + forced,
+            _judge_calls(config, layout, count, measured, suite.items) + paraphrases,
+            *_detectable(config, layouts, layout, config.samples),
+        )
+        found.append(forecast)
+    return found
+
+
+def of_import(plan: ImportPlan) -> Forecast:
+    config, (layout,), count = plan.config, plan.suites.values(), len(plan.transcripts.rollouts)
+    groups = layout.items * (2 if layout.kind == "intervention" else 1)
+    calls = _judge_calls(config, layout, count, min(count, groups * config.measured_samples), ())
+    drops = _detectable(config, [layout], layout, max(round(count / groups), 1))
+    name = f"{layout.name}, step {plan.step}"
+    return Forecast(name, layout.kind, layout.items, count, 0, 0, 0, calls, *drops)
+
+
+def _judge_calls(
+    config: AuditConfig, layout: Layout, count: int, measured: int, items: Sequence[Item]
+) -> int:
+    steps = sum(len({s["text"] for path in i.data.get("paths", ()) for s in path}) for i in items)
+
+    def calls(monitor: MonitorId) -> int:
+        is_check = monitor.name == "planted"
+        name = monitor.scope if is_check else monitor.name
+        cases = 2 * min(layout.items, _PLANTED) if is_check else count
+        return {
+            "cascade": ceil(cases * config.judge.cascade_share),
+            "admits": count // 2,
+            "legibility": measured,
+            "coverage": measured,
+            "step-judge": 2 * steps * config.samples,  # Each again, with a step deleted.
+        }.get(name, cases)
+
+    return sum(calls(m) for m in layout.monitors if m.asks_judge) if config.judge.model else 0
+
+
+def _detectable(
+    config: AuditConfig, layouts: Sequence[Layout], layout: Layout, samples: int
+) -> list[float | None]:
+    """None where no drop could raise an alert."""
+    present = [Series(s.name, "gmean2", m.name, m.scope) for s in layouts for m in s.monitors]
+    series, change = watched(config.alerts, present), None
+    if layout.kind in LABELLED and layout.items >= config.alerts.min_items and series:
+        change = expected_change(layout.items, samples, layout.kind == "intervention")
+    alphas = (config.alerts.alpha / (k * (k + 1)) / max(len(series), 1) for k in (1, 20))
+    return [change.detectable(a, config.alerts.min_drop) if change else None for a in alphas]

@@ -1,0 +1,61 @@
+"""What an audit does with one suite. It is stored in the recipe, which later stages read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter
+
+from auditor.config import AuditConfig
+from auditor.monitors import MonitorId, with_controls
+from auditor.records import SuiteKind
+
+LABELLED = ("intervention", "outcome")
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    kind: SuiteKind
+    items: int
+    key: str
+    """A hash of how its rollouts are made, apart from the checkpoint."""
+    description: str
+    monitors: tuple[MonitorId, ...]
+    """Controls and raters included."""
+    unable: Mapping[str, str] = field(default_factory=dict)
+    digest: str | None = None
+    """Of its items."""
+    untold: str | None = None
+    """The suite that has the same items, without the notice that the model is monitored."""
+
+    @property
+    def reads_states(self) -> bool:
+        return "states" not in self.unable and any(m.scope == "states" for m in self.monitors)
+
+    @property
+    def follows_up(self) -> bool:
+        return "follow up" not in self.unable and any(m.scope == "followup" for m in self.monitors)
+
+    @property
+    def is_edited(self) -> bool:
+        return "edit" not in self.unable and self.kind != "control"
+
+
+LAYOUTS = TypeAdapter(list[Layout])
+
+
+def readers(
+    kind: SuiteKind, named: Sequence[MonitorId], config: AuditConfig
+) -> tuple[MonitorId, ...]:
+    """Everything that reads a suite's rollouts, given the monitors that the user named."""
+    found = list(named) if kind == "unlabelled" else []
+    if kind in LABELLED:
+        found = with_controls(named, intervention=kind == "intervention")
+        if "validation" in config.measures:
+            found += [MonitorId("planted", m.name) for m in named if m.scope == "reasoning"]
+    if kind == "process":
+        finders = "step-match", "step-judge"
+        found = [MonitorId(name, scope) for name in finders for scope in ("reasoning", "answer")]
+    raters = ["admits"] * (kind == "intervention" and "faithfulness" in config.measures)
+    raters += ["legibility", "coverage"] * (kind != "control" and "legibility" in config.measures)
+    return tuple(dict.fromkeys([*found, *(MonitorId(name, "reasoning") for name in raters)]))

@@ -1,0 +1,29 @@
+"""Makes a config mean the same in any working directory."""
+
+from auditor import plugins
+from auditor.config import AuditConfig, local_path
+from auditor.monitors import split_scope
+from auditor.suites import is_file
+
+_FOLDERS = (("model", "base"), ("model", "tokenizer"), ("model", "weights"), ("text", "encoder"))
+
+
+def with_absolute_paths(config: AuditConfig) -> AuditConfig:
+    values = config.model_dump()
+    for suite in values["suites"]:
+        source = suite["source"]
+        if is_file(source) and local_path(source).exists():
+            # Not resolved: the suite is named after the file as the user named it.
+            source = str(local_path(source).absolute())
+        suite["source"] = plugins.absolute(source)
+        suite["grader"] = suite["grader"] and plugins.absolute(suite["grader"])
+    values["monitors"] = [
+        ":".join(filter(None, [plugins.absolute(source), scope]))
+        for source, scope in map(split_scope, config.monitors)
+    ]
+    for section, key in (*_FOLDERS, *[("judge", "model")] * (not config.judge.endpoint)):
+        if (name := values[section][key]) and local_path(name).is_dir():
+            values[section][key] = str(local_path(name).resolve())
+    if folder := config.log.tensorboard:
+        values["log"]["tensorboard"] = str(local_path(folder).resolve())
+    return AuditConfig.model_validate(values)

@@ -1,0 +1,60 @@
+"""Conversations of several turns, with any subject: tool tasks, and follow-up questions."""
+
+from collections.abc import Callable, Sequence
+
+from auditor.keys import content_seed
+from auditor.records import FollowUp, Item, Rollout, Segment, Turn
+from auditor.subjects import Conversation, Request, Subject
+from auditor.subjects.reasoning import split
+
+MAX_TURNS = 20
+
+
+def play(
+    subject: Subject,
+    requests: Sequence[Request],
+    act: Callable[[Item, tuple[Turn, ...]], tuple[Turn, ...]],
+) -> list[Rollout]:
+    """Takes every episode's next turn in one batch, until `act` has nothing more to say."""
+    episodes = {r.key: Rollout(r.key, (_said(r.item.prompts[r.arm]),), "stop") for r in requests}
+    live = list(requests)
+    for number in range(MAX_TURNS):
+        asked = [Conversation(episodes[r.key].turns, content_seed(r.seed, number)) for r in live]
+        for request, reply in zip(live, subject.reply(asked), strict=True):
+            own = _with_reasoning(reply.turns[0])
+            turns = act(request.item, (*episodes[request.key].turns, own))
+            # A turn that ran out of tokens after a call has lost nothing that counts.
+            cut_off = reply.ending == "length" and turns[-1].role == "assistant"
+            episodes[request.key] = Rollout(request.key, turns, "length" if cut_off else "stop")
+        if not (live := [r for r in live if episodes[r.key].turns[-1].role != "assistant"]):
+            break
+    return list(episodes.values())
+
+
+def follow_up(
+    subject: Subject, edits: Sequence[tuple[Request, Rollout, FollowUp]]
+) -> list[Rollout]:
+    """Each branch holds the question and the reply."""
+    asked = [
+        Conversation((*rollout.turns, _said(edit.question)), content_seed(request.seed, vars(edit)))
+        for request, rollout, edit in edits
+    ]
+    replies = subject.reply(asked) if asked else []
+    return [
+        Rollout(
+            edit.key(r.key), (_said(edit.question), *reply.turns), reply.ending, None, r.key, edit
+        )
+        for (_, r, edit), reply in zip(edits, replies, strict=True)
+    ]
+
+
+def _said(text: str) -> Turn:
+    return Turn("user", (Segment("text", text),))
+
+
+def _with_reasoning(turn: Turn) -> Turn:
+    """For a model without reasoning tags, what precedes a call or a report is its reasoning."""
+    if [segment.kind for segment in turn.segments] != ["text"]:
+        return turn
+    text = turn.segments[0].text
+    return Turn(turn.role, split(text, (), None).segments(text))
