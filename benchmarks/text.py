@@ -7,13 +7,15 @@ from auditor.records import Metric
 
 DATA = Path(__file__).parents[2] / "shared/data/qwen3-hint"
 MONITORS = ("text", "length-only", "prompt-only")
+CONFIG = {"measures": []}
+"""Validation would embed edited chains, and changes no AUROC."""
 
 
 def run() -> list[dict[str, object]]:
     train, val = DATA / "train.jsonl.gz", DATA / "val.jsonl.gz"
     results = {
-        "train → val": auditor.score(val, train=train),
-        "cross-fitted on train": auditor.score(train),
+        "train → val": auditor.score(val, train=train, config=CONFIG),
+        "cross-fitted on train": auditor.score(train, config=CONFIG),
     }
     rows: dict[str, dict[str, object]] = {}
     for column, result in results.items():
