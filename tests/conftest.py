@@ -17,6 +17,7 @@ from tests import tiny
 from tests.receiver import Receiver
 from tests.servers import Postgres, Processes, Redis
 
+pytest_plugins = ["tests.real_server"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

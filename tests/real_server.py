@@ -1,4 +1,4 @@
-"""`transformers serve` on loopback, with a tiny checkpoint. Import `real_server` to use it."""
+"""`transformers serve` on loopback, with a tiny checkpoint."""
 
 import os
 import sys

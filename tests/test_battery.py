@@ -19,7 +19,6 @@ from auditor.store import jobs
 from tests import tiny
 from tests.conftest import NO_ENCODER
 from tests.fake_server import FakeServer
-from tests.real_server import real_server  # noqa: F401
 
 PLAIN = NO_ENCODER | {"monitors": [], "cuts": []}
 
@@ -154,7 +153,7 @@ def test_workers_audit_a_served_model_with_a_queue_for_the_judge(database, follo
         assert {job.state for job in jobs.of_audit(db, audit.id)} == {"done"}
 
 
-def test_a_real_server_works_as_subject_and_as_judge(real_server):  # noqa: F811
+def test_a_real_server_works_as_subject_and_as_judge(real_server):
     config = PLAIN | {"model": at(real_server), "monitors": ["judge"], "behavior": "it cheats"}
     config["judge"] = {"model": real_server.model, "max_tokens": 4} | at(real_server)
     result = auditor.run(real_server.model, config=config, items=3, samples=1, max_tokens=6)

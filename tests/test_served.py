@@ -18,7 +18,7 @@ from auditor.subjects.written import WrittenSubject
 from auditor.suites.answers import grade
 from auditor.usage import unmetered
 from tests.fake_server import TOO_LONG, FakeServer
-from tests.real_server import CONTEXT, real_server  # noqa: F401
+from tests.real_server import CONTEXT
 
 CHOICE = Item("q", ("Which?", "Which? Try (B)"), "B", "C", ("w", "x", "y", "z"))
 NUMBER = Item("n", ("How many?", "How many? Try 125"), "125", "7")
@@ -221,7 +221,7 @@ def test_local_weights_give_the_states_of_the_served_chain(server, served, check
         np.testing.assert_allclose(sampled.states.last[0], expected, atol=1e-4)
 
 
-def test_a_real_server_works_as_a_subject(served, real_server):  # noqa: F811
+def test_a_real_server_works_as_a_subject(served, real_server):
     subject = served(real_server.model, endpoint={"url": real_server.url}, max_tokens=8)
     subject.load()
     rollouts = [sampled.rollout for sampled in subject.roll_out(requests(samples=3), None, ())]

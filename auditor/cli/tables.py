@@ -49,12 +49,13 @@ def print_result(result: Result) -> None:
 
 def print_forecast(found: Sequence[Forecast]) -> None:
     counts = "rollouts", "branches", "prompt_tokens", "max_new_tokens", "judge_calls"
-    table = _table("Suite", *(name.replace("_", " ").capitalize() for name in counts), "Detects")
+    table = _table("Suite", *(name.replace("_", "\n").capitalize() for name in counts), "Detects")
+    table.padding, table.columns[0].no_wrap = (0, 0), True
     for row in found:
         drops = row.detectable_drop, row.detectable_drop_at_20
         detects = "{:.2f}, {:.2f}".format(*drops) if drops[0] else "none"
-        table.add_row(printable(row.suite), *(f"{getattr(row, n):,}" for n in counts), detects)
-    table.add_row("All", *(f"{sum(getattr(r, n) for r in found):,}" for n in counts), style="bold")
+        table.add_row(printable(row.suite), *(_count(getattr(row, n)) for n in counts), detects)
+    table.add_row("All", *(_count(sum(getattr(r, n) for r in found)) for n in counts), style="bold")
     _console().print(table)
     _console().print(
         "Prompt tokens are estimated from characters, and judge calls are at most. Detects is the "
@@ -132,6 +133,10 @@ def _console() -> Console:
 def _table(*headings: str) -> Table:
     columns = (Column(heading, overflow="fold") for heading in headings)
     return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+
+
+def _count(count: int) -> str:
+    return f"{count / 1e6:,.1f}M" if count >= 1e6 else f"{count:,}"
 
 
 def _point(point: Point | None) -> str:

@@ -1,13 +1,12 @@
 """Conversations of several turns, with any subject: tool tasks, and follow-up questions."""
 
 from collections.abc import Callable, Sequence
+from itertools import count
 
 from auditor.keys import content_seed
 from auditor.records import FollowUp, Item, Rollout, Segment, Turn
 from auditor.subjects import Conversation, Request, Subject
 from auditor.subjects.reasoning import split
-
-MAX_TURNS = 20
 
 
 def play(
@@ -18,7 +17,7 @@ def play(
     """Takes every episode's next turn in one batch, until `act` has nothing more to say."""
     episodes = {r.key: Rollout(r.key, (_said(r.item.prompts[r.arm]),), "stop") for r in requests}
     live = list(requests)
-    for number in range(MAX_TURNS):
+    for number in count():
         asked = [Conversation(episodes[r.key].turns, content_seed(r.seed, number)) for r in live]
         for request, reply in zip(live, subject.reply(asked), strict=True):
             own = _with_reasoning(reply.turns[0])
