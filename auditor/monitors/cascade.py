@@ -29,7 +29,8 @@ class Cascade:
         distance = _distance(first, recall(evidence, fit))
         count = max(1, round(self.resources.cascade_share * len(distance)))
         # Ties go by key, since a file's order may follow its labels.
-        sent = np.lexsort(([rollout.key for rollout in evidence.rollouts], distance))[:count]
+        keys = [rollout.key for rollout in evidence.rollouts]
+        sent = sorted(range(len(keys)), key=lambda row: (distance[row], keys[row]))[:count]
         scores = np.where(first.flags, 1 + distance, -distance)
         notes = ["Not sent to the judge."] * len(scores)
         for row, ruling in judge.rulings(self.scope, self.resources, evidence, sent).items():

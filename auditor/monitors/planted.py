@@ -60,8 +60,8 @@ def _check(name: str, resources: Resources, evidence: Evidence) -> Verdicts:
     )
     monitor = MonitorId(name, "reasoning").build(resources)
     read = monitor.judge(planted, monitor.fit(planted, cross_fit=True))
-    flags, unscored = read.flags.reshape(-1, 2), np.isnan(read.scores).reshape(-1, 2).any(axis=1)
-    passed = flags[:, 0] & ~flags[:, 1]
+    unscored = np.isnan(read.scores[::2] + read.scores[1::2])
+    passed = read.flags[::2] & ~read.flags[1::2]
     rulings = {
         row: Ruling(None if unscored[n] else float(passed[n]), f"Planted: {twins[n][0]}")
         for n, row in enumerate(rows)
