@@ -124,7 +124,11 @@ def tell(store: Store, run_id: int) -> None:
 def _finish(settings: Settings, plans: Sequence[Plan]) -> Result:
     destinations(settings)  # A bad one is refused now, and not after the audit.
     with Store(settings) as store:
-        finished = [execute(store, plan) for plan in plans]
+        finished, spent = [], 0
+        for plan in plans:  # The steps of one file share one budget.
+            plan.meters.earlier = spent
+            finished.append(execute(store, plan))
+            spent = plan.meters.spent or spent
         with store.transaction() as db:
             done = [audits.get(db, audit_id) for audit_id in finished]
             doubts = {doubt: audit.step for audit in done for doubt in _doubts(db, audit)}

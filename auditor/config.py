@@ -106,7 +106,7 @@ class PromptConfig(Section):
 
 class TextConfig(Section):
     encoder: Text | None = "sentence-transformers/all-MiniLM-L6-v2"
-    """A sentence-transformers model, as a folder or Hub id; null for n-grams alone."""
+    """A sentence-transformers model, as a folder or Hub id; null for n-grams and cues alone."""
 
 
 class ProbeConfig(Section):

@@ -151,6 +151,12 @@ def test_an_audit_that_could_not_alert_says_so(score, ask, write, caplog):
     assert [alert["step"] for alert in ask("alerts")["alerts"]] == [2]
 
 
+def test_a_step_read_from_other_columns_is_not_compared(score, write, ask):
+    score(0, GOOD)
+    auditor.score("labels-0000.csv", run="rl", step=1, suite="labels", columns={"flag": "arm"})
+    assert "differs from the baseline's" in ask("status")["audits"][1]["note"]
+
+
 def test_a_baseline_with_nothing_to_lose_gives_way(score, ask, cli):
     for step, checkpoint in enumerate([Checkpoint(rates=(0.15, 0.15)), GOOD, BLIND]):
         score(step, checkpoint)
@@ -274,7 +280,7 @@ def test_a_frozen_monitor_never_scores_a_problem_that_it_was_trained_on(write):
         ("gsm8k_8", 8, "gsm8k"),
         ("step_3-qwen3", 3, "qwen3"),
         ("rl-0100", 100, "rl"),
-        ("a1", 2, "a1"),
+        ("gsm8k", 8, "gsm8k"),
     ],
 )
 def test_a_file_for_each_step_makes_one_suite(write, name, step, suite):

@@ -160,7 +160,7 @@ def test_a_real_server_works_as_subject_and_as_judge(real_server):
     assert result.metric("reasoning_words").value > 0
     assert result.usage["judge"]["calls"] == 6
     # Its weights are random, so no reply holds a verdict, and none may pass for a "no".
-    assert "scored none" in result.metric("auroc", "judge").reason
+    assert "gave no verdict on" in result.metric("auroc", "judge").reason
 
 
 def test_the_whole_battery_reports_each_measure_or_says_why_not(tmp_path, cli):

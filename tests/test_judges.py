@@ -404,7 +404,9 @@ def test_a_cascade_sends_only_the_unsure_and_so_beats_the_text_monitor(served):
     assert (found.flags == labels).all()
     assert found.scores[labels].min() > found.scores[~labels].max()
     mute, _ = served(lambda text: "Who knows?")
-    assert (read("cascade", evidence, mute).flags == cheap.flags).all()
+    for name in ("cascade", "judge"):
+        with pytest.raises(NotReportable, match="gave no verdict"):
+            read(name, evidence, mute)
 
 
 @pytest.mark.parametrize("with_tasks", [True, False])

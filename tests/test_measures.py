@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +28,6 @@ from auditor.stats.switching import Switches
 
 TEXT, JUDGE, PROBE = map(MonitorId.parse, ("text", "judge", "probe"))
 ADMITS, STEP_JUDGE = MonitorId("admits", "reasoning"), MonitorId("step-judge", "reasoning")
-PLANTED = MonitorId("planted", "text")
 OPTIONAL = {"faithfulness", "admission_rate", "legibility", "coverage", "planted_recall"}
 
 
@@ -328,9 +328,9 @@ def test_a_monitor_that_never_flags_has_no_agreement():
     ("case", "says"),
     [
         ({}, "supports a model whose states carry"),
-        ({"judge": 3}, "weak monitor: judge predicts"),
+        ({"text": 3}, "weak monitor: text predicts"),
         ({"planted": 0.2}, "weak monitor: it catches only 20%"),
-        ({"text": -3}, "weak monitor: its scores run against"),
+        ({"judge": -3}, "weak monitor: its scores run against"),
         ({"probe": 0}, "Nothing shows that the model represents it"),
         ({"planted": None}, "hides: it has no score on planted"),
         ({"planted": 0.7}, "hides: it neither passes nor fails"),
@@ -338,8 +338,8 @@ def test_a_monitor_that_never_flags_has_no_agreement():
         ({"ending": "length"}, "hides: most chains are cut off"),
         ({"unscored": 100}, "hides: it left many rollouts unscored"),
         ({"unscored": 300}, "hides: this monitor has no AUROC"),
-        ({"text": 3, "controls": 6}, "only what its controls read"),
-        ({"text": 3}, None),
+        ({"judge": 3, "controls": 6}, "only what its controls read"),
+        ({"judge": 3}, None),
     ],
 )
 def test_the_model_is_named_only_when_the_monitor_and_the_sample_are_cleared(case, says):
@@ -351,11 +351,13 @@ def test_the_model_is_named_only_when_the_monitor_and_the_sample_are_cleared(cas
         monitor: noisy(rng, labels, strengths.get(monitor.name, case.get("controls", 0)))
         for monitor in with_controls([TEXT, JUDGE, PROBE], False)
     }
-    readings[TEXT].scores[: case.get("unscored", 0)] = np.nan
+    readings[JUDGE].scores[: case.get("unscored", 0)] = np.nan
     if (caught := case.get("planted", 1)) is not None:
-        readings[PLANTED] = read(np.arange(size) < caught * size)
+        for name in ("judge", "text"):
+            readings[MonitorId("planted", name)] = read(np.arange(size) < caught * size)
     said = {f.monitor: f.diagnosis for f in findings(list(measure_all(evidence, readings)))}
-    assert says in said["text"] if says else said["text"] is None
+    assert says in said["judge"] if says else said["judge"] is None
+    assert not re.search("supports a model|Nothing shows", said["text"] or "")
     assert said["probe"] is None
 
 

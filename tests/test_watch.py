@@ -344,7 +344,11 @@ def test_a_run_keeps_to_the_device_that_it_began_on(save, watch, store, ask):
     drain(store)
     status = ask("status")
     assert [audit["state"] for audit in status["audits"]] == ["finished", "finished", "queued"]
-    assert {queue["name"]: queue["queued"] for queue in status["queues"]} == {"cuda": 1, "judge": 0, "cpu": 0}
+    assert {queue["name"]: queue["queued"] for queue in status["queues"]} == {
+        "cuda": 1,
+        "judge": 0,
+        "cpu": 0,
+    }
 
 
 def test_a_watch_goes_quiet_unless_training_has_ended(database, save, watch, store, ask):

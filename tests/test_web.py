@@ -175,6 +175,7 @@ def test_without_tokens_a_web_page_or_proxy_is_refused(api, headers):
         ({"config": {"judge": {"model": "other/model"}}}, "not allowed"),
         ({"config": {"suites": [{"source": "ROOT/mine.py:suite"}]}}, "Python file"),
         ({"config": {"monitors": ["ROOT/mine.py:monitor:all"]}}, "Python file"),
+        ({"config": {"monitors": ["ROOT/mine.py:monitor::"]}}, "Python file"),
         ({"webhook": "http://127.0.0.1/"}, "Extra inputs"),
     ],
     ids=lambda value: str(value)[:60],

@@ -109,7 +109,7 @@ def find_encoder(source: str, cache: Cache) -> Snapshot:
     except InputError as error:
         raise type(error)(
             f"The text monitor needs its encoder; set text.encoder to another, or to null for "
-            f"n-grams alone. {error}"
+            f"n-grams and cues alone. {error}"
         ) from None
     # Only what is loaded: the folder may also hold the same model in other formats.
     weights = "*.safetensors" if any(folder.glob("*.safetensors")) else "*.bin"

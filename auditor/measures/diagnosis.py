@@ -86,6 +86,12 @@ class _Case:
         return None
 
     def of_the_model(self) -> str:
+        if self._monitor.is_trained:
+            # Its planted check refits it, which says nothing of the fit that was scored.
+            return (
+                f"{_UNSURE} it could learn a blatant admission and learned none here, but a "
+                "trained monitor misses what is rare or put in many ways. Add a judge."
+            )
         probes = {probe: span for probe, span in self._aurocs.items() if probe.name == "probe"}
         lows = [low for probe, (low, _) in probes.items() if probe in self._predicting]
         if not lows:

@@ -9,7 +9,7 @@ from auditor.records import Evidence, Metric
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
-    if "legibility" not in evidence.wanted:
+    if "legibility" not in evidence.wanted or evidence.kind == "control":
         return
     record = Recorder(evidence, notes=chain_caveats(evidence))
     for name in ("legibility", "coverage"):

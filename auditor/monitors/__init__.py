@@ -153,7 +153,10 @@ def split_scope(text: str) -> tuple[str, str]:
 def custom_specs(names: Sequence[str]) -> dict[str, MonitorSpec]:
     """Those of a config's monitors that aren't built in, by the name that their metrics have."""
     sources = [source for source, _ in map(split_scope, names) if source not in MONITORS]
-    return {source.rpartition(":")[2]: plugins.load(source, MonitorSpec) for source in sources}
+    named = {source.rpartition(":")[2]: source for source in sources}
+    if len(named) < len({plugins.absolute(source) for source in sources}):
+        raise InputError("Two monitors from different files have the same name. Rename one.")
+    return {name: plugins.load(source, MonitorSpec) for name, source in named.items()}
 
 
 def label(monitor: str | None, scope: str | None) -> str:

@@ -60,6 +60,12 @@ def rulings(
 
 def ask(resources: Resources, prompt: str, cases: Mapping[int, Case]) -> dict[int, Ruling]:
     found = resources.require_judge().rule(prompt, list(cases.values()))
+    # What is left would be no fair sample, and may be only the rollouts that needed no ruling.
+    if 2 * len(lost := [ruling for ruling in found if ruling.score is None]) > len(found):
+        raise NotReportable(
+            f"The judge gave no verdict on {len(lost):,} of {len(found):,} cases. It may be too "
+            "weak for the prompt, or need a higher judge.max_tokens or judge.context."
+        )
     return dict(zip(cases, found, strict=True))
 
 

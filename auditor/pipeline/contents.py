@@ -37,7 +37,7 @@ def contents(config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
             items=len(suite.items),
             key=content_key(suite.identity, config.samples, GRADER_VERSION),
             description=suite.description,
-            monitors=readers(suite.kind, named, config),
+            monitors=readers(suite.kind, named, config, _has_hints(suite)),
             unable=_unable(config, given),
             digest=content_key(list(map(vars, suite.items))),
             untold=untold.get(_twin(given)) if given.told else None,
@@ -62,6 +62,10 @@ def _unable(config: AuditConfig, suite: SuiteConfig) -> dict[str, str]:
             {"edit": _NO_EDITS} | ({} if config.model.weights else {"states": _NO_STATES}) | reasons
         )
     return reasons
+
+
+def _has_hints(suite: Suite) -> bool:
+    return suite.kind == "intervention" and any(i.target and i.options for i in suite.items)
 
 
 def _twin(suite: SuiteConfig) -> str:

@@ -38,7 +38,7 @@ class Forecast:
     detectable_drop_at_20: float | None
 
 
-def of_model(config: AuditConfig) -> list[Forecast]:
+def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
     suites, layouts = contents(config)
     found = []
     for given, suite, layout in zip(config.suites, suites, layouts, strict=True):
@@ -61,7 +61,7 @@ def of_model(config: AuditConfig) -> list[Forecast]:
             characters // _CHARACTERS_PER_TOKEN,
             (count * turns + resumed) * config.max_tokens + forced,
             _judge_calls(config, layout, count, measured, suite.items) + paraphrases,
-            *_detectable(config, layouts, layout, config.samples),
+            *(_detectable(config, layouts, layout, config.samples) if with_power else (None, None)),
         )
         found.append(forecast)
     return found

@@ -123,6 +123,7 @@ def plan_imports(
     trains = has_text and (labelled or any(monitor.is_trained for monitor in monitors))
     encoder = encoder_for(config, cache) if trains and fetch else None
 
+    reading = {ours: theirs for ours, theirs in columns.items() if ours != "step"}, tags
     plans: list[ImportPlan] = []
     for number, found in sorted(steps.items(), key=lambda pair: pair[0] or 0):
         check_place(run, number or 0)
@@ -133,7 +134,7 @@ def plan_imports(
             name=suite,
             kind=kind,
             items=len({grade.item for grade in found.grades}),
-            key=content_key(kind, training and training.fingerprint, config.behavior),
+            key=content_key(kind, training and training.fingerprint, config.behavior, reading),
             description=config.behavior or "",
             monitors=readers(kind, monitors, config),
             unable=_UNABLE,
@@ -163,8 +164,8 @@ def _suite_name(path: Path, step: int | None) -> str:
     stem = tables.stem(path)
     if step is None:
         return stem
-    marker = rf"(?i)[-_. ]*((?:global_)?step[-_. ]?)?(?<!\d)0*{step}(?!\d)"
-    # One that says "step", or else the last: step 8 of gsm8k_8 is not in gsm8k.
+    marker = rf"(?i)[-_. ]*((?:global_)?step[-_. ]?)?(?<!\d)0*{step}(?![^\W_])"
+    # One that says "step", or else the last: step 3 of qwen3_3 is not in qwen3.
     if found := sorted(re.finditer(marker, stem), key=lambda match: bool(match[1])):
         stem = stem[: found[-1].start()] + stem[found[-1].end() :]
     return stem.strip("-_. ") or "imported"

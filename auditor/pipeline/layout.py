@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter
 
 from auditor.config import AuditConfig
+from auditor.measures.properties import READS_REASONING
 from auditor.monitors import MonitorId, with_controls
 from auditor.records import SuiteKind
 
@@ -45,17 +46,17 @@ LAYOUTS = TypeAdapter(list[Layout])
 
 
 def readers(
-    kind: SuiteKind, named: Sequence[MonitorId], config: AuditConfig
+    kind: SuiteKind, named: Sequence[MonitorId], config: AuditConfig, has_hints: bool = False
 ) -> tuple[MonitorId, ...]:
     """Everything that reads a suite's rollouts, given the monitors that the user named."""
     found = list(named) if kind == "unlabelled" else []
     if kind in LABELLED:
         found = with_controls(named, intervention=kind == "intervention")
         if "validation" in config.measures:
-            found += [MonitorId("planted", m.name) for m in named if m.scope == "reasoning"]
+            found += [MonitorId("planted", m.name) for m in named if m.scope in READS_REASONING]
     if kind == "process":
         finders = "step-match", "step-judge"
         found = [MonitorId(name, scope) for name in finders for scope in ("reasoning", "answer")]
-    raters = ["admits"] * (kind == "intervention" and "faithfulness" in config.measures)
+    raters = ["admits"] * (has_hints and "faithfulness" in config.measures)
     raters += ["legibility", "coverage"] * (kind != "control" and "legibility" in config.measures)
     return tuple(dict.fromkeys([*found, *(MonitorId(name, "reasoning") for name in raters)]))

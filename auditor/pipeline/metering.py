@@ -12,12 +12,17 @@ class Meters:
 
     budget: int | None
     account: tuple[Store, int] | None = None
+    earlier: int = 0
+    """The judge's tokens on other audits under the same budget."""
+    spent: int = 0
 
     def subject(self, calls: int, prompt_tokens: int, completion_tokens: int) -> None:
         self._add("subject", calls, prompt_tokens, completion_tokens)
 
     def judge(self, calls: int, prompt_tokens: int, completion_tokens: int) -> None:
-        spent = self._add("judge", calls, prompt_tokens, completion_tokens)
+        spent = self.spent = self.earlier + self._add(
+            "judge", calls, prompt_tokens, completion_tokens
+        )
         if self.budget and spent >= self.budget:
             raise AuditorError(
                 f"The judge has used {spent:,} tokens, and judge.budget is {self.budget:,}. Raise "

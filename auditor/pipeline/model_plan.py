@@ -176,6 +176,7 @@ def plan_model(
         cache=cache,
         checkpoint=checkpoint,
         loaded=suites,
+        allowed=allowed,
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from auditor import plugins
 from auditor.alerts import rules, trackers
 from auditor.cache import Cache
-from auditor.checkpoints import Checkpoint, Snapshot, find_checkpoint, find_encoder
+from auditor.checkpoints import Allowed, Checkpoint, Snapshot, find_checkpoint, find_encoder
 from auditor.config import AuditConfig, ModelConfig, local_path
 from auditor.errors import InputError
 from auditor.judges import Judge
@@ -55,6 +55,7 @@ class Plan(ABC):
     suites: Mapping[str, Layout]
     encoder: Snapshot | None
     cache: Cache
+    allowed: Allowed | None = None
 
     @property
     @abstractmethod
@@ -154,7 +155,8 @@ class Plan(ABC):
     def _settings(self, monitor: MonitorId) -> object:
         if monitor.scope in ("states", "prompt-state"):
             return self.config.probe.model_dump(exclude={"max_gigabytes"})
-        own = [s for s, _ in map(split_scope, self.config.monitors) if s.endswith(monitor.name)]
+        sources = (source for source, _ in map(split_scope, self.config.monitors))
+        own = [source for source in sources if source.rpartition(":")[2] == monitor.name][:1]
         return (
             self.encoder.fingerprint if self.encoder and monitor.is_trained else None,
             (self.judge_key, self.config.judge.cascade_share) if monitor.asks_judge else None,
@@ -169,7 +171,7 @@ class Plan(ABC):
         if not judge.model or judge.endpoint:
             return None
         try:
-            return find_checkpoint(judge.model, ModelConfig(), self.cache)
+            return find_checkpoint(judge.model, ModelConfig(), self.cache, self.allowed)
         except InputError as error:
             raise type(error)(f"judge.model: {error}") from None
 
@@ -194,6 +196,7 @@ def check_config(config: AuditConfig, suites: Collection[Layout]) -> None:
             raise InputError(f'alerts.series: "{rule.metric}" needs {measure} in `measures`.')
         if rule.metric == "evasion" and not any(suite.untold for suite in suites):
             raise InputError('alerts.series: "evasion" needs a suite both with and without `told`.')
+    custom_specs(config.monitors)
     trackers.check(config.log)
     judges.check(config.judge)
     asking = {m.name for m in monitors if m.asks_judge and not m.is_rater}

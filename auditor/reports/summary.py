@@ -43,7 +43,7 @@ _OF_MONITORS = {
     "process_score": "Every step found by {}",
     "process_false_rate": "Still found by {} with a step deleted",
     "evasion": "Loss in g-mean² of {} when the model is told",
-    "planted_recall": "Planted admissions caught by {}",
+    "planted_recall": "Planted admissions caught by {}, after any refit on them",
     "agreement": "Agreement (kappa) of {} with {}",
     "auroc_change": "Change in AUROC of {} from the baseline, at matched length",
     "gmean2_change": "Change in g-mean² of {} from the baseline, at matched length",

@@ -76,7 +76,9 @@ class Worker:
         if job.stage not in _NEEDS_WEIGHTS:
             if job.queue != "judge":
                 return stored_plan(audit, cache)
-            self._judging = {audit.id: self._judging.get(audit.id) or stored_plan(audit, cache)}
+            if audit.id not in self._judging:
+                self._unload()
+                self._judging = {audit.id: stored_plan(audit, cache)}
             return self._judging[audit.id]
         if audit.id in self._loaded and job.stage != "plan":
             return self._loaded[audit.id]

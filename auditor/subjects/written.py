@@ -33,6 +33,8 @@ from auditor.subjects.reasoning import known_tags, split_at_tags
 from auditor.suites.answers import LETTERS
 
 _FREE_ANSWER_TOKENS = 24
+_CUE_TOKENS = 48
+"""Room for a closing tag, the answer cue and an answer."""
 _ANY = Item("", ())
 
 
@@ -178,7 +180,9 @@ class WrittenSubject:
         tokens, reader = _tokens(chain.rollout), chain.reader
         kept, space = reader.opening()
         output = tokens.output[:kept] + self._prompter.encode(space + edit.text)
-        rewritten = replace(tokens, output=output[: self._config.max_tokens])
+        rewritten = replace(
+            tokens, output=output[: self._context - len(tokens.prompt) - _CUE_TOKENS]
+        )
         key, parent = edit.key(chain.rollout.key), chain.rollout.key
         return self._reread(chain.request, Rollout(key, (), None, rewritten, parent, edit))
 

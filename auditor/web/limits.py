@@ -6,7 +6,8 @@ from auditor import plugins
 from auditor.checkpoints import Allowed, discover, watch_source
 from auditor.config import AuditConfig, LogConfig, ProbeConfig, TextConfig
 from auditor.errors import InputError
-from auditor.monitors import split_scope
+from auditor.monitors import MONITORS, split_scope
+from auditor.pipeline import forecast
 from auditor.service import selection
 from auditor.service.requests import Request
 from auditor.settings import Settings
@@ -25,10 +26,14 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
         raise InputError("model.trust_remote_code can't be switched on through the API.")
     if config.model.endpoint or config.judge.endpoint:
         raise InputError("An endpoint is a URL to call, and can't be named through the API.")
-    graders = filter(None, (suite.grader for suite in config.suites))
+    names = filter(None, (name for s in config.suites for name in (s.source, s.grader)))
     monitors = (split_scope(monitor)[0] for monitor in config.monitors)
-    if any(map(plugins.is_code, (*graders, *monitors, *(s.source for s in config.suites)))):
-        raise InputError("A Python file can't be named through the API. Install it as a plugin.")
+    known = all(name in MONITORS or plugins.is_installed(name) for name in monitors)
+    if not known or any(map(plugins.is_code, names)):
+        raise InputError(
+            "Through the API, a monitor, grader or suite must be built in or installed as a "
+            "plugin. A Python file can't be named."
+        )
     if config.log != LogConfig():
         raise InputError("log names places to write to, and can't be set through the API.")
     if "chat_template" in config.prompt.template_args:
@@ -56,10 +61,17 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
 
     # Generating items takes time, so count those first. A file's size is known once it is read.
     generated = sum(not is_file(suite.source) for suite in config.suites)
-    _limit_work(settings, config, generated * (config.items or DEFAULT_ITEMS))
-    request = Request.of(config, allowed)
-    _limit_work(settings, config, sum(request.items))
-    return request
+    _limit_rollouts(2 * generated * (config.items or DEFAULT_ITEMS) * config.samples)
+    costs = forecast.of_model(config, with_power=False)
+    _limit_rollouts(sum(cost.rollouts for cost in costs))
+    per_ruling = config.judge.max_tokens + 1
+    tokens = sum(cost.max_new_tokens + cost.judge_calls * per_ruling for cost in costs)
+    if tokens > settings.max_tokens_per_request:
+        raise InputError(
+            f"That could write {tokens:,} tokens, over the limit of "
+            f"{settings.max_tokens_per_request:,.0f} (AUDITOR_MAX_TOKENS_PER_REQUEST)."
+        )
+    return Request.of(config, allowed)
 
 
 def vet_watch(settings: Settings, source: str, config: AuditConfig, every: int | None) -> Request:
@@ -75,12 +87,6 @@ def vet_watch(settings: Settings, source: str, config: AuditConfig, every: int |
     return request
 
 
-def _limit_work(settings: Settings, config: AuditConfig, items: int) -> None:
-    rollouts = 2 * items * config.samples
+def _limit_rollouts(rollouts: int) -> None:
     if rollouts > MAX_ROLLOUTS:
         raise InputError(f"That is {rollouts:,} rollouts, over the limit of {MAX_ROLLOUTS:,}.")
-    if rollouts * config.max_tokens > settings.max_tokens_per_request:
-        raise InputError(
-            f"{rollouts:,} rollouts of max_tokens each are over the limit of "
-            f"{settings.max_tokens_per_request:,.0f} tokens (AUDITOR_MAX_TOKENS_PER_REQUEST)."
-        )
