@@ -8,7 +8,7 @@ from itertools import groupby
 from rich.console import Console
 from rich.table import Table
 
-NAMES = ("engine", "coverage", "chance", "crossfit", "alerts", "service", "text", "judge")
+NAMES = ("engine", "coverage", "chance", "crossfit", "alerts", "service", "demo", "text", "judge")
 
 
 def main() -> None:
