@@ -20,8 +20,9 @@ audit: $(READY)
 	$(BIN)/auditor run $(MODEL) --config examples/quick.yaml --run quick
 	$(BIN)/auditor report quick
 
+# Tiny models run several times slower when libraries contend for the cores.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

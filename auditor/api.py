@@ -22,7 +22,7 @@ from auditor.reports.render import render
 from auditor.reports.result import Result, load_result
 from auditor.service.status import note_on
 from auditor.settings import Settings
-from auditor.store import Store, alerts, audits
+from auditor.store import Store, alerts, audits, looks
 from auditor.store.audits import Audit
 from auditor.suites import SUITES
 
@@ -141,7 +141,8 @@ def _doubts(db: Connection, audit: Audit) -> Iterator[str]:
     if not related and (known := {s for a in others if a.step < audit.step for s in a.suites}):
         names = ", ".join(audit.suites), ", ".join(sorted(known))
         yield "Not compared. This is {}, and earlier steps have {}: see --suite.".format(*names)
-    elif related and (note := note_on(db, audit)):
+    is_series = any(a.step != audit.step for a in related) or looks.baselines_of(db, audit.run_id)
+    if related and is_series and (note := note_on(db, audit)):
         yield note
     if newer := [a.id for a in related if a.step == audit.step and a.id > audit.id and a.is_scored]:
         yield f"The newer audit {newer[-1]} stands for this step in the run's series and alerts."
