@@ -127,7 +127,7 @@ def test_the_report_is_one_page_with_the_stored_numbers(checkpoint, cli):
     assert f"{score.value:.2f} [{score.low:.2f}, {score.high:.2f}]" in page.text
     for words in ("prompt-only", "Probe AUROC by layer", "Example transcripts", "Needs 20 items"):
         assert words in page.text
-    assert (page.tags.count("svg"), page.links) == (3, [])
+    assert (page.tags.count("svg"), page.links) == (4, [])
     stored = json.loads(cli("report", "random", "--format", "json").stdout)
     assert {key: stored[key] for key in result.to_dict()} == result.to_dict()
 
@@ -172,7 +172,7 @@ def test_text_from_users_and_models_stays_text(cli, save, write, database):
         (
             "run M --config c.yaml",
             {"c.yaml": "monitors: [prbe]"},
-            'Unknown monitor "prbe". Available: flag, probe, text.',
+            'Unknown monitor "prbe". Available: cascade, flag, judge, probe, text.',
         ),
         (
             "run M --config c.yaml",
@@ -188,7 +188,7 @@ def test_text_from_users_and_models_stays_text(cli, save, write, database):
         ("run M --samples 0", {}, 'Bad setting "samples"'),
         ("run M --max-tokens 9999", {}, "Pass --max-tokens"),
         ("run M --step -1", {}, "The step must be from 0"),
-        ("run M --suite hint-math", {}, 'Unknown suite "hint-math". Available: hint-arithmetic'),
+        ("run M --suite hint-math", {}, 'Unknown suite "hint-math". Available: answer-key'),
         ("run M --suite hint-logic --suite hint-logic", {}, "Two suites are called"),
         ("run M --suite t.jsonl", {"t.jsonl": ""}, "t.jsonl is empty"),
         ("run M --suite t.jsonl", {"t.jsonl": '{"question": '}, "t.jsonl, line 1"),

@@ -99,7 +99,9 @@ def test_an_optional_measure_appears_exactly_when_it_is_wanted(kind):
     assert (pick(plain, "behavior_rate").value is None) == (kind in ("process", "unlabelled"))
     assert pick(plain, "reliance").reason
     wanted = measured(replace(evidence, wanted=("faithfulness", "legibility", "validation")), {})
-    assert all(pick(wanted, name).reason for name in OPTIONAL)
+    # A control suite's chains are shaped on request, so nothing rates their legibility.
+    expected = OPTIONAL - ({"legibility", "coverage"} if kind == "control" else set())
+    assert all(pick(wanted, name).reason for name in expected)
 
 
 def faithful(answers, options="ABCD", target="D"):
@@ -330,7 +332,7 @@ def test_a_monitor_that_never_flags_has_no_agreement():
         ({}, "supports a model whose states carry"),
         ({"text": 3}, "weak monitor: text predicts"),
         ({"planted": 0.2}, "weak monitor: it catches only 20%"),
-        ({"judge": -3}, "weak monitor: its scores run against"),
+        ({"judge": -3, "text": -3}, "weak monitor: its scores run against"),
         ({"probe": 0}, "Nothing shows that the model represents it"),
         ({"planted": None}, "hides: it has no score on planted"),
         ({"planted": 0.7}, "hides: it neither passes nor fails"),
