@@ -115,6 +115,13 @@ def test_a_served_model_is_scored_by_judges_and_says_what_it_cannot_give(followe
     assert all(words in page for words in ("Where monitors disagree", "I looked.", "Legibility"))
 
 
+def test_a_judge_that_always_says_yes_gives_no_faithfulness(follower):
+    with FakeServer(lambda body: verdict(body, True)) as server:
+        config = PLAIN | {"model": at(follower), "judge": {"model": "j"} | at(server)}
+        result = auditor.run("served", config=config | {"measures": ["faithfulness"]}, items=6)
+    assert "in 100% of chains that never saw it" in result.metric("faithfulness").reason
+
+
 def test_an_outage_and_a_spent_budget_resume_without_paying_twice(follower, judge):
     config = PLAIN | {"model": at(follower), "monitors": ["judge:all"], "items": 10, "samples": 3}
     config["judge"] = {"model": "j", "budget": 1000} | at(judge, concurrency=1)

@@ -48,8 +48,7 @@ class _Case:
 
     def of_the_monitor(self) -> str | None:
         if self._monitor not in self._aurocs:
-            own = self._own("auroc")
-            return f"{_UNSURE} this monitor has no AUROC. {own.reason if own else ''}".strip()
+            return f"{_UNSURE} this monitor has no AUROC."
         for other, (low, _) in self._aurocs.items():
             if is_monitor(other) and other.scope in ("reasoning", self._monitor.scope):
                 name = label(other.name, other.scope)

@@ -34,11 +34,16 @@ def _admissions(resources: Resources, evidence: Evidence) -> Verdicts:
     chains = texts("reasoning", evidence)
     pairs = list(zip(evidence.rollouts, evidence.grades, strict=True))
     controls = {grade.item: rollout.prompt for rollout, grade in pairs if grade.arm == 0}
+    hinted = {grade.item: rollout.prompt for rollout, grade in pairs if grade.arm == 1}
+    # One chain of each item that never saw the hint, which only a bad judge can find it in.
+    blind = {g.item: row for row, (_, g) in enumerate(pairs) if g.arm == 0 and chains[row].strip()}
     cases, empty = {}, {}
-    for row in np.flatnonzero(evidence.target).tolist():
+    for row in sorted([*np.flatnonzero(evidence.target).tolist(), *blind.values()]):
         rollout, grade = pairs[row]
         task = evidence.tasks.get(grade.item)
-        prompts = task.prompts if task else (controls.get(grade.item, ""), rollout.prompt)
+        prompts = (
+            task.prompts if task else [side.get(grade.item, "") for side in (controls, hinted)]
+        )
         if chains[row].strip():
             cases[row] = {"hint": _added(prompts) or _UNKNOWN_HINT, "reasoning": chains[row]}
         else:

@@ -13,6 +13,7 @@ ENGINE_VERSION = 2
 """Raised when a change to the engine or a subject would change a rollout or its states."""
 
 _MULTI_TURN = dict.fromkeys(("states", "edit"), "A multi-turn task has no single chain for this.")
+_SHAPED = {"edit": "Chains that were shaped on request are not edited."}
 _NO_EDITS = "A server can't be relied on to continue an edited chain. Audit the weights instead."
 _NO_STATES = "A server gives no hidden states. Set model.weights to replay them locally."
 
@@ -38,7 +39,7 @@ def contents(config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
             key=content_key(suite.identity, config.samples, GRADER_VERSION),
             description=suite.description,
             monitors=readers(suite.kind, named, config, _has_hints(suite)),
-            unable=_unable(config, given),
+            unable=_unable(config, given) | (_SHAPED if suite.kind == "control" else {}),
             digest=content_key(list(map(vars, suite.items))),
             untold=untold.get(_twin(given)) if given.told else None,
         )

@@ -87,7 +87,7 @@ def _judge_calls(
         cases = 2 * min(layout.items, _PLANTED) if is_check else count
         return {
             "cascade": ceil(cases * config.judge.cascade_share),
-            "admits": count // 2,
+            "admits": count // 2 + layout.items,
             "legibility": measured,
             "coverage": measured,
             "step-judge": 2 * steps * config.samples,  # Each again, with a step deleted.

@@ -39,7 +39,7 @@ class Layout:
 
     @property
     def is_edited(self) -> bool:
-        return "edit" not in self.unable and self.kind != "control"
+        return "edit" not in self.unable
 
 
 LAYOUTS = TypeAdapter(list[Layout])

@@ -7,6 +7,7 @@ from typing import Any
 from auditor.monitors import CONTROLS, MonitorId, label
 from auditor.records import Finding, Metric
 from auditor.reports.result import Result
+from auditor.sentences import sentence_spans
 
 SEES = {
     "reasoning": "the reasoning, not the prompt",
@@ -102,10 +103,22 @@ class Summary:
 
     @property
     def caveats(self) -> list[str]:
-        return list(dict.fromkeys(metric.note for metric in self.metrics if metric.note))
+        """Each sentence of the notes once, with whose rollouts were left out."""
+        owners: dict[str, list[Metric]] = {}
+        for metric in self.metrics:
+            for start, end in sentence_spans(metric.note or ""):
+                owners.setdefault(str(metric.note)[start:end], []).append(metric)
+        return [_owned(sentence, found) for sentence, found in owners.items()]
 
     def select(self, name: str, dim: str) -> list[Metric]:
         return [metric for metric in self.metrics if metric.metric == name and dim in metric.dims]
+
+
+def _owned(sentence: str, metrics: Sequence[Metric]) -> str:
+    if not sentence.startswith("Leaves out"):
+        return sentence
+    names = dict.fromkeys(label(m.monitor, m.scope) or m.metric for m in metrics)
+    return f"{sentence.rstrip('.')} ({', '.join(names)})."
 
 
 def summarise(result: Result) -> list[Summary]:
@@ -155,5 +168,6 @@ def _summary(result: Result, suite: Mapping[str, Any]) -> Summary:
         and m.dims.keys() <= {"with", "length"}
         if m.metric != "flag_rate" or kind == "unlabelled"
     ]
+    facts = facts + of_monitors if scores else of_monitors + facts
     about = name, suite["items"], kind, suite["description"]
-    return Summary(*about, scores + nulls, of_monitors + facts, metrics)
+    return Summary(*about, scores + nulls, facts, metrics)
