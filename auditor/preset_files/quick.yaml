@@ -6,6 +6,7 @@ suites:
 items: 24
 samples: 8       # For each item and arm.
 max_tokens: 40   # Real reasoning models need thousands.
+temperature: 0.7
 monitors: [text, probe]
 measures: []
 
