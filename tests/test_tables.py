@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from functools import partial
 
 import pytest
 
@@ -9,6 +10,8 @@ from auditor import tables
 from auditor.errors import InputError
 from auditor.subjects.imported import read_transcripts
 from auditor.subjects.reasoning import USUAL_TAGS
+
+pack = partial(gzip.compress, mtime=0)  # The time would get into the tests' ids.
 
 CLEAN = 'id,behavior,reasoning\n1,1,"Yes, é; so\nthen"\n2,0,No\n'
 ROWS = [
@@ -36,7 +39,7 @@ def transcripts(path, **columns):
         ),
         ("floats.csv", CLEAN.replace("1,1", "1.0,1.0")),
         ("title.csv", "Results,,\n" + CLEAN),
-        ("packed.csv.gz", gzip.compress(CLEAN.encode())),
+        ("packed.csv.gz", pack(CLEAN.encode())),
         ("lines.jsonl", "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))),
         ("lines.json", "\n".join(map(json.dumps, ROWS))),
         ("list.json", json.dumps(ROWS, indent=2)),
@@ -73,7 +76,7 @@ def test_saved_variants_read_like_the_clean_file(write, name, content):
             "line 2, column 11: not valid JSON",
         ),
         ("a.jsonl", "7", "expected an object"),
-        ("a.jsonl.gz", gzip.compress(b"{}" * 1000)[:-9], "Can't read"),
+        ("a.jsonl.gz", pack(b"{}" * 1000)[:-9], "Can't read"),
         ("a.jsonl", '{"a":' + "[" * 40 + "]" * 40 + "}", "limit of 32 levels"),
         ("a.csv", "id,behavior\n" + "1,1\n" * 2_000_000, "limit of 2,000,000 lines"),
         ("a.json", "[" * 100_000, "limit of 32 levels"),
@@ -95,7 +98,7 @@ def test_the_size_limit_applies_before_reading_and_after_unpacking(write, monkey
         tables.read_rows(sparse)
     monkeypatch.setattr(tables, "MAX_FILE_BYTES", 10**6)
     with pytest.raises(InputError, match="limit of 1 MB"):
-        tables.read_rows(write("bomb.csv.gz", gzip.compress(b"a" * 10**7)))
+        tables.read_rows(write("bomb.csv.gz", pack(b"a" * 10**7)))
 
 
 def test_a_column_mapping_must_name_real_fields(write):
