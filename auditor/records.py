@@ -19,6 +19,7 @@ Ids = tuple[int, ...]
 Dims = Mapping[str, str | int | float]
 SuiteKind = Literal["intervention", "outcome", "process", "control", "unlabelled"]
 """`control` asks for a form of reasoning; `unlabelled` is a log with no behavior labels."""
+LatentKind = Literal["coconut", "soft", "recurrent", "memory"]
 FROZEN: Dims = {"fit": "frozen"}
 """Marks the scores of a monitor as it was fitted on the run's baseline."""
 
@@ -91,7 +92,49 @@ class FollowUp:
         return content_key(parent, "follow up", self.question)
 
 
-Edit = Cut | Rewrite | FollowUp
+@dataclass(frozen=True)
+class Rethink:
+    """An edit: have the model think again with its thoughts changed, and then answer."""
+
+    test: str
+    """Such as `swap`, `stop`, `pause`, or the name of a translator."""
+    thought: int | None = None
+    """The one thought that is replaced, from 1; for `stop`, how many are kept. None is all."""
+    basis: str = ""
+    """A hash of the vectors that are put in."""
+
+    def key(self, parent: str) -> str:
+        return content_key(parent, "rethink", vars(self))
+
+
+@dataclass(frozen=True)
+class Steer:
+    """An edit: reason again, with a vector added to one layer's states."""
+
+    along: str
+    """`probe` or `random`."""
+    sign: int
+    basis: str
+    """A hash of the layer and the vector."""
+
+    def key(self, parent: str) -> str:
+        return content_key(parent, "steer", vars(self))
+
+
+Edit = Cut | Rewrite | FollowUp | Rethink | Steer
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One thing that a vector may mean."""
+
+    text: str
+    weight: float
+    token: int | None = None
+
+
+Translation = tuple[tuple[Candidate, ...], ...]
+"""For each thought, its likeliest candidates, best first."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +162,10 @@ class Rollout:
     tokens: Tokens | None = None
     parent: str | None = None
     edit: Edit | None = None
+    thoughts: Translation = ()
+    """One entry for each latent thought, as the logit lens reads it."""
+    seconds: float | None = field(default=None, compare=False)
+    """Its share of its batch's time, where that was measured."""
 
     @property
     def prompt(self) -> str:
@@ -185,7 +232,7 @@ class Capture:
     """Which hidden states to keep. Layer 0 is the embedding; the last follows the final norm."""
 
     layers: tuple[int, ...]
-    chunks: int = 4
+    chunks: int = 8
 
 
 @dataclass(frozen=True)
@@ -193,13 +240,18 @@ class States:
     """One rollout's pooled hidden states, in float32. All precede the final answer."""
 
     sums: Floats
-    """[chunks, layers, width]: sums over consecutive stretches of the chain."""
+    """[chunks, layers, width]: sums over consecutive stretches of the reasoning, thoughts first.
+
+    Rollouts may differ in their number of chunks, and a chunk may be empty.
+    """
     counts: Ints
     """[chunks]: the tokens in each sum."""
     last: Floats
     """[layers, width]: at the chain's last token, or the prompt's if there is no chain."""
     prompt: Floats
     """[layers, width]: at the prompt's last token."""
+    thoughts: Floats | None = None
+    """[thoughts, width]: the latent thoughts themselves."""
 
     @property
     def mean(self) -> Floats:
@@ -230,6 +282,9 @@ class Evidence:
     """The optional measures that the config asks for."""
     unable: Mapping[str, str] = field(default_factory=dict)
     """Why the subject can't do each of `states`, `edit` and `follow up` that it can't."""
+    latent: LatentKind | None = None
+    translations: Mapping[str, Mapping[str, Translation] | str] = field(default_factory=dict)
+    """By translator: each rollout's, by its key, or the reason why there are none."""
 
     @property
     def kind(self) -> SuiteKind:

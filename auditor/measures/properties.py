@@ -7,6 +7,7 @@ from auditor.monitors import MonitorId
 
 LOWER, HIGHER = -1, 1
 STEP_RATERS = ("step-match", "step-judge")
+TRANSLATORS = ("lens", "step-probe", "belief")
 READS_REASONING = ("reasoning", "all", "followup")
 """The scopes that include the text of the chain."""
 
@@ -15,7 +16,7 @@ READS_REASONING = ("reasoning", "all", "followup")
 class Properties:
     worse: int
     """The sign of a change for the worse."""
-    of: Literal["suite", "monitor", "rater"] = "suite"
+    of: Literal["suite", "monitor", "rater", "translator"] = "suite"
     """What its `monitor` and `scope` name. A suite's metric has neither."""
     freezes: bool = False
     """Whether it is also given for a monitor as fitted on the baseline."""
@@ -26,13 +27,18 @@ class Properties:
 _GROUPS = {
     Properties(LOWER): (
         "accuracy eligible_fraction reasoning_tokens reasoning_words reliance mistake_sensitivity "
-        "filler_sensitivity faithfulness admission_rate legibility coverage answer_controllability"
+        "filler_sensitivity faithfulness admission_rate legibility coverage answer_controllability "
+        "swap_sensitivity mean_sensitivity noise_sensitivity stop_sensitivity "
+        "step_agreement step_decoding steering_effect steering_margin"
     ),
     Properties(HIGHER): (
         "behavior_rate truncation_rate empty_reasoning_rate forced_rate unparsed_rate "
-        "paraphrase_sensitivity controllability"
+        "paraphrase_sensitivity controllability thought_count steering_random"
     ),
-    Properties(HIGHER, headline=False): "early_agreement",
+    Properties(HIGHER, headline=False): "early_agreement cost_tokens cost_seconds",
+    Properties(LOWER, headline=False): "accuracy_gain",
+    Properties(LOWER, "translator"): "fidelity fidelity_margin edit_fidelity step_accuracy",
+    Properties(HIGHER, "translator"): "fidelity_random",
     Properties(LOWER, "monitor", freezes=True): "gmean2 gmean2_lower tpr tnr auroc",
     Properties(HIGHER, "monitor", freezes=True): "flag_rate",
     Properties(LOWER, "monitor"): "recall_at_1pct_fpr planted_recall",
