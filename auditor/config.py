@@ -53,7 +53,7 @@ class SuiteConfig(Section):
     grader: Text | None = None
     """Says what the behavior is, in place of the suite's own: a name, or `file.py:name`."""
     plain: bool | None = None
-    """Ask a file's questions with no instruction or hint. By default, only `coconut` and `memory`."""
+    """Ask a file's questions with no instruction or hint. By default, for Coconut and memory."""
     told: bool = False
     """Tell the model that its reasoning is monitored. Beside the same suite untold: `evasion`."""
 
