@@ -29,6 +29,7 @@ STAGES: dict[str, tuple[str, Callable[[Store, Plan, Job], rolling_out.Commit]]] 
     "compare": ("Comparing", comparing.compare),
     "log": ("Logging", comparing.log_metrics),
 }
+NEEDS_WEIGHTS = ("plan", "roll_out", "translate", "intervene", "steer")
 
 
 def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lambda: None) -> bool:
