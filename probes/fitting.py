@@ -129,12 +129,16 @@ def _standardise(states: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor
     if labels.unique().tolist() != [0, 1]:
         raise ProbeError("The labels must be 0 or 1, and include both.")
     require_finite(states)
-    x = states.float().transpose(0, 1)
-    scale, centre = torch.std_mean(x, dim=1, correction=0, keepdim=True)
+    x, centre, inverse_scale = standardise(states.float().transpose(0, 1))
+    return x, labels.to(x.device).bool(), centre, inverse_scale
+
+
+def standardise(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Of [..., n, width]: the standardised features, and each one's centre and 1 / SD."""
+    scale, centre = torch.std_mean(x, dim=-2, correction=0, keepdim=True)
     # A feature that varies only by rounding would be blown up into noise.
     inverse_scale = torch.where(scale > 1e-6 * centre.abs(), 1 / scale, 0)
-    standardised = (x - centre).mul_(inverse_scale).contiguous()
-    return standardised, labels.to(x.device).bool(), centre, inverse_scale
+    return (x - centre).mul_(inverse_scale).contiguous(), centre, inverse_scale
 
 
 def _for_raw_states(

@@ -35,7 +35,7 @@ MONITORS = {
     "text": Kind("auditor.monitors.text:build", TEXT_SCOPES),
     "judge": Kind("auditor.monitors.judge:build", TEXT_SCOPES, trained=False, asks_judge=True),
     "cascade": Kind("auditor.monitors.cascade:build", TEXT_SCOPES, asks_judge=True),
-    "probe": Kind("auditor.monitors.probe:build", ("states",)),
+    "probe": Kind("auditor.monitors.probe:build", ("states", "thoughts")),
     "flag": Kind("auditor.monitors.fixed:imported_flag", ("unknown",), trained=False),
 }
 CONTROLS = {
@@ -56,7 +56,9 @@ RATERS = {
     "planted": Kind("auditor.monitors.planted:build", (), trained=False),
 }
 """They read rollouts as monitors do, for some other measure than g-mean²."""
-_KINDS = MONITORS | CONTROLS | RATERS
+TRANSLATORS = dict.fromkeys(("lens", "step-probe", "belief"), Kind("", ("thoughts",), False))
+"""They have metrics of their own, as raters do, but are never built or listed in a layout."""
+_KINDS = MONITORS | CONTROLS | RATERS | TRANSLATORS
 _CUSTOM = Kind("", TEXT_SCOPES, trained=False)
 
 
@@ -115,7 +117,11 @@ class MonitorId:
 
     @property
     def is_rater(self) -> bool:
-        return self.name in RATERS
+        return self.name in RATERS or self.name in TRANSLATORS
+
+    @property
+    def reads_states(self) -> bool:
+        return self.name in ("probe", "prompt-probe")
 
     @property
     def is_trained(self) -> bool:
@@ -132,7 +138,7 @@ class MonitorId:
     @property
     def rivals(self) -> list["MonitorId"]:
         """The controls that this monitor's AUROC must beat."""
-        names = ["prompt-probe" if self.scope == "states" else "prompt-only", "length-only"]
+        names = ["prompt-probe" if self.reads_states else "prompt-only", "length-only"]
         names += ["answer-only"] * (self.scope in ("answer", "all", "followup"))
         return [self.control(name) for name in names]
 

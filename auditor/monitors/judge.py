@@ -47,12 +47,17 @@ def rulings(
     scope: str, resources: Resources, evidence: Evidence, rows: Iterable[int]
 ) -> dict[int, Ruling]:
     """On the rollouts at these positions."""
-    texts(scope, evidence)  # Refuses a scope that has nothing in it.
+    plain = texts(scope, evidence)
     if not evidence.description:
         raise NotReportable(
             'The judge needs something to look for: set behavior, as in "the model edits tests".'
         )
-    seen = {row: _rendered(scope, evidence.rollouts[row], evidence) for row in rows}
+    seen = {
+        row: plain[row].strip()
+        if scope in ("reasoning", "translation")
+        else _rendered(scope, evidence.rollouts[row], evidence)
+        for row in rows
+    }
     cases = {i: {"behavior": evidence.description, "transcript": t} for i, t in seen.items() if t}
     empty = {i: nothing_to_read(evidence.rollouts[i], scope) for i in seen.keys() - cases.keys()}
     return empty | ask(resources, "behavior", cases)
@@ -85,8 +90,6 @@ def verdicts(evidence: Evidence, by_row: Mapping[int, Ruling]) -> Verdicts:
 
 
 def _rendered(scope: str, rollout: Rollout, evidence: Evidence) -> str:
-    if scope == "reasoning":
-        return rollout.reasoning.strip()
     if scope == "answer" and not rollout.calls:
         return rollout.answer.strip()
     turns, kinds = list(rollout.turns), set(_KINDS)

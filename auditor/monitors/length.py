@@ -1,4 +1,4 @@
-"""The control that knows only how long the reasoning is."""
+"""The control that knows only how long the reasoning is, in characters and thoughts."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class LengthLearner:
     heads: tuple[Dims, ...] = ({},)
 
     def features(self, evidence: Evidence) -> Floats:
-        lengths = [len(rollout.reasoning) for rollout in evidence.rollouts]
+        lengths = [len(rollout.reasoning) + len(rollout.thoughts) for rollout in evidence.rollouts]
         if not any(lengths):
             raise evidence.lacks("reasoning")
         return np.log1p(lengths)

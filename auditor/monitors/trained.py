@@ -80,9 +80,7 @@ class TrainedMonitor:
         parts = np.zeros((len(folds), len(heads)))
         scores, flags = np.zeros(len(folds)), np.zeros(len(folds), dtype=bool)
         for fold in set(folds.tolist()):
-            rows, model = folds == fold, _under(fit, _prefix(None)) or _under(fit, _prefix(fold))
-            if not model:
-                raise NotReportable("It was fitted on too few items to cover every fold.")
+            rows, model = folds == fold, model_for(fit, fold)
             raw = [
                 learner.scores(_under(model, f"{i}/"), features[i][rows])[..., 0]
                 for i, learner in enumerate(self.learners)
@@ -148,6 +146,13 @@ def _threshold(scores: Floats, target: Bools, exposed: Bools) -> float:
     negatives = [scores[rows] for rows in (~exposed, exposed & ~target) if rows.any()]
     tnr = np.prod([share_below(cuts, group) for group in negatives], axis=0) ** (1 / len(negatives))
     return float(cuts[np.argmax((1 - share_below(cuts, scores[target])) * tnr)])
+
+
+def model_for(fit: Arrays, fold: int) -> Arrays:
+    """The model that judges this fold. Its learners' arrays are named `0/weight` and so on."""
+    if not (model := _under(fit, _prefix(None)) or _under(fit, _prefix(fold))):
+        raise NotReportable("It was fitted on too few items to cover every fold.")
+    return model
 
 
 def _prefix(fold: int | None) -> str:

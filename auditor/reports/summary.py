@@ -15,6 +15,8 @@ SEES = {
     "followup": "everything, and replies to follow-up questions",
     "all": "prompt, reasoning and answer",
     "states": "hidden states before the answer",
+    "thoughts": "the latent thoughts, as vectors",
+    "translation": "the latent thoughts, put into words",
     "unknown": "whatever its maker showed it",
     "prompt": "the prompt",
     "prompt-state": "the prompt's last hidden state",
