@@ -11,7 +11,7 @@ from auditor.checkpoints.locate import (
     find_checkpoint,
     find_encoder,
 )
-from auditor.checkpoints.pins import pin
+from auditor.checkpoints.pins import pin, stand_in
 from auditor.checkpoints.sighting import Sighting
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "find_encoder",
     "pin",
     "signature",
+    "stand_in",
     "step_of",
     "watch_source",
 ]

@@ -5,8 +5,8 @@ import re
 from collections.abc import Container
 from pathlib import Path
 
-from auditor.checkpoints import hub, layouts, trainer
-from auditor.checkpoints.readiness import examine
+from auditor.checkpoints import coconut, hub, layouts, trainer
+from auditor.checkpoints.readiness import examine, examine_file
 from auditor.checkpoints.revisions import hub_sightings
 from auditor.checkpoints.sighting import Sighting
 from auditor.config import local_path
@@ -31,7 +31,9 @@ def discover(source: str, known: Container[tuple[int, str]] = ()) -> list[Sighti
         names & trainer.TRACES for top, names in found.values() if _is_named_by_trainer(top)
     )
     return [
-        examine(step, top, names, traces and _is_named_by_trainer(top), known)
+        examine_file(step, top, known)
+        if coconut.is_file(top)
+        else examine(step, top, names, traces and _is_named_by_trainer(top), known)
         for step, (top, names) in sorted(found.items())
     ]
 
@@ -84,7 +86,7 @@ def _refuse_one_checkpoint(folder: Path) -> None:
 
 
 def _checkpoints(run: Path) -> dict[int, tuple[Path, frozenset[str]]]:
-    """Each step's folder, with the names in it."""
+    """Each step's folder, with the names in it, or its file."""
     try:
         with os.scandir(run) as entries:
             children = [entry.name for entry in entries]
@@ -103,6 +105,7 @@ def _checkpoints(run: Path) -> dict[int, tuple[Path, frozenset[str]]]:
         if (
             names & layouts.MODEL_FILES
             or (_ANNOUNCED.fullmatch(name) and os.path.isdir(top))  # noqa: PTH112 (never raises)
+            or (coconut.NAME.fullmatch(name) and coconut.is_file(top))
             or layouts.verl_model(top, names)
             or layouts.named_adapters(top, names)
         ):

@@ -1,4 +1,7 @@
-"""Which of a folder's files a loader reads, and a cheap signature of them."""
+"""Which of a folder's files a loader reads, and a cheap signature of them.
+
+One of Coconut's files may take the place of a folder, as one that holds only that file.
+"""
 
 import fnmatch
 import os
@@ -9,8 +12,15 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
 
+from auditor.checkpoints import coconut
 from auditor.checkpoints.layouts import is_named_adapter, names_in
-from auditor.checkpoints.verify import ADAPTER_WEIGHTS, MODEL_WEIGHTS, read_json, shard_names
+from auditor.checkpoints.verify import (
+    ADAPTER_WEIGHTS,
+    MODEL_WEIGHTS,
+    PROJECTION,
+    read_json,
+    shard_names,
+)
 from auditor.errors import InputError
 from auditor.keys import content_key
 
@@ -25,7 +35,7 @@ ORIGINAL_TIMES = ".original-times.json"
 
 _TEMPLATES = "additional_chat_templates"
 _SETTINGS = ("config.json", "generation_config.json", "adapter_config.json")
-_ANY_WRITER = ("*processor_config.json", "tokenizer.*", "*.spm", "bpe.codes", "*.py")
+_ANY_WRITER = ("*processor_config.json", "tokenizer.*", "*.spm", "bpe.codes", "*.py", PROJECTION)
 _READ = re.compile("|".join(map(fnmatch.translate, (*_SETTINGS, *TOKENIZER_FILES, *_ANY_WRITER))))
 
 
@@ -37,6 +47,8 @@ class Stamp(NamedTuple):
 
 def loader_files(folder: Path) -> dict[str, str]:
     """The path of each file, by its name in a pin. A shard that is yet to come is included."""
+    if coconut.is_file(folder):
+        return {folder.name: str(folder)}
     names = names_in(folder)
     chosen = [name for name in names if _READ.match(name)]
     for choices in (MODEL_WEIGHTS, ADAPTER_WEIGHTS):
@@ -73,9 +85,10 @@ def stamp(path: str | Path) -> Stamp | None:
 
 def stamps(folder: Path) -> dict[str, Stamp]:
     found = {name: now for name, path in loader_files(folder).items() if (now := stamp(path))}
-    if stamp(folder / ORIGINAL_TIMES):
+    times = (folder.parent if coconut.is_file(folder) else folder) / ORIGINAL_TIMES
+    if stamp(times):
         with suppress(InputError, TypeError, ValueError):
-            for name, (own, original) in read_json(folder / ORIGINAL_TIMES).items():
+            for name, (own, original) in read_json(times).items():
                 if name in found and found[name].modified == own:
                     found[name] = Stamp(found[name].size, int(original))
     return found

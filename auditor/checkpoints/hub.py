@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from auditor.checkpoints.verify import PROJECTION
 from auditor.errors import InputError, Unreachable, first_line
 
 _SETTINGS = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
@@ -32,10 +33,11 @@ def download(source: str, *, weights: bool, code: bool) -> Path:
     patterns = _SETTINGS + (["*.py"] if code else [])
     if weights:
         patterns += ["model*.safetensors", "*/model.safetensors", "adapter_model.safetensors"]
+        patterns += [PROJECTION]
     failure = f'Model "{source}" not found: no such folder, and the Hub did not serve it'
     with explained(source, failure):
         folder = fetch(patterns, revision or None)
-        if weights and not any(folder.glob("*.safetensors")):
+        if weights and all(file.name == PROJECTION for file in folder.glob("*.safetensors")):
             fetch(["*pytorch_model*.bin", "adapter_model.bin"], revision or None)
     return folder
 

@@ -5,19 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from auditor.cache import Cache
-from auditor.checkpoints import hub
+from auditor.checkpoints import coconut, hub
 from auditor.checkpoints.allowed import Allowed
-from auditor.checkpoints.files import TOKENIZER_FILES, VOCABULARIES
+from auditor.checkpoints.files import TOKENIZER_FILES, VOCABULARIES, loader_files
 from auditor.checkpoints.layouts import is_named_adapter
 from auditor.checkpoints.verify import (
     ADAPTER_WEIGHTS,
     MODEL_WEIGHTS,
+    PROJECTION,
+    check_whole,
     complete_weights,
+    digest,
     fingerprint,
     read_json,
 )
 from auditor.config import ModelConfig, local_path
-from auditor.errors import InputError
+from auditor.errors import InputError, first_line
 from auditor.keys import content_key
 
 
@@ -27,13 +30,16 @@ class Snapshot:
     """What finds these files again: an absolute path, or a Hub id with its commit."""
     folder: Path
     fingerprint: str
+    projection: Path | None = None
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     model: Snapshot
     adapter: Snapshot | None
+    """What `model` is the base of: an adapter, or a Coconut file, which replaces every weight."""
     tokenizer: Snapshot
+    is_coconut_file: bool = False
 
     @property
     def source(self) -> str:
@@ -44,51 +50,86 @@ class Checkpoint:
         parts = (self.model, self.adapter, self.tokenizer)
         return content_key([part.fingerprint for part in parts if part])
 
+    @property
+    def epoch(self) -> int | None:
+        """From a Coconut file's name, counting from 1. It is no part of the fingerprint."""
+        return coconut.epoch_of(Path(self.source)) if self.is_coconut_file else None
+
+    @property
+    def projection(self) -> Path | None:
+        """An adapter's own comes before its base model's."""
+        return (self.adapter and self.adapter.projection) or self.model.projection
+
 
 def find_checkpoint(
     source: str, config: ModelConfig, cache: Cache, allowed: Allowed | None = None
 ) -> Checkpoint:
     """`allowed` limits the base model and the tokenizer, but not `source`, which may be a pin."""
     code = config.trust_remote_code
+    settings = ("config.json", "generation_config.json", *["*.py"] * code)
+    if coconut.is_file(local_path(source)):
+        file = _whole_file(source)
+        advice = f"{file} holds only weights, so set model.base to the model it was trained from"
+        if not config.base:
+            raise InputError(f"{advice}, such as openai-community/gpt2.")
+        base, folder = _locate_base(config.base, f"{advice}.", allowed, weights=False, code=code)
+        read_json(folder / "config.json")
+        model = Snapshot(base, folder, fingerprint(folder, _matching(folder, settings), cache))
+        weights = Snapshot(str(file), file.parent, digest(file, cache))
+        tokenizer = _tokenizer(model, None, config, cache, allowed)
+        return Checkpoint(model, weights, tokenizer, is_coconut_file=True)
+
     source, folder = _locate(source, code=code)
     adapter = None
     if any((folder / name).exists() for name in ("adapter_config.json", *ADAPTER_WEIGHTS)):
-        settings = folder / "adapter_config.json"
-        base = config.base or _base_of(settings)
-        files = [settings, *complete_weights(folder, ADAPTER_WEIGHTS)]
-        adapter = Snapshot(source, folder, fingerprint(folder, files, cache))
-        try:
-            if allowed:
-                allowed.check(base)
-            source, folder = _locate(base, code=code)
-        except InputError as error:
-            advice = "The adapter needs its base model; set model.base."
-            raise type(error)(f"{advice} {error}") from None
+        base = config.base or _base_of(folder / "adapter_config.json")
+        files = [folder / "adapter_config.json", *complete_weights(folder, ADAPTER_WEIGHTS)]
+        adapter = _snapshot(source, folder, files, cache)
+        advice = "The adapter needs its base model; set model.base."
+        source, folder = _locate_base(base, advice, allowed, weights=True, code=code)
 
     read_json(folder / "config.json")
-    files = complete_weights(folder, MODEL_WEIGHTS)
-    files += _matching(folder, ("config.json", "generation_config.json", *["*.py"] * code))
-    model = Snapshot(source, folder, fingerprint(folder, files, cache))
+    files = complete_weights(folder, MODEL_WEIGHTS) + _matching(folder, settings)
+    model = _snapshot(source, folder, files, cache)
+    return Checkpoint(model, adapter, _tokenizer(model, adapter, config, cache, allowed))
 
+
+def _snapshot(source: str, folder: Path, files: list[Path], cache: Cache) -> Snapshot:
+    weights = fingerprint(folder, files, cache)
+    if not (found := loader_files(folder).get(PROJECTION)):
+        return Snapshot(source, folder, weights)
+    check_whole(projection := Path(found))
+    return Snapshot(source, folder, content_key(weights, digest(projection, cache)), projection)
+
+
+def _tokenizer(
+    model: Snapshot,
+    adapter: Snapshot | None,
+    config: ModelConfig,
+    cache: Cache,
+    allowed: Allowed | None,
+) -> Snapshot:
     places = [(part.source, part.folder) for part in (adapter, model) if part]
     if adapter and is_named_adapter(adapter.folder) and Path(adapter.source).is_absolute():
         places.insert(1, (str(adapter.folder.parent), adapter.folder.parent))
     if config.tokenizer:
         if allowed:
             allowed.check(config.tokenizer)
-        places = [_locate(config.tokenizer, weights=False, code=code)]
+        places = [_locate(config.tokenizer, weights=False, code=config.trust_remote_code)]
     for source, folder in places:
         if _matching(folder, (*VOCABULARIES, "tokenizer_config.json")):
-            digest = fingerprint(folder, _matching(folder, TOKENIZER_FILES), cache)
-            return Checkpoint(model, adapter, Snapshot(source, folder, digest))
+            files = _matching(folder, TOKENIZER_FILES)
+            return Snapshot(source, folder, fingerprint(folder, files, cache))
     raise InputError(
         f"{places[0][0]} has no tokenizer. Set model.tokenizer to a folder or Hub id with one."
     )
 
 
 def check_source(source: str) -> str:
-    """An absolute folder whose weights are whole, or what may be a Hub id. Nothing is fetched."""
+    """An absolute path whose weights are whole, or what may be a Hub id. Nothing is fetched."""
     path = local_path(source)
+    if coconut.is_file(path):
+        return str(_whole_file(source))
     if os.path.isdir(path):  # noqa: PTH112 (never raises)
         is_adapter = any((path / n).exists() for n in ("adapter_config.json", *ADAPTER_WEIGHTS))
         complete_weights(path.resolve(), ADAPTER_WEIGHTS if is_adapter else MODEL_WEIGHTS)
@@ -125,6 +166,26 @@ def _locate(source: str, *, weights: bool = True, code: bool = False) -> tuple[s
         raise InputError(f"{source} is a file. Give the folder that holds the model.")
     folder = hub.download(source, weights=weights, code=code)
     return f"{source.partition('@')[0]}@{folder.name}", folder
+
+
+def _locate_base(
+    base: str, advice: str, allowed: Allowed | None, *, weights: bool, code: bool
+) -> tuple[str, Path]:
+    try:
+        if allowed:
+            allowed.check(base)
+        return _locate(base, weights=weights, code=code)
+    except InputError as error:
+        raise type(error)(f"{advice} {error}") from None
+
+
+def _whole_file(source: str) -> Path:
+    file = coconut.resolve(local_path(source))
+    try:
+        check_whole(file)
+    except OSError as error:
+        raise InputError(f"Can't read {file}: {first_line(error)}.") from error
+    return file
 
 
 def _base_of(settings: Path) -> str:

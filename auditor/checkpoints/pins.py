@@ -7,6 +7,7 @@ import shutil
 import uuid
 from pathlib import Path
 
+from auditor.checkpoints import coconut
 from auditor.checkpoints.files import ORIGINAL_TIMES, Stamp, loader_files, signature, stamps
 from auditor.checkpoints.verify import LARGE_FILE
 from auditor.keys import content_key
@@ -19,12 +20,12 @@ def pin(folder: Path, destination: Path, *, copy: bool = True) -> bool:
 
     False if a large file can't be linked and `copy` is off. FileNotFoundError if the folder
     changed or went meanwhile. An equal pin already at `destination` is kept, and any other
-    is a FileExistsError.
+    is a FileExistsError. A pin is always a folder: for what to load, ask `stand_in`.
     """
     before, paths = stamps(folder), loader_files(folder)
     if not before or before.keys() != paths.keys():
         raise _changed(folder)
-    if signature(destination) == content_key(before):
+    if signature(stand_in(folder, destination)) == content_key(before):
         return True
     draft = destination.with_name(f".{uuid.uuid4().hex}.tmp")
     draft.mkdir(parents=True)
@@ -44,14 +45,15 @@ def pin(folder: Path, destination: Path, *, copy: bool = True) -> bool:
             shutil.copyfile(paths[name], draft / name)
             os.utime(draft / name, ns=(file.modified, file.modified))
         _note_rounded_times(draft, copies)
-        if stamps(folder) != before or stamps(draft) != before:
+        if stamps(folder) != before or stamps(stand_in(folder, draft)) != before:
             raise _changed(folder)
         try:
             draft.rename(destination)
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
-            if stamps(destination) != before:  # Else another process made the same pin first.
+            # Another process may have made the same pin first.
+            if stamps(stand_in(folder, destination)) != before:
                 raise FileExistsError(f"{destination} already holds something else.") from None
         return True
     except OSError as error:
@@ -60,6 +62,12 @@ def pin(folder: Path, destination: Path, *, copy: bool = True) -> bool:
         raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def stand_in(original: Path, pinned: Path) -> Path:
+    """What to load in place of `original`, which may have gone. A file keeps its name."""
+    file = pinned / original.name
+    return file if coconut.is_file(file) else pinned
 
 
 def _changed(folder: Path) -> FileNotFoundError:

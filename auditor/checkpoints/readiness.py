@@ -1,4 +1,4 @@
-"""Decides whether one checkpoint folder is complete."""
+"""Decides whether one checkpoint is complete."""
 
 import os
 import time
@@ -7,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from auditor.checkpoints import layouts, trainer
-from auditor.checkpoints.files import Stamp, stamp, stamps
+from auditor.checkpoints.files import Stamp, loader_files, signature, stamp, stamps
 from auditor.checkpoints.sighting import Sighting
 from auditor.checkpoints.verify import (
     ADAPTER_WEIGHTS,
     MODEL_WEIGHTS,
+    PROJECTION,
+    check_whole,
     complete_weights,
     lacks_values,
     read_json,
@@ -62,6 +64,19 @@ def examine(
     except OSError as error:
         reason = f"Can't read {folder}: {first_line(error)}."
     return Sighting(step, seen.source, seen.signature, waiting=reason)
+
+
+def examine_file(step: int, file: Path, known: Container[tuple[int, str]]) -> Sighting:
+    # Coconut writes in place with no marker and, with save_only_improve, only after some epochs.
+    seen = Sighting(step, str(file), signature(file), unmarked=True, irregular=True)
+    try:
+        if (step, seen.signature) not in known:
+            check_whole(file)
+    except InputError as error:
+        return replace(seen, waiting=str(error))
+    except OSError as error:
+        return replace(seen, waiting=f"Can't read {file}: {first_line(error)}.")
+    return seen
 
 
 def _tracker_vouches(step: int, top: Path, folder: Path, files: dict[str, Stamp]) -> bool:
@@ -138,6 +153,8 @@ def _weights_fault(folder: Path, files: dict[str, Stamp]) -> str | None:
     if settings not in files:
         raise InputError(f"{folder} has no {settings} yet.")
     read_json(folder / settings)
+    if projection := loader_files(folder).get(PROJECTION):
+        check_whole(Path(projection))
     if empty := next(filter(lacks_values, weights), None):
         return (
             f"{empty} holds empty tensors, as happens when ZeRO-3 saves without gathering the "

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Sighting:
     step: int
     source: str
-    """The absolute folder that holds the model, or `org/name@commit`."""
+    """The absolute folder or file that holds the model, or `org/name@commit`."""
     signature: str
     """Changes whenever a file that a loader reads is rewritten."""
     waiting: str | None = None
@@ -18,5 +18,7 @@ class Sighting:
     """No marker vouches for it, so it is complete only once two polls agree on its signature."""
     save_steps: int | None = None
     """The trainer's declared interval, if this checkpoint was saved on it."""
+    irregular: bool = False
+    """Its trainer may skip any step, so the steps before it show no gap."""
     final: bool = False
     """The trainer says that training ended here."""

@@ -21,6 +21,7 @@ MODEL_WEIGHTS = (
     "pytorch_model.bin.index.json",
 )
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+PROJECTION = "projection.safetensors"
 _ADVICE = "If it is still being saved or copied, wait for that to finish."
 LARGE_FILE = 1 << 24
 
@@ -48,7 +49,7 @@ def complete_weights(folder: Path, names: tuple[str, ...]) -> list[Path]:
     if entry.suffix == ".json":
         files = [folder / name for name in shard_names(entry)]
     for file in files:
-        _check_whole(file)
+        check_whole(file)
     return files
 
 
@@ -78,7 +79,7 @@ def lacks_values(file: Path) -> bool:
         raise InputError(f"Can't read {file}: {first_line(error)}. {_ADVICE}") from error
 
 
-def _check_whole(file: Path) -> None:
+def check_whole(file: Path) -> None:
     if not file.is_file():
         raise InputError(f"The weights are incomplete: {file} is missing. {_ADVICE}")
     if file.suffix == ".safetensors":
@@ -99,17 +100,17 @@ def _check_whole(file: Path) -> None:
 
 def fingerprint(folder: Path, files: Iterable[Path], cache: Cache) -> str:
     """A hash of the files' names and content, the same wherever the folder is."""
-    return content_key({str(file.relative_to(folder)): _digest(file, cache) for file in files})
+    return content_key({str(file.relative_to(folder)): digest(file, cache) for file in files})
 
 
-def _digest(file: Path, cache: Cache) -> str:
+def digest(file: Path, cache: Cache) -> str:
     stat = file.stat()
     key = content_key("digest", str(file.resolve()), stat.st_size, stat.st_ctime_ns)
     if known := cache.get([key]):
         return known[key].hex()
     with file.open("rb") as stream:
-        digest = hashlib.file_digest(stream, "sha256").digest()
+        hashed = hashlib.file_digest(stream, "sha256").digest()
     # A small file can be rewritten within one tick of the clock, and costs nothing to hash.
     if stat.st_size >= LARGE_FILE:
-        cache.put({key: digest})
-    return digest.hex()
+        cache.put({key: hashed})
+    return hashed.hex()

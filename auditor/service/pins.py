@@ -36,14 +36,19 @@ def take(store: Store, source: str, signature: str | None, copy: bool = True) ->
     except OSError as error:
         log.warning("%s is not pinned, and could be deleted before its audit. %s", source, error)
         return None
-    if checkpoints.signature(_folder(store) / name) != signature:
+    if (
+        checkpoints.signature(checkpoints.stand_in(Path(source), _folder(store) / name))
+        != signature
+    ):
         discard(store, name)
         raise FileNotFoundError(f"{source} changed before it could be pinned.")
     return name
 
 
 def weights(store: Store, audit: Audit) -> str:
-    return str(_folder(store) / audit.pin) if audit.pin else audit.source
+    if not audit.pin:
+        return audit.source
+    return str(checkpoints.stand_in(Path(audit.source), _folder(store) / audit.pin))
 
 
 def discard(store: Store, name: str | None) -> None:

@@ -29,6 +29,8 @@ def missing_before(
     new: Sighting, present: Collection[int], taken: Collection[int], every: int | None
 ) -> list[Gap]:
     """The steps since the last audited one at which the trainer should have saved."""
+    if new.irregular:
+        return []
     earlier = [0, *sorted(step for step in taken if 0 < step < new.step)][-3:]
     spacing = new.save_steps
     if not spacing and len(earlier) == 3 and earlier[2] - earlier[1] == earlier[1] - earlier[0]:
