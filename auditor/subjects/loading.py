@@ -73,7 +73,7 @@ def _from_file(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
     settings, saved = _settings(checkpoint, config), _state_dict(checkpoint, "cpu")
     with _loading("model", checkpoint.adapter or checkpoint.model):
         with torch.device("meta"):
-            empty = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
+            empty = AutoModelForCausalLM.from_config(
                 settings, trust_remote_code=config.trust_remote_code
             )
         # transformers crashes on tied weights of the wrong shape before it can report them.
