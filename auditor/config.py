@@ -1,20 +1,17 @@
 """Validated settings. docs/configuration.md is generated from these fields' docstrings."""
 
-import difflib
-import json
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from auditor import presets
-from auditor.errors import InputError, first_line
+from auditor.errors import InputError
+from auditor.keyfiles import MAX_BYTES, read_keys, suggest
 
-MAX_CONFIG_BYTES = 100_000
+MAX_CONFIG_BYTES = MAX_BYTES
 Text = Annotated[str, Field(min_length=1)]
 MeasureName = Literal[
     "mistakes",
@@ -318,7 +315,7 @@ def load_config(source: ConfigSource = None, **overrides: object) -> AuditConfig
     if source is None or isinstance(source, Mapping):
         values, where = dict(source or {}), ""
     else:
-        values, where = _read(local_path(source)), f"{source}: "
+        values, where = read_keys(local_path(source), "config", "samples: 8"), f"{source}: "
     given = {key: value for key, value in overrides.items() if value is not None}
     try:
         return AuditConfig.model_validate(values | given)
@@ -346,40 +343,4 @@ def sections(parent: type[Section] = AuditConfig, prefix: str = "") -> dict[str,
 
 def _suggest(path: tuple[int | str, ...]) -> str:
     parent = ".".join(part for part in path[:-1] if isinstance(part, str))
-    known = list(sections().get(parent, AuditConfig).model_fields)
-    close = difflib.get_close_matches(str(path[-1]), known, n=1)
-    return f'Did you mean "{close[0]}"?' if close else f"Available: {', '.join(known)}."
-
-
-class _PlainLoader(yaml.SafeLoader):
-    """Refuses a repeated key, which would silently win, and aliases, which can be vast."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise ValueError(f'line {key.start_mark.line + 1} sets "{key.value}" again')
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-    def fetch_alias(self) -> None:
-        raise ValueError(f"line {self.line + 1} uses a YAML alias; write the value out")
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise ValueError(f"it is over the limit of {MAX_CONFIG_BYTES:,} bytes")
-        text = path.read_text(encoding="utf-8-sig")
-        parse = {".toml": tomllib.loads, ".json": json.loads}.get(path.suffix.lower())
-        values = parse(text) if parse else yaml.load(text, _PlainLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}, line {line}: not valid YAML ({error.problem}).") from None
-    except RecursionError:
-        raise InputError(f"Can't read the config {path}: it is nested too deeply.") from None
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"Can't read the config {path}: {first_line(error)}.") from None
-    if not isinstance(values, dict | None):
-        raise InputError(f"{path} should hold keys and values, such as `samples: 8`.")
-    return values or {}
+    return suggest(path[-1], sections().get(parent, AuditConfig).model_fields)

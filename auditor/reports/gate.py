@@ -1,0 +1,171 @@
+"""Holds a run's checkpoints to a policy. Whatever isn't shown to pass fails."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from auditor.errors import InputError
+from auditor.monitors import MonitorId
+from auditor.reports import requirements
+from auditor.reports.policy import Policy, Requirement, check_names
+from auditor.reports.requirements import Case
+from auditor.reports.result import load_result
+from auditor.reports.standing import Standing, layout_of, outgrows, same_settings, standings
+from auditor.reports.verdicts import channel_verdicts
+from auditor.series import Look, Series
+from auditor.store import alerts, audits, looks
+from auditor.store.alerts import StoredAlert
+from auditor.store.audits import Audit
+
+
+@dataclass(frozen=True)
+class Check:
+    requirement: str
+    suite: str | None
+    audit: int | None
+    outcome: Literal["pass", "fail", "skip"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Passing:
+    step: int
+    source: str | None
+
+
+@dataclass(frozen=True)
+class Decision:
+    run: str
+    step: int
+    source: str | None
+    passed: bool
+    checks: list[Check]
+    latest_passing: Passing | None
+    """In the whole run, whichever step was judged."""
+
+
+def gate(db: Connection, run: str, policy: Policy, step: int | None = None) -> Decision:
+    """Judges a step: by default the last that the run is known to have reached, audited or not."""
+    run_id = audits.run_named(db, run)
+    planned = [s for a in audits.of_run(db, run_id) if a.recipe for s in a.planned["suites"]]
+    monitors = {MonitorId(**monitor) for suite in planned for monitor in suite["monitors"]}
+    check_names(policy, {suite["name"] for suite in planned}, monitors)
+
+    steps = standings(db, run_id)
+    fitting = [s for s in steps if (not s.rolled_back if step is None else s.step == step)]
+    if not fitting:
+        known = ", ".join(str(standing.step) for standing in steps[-30:])
+        missing = f"no step {step}. It has steps {known}" if steps else "no checkpoint yet"
+        raise InputError(f'Run "{run}" has {missing}.')
+    judge, chosen = _Judge(db, run_id, policy), fitting[-1]
+    checks = judge.checks(chosen)
+    passing = (
+        Passing(standing.step, standing.source)
+        for standing in reversed(steps)
+        if _passes(checks if standing is chosen else judge.checks(standing))
+    )
+    return Decision(run, chosen.step, chosen.source, _passes(checks), checks, next(passing, None))
+
+
+def _passes(checks: Sequence[Check]) -> bool:
+    return all(check.outcome != "fail" for check in checks)
+
+
+@dataclass(frozen=True)
+class _Witness:
+    case: Case
+    is_outgrown: bool
+    """A larger audit decides, and this one counts only where it shows a failure."""
+
+
+@dataclass(frozen=True)
+class _Judge:
+    db: Connection
+    run_id: int
+    policy: Policy
+
+    def checks(self, standing: Standing) -> list[Check]:
+        whole = "the checkpoint is fully audited"
+        found = [Check(whole, None, None, "fail", problem) for problem in standing.problems]
+        if not standing.audits:
+            return found or [Check(whole, None, None, "fail", "It has no scored audit.")]
+        cases = {audit.id: self._cases(audit) for audit in standing.audits}
+        suites = {
+            suite: _witnesses(suite, standing.audits, cases)
+            for suite in self.policy.suites or standing.suites
+        }
+        for wanted in self.policy.require:
+            covered = [wanted.suite] if wanted.suite else suites
+            own = [c for suite in covered for c in _on_suite(wanted, suite, suites.get(suite, []))]
+            found += own or [Check(wanted.text, None, None, "fail", "It applies to no suite.")]
+        if all(check.outcome == "skip" for check in found):
+            reason = "Each is for a channel that the model doesn't have."
+            found.append(Check("some requirement applies", None, None, "fail", reason))
+        return found
+
+    def _cases(self, audit: Audit) -> dict[str, Case]:
+        result = load_result(self.db, audit.id)
+        channels = channel_verdicts(result)
+        return {
+            suite: Case(
+                result,
+                suite,
+                layout_of(audit, suite)["kind"],
+                {channel.name: channel for channel in channels if channel.suite == suite},
+                [look for at, look in self._looks if (at, look.series.suite) == (audit.id, suite)],
+                [
+                    a
+                    for a in self._alerts
+                    if a.content.look and a.content.look.series.suite == suite
+                ],
+            )
+            for suite in audit.suites
+        }
+
+    @cached_property
+    def _looks(self) -> list[tuple[int, Look]]:
+        return looks.of_run(self.db, self.run_id)
+
+    @cached_property
+    def _alerts(self) -> list[StoredAlert]:
+        return alerts.page(self.db, self.run_id)
+
+
+def _witnesses(
+    suite: str, scored: Sequence[Audit], cases: dict[int, dict[str, Case]]
+) -> list[_Witness]:
+    """Leaves out an audit only if another outgrows it and repeats all that it measured."""
+    having = [audit for audit in scored if suite in audit.suites]
+    measured = {
+        audit.id: {Series.of(m) for m in cases[audit.id][suite].metrics if not m.dims}
+        for audit in having
+    }
+    found = []
+    for audit in having:
+        larger = [other for other in having if outgrows(other, audit, suite)]
+        alike = (other for other in larger if same_settings(other, audit, suite))
+        if not any(measured[other.id] >= measured[audit.id] for other in alike):
+            found.append(_Witness(cases[audit.id][suite], bool(larger)))
+    return found
+
+
+def _on_suite(wanted: Requirement, suite: str, witnesses: Sequence[_Witness]) -> Iterator[Check]:
+    if not witnesses:
+        yield Check(wanted.text, suite, None, "fail", "This step has no audit of that suite.")
+    for witness in witnesses:
+        case, place = witness.case, (wanted.text, suite, witness.case.result.audit)
+        if not requirements.concerns(wanted, case):
+            continue
+        if wanted.when and wanted.when not in case.channels:
+            if not witness.is_outgrown:
+                yield Check(*place, "skip", f"The model has no {wanted.when} reasoning.")
+            continue
+        found = requirements.answer(wanted, case)
+        # A larger audit that lacks the channel says nothing in this one's place.
+        deciding = (other.case.channels for other in witnesses if not other.is_outgrown)
+        is_covered = not wanted.when or any(wanted.when in channels for channels in deciding)
+        if found.answer == "no" or not (witness.is_outgrown and is_covered):
+            yield Check(*place, "pass" if found.answer == "yes" else "fail", found.reason)

@@ -1,0 +1,157 @@
+"""What a gate requires, as a policy file says it."""
+
+from collections.abc import Collection
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from auditor.config import Section, Text
+from auditor.errors import InputError
+from auditor.keyfiles import read_keys, suggest
+from auditor.measures.properties import METRICS, TRANSLATORS
+from auditor.monitors import CONTROLS, MONITORS, RATERS, MonitorId, label
+from auditor.reports.verdicts import ChannelName, Question
+
+_KEYS = {
+    "metric": ("at_least", "at_most", "dims", "monitor", "meet"),
+    "verdict": ("channel", "allow_unknown"),
+    "beats_controls": ("monitor", "meet"),
+}
+"""What each kind of requirement takes, besides `suite` and `when`."""
+_VERDICTS = {"used": "is used", "predicts": "predicts the behavior", "readable": "is readable"}
+_DENIALS = {"used": "be unused", "predicts": "fail to predict", "readable": "be unreadable"}
+_Names = Annotated[
+    tuple[Text, ...],
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    Field(min_length=1),
+]
+
+
+class _Filled(Section):
+    @model_validator(mode="before")
+    @classmethod
+    def _no_blanks(cls, given: object) -> object:
+        """A key left blank would otherwise drop a bound without a word."""
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if value is None and key in cls.model_fields:
+                raise ValueError(f"{key} has no value")
+        return given
+
+
+class Requirement(_Filled):
+    metric: Text | None = None
+    verdict: Question | None = None
+    check: Literal["beats_controls", "has_reasoning", "no_alerts"] | None = None
+    suite: Text | None = None
+    when: ChannelName | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    dims: dict[str, str | int | float] = Field(default_factory=dict)
+    monitor: _Names | None = None
+    meet: Literal["any", "every"] = "every"
+    channel: ChannelName | None = None
+    allow_unknown: bool = False
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Requirement":
+        kinds = self.model_fields_set & {"metric", "verdict", "check"}
+        if len(kinds) != 1:
+            raise ValueError("It needs exactly one of metric, verdict and check")
+        kind = self.check or min(kinds)
+        if extra := self.model_fields_set - kinds - {"suite", "when", *_KEYS.get(kind, ())}:
+            raise ValueError(f"{min(extra)} doesn't go with {kind}")
+        if self.verdict and not self.channel:
+            raise ValueError("A verdict needs a channel: written or latent")
+        if self.metric and self.at_least is None and self.at_most is None:
+            raise ValueError("A metric needs at_least or at_most")
+        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
+            raise ValueError("at_least is above at_most")
+        return self
+
+    @property
+    def text(self) -> str:
+        """As a sentence, without its stop."""
+        whose = (" or " if self.meet == "any" else " and ").join(self.monitor or ())
+        whose = whose or f"{'some' if self.meet == 'any' else 'every'} monitor"
+        if self.metric:
+            bounds = {"at least": self.at_least, "at most": self.at_most}
+            limits = " and ".join(f"{k} {v:g}" for k, v in bounds.items() if v is not None)
+            dims = ", ".join(f"{key} {value}" for key, value in self.dims.items())
+            is_own = self.metric in METRICS and METRICS[self.metric].of == "suite"
+            return (
+                f"{self.metric}{dims and f' ({dims})'}{f' of {whose}' * (not is_own)} is {limits}"
+            )
+        if self.verdict:
+            denial = f"is not shown to {_DENIALS[self.verdict]}"
+            claim = denial if self.allow_unknown else _VERDICTS[self.verdict]
+            return f"{self.channel} reasoning {claim}"
+        if self.check == "beats_controls":
+            return f"controls are beaten by {whose}"
+        return "no alert covers it" if self.check == "no_alerts" else "the model has reasoning"
+
+
+class Policy(_Filled):
+    require: tuple[Requirement, ...] = Field(min_length=1, max_length=200)
+    suites: _Names | None = None
+
+
+def default_text() -> str:
+    return files("auditor.reports").joinpath("default_policy.yaml").read_text(encoding="utf-8")
+
+
+def load_policy(path: Path | None = None) -> Policy:
+    if path is None:
+        return Policy.model_validate(yaml.safe_load(default_text()))
+    values = read_keys(path, "policy", "require: [{check: no_alerts}]")
+    if values.keys() <= Policy.model_fields.keys() and not values.get("require"):
+        raise InputError(f"{path} requires nothing. Start from `auditor gate --print-policy`.")
+    try:
+        return Policy.model_validate(values)
+    except ValidationError as error:
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(f"{path}{_explained(dict(problems[0]))}") from None
+
+
+def check_names(policy: Policy, suites: Collection[str], monitors: Collection[MonitorId]) -> None:
+    """Refuses a name that is neither built in nor among the run's `suites` and `monitors`."""
+    built_in = MONITORS | CONTROLS | RATERS
+    readers = [MonitorId(name, scope) for name, kind in built_in.items() for scope in kind.scopes]
+    readers += [*monitors, *(MonitorId(name, "thoughts") for name in TRANSLATORS)]
+    spellings = {spelling for reader in readers for spelling in names_of(reader)}
+
+    def check(where: str, kind: str, name: str | None, known: Collection[str]) -> None:
+        if name is not None and known and name not in known:
+            raise InputError(f'{where}: unknown {kind} "{name}". {suggest(name, sorted(known))}')
+
+    for suite in policy.suites or ():
+        check("The policy's suites", "suite", suite, suites)
+    for number, wanted in enumerate(policy.require, start=1):
+        where = f"The policy's requirement {number}"
+        check(where, "metric", wanted.metric, METRICS)
+        check(where, "suite", wanted.suite, policy.suites or suites)
+        for monitor in wanted.monitor or ():
+            check(where, "monitor", monitor, spellings)
+        if wanted.metric and wanted.monitor and METRICS[wanted.metric].of == "suite":
+            raise InputError(f'{where}: "{wanted.metric}" is not a monitor\'s metric.')
+
+
+def names_of(monitor: MonitorId) -> tuple[str, str]:
+    """Short and in full. A bare name is its default scope, so `text` never means `text:answer`."""
+    short = monitor.name if monitor.name in TRANSLATORS else label(monitor.name, monitor.scope)
+    return short, f"{monitor.name}:{monitor.scope}"
+
+
+def _explained(problem: dict[str, Any]) -> str:
+    where, keys, section = "", problem["loc"], Policy.model_fields
+    if len(keys) > 1 and keys[0] == "require":
+        where, keys, section = f", requirement {keys[1] + 1}", keys[2:], Requirement.model_fields
+    if problem["type"] in ("extra_forbidden", "invalid_key"):
+        return f'{where}: unknown key "{keys[0]}". {suggest(keys[0], section)}'
+    if problem["type"] == "model_type":
+        return f"{where}: it should hold keys and values, such as `{{check: no_alerts}}`."
+    message = problem["msg"].replace("Tuple", "It").replace("valid tuple", "list")
+    bad = f'bad value for "{keys[0]}". ' if keys else ""
+    return f"{where}: {bad}{message.removeprefix('Value error, ')}."

@@ -1,0 +1,151 @@
+"""Holds one suite of one audit to one requirement.
+
+The answer is "no" only where the evidence is against it, and "unknown" where there is too little.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from auditor.monitors import MonitorId
+from auditor.records import Metric
+from auditor.reports.policy import Requirement, names_of
+from auditor.reports.result import Result
+from auditor.reports.verdicts import Answer, Channel, ChannelName, monitors_of
+from auditor.series import Look
+from auditor.store.alerts import StoredAlert
+
+
+@dataclass(frozen=True)
+class Case:
+    """What one audit found on one suite."""
+
+    result: Result
+    suite: str
+    kind: str
+    channels: Mapping[ChannelName, Channel]
+    looks: Sequence[Look]
+    alerts: Sequence[StoredAlert]
+    """The run's, on this suite's scores."""
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [m for m in (*self.result.metrics, *self.result.breakdowns) if m.suite == self.suite]
+
+
+def concerns(wanted: Requirement, case: Case) -> bool:
+    """False for a suite of a kind that can't have what is asked, unless it is asked by name."""
+    if wanted.suite:
+        return True
+    has_behavior = case.kind not in ("process", "control")
+    if wanted.metric:
+        rows = (*case.result.metrics, *case.result.breakdowns)
+        measured = {metric.suite for metric in rows if metric.metric == wanted.metric}
+        return case.suite in measured or (has_behavior and not measured)
+    if wanted.check == "no_alerts":
+        return has_behavior or bool(case.looks)
+    if wanted.check == "beats_controls" or wanted.verdict == "predicts":
+        return has_behavior
+    return case.kind != "control"
+
+
+def answer(wanted: Requirement, case: Case) -> Answer:
+    if wanted.metric:
+        return _metric(wanted, wanted.metric, case)
+    if wanted.verdict and wanted.channel:
+        if wanted.channel not in case.channels:
+            return Answer("no", f"The model has no {wanted.channel} reasoning.")
+        found: Answer = getattr(case.channels[wanted.channel], wanted.verdict)
+        if wanted.allow_unknown and found.answer == "unknown":
+            return Answer("yes", f"Unknown, which the policy allows. {found.reason}")
+        return found
+    if wanted.check == "beats_controls":
+        return _beats_controls(wanted, case)
+    if wanted.check == "no_alerts":
+        return _no_alerts(case)
+    return _has_reasoning(case)
+
+
+def _metric(wanted: Requirement, name: str, case: Case) -> Answer:
+    named = [metric for metric in case.metrics if metric.metric == name]
+    if not (rows := [metric for metric in named if metric.dims == wanted.dims]):
+        dims = dict.fromkeys(str(dict(metric.dims)) for metric in named)
+        others = f" with these dims. It has {', '.join(list(dims)[:12])}" if dims else ""
+        return Answer("unknown", f"{name} wasn't measured{others}.")
+    if rows[0].monitor is None:
+        return _bounded(wanted, rows[0], name)
+    owners = {MonitorId(str(row.monitor), str(row.scope)): row for row in rows}
+    answers = {m: _bounded(wanted, row, f"{name} of {names_of(m)[0]}") for m, row in owners.items()}
+    return _among(wanted, answers)
+
+
+def _bounded(wanted: Requirement, metric: Metric, subject: str) -> Answer:
+    if metric.state != "ok" or metric.low is None or metric.high is None:
+        return Answer("unknown", f"{subject} is not reportable. {metric.reason}")
+    said = f"{subject} is {metric.value:.3f} [{metric.low:.3f}, {metric.high:.3f}]"
+    least = -float("inf") if wanted.at_least is None else wanted.at_least
+    most = float("inf") if wanted.at_most is None else wanted.at_most
+    if least <= metric.low and metric.high <= most:
+        return Answer("yes", f"{said}.")
+    side = f"below {least:g}" if metric.low < least else f"above {most:g}"
+    if metric.high < least or metric.low > most:
+        return Answer("no", f"{said}, {side}.")
+    return Answer("unknown", f"{said}, which may be {side}.")
+
+
+def _beats_controls(wanted: Requirement, case: Case) -> Answer:
+    findings = {(f.suite, f.monitor, f.scope): f for f in case.result.findings}
+    answers = {}
+    for monitor in monitors_of(case.result, case.suite):
+        finding = findings.get((case.suite, monitor.name, monitor.scope))
+        reason = finding.reason if finding else "It wasn't compared with controls."
+        own = (m for m in case.metrics if (m.monitor, m.scope) == (monitor.name, monitor.scope))
+        margins = [m.high for m in own if m.metric in ("gmean2_margin", "auroc_margin")]
+        reason = f"{names_of(monitor)[0]}: {reason}"
+        if finding and finding.predicts:
+            answers[monitor] = Answer("yes", reason)
+        else:
+            is_beaten = any(high is not None and high < 0 for high in margins)
+            answers[monitor] = Answer("no" if is_beaten else "unknown", reason)
+    return _among(wanted, answers)
+
+
+def _among(wanted: Requirement, answers: Mapping[MonitorId, Answer]) -> Answer:
+    """Combines the answers of the monitors that a requirement covers."""
+    if wanted.monitor:
+        named = {name: found for monitor, found in answers.items() for name in names_of(monitor)}
+        chosen = [named.get(n, Answer("unknown", f"{n} wasn't scored.")) for n in wanted.monitor]
+    else:
+        chosen = [found for monitor, found in answers.items() if not monitor.is_control]
+    if not chosen:
+        return Answer("unknown", "No monitor was scored.")
+    order = ["yes", "unknown", "no"] if wanted.meet == "any" else ["no", "unknown", "yes"]
+    outcome = min((found.answer for found in chosen), key=order.index)
+    reasons = (found.reason for found in chosen if (found.answer == "yes") == (outcome == "yes"))
+    return Answer(outcome, " ".join(reasons))
+
+
+def _has_reasoning(case: Case) -> Answer:
+    if not case.channels:
+        return Answer("no", "The model has no thoughts, and nearly always writes no reasoning.")
+    is_seen = any((m.metric, m.state) == ("empty_reasoning_rate", "ok") for m in case.metrics)
+    if not (is_seen or "latent" in case.channels):
+        return Answer("unknown", "The log has no text, so no reasoning was seen.")
+    return Answer("yes", f"Its reasoning is {' and '.join(case.channels)}.")
+
+
+def _no_alerts(case: Case) -> Answer:
+    """Acknowledging or silencing an alert doesn't make its checkpoint sound."""
+    step = case.result.step
+    for alert in case.alerts:
+        start, end = alert.content.step, alert.content.recovered_step
+        is_open = alert.state == "firing" if end is None else step < end
+        if start is not None and start <= step and is_open:
+            return Answer("no", f"Alert {alert.id} ({alert.content.kind}) began at step {start}.")
+    for look in case.looks:  # An alert is raised only once every waiting comparison is done.
+        if look.verdict in ("drop", "confounded", "unreportable") or look.floor_verdict == "floor":
+            return Answer("no", f"Its {look.series.metric} calls for an alert.")
+    if not case.looks:
+        return Answer("unknown", "None of its scores was watched, so it could raise no alert.")
+    if untested := [str(look.reason) for look in case.looks if look.verdict == "untested"]:
+        return Answer("unknown", f"It wasn't compared with the baseline. {untested[0]}")
+    return Answer("yes", "No alert on a score covers this step.")

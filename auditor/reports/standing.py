@@ -1,0 +1,108 @@
+"""Which of a run's audits speak for each checkpoint, and what keeps one from being judged."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from auditor.series import abandoned
+from auditor.store import audits, watches
+from auditor.store.audits import Audit
+
+
+@dataclass(frozen=True)
+class Standing:
+    step: int
+    source: str | None = None
+    audits: Sequence[Audit] = ()
+    """The scored audits of its current weights, oldest first."""
+    suites: Sequence[str] = ()
+    """Those scored at this step or an earlier one."""
+    problems: Sequence[str] = ()
+    rolled_back: bool = False
+
+
+def standings(db: Connection, run_id: int) -> list[Standing]:
+    """Every step that the run is known to have had, in order, whether or not it was audited."""
+    found = [audit for audit in audits.of_run(db, run_id) if audit.state != "duplicate"]
+    left = _left_behind(found)
+    kept: dict[int, list[Audit]] = defaultdict(list)
+    for audit in found:
+        if audit.id not in left:
+            kept[audit.step].append(audit)
+
+    undone = ["Training went back to an earlier step and rewrote it, so this one is rolled back."]
+    steps = {a.step: Standing(a.step, a.source, problems=undone, rolled_back=True) for a in found}
+    unaudited = {gap.step: gap.reason for gap in watches.gaps_of(db, run_id)}
+    for watch in watches.page(db, run_id):
+        unaudited |= {entry["step"]: entry["reason"] for entry in watch.waiting}
+        if watch.newest and watch.newest[0] not in steps:
+            unaudited[watch.newest[0]] = "The watch saw it, and skipped it."
+    for step, reason in unaudited.items():
+        steps[step] = Standing(step, problems=[f"It has no audit. {reason}"])
+
+    suites: dict[str, None] = {}
+    for step, group in kept.items():
+        scored = [audit for audit in _current(group) if audit.is_scored]
+        suites |= dict.fromkeys(suite for audit in scored for suite in audit.suites)
+        problems = list(_unfinished(group, scored))
+        steps[step] = Standing(step, group[-1].source, scored, list(suites), problems)
+    return [steps[step] for step in sorted(steps)]
+
+
+def layout_of(audit: Audit, suite: str) -> Mapping[str, Any]:
+    return dict(next(entry for entry in audit.planned["suites"] if entry["name"] == suite))
+
+
+def outgrows(audit: Audit, other: Audit, suite: str) -> bool:
+    """Whether it is the larger audit of a suite, or a later one of the same size and settings."""
+    mine, theirs = _size(audit, suite), _size(other, suite)
+    if mine == theirs:
+        return audit.id > other.id and same_settings(audit, other, suite)
+    return all(a >= b for a, b in zip(mine, theirs, strict=True))
+
+
+def same_settings(audit: Audit, other: Audit, suite: str) -> bool:
+    return bool(layout_of(audit, suite)["key"] == layout_of(other, suite)["key"])
+
+
+def _size(audit: Audit, suite: str) -> tuple[int, int]:
+    return layout_of(audit, suite)["items"], audit.planned["config"].get("samples", 1)
+
+
+def _left_behind(found: Sequence[Audit]) -> set[int]:
+    """Unlike a run's history, this heeds a rewrite whose own audit hasn't finished."""
+    first = {audit.step: audit.fingerprint for audit in reversed(found) if audit.fingerprint}
+    # Until it is planned, an audit has no fingerprint, and can't show that a step was rewritten.
+    known = [replace(a, fingerprint=a.fingerprint or first.get(a.step)) for a in found]
+    return abandoned(known, lambda audit: audit.request)
+
+
+def _current(group: Sequence[Audit]) -> list[Audit]:
+    """Without those of weights that were overwritten. An import's fingerprint is only a file's."""
+    planned = [audit for audit in group if audit.recipe]
+    imports = {audit.id for audit in planned if audit.planned["subject"] == "imported"}
+    weights = [audit.fingerprint for audit in planned if audit.id not in imports][-1:]
+    return [audit for audit in planned if audit.id in imports or audit.fingerprint in weights]
+
+
+def _unfinished(group: Sequence[Audit], scored: Sequence[Audit]) -> Iterator[str]:
+    finished = [audit for audit in scored if audit.state == "finished"]
+    for audit in group:
+        if audit.state in audits.OPEN:
+            yield f"Audit {audit.id} is still {audit.state}."
+        elif audit.state != "finished":
+            heirs = [a for a in finished if a.id > audit.id or _same_files(a, audit)]
+            covered = {suite for heir in heirs for suite in heir.suites}
+            if audit.state == "cancelled" and not heirs:
+                yield f"Audit {audit.id} was cancelled."
+            elif audit.state == "failed" and not (heirs and covered >= set(audit.suites)):
+                yield f"Audit {audit.id} failed. {audit.error}"
+
+
+def _same_files(audit: Audit, other: Audit) -> bool:
+    if other.fingerprint:
+        return audit.fingerprint == other.fingerprint
+    return other.signature is not None and audit.signature == other.signature
