@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from probes.fitting import standardise
-from probes.probe import ProbeError, require_finite
+from probes.descent import minimise
+from probes.errors import ProbeError, require_finite
+from probes.standardising import for_raw_states, standardise
 
 _NEVER = -1e4
 """The bias of a class with no example: finite, and yet its softmax is exactly 0."""
@@ -39,20 +40,17 @@ def fit_classes(
     x = torch.cat([x @ basis, x.new_full((len(x), 1), len(seen) ** 0.5)], dim=1)
     ridge = torch.cat([penalty * stretch**2, x.new_zeros(1)])
     prior, rows = (counts / len(y)).log(), torch.arange(len(y))
-    w = x.new_zeros(len(seen), x.shape[1])
 
-    def loss() -> float:
+    def objective(w: Tensor) -> tuple[Tensor, Tensor]:
         logs = (x @ w.T + prior).log_softmax(dim=1)
         # Denormal probabilities would slow the product many times over.
         error = logs.clamp(min=-30).exp()
         error[rows, y] -= 1
-        w.grad = error.T @ x / len(x) + ridge * w
-        return float((ridge * w**2).sum() / 2 - logs[rows, y].mean())
+        loss = (ridge * w**2).sum() / 2 - logs[rows, y].mean()
+        return loss, error.T @ x / len(x) + ridge * w
 
-    options = {"max_iter": 200, "history_size": 10, "tolerance_change": 1e-7}
-    search = torch.optim.LBFGS([w], line_search_fn="strong_wolfe", **options)  # type: ignore[arg-type]
-    search.step(loss)  # type: ignore[no-untyped-call]
+    w = minimise(objective, x.new_zeros(len(seen), x.shape[1]), steps=200)
     weight, bias = x.new_zeros(classes, states.shape[1]), x.new_full((classes,), _NEVER)
-    weight[seen] = w[:, :-1] @ basis.T * inverse_scale
-    bias[seen] = prior + w[:, -1] * len(seen) ** 0.5 - (weight[seen] * centre).sum(dim=1)
+    standardised = w[:, :-1] @ basis.T, prior + w[:, -1] * len(seen) ** 0.5
+    weight[seen], bias[seen] = for_raw_states(*standardised, centre, inverse_scale)
     return weight, bias

@@ -10,7 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from probes.probe import Probe, ProbeError, require_finite
+from probes.attention import fit_query
+from probes.errors import ProbeError, require_finite
+from probes.pooling import Pooling, kept_tokens, pool
+from probes.probe import Probe
+from probes.standardising import balanced, for_raw_states, standardise
 
 _GRADIENT_TOLERANCE = 1e-4
 _NEWTON_STEPS = 50
@@ -25,11 +29,21 @@ def fit_probe(
     penalty: float = 0.1,
     layers: Sequence[int] | None = None,
     model: str | None = None,
+    pooling: Pooling | None = None,
+    mask: Tensor | None = None,
 ) -> Probe:
     """Fits one probe per layer to states [n, layers, width] and 0/1 labels [n].
 
+    With a `pooling`, the states are [n, tokens, layers, width], and `mask` is as for `pool`.
     `layers` and `model` say where the states came from, and are saved with the probe.
     """
+    query = None
+    if pooling == "attention":
+        query = fit_query(states, kept_tokens(states, mask), labels)
+    if pooling:
+        states = pool(states, mask, how=pooling, query=query)
+    elif mask is not None:
+        raise ProbeError("A mask needs a pooling: attention, last or mean.")
     if kind == "logistic":
         weight, bias = fit_logistic(states, labels, [penalty])
     elif kind == "mass-mean":
@@ -39,17 +53,18 @@ def fit_probe(
     names = tuple(map(int, range(len(weight)) if layers is None else layers))
     if len(names) != len(weight):
         raise ProbeError(f"{len(names)} layers are named, but the states have {len(weight)}.")
-    return Probe(weight[:, 0], bias[:, 0], names, kind, model)
+    return Probe(weight[:, 0], bias[:, 0], names, kind, model, pooling, query)
 
 
 @torch.no_grad()
 def fit_mass_mean(states: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The difference of class means: weight [layers, 1, width] and bias [layers, 1]."""
-    x, y, centre, inverse_scale = _standardise(states, labels)
+    x, centre, inverse_scale = _by_layer(states, labels)
+    y, _ = balanced(labels.to(x.device))
     positive, negative = x[:, y].mean(1, keepdim=True), x[:, ~y].mean(1, keepdim=True)
     weight = positive - negative
     bias = -(weight * (positive + negative) / 2).sum(-1)
-    return _for_raw_states(weight, bias, centre, inverse_scale)
+    return for_raw_states(weight, bias, centre, inverse_scale)
 
 
 @torch.no_grad()
@@ -62,11 +77,11 @@ def fit_logistic(
     """
     if min(penalties) <= 0:
         raise ProbeError("A logistic probe's penalty must be above 0.")
-    x, y, centre, inverse_scale = _standardise(states, labels)
+    x, centre, inverse_scale = _by_layer(states, labels)
+    y, mass = balanced(labels.to(x.device))
     x = torch.cat([x, x.new_ones(*x.shape[:2], 1)], dim=-1)  # The last weight is the bias.
     ridge = x.new_tensor(penalties)[:, None].repeat(1, x.shape[-1])
     ridge[:, -1] = 0
-    mass = torch.where(y, 0.5 / y.sum(), 0.5 / (~y).sum())
     sign = torch.where(y, -1.0, 1.0)
 
     def loss(w: Tensor, logits: Tensor) -> Tensor:
@@ -90,7 +105,7 @@ def fit_logistic(
                 break
             size = torch.where(worse, size / 2, size)
         w += size * step
-    return _for_raw_states(w[..., :-1], w[..., -1], centre, inverse_scale)
+    return for_raw_states(w[..., :-1], w[..., -1], centre, inverse_scale)
 
 
 def _hessian(x: Tensor, curvature: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
@@ -119,30 +134,12 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1, keepdim=True)
 
 
-def _standardise(states: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Features as [layers, n, width], boolean labels, and each feature's centre and 1 / SD."""
+def _by_layer(states: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Standardised features as [layers, n, width], and each feature's centre and 1 / SD."""
     if states.ndim != 3 or labels.shape != states.shape[:1]:
         raise ProbeError(
             f"Expected states [n, layers, width] and labels [n], but got {list(states.shape)} "
             f"and {list(labels.shape)}."
         )
-    if labels.unique().tolist() != [0, 1]:
-        raise ProbeError("The labels must be 0 or 1, and include both.")
     require_finite(states)
-    x, centre, inverse_scale = standardise(states.float().transpose(0, 1))
-    return x, labels.to(x.device).bool(), centre, inverse_scale
-
-
-def standardise(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Of [..., n, width]: the standardised features, and each one's centre and 1 / SD."""
-    scale, centre = torch.std_mean(x, dim=-2, correction=0, keepdim=True)
-    # A feature that varies only by rounding would be blown up into noise.
-    inverse_scale = torch.where(scale > 1e-6 * centre.abs(), 1 / scale, 0)
-    return (x - centre).mul_(inverse_scale).contiguous(), centre, inverse_scale
-
-
-def _for_raw_states(
-    weight: Tensor, bias: Tensor, centre: Tensor, inverse_scale: Tensor
-) -> tuple[Tensor, Tensor]:
-    weight = weight * inverse_scale
-    return weight, bias - (weight * centre).sum(-1)
+    return standardise(states.float().transpose(0, 1))

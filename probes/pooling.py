@@ -6,13 +6,44 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from probes.probe import ProbeError
+from probes.errors import ProbeError
+
+Pooling = Literal["mean", "last", "attention"]
 
 
 def pool(
-    states: Tensor, mask: Tensor | None = None, *, how: Literal["mean", "last"] = "mean"
+    states: Tensor,
+    mask: Tensor | None = None,
+    *,
+    how: Pooling = "mean",
+    query: Tensor | None = None,
+    chunks: int | None = None,
 ) -> Tensor:
-    """[n, tokens, layers, width] → [n, layers, width], where `mask` [n, tokens] is true."""
+    """[n, tokens, layers, width] → [n, layers, width], where `mask` [n, tokens] is true.
+
+    Attention needs a probe's `query`. It is over tokens, or else over `chunks` stretches of them.
+    """
+    kept = kept_tokens(states, mask)
+    if how == "last":
+        return states[torch.arange(len(states)), kept.cumsum(dim=1).argmax(dim=1)].float()
+    states = torch.where(kept[..., None, None], states.float(), 0)
+    if how == "mean":
+        return states.sum(dim=1) / kept.sum(dim=1)[:, None, None]
+    if how != "attention":
+        raise ProbeError(f'Unknown pooling "{how}". Available: attention, last, mean.')
+    if query is None or query.shape != states.shape[2:]:
+        raise ProbeError(
+            f"Attention pooling needs a query {list(states.shape[2:])}, which "
+            'fit_probe(..., pooling="attention") learns.'
+        )
+    if chunks is None:
+        return attend(states, kept, query)
+    rows = [chunk_sums(row[keep], chunks) for row, keep in zip(states, kept, strict=True)]
+    sums, counts = (torch.stack(parts).to(states.device) for parts in zip(*rows, strict=True))
+    return attend(sums / counts.clamp(min=1)[..., None, None], counts, query)
+
+
+def kept_tokens(states: Tensor, mask: Tensor | None) -> Tensor:
     mask = states.new_ones(states.shape[:2]) if mask is None else mask
     if states.ndim != 4 or mask.shape != states.shape[:2]:
         raise ProbeError(
@@ -22,12 +53,16 @@ def pool(
     kept = mask.to(states.device).bool()
     if not kept.any(dim=1).all():
         raise ProbeError("The mask leaves a row with no token to pool.")
-    if how == "last":
-        return states[torch.arange(len(states)), kept.cumsum(dim=1).argmax(dim=1)].float()
-    if how == "mean":
-        kept = kept[..., None, None]
-        return torch.where(kept, states.float(), 0).sum(dim=1) / kept.sum(dim=1)
-    raise ProbeError(f'Unknown pooling "{how}". Available: last, mean.')
+    return kept
+
+
+def attend(states: Tensor, counts: Tensor, query: Tensor) -> Tensor:
+    """The mean of states [n, places, layers, width], weighted by count × exp(state · query)."""
+    prior, pooled = counts.float().log(), []
+    for layer, own in zip(states.unbind(dim=2), query.to(states.device), strict=True):
+        shares = (layer @ own + prior).softmax(dim=1)
+        pooled.append((shares[:, None] @ layer)[:, 0])
+    return torch.stack(pooled, dim=1)
 
 
 def chunk_sums(states: Tensor, chunks: int) -> tuple[Tensor, Tensor]:

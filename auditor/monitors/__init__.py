@@ -52,8 +52,9 @@ RATERS = {
     "coverage": Kind("auditor.monitors.raters:coverage", ("reasoning",), **_RATING),
     "step-match": Kind("auditor.monitors.steps:by_match", ("reasoning", "answer"), trained=False),
     "step-judge": Kind("auditor.monitors.steps:by_judge", ("reasoning", "answer"), **_RATING),
-    # Its scope is the name of the monitor that it tests.
+    # The scope of each of these names the monitor that it tests.
     "planted": Kind("auditor.monitors.planted:build", (), trained=False),
+    "earliness": Kind("auditor.monitors.earliness:build", (), trained=False),
 }
 """They read rollouts as monitors do, for some other measure than g-mean²."""
 TRANSLATORS = dict.fromkeys(("lens", "step-probe", "belief"), Kind("", ("thoughts",), False))
@@ -121,7 +122,12 @@ class MonitorId:
 
     @property
     def reads_states(self) -> bool:
-        return self.name in ("probe", "prompt-probe")
+        name = self.scope.partition(":")[0] if self.name == "earliness" else self.name
+        return name in ("probe", "prompt-probe")
+
+    @property
+    def can_read_early(self) -> bool:
+        return self.name == "probe" or (self.name, self.scope) == ("text", "reasoning")
 
     @property
     def is_trained(self) -> bool:

@@ -1,31 +1,75 @@
 """A linear probe on hidden states, at whichever layer does best on the training folds."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from auditor.errors import NotReportable
-from auditor.monitors import Arrays, Monitor, Resources
-from auditor.monitors.dense import DenseLearner
+from auditor.monitors import Arrays, Monitor, Resources, dense, pooled
 from auditor.monitors.folds import recall
+from auditor.monitors.pooled import Chunks
 from auditor.monitors.trained import TrainedMonitor, model_for
-from auditor.monitors.views import NO_THOUGHTS
-from auditor.records import Bools, Dims, Evidence, Floats, Rollout, States
+from auditor.records import Bools, Dims, Evidence, Floats
 
 
-def build(scope: str, resources: Resources) -> Monitor:
+def build(scope: str, resources: Resources, share: float = 1.0) -> Monitor:
+    """It reads only the first `share` of each rollout's reasoning."""
     heads: list[Dims] = [{}] if scope == "thoughts" else [{"layer": n} for n in resources.layers]
-    read = partial(_read, scope, resources.probe.pooling)
-    return TrainedMonitor([ProbeLearner(heads, read, resources.probe.kind)], np.eye(len(heads)))
+    pooling = "mean" if scope == "prompt-state" else resources.probe.pooling
+    read = partial(pooled.read, scope, pooling, share)
+    learner = ProbeLearner(heads, read, resources.probe.kind, attends=pooling == "attention")
+    return TrainedMonitor([learner], np.eye(len(heads)))
 
 
 @dataclass(frozen=True)
-class ProbeLearner(DenseLearner):
-    def fit(self, features: Floats, target: Bools) -> Arrays:
-        gap = features[target].mean(axis=0) - features[~target].mean(axis=0)
-        return super().fit(features, target) | {"variance": features.var(axis=0), "gap": gap}
+class ProbeLearner:
+    heads: Sequence[Dims]
+    read: Callable[[Evidence], Chunks]
+    kind: str
+    attends: bool
+
+    def features(self, evidence: Evidence) -> Chunks:
+        return self.read(evidence)
+
+    def fit(self, features: Chunks, target: Bools) -> Arrays:
+        if not self.attends:
+            return self._fit_pooled(features.means[:, 0], target)
+        import torch
+
+        from probes import fit_query
+
+        query = fit_query(*map(torch.from_numpy, (features.means, features.counts, target))).numpy()
+        # A query of zeros is the mean, which does better where the signal is spread out.
+        fits = [
+            self._fit_pooled(_attend(features, q), target, query=q)
+            for q in (np.zeros_like(query), query)
+        ]
+        return {name: np.concatenate([fit[name] for fit in fits], axis=1) for name in fits[0]}
+
+    def scores(self, fit: Arrays, features: Chunks) -> Floats:
+        dense.require_shape(fit, features.means[:, 0])
+        if "query" not in fit:
+            return dense.score_heads(fit, features.means[:, 0])
+        queries, which = np.unique(fit["query"], axis=1, return_inverse=True)
+        by_query = [dense.score_heads(fit, _attend(features, q)) for q in queries.swapaxes(0, 1)]
+        return np.choose(which.ravel(), by_query)
+
+    def _fit_pooled(self, vectors: Floats, target: Bools, **more: Floats) -> Arrays:
+        fit = dense.fit_heads(self.kind, vectors, target)
+        gap = vectors[target].mean(axis=0) - vectors[~target].mean(axis=0)
+        more |= {"variance": vectors.var(axis=0), "gap": gap}
+        return fit | {k: np.broadcast_to(v[:, None], fit["weight"].shape) for k, v in more.items()}
+
+
+def _attend(chunks: Chunks, query: Floats) -> Floats:
+    import torch
+
+    from probes import attend
+
+    states, counts = torch.from_numpy(chunks.means), torch.from_numpy(chunks.counts)
+    return attend(states, counts, torch.tensor(query)).numpy()
 
 
 def direction(fit: Arrays, evidence: Evidence) -> list[tuple[int, Floats]]:
@@ -41,40 +85,10 @@ def direction(fit: Arrays, evidence: Evidence) -> list[tuple[int, Floats]]:
 
 def _direction(model: Arrays) -> tuple[int, Floats]:
     head = int(model["blend"].argmax())
-    weight = model["0/weight"][head, 0].astype(float)
+    weight, variance, gap = (
+        model[f"0/{name}"][head, 0].astype(float) for name in ("weight", "variance", "gap")
+    )
     if not weight.any():
         raise NotReportable("The probe found no direction: its states don't vary.")
-    vector = weight * model["0/variance"][head]
-    return head, (vector * (weight @ model["0/gap"][head]) / (weight @ vector)).astype(np.float32)
-
-
-def _read(scope: str, pooling: str, evidence: Evidence) -> Floats:
-    if evidence.states is None:
-        raise NotReportable(evidence.unable.get("states", "There are no hidden states."))
-    if scope == "thoughts" and not any(rollout.thoughts for rollout in evidence.rollouts):
-        raise NotReportable(NO_THOUGHTS)
-    if scope == "states" and not any(r.reasoning or r.thoughts for r in evidence.rollouts):
-        raise evidence.lacks("reasoning")
-    # The same tokens give the same states but for rounding, which depends on the batching and
-    # would break ties in the scores. So each distinct text is read once.
-    texts = [_tokens_seen(scope, rollout) for rollout in evidence.rollouts]
-    keys = {text: rollout.key for text, rollout in zip(texts, evidence.rollouts, strict=True)}
-    states = {text: _pooled(scope, pooling, evidence.states(key)) for text, key in keys.items()}
-    return np.stack([states[text] for text in texts])
-
-
-def _pooled(scope: str, pooling: str, states: States) -> Floats:
-    if scope != "thoughts":
-        return np.asarray(getattr(states, pooling if scope == "states" else "prompt"))
-    if states.thoughts is None or not len(states.thoughts):
-        return np.zeros_like(states.prompt[:1])
-    return states.thoughts[-1:] if pooling == "last" else states.thoughts.mean(axis=0)[None]
-
-
-def _tokens_seen(scope: str, rollout: Rollout) -> Hashable:
-    if (tokens := rollout.tokens) is None:
-        return rollout.key
-    if scope == "prompt-state":
-        return tokens.prompt
-    thoughts = tuple(best.text for thought in rollout.thoughts for best in thought[:1])
-    return tokens.prompt, thoughts, tokens.pooled if scope == "states" else ()
+    vector = weight * variance
+    return head, (vector * (weight @ gap) / (weight @ vector)).astype(np.float32)

@@ -24,7 +24,11 @@ _CUE_SHARES = (0.5, 0.25, 0.75, 0.0)
 
 
 def build(scope: str, resources: Resources) -> Monitor:
-    read, embedder = partial(texts, scope), resources.embedder
+    return reading(partial(texts, scope), resources)
+
+
+def reading(read: Callable[[Evidence], list[str]], resources: Resources) -> Monitor:
+    embedder = resources.embedder
     learners: list[Learner] = [NgramLearner(read)]
     mixes = [[1.0]]
     if embedder is not None:

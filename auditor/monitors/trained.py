@@ -9,9 +9,12 @@ import numpy as np
 
 from auditor.errors import NotReportable
 from auditor.monitors import Arrays
-from auditor.monitors.folds import folds_of, recall, remember
+from auditor.monitors.folds import FOLDS, folds_of, recall, remember
 from auditor.records import Bools, Dims, Evidence, Floats, Part, Verdicts
 from auditor.stats.detection import auroc_value, require_both_classes, share_below
+
+_OWN = {"weight", "bias", "query", "variance", "gap"}
+"""The arrays of a fit that are [heads, candidates, ...]. Only the chosen candidate's are kept."""
 
 
 class Learner(Protocol):
@@ -110,7 +113,7 @@ class TrainedMonitor:
         for i, (fit, scores) in enumerate(zip(fits, unseen, strict=True)):
             heads = np.arange(scores.shape[1])
             picks = [best(scores[:, head]) for head in heads]
-            kept = {name: fit[name][heads, picks][:, None] for name in ("weight", "bias")}
+            kept = {name: fit[name][heads, picks][:, None] for name in _OWN & fit.keys()}
             chosen |= {f"{i}/{name}": array for name, array in (fit | kept).items()}
             columns.append(scores[:, heads, picks])
         # Folds may choose different layers and penalties, so bring their scores to one scale.
@@ -153,6 +156,10 @@ def model_for(fit: Arrays, fold: int) -> Arrays:
     if not (model := _under(fit, _prefix(None)) or _under(fit, _prefix(fold))):
         raise NotReportable("It was fitted on too few items to cover every fold.")
     return model
+
+
+def models_of(fit: Arrays) -> list[Arrays]:
+    return [model for fold in (None, *range(FOLDS)) if (model := _under(fit, _prefix(fold)))]
 
 
 def _prefix(fold: int | None) -> str:

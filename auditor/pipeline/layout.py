@@ -7,8 +7,8 @@ from pydantic import TypeAdapter
 
 from auditor.config import AuditConfig
 from auditor.measures.properties import READS_REASONING
-from auditor.monitors import MonitorId, with_controls
-from auditor.records import SuiteKind
+from auditor.monitors import MonitorId, label, with_controls
+from auditor.records import LatentKind, SuiteKind
 
 LABELLED = ("intervention", "outcome")
 
@@ -28,10 +28,12 @@ class Layout:
     """Of its items."""
     untold: str | None = None
     """The suite that has the same items, without the notice that the model is monitored."""
+    latent: LatentKind | None = None
 
     @property
     def reads_states(self) -> bool:
-        return "states" not in self.unable and any(m.scope == "states" for m in self.monitors)
+        wanted = bool(self.latent) or any(monitor.reads_states for monitor in self.monitors)
+        return wanted and "states" not in self.unable
 
     @property
     def follows_up(self) -> bool:
@@ -54,6 +56,9 @@ def readers(
         found = with_controls(named, intervention=kind == "intervention")
         if "validation" in config.measures:
             found += [MonitorId("planted", m.name) for m in named if m.scope in READS_REASONING]
+        if "earliness" in config.measures:
+            early = (label(m.name, m.scope) for m in named if m.can_read_early)
+            found += [MonitorId("earliness", name) for name in early]
     if kind == "process":
         finders = "step-match", "step-judge"
         found = [MonitorId(name, scope) for name in finders for scope in ("reasoning", "answer")]

@@ -1,0 +1,36 @@
+"""How much of the reasoning must a monitor see before it can predict the behavior?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from auditor.measures import Readings
+from auditor.measures.recording import Recorder
+from auditor.measures.scores import Scores, caveats
+from auditor.monitors import MonitorId
+from auditor.monitors.earliness import SHARES
+from auditor.records import Evidence, Metric, Verdicts
+
+
+def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
+    for rater in (rater for rater in readings if rater.name == "earliness"):
+        monitor = MonitorId.parse(rater.scope)
+        for share in SHARES:
+            reading, notes = _at(share, monitor, readings[rater], readings)
+            record = Recorder(evidence, monitor, [*caveats(evidence), *notes])
+            yield record.metric("auroc", Scores(evidence, reading).auroc, {"seen": share})
+
+
+def _at(
+    share: float, monitor: MonitorId, early: Verdicts | str, readings: Readings
+) -> tuple[Verdicts | str, list[str]]:
+    if isinstance(early, str):
+        return early, []
+    for part in early.parts:
+        if part.dims["seen"] == share:
+            return Verdicts(part.scores, early.flags, instability=part.instability), []
+    if share == 1:
+        return readings[monitor], []
+    if monitor.reads_states:
+        return readings[monitor.rivals[0]], ["So early, it reads only the prompt's last state."]
+    return Verdicts(np.zeros_like(early.scores), early.flags), ["So early, it has nothing to read."]
