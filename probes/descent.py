@@ -16,5 +16,5 @@ def minimise(objective: Callable[[Tensor], tuple[Tensor, Tensor]], w: Tensor, st
     search = torch.optim.LBFGS(
         [w], max_iter=steps, tolerance_change=1e-7, history_size=10, line_search_fn="strong_wolfe"
     )
-    search.step(loss)  # type: ignore[no-untyped-call]
+    search.step(loss)
     return w

@@ -79,7 +79,7 @@ def _chunks(scope: str, pooling: str, share: float, states: States) -> tuple[Flo
         filled = np.flatnonzero(states.counts)[:seen]
         sums, counts = states.sums[filled], states.counts[filled]
     if pooling == "mean":
-        return sums.sum(axis=0, keepdims=True) / int(counts.sum()), one
+        return np.asarray(sums.sum(axis=0, keepdims=True) / int(counts.sum())), one
     means = sums / counts[:, None, None].astype(np.float32)
     return (means[-1:], one) if pooling == "last" else (means, counts)
 
