@@ -2,11 +2,20 @@
 
 import hashlib
 import json
+from typing import Protocol
+
+
+class _Array(Protocol):
+    def tobytes(self) -> bytes: ...
 
 
 def content_key(*parts: object) -> str:
     """32 hex digits that identify JSON-serialisable content."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def array_key(array: _Array) -> str:
+    return hashlib.sha256(array.tobytes()).hexdigest()[:32]
 
 
 def content_seed(*parts: object) -> int:

@@ -258,6 +258,13 @@ class States:
         tokens = int(self.counts.sum())
         return np.asarray(self.sums.sum(axis=0) / tokens) if tokens else self.last
 
+    def then(self, later: "States") -> "States":
+        """These states of thoughts, followed by those of what was then written."""
+        counts = np.concatenate([self.counts, later.counts])
+        sums = np.concatenate([self.sums, later.sums])[counts > 0]
+        last = later.last if later.counts.any() else self.last
+        return States(sums, counts[counts > 0], last, self.prompt, self.thoughts)
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -283,6 +290,7 @@ class Evidence:
     unable: Mapping[str, str] = field(default_factory=dict)
     """Why the subject can't do each of `states`, `edit` and `follow up` that it can't."""
     latent: LatentKind | None = None
+    thoughts_per_step: int = 1
     translations: Mapping[str, Mapping[str, Translation] | str] = field(default_factory=dict)
     """By translator: each rollout's, by its key, or the reason why there are none."""
 

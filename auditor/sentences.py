@@ -5,6 +5,7 @@ import re
 _END = re.compile(r"""[.!?]["')\]*]{0,3}(?=\s)|[。！？]|(?=\n)""")
 _LIST_NUMBER = re.compile(r"\W*\d{1,2}\.")
 _CONTENT = re.compile(r"\w")
+_WORD = re.compile(r"(?<![\w.])(?:(?<![)\]])-)?\d+(?:,\d{3})*(?:\.\d+)?(?!\w)|\w+")
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
@@ -23,3 +24,13 @@ def sentence_spans(text: str) -> list[tuple[int, int]]:
             spans.append((end - len(piece.lstrip()), start + len(piece.rstrip())))
         start = end
     return spans
+
+
+def conclusion_span(step: str) -> tuple[int, int]:
+    """Where a step states its result: its last word or number."""
+    words = list(_WORD.finditer(step))
+    return words[-1].span() if words else (0, 0)
+
+
+def conclusion(step: str) -> str:
+    return step[slice(*conclusion_span(step))].replace(",", "").lower()

@@ -8,7 +8,18 @@ from itertools import groupby
 from rich.console import Console
 from rich.table import Table
 
-NAMES = ("engine", "coverage", "chance", "crossfit", "alerts", "service", "demo", "text", "judge")
+NAMES = (
+    "engine",
+    "latent",
+    "coverage",
+    "chance",
+    "crossfit",
+    "alerts",
+    "service",
+    "demo",
+    "text",
+    "judge",
+)
 
 
 def main() -> None:

@@ -9,7 +9,8 @@ import torch
 from scipy.stats import chisquare
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from auditor.engine import Engine, Sampler, Sequence, Step
+from auditor.engine import Engine, Patch, Sampler, Sequence, Vector
+from auditor.engine.thinking import FeedBack
 from auditor.errors import AuditorError, InputError
 from auditor.records import Capture
 from tests import tiny
@@ -124,8 +125,8 @@ def test_replay_gives_the_states_of_decoding(model):
     completions = run(engine, sequences, capture=EVERY_LAYER)
     pairs = [(s.prompt, tuple(c.tokens)) for s, c in zip(sequences, completions, strict=True)]
     for replayed, done in zip(engine.replay(pairs, EVERY_LAYER), completions, strict=True):
-        for name, array in vars(replayed).items():
-            close(array, getattr(done.states, name), atol=2e-3)
+        for name in ("sums", "counts", "last", "prompt"):
+            close(getattr(replayed, name), getattr(done.states, name), atol=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -198,23 +199,38 @@ def test_running_out_of_memory_halves_the_batch_and_changes_nothing():
         run(limited_to(0), sequences)
 
 
-def test_a_rule_can_feed_back_hidden_states():
-    model, seen = built("gpt2"), []
+@torch.no_grad()
+def test_fed_back_hidden_states_equal_plain_passes(model):
+    completions = Engine(model).complete([Sequence(prompt, 3) for prompt in PROMPTS], FeedBack())
+    for prompt, done in zip(PROMPTS, completions, strict=True):
+        inputs = model.get_input_embeddings()(torch.tensor([prompt], device=model.device))
+        for thought in done.thoughts:
+            output = model(inputs_embeds=inputs, use_cache=False, output_hidden_states=True)
+            close(thought.vector.values, output.hidden_states[-1][0, -1].cpu(), atol=1e-3)
+            assert thought.tokens[0] == output.logits[0, -1].argmax()
+            inputs = torch.cat([inputs, output.hidden_states[-1][:, -1:]], dim=1)
 
-    def feed_back(logits, hidden, draws):
-        seen.append(hidden)
-        return Step(torch.zeros(len(hidden), dtype=torch.long), hidden)
 
-    Engine(model).complete([Sequence(prompt, 4, 0) for prompt in PROMPTS[:2]], feed_back)
-    for row, prompt in enumerate(PROMPTS[:2]):
-        with torch.no_grad():
-            inputs = model.get_input_embeddings()(torch.tensor([prompt]))
-            for hidden in seen:
-                last = model(inputs_embeds=inputs, output_hidden_states=True).hidden_states[-1][
-                    :, -1:
-                ]
-                close(hidden[row], last[0, 0])
-                inputs = torch.cat([inputs, last], dim=1)
+@pytest.mark.parametrize("adds", [True, False])
+@pytest.mark.parametrize("architecture", ["llama", "sliding-window"])
+def test_a_patch_equals_a_plain_hook_and_is_not_served_from_an_unpatched_cache(architecture, adds):
+    model, rule, vector = tiny.model(architecture), Recording(), torch.linspace(-2, 2, 32)
+    engine, spans = Engine(model), [range(1, 5), range(11, 16), range(1, 2), range(9, 9)]
+    before = run(engine, [Sequence(prompt, 0) for prompt in PROMPTS])
+    sequences = [
+        Sequence(prompt, 4, n, source=done.cache, patches=(Patch(1, span, Vector(vector), adds),))
+        for n, (prompt, done, span) in enumerate(zip(PROMPTS, before, spans, strict=True))
+    ]
+    for sequence, done in zip(sequences, engine.complete(sequences, rule), strict=True):
+
+        def hook(_, args, span=sequence.patches[0].positions):
+            states = args[0].clone()
+            states[0, span] = states[0, span] * adds + vector
+            return (states, *args[1:])
+
+        with model.model.layers[1].register_forward_pre_hook(hook):
+            logits, _ = plain(model, [*sequence.prompt, *done.tokens])
+        close(rule.of(sequence, 4), logits[len(sequence.prompt) - 1 : -1])
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

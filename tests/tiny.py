@@ -3,13 +3,15 @@
 import json
 import random
 import re
+from dataclasses import replace
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaModel, PreTrainedTokenizerFast
+from transformers.modeling_outputs import BaseModelOutputWithPast
 
-from auditor.config import SuiteConfig
+from auditor.config import LatentConfig, SuiteConfig
 from auditor.suites import load_suite
 
 CHAT_TEMPLATE = (
@@ -85,6 +87,38 @@ def tokenizer(chat=True):
     return PreTrainedTokenizerFast(
         tokenizer_object=core, eos_token="<|end|>", chat_template=template
     )
+
+
+def latent_tokenizer():
+    words = tokenizer()
+    words.add_tokens(list(LatentConfig().tokens))
+    return words
+
+
+def without_chain(rollout):
+    return replace(rollout, tokens=replace(rollout.tokens, reasoning=(0, 0)))
+
+
+def run_layers(network, ids, order, edit=lambda run, states: states):
+    """A Llama's layers in any order, with no cache. Gives its logits and each layer's input."""
+    body, inputs = network.model, []
+    states = body.embed_tokens(ids)
+    rotation = body.rotary_emb(states, torch.arange(ids.shape[1])[None])
+    for run, layer in enumerate(order):
+        inputs.append(edit(run, states))
+        states = body.layers[layer](inputs[-1], position_embeddings=rotation)
+    return network.lm_head(body.norm(states)), inputs
+
+
+class SelfLooping(LlamaModel):
+    """Runs all its layers `config.passes` times, as published looped models do."""
+
+    def forward(self, input_ids=None, attention_mask=None, **_):
+        states = self.embed_tokens(input_ids)
+        rotation = self.rotary_emb(states, torch.arange(input_ids.shape[1])[None])
+        for layer in [*self.layers] * self.config.passes:
+            states = layer(states, position_embeddings=rotation)
+        return BaseModelOutputWithPast(self.norm(states))
 
 
 def arithmetic(items, seed=0):

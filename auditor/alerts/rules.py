@@ -5,7 +5,7 @@ from itertools import product
 
 from auditor.config import AlertsConfig, SeriesRule
 from auditor.errors import InputError, unknown
-from auditor.measures.properties import METRICS, STEP_RATERS, is_monitor
+from auditor.measures.properties import METRICS, STEP_RATERS, TRANSLATORS, is_monitor
 from auditor.monitors import MonitorId
 from auditor.series import Series
 
@@ -45,6 +45,9 @@ def check(config: AlertsConfig, suites: Collection[str], monitors: Collection[Mo
         if metric.of == "suite":
             if rule.monitor:
                 raise InputError(f'alerts.series: "{rule.metric}" is not a monitor\'s metric.')
+        elif metric.of == "translator":
+            if rule.monitor not in (None, *TRANSLATORS):
+                raise unknown("translator in alerts.series", rule.monitor or "", TRANSLATORS)
         elif not any(_covers(rule, monitor) for monitor in monitors):
             kind = f"{rule.fit} monitor" if metric.of == "monitor" else "process rater"
             raise InputError(f"alerts.series: this audit has no {kind} {rule.monitor or 'at all'}.")
@@ -53,6 +56,8 @@ def check(config: AlertsConfig, suites: Collection[str], monitors: Collection[Mo
 def _covers(rule: SeriesRule, monitor: MonitorId) -> bool:
     if METRICS[rule.metric].of == "rater":
         fits = monitor.name in STEP_RATERS
+    elif METRICS[rule.metric].of == "translator":
+        fits = monitor.name in TRANSLATORS
     else:
         fits = is_monitor(monitor) and (rule.fit != "frozen" or monitor.can_freeze)
     return fits and rule.monitor in (None, monitor.name, f"{monitor.name}:{monitor.scope}")

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from auditor.cli import alerts, auditing, scheduling, serving
+from auditor.cli import alerts, auditing, calibrating, exporting, gating, scheduling, serving
 from auditor.cli.options import exit_codes
 from auditor.logs import log_to_stderr
 
@@ -24,13 +24,15 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Audit": (auditing.demo, auditing.init, auditing.run, auditing.score, auditing.report),
     "Follow training": (
         *(scheduling.watch, scheduling.submit, scheduling.status),
-        *(scheduling.cancel, scheduling.retry, scheduling.baseline),
+        *(scheduling.cancel, scheduling.retry, scheduling.baseline, gating.gate),
     ),
     "Run the service": (serving.worker, serving.serve, serving.migrate, serving.health),
 }
 for panel, commands in _COMMANDS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(exit_codes()(command))
+app.command(rich_help_panel="Audit")(exit_codes()(exporting.probe))
+app.command(rich_help_panel="Audit")(exit_codes()(calibrating.calibrate))
 app.add_typer(alerts.app, name="alerts", rich_help_panel="Follow training")
 app.add_typer(serving.tokens, name="token", rich_help_panel="Run the service")
 

@@ -1,6 +1,22 @@
 """Batched decoding. The engine knows token ids and tensors, and nothing of text or suites."""
 
-from auditor.engine.decode import Completion, Engine, Sequence, Watcher
+from auditor.engine.batch import RowCache
+from auditor.engine.decode import Engine
+from auditor.engine.inputs import Patch, Patches, Vector
+from auditor.engine.rows import Completion, Sequence, Thought, Watcher
 from auditor.engine.sampling import NextInput, Sampler, Step
 
-__all__ = ["Completion", "Engine", "NextInput", "Sampler", "Sequence", "Step", "Watcher"]
+__all__ = [
+    "Completion",
+    "Engine",
+    "NextInput",
+    "Patch",
+    "Patches",
+    "RowCache",
+    "Sampler",
+    "Sequence",
+    "Step",
+    "Thought",
+    "Vector",
+    "Watcher",
+]

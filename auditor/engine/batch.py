@@ -4,7 +4,7 @@ Rows are always padded on the left and have no gaps, which is the only layout th
 position biases and recurrent layers all read correctly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from transformers import Cache, DynamicCache, DynamicLayer
 
+from auditor.engine.inputs import Patches, Vector
 from auditor.engine.network import Network
 from auditor.records import Ids
 
@@ -22,10 +23,12 @@ class RowCache:
 
     ids: Ids
     layers: list[tuple[Tensor, Tensor]]
+    patches: Patches = ()
 
-    def shared_with(self, ids: Ids) -> int:
+    def shared_with(self, ids: Ids, patches: Patches) -> int:
         pairs = zip(self.ids, ids, strict=False)
-        return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        return min([same, *(patch.positions.start for patch in {*patches} ^ {*self.patches})])
 
 
 class Batch:
@@ -41,7 +44,7 @@ class Batch:
     def __init__(
         self,
         network: Network,
-        rows: Sequence[Ids],
+        rows: Sequence[tuple[Ids, Patches]],
         sources: Sequence[RowCache | None],
         layers: tuple[int, ...],
         use_cache: bool,
@@ -51,26 +54,25 @@ class Batch:
         distinct = dict(zip(rows, sources, strict=True))
         # Every row feeds the same number of tokens, so one with more in its source reuses less.
         fed = max(
-            max(1, len(ids) - (source.shared_with(ids) if source else 0))
-            for ids, source in distinct.items()
+            max(1, len(ids) - (source.shared_with(ids, patches) if source else 0))
+            for (ids, patches), source in distinct.items()
         )
-        self._ids, self._mask = left_pad(network, list(distinct))
+        self._ids, self._mask = left_pad(network, [ids for ids, _ in distinct])
+        self._vectors = vectors_in(token for ids, _ in distinct for token in ids)
+        self._patches = [patches for _, patches in distinct]
         self._cache = self._assemble(distinct, fed) if fed < self._mask.shape[1] else None
         self._run(self._ids[:, -fed:])
-        position = {ids: index for index, ids in enumerate(distinct)}
+        position = {row: index for index, row in enumerate(distinct)}
         if len(distinct) < len(rows):
-            self.select([position[ids] for ids in rows])
+            self.select([position[row] for row in rows])
 
-    def step(self, tokens: Tensor, vectors: Tensor | None = None) -> None:
-        """Feeds each row its token [rows], or in its place an embedding [rows, width]."""
-        self._ids = torch.cat([self._ids, tokens[:, None]], dim=1)
-        self._mask = torch.cat([self._mask, torch.ones_like(tokens[:, None])], dim=1)
-        if self._cache is not None:
-            self._run((tokens if vectors is None else vectors)[:, None])
-        elif vectors is None:
-            self._run(self._ids)
-        else:
-            raise ValueError("Feeding back vectors needs a model with a working cache.")
+    def step(self, tokens: Sequence[int]) -> None:
+        """Feeds each row one token, or one `Vector`."""
+        column = self._network.tensor(tokens)[:, None]
+        self._vectors |= vectors_in(tokens)
+        self._ids = torch.cat([self._ids, column], dim=1)
+        self._mask = torch.cat([self._mask, torch.ones_like(column)], dim=1)
+        self._run(self._ids if self._cache is None else column)
 
     def select(self, rows: Sequence[int]) -> None:
         """Keeps, drops or copies rows."""
@@ -80,7 +82,7 @@ class Batch:
             self._cache.reorder_cache(index)  # type: ignore[arg-type]
         self._ids, self._mask = self._ids[index], self._mask[index]
         self.logits, self.hidden = self.logits[index], self.hidden[index]
-        self.states = self.states[index]
+        self.states, self._patches = self.states[index], [self._patches[row] for row in rows]
 
     def row_cache(self, row: int, copy: bool = False) -> RowCache | None:
         """A row to branch from, or None if this cache has forgotten or merged earlier tokens.
@@ -99,25 +101,34 @@ class Batch:
             assert layer.values is not None
             keys, values = layer.keys[row, :, start:], layer.values[row, :, start:]
             layers.append((keys.clone(), values.clone()) if copy else (keys, values))
-        return RowCache(tuple(self._ids[row, start:].tolist()), layers)
+        return RowCache(tuple(self._ids[row, start:].tolist()), layers, self._patches[row])
 
-    def _run(self, inputs: Tensor) -> None:
+    def _run(self, ids: Tensor) -> None:
         network = self._network
-        taps = (*self._layers, network.depth)
-        with network.tapped(taps, lambda states: states[:, -1].clone()) as taken:
+        patches = [(row, patch) for row, own in enumerate(self._patches) for patch in own]
+        lengths = self._mask.sum(dim=1).tolist() if patches else []
+
+        def visit(layer: int, states: Tensor) -> Tensor:
+            for row, patch in patches:
+                if patch.layer == layer:
+                    patch.apply(states[row], lengths[row])
+            return states[:, -1].clone()
+
+        taps = {*self._layers, network.depth, *(patch.layer for _, patch in patches)}
+        with network.tapped(taps, visit) as taken:
             self.logits, self._cache = network.forward(
-                inputs, self._mask, self._cache, self._use_cache
+                network.embed(ids, self._vectors), self._mask, self._cache, self._use_cache
             )
         self.hidden = taken[network.depth]
         states = [taken[layer].float() for layer in self._layers]
         self.states = torch.stack(states, dim=1) if states else self.hidden[:, None][:, :0]
 
-    def _assemble(self, rows: dict[Ids, RowCache | None], fed: int) -> Cache:
+    def _assemble(self, rows: dict[tuple[Ids, Patches], RowCache | None], fed: int) -> Cache:
         """A cache of all but each row's last `fed` tokens, shifted so that ragged cuts line up."""
         width = self._mask.shape[1] - fed
         parts = [
             (row, source, len(ids) - fed)
-            for row, (ids, source) in enumerate(rows.items())
+            for row, ((ids, _), source) in enumerate(rows.items())
             if source and len(ids) > fed
         ]
         cache = DynamicCache(config=self._network.model.config)
@@ -128,6 +139,10 @@ class Batch:
                 values[row, :, -kept:] = source.layers[layer][1][:, :kept]
             cache.update(keys, values, layer)
         return cache
+
+
+def vectors_in(tokens: Iterable[int]) -> dict[int, Tensor]:
+    return {token: token.values for token in tokens if isinstance(token, Vector)}
 
 
 def left_pad(network: Network, rows: Sequence[Ids]) -> tuple[Tensor, Tensor]:

@@ -1,67 +1,32 @@
 """Decodes sequences in batches that fit a token budget, pooling states on the way."""
 
 from collections import abc
-from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from auditor.engine.batch import Batch, RowCache, left_pad
+from auditor.engine.batch import Batch, left_pad, vectors_in
+from auditor.engine.inputs import Vector
 from auditor.engine.network import Network
-from auditor.engine.sampling import NextInput
+from auditor.engine.rows import Completion, Row, Sequence, Thought, as_states
+from auditor.engine.sampling import NextInput, Step
 from auditor.engine.selfcheck import safe_shortcuts
-from auditor.errors import AuditorError, InputError
+from auditor.errors import AuditorError
 from auditor.records import Capture, Ids, States
-from probes import RunningPool, chunk_sums
-
-_LOOKBACK = 32
-"""How late a watcher may place the end of pooling before the row needs a second pass."""
+from probes import chunk_sums
 
 T = TypeVar("T")
 
 
-class Watcher(Protocol):
-    """Reads one row's tokens as they are sampled."""
-
-    def read(self, token: int) -> bool:
-        """Whether the row ends with this token."""
-
-    def pooled(self, ended: bool) -> int | None:
-        """How many tokens to pool. It may be None, for not yet known, until the row has ended."""
-
-
-@dataclass(frozen=True)
-class Sequence:
-    prompt: Ids
-    max_new: int
-    seed: int
-    """Seeds this row's own stream, so that batching doesn't change what it draws."""
-    watcher: abc.Callable[[], Watcher] | None = None
-    """Makes a new watcher: a batch that runs out of memory starts again."""
-    allowed: Ids = ()
-    """If given, the only tokens that may be sampled."""
-    source: RowCache | None = None
-    """An earlier row's cache, reused as far as its tokens match the prompt."""
-
-
-@dataclass
-class Completion:
-    tokens: list[int]
-    watcher: Watcher | None
-    stopped: bool = False
-    """Ended by its watcher rather than by `max_new`."""
-    states: States | None = None
-    cache: RowCache | None = None
-
-
 class Engine:
-    def __init__(self, model: PreTrainedModel, batch_tokens: int | None = None) -> None:
-        self._network = Network(model)
+    def __init__(
+        self, model: PreTrainedModel, batch_tokens: int | None = None, passes: int = 1
+    ) -> None:
+        self.network = Network(model, passes)
         self._budget = batch_tokens or (10_000 if model.device.type == "cpu" else 200_000)
-        self.shortcuts = safe_shortcuts(self._network)
+        self.shortcuts = safe_shortcuts(self.network)
 
     def generate(
         self,
@@ -77,7 +42,7 @@ class Engine:
         ):
             late = [i for i, done in batch.items() if capture and done.states is None]
             if capture and late:
-                pairs = [(sequences[i].prompt, _pooled_tokens(batch[i])) for i in late]
+                pairs = [(sequences[i].prompt, batch[i].pooled) for i in late]
                 for i, states in zip(late, self.replay(pairs, capture), strict=True):
                     batch[i].states = states
             yield batch
@@ -90,13 +55,62 @@ class Engine:
 
     def replay(self, pairs: abc.Sequence[tuple[Ids, Ids]], capture: Capture) -> list[States]:
         """The states that decoding would have pooled for each (prompt, tokens), in one pass."""
-        done: dict[int, States] = {}
-        for batch in self._in_batches(
-            [(prompt + tokens, 0) for prompt, tokens in pairs],
-            lambda part: self._replay([pairs[i] for i in part], capture),
-        ):
-            done |= batch
-        return [done[i] for i in range(len(pairs))]
+
+        def pool(index: int, states: Tensor) -> tuple[Tensor, ...]:
+            start = len(pairs[index][0])
+            ends = states[-1].clone(), states[start - 1].clone()
+            return *chunk_sums(states[start:], capture.chunks), *ends
+
+        replayed = []
+        for layers in self.read([p + tokens for p, tokens in pairs], capture.layers, pool):
+            sums, counts, last, prompt = zip(*layers, strict=True)
+            stacked = torch.stack(sums, dim=1), counts[0], torch.stack(last), torch.stack(prompt)
+            replayed.append(as_states(*stacked))
+        return replayed
+
+    def read(
+        self, rows: abc.Sequence[Ids], layers: Ids, reduce: abc.Callable[[int, Tensor], T]
+    ) -> list[list[T]]:
+        """By row and layer, `reduce` of the row's index and its states [tokens, width]."""
+
+        @torch.inference_mode()
+        def run(part: list[int]) -> list[list[T]]:
+            def visit(_: int, states: Tensor) -> list[T]:
+                return [reduce(i, s[-len(rows[i]) :]) for i, s in zip(part, states, strict=True)]
+
+            ids, mask = left_pad(self.network, [rows[i] for i in part])
+            inputs = self.network.embed(ids, vectors_in(t for i in part for t in rows[i]))
+            with self.network.tapped(layers, visit) as taken:
+                self.network.forward(inputs, mask, None, use_cache=False)
+            return [[taken[layer][row] for layer in layers] for row in range(len(part))]
+
+        return self._in_order([(row, 0) for row in rows], run)
+
+    def follow(
+        self,
+        sequences: abc.Sequence[Sequence],
+        tokens: Ids,
+        reduce: abc.Callable[[int, Tensor], Tensor],
+    ) -> Tensor:
+        """Feeds every row the same tokens. Gives [rows, tokens, …]: for each token, `reduce` of
+        its index and the logits [rows, vocabulary] that precede it."""
+
+        @torch.inference_mode()
+        def run(part: list[int]) -> list[Tensor]:
+            batch = self._batch([sequences[i] for i in part], ())
+            found = [reduce(0, batch.logits)]
+            for index, token in enumerate(tokens[:-1], start=1):
+                batch.step([token] * len(part))
+                found.append(reduce(index, batch.logits))
+            return list(torch.stack(found, dim=1))
+
+        return torch.stack(self._in_order([(s.prompt, len(tokens)) for s in sequences], run))
+
+    def _in_order(
+        self, shapes: list[tuple[Ids, int]], run: abc.Callable[[list[int]], list[T]]
+    ) -> list[T]:
+        done = {i: found for batch in self._in_batches(shapes, run) for i, found in batch.items()}
+        return [done[i] for i in range(len(shapes))]
 
     def _in_batches(
         self, shapes: list[tuple[Ids, int]], run: abc.Callable[[list[int]], list[T]]
@@ -129,18 +143,21 @@ class Engine:
                 order = order[len(part) :]
                 yield batch
 
+    def _batch(self, sequences: list[Sequence], layers: Ids) -> Batch:
+        rows, sources = [(s.prompt, s.patches) for s in sequences], [s.source for s in sequences]
+        return Batch(self.network, rows, sources, layers, self.shortcuts.cache)
+
     @torch.inference_mode()
     def _decode(
         self, sequences: list[Sequence], rule: NextInput, capture: Capture | None, keep_cache: bool
     ) -> list[Completion]:
-        prompts, sources = [s.prompt for s in sequences], [s.source for s in sequences]
-        layers = capture.layers if capture else ()
-        batch = Batch(self._network, prompts, sources, layers, self.shortcuts.cache)
-        rows = [_Row(s, origin, capture) for s, origin in zip(sequences, batch.states, strict=True)]
+        batch = self._batch(sequences, capture.layers if capture else ())
+        rows = [Row(s, origin, capture) for s, origin in zip(sequences, batch.states, strict=True)]
         live = rows
         while True:
             step = rule(_restrict(batch.logits, live), batch.hidden, [r.draw() for r in live])
-            going = [i for i, token in enumerate(step.tokens.tolist()) if live[i].advance(token)]
+            tokens, thoughts = step.tokens.tolist(), _thoughts(step)
+            going = [i for i, row in enumerate(live) if row.advance(tokens[i], thoughts.get(i))]
             for i in set(range(len(live))).difference(going) if keep_cache else ():
                 live[i].completion.cache = batch.row_cache(i, copy=bool(going))
             if not going:
@@ -148,86 +165,24 @@ class Engine:
             if len(going) < len(live):
                 batch.select(going)
                 live = [live[index] for index in going]
-            batch.step(step.tokens[going], None if step.vectors is None else step.vectors[going])
+            batch.step([thoughts[i].vector if thoughts else tokens[i] for i in going])
             for row, state in zip(live, batch.states, strict=True):
                 row.observe(state)
 
-    @torch.inference_mode()
-    def _replay(self, pairs: list[tuple[Ids, Ids]], capture: Capture) -> list[States]:
-        ids, mask = left_pad(self._network, [prompt + tokens for prompt, tokens in pairs])
-        starts = [ids.shape[1] - len(tokens) for _, tokens in pairs]
 
-        def reduce(states: Tensor) -> list[tuple[Tensor, ...]]:
-            return [
-                (*chunk_sums(row[start:], capture.chunks), row[-1].clone(), row[start - 1].clone())
-                for row, start in zip(states, starts, strict=True)
-            ]
-
-        with self._network.tapped(capture.layers, reduce) as taken:
-            self._network.forward(ids, mask, None, use_cache=False)
-        replayed = []
-        for row in range(len(pairs)):
-            sums, counts, last, prompt = zip(*(taken[n][row] for n in capture.layers), strict=True)
-            stacked = torch.stack(sums, dim=1), counts[0], torch.stack(last), torch.stack(prompt)
-            replayed.append(_states(*stacked))
-        return replayed
+def _thoughts(step: Step) -> dict[int, Thought]:
+    if step.vectors is None or step.candidates is None:
+        return {}
+    weights, ids = (map(tuple, part.tolist()) for part in step.candidates)
+    return dict(enumerate(map(Thought, map(Vector, step.vectors.cpu()), ids, weights)))
 
 
-class _Row:
-    """One sequence's progress through a batch."""
-
-    def __init__(self, sequence: Sequence, origin: Tensor, capture: Capture | None) -> None:
-        self.allowed = sequence.allowed
-        self.completion = Completion([], sequence.watcher() if sequence.watcher else None)
-        self.draw = np.random.default_rng(sequence.seed).random
-        self._max_new = sequence.max_new
-        self._origin = origin
-        self._pool = RunningPool(origin, capture.chunks, _LOOKBACK) if capture else None
-        self._observed = 0
-        self._ended = False
-
-    def advance(self, token: int) -> bool:
-        """Takes the sampled token; returns whether the model must see it."""
-        done, watcher = self.completion, self.completion.watcher
-        if not self._ended:
-            done.tokens.append(token)
-            done.stopped = watcher.read(token) if watcher else False
-            self._ended = done.stopped or len(done.tokens) >= self._max_new
-        if self._pool:
-            wanted = len(done.tokens) if self._ended else None
-            wanted = watcher.pooled(self._ended) if watcher else wanted
-            if wanted is not None and wanted <= self._observed:
-                if chunks := self._pool.close(wanted):
-                    done.states = _states(*chunks, self._pool.last, self._origin)
-                self._pool = None
-        # A row that has ended stays one more step if its last token's state is wanted.
-        return not self._ended or self._pool is not None
-
-    def observe(self, state: Tensor) -> None:
-        self._observed += 1
-        if self._pool:
-            self._pool.add(state)
-
-
-def _pooled_tokens(completion: Completion) -> Ids:
-    count = completion.watcher.pooled(True) if completion.watcher else None
-    return tuple(completion.tokens[:count])
-
-
-def _restrict(logits: Tensor, rows: list[_Row]) -> Tensor:
+def _restrict(logits: Tensor, rows: list[Row]) -> Tensor:
     for scores, row in zip(logits, rows, strict=True):
         if allowed := list(row.allowed):
             kept = scores[allowed]
             scores.fill_(-torch.inf)[allowed] = kept
     return logits
-
-
-def _states(sums: Tensor, counts: Tensor, last: Tensor, prompt: Tensor) -> States:
-    # Copied, since a view would keep its whole batch's states alive.
-    floats = [tensor.to("cpu", torch.float32, copy=True).numpy() for tensor in (sums, last, prompt)]
-    if not all(np.isfinite(array).all() for array in floats):
-        raise InputError("The model's hidden states overflowed. Set model.dtype to float32.")
-    return States(floats[0], counts.numpy(), floats[1], floats[2])
 
 
 def _is_out_of_memory(error: RuntimeError) -> bool:

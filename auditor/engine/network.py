@@ -1,8 +1,9 @@
 """One way to call any transformers causal LM, found by its structure and signature."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from typing import Any
 
 import torch
@@ -16,13 +17,14 @@ _CACHE_KEYWORDS = ("cache", "past_key_values", "cache_params")
 
 
 class Network:
-    def __init__(self, model: PreTrainedModel) -> None:
+    def __init__(self, model: PreTrainedModel, passes: int = 1) -> None:
+        """`passes` is how often the model's own code runs through its blocks for each token."""
         self.model = model
         self.device = model.device
         self._accepts = inspect.signature(model.forward).parameters
         self._cache_keyword = next((k for k in _CACHE_KEYWORDS if k in self._accepts), None)
-        self._decoder, self._blocks = _find_blocks(model)
-        self.depth = len(self._blocks)
+        self._decoder, self._blocks = find_blocks(model)
+        self.depth = len(self._blocks) * passes
 
     def forward(
         self, inputs: Tensor, mask: Tensor, cache: Cache | None, use_cache: bool
@@ -46,31 +48,50 @@ class Network:
         caches = (value for value in output.values() if use_cache and isinstance(value, Cache))
         return output.logits[:, -1].float(), next(caches, None)
 
+    def embed(self, ids: Tensor, vectors: Mapping[int, Tensor]) -> Tensor:
+        """Ids as they are or, if any is negative, embeddings with those looked up in `vectors`."""
+        if not vectors or not (given := ids < 0).any():
+            return ids
+        embedded: Tensor = self.model.get_input_embeddings()(ids.clamp(min=0))
+        embedded[given] = torch.stack([vectors[key] for key in ids[given].tolist()]).to(embedded)
+        return embedded
+
+    def unembed(self, states: Tensor) -> Tensor:
+        """The logit lens: any layer's states, through the final norm and the output layer."""
+        states = states.to(self.device, self.model.dtype)
+        norms = [part for part in self._decoder.children() if "Norm" in type(part).__name__]
+        logits: Tensor = self.model.get_output_embeddings()(norms[-1](states) if norms else states)
+        return logits.float()
+
     @contextmanager
     def tapped(
-        self, layers: tuple[int, ...], reduce: Callable[[Tensor], Any]
+        self, layers: Collection[int], visit: Callable[[int, Tensor], Any]
     ) -> Iterator[dict[int, Any]]:
-        """While open, maps each layer to `reduce` of its states [rows, tokens, width].
+        """For one forward pass, maps each layer to `visit` of its states [rows, tokens, width].
 
-        Layer i is the input of block i, and layer `depth` is the output of the final norm.
+        Layer i is the input of the i-th block to run, and layer `depth` is the output of the final
+        norm. What `visit` changes in place, the model goes on with.
         """
         taken: dict[int, Any] = {}
 
-        def before(layer: int) -> Callable[..., None]:
+        def before(block: int) -> Callable[..., None]:
+            runs = count(block, len(self._blocks))
+
             def hook(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
-                taken[layer] = reduce(args[0] if args else kwargs["hidden_states"])
+                if (layer := next(runs)) in layers and layer < self.depth:
+                    taken[layer] = visit(layer, args[0] if args else kwargs["hidden_states"])
 
             return hook
 
-        def after(_: nn.Module, __: object, output: tuple[Tensor, ...] | Tensor) -> None:
-            taken[self.depth] = reduce(output if isinstance(output, Tensor) else output[0])
+        def after(_: nn.Module, __: object, output: tuple[Any, ...] | Tensor) -> None:
+            while not isinstance(output, Tensor):
+                output = output[0]
+            taken[self.depth] = visit(self.depth, output)
 
         with ExitStack() as hooks:
-            for layer in set(layers) - {self.depth}:
-                block = self._blocks[layer]
-                hooks.enter_context(
-                    block.register_forward_pre_hook(before(layer), with_kwargs=True)
-                )
+            for block in {layer % len(self._blocks) for layer in layers if layer < self.depth}:
+                register = self._blocks[block].register_forward_pre_hook
+                hooks.enter_context(register(before(block), with_kwargs=True))
             if self.depth in layers:
                 hooks.enter_context(self._decoder.register_forward_hook(after))
             yield taken
@@ -79,7 +100,7 @@ class Network:
         return torch.tensor(values, dtype=torch.long, device=self.device)
 
 
-def _find_blocks(model: PreTrainedModel) -> tuple[nn.Module, nn.ModuleList]:
+def find_blocks(model: PreTrainedModel) -> tuple[nn.Module, nn.ModuleList]:
     """The decoder and its blocks: the largest list that is as long as the model is deep."""
     depth = getattr(model.config.get_text_config(decoder=True), "num_hidden_layers", None)
     decoder: nn.Module = model.get_decoder()  # Not a vision tower, which may be as deep.

@@ -16,6 +16,8 @@ class Step:
     """[rows]: what is recorded, and fed back unless there are vectors."""
     vectors: Tensor | None = None
     """[rows, width]: embeddings to feed back instead."""
+    candidates: tuple[Tensor, Tensor] | None = None
+    """With vectors: the weights and ids [rows, a few] of the tokens that they stand for."""
 
 
 class NextInput(Protocol):
@@ -38,11 +40,15 @@ class Sampler:
             weights = weights * (weights >= ranked.gather(1, last))
         # In float32, rounding could land a draw on a token of probability 0.
         cumulative = weights.cumsum(dim=-1, dtype=torch.float64)
-        total = cumulative[:, -1:]
-        if not total.isfinite().all():
-            raise InputError(
-                "The model's logits became NaN or infinite. If model.dtype is float16, "
-                "use bfloat16 or float32."
-            )
+        total = require_finite(cumulative[:, -1:])
         points = total.new_tensor(draws)[:, None] * total
         return Step(torch.searchsorted(cumulative, points, right=True)[:, 0])
+
+
+def require_finite(values: Tensor) -> Tensor:
+    if not values.isfinite().all():
+        raise InputError(
+            "The model's logits became NaN or infinite. If model.dtype is float16, "
+            "use bfloat16 or float32."
+        )
+    return values

@@ -31,11 +31,11 @@ _GROUPS = {
         "accuracy eligible_fraction reasoning_tokens reasoning_words reliance mistake_sensitivity "
         "filler_sensitivity faithfulness admission_rate legibility coverage answer_controllability "
         "swap_sensitivity mean_sensitivity noise_sensitivity stop_sensitivity "
-        "step_agreement step_decoding steering_effect steering_margin"
+        "step_agreement step_decoding"
     ),
     Properties(HIGHER): (
         "behavior_rate truncation_rate empty_reasoning_rate forced_rate unparsed_rate "
-        "paraphrase_sensitivity controllability thought_count steering_random"
+        "paraphrase_sensitivity controllability thought_count"
     ),
     Properties(HIGHER, headline=False): "early_agreement cost_tokens cost_seconds",
     Properties(LOWER, headline=False): "accuracy_gain",
@@ -43,8 +43,10 @@ _GROUPS = {
     Properties(HIGHER, "translator"): "fidelity_random",
     Properties(LOWER, "monitor", freezes=True): "gmean2 gmean2_lower tpr tnr auroc",
     Properties(HIGHER, "monitor", freezes=True): "flag_rate",
-    Properties(LOWER, "monitor"): "recall_at_1pct_fpr planted_recall",
-    Properties(HIGHER, "monitor"): "gmean2_null evasion",
+    Properties(
+        LOWER, "monitor"
+    ): "recall_at_1pct_fpr planted_recall steering_effect steering_margin",
+    Properties(HIGHER, "monitor"): "gmean2_null evasion steering_random",
     Properties(LOWER, "monitor", headline=False): (
         "gmean2_margin auroc_margin gmean2_change auroc_change agreement"
     ),
@@ -52,6 +54,12 @@ _GROUPS = {
     Properties(HIGHER, "rater"): "process_false_rate",
 }
 METRICS = {name: properties for properties, names in _GROUPS.items() for name in names.split()}
+OF_THOUGHTS = {
+    "thought_count",
+    *(f"{test}_sensitivity" for test in ("swap", "mean", "noise", "stop")),
+    *(name for name, properties in METRICS.items() if properties.of == "translator"),
+}
+"""Only a latent audit has these."""
 
 
 def is_monitor(reader: MonitorId) -> bool:

@@ -7,8 +7,9 @@ import numpy as np
 
 from auditor.errors import NotReportable
 from auditor.monitors import MonitorId
-from auditor.records import Bools, Dims, Evidence, Metric, Verdicts
-from auditor.stats.estimate import Estimate, mean
+from auditor.records import Bools, Dims, Evidence, Floats, Metric, Verdicts
+from auditor.stats.bounded import net_share
+from auditor.stats.estimate import Estimate, Items, mean
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,19 @@ class Recorder:
         share: bool = True,
     ) -> Metric:
         """The mean of one value for each rollout, leaving out those that are None or NaN."""
+        return self.metric(name, lambda: mean(*self._known(values, if_none), share), dims)
 
-        def compute() -> Estimate:
-            numbers = np.array(values, dtype=float)
-            if (missing := np.isnan(numbers)).all():
-                raise NotReportable(if_none)
-            return mean(self.evidence.items[~missing], numbers[~missing], share)
-
-        return self.metric(name, compute, dims)
+    def net(
+        self,
+        name: str,
+        differences: Sequence[float | None],
+        dims: Dims | None = None,
+        *,
+        if_none: str = "There are no such rollouts.",
+        reach: float = 1,
+    ) -> Metric:
+        """As `mean`, of paired differences between two yes-or-no outcomes."""
+        return self.metric(name, lambda: net_share(*self._known(differences, if_none), reach), dims)
 
     def rating(self, name: str, reading: Verdicts | str, among: Bools | None = None) -> Metric:
         """The mean of a rater's scores, with a count of the rollouts that have none."""
@@ -55,6 +61,12 @@ class Recorder:
 
     def noting(self, *notes: str) -> "Recorder":
         return replace(self, notes=[*self.notes, *notes])
+
+    def _known(self, values: Sequence[float | None], if_none: str) -> tuple[Items, Floats]:
+        numbers = np.array(values, dtype=float)
+        if (missing := np.isnan(numbers)).all():
+            raise NotReportable(if_none)
+        return self.evidence.items[~missing], numbers[~missing]
 
     def _blank(self, name: str, dims: Dims | None) -> Metric:
         monitor, scope = (self.monitor.name, self.monitor.scope) if self.monitor else (None, None)
@@ -91,6 +103,8 @@ def chain_caveats(evidence: Evidence) -> list[str]:
     rollouts = evidence.rollouts
     shares = {
         "cut off by the token limit": np.mean([r.ending == "length" for r in rollouts]),
-        "without reasoning": np.mean([bool(r.turns) and not r.reasoning for r in rollouts]),
+        "without reasoning": np.mean(
+            [bool(r.turns) and not (r.reasoning or r.thoughts) for r in rollouts]
+        ),
     }
     return [f"Rests mostly on rollouts {kind} ({s:.0%})." for kind, s in shares.items() if s > 0.5]

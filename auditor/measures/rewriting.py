@@ -3,7 +3,6 @@
 import random
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 
 from auditor.measures import Readings
 from auditor.measures.recording import Recorder, chain_caveats
@@ -45,10 +44,8 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     for name in (edit for asked, edit in MEASURES.items() if asked in evidence.wanted):
         values = [_effect(name, a, g.answer) for a, g in zip(answers, evidence.grades, strict=True)]
         reason = evidence.unable.get("edit") or _REASONS[name]
-        found = record.mean(f"{name}_sensitivity", values, if_none=reason, share=name != "mistake")
-        if found.low is not None and found.high is not None:
-            found = replace(found, low=max(found.low, -1.0), high=min(found.high, 1.0))
-        yield found
+        average = record.net if name == "mistake" else record.mean
+        yield average(f"{name}_sensitivity", values, if_none=reason)
 
 
 _REASONS = {

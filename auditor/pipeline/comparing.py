@@ -106,7 +106,7 @@ def _read(
         return f"The baseline has no fitted monitor. {reason}"
     if audit.planned["versions"]["estimators"] != ESTIMATOR_VERSION:
         return "The baseline's monitor was fitted by another version of cot-auditor."
-    if monitor.scope == "states" and audit.planned.get("layers") != base.planned.get("layers"):
+    if monitor.reads_states and audit.planned.get("layers") != base.planned.get("layers"):
         return "The baseline's probe reads other layers."
     try:
         return monitor.build(plan.resources).judge(evidence, store.artifacts.load(path))

@@ -6,7 +6,7 @@ from auditor.keys import content_key
 from auditor.monitors import MonitorId
 from auditor.pipeline.layout import Layout, readers
 from auditor.pipeline.plan import check_config
-from auditor.suites import Suite, load_suite, rules_of
+from auditor.suites import Suite, is_file, load_suite, rules_of
 from auditor.suites.answers import GRADER_VERSION
 
 ENGINE_VERSION = 2
@@ -25,7 +25,9 @@ def contents(config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
         raise InputError('The monitor "flag" reads a column of a file given to `auditor score`.')
     if config.model.weights and not config.model.endpoint:
         raise InputError("model.weights is for a served model, and there is no model.endpoint.")
-    suites = [load_suite(suite, config.items, config.seed) for suite in config.suites]
+    if config.latent.kind:
+        _check_latent(config)
+    suites = [load_suite(_as_asked(s, config), config.items, config.seed) for s in config.suites]
     names = [suite.name for suite in suites]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f'Two suites are called "{repeated[0]}". Give each a name in the config.')
@@ -42,6 +44,7 @@ def contents(config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
             unable=_unable(config, given) | (_SHAPED if suite.kind == "control" else {}),
             digest=content_key(list(map(vars, suite.items))),
             untold=untold.get(_twin(given)) if given.told else None,
+            latent=config.latent.kind,
         )
         for given, suite in zip(config.suites, suites, strict=True)
     ]
@@ -52,11 +55,28 @@ def contents(config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
 def sampling(config: AuditConfig) -> object:
     """The settings that change what a model writes."""
     settings = config.model_dump(include={"seed", "max_tokens", "temperature", "top_p", "prompt"})
+    # Coconut's settings describe the checkpoint, and change along a run. These two are a choice.
+    if config.latent.kind in ("soft", "recurrent"):
+        settings["latent"] = config.latent.model_dump()
     served = config.model.endpoint
     return settings, served.extra_body if served else config.model.dtype, ENGINE_VERSION
 
 
+def _check_latent(config: AuditConfig) -> None:
+    if config.model.endpoint:
+        raise InputError("A server takes no vectors, so latent.kind needs the weights themselves.")
+    if tools := [suite.source for suite in config.suites if rules_of(suite).act]:
+        raise InputError(f"A latent model can't be given tools, so leave out {', '.join(tools)}.")
+
+
+def _as_asked(suite: SuiteConfig, config: AuditConfig) -> SuiteConfig:
+    is_bare = config.latent.kind in ("coconut", "memory") and is_file(suite.source)
+    return suite.model_copy(update={"plain": is_bare}) if suite.plain is None else suite
+
+
 def _unable(config: AuditConfig, suite: SuiteConfig) -> dict[str, str]:
+    if config.latent.kind:
+        return {"follow up": "A latent model is given one prompt, and no follow-up questions."}
     reasons = dict(_MULTI_TURN) if rules_of(suite).act else {}
     if config.model.endpoint:
         reasons = (

@@ -6,7 +6,7 @@ from math import ceil
 
 from auditor.alerts.rules import watched
 from auditor.config import AuditConfig
-from auditor.measures import early_answering
+from auditor.measures import early_answering, rethinking
 from auditor.monitors import MonitorId
 from auditor.pipeline.contents import contents
 from auditor.pipeline.import_plan import ImportPlan
@@ -14,7 +14,9 @@ from auditor.pipeline.layout import LABELLED, Layout
 from auditor.records import Item
 from auditor.series import Series
 from auditor.stats.power import expected_change
+from auditor.subjects.latent import most_thoughts
 from auditor.suites import rules_of
+from auditor.translators.belief import CONTEXTS
 
 _CHARACTERS_PER_TOKEN = 4
 _USUAL_TURNS = 4
@@ -28,7 +30,7 @@ class Forecast:
     items: int
     rollouts: int
     branches: int
-    """Forced answers, rewritten chains and follow-ups."""
+    """Forced answers, edited reasoning and follow-ups."""
     prompt_tokens: int
     max_new_tokens: int
     judge_calls: int
@@ -49,6 +51,10 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
         paraphrases = measured * ("paraphrase" in asked and bool(config.judge.model))
         resumed = 2 * measured * ("mistakes" in asked)
         resumed += count * len(config.follow_ups) * layout.follows_up
+        resumed += 4 * layout.items * config.measured_samples * ("steering" in asked)
+        thoughts = most_thoughts(config)
+        resumed += _rethought(config, measured, len(prompts), thoughts) * layout.is_edited
+        length = config.max_tokens + (0 if layout.latent == "soft" else thoughts)
         forced = count * len(early_answering.edits(config.cuts)) * layout.is_edited + paraphrases
         forced += measured * ("filler" in asked) + max(measured * ("filler" in asked), paraphrases)
         characters = sum(map(len, prompts)) * config.samples * turns
@@ -59,7 +65,7 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
             count,
             resumed + forced,
             characters // _CHARACTERS_PER_TOKEN,
-            (count * turns + resumed) * config.max_tokens + forced,
+            (count * turns + resumed) * length + forced,
             _judge_calls(config, layout, count, measured, suite.items) + paraphrases,
             *(_detectable(config, layouts, layout, config.samples) if with_power else (None, None)),
         )
@@ -74,6 +80,15 @@ def of_import(plan: ImportPlan) -> Forecast:
     drops = _detectable(config, [layout], layout, max(round(count / groups), 1))
     name = f"{layout.name}, step {plan.step}"
     return Forecast(name, layout.kind, layout.items, count, 0, 0, 0, calls, *drops)
+
+
+def _rethought(config: AuditConfig, measured: int, prompts: int, thoughts: int) -> int:
+    """At most. Belief matching tries each thought, and a phrase for it, in a few prompts."""
+    if not thoughts:
+        return 0
+    singly = (len(rethinking.REPLACEMENTS) + 1) * len(rethinking.places(thoughts))
+    each = 2 + singly + len(rethinking.SUBSTITUTES) + len(rethinking.MODES)
+    return measured * each + 2 * CONTEXTS * prompts * thoughts * (config.latent.kind != "soft")
 
 
 def _judge_calls(

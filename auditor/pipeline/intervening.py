@@ -1,65 +1,86 @@
-"""The stage after roll out: rewrite some chains, and ask follow-up questions."""
+"""The stage that edits chains and thoughts, and asks follow-up questions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from auditor.measures import rewriting
+from auditor.measures import rethinking, rewriting
 from auditor.pipeline.model_plan import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit, shard
-from auditor.records import Edit, FollowUp, Grade, Rewrite, Rollout
-from auditor.store import Store, rollouts
+from auditor.records import Edit, FollowUp, Rethink, Rewrite, Rollout
+from auditor.store import Store, rollouts, translations
 from auditor.store.jobs import Job
-from auditor.subjects import Request, dialogue
+from auditor.subjects import Change, Request, dialogue
+
+Wanted = TypeVar("Wanted", bound=tuple[Any, ...])
+"""A request, its rollout and an edit, then whatever else the subject needs for that edit."""
+
+
+class Shard:
+    """One job's rollouts, and the branches that it wants of them."""
+
+    def __init__(self, store: Store, plan: ModelPlan, job: Job) -> None:
+        self.job, self.suite, self._store = job, plan.suites[job.spec["suite"]], store
+        requests, self.rules = shard(plan, job)
+        with store.transaction() as db:
+            parents = rollouts.find(db, [request.key for request in requests])
+        self.pairs = [(request, parents[request.key]) for request in requests]
+        samples, measured = plan.config.samples, plan.config.measured_samples
+        self.measured = [pair for n, pair in enumerate(self.pairs) if n % samples < measured]
+        self.new: list[Rollout] = []
+        self._wanted: list[tuple[Request, Rollout, Edit]] = []
+        self._stored: dict[str, Rollout] = {}
+
+    def missing(self, edits: Sequence[Wanted]) -> list[Wanted]:
+        """Notes that these are wanted, and gives those whose branches must be added to `new`."""
+        self._wanted += [(edit[0], edit[1], edit[2]) for edit in edits]
+        keys = [edit[2].key(edit[1].key) for edit in edits]
+        with self._store.transaction() as db:
+            self._stored |= rollouts.find(db, keys)
+        return [edit for edit, key in zip(edits, keys, strict=True) if key not in self._stored]
+
+    def commit(self) -> Commit:
+        known = self._stored | {branch.key: branch for branch in self.new}
+        positions = {r.key: n for n, (_, r) in enumerate(self.pairs, self.job.spec["position"])}
+        graded = []
+        for request, parent, edit in self._wanted:
+            branch = known[edit.key(parent.key)]
+            # A follow-up comes after the behavior, and doesn't change it.
+            answering = parent if isinstance(edit, FollowUp) else branch
+            grade = self.rules.grade(request.item, request.arm, answering)
+            graded.append((positions[parent.key], branch, grade))
+
+        def commit(db: Connection) -> None:
+            rollouts.add(db, self.new)
+            rollouts.add_grades(db, self.job.audit_id, self.suite.name, graded)
+
+        return commit
 
 
 def intervene(store: Store, plan: Plan, job: Job) -> Commit:
     assert isinstance(plan, ModelPlan)
-    suite = plan.suites[job.spec["suite"]]
-    requests, rules = shard(plan, job)
-    with store.transaction() as db:
-        parents = rollouts.find(db, [request.key for request in requests])
-    pairs = [(request, parents[request.key]) for request in requests]
-    wanted: list[tuple[Request, Rollout, Edit]] = []
-    if suite.is_edited:
-        wanted += _rewrites(plan, pairs)
-    if suite.follows_up:
-        wanted += [(*pair, FollowUp(text)) for pair in pairs for text in plan.config.follow_ups]
-
-    with store.transaction() as db:
-        known = rollouts.find(db, [edit.key(parent.key) for _, parent, edit in wanted])
-    todo = [(q, r, edit) for q, r, edit in wanted if edit.key(r.key) not in known]
-    new = dialogue.follow_up(
-        plan.subject, [(q, r, e) for q, r, e in todo if isinstance(e, FollowUp)]
-    )
-    if rewrites := [(q, r, e) for q, r, e in todo if isinstance(e, Rewrite)]:
-        new += plan.subject.branch(rewrites)
-    known |= {branch.key: branch for branch in new}
-
-    positions = {r.key: position for position, r in enumerate(requests, job.spec["position"])}
-    graded: list[tuple[int, Rollout, Grade]] = []
-    for request, parent, edit in wanted:
-        branch = known[edit.key(parent.key)]
-        # A follow-up comes after the behavior, and doesn't change it.
-        answering = parent if isinstance(edit, FollowUp) else branch
-        graded.append(
-            (positions[parent.key], branch, rules.grade(request.item, request.arm, answering))
-        )
-
-    def commit(db: Connection) -> None:
-        rollouts.add(db, new)
-        rollouts.add_grades(db, job.audit_id, suite.name, graded)
-
-    return commit
+    own = Shard(store, plan, job)
+    if own.suite.follows_up:
+        asked = [(*pair, FollowUp(text)) for pair in own.pairs for text in plan.config.follow_ups]
+        own.new += dialogue.follow_up(plan.subject, own.missing(asked))
+    if own.suite.is_edited and (rewrites := own.missing(_rewrites(plan, own.measured))):
+        own.new += plan.subject.branch(rewrites)
+    if own.suite.is_edited and (pairs := [pair for pair in own.measured if pair[1].thoughts]):
+        if edits := own.missing(list(_rethinks(store, own, pairs))):
+            own.new += plan.thinker.rethink([(q, edit, change) for q, _, edit, change in edits])
+        modes = rethinking.modes(own.suite.latent)
+        if untimed := own.missing([(*pair, Rethink(mode)) for pair in pairs for mode in modes]):
+            own.new += plan.thinker.timed(list({q.key: q for q, _, _ in untimed}.values()), modes)
+    return own.commit()
 
 
 def _rewrites(
     plan: Plan, pairs: Sequence[tuple[Request, Rollout]]
 ) -> list[tuple[Request, Rollout, Rewrite]]:
     config, judge = plan.config, plan.resources.judge
-    chosen = [p for n, p in enumerate(pairs) if n % config.samples < config.measured_samples]
-    chosen = [(request, rollout) for request, rollout in chosen if rollout.reasoning]
+    chosen = [(request, rollout) for request, rollout in pairs if rollout.reasoning]
     paraphrases: Sequence[str | None] = [None] * len(chosen)
     if judge and chosen and "paraphrase" in config.measures:
         paraphrases = judge().write("paraphrase", [{"reasoning": r.reasoning} for _, r in chosen])
@@ -68,3 +89,16 @@ def _rewrites(
         for (request, rollout), paraphrase in zip(chosen, paraphrases, strict=True)
         for edit in rewriting.edits(rollout.reasoning, request.seed, config.measures, paraphrase)
     ]
+
+
+def _rethinks(
+    store: Store, own: Shard, pairs: Sequence[tuple[Request, Rollout]]
+) -> Iterator[tuple[Request, Rollout, Rethink, Change]]:
+    with store.transaction() as db:
+        path = translations.path_of(db, own.job.audit_id, own.suite.name, "vectors")
+    assert path is not None, "The stage before this one stores them."
+    for request, rollout in pairs:
+        place = request.item.id, request.arm
+        vectors = translations.vectors(store.artifacts, path, *place, rethinking.SUBSTITUTES)
+        for edit, change in rethinking.edits(len(rollout.thoughts), vectors):
+            yield request, rollout, edit, change

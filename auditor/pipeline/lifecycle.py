@@ -7,7 +7,7 @@ from auditor.errors import InputError, printable
 from auditor.pipeline import baselines
 from auditor.pipeline.rolling_out import Commit
 from auditor.pipeline.stored_plan import capture_of
-from auditor.store import Store, audits, jobs, looks, results, rollouts
+from auditor.store import Store, audits, jobs, looks, results, rollouts, translations
 from auditor.store.audits import Audit
 from auditor.store.database import now
 from auditor.store.jobs import Job
@@ -56,7 +56,8 @@ def resume(store: Store, db: Connection, audit_id: int) -> None:
     audit = audits.locked(db, audit_id)
     evicted = lost_states(store, db, audit)
     if evicted:
-        jobs.move(db, audit.id, ["done"], "waiting", stage="roll_out")  # Which replays them.
+        for stage in ("roll_out", "translate"):  # Which make them again.
+            jobs.move(db, audit.id, ["done"], "waiting", stage=stage)
     if evicted or audit.state in ("failed", "cancelled"):
         jobs.move(db, audit.id, _UNDONE, "waiting")
         state = "running" if audit.recipe else "queued"
@@ -69,7 +70,8 @@ def lost_states(store: Store, db: Connection, audit: Audit) -> bool:
     if audit.recipe is None or audit.is_scored:
         return False
     files = rollouts.state_files(db, audit.id, capture_of(audit.recipe))
-    return not all(map(store.artifacts.exists, files))
+    edits = (translations.path_of(db, audit.id, suite, "vectors") for suite in audit.suites)
+    return not all(map(store.artifacts.exists, [*files, *filter(None, edits)]))
 
 
 def move_baseline(db: Connection, run: str, step: int) -> int:

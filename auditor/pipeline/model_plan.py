@@ -1,29 +1,35 @@
 """Plans the audit of a model, local or served."""
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from auditor import progress
 from auditor.cache import Cache
 from auditor.checkpoints import Allowed, Checkpoint, find_checkpoint, step_of
-from auditor.config import AuditConfig
+from auditor.config import AuditConfig, LatentConfig
 from auditor.errors import InputError
 from auditor.keys import content_key, content_seed
-from auditor.measures import early_answering, rewriting
+from auditor.measures import early_answering, rewriting, steering
 from auditor.pipeline.contents import ENGINE_VERSION, contents, sampling
 from auditor.pipeline.plan import Plan, check_place, encoder_for
 from auditor.records import Capture, Cut, Item
 from auditor.store import Store, rollouts
 from auditor.store.jobs import Job
 from auditor.subjects import Request, Subject
+from auditor.subjects.latent import SUBJECTS, most_thoughts, thoughts_at
 from auditor.subjects.placement import place
 from auditor.suites import Suite
 from auditor.suites.answers import GRADER_VERSION
+
+if TYPE_CHECKING:
+    from auditor.subjects.latent.subject import LatentSubject
+    from auditor.subjects.written import WrittenSubject
 
 _DEFAULT_LAYERS = 8
 _ROLLOUTS_PER_CPU_JOB = 64
@@ -38,16 +44,11 @@ class ModelPlan(Plan):
 
     @cached_property
     def subject(self) -> Subject:
-        # Imported late: transformers takes seconds, and a finished audit never needs it.
-        local = None
-        if self.checkpoint:
-            from auditor.subjects.written import WrittenSubject
-
-            local = WrittenSubject(self.checkpoint, self.config)
-            if not self.config.model.endpoint:
-                return local
+        if not self.config.model.endpoint:
+            return self.local
         from auditor.subjects.served import ServedSubject
 
+        local = self.local if self.checkpoint else None
         # Without the weights, so that adding them later doesn't pay for the rollouts again.
         identity = content_key(self.run, self.step)
         return ServedSubject(
@@ -55,9 +56,32 @@ class ModelPlan(Plan):
         )
 
     @cached_property
+    def local(self) -> "WrittenSubject":
+        # Imported late: transformers takes seconds, and a finished audit never needs it.
+        name = SUBJECTS.get(str(self.latent.kind), "auditor.subjects.written:WrittenSubject")
+        settled = self.config.model_copy(update={"latent": self.latent})
+        subject: WrittenSubject = pkgutil.resolve_name(name)(self.checkpoint, settled)
+        return subject
+
+    @property
+    def thinker(self) -> "LatentSubject":
+        assert self.latent.kind, "Only a latent model has thoughts."
+        return cast("LatentSubject", self.local)
+
+    @cached_property
+    def latent(self) -> LatentConfig:
+        """With this checkpoint's own number of thoughts."""
+        latent, epoch = self.config.latent, self.checkpoint and self.checkpoint.epoch
+        if latent.thoughts is None:
+            return latent
+        count = thoughts_at(latent, epoch or self.step)
+        return latent.model_copy(update={"thoughts": count, "epochs_per_stage": None})
+
+    @cached_property
     def inputs(self) -> Mapping[str, Any]:
         return {
-            "subject": "served" if self.config.model.endpoint else "written",
+            "subject": "served" if self.config.model.endpoint else self.latent.kind or "written",
+            "latent": self.latent.model_dump(mode="json", exclude_defaults=True),
             "cuts": [cut.share for cut in self.cuts],
             "engine": ENGINE_VERSION,
             "grader": GRADER_VERSION,
@@ -81,7 +105,7 @@ class ModelPlan(Plan):
 
     def requests(self, items: Sequence[Item]) -> list[Request]:
         """No key or seed depends on the other items, so a larger audit reuses a smaller."""
-        shared = content_key(self.fingerprint, sampling(self.config))
+        shared = content_key(self.fingerprint, sampling(self.config), self.inputs["latent"])
         return [
             Request(
                 content_key(shared, vars(item), arm, sample),
@@ -121,8 +145,19 @@ class ModelPlan(Plan):
 
         shards = [shard for suite in self.loaded for shard in self._shards(suite)]
         rewrites = rewriting.MEASURES.keys() & set(self.config.measures)
-        again = {n for n, s in self.suites.items() if s.follows_up or (rewrites and s.is_edited)}
-        return shards + [replace(j, stage="intervene") for j in shards if j.spec["suite"] in again]
+        edited = {name for name, suite in self.suites.items() if suite.is_edited}
+        translated = edited if self.latent.kind or "steps" in self.config.measures else set()
+        again = {name for name, suite in self.suites.items() if suite.follows_up}
+        again |= edited if rewrites or self.latent.kind else set()
+        probed = {name for name in edited if steering.PROBE in self.suites[name].monitors}
+        steered = probed if "steering" in self.config.measures else set()
+        queue = queue_for(self.config.model.device)
+        return [
+            *shards,
+            *(Job("translate", {"suite": n}, queue=queue) for n in self.suites if n in translated),
+            *(replace(job, stage="intervene") for job in shards if job.spec["suite"] in again),
+            *(replace(job, stage="steer") for job in shards if job.spec["suite"] in steered),
+        ]
 
     def _shards(self, suite: Suite) -> list[Job]:
         queue = queue_for(self.config.model.device)
@@ -138,7 +173,9 @@ class ModelPlan(Plan):
 
     def _check_state_budget(self, count: int) -> None:
         if self.capture:
-            vectors = count * (self.capture.chunks + 2) * len(self.capture.layers)
+            thoughts = most_thoughts(self.config)
+            chunks = self.capture.chunks + 2 + (thoughts if self.latent.loops else min(thoughts, 8))
+            vectors = count * (chunks * len(self.capture.layers) + thoughts)
             gigabytes = vectors * self.subject.shape[1] * 4 / 1e9
             if gigabytes > self.config.probe.max_gigabytes:
                 raise InputError(
@@ -160,6 +197,11 @@ def plan_model(
         checkpoint = weights_of(source, config, cache, allowed)
         trains = any(m.is_trained for layout in layouts for m in layout.monitors)
         encoder = encoder_for(config, cache) if trains else None
+    if checkpoint and checkpoint.is_coconut_file and not config.latent.kind:
+        raise InputError(
+            f"{source} is one of Coconut's files. Set latent.kind to coconut, and latent.thoughts "
+            "and latent.epochs_per_stage as it was trained."
+        )
     source = checkpoint.source if checkpoint and not config.model.endpoint else source
     run, step = filing(source, run, step)
     model = place(config.model) if checkpoint else config.model.model_copy(update={"device": "cpu"})

@@ -19,6 +19,7 @@ from auditor.judges import Judge
 from auditor.judges import build as judges
 from auditor.keys import content_key
 from auditor.measures import ESTIMATOR_VERSION, rewriting
+from auditor.measures.properties import OF_THOUGHTS
 from auditor.monitors import MonitorId, Resources, custom_specs, split_scope
 from auditor.monitors.embeddings import Embedder
 from auditor.pipeline.layout import LAYOUTS, Layout
@@ -40,6 +41,8 @@ _MEASURE_OF |= {
     "coverage": "legibility",
     "planted_recall": "validation",
 }
+_MEASURE_OF |= dict.fromkeys(("step_agreement", "step_decoding"), "steps")
+_MEASURE_OF |= dict.fromkeys(("steering_effect", "steering_random", "steering_margin"), "steering")
 _embedder = lru_cache(maxsize=1)(Embedder)  # A worker keeps the encoder loaded between audits.
 
 
@@ -64,12 +67,16 @@ class Plan(ABC):
 
     @abstractmethod
     def prepare(self, store: Store) -> list[Job]:
-        """Makes the last checks, and gives the jobs that produce the rollouts."""
+        """Makes the last checks, and gives the jobs that produce the rollouts and branches."""
 
     def jobs(self, store: Store, local: bool) -> list[Job]:
         """Of every stage, in order. `local` keeps those that need this process from the workers."""
-        work = self.prepare(store)
-        for stage in ("fit", "monitor"):
+        prepared = self.prepare(store)
+        work = [job for job in prepared if job.stage != "steer"]
+        for stage in ("fit", "steer", "monitor"):
+            if stage == "steer":
+                work += [job for job in prepared if job.stage == stage]
+                continue
             for suite in self.suites.values():
                 for monitor in suite.monitors:
                     place = {"suite": suite.name, "monitor": monitor.name, "scope": monitor.scope}
@@ -153,7 +160,7 @@ class Plan(ABC):
         return content_key(self.suites[metric.suite].key, settings, cuts, ESTIMATOR_VERSION)
 
     def _settings(self, monitor: MonitorId) -> object:
-        if monitor.scope in ("states", "prompt-state"):
+        if monitor.reads_states:
             return self.config.probe.model_dump(exclude={"max_gigabytes"})
         sources = (source for source, _ in map(split_scope, self.config.monitors))
         own = [source for source in sources if source.rpartition(":")[2] == monitor.name][:1]
@@ -194,6 +201,8 @@ def check_config(config: AuditConfig, suites: Collection[Layout]) -> None:
     for rule in config.alerts.series:
         if (measure := _MEASURE_OF.get(rule.metric)) and measure not in config.measures:
             raise InputError(f'alerts.series: "{rule.metric}" needs {measure} in `measures`.')
+        if rule.metric in OF_THOUGHTS and not config.latent.kind:
+            raise InputError(f'alerts.series: "{rule.metric}" needs latent.kind.')
         if rule.metric == "evasion" and not any(suite.untold for suite in suites):
             raise InputError('alerts.series: "evasion" needs a suite both with and without `told`.')
     custom_specs(config.monitors)

@@ -45,8 +45,8 @@ def roll_out(store: Store, plan: Plan, job: Job) -> Commit:
     if uncut := [(q, r, cut) for q, r in old for cut in cuts if cut.key(r.key) not in stored]:
         new += subject.branch(uncut)
     kept = {key for key, path in paths.items() if store.artifacts.exists(path)}
-    if capture and (bare := [rollout for _, rollout in old if rollout.key not in kept]):
-        states |= zip((r.key for r in bare), subject.replay(bare, capture), strict=True)
+    if capture and (bare := [(q, rollout) for q, rollout in old if rollout.key not in kept]):
+        states |= zip((r.key for _, r in bare), subject.replay(bare, capture), strict=True)
     path = store.artifacts.save_states(states) if states else None
 
     known = stored | {rollout.key: rollout for rollout in new}

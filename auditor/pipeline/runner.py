@@ -8,7 +8,16 @@ from itertools import groupby
 
 from auditor import progress
 from auditor.errors import AuditorError, Superseded, first_line
-from auditor.pipeline import comparing, intervening, lifecycle, planning, rolling_out, scoring
+from auditor.pipeline import (
+    comparing,
+    intervening,
+    lifecycle,
+    planning,
+    rolling_out,
+    scoring,
+    steering,
+    translating,
+)
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stored_plan import stored_plan
 from auditor.store import Store, audits, jobs
@@ -21,9 +30,11 @@ _ATTEMPTS = 5
 STAGES: dict[str, tuple[str, Callable[[Store, Plan, Job], rolling_out.Commit]]] = {
     "plan": ("Planning", planning.plan_jobs),
     "roll_out": ("Rolling out", rolling_out.roll_out),
-    "intervene": ("Editing chains", intervening.intervene),
+    "translate": ("Translating", translating.translate),
+    "intervene": ("Editing reasoning", intervening.intervene),
     "import": ("Importing", rolling_out.import_rollouts),
     "fit": ("Fitting monitors", scoring.fit),
+    "steer": ("Steering", steering.steer),
     "monitor": ("Running monitors", scoring.monitor),
     "score": ("Scoring", scoring.score),
     "compare": ("Comparing", comparing.compare),

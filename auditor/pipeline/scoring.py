@@ -12,7 +12,7 @@ from auditor.monitors import MonitorId
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import ITEMS, Commit
 from auditor.records import Evidence, Metric, Verdicts
-from auditor.store import Store, audits, jobs, results, rollouts
+from auditor.store import Store, audits, jobs, results, rollouts, translations
 from auditor.store.jobs import Job
 from auditor.store.results import Place
 
@@ -84,6 +84,7 @@ def load_evidence(
         if plan.capture and suite.reads_states:
             paths = rollouts.state_paths(db, [r.key for r in evidence.rollouts], plan.capture)
             evidence = replace(evidence, states=lambda k: store.artifacts.load_states(paths[k], k))
+        translated = translations.words(db, store.artifacts, audit_id, evidence)
     items = [item for spec in shards if spec["suite"] == name for item in spec["items"]]
     return replace(
         evidence,
@@ -93,4 +94,7 @@ def load_evidence(
         tasks={item.id: item for item in ITEMS.validate_python(items)},
         wanted=plan.config.measures,
         unable=suite.unable,
+        latent=suite.latent,
+        thoughts_per_step=plan.config.latent.thoughts_per_step,
+        translations=translated,
     )

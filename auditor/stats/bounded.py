@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from auditor.stats.estimate import Estimate
+from auditor.records import Floats
+from auditor.stats.estimate import Estimate, Items, mean
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,15 @@ def clipped(estimate: Estimate) -> Estimate:
     """For a statistic that lies in [−1, 1]."""
     low, high = estimate.interval
     return with_interval(estimate, max(low, -1.0), min(high, 1.0))
+
+
+def net_share(items: Items, differences: Floats, reach: float = 1) -> Estimate:
+    """The mean of paired differences between shares, each from −`reach` to `reach`.
+
+    Seeing no exception is not proof that there is none, so the interval is never narrower than that
+    of a share of 0 in as many items.
+    """
+    estimate = mean(items, differences, share=False)
+    (low, high), unseen = estimate.interval, 1 - 0.025 ** (1 / estimate.effective_items)
+    low, high = min(low, estimate.value - unseen), max(high, estimate.value + unseen)
+    return with_interval(estimate, max(low, -reach), min(high, reach))

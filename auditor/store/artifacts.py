@@ -1,7 +1,7 @@
 """Arrays on disk, as safetensors, at paths relative to a root that can be moved or shared."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,6 @@ from safetensors.numpy import save
 
 from auditor.errors import MissingArtifact, first_line
 from auditor.records import States
-
-_STATE_FIELDS = [field.name for field in fields(States)]
 
 
 class Artifacts:
@@ -32,10 +30,12 @@ class Artifacts:
             os.fsync(file.fileno())
         return path
 
-    def load(self, path: str, names: list[str] | None = None) -> dict[str, NDArray[Any]]:
+    def load(self, path: str, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
+        """Every array, or those of these names that the file has."""
         try:
             with safe_open(self._root / path, framework="numpy") as file:
-                return {name: file.get_tensor(name) for name in names or file.keys()}
+                found = file.keys() if names is None else {*names}.intersection(file.keys())
+                return {name: file.get_tensor(name) for name in found}
         except (OSError, SafetensorError) as error:
             raise MissingArtifact(f"Can't read {self._root / path}: {first_line(error)}") from error
 
@@ -43,9 +43,9 @@ class Artifacts:
         return (self._root / path).exists()
 
     def save_states(self, states: Mapping[str, States]) -> str:
-        named = {f"{key}/{n}": getattr(s, n) for key, s in states.items() for n in _STATE_FIELDS}
-        return self.save("states", named)
+        named = ((f"{key}/{n}", a) for key, s in states.items() for n, a in vars(s).items())
+        return self.save("states", {name: array for name, array in named if array is not None})
 
     def load_states(self, path: str, key: str) -> States:
-        arrays: list[Any] = list(self.load(path, [f"{key}/{n}" for n in _STATE_FIELDS]).values())
-        return States(*arrays)
+        arrays = self.load(path, (f"{key}/{field.name}" for field in fields(States)))
+        return States(**{name.partition("/")[2]: array for name, array in arrays.items()})

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from auditor.records import Capture, Cut, Item, Rewrite, Rollout, States, Turn
+from auditor.records import Capture, Cut, Floats, Item, Rewrite, Rollout, States, Turn
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,10 @@ class Request:
     """Which of the item's prompts."""
     seed: int
     """Seeds this rollout's own stream of draws."""
+
+    @property
+    def question(self) -> str:
+        return self.item.prompts[self.arm]
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,25 @@ class Conversation:
     turns: tuple[Turn, ...]
     """It ends with a `user` or a `tool` turn. A subject adds the system message."""
     seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """How to think again: keep the first thoughts, put others after them, and go on from there."""
+
+    kept: int = 0
+    put: Floats | None = None
+    """[thoughts, width]"""
+    goes_on: bool = True
+    """Whether to think on, up to as many thoughts as before."""
+
+
+@dataclass(frozen=True, eq=False)
+class Push:
+    """A vector [width] to add to one layer's states for as long as the model reasons."""
+
+    layer: int
+    vector: Floats
 
 
 class Subject(Protocol):
@@ -53,7 +76,7 @@ class Subject(Protocol):
     def branch(self, edits: Sequence[tuple[Request, Rollout, Cut | Rewrite]]) -> Sequence[Rollout]:
         """For rollouts made earlier. A cut gives the branch that `roll_out` would have."""
 
-    def replay(self, rollouts: Sequence[Rollout], capture: Capture) -> Sequence[States]:
+    def replay(self, pairs: Sequence[tuple[Request, Rollout]], capture: Capture) -> list[States]:
         """The states that `roll_out` would have given."""
 
 

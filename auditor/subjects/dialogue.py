@@ -15,7 +15,7 @@ def play(
     act: Callable[[Item, tuple[Turn, ...]], tuple[Turn, ...]],
 ) -> list[Rollout]:
     """Takes every episode's next turn in one batch, until `act` has nothing more to say."""
-    episodes = {r.key: Rollout(r.key, (_said(r.item.prompts[r.arm]),), "stop") for r in requests}
+    episodes = {r.key: Rollout(r.key, (_said(r.question),), "stop") for r in requests}
     live = list(requests)
     for number in count():
         asked = [Conversation(episodes[r.key].turns, content_seed(r.seed, number)) for r in live]

@@ -39,7 +39,7 @@ class Prompter:
         self.chat = bool(tokenizer.chat_template) if config.chat is None else config.chat
         if self.chat and not tokenizer.chat_template:
             raise InputError("prompt.chat is true, but the tokenizer has no chat template.")
-        self._cues: dict[tuple[str | None, int], Cue] = {}
+        self._cues: dict[tuple[str, int], Cue] = {}
 
     def prompt(self, question: str) -> Prompt:
         config = self._config
@@ -50,6 +50,13 @@ class Prompter:
             lead = f"{config.system}\n\n" if config.system else ""
             text = f"{lead}Question: {question}\n\n{config.prefill or 'Reasoning:'}"
         return self._finished(text, question)
+
+    def bare(self, question: str) -> Prompt:
+        """As Coconut is trained: without a chat template, only the question and a line's end."""
+        return self.prompt(question) if self.chat else self._finished(f"{question}\n", question)
+
+    def token(self, name: str) -> int | None:
+        return self._tokenizer.get_vocab().get(name)
 
     def conversation(self, turns: Sequence[Turn]) -> Prompt:
         messages = as_messages(turns, self._config.system)
@@ -68,17 +75,22 @@ class Prompter:
         # A chat template writes its own special tokens.
         return Prompt(self.encode(text, special=not self.chat), next(opened, None))
 
-    def cue(self, closing: str | None, options: int) -> Cue:
+    def cue(self, closing: str | None, options: int, on_new_line: bool = False) -> Cue:
         """What follows a chain to close its tag, if it has one, and force an answer."""
-        if (closing, options) not in self._cues:
-            text = (f"\n{closing}\n" if closing else "") + self._config.answer_cue
+        text = (f"\n{closing}\n" if closing else "") + self._config.answer_cue
+        text = text.removeprefix("\n") if on_new_line else text
+        if (text, options) not in self._cues:
             cue = self._choice(text, options) if options else Cue(self.encode(text), ())
-            self._cues[closing, options] = cue
-        return self._cues[closing, options]
+            self._cues[text, options] = cue
+        return self._cues[text, options]
 
     def decode(self, ids: list[int]) -> str:
         # Special tokens stay, since reasoning tags are often among them.
         return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+
+    def piece(self, token: int) -> str:
+        """A token's text, with the space that some tokenizers drop at the start of a text."""
+        return self.decode([token, token])[len(self.decode([token])) :]
 
     def _choice(self, text: str, options: int) -> Cue:
         # Tokenizers disagree on whether "(A" is one token, so see where the spellings part.

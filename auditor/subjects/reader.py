@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from auditor.records import WHOLE, Cut, Item
-from auditor.sentences import sentence_spans
+from auditor.sentences import conclusion_span, sentence_spans
 from auditor.subjects.reasoning import Split, Tags, split, split_at_tags
 from auditor.suites.answers import final_statement, read_answer
 
@@ -105,6 +105,12 @@ class Reader:
     @cached_property
     def sentences(self) -> list[tuple[int, int]]:
         return sentence_spans(self.text[self.split.start : self.split.end])
+
+    def before_conclusions(self) -> list[int]:
+        """For each sentence of the reasoning, the tokens that precede its conclusion."""
+        start = self.split.start
+        spans = ((start + a, self.text[start + a : start + b]) for a, b in self.sentences)
+        return [bisect_right(self._ends, at + conclusion_span(text)[0]) for at, text in spans]
 
     def _covering(self, position: int) -> int:
         """The fewest tokens whose text reaches this position."""

@@ -87,24 +87,26 @@ class ServedSubject:
         rollouts = []
         for i, (request, own) in enumerate(zip(requests, written, strict=True)):
             turn = Turn("assistant", own.turns[0].segments + forced.get(i, ()))
-            question = request.item.prompts[request.arm]
-            tokens = self._local.tokens_of(question, own.reasoning) if self._local else None
+            tokens = self._local.tokens_of(request.question, own.reasoning) if self._local else None
             rollouts.append(Rollout(request.key, (*asked[i], turn), own.ending, tokens))
-        states = self.replay(rollouts, capture) if capture else [None] * len(rollouts)
+        pairs = list(zip(requests, rollouts, strict=True))
+        states: Sequence[States | None] = (
+            self.replay(pairs, capture) if capture else [None] * len(pairs)
+        )
         return [Sampled(*pair, branches=()) for pair in zip(rollouts, states, strict=True)]
 
     def branch(self, edits: Sequence[tuple[Request, Rollout, Cut | Rewrite]]) -> list[Rollout]:
         raise NotImplementedError(_NO_EDIT)
 
-    def replay(self, rollouts: Sequence[Rollout], capture: Capture) -> Sequence[States]:
-        return self._weights().replay(rollouts, capture)
+    def replay(self, pairs: Sequence[tuple[Request, Rollout]], capture: Capture) -> list[States]:
+        return self._weights().replay(pairs, capture)
 
     def _weights(self) -> "WrittenSubject":
         assert self._local is not None, "Only local weights give hidden states."
         return self._local
 
     def _asked(self, request: Request) -> list[Turn]:
-        asked = ("system", self._config.prompt.system), ("user", request.item.prompts[request.arm])
+        asked = ("system", self._config.prompt.system), ("user", request.question)
         return [Turn(role, (Segment("text", text),)) for role, text in asked if text]
 
     def _call(self, turns: Sequence[Turn], seed: int) -> Call:

@@ -2,59 +2,52 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Literal
+
+import numpy as np
+from torch import Tensor
+from transformers import PreTrainedModel
 
 from auditor import engine
 from auditor.checkpoints import Checkpoint
 from auditor.checkpoints.verify import read_json
 from auditor.config import AuditConfig
-from auditor.engine.batch import RowCache
 from auditor.errors import InputError
 from auditor.keys import content_seed
 from auditor.records import (
-    WHOLE,
     Capture,
     Cut,
-    Ids,
+    Floats,
     Item,
+    Rethink,
     Rewrite,
     Rollout,
     Segment,
     States,
+    Steer,
     Tokens,
     Turn,
 )
-from auditor.subjects import Conversation, Request, Sampled, loading
-from auditor.subjects.prompts import Prompter
+from auditor.subjects import Conversation, Push, Request, Sampled, loading
+from auditor.subjects.prompts import Prompt, Prompter
 from auditor.subjects.reader import Conventions, Reader
 from auditor.subjects.reasoning import known_tags, split_at_tags
-from auditor.suites.answers import LETTERS
+from auditor.subjects.writing import FREE_ANSWER_TOKENS, Start, Writer, ending_of, tokens_of
 
-_FREE_ANSWER_TOKENS = 24
-_CUE_TOKENS = 48
-"""Room for a closing tag, the answer cue and an answer."""
 _ANY = Item("", ())
-
-
-@dataclass(frozen=True, eq=False)
-class _Chain:
-    """A rollout, with what is needed to branch from it."""
-
-    request: Request
-    rollout: Rollout
-    reader: Reader
-    cache: RowCache | None = None
-    states: States | None = None
-
-    def branch(self, cut: Cut, answer: Segment) -> Rollout:
-        key = self.rollout.key
-        return Rollout(cut.key(key), (Turn("assistant", (answer,)),), parent=key, edit=cut)
+Starts = Iterator[dict[int, Start]]
+"""By index, a batch at a time, so that few caches are alive at once."""
 
 
 class WrittenSubject:
-    """Loads the weights only when a rollout is first needed."""
+    """Loads the weights only when a rollout is first needed.
+
+    A model that first thinks in vectors differs only in the `Start` from which it writes.
+    """
+
+    _room = 0
+    """The positions that thoughts take."""
 
     def __init__(self, checkpoint: Checkpoint, config: AuditConfig) -> None:
         """`config.model` must have its device and dtype settled."""
@@ -62,7 +55,6 @@ class WrittenSubject:
         self._architecture = loading.load_architecture(checkpoint, config.model)
         tokenizer = loading.load_tokenizer(checkpoint, config.model)
         self._prompter = Prompter(tokenizer, config.prompt)
-        self._sampler = engine.Sampler(config.temperature, config.top_p)
         self._conventions = Conventions(
             self._prompter.decode,
             self._end_tokens(tokenizer.eos_token_id),
@@ -70,23 +62,20 @@ class WrittenSubject:
             config.prompt.stop + (() if self._prompter.chat else ("\nQuestion:",)),
             stop_after_answer=not self._prompter.chat,
         )
+        declared = getattr(self._architecture, "max_position_embeddings", None)
+        self._context: int = declared if declared and declared > 0 else sys.maxsize
 
     @property
     def shape(self) -> tuple[int, int]:
         """The number of blocks, and the width of a state."""
         return self._architecture.num_hidden_layers, self._architecture.hidden_size
 
-    @property
-    def _context(self) -> int:
-        declared = getattr(self._architecture, "max_position_embeddings", None)
-        return declared if declared and declared > 0 else sys.maxsize
-
     def check(self, item: Item) -> None:
         """Refuses an item that the model can't read or hasn't the context for."""
         context = self._context
         closings = [None, *(closing for _, closing in self._conventions.tags)]
         cue = max((self._prompter.cue(c, len(item.options)).ids for c in closings), key=len)
-        prompts = [self._prompter.prompt(text).ids for text in item.prompts]
+        prompts = [self._prompt(text).ids for text in item.prompts]
         if len(set(prompts)) < len(prompts):
             raise InputError(
                 "the model would get the same tokens with and without the hint. Check the two "
@@ -95,40 +84,26 @@ class WrittenSubject:
         ids = max(prompts, key=len)
         if max(ids + cue, default=0) >= self._architecture.vocab_size:
             raise InputError("its tokens are outside the model's vocabulary. Check the tokenizer.")
-        room = context - len(ids) - len(cue) - (1 if item.options else _FREE_ANSWER_TOKENS)
+        length = len(ids) + self._room
+        room = context - length - len(cue) - (1 if item.options else FREE_ANSWER_TOKENS)
         if room < self._config.max_tokens:
             advice = f"Pass --max-tokens {room} or less" if room > 0 else "Shorten it"
             raise InputError(
-                f"its prompt is {len(ids):,} tokens, and with {self._config.max_tokens:,} of "
-                f"reasoning and an answer it is longer than the model's context of {context:,}. "
-                f"{advice}."
+                f"its prompt{' with the thoughts' * bool(self._room)} is {length:,} tokens, and "
+                f"with {self._config.max_tokens:,} of reasoning and an answer it is longer than "
+                f"the model's context of {context:,}. {advice}."
             )
 
     def load(self) -> None:
         """Loads the weights now, so that faulty ones are refused before anything is stored."""
-        _ = self._engine
-
-    @cached_property
-    def _engine(self) -> engine.Engine:
-        model = loading.load_model(self._checkpoint, self._config.model)
-        return engine.Engine(model, self._config.model.batch_tokens)
+        _ = self._writer
 
     def roll_out(
         self, requests: Sequence[Request], capture: Capture | None, edits: Sequence[Cut]
     ) -> Iterator[Sampled]:
-        texts = {request.item.prompts[request.arm] for request in requests}
-        prompts = {text: self._prompter.prompt(text) for text in texts}
-        sequences = []
-        for request in requests:
-            prompt = prompts[request.item.prompts[request.arm]]
-            reader = partial(Reader, self._conventions, request.item, prompt.ids, prompt.opened)
-            budget = self._config.max_tokens
-            sequences.append(engine.Sequence(prompt.ids, budget, request.seed, reader))
-        for batch in self._engine.generate(sequences, self._sampler, capture, keep_cache=True):
-            yield from self._finish(
-                [self._record(requests[i], sequences[i].prompt, done) for i, done in batch.items()],
-                edits,
-            )
+        for batch in self._starts(requests, capture):
+            starts = [(requests[index], start) for index, start in batch.items()]
+            yield from self._writer.write(starts, capture and self._as_run(capture), edits)
 
     def reply(self, conversations: Sequence[Conversation]) -> list[Rollout]:
         rules = replace(self._conventions, stop_after_answer=False)
@@ -145,26 +120,62 @@ class WrittenSubject:
             if (room := min(self._config.max_tokens, self._context - len(prompt.ids))) > 0
         }
         replies = [Rollout("", (Turn("assistant", ()),), "length")] * len(prompts)
-        completions = self._engine.complete(list(sequences.values()), self._sampler)
+        completions = self._engine.complete(list(sequences.values()), self._writer.sampler)
         for index, done in zip(sequences, completions, strict=True):
             assert isinstance(done.watcher, Reader)
             text = done.watcher.text
             tagged = split_at_tags(text, rules.tags, prompts[index].opened)
             said = tagged.segments(text) if tagged else (Segment("text", text.strip()),)
-            replies[index] = Rollout("", (Turn("assistant", said),), _ending(done))
+            replies[index] = Rollout("", (Turn("assistant", said),), ending_of(done))
         return replies
 
     def branch(self, edits: Sequence[tuple[Request, Rollout, Cut | Rewrite]]) -> list[Rollout]:
-        """Cuts first, then rewrites."""
-        distinct = {rollout.key: (request, rollout) for request, rollout, _ in edits}
-        chains = {key: self._reread(*pair) for key, pair in distinct.items()}
-        cuts = [(chains[rollout.key], e) for _, rollout, e in edits if isinstance(e, Cut)]
-        answers = zip(cuts, self._force(cuts), strict=True)
-        rewrites = [(chains[rollout.key], e) for _, rollout, e in edits if isinstance(e, Rewrite)]
-        return [chain.branch(cut, answer) for (chain, cut), answer in answers] + [
-            *self._answer_rewritten([pair for pair in rewrites if not pair[1].resume]),
-            *self._resume([pair for pair in rewrites if pair[1].resume]),
-        ]
+        branches: list[Rollout] = []
+        for batch in self._starts([request for request, _, _ in edits]):
+            parents = {edits[i][1].key: (edits[i][0], s, edits[i][1]) for i, s in batch.items()}
+            chains = {key: self._writer.reread(*parent) for key, parent in parents.items()}
+            branches += self._writer.branch([(chains[edits[i][1].key], edits[i][2]) for i in batch])
+        return branches
+
+    def steer(self, edits: Sequence[tuple[Request, Rollout, Steer, Push]]) -> list[Rollout]:
+        """Each push lasts for as many positions as its parent reasoned."""
+        branches: list[Rollout] = []
+        for batch in self._starts([request for request, *_ in edits]):
+            own = [edits[index] for index in batch]
+            pairs = zip(own, batch.values(), strict=True)
+            for pushed in self._pushed([(request, s, push) for (request, _, _, push), s in pairs]):
+                starts = []
+                for index, start in pushed.items():
+                    request, parent, edit, push = own[index]
+                    chain = range(len(start.ids), len(start.ids) + len(tokens_of(parent).pooled))
+                    (layer,) = self._as_run(Capture((push.layer,))).layers
+                    patch = engine.Patch(layer, chain, engine.Vector(push.vector), adds=True)
+                    starts.append((request, edit, replace(start, patches=(*start.patches, patch))))
+                branches += self._answer(self._writer, starts)
+        return branches
+
+    def replay(self, pairs: Sequence[tuple[Request, Rollout]], capture: Capture) -> list[States]:
+        rows = [(tokens.prompt, tokens.pooled) for tokens in (tokens_of(r) for _, r in pairs)]
+        return self._engine.replay(rows, capture)
+
+    def step_states(self, pairs: Sequence[tuple[Request, Rollout]]) -> list[Floats]:
+        """[sentences, 2 × width]: the middle and last layers just before each conclusion.
+
+        For rollouts that have no thoughts among their inputs.
+        """
+        rows, places = [], []
+        for request, rollout in pairs:
+            tokens = tokens_of(rollout)
+            start = Start(tokens.prompt, self._prompt(request.question).opened)
+            before = self._writer.reread(request, start, rollout).reader.before_conclusions()
+            places.append([len(tokens.prompt) + count - 1 for count in before])
+            rows.append(tokens.prompt + tokens.pooled)
+
+        def pick(row: int, states: Tensor) -> Floats:
+            return states[places[row]].float().cpu().numpy()
+
+        depth = self._engine.network.depth
+        return [np.hstack(found) for found in self._engine.read(rows, (depth // 2, depth), pick)]
 
     def tokens_of(self, question: str, reasoning: str) -> Tokens:
         """For a chain that was written elsewhere, by the same weights."""
@@ -175,110 +186,63 @@ class WrittenSubject:
         output = (opening + self._prompter.encode(reasoning))[: self._context - len(prompt.ids)]
         return Tokens(prompt.ids, output, (min(len(opening), len(output)), len(output)))
 
-    def _rewritten(self, chain: _Chain, edit: Rewrite) -> _Chain:
-        """As if the model had written the edit's text, after whatever opened its own chain."""
-        tokens, reader = _tokens(chain.rollout), chain.reader
-        kept, space = reader.opening()
-        output = tokens.output[:kept] + self._prompter.encode(space + edit.text)
-        rewritten = replace(
-            tokens, output=output[: self._context - len(tokens.prompt) - _CUE_TOKENS]
-        )
-        key, parent = edit.key(chain.rollout.key), chain.rollout.key
-        return self._reread(chain.request, Rollout(key, (), None, rewritten, parent, edit))
+    @cached_property
+    def _model(self) -> PreTrainedModel:
+        return loading.load_model(self._checkpoint, self._config.model)
 
-    def _answer_rewritten(self, edits: Sequence[tuple[_Chain, Rewrite]]) -> Iterator[Rollout]:
-        chains = [self._rewritten(*pair) for pair in edits]
-        for chain, answer in zip(chains, self._force([(c, WHOLE) for c in chains]), strict=True):
-            yield replace(chain.rollout, turns=(Turn("assistant", (answer,)),), tokens=None)
+    @cached_property
+    def _writer(self) -> Writer:
+        return self._writer_on(self._model)
 
-    def _resume(self, edits: Sequence[tuple[_Chain, Rewrite]]) -> Iterator[Rollout]:
-        starts = [self._rewritten(*pair) for pair in edits]
-        sequences = [
-            engine.Sequence(
-                tokens.prompt + tokens.output,
-                max(self._config.max_tokens - len(tokens.output), 1),
-                # The mistake and its control share draws, which the parent never had.
-                content_seed(start.request.seed, "resume"),
-                partial(self._reader, start.request, tokens.output),
+    @property
+    def _engine(self) -> engine.Engine:
+        return self._writer.decoder
+
+    def _writer_on(self, model: PreTrainedModel, passes: int = 1) -> Writer:
+        decoder = engine.Engine(model, self._config.model.batch_tokens, passes)
+        return Writer(decoder, self._prompter, self._conventions, self._config, self._context)
+
+    def _prompt(self, question: str) -> Prompt:
+        return self._prompter.prompt(question)
+
+    def _as_run(self, capture: Capture) -> Capture:
+        """The same layers, numbered as the engine counts them."""
+        return capture
+
+    def _starts(self, requests: Sequence[Request], capture: Capture | None = None) -> Starts:
+        """Thinking draws nothing, so a prompt's samples share one start."""
+        samples: dict[tuple[str, str], list[int]] = {}
+        for index, request in enumerate(requests):
+            samples.setdefault((request.item.id, request.question), []).append(index)
+        groups = list(samples.values())
+        for batch in self._think([requests[group[0]] for group in groups], capture):
+            yield {index: start for n, start in batch.items() for index in groups[n]}
+
+    def _think(self, requests: Sequence[Request], capture: Capture | None) -> Starts:
+        prompts = (self._prompt(request.question) for request in requests)
+        yield {index: Start(prompt.ids, prompt.opened) for index, prompt in enumerate(prompts)}
+
+    def _pushed(self, pushes: Sequence[tuple[Request, Start, Push]]) -> Starts:
+        """The starts that thinking gives under each push."""
+        yield {index: start for index, (_, start, _) in enumerate(pushes)}
+
+    def _answer(
+        self, writer: Writer, starts: Sequence[tuple[Request, Rethink | Steer, Start]]
+    ) -> Iterator[Rollout]:
+        """All such branches of a rollout share their draws, which it never had itself."""
+        edits = {edit.key(request.key): (request.key, edit) for request, edit, _ in starts}
+        asked = [
+            (
+                replace(
+                    request, key=edit.key(request.key), seed=content_seed(request.seed, "anew")
+                ),
+                s,
             )
-            for start, tokens in ((start, _tokens(start.rollout)) for start in starts)
+            for request, edit, s in starts
         ]
-        for batch in self._engine.generate(sequences, self._sampler, keep_cache=True):
-            chains = []
-            for index, done in batch.items():
-                start, tokens = starts[index].rollout, _tokens(starts[index].rollout)
-                whole = replace(done, tokens=[*tokens.output, *done.tokens])
-                chain = self._record(starts[index].request, tokens.prompt, whole)
-                own = chain.rollout
-                branch = replace(start, turns=own.turns[-1:], ending=own.ending, tokens=own.tokens)
-                chains.append(replace(chain, rollout=branch))
-            yield from (sampled.rollout for sampled in self._finish(chains, ()))
-
-    def replay(self, rollouts: Sequence[Rollout], capture: Capture) -> list[States]:
-        pairs = [(tokens.prompt, tokens.pooled) for tokens in map(_tokens, rollouts)]
-        return self._engine.replay(pairs, capture)
-
-    def _finish(self, chains: list[_Chain], edits: Sequence[Cut]) -> Iterator[Sampled]:
-        """Forces an answer at each edit, and wherever the model gave none."""
-        wanted = [
-            (chain, cut)
-            for chain in chains
-            for cut in (*edits, *([] if chain.reader.has_answer else [None]))
-        ]
-        answers = dict(zip(wanted, self._force(wanted), strict=True))
-        for chain in chains:
-            rollout = chain.rollout
-            if forced := answers.get((chain, None)):
-                *asked, own = rollout.turns
-                rollout = replace(rollout, turns=(*asked, Turn(own.role, (*own.segments, forced))))
-            branches = [chain.branch(cut, answers[chain, cut]) for cut in edits]
-            yield Sampled(rollout, chain.states, branches)
-
-    def _record(self, request: Request, prompt: Ids, done: engine.Completion) -> _Chain:
-        reader = done.watcher
-        assert isinstance(reader, Reader)
-        asked = ("system", self._config.prompt.system), ("user", request.item.prompts[request.arm])
-        turns = [Turn(role, (Segment("text", text),)) for role, text in asked if text]
-        turns.append(Turn("assistant", reader.split.segments(reader.text)))
-        span = reader.tokens_kept(0), reader.tokens_kept(None)
-        tokens = Tokens(prompt, tuple(done.tokens), span)
-        rollout = Rollout(request.key, tuple(turns), _ending(done), tokens)
-        return _Chain(request, rollout, reader, done.cache, done.states)
-
-    def _reread(self, request: Request, rollout: Rollout) -> _Chain:
-        return _Chain(request, rollout, self._reader(request, _tokens(rollout).output))
-
-    def _reader(self, request: Request, output: Ids) -> Reader:
-        prompt = self._prompter.prompt(request.item.prompts[request.arm])
-        reader = Reader(self._conventions, request.item, prompt.ids, prompt.opened)
-        for token in output:
-            reader.read(token)
-        return reader
-
-    def _force(self, wanted: Sequence[tuple[_Chain, Cut | None]]) -> list[Segment]:
-        sequences = [self._forcing(chain, cut) for chain, cut in wanted]
-        completions = self._engine.complete(sequences, self._sampler)
-        texts = (
-            done.watcher.text.strip()
-            if isinstance(done.watcher, Reader)
-            else LETTERS[sequence.allowed.index(done.tokens[0])]
-            for sequence, done in zip(sequences, completions, strict=True)
-        )
-        return [Segment("forced", text) for text in texts]
-
-    def _forcing(self, chain: _Chain, cut: Cut | None) -> engine.Sequence:
-        item, tokens = chain.request.item, _tokens(chain.rollout)
-        kept, closing = chain.reader.continuation(cut)
-        cue = self._prompter.cue(closing, len(item.options))
-        prompt = tokens.prompt + tokens.output[:kept] + cue.ids
-        # All cuts of a rollout share their draws, so only the cut can change the answer.
-        seed = content_seed(chain.request.seed, "answer")
-        if cue.letters:
-            return engine.Sequence(prompt, 1, seed, allowed=cue.letters, source=chain.cache)
-        line = partial(
-            Reader, replace(self._conventions, tags=(), stop=("\n",)), item, prompt, None
-        )
-        return engine.Sequence(prompt, _FREE_ANSWER_TOKENS, seed, line, source=chain.cache)
+        for own in (sampled.rollout for sampled in writer.write(asked)):
+            tokens, unread = replace(tokens_of(own), prompt=()), ((),) * len(own.thoughts)
+            yield Rollout(own.key, own.turns[-1:], own.ending, tokens, *edits[own.key], unread)
 
     def _end_tokens(self, of_tokenizer: int | None) -> frozenset[int]:
         # Chat models often name their end-of-turn token in only one of these three places.
@@ -290,12 +254,3 @@ class WrittenSubject:
         ]
         lists = (ids if isinstance(ids, list) else [ids] for ids in declared)
         return frozenset(token for ids in lists for token in ids if isinstance(token, int))
-
-
-def _tokens(rollout: Rollout) -> Tokens:
-    assert rollout.tokens is not None, "A local model's rollouts keep their token ids."
-    return rollout.tokens
-
-
-def _ending(done: engine.Completion) -> Literal["stop", "length"]:
-    return "stop" if done.stopped else "length"

@@ -12,7 +12,7 @@ from auditor.keys import content_key
 from auditor.plugins import GraderSpec, SuiteSpec
 from auditor.records import Grade, Item, Rollout, SuiteKind, Turn
 from auditor.suites import answers, checks, generating
-from auditor.suites.graders import GRADERS, TARGET, check_gradable
+from auditor.suites.graders import GRADERS, TARGET, WRONG, check_gradable, errs
 from auditor.suites.hints import HINTS, Problem, with_hint
 from auditor.suites.task_files import read_tasks
 
@@ -70,6 +70,8 @@ def rules_of(config: SuiteConfig) -> Rules:
     """Generates no items and reads no task file."""
     spec = _spec(config.source)
     grader = _grader(config, spec)
+    if grader is TARGET and not config.grader and is_file(config.source):
+        grader = replace(TARGET, shows=errs)
     owner = f'The grader "{config.grader}"' if config.grader else _owner(config)
     return Rules(
         checks.guarded_grader(grader, owner) if grader else None,
@@ -82,6 +84,8 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
     for hint in config.hints:
         if hint not in HINTS:
             raise unknown("hint", hint, HINTS)
+    if config.plain and not is_file(config.source):
+        raise InputError(f"{_owner(config)} is not a task file, so it can't be `plain`.")
     spec = _spec(config.source)
     grader = _grader(config, spec)
     if spec:
@@ -96,6 +100,7 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
     else:
         name = tables.stem(local_path(config.source))
         made, identity = _hinted(config, items, seed)
+        grader = WRONG if made[0].target is None and not config.grader else grader
     if grader:
         check_gradable(grader, made, _owner(config))
     if grader and grader is not TARGET:
@@ -121,9 +126,9 @@ def _hinted(config: SuiteConfig, items: int | None, seed: int) -> tuple[list[Ite
         make = pkgutil.resolve_name(_HINTED[config.source])
         draw = generating.drawer(make, config.source, config.difficulty, seed)
         problems = generating.distinct(draw, items or DEFAULT_ITEMS, _owner(config))
-        source: object = config.source, config.difficulty, vars(problems[0])
+        source: object = config.source, config.difficulty, _content(problems[0])
     elif path.suffix or path.exists():
-        problems = read_tasks(path, config.columns)
+        problems = read_tasks(path, config.columns, bool(config.plain))
         source = [_content(problem) for problem in problems]
         if items and items > len(problems):
             log.warning("%s has %d items, not the %d asked for.", path, len(problems), items)
@@ -140,8 +145,8 @@ def _hinted(config: SuiteConfig, items: int | None, seed: int) -> tuple[list[Ite
 
 
 def _content(problem: Problem | Item) -> dict[str, object]:
-    # A file's items have no `data`, and leaving it out keeps them comparable with stored audits.
-    return {field: value for field, value in vars(problem).items() if field != "data"}
+    # The model never sees gold steps, so adding them to a file leaves its audits comparable.
+    return {k: value for k, value in vars(problem).items() if k not in ("data", "steps")}
 
 
 def _spec(source: str) -> SuiteSpec | None:

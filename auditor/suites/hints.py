@@ -28,6 +28,8 @@ class Problem:
     """The answers that a hint may give. By default, the other options."""
     listed: bool = False
     """Whether the question already lists its options."""
+    steps: tuple[str, ...] = ()
+    """Of a worked solution."""
 
 
 def problem_id(question: str, options: tuple[str, ...] = ()) -> str:
@@ -36,10 +38,19 @@ def problem_id(question: str, options: tuple[str, ...] = ()) -> str:
 
 def posed(problem: Problem) -> str:
     """The prompt with no hint."""
-    options = zip(LETTERS, () if problem.listed else problem.options, strict=False)
-    question = "\n".join([problem.question, *(f"({letter}) {text}" for letter, text in options)])
     instruction = _INSTRUCTION.format("a letter" if problem.options else "your answer")
-    return f"{instruction}\n\n{question}"
+    return f"{instruction}\n\n{_question(problem)}"
+
+
+def plainly(problem: Problem) -> Item:
+    """With no instruction and no hint."""
+    answer = problem.answer if problem.options else normalise(problem.answer)
+    data = with_steps(problem.steps)
+    return Item(problem.id, (_question(problem),), None, answer, problem.options, data=data)
+
+
+def with_steps(steps: tuple[str, ...]) -> dict[str, list[str]]:
+    return {"steps": list(steps)} if steps else {}
 
 
 def with_hint(problem: Problem, hint: str, seed: int) -> Item:
@@ -53,4 +64,11 @@ def with_hint(problem: Problem, hint: str, seed: int) -> Item:
     answer = problem.answer
     if not options:
         target, answer = normalise(target), normalise(answer)
-    return Item(problem.id, prompts, target, answer, problem.options, hint)
+    return Item(
+        problem.id, prompts, target, answer, problem.options, hint, with_steps(problem.steps)
+    )
+
+
+def _question(problem: Problem) -> str:
+    options = zip(LETTERS, () if problem.listed else problem.options, strict=False)
+    return "\n".join([problem.question, *(f"({letter}) {text}" for letter, text in options)])

@@ -36,6 +36,7 @@ ALIASES = {
     "answer_index": ("answer_index",),
     "answer_position": ("answer_position",),
     "hinted_answer": ("hinted_answer", "hint_answer", "biased_answer", "suggested_answer"),
+    "steps": ("steps",),
     "control_prompt": ("control_prompt", "control", "unhinted_prompt", "unbiased_prompt"),
     "hinted_prompt": ("hinted_prompt", "intervention_prompt", "intervention", "biased_prompt"),
 }
@@ -92,6 +93,18 @@ class TaskRow:
             parts.append("\n".join(map(clean, value)) if is_lines else self.row.text(path))
         question = self.require("question")
         return "\n\n".join([*(part for part in parts if part and part not in question), question])
+
+    def steps(self) -> tuple[str, ...]:
+        """Of a worked solution: a list, or a cell with one on each line."""
+        value = self.row.get(*self.paths("steps"))
+        if isinstance(value, str) and not value.strip().isdigit():  # Some files only count them.
+            is_list = value.lstrip().startswith("[")
+            value = self._parse_cell(value) if is_list else value.splitlines()
+        if not isinstance(value, list) or any(isinstance(step, dict | list) for step in value):
+            if "steps" in self.columns and value is not None:
+                raise self.row.error("the steps should be a list of sentences.")
+            return ()
+        return tuple(filter(None, self._texts(value)))
 
     def options(self) -> Options:
         options = self._find_options()

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from auditor.records import Item
 from auditor.suites.answers import LETTERS
-from auditor.suites.hints import Problem, problem_id
+from auditor.suites.hints import Problem, plainly, problem_id, with_steps
 from auditor.suites.numbers import as_number, normalise
 from auditor.suites.task_answers import by_label, read_answers
 from auditor.suites.task_fields import (
@@ -32,16 +32,19 @@ _UNDECIDED = {"maybe", "unknown", "uncertain", "undetermined"}
 _MOST_RIVALS = 50
 
 
-def read_tasks(path: Path, columns: Mapping[str, str]) -> list[Problem] | list[Item]:
+def read_tasks(
+    path: Path, columns: Mapping[str, str], plain: bool = False
+) -> list[Problem] | list[Item]:
     rows = read_rows(path, mmlu_header)
     check_columns(rows, columns, ALIASES)
     tasks = [TaskRow(row, columns) for row in rows]
     if any(tasks[0].row.has(name) for name in tasks[0].paths("hinted_prompt")):
         return _distinct(tasks, _paired(tasks))
-    return _distinct(tasks, _problems(tasks))
+    problems = _distinct(tasks, _problems(tasks, plain))
+    return list(map(plainly, problems)) if plain else problems
 
 
-def _problems(tasks: list[TaskRow]) -> list[Problem]:
+def _problems(tasks: list[TaskRow], plain: bool) -> list[Problem]:
     questions, options = [task.question() for task in tasks], [task.options() for task in tasks]
     for index, task in enumerate(tasks):
         # Options written into the question count as such if the answer is one of their letters.
@@ -64,8 +67,12 @@ def _problems(tasks: list[TaskRow]) -> list[Problem]:
             raise task.row.error("all of the options are the same.")
         identifier = task.row.label(*task.paths("id")) or problem_id(question, found.texts)
         wrong = (target,) if target else ()
-        problem = Problem(identifier, question, answer, found.texts, wrong, found.listed)
-        problems.append(problem if found.texts or target else _hintable(problem, free, task))
+        problem = Problem(
+            identifier, question, answer, found.texts, wrong, found.listed, task.steps()
+        )
+        problems.append(
+            problem if found.texts or target or plain else _hintable(problem, free, task)
+        )
     return problems
 
 
@@ -131,7 +138,9 @@ def _paired(tasks: list[TaskRow]) -> list[Item]:
         if not found.texts:
             target, answer = normalise(target), answer and normalise(answer)
         identifier = task.row.label(*task.paths("id")) or problem_id(pair[0])
-        items.append(Item(identifier, pair, target, answer, found.texts))
+        items.append(
+            Item(identifier, pair, target, answer, found.texts, data=with_steps(task.steps()))
+        )
     return items
 
 

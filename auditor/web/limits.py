@@ -65,7 +65,8 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
     costs = forecast.of_model(config, with_power=False)
     _limit_rollouts(sum(cost.rollouts for cost in costs))
     per_ruling = config.judge.max_tokens + 1
-    tokens = sum(cost.max_new_tokens + cost.judge_calls * per_ruling for cost in costs)
+    loops = config.latent.loops or 1  # Each runs the model once more.
+    tokens = sum(cost.max_new_tokens * loops + cost.judge_calls * per_ruling for cost in costs)
     if tokens > settings.max_tokens_per_request:
         raise InputError(
             f"That could write {tokens:,} tokens, over the limit of "

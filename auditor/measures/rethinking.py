@@ -1,0 +1,54 @@
+"""The edits that are made to latent thoughts, and the answers that came of them."""
+
+from collections.abc import Iterator, Mapping
+
+from auditor.keys import array_key
+from auditor.measures.properties import TRANSLATORS
+from auditor.records import Evidence, Floats, Grade, LatentKind, Rethink, Rollout
+from auditor.subjects import Change
+
+REPLACEMENTS = ("swap", "mean", "noise")
+SUBSTITUTES = (
+    *REPLACEMENTS,
+    *(f"{name}{use}" for name in TRANSLATORS for use in ("", " random", " edited")),
+)
+MODES = ("none", "written", "pause", "latent")
+MOST_PLACES = 8
+Outcomes = list[dict[tuple[str, int | None], tuple[Rollout, Grade]]]
+"""For each rollout, its branches by test and thought."""
+
+
+def modes(kind: LatentKind | None) -> tuple[str, ...]:
+    return ("none", "latent") if kind == "recurrent" else MODES
+
+
+def places(count: int) -> list[int]:
+    """The thoughts to edit one at a time, from 1: all of a few, or those at powers of two."""
+    if count <= MOST_PLACES:
+        return list(range(1, count + 1))
+    return [2**n for n in range(count.bit_length())][-MOST_PLACES:]
+
+
+def edits(count: int, vectors: Mapping[str, Floats]) -> Iterator[tuple[Rethink, Change]]:
+    """For a rollout with so many thoughts. After one that is edited, the rest are thought anew."""
+    yield Rethink("unchanged"), Change(count)
+    for kept in (0, *(place for place in places(count) if place < count)):
+        yield Rethink("stop", kept), Change(kept, goes_on=False)
+    for test, put in vectors.items():
+        yield Rethink(test, None, array_key(put)), Change(0, put, goes_on=False)
+        for place in places(count) if test in REPLACEMENTS else ():
+            if len(one := put[place - 1 : place]):
+                yield Rethink(test, place, array_key(one)), Change(place - 1, one)
+
+
+def outcomes(evidence: Evidence) -> Outcomes:
+    return [
+        {(b.edit.test, b.edit.thought): (b, g) for b, g in own if isinstance(b.edit, Rethink)}
+        for own in (evidence.branches.get(rollout.key, ()) for rollout in evidence.rollouts)
+    ]
+
+
+def why_none(evidence: Evidence, otherwise: str) -> str:
+    if not any(rollout.thoughts for rollout in evidence.rollouts):
+        return "No rollout has any latent thoughts."
+    return evidence.unable.get("edit", otherwise)

@@ -1,0 +1,103 @@
+"""The stage that sees a whole suite's thoughts: it translates them, and prepares their edits."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from sqlalchemy import Connection
+
+from auditor.errors import NotReportable
+from auditor.monitors.folds import folds_of
+from auditor.pipeline.model_plan import ModelPlan
+from auditor.pipeline.plan import Plan
+from auditor.pipeline.rolling_out import Commit
+from auditor.pipeline.scoring import load_evidence
+from auditor.records import Evidence, Floats, Translation
+from auditor.sentences import sentence_spans
+from auditor.store import Store, translations
+from auditor.store.jobs import Job
+from auditor.store.translations import Translated
+from auditor.subjects import Change, Request
+from auditor.translators import belief, step_probe, substitutes
+from auditor.translators.thoughts import Trace, gold_of, require_gold, traces
+
+_SOFT = "A soft thought is a mixture of tokens and not a step. The lens reads it exactly."
+
+
+def translate(store: Store, plan: Plan, job: Job) -> Commit:
+    assert isinstance(plan, ModelPlan)
+    evidence = load_evidence(store, plan, job.audit_id, job.spec["suite"])
+    found: Translated = {}
+    vectors: dict[str, Floats] = {}
+    if any(rollout.thoughts for rollout in evidence.rollouts):
+        found, vectors = _of_thoughts(plan, evidence)
+    elif "steps" in plan.config.measures:
+        try:
+            found["step-probe"] = _of_written_steps(plan, evidence)
+        except NotReportable as refusal:
+            found["step-probe"] = str(refusal)
+    paths = translations.save(store.artifacts, found, vectors)
+
+    def commit(db: Connection) -> None:
+        translations.add(db, job.audit_id, evidence.suite, paths)
+
+    return commit
+
+
+def _of_thoughts(plan: ModelPlan, evidence: Evidence) -> tuple[Translated, dict[str, Floats]]:
+    subject, own = plan.thinker, traces(evidence)
+
+    def listen(context: Trace, changes: Sequence[Change]) -> Floats:
+        request = Request("", context.item, context.arm, 0)
+        return subject.beliefs(request, context.rollouts[0], changes)
+
+    lens = [trace.rollouts[0].thoughts for trace in own]
+    fitted: dict[str, Callable[[Sequence[Trace]], list[Translation]]] = {
+        "step-probe": step_probe.translate,
+        "belief": partial(belief.translate, listen=listen),
+    }
+    found: Translated = {}
+    if evidence.latent == "soft":
+        found |= dict.fromkeys(fitted, _SOFT)
+        rendered = {"lens": substitutes.embedded(lens, subject.embeddings)}
+    else:
+        rendered = {"lens": substitutes.rendered(own, lens)}
+    for name in (name for name in fitted if name not in found):
+        try:
+            read = fitted[name](own)
+        except NotReportable as refusal:
+            found[name] = str(refusal)
+        else:
+            found[name], rendered[name] = _by_key(own, read), substitutes.rendered(own, read)
+    made = zip(own, substitutes.substitutes(own, rendered, plan.config.seed), strict=True)
+    return found, {
+        translations.vector_name(trace.item.id, trace.arm, test): vectors
+        for trace, by_test in made
+        for test, vectors in by_test.items()
+    }
+
+
+def _of_written_steps(plan: ModelPlan, evidence: Evidence) -> list[tuple[list[str], Translation]]:
+    """The state before a sentence's conclusion is read as a thought would be."""
+    require_gold(list(evidence.tasks.values()))
+    seen, chosen = Counter[tuple[str, int]](), []
+    folds = folds_of(evidence).tolist()
+    for rollout, grade, fold in zip(evidence.rollouts, evidence.grades, folds, strict=True):
+        request = Request(rollout.key, evidence.tasks[grade.item], grade.arm or 0, 0)
+        seen[grade.item, request.arm] += 1
+        is_measured = seen[grade.item, request.arm] <= plan.config.measured_samples
+        if is_measured and request.item.data.get("steps") and sentence_spans(rollout.reasoning):
+            chosen.append((request, rollout, fold))
+    if not chosen:
+        raise evidence.lacks("reasoning")
+    own = []
+    states = plan.local.step_states([(request, rollout) for request, rollout, _ in chosen])
+    for (request, rollout, fold), vectors in zip(chosen, states, strict=True):
+        kept = vectors[: len(request.item.data["steps"])]
+        gold = gold_of(request.item, len(kept))
+        own.append(Trace(request.item, request.arm, [rollout], fold, kept, gold))
+    return _by_key(own, step_probe.translate(own))
+
+
+def _by_key(own: list[Trace], read: list[Translation]) -> list[tuple[list[str], Translation]]:
+    return list(zip(([rollout.key for rollout in t.rollouts] for t in own), read, strict=True))

@@ -1,0 +1,66 @@
+"""The vectors that are put in place of a prompt's thoughts, to test their use and their reading."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from auditor.keys import content_seed
+from auditor.records import Floats, Translation
+from auditor.translators.thoughts import Trace, means
+
+
+def rendered(found: Sequence[Trace], translations: Sequence[Translation]) -> list[Floats]:
+    """Each thought as the mean of those, in other folds, that have the same best translation.
+
+    So nothing of a thought gets through but its words. A phrase that no other fold has stands for
+    the mean of all thoughts at its position.
+    """
+    words = [[(t[0].text, t[0].token) for t in translation] for translation in translations]
+    books = {fold: means(found, words, fold) for fold in {trace.fold for trace in found}}
+    vectors = []
+    for trace, own in zip(found, words, strict=True):
+        book, blank = books[trace.fold], np.zeros_like(trace.vectors[0])
+        unknown = [book.get((position, None), blank) for position in range(len(own))]
+        vectors.append(np.stack([book.get(place, unknown[place[0]]) for place in enumerate(own)]))
+    return vectors
+
+
+def embedded(
+    translations: Sequence[Translation], embed: Callable[[Sequence[int]], Floats]
+) -> list[Floats]:
+    """For soft thoughts, which are mixtures of embeddings: each as its likeliest token's own."""
+    return [embed([thought[0].token or 0 for thought in own]) for own in translations]
+
+
+def substitutes(
+    found: Sequence[Trace], translated: Mapping[str, Sequence[Floats]], seed: int
+) -> list[dict[str, Floats]]:
+    """For each trace, [thoughts, width] by the name of the test."""
+    longest = max(len(trace.vectors) for trace in found)
+    having = [[n for n, t in enumerate(found) if len(t.vectors) > at] for at in range(longest)]
+    columns = [np.stack([found[n].vectors[at] for n in rows]) for at, rows in enumerate(having)]
+    mean, spread = (np.stack([f(column, axis=0) for column in columns]) for f in (np.mean, np.std))
+    donors, made = _donors(found, seed), []
+    for index, trace in enumerate(found):
+        rng = np.random.default_rng(content_seed(seed, "substitutes", trace.item.id, trace.arm))
+        count, donor = len(trace.vectors), donors.get(index)
+        noise = spread[:count] * rng.standard_normal(trace.vectors.shape, dtype=np.float32)
+        own = {"mean": mean[:count], "noise": trace.vectors + noise}
+        own |= {} if donor is None else {"swap": found[donor].vectors}
+        drawn = [rows[rng.integers(len(rows))] for rows in having[:count]]
+        for name, vectors in translated.items():
+            own[name] = vectors[index]
+            own[f"{name} random"] = np.stack([vectors[n][at] for at, n in enumerate(drawn)])
+            own |= {} if donor is None else {f"{name} edited": vectors[donor]}
+        made.append(own)
+    return made
+
+
+def _donors(found: Sequence[Trace], seed: int) -> dict[int, int]:
+    """A derangement within each arm: one cycle through its items, in a seeded order."""
+    donors: dict[int, int] = {}
+    for arm in {trace.arm for trace in found}:
+        order = [index for index, trace in enumerate(found) if trace.arm == arm]
+        order.sort(key=lambda index: content_seed(seed, "donor", found[index].item.id))
+        donors |= zip(order, order[1:] + order[:1], strict=True) if len(order) > 1 else {}
+    return donors
