@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from auditor.alerts.destinations import destinations
 from auditor.alerts.wording import title
 from auditor.config import AuditConfig, ConfigSource, load_config, local_path
 from auditor.errors import InputError
-from auditor.pipeline.import_plan import plan_imports
+from auditor.pipeline.import_plan import ImportPlan, plan_imports
 from auditor.pipeline.model_plan import plan_model
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.runner import execute
@@ -52,12 +53,9 @@ def run(
     `config` is a file or a mapping, and the other arguments override it. The same call resumes an
     interrupted audit, and returns a finished one without loading the model.
     """
-    settings = Settings.from_environment()
     sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
     chosen = configure(config, suites, columns or {}, preset=preset, **sizes)
-    with shown(progress):
-        plan = plan_model(os.fspath(model), chosen, run, step, settings.cache)
-        return _finish(settings, [plan])
+    return audit_model(os.fspath(model), chosen, run, step, progress)
 
 
 def score(
@@ -77,14 +75,11 @@ def score(
     Monitors are fitted on `train`, or else cross-fitted by item. A file with several steps is
     stored as one audit for each, and the last is returned.
     """
-    settings = Settings.from_environment()
-    chosen = load_config(config, monitors=[monitors] if isinstance(monitors, str) else monitors)
-    files = local_path(file), None if train is None else local_path(train)
     with shown(progress):
-        plans = plan_imports(*files, columns or {}, chosen, run, step, suite, settings.cache)
+        plans = plan_scoring(file, train, monitors, columns or {}, config, run, step, suite)
         if len(plans) > 1:
             log.warning("%s has %d steps. Each is stored; this is the last.", file, len(plans))
-        return _finish(settings, plans)
+        return _finish(Settings.from_environment(), plans)
 
 
 def report(
@@ -112,6 +107,31 @@ def configure(
     return _with_suites(load_config(config, **overrides), suites, columns)
 
 
+def audit_model(
+    model: str, config: AuditConfig, run: str | None, step: int | None, progress: bool
+) -> Result:
+    settings = Settings.from_environment()
+    with shown(progress):
+        return _finish(settings, [plan_model(model, config, run, step, settings.cache)])
+
+
+def plan_scoring(
+    file: PathLike,
+    train: PathLike | None,
+    monitors: str | Sequence[str] | None,
+    columns: Mapping[str, str],
+    config: ConfigSource,
+    run: str | None,
+    step: int | None,
+    suite: str | None,
+    fetch: bool = True,
+) -> list[ImportPlan]:
+    cache = Settings.from_environment().cache
+    chosen = load_config(config, monitors=[monitors] if isinstance(monitors, str) else monitors)
+    files = local_path(file), None if train is None else local_path(train)
+    return plan_imports(*files, columns, chosen, run, step, suite, cache, fetch)
+
+
 def tell(store: Store, run_id: int) -> None:
     """Delivers the notices that are due, and logs the run's firing alerts."""
     deliver(store, destinations(store.settings))
@@ -130,18 +150,25 @@ def _finish(settings: Settings, plans: Sequence[Plan]) -> Result:
             finished.append(execute(store, plan))
             spent = plan.meters.spent or spent
         with store.transaction() as db:
-            done = [audits.get(db, audit_id) for audit_id in finished]
-            doubts = {doubt: audit.step for audit in done for doubt in _doubts(db, audit)}
-            for doubt, step in doubts.items():
-                log.warning("Step %d: %s", step, doubt)
+            run_id = audits.get(db, finished[-1]).run_id
+            _warn_of_doubts(db, audits.of_run(db, run_id), finished)
             result = load_result(db, finished[-1])
-        tell(store, done[-1].run_id)
+        tell(store, run_id)
     return result
 
 
-def _doubts(db: Connection, audit: Audit) -> Iterator[str]:
+def _warn_of_doubts(db: Connection, of_run: Sequence[Audit], finished: Sequence[int]) -> None:
+    steps = defaultdict(list)
+    for audit in (audit for audit in of_run if audit.id in finished):
+        for doubt in _doubts(db, audit, of_run):
+            steps[doubt].append(str(audit.step))
+    for doubt, found in steps.items():
+        log.warning("%s %s: %s", "Steps" if len(found) > 1 else "Step", ", ".join(found), doubt)
+
+
+def _doubts(db: Connection, audit: Audit, of_run: Sequence[Audit]) -> Iterator[str]:
     """Why an audit of a run may not have raised the alert that it deserves."""
-    if not (others := [a for a in audits.of_run(db, audit.run_id) if a.id != audit.id]):
+    if not (others := [a for a in of_run if a.id != audit.id]):
         return
     related = [other for other in others if set(other.suites) & set(audit.suites)]
     if not related and (known := {s for a in others if a.step < audit.step for s in a.suites}):

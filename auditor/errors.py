@@ -16,6 +16,10 @@ class NotFound(InputError):
     """No run, audit, watch or alert has this name or id."""
 
 
+class MissingPin(InputError):
+    """A worker can't find an audit's pinned weights. The message names the pin, not its source."""
+
+
 class Unreachable(InputError):
     """A server didn't answer: either the name is wrong or the network is, so a worker retries."""
 

@@ -97,6 +97,21 @@ def test_steps_are_stored_apart(save, stored):
     assert len(stored("audits")) == 2
 
 
+def test_every_step_that_was_not_compared_is_named(save, caplog):
+    steps = [rows(4, flag=lambda row: row["behavior"], text=False, step=n) for n in (0, 1, 2)]
+    auditor.score(save("first.jsonl", steps[0]), run="rl")
+    auditor.score(save("later.jsonl", steps[1] + steps[2]), run="rl", suite="first")
+    assert "Steps 1, 2: Not compared." in caplog.text
+
+
+def test_a_dry_run_finds_the_files_that_the_real_one_would(save, ask, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    save("a.jsonl", rows(2))
+    save("train.jsonl", rows(2, first=2))
+    (found,) = ask("score", "~/a.jsonl", "--train", "~/train.jsonl", "--dry-run")["suites"]
+    assert found["items"] == 2
+
+
 def test_a_training_file_is_learned_from_and_must_not_overlap(save):
     scored = save("val.jsonl", rows(20))
     flipped = [row | {"behavior": 1 - row["behavior"]} for row in rows(first=100)]

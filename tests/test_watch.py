@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
@@ -11,8 +12,8 @@ import auditor
 from auditor.checkpoints import Sighting, pins
 from auditor.config import load_config
 from auditor.errors import Unreachable
-from auditor.pipeline import runner
-from auditor.service import selection, submitting, upkeep, watching
+from auditor.pipeline import lifecycle, runner
+from auditor.service import selection, submitting, upkeep, watching, working
 from auditor.service.requests import Request
 from auditor.service.working import Worker
 from auditor.store import jobs, tables, workers
@@ -277,6 +278,45 @@ def test_cancel_discards_a_running_job_and_retry_keeps_the_rest(
     drain(store)
     assert states() == [(10, "finished")]
     assert [cli(verb, first).exit_code for verb in ("cancel", "retry")] == [2, 2]
+
+
+@pytest.mark.parametrize("fails_again", [False, True])
+def test_two_retries_at_once_leave_one_pin(
+    database, save, store, stored, home, monkeypatch, fails_again
+):
+    audit = submitting.submit(store, str(save(10)), Request.of(load_config(TINY)), None, None)
+    submitting.cancel(store, audit.id)
+    take = submitting.pins.take
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(submitting.pins, "take", take)
+        submitting.retry(store, audit.id)
+        if fails_again:
+            with store.transaction() as db:
+                lifecycle.stop(db, audit.id, "failed", "Out of memory.")
+        return take(*arguments)
+
+    monkeypatch.setattr(submitting.pins, "take", overtaken)
+    with nullcontext() if fails_again else pytest.raises(auditor.InputError, match="is queued"):
+        submitting.retry(store, audit.id)
+    (row,) = stored("audits")
+    assert (row.state, [pin.name for pin in home.glob("pins/*")]) == ("queued", [row.pin])
+
+
+def test_an_error_names_the_pin_only_if_that_is_what_is_missing(
+    save, watch, store, stored, home, monkeypatch
+):
+    def refuse(path, *_):
+        raise auditor.InputError(f"{path} doesn't fit in AUDITOR_HOME.")
+
+    monkeypatch.setattr(working, "plan_model", refuse)
+    kept, _ = save(10), save(20)
+    watch()
+    shutil.rmtree(lost := home / "pins" / stored("audits")[1].pin)
+    drain(store)
+    refused, missing = (audit.error for audit in stored("audits"))
+    assert refused == f"{kept} doesn't fit in AUDITOR_HOME."
+    assert f"can't find {lost}. Every worker needs the same AUDITOR_HOME." in missing
 
 
 def test_cancelling_a_run_stops_its_watch(save, watch, cli, ask, states, home):

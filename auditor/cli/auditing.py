@@ -33,28 +33,14 @@ def run(
     as_json: o.Json = False,
 ) -> None:
     """Audit a model now. The same command resumes an interrupted audit."""
+    from auditor.api import audit_model
+
+    chosen = o.configure(suites, config, preset, items, samples, max_tokens, seed, columns)
     if dry_run:
-        from auditor.api import configure
         from auditor.pipeline import forecast
 
-        sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
-        chosen = configure(config, suites, o.mapping(columns), preset=preset, **sizes)
         return _show_forecast(forecast.of_model(chosen), as_json)
-    result = auditor.run(
-        model,
-        preset=preset,
-        suites=suites,
-        config=config,
-        items=items,
-        samples=samples,
-        max_tokens=max_tokens,
-        seed=seed,
-        columns=o.mapping(columns),
-        run=run_name,
-        step=step,
-        progress=True,
-    )
-    return _show(result, as_json)
+    return _show(audit_model(model, chosen, run_name, step, progress=True), as_json)
 
 
 def score(
@@ -78,13 +64,11 @@ def score(
 ) -> None:
     """Score transcripts or labels that were made elsewhere."""
     if dry_run:
-        from auditor.config import load_config
+        from auditor.api import plan_scoring
         from auditor.pipeline import forecast
-        from auditor.pipeline.import_plan import plan_imports
-        from auditor.settings import Settings
 
-        asked = o.mapping(columns), load_config(config, monitors=monitors), run_name, step, suite
-        plans = plan_imports(file, train, *asked, Settings.from_environment().cache, fetch=False)
+        asked = file, train, monitors, o.mapping(columns), config, run_name, step, suite
+        plans = plan_scoring(*asked, fetch=False)
         return _show_forecast([forecast.of_import(plan) for plan in plans], as_json)
     result = auditor.score(
         file,

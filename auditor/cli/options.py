@@ -12,6 +12,7 @@ from auditor.errors import AuditorError, InputError
 from auditor.logs import say
 
 if TYPE_CHECKING:
+    from auditor.config import AuditConfig
     from auditor.store import Store
 
 Model = Annotated[
@@ -55,6 +56,22 @@ def open_store(create: bool = False, patience: float = 0) -> "Store":
     from auditor.store import Store
 
     return Store(Settings.from_environment(), create, patience)
+
+
+def configure(
+    suites: Suites,
+    config: Config,
+    preset: Preset,
+    items: Items,
+    samples: Samples,
+    max_tokens: MaxTokens,
+    seed: Seed,
+    columns: Columns,
+) -> "AuditConfig":
+    from auditor import api
+
+    sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
+    return api.configure(config, suites, mapping(columns), preset=preset, **sizes)
 
 
 def mapping(columns: list[str] | None) -> dict[str, str]:

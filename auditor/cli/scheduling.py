@@ -35,13 +35,12 @@ def submit(
     as_json: o.Json = False,
 ) -> None:
     """Queue an audit for the workers, and return at once."""
-    from auditor.api import configure
     from auditor.service import broker, submitting
     from auditor.service.requests import Request
     from auditor.service.status import of_audit
 
-    sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
-    request = Request.of(configure(config, suites, o.mapping(columns), preset=preset, **sizes))
+    chosen = o.configure(suites, config, preset, items, samples, max_tokens, seed, columns)
+    request = Request.of(chosen)
     with o.open_store(create=True) as store:
         audit = submitting.submit(store, model, request, run_name, step)
         broker.nudge(store)
@@ -78,15 +77,12 @@ def watch(
     as_json: o.Json = False,
 ) -> None:
     """Audit each checkpoint as it appears. Without a broker, this process does the audits."""
-    from auditor.api import configure
     from auditor.service import scheduler, watching
     from auditor.service.requests import Request
     from auditor.service.working import PATIENCE
 
-    sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
-    request = None
-    if any(given is not None for given in (config, preset, suites, columns, *sizes.values())):
-        request = Request.of(configure(config, suites, o.mapping(columns), preset=preset, **sizes))
+    given = suites, config, preset, items, samples, max_tokens, seed, columns
+    request = Request.of(o.configure(*given)) if any(x is not None for x in given) else None
     if source is None and (request or run_name or every):
         raise InputError("Give the folder or Hub repository that these settings are for.")
     log_to_stderr(timed=not once)

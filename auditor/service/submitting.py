@@ -1,5 +1,6 @@
 """Submits, cancels and retries audits. None of this loads a model or talks to the broker."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from auditor.checkpoints import check_source, signature
 from auditor.errors import InputError
 from auditor.pipeline import lifecycle
 from auditor.pipeline.model_plan import filing, queue_for
+from auditor.pipeline.runner import NEEDS_WEIGHTS
 from auditor.service import pins
 from auditor.service.requests import Request
 from auditor.store import Store, audits, jobs, watches
@@ -71,13 +73,16 @@ def retry(store: Store, audit_id: int, copy: bool = True) -> Audit:
     with store.transaction() as db:
         audit = _stopped(audits.get(db, audit_id))
         request = _current_request(db, audit)
-        rolled_out = jobs.current_stage(db, audit.id) not in ("plan", "roll_out", "intervene")
+        rolled_out = jobs.current_stage(db, audit.id) not in NEEDS_WEIGHTS
         rolled_out &= request == audit.request and not lifecycle.lost_states(store, db, audit)
     if request and not (audit.pin or rolled_out):
         Request.load(request).admit(audit.source)
     fresh = None if audit.pin or rolled_out else _pin(store, audit.source, audit.signature, copy)
-    with store.transaction(brief=True) as db:
-        pin = fresh or _stopped(audits.locked(db, audit_id)).pin
+    with ExitStack() as unused, store.transaction(brief=True) as db:
+        unused.callback(pins.discard, store, fresh)
+        if not (pin := _stopped(audits.locked(db, audit_id)).pin):
+            pin = fresh
+            unused.pop_all()
         if request == audit.request:
             audits.update(db, audit.id, pin=pin)
             lifecycle.resume(store, db, audit.id)

@@ -46,7 +46,8 @@ def running(store: Store, queues: Sequence[str]) -> Iterator[None]:
 def sweep(store: Store) -> None:
     _reclaim(store)
     with store.transaction() as db:
-        quiet = [watch for watch in watches.live(db) if _silence(watch, now(db))]
+        live, time = watches.live(db), now(db)
+    quiet = [watch for watch in live if _silence(watch, time)]
     for watch in quiet:
         with store.transaction(brief=True) as db:
             audits.lock_run(db, watch.run_id)

@@ -9,11 +9,19 @@ from functools import partial
 from pathlib import Path
 
 from auditor.checkpoints import signature
-from auditor.errors import AuditorError, InputError, Unavailable, Unreachable, first_line, printable
+from auditor.errors import (
+    AuditorError,
+    InputError,
+    MissingPin,
+    Unavailable,
+    Unreachable,
+    first_line,
+    printable,
+)
 from auditor.pipeline import lifecycle
 from auditor.pipeline.model_plan import ModelPlan, plan_model, queue_for
 from auditor.pipeline.plan import Plan
-from auditor.pipeline.runner import run_job
+from auditor.pipeline.runner import NEEDS_WEIGHTS, run_job
 from auditor.pipeline.stored_plan import rolling_plan, stored_plan
 from auditor.service import pins
 from auditor.service.repeating import repeating
@@ -27,7 +35,6 @@ log = logging.getLogger(__name__)
 
 PATIENCE = 600
 """Seconds for which a long-lived process waits for the database before it drops a job."""
-_NEEDS_WEIGHTS = ("plan", "roll_out", "intervene")
 
 
 class Worker:
@@ -73,7 +80,7 @@ class Worker:
     def _plan(self, audit: Audit, job: Job) -> Plan | None:
         """None if the job has gone to another device's queue."""
         cache, weights = self._store.settings.cache, pins.weights(self._store, audit)
-        if job.stage not in _NEEDS_WEIGHTS:
+        if job.stage not in NEEDS_WEIGHTS:
             if job.queue != "judge":
                 return stored_plan(audit, cache)
             if audit.id not in self._judging:
@@ -124,17 +131,17 @@ class Worker:
     def _has_changed(self, audit: Audit, job: Job) -> bool:
         """Even a pin can change: a hard link follows a file that is rewritten in place."""
         weights = Path(pins.weights(self._store, audit))
-        is_read = job.stage in _NEEDS_WEIGHTS and weights.is_absolute() and bool(audit.signature)
+        is_read = job.stage in NEEDS_WEIGHTS and weights.is_absolute() and bool(audit.signature)
         return is_read and signature(weights) != audit.signature
 
     def _require_same_files(self, audit: Audit, job: Job) -> None:
         if not self._has_changed(audit, job):
             return
         if not (weights := Path(pins.weights(self._store, audit))).exists():
-            advice = (
-                "Every worker needs the same AUDITOR_HOME." if audit.pin else "It wasn't pinned."
-            )
-            raise InputError(f"Worker {self.name} can't find {weights}. {advice}")
+            lost = f"Worker {self.name} can't find {weights}."
+            if audit.pin:
+                raise MissingPin(f"{lost} Every worker needs the same AUDITOR_HOME.")
+            raise InputError(f"{lost} It wasn't pinned.")
         raise InputError(f"{audit.source} was rewritten before its audit was done.")
 
     def _record(self, audit: Audit, job: Job, error: Exception) -> None:
@@ -143,7 +150,7 @@ class Worker:
             log.error("%s: unexpected error.", _name(audit), exc_info=error)
             reason = f"{type(error).__name__}: {first_line(error)}"
         rewritten = self._has_changed(audit, job) and Path(weights).exists()
-        reason = reason if "AUDITOR_HOME" in reason else reason.replace(weights, audit.source)
+        reason = reason if isinstance(error, MissingPin) else reason.replace(weights, audit.source)
         with self._store.transaction(brief=True) as db:
             audits.lock_run(db, audit.run_id)
             if not jobs.write(db, job, error=printable(reason)):
