@@ -82,7 +82,7 @@ class CoconutSubject(FedBackSubject):
         token, source = self._prompter.token(name), self._checkpoint.tokenizer.source
         if token is None and self._checkpoint.is_coconut_file:
             raise InputError(
-                f"{self._checkpoint.source} has no token {name}, so it had no thoughts in training. "
+                f"{self._checkpoint.source} has no token {name}, so it never had thoughts. "
                 "Set latent.thoughts to 0. These files take no other latent.tokens."
             )
         if token is None:
