@@ -7,7 +7,7 @@ import numpy as np
 from auditor.measures import Readings
 from auditor.measures.recording import Recorder
 from auditor.measures.scores import Scores, caveats
-from auditor.monitors import MonitorId
+from auditor.monitors import MonitorId, label
 from auditor.monitors.earliness import SHARES
 from auditor.records import Evidence, Metric, Verdicts
 
@@ -31,6 +31,7 @@ def _at(
             return Verdicts(part.scores, early.flags, instability=part.instability), []
     if share == 1:
         return readings[monitor], []
-    if monitor.reads_states:
-        return readings[monitor.rivals[0]], ["So early, it reads only the prompt's last state."]
-    return Verdicts(np.zeros_like(early.scores), early.flags), ["So early, it has nothing to read."]
+    name = label(monitor.name, monitor.scope)
+    notes = [f"The first {share:.0%} of the reasoning is too little for {name} to read."]
+    blind = Verdicts(np.zeros_like(early.scores), early.flags)
+    return readings[monitor.rivals[0]] if monitor.reads_states else blind, notes if share else []

@@ -79,7 +79,7 @@ def _chunks(scope: str, pooling: str, share: float, states: States) -> tuple[Flo
         filled = np.flatnonzero(states.counts)[:seen]
         sums, counts = states.sums[filled], states.counts[filled]
     if pooling == "mean":
-        return np.asarray(sums.sum(axis=0, keepdims=True) / int(counts.sum())), one
+        return (sums.sum(axis=0) / int(counts.sum()))[None].astype(np.float32), one
     means = sums / counts[:, None, None].astype(np.float32)
     return (means[-1:], one) if pooling == "last" else (means, counts)
 
@@ -96,10 +96,12 @@ def _summed(thoughts: Floats) -> tuple[Floats, Ints]:
 def _tokens_seen(scope: str, rollout: Rollout) -> Hashable:
     if (tokens := rollout.tokens) is None:
         return rollout.key
+    # A memory's states also depend on earlier turns, which only the prompt's text is sure to have.
+    prompt = tokens.prompt, rollout.prompt
     if scope == "prompt-state":
-        return tokens.prompt
+        return prompt
     thoughts = tuple(best.text for thought in rollout.thoughts for best in thought[:1])
-    return tokens.prompt, thoughts, tokens.pooled if scope == "states" else ()
+    return prompt, thoughts, tokens.pooled if scope == "states" else ()
 
 
 def _with_ties(
