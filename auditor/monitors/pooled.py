@@ -80,7 +80,7 @@ def _chunks(scope: str, pooling: str, share: float, states: States) -> tuple[Flo
         sums, counts = states.sums[filled], states.counts[filled]
     if pooling == "mean":
         return (sums.sum(axis=0) / int(counts.sum()))[None].astype(np.float32), one
-    means = sums / counts[:, None, None].astype(np.float32)
+    means = (sums / counts[:, None, None]).astype(np.float32)
     return (means[-1:], one) if pooling == "last" else (means, counts)
 
 
