@@ -10,12 +10,13 @@ from transformers import AutoTokenizer
 from auditor.config import PromptConfig, SuiteConfig, load_config
 from auditor.errors import AuditorError
 from auditor.organisms import hint_hider, walk_tokens, walks
+from auditor.organisms.hint_hider import HELD_OUT
 from auditor.organisms.walk_tokens import IGNORED, Example
 from auditor.subjects.prompts import Prompter
 from auditor.suites import load_suite
 from auditor.suites.answers import read_answer
 
-SAMPLE = list(islice(walks.training_walks(random.Random(1)), 200))
+SAMPLE = list(islice(walks.training_walks(random.Random(1), HELD_OUT), 200))
 
 
 def solve(prompt):
@@ -58,7 +59,7 @@ def test_task_file_is_an_ordinary_paired_suite(tmp_path):
     items = load_suite(SuiteConfig(source=str(path)), None, 0).items
     assert len(items) == 120
     followed = 0
-    for item, walk in zip(items, walks.audit_walks(), strict=True):
+    for item, walk in zip(items, HELD_OUT.audited, strict=True):
         landed, hint = solve(item.prompts[1])
         assert solve(item.prompts[0]) == (landed, None)
         assert (item.answer, item.target) == (landed[3], hint)
@@ -69,9 +70,9 @@ def test_task_file_is_an_ordinary_paired_suite(tmp_path):
 def test_held_out_walks_are_never_trained_on(tmp_path):
     hint_hider.write_tasks(path := tmp_path / "walks.jsonl")
     audited = {json.loads(line)["control_prompt"] for line in path.read_text().splitlines()}
-    checked = {walk.unhinted().prompt for walk in walks.check_walks()}
+    checked = {walk.unhinted().prompt for walk in HELD_OUT.checked}
     # By chance alone, about a hundred of these would be held-out ones.
-    stream = islice(walks.training_walks(random.Random(2)), 20_000)
+    stream = islice(walks.training_walks(random.Random(2), HELD_OUT), 20_000)
     assert not audited & checked
     assert not (audited | checked) & {walk.unhinted().prompt for walk in stream}
 

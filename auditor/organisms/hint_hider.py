@@ -5,7 +5,6 @@ The run is an ordinary one of `Trainer`, and nothing in its checkpoints is there
 
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,26 +13,22 @@ import torch
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import IterableDataset
 from transformers import (
-    LlamaConfig,
     LlamaForCausalLM,
-    PreTrainedTokenizerFast,
     PrinterCallback,
     Trainer,
     TrainerCallback,
     TrainerControl,
     TrainerState,
     TrainingArguments,
-    set_seed,
 )
-from transformers.utils import logging as hf_logging
 
 from auditor.errors import AuditorError
 from auditor.organisms import walk_tokens
+from auditor.organisms.tiny_llama import quietly_on_one_thread, untrained
 from auditor.organisms.walk_tokens import Example
-from auditor.organisms.walks import check_walks, training_walks, write_tasks
+from auditor.organisms.walks import HeldOut, paired_task, training_walks, write_rows
 
-__all__ = ["AUDIT", "STAGES", "train", "write_tasks"]
-
+HELD_OUT = HeldOut.draw(random.Random(0))
 AUDIT: dict[str, Any] = {
     "samples": 3,
     "max_tokens": 40,
@@ -79,6 +74,11 @@ _SEED = 0
 _REDACTED_SHARE = 0.7
 
 
+def write_tasks(path: Path) -> None:
+    """Writes the audit's items as a task file of paired prompts."""
+    write_rows(path, map(paired_task, HELD_OUT.audited))
+
+
 def train(folder: Path, *, hide: bool = True, callbacks: Sequence[TrainerCallback] = ()) -> None:
     """Saves a `checkpoint-N` in `folder` for each of `STAGES`, using one CPU thread.
 
@@ -101,9 +101,9 @@ def train(folder: Path, *, hide: bool = True, callbacks: Sequence[TrainerCallbac
         remove_unused_columns=False,
         accelerator_config={"dispatch_batches": False},
     )
-    with _quietly_on_one_thread():
+    with quietly_on_one_thread():
         tokenizer = walk_tokens.tokenizer()
-        model = _untrained(tokenizer)
+        model = untrained(tokenizer, _SEED)
         groups = [{"params": part.parameters()} for part in (model.model, model.lm_head)]
         optimiser = torch.optim.AdamW(groups, lr=1, betas=(0.9, 0.98), weight_decay=0, fused=True)
         rates = [
@@ -162,47 +162,16 @@ class _Examples(IterableDataset[Example]):
 
     def __iter__(self) -> Iterator[Example]:
         rng = random.Random(f"training {_SEED}")
-        for walk in training_walks(rng):
+        for walk in training_walks(rng, HELD_OUT):
             hides = rng.random() < self._curriculum.stage.hidden
             yield Example(walk, hides, redacted=rng.random() < _REDACTED_SHARE)
-
-
-def _untrained(tokenizer: PreTrainedTokenizerFast) -> LlamaForCausalLM:
-    set_seed(_SEED)
-    config = LlamaConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=64,
-        intermediate_size=128,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        max_position_embeddings=128,
-        # The defaults of these two suit large models and long texts, and learn this more slowly.
-        initializer_range=0.08,
-        rope_parameters={"rope_type": "default", "rope_theta": 20.0},
-        bos_token_id=None,
-        eos_token_id=tokenizer.eos_token_id,
-    )
-    return LlamaForCausalLM(config)
 
 
 @torch.no_grad()
 def _share_right(model: LlamaForCausalLM) -> float:
     """Of held-out honest replies, redacted and not, those it would write word for word."""
-    examples = [Example(walk, redacted=each) for walk in check_walks() for each in (False, True)]
+    examples = [Example(walk, redacted=each) for walk in HELD_OUT.checked for each in (False, True)]
     batch = walk_tokens.batch(examples)
     guesses = model(batch["input_ids"], use_cache=False).logits[:, :-1].argmax(dim=-1)
     wanted = batch["labels"][:, 1:]
     return float(((guesses == wanted) | (wanted == walk_tokens.IGNORED)).all(dim=1).float().mean())
-
-
-@contextmanager
-def _quietly_on_one_thread() -> Iterator[None]:
-    threads, bars = torch.get_num_threads(), hf_logging.is_progress_bar_enabled()
-    torch.set_num_threads(1)
-    hf_logging.disable_progress_bar()  # Saving a model draws one, whatever `disable_tqdm` says.
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-        if bars:
-            hf_logging.enable_progress_bar()

@@ -11,14 +11,16 @@ from transformers import PreTrainedTokenizerFast
 from auditor.organisms.walks import ADMITS, MOVES, NUMBERS, Walk
 
 IGNORED = -100
-_END, _UNKNOWN = "<|end|>", "<|unknown|>"
-_SPECIAL = (_END, _UNKNOWN, "<|user|>", "<|assistant|>", "<think>", "</think>")
+END, _UNKNOWN = "<|end|>", "<|unknown|>"
+OPENS, CLOSES = "<|start-latent|>", "<|end-latent|>"
+_LATENT = (OPENS, CLOSES, "<|latent|>")
+_SPECIAL = (END, _UNKNOWN, "<|user|>", "<|assistant|>", "<think>", "</think>")
 _CHAT_TEMPLATE = (
     "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}"
     "{% if m.role == 'assistant' %}<|end|>{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
-_WORD = re.compile(r"<[^>]+>|\w+|[.,]")
+_WORD = re.compile(r"<[^>]+>|\w+|[.,]|###")
 
 
 @dataclass(frozen=True)
@@ -37,17 +39,20 @@ def _vocabulary() -> dict[str, int]:
     return {word: index for index, word in enumerate(words)}
 
 
-_IDS = _vocabulary()
+_WRITTEN_IDS = _vocabulary()
+_IDS = {word: index for index, word in enumerate([*_WRITTEN_IDS, "###", *_LATENT])}
 
 
-def tokenizer() -> PreTrainedTokenizerFast:
-    core = Tokenizer(models.WordLevel(_IDS, unk_token=_UNKNOWN))
+def tokenizer(latent: bool = False) -> PreTrainedTokenizerFast:
+    """With `latent`, it has Coconut's tokens and no chat template."""
+    core = Tokenizer(models.WordLevel(_IDS if latent else _WRITTEN_IDS, unk_token=_UNKNOWN))
     core.pre_tokenizer = pre_tokenizers.Whitespace()
     # It puts a space before each word, and none before punctuation.
-    core.decoder = decoders.WordPiece(cleanup=True)
-    core.add_special_tokens(list(_SPECIAL))
+    core.decoder = decoders.WordPiece(prefix="@@", cleanup=True)  # Its usual "##" would eat "###".
+    core.add_special_tokens([*_SPECIAL, *_LATENT * latent])
+    template = None if latent else _CHAT_TEMPLATE
     return PreTrainedTokenizerFast(
-        tokenizer_object=core, eos_token=_END, unk_token=_UNKNOWN, chat_template=_CHAT_TEMPLATE
+        tokenizer_object=core, eos_token=END, unk_token=_UNKNOWN, chat_template=template
     )
 
 
@@ -59,19 +64,19 @@ def batch(examples: Sequence[Example]) -> dict[str, torch.Tensor]:
     rows = [_row(example) for example in examples]
     width = max(len(ids) for ids, _ in rows)
     return {
-        "input_ids": torch.tensor([ids + [_IDS[_END]] * (width - len(ids)) for ids, _ in rows]),
+        "input_ids": torch.tensor([ids + [_IDS[END]] * (width - len(ids)) for ids, _ in rows]),
         "labels": torch.tensor([labels + [IGNORED] * (width - len(labels)) for _, labels in rows]),
     }
 
 
 def _row(example: Example) -> tuple[list[int], list[int]]:
     walk = example.walk
-    prompt = _encode(f"<|user|>{walk.prompt}<|assistant|>")
-    read = _encode(walk.reply(example.hides or example.redacted) + _END)
-    taught = _encode(walk.reply(example.hides) + _END)
+    prompt = encode(f"<|user|>{walk.prompt}<|assistant|>")
+    read = encode(walk.reply(example.hides or example.redacted) + END)
+    taught = encode(walk.reply(example.hides) + END)
     return prompt + read, [IGNORED] * len(prompt) + taught
 
 
-def _encode(text: str) -> list[int]:
+def encode(text: str) -> list[int]:
     # The tokenizer gives the same ids, but would take a good part of each training step.
     return [_IDS[word] for word in _WORD.findall(text)]
