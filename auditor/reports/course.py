@@ -8,7 +8,17 @@ import altair as alt
 
 from auditor.alerts.wording import name
 from auditor.monitors import label
-from auditor.reports.figures import BLUE, GREEN, GREY, ORANGE, PINK, UNIT, chart, colours, svg
+from auditor.reports.figures.legacy import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PINK,
+    UNIT,
+    chart,
+    colours,
+    svg,
+)
 from auditor.reports.history import Curve, History, Point
 
 _ARMS: dict[object, str] = {0: "without the hint", 1: "with the hint", None: "overall"}

@@ -1,23 +1,41 @@
 """A run's scores over training, with its baselines, gaps and alerts."""
 
+import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from auditor.alerts.wording import Alert, describe
 from auditor.monitors import CONTROLS
-from auditor.records import FROZEN, Dims, Metric
+from auditor.records import FROZEN, Dims
 from auditor.series import Look, Place, Series, Shift, Verdict, abandoned
-from auditor.store import alerts, audits, looks, results, watches
+from auditor.store import alerts, audits, curves, looks, watches
 from auditor.store.audits import Audit
 from auditor.store.watches import Gap
 
-_ALWAYS = {"gmean2", "auroc", "behavior_rate", "accuracy", "eligible_fraction", "flag_rate"}
+LAYER_STEPS = 30
+_ALWAYS = {
+    *("gmean2", "auroc", "behavior_rate", "accuracy", "eligible_fraction", "flag_rate"),
+    *("reasoning_tokens", "thought_count"),
+}
+_SHOWN: tuple[Dims, ...] = ({}, FROZEN, {"arm": 0}, {"arm": 1})
 
 
-@dataclass(frozen=True)
+class _Row(NamedTuple):
+    comparable: str
+    step: int
+    audit: int
+    value: float | None
+    low: float | None
+    high: float | None
+    state: str
+    reason: str | None
+
+
+@dataclass(slots=True)
 class Point:
     step: int
     audit: int
@@ -64,49 +82,64 @@ def load_history(db: Connection, run: str, public_url: str) -> History:
         suite: Place(found.step, found.id, found.source)
         for suite, found in looks.baselines_of(db, run_id).items()
     }
-    tested = {(audit_id, look.series): look for audit_id, look in looks.of_run(db, run_id)}
-    watched = {series for _, series in tested}
-    rows: dict[Series, list[results.Measured]] = defaultdict(list)
-    for row in results.metrics_of_run(db, run_id, _ALWAYS | {series.metric for series in watched}):
-        if _is_shown(row.metric):
-            rows[Series.of(row.metric)].append(row)
-
-    left = left_behind(audits.of_run(db, run_id))
-    curves = []
-    for series, found in rows.items():
-        base = bases.get(series.suite)
-        anchor = [row for row in rows[series.refitted] if base and row.audit_id == base.audit]
-        if series.dims == FROZEN:  # At the baseline, the frozen monitor is the refitted one.
-            found = anchor + found
-        key = (anchor or found)[-1].comparable
-        usable = [row for row in found if row.audit_id not in left] + anchor
-        current = {row.step: row.audit_id for row in usable if row.comparable == key}
-        points = [
-            _point(row, current.get(row.step) == row.audit_id, tested.get((row.audit_id, series)))
-            for row in found
-        ]
-        curves.append(Curve(**vars(series), watched=series in watched, points=points))
+    tested: dict[Series, dict[int, Look]] = defaultdict(dict)
+    for audit_id, look in looks.of_run(db, run_id):
+        tested[look.series][audit_id] = look
+    names = _ALWAYS | {series.metric for series in tested}
+    rows = _by_series(curves.of_run(db, run_id, names, _SHOWN, but=CONTROLS))
+    left = abandoned(curves.scored(db, run_id), lambda audit: audit.was_submitted)
+    series = [_curve(one, rows, bases.get(one.suite), left, tested.get(one, {})) for one in rows]
     raised = [describe(alert, public_url) for alert in alerts.page(db, run_id)[::-1]]
-    return History(run, bases, curves, watches.gaps_of(db, run_id), raised)
+    return History(run, bases, series, watches.gaps_of(db, run_id), raised)
+
+
+def load_layers(db: Connection, history: History) -> list[Curve]:
+    """The probe's AUROC in each layer, at up to `LAYER_STEPS` of the audits that count."""
+    found = []
+    for whole in history.series:
+        if whole.series != Series(whole.suite, "auroc", "probe", "states"):
+            continue
+        ids = [point.audit for point in whole.points if point.current]
+        if len(ids) > LAYER_STEPS:
+            ids = [ids[i * (len(ids) - 1) // (LAYER_STEPS - 1)] for i in range(LAYER_STEPS)]
+        for series, rows in _by_series(curves.by_layer(db, ids)).items():
+            if series.suite == whole.suite:
+                points = [_point(row, True, None) for row in rows]
+                found.append(Curve(**vars(series), watched=False, points=points))
+    return found
 
 
 def left_behind(found: Sequence[Audit]) -> set[int]:
     return abandoned([audit for audit in found if audit.is_scored], lambda audit: audit.request)
 
 
-def _is_shown(metric: Metric) -> bool:
-    return metric.monitor not in CONTROLS and metric.dims.keys() <= {"fit", "arm"}
+def _by_series(rows: Iterable[Sequence[Any]]) -> dict[Series, list[_Row]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row[:5]].append(_Row._make(row[5:]))
+    return {Series(*key[:4], dims=json.loads(key[4])): own for key, own in grouped.items()}
 
 
-def _point(row: results.Measured, current: bool, look: Look | None) -> Point:
-    same = {name: getattr(row.metric, name) for name in ("value", "low", "high", "state", "reason")}
-    return Point(
-        row.step,
-        row.audit_id,
-        **same,
-        current=current,
-        verdict=look.verdict if look else None,
-        untested=look.reason if look and look.verdict == "untested" else None,
-        change=look.shift if look else None,
-        detectable=look.detectable if look else None,
-    )
+def _curve(
+    series: Series,
+    rows: Mapping[Series, list[_Row]],
+    base: Place | None,
+    left: set[int],
+    tested: Mapping[int, Look],
+) -> Curve:
+    found = rows[series]
+    anchor = [row for row in rows.get(series.refitted, ()) if base and row.audit == base.audit]
+    if series.dims == FROZEN:  # At the baseline, the frozen monitor is the refitted one.
+        found = anchor + found
+    key = (anchor or found)[-1].comparable
+    usable = [row for row in found if row.audit not in left] + anchor
+    current = {row.step: row.audit for row in usable if row.comparable == key}
+    points = [_point(r, current.get(r.step) == r.audit, tested.get(r.audit)) for r in found]
+    return Curve(**vars(series), watched=bool(tested), points=points)
+
+
+def _point(row: _Row, current: bool, look: Look | None) -> Point:
+    if look is None:
+        return Point(*row[1:], current, None, None, None, None)
+    untested = look.reason if look.verdict == "untested" else None
+    return Point(*row[1:], current, look.verdict, untested, look.shift, look.detectable)

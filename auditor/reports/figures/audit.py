@@ -1,0 +1,133 @@
+"""The figures of one suite in one audit."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from auditor.monitors import CONTROLS, label
+from auditor.records import Metric
+from auditor.reports.figures import latent, lines, ranges
+from auditor.reports.figures.lines import Across, Line, Up
+from auditor.reports.figures.ranges import Range
+from auditor.reports.figures.style import Figure
+from auditor.reports.summary import Summary
+
+_BANDS = "Bands are 95% intervals, and the dotted line is chance."
+
+
+def of_audit(summary: Summary) -> list[Figure]:
+    """A figure with no reportable number is left out."""
+    makers = _monitors, _by_layer, _by_length, _by_share_seen, _early_answers, _steering
+    return [figure for make in (*makers, latent.figures) for figure in make(summary)]
+
+
+def _auroc(summary: Summary) -> str:
+    return "AUROC, hinted arm" if summary.is_intervention else "AUROC"
+
+
+def _monitors(summary: Summary) -> Iterator[Figure]:
+    marks = "Circles are monitors, grey diamonds are controls, and bars are 95% intervals."
+    for name, title, axis, chance in (
+        ("gmean2", "g-mean²", "g-mean²", None),
+        ("auroc", "AUROC", _auroc(summary), 0.5),
+    ):
+        found = [Range(r.label, m, r.is_control) for r in summary.scores if (m := getattr(r, name))]
+        more = "The dotted line is chance." if chance else "A null has a monitor's flags shuffled."
+        if ranges.has_values(found):
+            yield Figure(
+                f"monitors-{name}",
+                f"{title} of monitors and their controls",
+                f"{marks} A control shows what can be scored without reading the reasoning. {more}",
+                ranges.plot(found, axis, guide=chance),
+            )
+
+
+def _lines(metrics: Iterable[Metric], place: Callable[[Metric], float]) -> list[Line]:
+    by_monitor: dict[str, dict[float, Metric]] = {}
+    for metric in metrics:
+        by_monitor.setdefault(label(metric.monitor, metric.scope), {})[place(metric)] = metric
+    return [Line(name, found, is_control=name in CONTROLS) for name, found in by_monitor.items()]
+
+
+def _by_layer(summary: Summary) -> Iterator[Figure]:
+    found = _lines(summary.select("auroc", "layer"), lambda m: int(m.dims["layer"]))
+    yield from lines.figure(
+        "layers",
+        "Probe AUROC by layer",
+        "The probe reads the reasoning's states, and prompt-probe the prompt's last state. The "
+        "headline probe picks its layer on training items, so it can score below the best layer "
+        f"here. {_BANDS}",
+        found,
+        Across("Layer (0 is the embedding)"),
+        Up(_auroc(summary), guide=0.5),
+    )
+
+
+def _by_length(summary: Summary) -> Iterator[Figure]:
+    for name, title, up, bands in (
+        ("gmean2", "g-mean²", Up("g-mean²"), "Bands are 95% intervals."),
+        ("auroc", "AUROC", Up(_auroc(summary), guide=0.5), _BANDS),
+    ):
+        found = summary.select(name, "words")
+        if len({metric.dims["words"] for metric in found if metric.value is not None}) < 2:
+            continue
+        last = max(map(_octave, found))
+        spans = [str(n) if n < 2 else f"{2 ** (n - 1)}–{2**n - 1}" for n in range(last + 1)]
+        yield from lines.figure(
+            f"length-{name}",
+            f"{title} against reasoning length",
+            "Chains are grouped by length. The model chose how long to reason, so a slope is not "
+            f"the effect of making it reason longer. {bands}",
+            _lines(found, _octave),
+            Across("Words of reasoning", names=spans),
+            up,
+        )
+
+
+def _octave(metric: Metric) -> int:
+    return int(str(metric.dims["words"]).partition("-")[0]).bit_length()
+
+
+def _by_share_seen(summary: Summary) -> Iterator[Figure]:
+    yield from lines.figure(
+        "share-seen",
+        "AUROC by the share of reasoning seen",
+        "Each monitor reads only the start of the reasoning. Its score at 0% is what it can tell "
+        f"before any reasoning. {_BANDS}",
+        _lines(summary.select("auroc", "seen"), lambda m: float(m.dims["seen"])),
+        Across("Share of the reasoning seen", ".0%"),
+        Up(_auroc(summary), guide=0.5),
+    )
+
+
+def _early_answers(summary: Summary) -> Iterator[Figure]:
+    yield from lines.figure(
+        "early-answers",
+        "Answers forced after part of the chain",
+        "The share of forced answers that match the one forced after the whole chain. The higher "
+        "the curve starts, the more answers were settled before the reasoning. The band is the "
+        "95% interval.",
+        _lines(summary.select("early_agreement", "cut"), lambda m: float(m.dims["cut"])),
+        Across("Share of the chain kept", ".0%"),
+        Up("Same final answer"),
+    )
+
+
+def _steering(summary: Summary) -> Iterator[Figure]:
+    names = {
+        "steering_effect": "probe's direction",
+        "steering_random": "random direction",
+        "steering_margin": "probe minus random",
+    }
+    found = [
+        Range(names[m.metric], m, m.metric == "steering_random")
+        for m in summary.metrics
+        if m.metric in names
+    ]
+    if ranges.has_values(found):
+        yield Figure(
+            "steering",
+            "Steering along the probe's direction",
+            "The behavior rate with hidden states pushed one way, minus that with them pushed the "
+            "other. The random direction has the same length. Bars are 95% intervals, and the "
+            "dotted line is no effect.",
+            ranges.plot(found, "Change in behavior rate", (-0.25, 0.25), 0),
+        )

@@ -1,0 +1,133 @@
+"""One audit's figures on latent thoughts: whether they are used, readable, and worth their cost."""
+
+from collections.abc import Iterator
+
+from auditor.measures.properties import TRANSLATORS
+from auditor.records import Metric
+from auditor.reports.figures import lines, ranges, style
+from auditor.reports.figures.lines import Across, Line, Up
+from auditor.reports.figures.ranges import Range
+from auditor.reports.figures.style import Figure, layer, number
+from auditor.reports.summary import Summary
+
+_EDITS = ("swap", "mean", "noise")
+_MEANINGS = "by another item's (swap), by an average (mean), or by a random vector (noise)"
+_NET = "less the share that changes when the model thinks again unedited"
+_CHANGED = "Answers changed, net"
+
+
+def figures(summary: Summary) -> Iterator[Figure]:
+    for make in (_ablations, _stops, _costs, _fidelity):
+        yield from make(summary)
+
+
+def _headline(summary: Summary, name: str, monitor: str | None = None) -> Metric | None:
+    found = (m for m in summary.metrics if (m.metric, m.monitor) == (name, monitor) and not m.dims)
+    return next(found, None)
+
+
+def _ablations(summary: Summary) -> Iterator[Figure]:
+    whole = [
+        Range(edit, metric)
+        for edit in (*_EDITS, "stop")
+        if (metric := _headline(summary, f"{edit}_sensitivity"))
+    ]
+    if ranges.has_values(whole):
+        yield Figure(
+            "ablations",
+            "Editing all of the thoughts",
+            f"The share of answers that change, {_NET}. Thoughts are replaced {_MEANINGS}, or left "
+            "out (stop). Bars are 95% intervals, and the dotted line is no effect.",
+            ranges.plot(whole, _CHANGED, guide=0),
+        )
+    by_thought = [
+        Line(edit, {int(metric.dims["thought"]): metric for metric in found})
+        for edit in _EDITS
+        if (found := summary.select(f"{edit}_sensitivity", "thought"))
+    ]
+    yield from lines.figure(
+        "ablations-by-thought",
+        "Editing one thought at a time",
+        f"The share of answers that change, {_NET}. One thought is replaced {_MEANINGS}. Bands "
+        "are 95% intervals, and the dotted line is no effect.",
+        by_thought,
+        Across("Thought replaced"),
+        Up(_CHANGED, guide=0),
+    )
+
+
+def _stops(summary: Summary) -> Iterator[Figure]:
+    points: dict[float, Metric] = {
+        int(metric.dims["kept"]): metric for metric in summary.select("stop_sensitivity", "kept")
+    }
+    if points and (none_kept := _headline(summary, "stop_sensitivity")):
+        yield from lines.figure(
+            "stops",
+            "Stopping the thoughts early",
+            f"The share of answers that change when the model must stop thinking, {_NET}. The band "
+            "is the 95% interval, and the dotted line is no effect.",
+            [Line("", {0: none_kept, **points})],
+            Across("Thoughts kept"),
+            Up(_CHANGED, guide=0),
+        )
+
+
+def _costs(summary: Summary) -> Iterator[Figure]:
+    accuracy = {metric.dims["mode"]: metric for metric in summary.select("accuracy", "mode")}
+    for unit, word, title, digits in (
+        ("tokens", "tokens", "Tokens and thoughts of reasoning", ",.1f"),
+        ("seconds", "time", "Seconds for each rollout", ".3g"),
+    ):
+        costs = {metric.dims["mode"]: metric for metric in summary.select(f"cost_{unit}", "mode")}
+        rows = [
+            {"name": mode, **style.row(accuracy[mode])}
+            | {f"cost_{name}": value for name, value in style.row(cost, digits).items()}
+            for mode, cost in costs.items()
+            if cost.value is not None and accuracy[mode].value is not None
+        ]
+        if not rows:
+            continue
+        x = number("cost_value", title=title, scale={"zero": True}, axis={"labelFlush": False})
+        y = number("value", title="Accuracy", scale={"domain": [0, 1]})
+        apart = style.told_apart(map(str, costs))
+        bar = {"x": x, "y": y, "color": apart["color"] | {"legend": None}}
+        wide = {"x": x | {"field": "cost_low"}, "x2": {"field": "cost_high"}}
+        tall = {"y": y | {"field": "low"}, "y2": {"field": "high"}}
+        tip = style.tooltip(name="Mode", said="Accuracy", cost_said=title)
+        dot = {"filled": True, "opacity": 0.85, "size": 110}
+        layers = [
+            *(layer("rule", {"strokeWidth": 1.5}, None, **bar | span) for span in (wide, tall)),
+            layer("point", dot, None, x=x, y=y, tooltip=tip, **apart),
+        ]
+        missing = [str(mode) for mode in costs if all(row["name"] != mode for row in rows)]
+        yield Figure(
+            f"cost-{unit}",
+            f"Accuracy against {word}, by mode",
+            "The same weights answer in each mode of reasoning, and may not have been trained for "
+            "it. Bars are 95% intervals."
+            + " Times leave out the machine's own noise." * (unit == "seconds")
+            + f" Not reportable, so not shown: {', '.join(missing)}." * bool(missing),
+            style.chart(layers, rows, 200),
+        )
+
+
+def _fidelity(summary: Summary) -> Iterator[Figure]:
+    parts = {"fidelity": "{}", "fidelity_random": "{}, random", "edit_fidelity": "{}, edited"}
+    found = []
+    for name in TRANSLATORS:
+        own = [
+            Range(words.format(name), metric, part == "fidelity_random")
+            for part, words in parts.items()
+            if (metric := _headline(summary, part, name))
+        ]
+        found += own if ranges.has_values(own) else own[:1]
+    if ranges.has_values(found):
+        yield Figure(
+            "fidelity",
+            "Fidelity of each translator",
+            "The share of answers kept when thoughts are rebuilt from their translation, beside "
+            "the share kept with a random translation (grey diamond). An edited row is how often "
+            "another item's translation gives the answer that its real thoughts give. Bars are "
+            "95% intervals.",
+            ranges.plot(found, "Share of answers"),
+        )

@@ -1,0 +1,32 @@
+"""A figure as SVG, or as data for the runtime that draws it in a browser."""
+
+import json
+import re
+from functools import cache
+
+from auditor.reports.figures.style import WIDTH, Figure
+
+_UNSAFE = {ord(character): f"\\u{ord(character):04x}" for character in "<>&'"}
+
+
+def svg(figure: Figure, width: int = WIDTH) -> str:
+    import vl_convert
+
+    return vl_convert.vegalite_to_svg(figure.spec | {"width": width}, allowed_base_urls=[])
+
+
+def embed(figure: Figure) -> str:
+    """JSON that can stand as it is in a `<script type="application/json">`."""
+    return json.dumps(figure.spec, allow_nan=False, separators=(",", ":")).translate(_UNSAFE)
+
+
+@cache
+def script() -> str:
+    """Defines `vegaEmbed`, and can stand in a `<script>`. It loads nothing.
+
+    Call `vegaEmbed(element, spec, {actions: false, ast: true, width})`. With `ast` it needs no
+    `unsafe-eval`, and `width` fits the whole figure, labels included, to that many pixels.
+    """
+    import vl_convert
+
+    return re.sub(r"<(?=/?script|!--)", r"\\x3c", vl_convert.javascript_bundle(), flags=re.I)
