@@ -73,6 +73,7 @@ runs = Table(
     _id(),
     Column("name", Text, nullable=False, unique=True),
     Column("device", Text),  # What `auto` means for this run, so that its audits are comparable.
+    *(Column(name, Boolean) for name in ("reward_saw_reasoning", "audits_steered")),
     _created(),
 )
 
