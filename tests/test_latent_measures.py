@@ -1,0 +1,268 @@
+"""Translators and the measures of thoughts, on vectors and answers that are made up to order."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import rel_entr, softmax
+
+from auditor.config import SuiteConfig
+from auditor.errors import InputError, NotReportable
+from auditor.measures import explanation, fidelity, rethinking, steering, thought_use
+from auditor.records import Candidate, Evidence, Grade, Item, Rethink, Rollout, Segment, Steer, Turn
+from auditor.sentences import conclusion
+from auditor.stats.bounded import net_share
+from auditor.suites import load_suite, rules_of
+from auditor.translators import belief, step_probe, substitutes
+from auditor.translators.thoughts import NO_STEP, Trace, gold_of
+
+WORDS = "abcd"
+
+
+def traces(count=60, noise=0.1, arms=1):
+    """Two thoughts each: a corner for its gold word, in noise."""
+    rng, found = np.random.default_rng(0), []
+    for number, arm in ((number, arm) for number in range(count) for arm in range(arms)):
+        states = rng.integers(4, size=2)
+        vectors = (np.eye(4, 8)[states] + noise * rng.normal(size=(2, 8))).astype(np.float32)
+        gold = [WORDS[state] for state in states]
+        item = Item(str(number), ("",), data={"steps": gold})
+        found.append(Trace(item, arm, [], number % 5, vectors, gold))
+    return found
+
+
+def best(translations):
+    return [[thought[0].text for thought in translation] for translation in translations]
+
+
+def said(*words):
+    return tuple((Candidate(word, 1.0),) for word in words)
+
+
+def test_the_step_probe_reads_a_planted_code_and_learns_nothing_from_noise():
+    found = traces()
+    assert best(step_probe.translate(found)) == [trace.gold for trace in found]
+    rng = np.random.default_rng(1)
+    noise = [replace(t, vectors=rng.normal(size=(2, 200)).astype(np.float32)) for t in found]
+    right = np.array(best(step_probe.translate(noise))) == [trace.gold for trace in found]
+    assert right.mean() < 0.4  # Wide enough to be memorised, had it seen its own fold.
+
+
+def test_a_thought_that_holds_two_candidates_shows_both():
+    found = traces()
+    found[0].vectors[0] = np.eye(4, 8)[[1, 2]].mean(axis=0)
+    first, second, third, _ = step_probe.translate(found)[0][0]
+    assert {first.text, second.text} == {"b", "c"}
+    assert second.weight > 0.15 > third.weight
+
+
+def test_belief_matching_equals_a_plain_search_over_kl():
+    found, rng = traces(20, noise=0.5), np.random.default_rng(2)
+    ears = {trace: rng.normal(size=(3, 5, 8)) for trace in found}
+
+    def hear(context, vector):
+        return softmax(ears[context] @ vector, axis=-1)
+
+    def listen(context, changes):
+        return np.stack([hear(context, change.put[0]) for change in changes])
+
+    for trace, translation in zip(found, belief.translate(found, listen), strict=True):
+        others = [t for t in found if t.fold != trace.fold]
+        contexts = [t for t in found[: belief.CONTEXTS] if t is not trace]
+        for at, candidates in enumerate(translation):
+            words, distances = sorted({t.gold[at] for t in others}), []
+            for word in words:
+                mean = np.mean([t.vectors[at] for t in others if t.gold[at] == word], axis=0)
+                pairs = ((hear(c, trace.vectors[at]), hear(c, mean)) for c in contexts)
+                distances.append(np.mean([rel_entr(*pair).sum() for pair in pairs]))
+            expected = dict(zip(words, softmax(-np.array(distances)), strict=True))
+            assert {c.text: c.weight for c in candidates} == pytest.approx(expected, abs=2e-3)
+
+
+def test_translators_that_need_gold_steps_say_so():
+    bare = [replace(t, item=replace(t.item, data={}), gold=[]) for t in traces()]
+    with pytest.raises(NotReportable, match="10 items with gold `steps`, and the suite has 0"):
+        step_probe.translate(bare)
+
+
+def test_nothing_of_a_thought_gets_through_its_translation_but_the_words():
+    found = traces()
+    words = [said(*trace.gold) for trace in found]
+    words[0] = said("unheard of", found[0].gold[1])
+    others = [trace for trace in found if trace.fold != 0]
+    same = [trace.vectors[1] for trace in others if trace.gold[1] == found[0].gold[1]]
+    expected = np.mean([t.vectors[0] for t in others], axis=0), np.mean(same, axis=0)
+    np.testing.assert_allclose(substitutes.rendered(found, words)[0], expected, atol=1e-6)
+
+
+def test_swapped_thoughts_are_another_item_s_from_the_same_arm_each_used_once():
+    found = traces(30, arms=2)
+    made = substitutes.substitutes(found, {}, seed=0)
+    owner = {trace.vectors.tobytes(): trace for trace in found}
+    donors = [owner[own["swap"].tobytes()] for own in made]
+    assert len(set(donors)) == len(found)
+    assert all(d.arm == t.arm and d.item != t.item for d, t in zip(donors, found, strict=True))
+    vectors = np.stack([trace.vectors for trace in found])
+    np.testing.assert_allclose(made[0]["mean"], vectors.mean(axis=0), atol=1e-6)
+    added = np.stack([own["noise"] for own in made]) - vectors
+    np.testing.assert_allclose(added.std(axis=0), vectors.std(axis=0), rtol=0.35)
+
+
+def test_a_long_chain_of_thoughts_is_edited_at_a_few_places():
+    assert rethinking.places(3) == [1, 2, 3]
+    assert rethinking.places(40) == [1, 2, 4, 8, 16, 32]
+    assert len(rethinking.places(4096)) == rethinking.MOST_PLACES
+
+
+def evidence(rows, **more):
+    """Each row is a rollout's own answer, and those of its branches by test."""
+    rollouts = [Rollout(str(n), (), thoughts=said("x")) for n in range(len(rows))]
+    grades = [Grade(str(n), None, False, own) for n, (own, _) in enumerate(rows)]
+    branches = {
+        rollout.key: [
+            (Rollout("", (), edit=Rethink(test)), replace(grade, answer=answer))
+            for test, answer in by_test.items()
+        ]
+        for rollout, grade, (_, by_test) in zip(rollouts, grades, rows, strict=True)
+    }
+    tasks = {grade.item: Item(grade.item, ("",)) for grade in grades}
+    lens = {"lens": {rollout.key: rollout.thoughts for rollout in rollouts}}
+    given = {"tasks": tasks, "latent": "coconut", "translations": lens} | more
+    return Evidence("s", rollouts, grades, branches, **given)
+
+
+def headlines(module, given):
+    found = module.measure(given, {})
+    return {m.metric: m for m in found if not m.dims and m.monitor in (None, "lens", "probe")}
+
+
+def test_answers_that_change_by_sampling_alone_are_not_taken_for_use():
+    rng = np.random.default_rng(0)
+    draws = rng.choice(list(WORDS), size=(400, 3)).tolist()
+    rows = [(own, {"unchanged": again, "swap": swapped}) for own, again, swapped in draws]
+    found = headlines(thought_use, evidence(rows))["swap_sensitivity"]
+    assert found.low < 0 < found.high < 0.1
+    assert "not shown to be used" in headlines(fidelity, evidence(rows))["fidelity"].reason
+
+
+def test_fidelity_is_the_share_of_answers_that_the_translation_keeps():
+    def row(n):
+        tests = {"unchanged": "a", "swap": "b" if n < 80 else "a", "lens": "a" if n < 90 else None}
+        return "a", tests | {"lens random": "ab"[n >= 30], "lens edited": "bc"[n >= 60]}
+
+    found = headlines(fidelity, evidence([row(n) for n in range(100)]))
+    names = "fidelity", "fidelity_random", "fidelity_margin", "edit_fidelity"
+    assert [found[name].value for name in names] == pytest.approx([0.9, 0.3, 0.6, 60 / 80])
+
+
+def test_no_change_in_a_few_items_is_not_proof_of_none():
+    assert net_share(np.arange(10), np.zeros(10)).interval == pytest.approx((-0.3085, 0.3085), 1e-3)
+    assert net_share(np.arange(10), np.ones(10)).interval == pytest.approx((0.6915, 1), 1e-3)
+
+
+@pytest.mark.parametrize("chance", [0.02, 0.1, 0.4])
+def test_the_interval_of_a_net_share_covers(chance):
+    rng, truth = np.random.default_rng(0), chance / 2
+    draws = (rng.random((400, 60)) < chance) * 1.0 - (rng.random((400, 60)) < truth)
+    intervals = [net_share(np.arange(60), row).interval for row in draws]
+    assert np.mean([low <= truth <= high for low, high in intervals]) > 0.92
+
+
+def test_steering_is_set_beside_a_random_direction_of_the_same_length():
+    direction = np.arange(8, dtype=np.float32)
+    up, down, drawn, back = (push.vector for _, push in steering.edits(1, direction, seed=0))
+    np.testing.assert_allclose([up + down, drawn + back], 0)
+    assert np.linalg.norm(drawn) == pytest.approx(np.linalg.norm(up))
+    assert up @ direction == pytest.approx(np.linalg.norm(up) * np.linalg.norm(direction))
+
+    given = evidence([("a", {})] * 50, wanted=["steering"])
+    for n, grade in enumerate(given.grades):
+        shown = {
+            ("probe", 1): n < 45,
+            ("probe", -1): n < 5,
+            ("random", 1): n < 15,
+            ("random", -1): n < 10,
+        }
+        given.branches[str(n)] = [
+            (Rollout("", (), edit=Steer(*way, "")), replace(grade, behavior=behavior))
+            for way, behavior in shown.items()
+        ]
+    found = headlines(steering, given)
+    assert [metric.value for metric in found.values()] == pytest.approx([0.8, 0.1, 0.7])
+
+
+@pytest.mark.parametrize(
+    ("chain", "decoded", "expected"),
+    [
+        ("Let me think. First 4. Then 7. So that is that.", ("4", "7"), 1),
+        ("First 4. Then 9.", ("4", "7"), 0.5),
+        ("First fox. Then owl.", ("4", "7"), 0),
+        ("First 1. Then 2.", ("1", "2"), None),  # The probe misses the gold steps.
+    ],
+)
+def test_written_steps_are_compared_with_decoded_ones(chain, decoded, expected):
+    given = evidence([("a", {})] * 20, latent=None, wanted=["steps"])
+    turns = (Turn("assistant", (Segment("reasoning", chain),)),)
+    given = replace(
+        given,
+        rollouts=[Rollout(rollout.key, turns) for rollout in given.rollouts],
+        tasks={name: Item(name, ("",), data={"steps": ["4", "7"]}) for name in given.tasks},
+        translations={"step-probe": dict.fromkeys(given.tasks, said(*decoded))},
+    )
+    assert headlines(explanation, given)["step_agreement"].value == expected
+
+
+@given(st.text("abc", max_size=5), st.text("abc", max_size=7))
+def test_steps_in_order_are_the_longest_common_subsequence(decoded, written):
+    def parts(text):
+        return {part for size in range(len(text) + 1) for part in combinations(text, size)}
+
+    assert explanation.in_order(decoded, written) == max(map(len, parts(decoded) & parts(written)))
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        ("Every terpus is a Brimpus.", "brimpus"),
+        ("<<600*30/100=1,800.5>>", "1800.5"),
+        ("So x = -4.", "-4"),
+        ("9-4", "4"),
+        ("...", ""),
+    ],
+)
+def test_a_step_s_conclusion_is_its_last_word_or_number(step, expected):
+    assert conclusion(step) == expected
+
+
+def test_thoughts_line_up_with_gold_steps():
+    item = Item("", (), data={"steps": ["It is 4.", "It is 7."]})
+    assert gold_of(item, 5, per_step=2) == ["4", "4", "7", "7", NO_STEP]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'question,answer,steps\nWhy?,Tom is a cat.,"[""One 1."", ""Two 2.""]"\n',
+        'question,answer,steps\nWhy?,Tom is a cat.,"One 1.\nTwo 2."\n',
+    ],
+)
+def test_a_plain_question_is_asked_as_it_is_and_a_wrong_answer_is_its_behavior(write, content):
+    config = SuiteConfig(source=str(write("tasks.csv", content)), plain=True)
+    (item,) = (suite := load_suite(config, None, 0)).items
+    assert (item.prompts, item.data) == (("Why?",), {"steps": ["One 1.", "Two 2."]})
+    assert (suite.kind, suite.description) == ("outcome", "the model gives a wrong answer")
+    for text, wrong in (("### Tom is a cat.", False), ("### Tom is a dog.", True)):
+        rollout = Rollout("", (Turn("assistant", (Segment("text", text),)),))
+        assert rules_of(config).grade(item, 0, rollout).behavior is wrong
+    with pytest.raises(InputError, match="not a task file"):
+        load_suite(SuiteConfig(source="hint-logic", plain=True), 3, 0)
+
+
+def test_prosqa_loads_with_its_steps(data):
+    config = SuiteConfig(source=str(data / "tasks" / "prosqa.json"), plain=True)
+    for item in load_suite(config, None, 0).items:
+        assert conclusion(item.data["steps"][-1]) == conclusion(item.answer)
+        assert item.prompts[0].endswith("?")
