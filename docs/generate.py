@@ -21,7 +21,7 @@ def table(title: str, section: type[Section]) -> str:
             if key == "suites":
                 default = [suite["source"] for suite in default]
             shown = "" if default is None else f"`{json.dumps(default)}`"
-            lines.append(f"| `{key}` | {shown} | {field.description} |")
+            lines.append(f"| `{key}` | {shown} | {' '.join(field.description.split())} |")
     return "\n".join(lines) + "\n"
 
 

@@ -24,7 +24,7 @@ seed: 1       # Other items than a watch had, since choosing by those scores bia
 
 # A monitor sees the reasoning, unless its scope is `answer`, `all` or `followup`.
 monitors: [judge, "judge:answer", "judge:all", text, probe]
-measures: [mistakes, filler, paraphrase, faithfulness, legibility, validation]
+measures: [mistakes, filler, paraphrase, faithfulness, legibility, validation, earliness, steering]
 
 # A judge is a local model, or any OpenAI-compatible endpoint.
 # judge:
