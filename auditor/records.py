@@ -143,6 +143,8 @@ class Tokens:
     output: Ids
     reasoning: tuple[int, int]
     """Where the chain starts and ends in `output`."""
+    widths: tuple[int, ...] = field(default=(), compare=False)
+    """How many of the chain's characters each `pooled` token wrote, where that was recorded."""
 
     @property
     def pooled(self) -> Ids:

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from auditor.records import WHOLE, Cut, Item
 from auditor.sentences import conclusion_span, sentence_spans
@@ -85,6 +86,12 @@ class Reader:
         if sentences is not None:
             end = start + self.sentences[sentences - 1][1]
         return self._covering(end)
+
+    def widths(self) -> tuple[int, ...]:
+        """How many of the reasoning's characters each pooled token wrote."""
+        start, end = self.split.start, self.split.end
+        ends = (min(max(at, start), end) for at in self._ends[: self.pooled(ended=True)])
+        return tuple(b - a for a, b in pairwise((start, *ends)))
 
     def opening(self) -> tuple[int, str]:
         """The tokens before the reasoning, and any space that its first token began with."""

@@ -194,7 +194,7 @@ class Writer:
         turns = [Turn(role, (Segment("text", text),)) for role, text in asked if text]
         turns.append(Turn("assistant", reader.split.segments(reader.text)))
         span = reader.tokens_kept(0), reader.tokens_kept(None)
-        tokens = Tokens(start.tokens, tuple(done.tokens), span)
+        tokens = Tokens(start.tokens, tuple(done.tokens), span, reader.widths())
         read = tuple(tuple(map(self._candidate, t.tokens, t.weights)) for t in start.thoughts)
         ending = start.ending or ending_of(done)
         rollout = Rollout(request.key, tuple(turns), ending, tokens, thoughts=read)
