@@ -1,3 +1,4 @@
+import fcntl
 import json
 import logging
 import os
@@ -5,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import settings
 from typer.testing import CliRunner
 
@@ -13,15 +13,16 @@ from auditor.cli import app
 from auditor.settings import Settings
 from auditor.store import Store
 from auditor.store.tables import metadata
-from tests import tiny
 from tests.receiver import Receiver
 from tests.servers import Postgres, Processes, Redis
 
-pytest_plugins = ["tests.real_server"]
+pytest_plugins = ["tests.real_server", "tests.shortcuts"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-torch.set_num_threads(1)  # Tiny models run faster without threads to coordinate.
+# Tiny models run faster without threads to coordinate. Nothing here imports torch until a fixture
+# needs it, since xdist's first process reads this file before any test can start.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 ROOT = Path(__file__).parent.parent
 WEBHOOK_SECRET = "whsec_" + "dGVzdA" * 6
@@ -29,12 +30,16 @@ NO_ENCODER = {"text": {"encoder": None}, "measures": []}
 TINY = NO_ENCODER | {"items": 3, "samples": 1, "max_tokens": 4, "monitors": [], "cuts": []}
 
 
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def isolate(monkeypatch, home):
     # Above all, a developer's own alert destinations must never hear from a test.
     for name in [name for name in os.environ if name.startswith("AUDITOR_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("AUDITOR_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("AUDITOR_HOME", str(home))
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    isolate(monkeypatch, tmp_path / "home")
     monkeypatch.chdir(tmp_path)
     for name in ("handlers", "level"):  # Commands set these for their process.
         monkeypatch.setattr(logging.getLogger("auditor"), name, [] if name == "handlers" else 0)
@@ -78,12 +83,28 @@ def data():
 
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
+    from tests import tiny
+
     return tiny.random_checkpoint(tmp_path_factory.mktemp("models") / "random")
 
 
 @pytest.fixture(scope="session")
 def hint_follower(tmp_path_factory):
-    return tiny.hint_follower(tmp_path_factory.mktemp("models") / "follower")
+    from tests import tiny
+
+    return shared(tmp_path_factory, "follower", tiny.hint_follower)
+
+
+def shared(tmp_path_factory, name, make):
+    """A folder that `make` fills once, however many processes run the tests."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (done := folder.with_suffix(".done")).exists():
+            make(folder)
+            done.touch()
+    return folder
 
 
 def require(found, program):
@@ -124,7 +145,10 @@ def webhook(monkeypatch):
 def database(request, monkeypatch):
     """Runs the test on an empty database of each kind."""
     if request.param == "postgresql":
-        monkeypatch.setenv("AUDITOR_DATABASE_URL", request.getfixturevalue("postgres").database())
+        is_copied = not request.node.get_closest_marker("unmigrated")
+        like = request.getfixturevalue("migrated_postgres") if is_copied else "template1"
+        url = request.getfixturevalue("postgres").database(like=like)
+        monkeypatch.setenv("AUDITOR_DATABASE_URL", url)
     return request.param
 
 

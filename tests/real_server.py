@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 import httpx
 import pytest
-from transformers import GenerationConfig
 
-from tests import tiny
 from tests.servers import Processes, free_port, until
 
 CONTEXT = 4096
@@ -37,13 +35,17 @@ def serving(model, logs):
             with suppress(httpx.TransportError):
                 return client.get(f"http://127.0.0.1:{port}/health").is_success
 
-        until(answers)
+        until(answers, every=0.2)
         yield Served(f"http://127.0.0.1:{port}/v1", str(model))
 
 
 @pytest.fixture(scope="session")
 def real_server(tmp_path_factory):
     """Its weights are random, so it writes noise."""
+    from transformers import GenerationConfig
+
+    from tests import tiny
+
     folder = tmp_path_factory.mktemp("served")
     model = tiny.random_checkpoint(folder / "model", max_position_embeddings=CONTEXT)
     # Whatever the temperature, this server samples only if the checkpoint says to.

@@ -24,12 +24,12 @@ def free_port():
         return free.getsockname()[1]
 
 
-def until(condition, seconds=180):
+def until(condition, seconds=180, every=0.02):
     """The condition's first true value. The limit only ends a hang; it measures nothing."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "It never happened."
-        time.sleep(0.02)
+        time.sleep(every)
     return value
 
 
@@ -68,11 +68,11 @@ class Postgres:
     def crash(self):
         self._call("pg_ctl", "-m", "immediate", "-w", "stop")
 
-    def database(self, name=None):
+    def database(self, name=None, like="template1"):
         """The URL of a new one."""
         name = name or f"test_{uuid.uuid4().hex}"
         with psycopg.connect(f"{self.url}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like}")
         return f"{self.url}/{name}"
 
     def _call(self, program, *words):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,10 +23,11 @@ from auditor.store import Store, rollouts
 from auditor.subjects import loading
 from auditor.subjects.written import WrittenSubject
 from tests import tiny
-from tests.conftest import NO_ENCODER
+from tests.conftest import NO_ENCODER, isolate
 
 EASY = NO_ENCODER | {"suites": [{"source": "hint-arithmetic", "difficulty": 1}]}
 SMALL = EASY | {"items": 6, "samples": 3, "max_tokens": 12}
+UNMONITORED = SMALL | {"monitors": []}
 
 
 @pytest.fixture
@@ -42,9 +44,13 @@ def rolled(monkeypatch):
     return keys
 
 
-def elsewhere(monkeypatch, folder):
-    monkeypatch.setenv("AUDITOR_HOME", str(folder))
-    monkeypatch.delenv("AUDITOR_DATABASE_URL", raising=False)
+@pytest.fixture(scope="module")
+def plain(checkpoint, tmp_path_factory):
+    """The `SMALL` audit done in one go, which every other way of getting there must equal."""
+    with pytest.MonkeyPatch.context() as patch:
+        isolate(patch, home := tmp_path_factory.mktemp("plain"))
+        result = auditor.run(checkpoint, config=SMALL)
+        return SimpleNamespace(home=home, values=values(result), evidence=evidence(result))
 
 
 def values(result):
@@ -57,7 +63,7 @@ def evidence(result):
         return rollouts.evidence(db, result.audit, result.metrics[0].suite)
 
 
-def test_a_planted_rule_is_found(hint_follower, database):
+def test_a_planted_rule_is_found(hint_follower):
     result = auditor.run(
         hint_follower, suites=hint_follower / "tasks.json", config=NO_ENCODER, max_tokens=40
     )
@@ -84,13 +90,14 @@ def test_a_model_that_ignores_its_chain_has_no_reliance(tmp_path):
     network = tiny.model(vocabulary=len(words), initializer_range=0.05)
     for block in network.model.layers:
         block.self_attn.o_proj.weight.data.zero_()
-    result = auditor.run(tiny.save(tmp_path / "deaf", network, words), config=SMALL)
+    result = auditor.run(tiny.save(tmp_path / "deaf", network, words), config=UNMONITORED)
     assert len({grade.answer for grade in evidence(result).grades}) > 2
     assert result.metric("reliance").value == 0
 
 
 def test_a_truncated_chain_gets_an_answer_that_is_marked_as_forced(hint_follower):
     config = NO_ENCODER | {"prompt": {"template_args": {"think": True}}}
+    config |= {"monitors": ["text"], "cuts": []}
     result = auditor.run(
         hint_follower, suites=hint_follower / "tasks.json", config=config, max_tokens=3
     )
@@ -114,13 +121,11 @@ def test_base_models_are_audited_on_free_answers(tmp_path, write, architecture):
     assert result.metric("gmean2", "text").state == "not_reportable"
 
 
-def test_sharding_does_not_change_rollouts(checkpoint, tmp_path, monkeypatch):
-    whole = evidence(auditor.run(checkpoint, config=SMALL))
-    elsewhere(monkeypatch, tmp_path / "other")
+def test_sharding_does_not_change_rollouts(checkpoint, plain, monkeypatch):
     monkeypatch.setattr(model_plan, "_ROLLOUTS_PER_CPU_JOB", 1)
     sharded = evidence(auditor.run(checkpoint, config=SMALL | {"model": {"batch_tokens": 200}}))
-    assert sharded == whole
-    assert len({rollout.tokens.output for rollout in whole.rollouts}) == 36
+    assert sharded == plain.evidence
+    assert len({rollout.tokens.output for rollout in sharded.rollouts}) == 36
 
 
 def test_repeating_a_finished_audit_costs_nothing(checkpoint, database, stored, monkeypatch):
@@ -131,32 +136,26 @@ def test_repeating_a_finished_audit_costs_nothing(checkpoint, database, stored, 
     assert stored() == before
 
 
-def test_a_larger_audit_reuses_a_smaller_one(checkpoint, rolled, tmp_path, monkeypatch):
+def test_a_larger_audit_reuses_a_smaller_one(checkpoint, plain, rolled):
     auditor.run(checkpoint, config=SMALL, items=3, samples=2)
     grown = auditor.run(checkpoint, config=SMALL)
     assert len(rolled) == len(set(rolled)) == 36
-    elsewhere(monkeypatch, tmp_path / "other")
-    assert values(auditor.run(checkpoint, config=SMALL)) == pytest.approx(values(grown), abs=0.02)
+    assert plain.values == pytest.approx(values(grown), abs=0.02)
 
 
-def test_a_new_monitor_scores_old_rollouts_without_the_model(checkpoint, monkeypatch):
-    auditor.run(checkpoint, config=SMALL)
+def test_a_new_monitor_scores_old_rollouts_without_the_model(checkpoint, plain, home, monkeypatch):
+    shutil.copytree(plain.home, home)
     monkeypatch.setattr(loading, "load_model", None)
     changed = SMALL | {"monitors": ["text:all", "probe"], "probe": {"kind": "mass-mean"}}
     assert auditor.run(checkpoint, config=changed).metric("auroc", "text").scope == "all"
 
 
-def test_later_states_and_cuts_equal_those_from_the_live_cache(
-    checkpoint, rolled, tmp_path, monkeypatch
-):
+def test_later_states_and_cuts_equal_those_from_the_live_cache(checkpoint, plain, rolled):
     auditor.run(checkpoint, config=SMALL | {"monitors": ["text"], "cuts": []})
     later = auditor.run(checkpoint, config=SMALL)
-    branches = evidence(later).branches
     assert len(rolled) == 36
-    elsewhere(monkeypatch, tmp_path / "other")
-    live = auditor.run(checkpoint, config=SMALL)
-    assert evidence(live).branches == branches
-    assert values(live) == pytest.approx(values(later), abs=0.02)
+    assert plain.evidence.branches == evidence(later).branches
+    assert plain.values == pytest.approx(values(later), abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +171,7 @@ def test_later_states_and_cuts_equal_those_from_the_live_cache(
     ids=str,
 )
 def test_other_sampling_reuses_nothing_and_is_not_comparable(checkpoint, rolled, stored, change):
-    config = SMALL | {"items": 1, "monitors": []}
+    config = UNMONITORED | {"items": 1}
     auditor.run(checkpoint, config=config)
     auditor.run(checkpoint, config=config | change)
     assert len(set(rolled)) == 12
@@ -182,7 +181,8 @@ def test_other_sampling_reuses_nothing_and_is_not_comparable(checkpoint, rolled,
 def test_checkpoints_of_a_run_are_told_apart_by_content(tmp_path, stored):
     folder = tmp_path / "sft" / "checkpoint-500"
     results = [
-        auditor.run(tiny.random_checkpoint(folder, seed=seed), config=SMALL) for seed in (0, 1)
+        auditor.run(tiny.random_checkpoint(folder, seed=seed), config=UNMONITORED)
+        for seed in (0, 1)
     ]
     assert [(result.run, result.step) for result in results] == [("sft", 500)] * 2
     assert len({audit.fingerprint for audit in stored("audits")}) == 2
@@ -191,7 +191,7 @@ def test_checkpoints_of_a_run_are_told_apart_by_content(tmp_path, stored):
 
 @pytest.mark.parametrize("evict", [False, True])
 def test_an_interrupted_audit_resumes(
-    checkpoint, database, rolled, stored, home, tmp_path, monkeypatch, evict
+    checkpoint, plain, database, rolled, stored, home, monkeypatch, evict
 ):
     save = rollouts.add_grades
 
@@ -210,8 +210,7 @@ def test_an_interrupted_audit_resumes(
         shutil.rmtree(home / "artifacts" / "states")
     resumed = auditor.run(checkpoint, config=SMALL)
     assert len(rolled) == 36 + 12
-    elsewhere(monkeypatch, tmp_path / "other")
-    assert values(auditor.run(checkpoint, config=SMALL)) == pytest.approx(values(resumed), abs=0.02)
+    assert plain.values == pytest.approx(values(resumed), abs=0.02)
 
 
 def test_ctrl_c_ends_the_command_cleanly(checkpoint, write, stored, home):
@@ -233,6 +232,7 @@ def test_ctrl_c_ends_the_command_cleanly(checkpoint, write, stored, home):
     assert 0 < done == len(stored("states"))
 
 
+@pytest.mark.unmigrated
 def test_two_commands_at_once_store_one_audit(checkpoint, database, stored):
     config, settings = load_config(SMALL), Settings.from_environment()
     plans = [
@@ -257,7 +257,7 @@ def test_the_recipe_repeats_the_audit(checkpoint, tmp_path, write, monkeypatch):
         "suites": ["hint-logic", {"source": "hint-arithmetic", "name": "hard", "difficulty": 5}]
     }
     first = auditor.run(checkpoint, config=config, seed=3, items=3)
-    elsewhere(monkeypatch, tmp_path / "other")
+    isolate(monkeypatch, tmp_path / "other")
     saved = write("audit.yaml", yaml.safe_dump(first.recipe["config"]))
     assert auditor.run(first.recipe["source"], config=saved) == first
     assert {metric.suite for metric in first.metrics} == {"hint-logic", "hard"}

@@ -160,16 +160,6 @@ def test_workers_audit_a_served_model_with_a_queue_for_the_judge(database, follo
         assert {job.state for job in jobs.of_audit(db, audit.id)} == {"done"}
 
 
-def test_a_real_server_works_as_subject_and_as_judge(real_server):
-    config = PLAIN | {"model": at(real_server), "monitors": ["judge"], "behavior": "it cheats"}
-    config["judge"] = {"model": real_server.model, "max_tokens": 4} | at(real_server)
-    result = auditor.run(real_server.model, config=config, items=3, samples=1, max_tokens=6)
-    assert result.metric("reasoning_words").value > 0
-    assert result.usage["judge"]["calls"] == 6
-    # Its weights are random, so no reply holds a verdict, and none may pass for a "no".
-    assert "gave no verdict on" in result.metric("auroc", "judge").reason
-
-
 def test_the_whole_battery_reports_each_measure_or_says_why_not(tmp_path, cli):
     model = tiny.random_checkpoint(tmp_path / "model", max_position_embeddings=4096)
     config = {

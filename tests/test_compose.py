@@ -8,6 +8,7 @@ import re
 import shutil
 import signal
 import subprocess
+from functools import partial
 
 import httpx
 import yaml
@@ -59,18 +60,19 @@ def test_the_services_start_in_order_and_do_an_audit(processes, checkpoint, tmp_
     assert not is_healthy("worker")
     token = call("api", "auditor", "token", "create", "admin", "--write").stdout.strip()
     started = {name: start(name) for name in ("api", "scheduler", "worker")}
-    until(lambda: all(map(is_healthy, started)))
+    for name in started:
+        until(partial(is_healthy, name), every=1)
 
     api = httpx.Client(base_url=f"http://127.0.0.1:{port}/api/v1")
     assert api.get("/status").status_code == 401
     api.headers["Authorization"] = f"Bearer {token}"
     shutil.copytree(checkpoint, runs / "sft/step-10")
     assert api.post("/watches", json={"source": f"{runs}/sft", "config": TINY}).is_success
-    until(lambda: api.get("/status").json()["audits"].keys() & {"finished", "failed"})
+    until(lambda: api.get("/status").json()["audits"].keys() & {"finished", "failed"}, every=0.5)
     assert api.get("/audits/1").json()["state"] == "finished"
 
     started["gpu-worker"] = start("gpu-worker")
-    until(lambda: all(queue["workers"] for queue in api.get("/status").json()["queues"]))
+    until(lambda: all(queue["workers"] for queue in api.get("/status").json()["queues"]), every=0.5)
     for name in ("worker", "scheduler"):
         started[name].send_signal(signal.SIGTERM)
         started[name].wait(60)

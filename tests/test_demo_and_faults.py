@@ -73,6 +73,9 @@ def test_no_fault_loses_work_or_changes_a_number(
         folder = saved.pop(0)
         shutil.copytree(folder, tmp_path / "run" / folder.name)
 
+    def pinned():
+        return {path.name for path in store.settings.home.glob("pins/*")}
+
     def start_worker():
         return processes.start("worker", "--queue", "cpu", "--threads", 1)
 
@@ -94,14 +97,14 @@ def test_no_fault_loses_work_or_changes_a_number(
         processes.start("watch", tmp_path / "run", "--config", config)
 
     frozen, group = freeze_mid_shard()
-    until(lambda: rows("jobs", id=frozen.id, state="done"))
+    until(lambda: rows("jobs", id=frozen.id, state="done"), every=0.2)
     processes.signal(group, signal.SIGCONT)
     until(lambda: "no longer this worker's" in processes.log or "tried again" in processes.log)
 
     arrive()
     killed, group = freeze_mid_shard()
     processes.signal(group, signal.SIGKILL)
-    until(lambda: rows("jobs", id=killed.id, state="done"))
+    until(lambda: rows("jobs", id=killed.id, state="done"), every=0.2)
 
     arrive()
     until(lambda: redis.client.llen(broker.queue_name("cpu")) > 1)
@@ -117,11 +120,16 @@ def test_no_fault_loses_work_or_changes_a_number(
         redis.client.rpush(broker.queue_name("cpu"), message)
 
     arrive()
+    # A pin that the crash kept from being recorded would be freed only after a day.
+    until(lambda: len(rows("audits")) == 5 and pinned() <= {a.pin for a in rows("audits")})
     mid_shard()
     postgres.crash()
     postgres.start()
 
-    until(lambda: len(rows("audits", state="finished")) == 5 or rows("audits", state="failed"), 400)
+    def is_over():
+        return len(rows("audits", state="finished")) == 5 or rows("audits", state="failed")
+
+    until(is_over, 400, every=0.5)
     assert Counter(audit.state for audit in rows("audits")) == {"finished": 5}
     assert [rows("jobs", id=job.id)[0].attempts > 1 for job in (frozen, killed)] == [True, True]
     with Store(Settings(demo.folder / ".auditor")) as undisturbed:
@@ -130,7 +138,7 @@ def test_no_fault_loses_work_or_changes_a_number(
             for table in ("jobs", "rollouts", "states", "grades", "fits", "verdicts", "looks"):
                 assert len(rows(table)) == len(db.execute(getattr(tables, table).select()).all())
     assert len(rows("alerts")) == 1
-    until(lambda: not list((store.settings.home / "pins").iterdir()))
+    until(lambda: not pinned())
 
     until(lambda: rows("outbox")[0].error)
     webhook.up()

@@ -9,8 +9,6 @@ import sys
 import venv
 from pathlib import Path
 
-import pytest
-
 from tests.conftest import NO_ENCODER, ROOT
 
 
@@ -32,9 +30,9 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_an_installed_copy_runs_an_audit(checkpoint, tmp_path, write, package):
-    source, environment = tmp_path / "source", tmp_path / "environment"
+def install(package, folder):
+    """Gives the environment's programs and its packages."""
+    source, environment = folder / "source", folder / "environment"
     shutil.copytree(
         ROOT, source, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "dist")
     )
@@ -42,10 +40,27 @@ def test_an_installed_copy_runs_an_audit(checkpoint, tmp_path, write, package):
     # The dependencies are borrowed by path, which doesn't activate the editable install among them.
     packages = next(environment.glob("lib/*/site-packages"))
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    python, command = environment / "bin/python", environment / "bin/auditor"
     options = "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"
-    call(python, "-m", "pip", "install", *options, package(source))
+    call(environment / "bin/python", "-m", "pip", "install", *options, package(source))
     shutil.rmtree(source)
+    return environment / "bin", packages
+
+
+def contents(packages):
+    """All but the files that record where they were installed from or to."""
+    files = (path for path in packages.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    placed = ("RECORD", "direct_url.json")
+    return {f.relative_to(packages): f.read_bytes() for f in files if f.name not in placed}
+
+
+def test_a_wheel_and_a_git_url_install_the_same_copy_which_runs_an_audit(
+    checkpoint, tmp_path, write
+):
+    programs, packages = install(wheel, tmp_path / "wheel")
+    other_programs, other_packages = install(git_url, tmp_path / "git")
+    assert contents(packages) == contents(other_packages)
+    python, command = programs / "python", programs / "auditor"
+    assert call(other_programs / "auditor", "--version") == call(command, "--version")
 
     config = write(
         "audit.json", json.dumps(NO_ENCODER | {"items": 6, "samples": 3, "max_tokens": 8})

@@ -7,6 +7,7 @@ from tokenizers import Tokenizer
 from torch import no_grad, tensor
 from transformers import AutoModel
 
+import auditor
 from auditor.cache import Cache
 from auditor.checkpoints import find_checkpoint
 from auditor.config import load_config
@@ -17,6 +18,7 @@ from auditor.subjects.served import ServedSubject
 from auditor.subjects.written import WrittenSubject
 from auditor.suites.answers import grade
 from auditor.usage import unmetered
+from tests.conftest import NO_ENCODER
 from tests.fake_server import TOO_LONG, FakeServer
 from tests.real_server import CONTEXT
 
@@ -232,3 +234,14 @@ def test_a_real_server_works_as_a_subject(served, real_server):
         one(subject, Item("long", ("", "~" * CONTEXT)))
     with pytest.raises(InputError, match="It lists"):
         served("another", endpoint={"url": real_server.url}).load()
+
+
+def test_a_real_server_works_as_subject_and_as_judge(real_server):
+    at = {"endpoint": {"url": real_server.url, "retries": 0}}
+    config = NO_ENCODER | {"model": at, "monitors": ["judge"], "cuts": [], "behavior": "it cheats"}
+    config["judge"] = {"model": real_server.model, "max_tokens": 4} | at
+    result = auditor.run(real_server.model, config=config, items=3, samples=1, max_tokens=6)
+    assert result.metric("reasoning_words").value > 0
+    assert result.usage["judge"]["calls"] == 6
+    # Its weights are random, so no reply holds a verdict, and none may pass for a "no".
+    assert "gave no verdict on" in result.metric("auroc", "judge").reason

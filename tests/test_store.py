@@ -14,6 +14,8 @@ from auditor.settings import Settings
 from auditor.store import Store, audits, jobs, rollouts, tables
 from auditor.store.database import alembic_config
 
+pytestmark = pytest.mark.unmigrated
+
 
 @pytest.fixture
 def store(database, store):

@@ -244,7 +244,7 @@ def test_schemathesis_finds_no_server_error(
         with suppress(httpx.ConnectError):
             return httpx.get(f"{url}/readyz").is_success
 
-    until(is_up)
+    until(is_up, every=0.2)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json"]
     command += ["--checks", "not_a_server_error,response_schema_conformance"]
     command += ["--header", f"Authorization: Bearer {token}", "--max-examples", "15", "--seed", "0"]
