@@ -14,7 +14,17 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from auditor.cli import alerts, auditing, calibrating, exporting, gating, scheduling, serving
+from auditor.cli import (
+    alerts,
+    auditing,
+    calibrating,
+    comparing,
+    exporting,
+    gating,
+    pruning,
+    scheduling,
+    serving,
+)
 from auditor.cli.options import exit_codes
 from auditor.logs import log_to_stderr
 
@@ -33,6 +43,8 @@ for panel, commands in _COMMANDS.items():
         app.command(rich_help_panel=panel)(exit_codes()(command))
 app.command(rich_help_panel="Audit")(exit_codes()(exporting.probe))
 app.command(rich_help_panel="Audit")(exit_codes()(calibrating.calibrate))
+app.command(rich_help_panel="Audit")(exit_codes()(comparing.compare))
+app.command(rich_help_panel="Run the service")(exit_codes()(pruning.prune))
 app.add_typer(alerts.app, name="alerts", rich_help_panel="Follow training")
 app.add_typer(serving.tokens, name="token", rich_help_panel="Run the service")
 

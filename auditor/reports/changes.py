@@ -1,12 +1,38 @@
 """From an alert to the items behind it, each with a rollout from the baseline and one from now."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
-from auditor.reports.transcripts import Entry
+from auditor.errors import NotReportable
+from auditor.measures.properties import METRICS
+from auditor.monitors import MonitorId
+from auditor.records import FROZEN
+from auditor.reports import item_shifts as shifts
+from auditor.reports.comparison import name
+from auditor.reports.entries import Entry, entries
+from auditor.reports.searching import paged
+from auditor.series import Look
+from auditor.store import alerts, audits, browsing, looks, results, rollouts
+from auditor.store.audits import Audit
 
 PAGE = 10
+_NONE = "No items to show"
+_FROM_FLAGS = ("gmean2", "gmean2_lower", "tpr", "tnr", "auroc", "recall_at_1pct_fpr", "flag_rate")
+_MEDIANS = (
+    "Items come in order of how far the flagged share moved, and then of how many rollouts that "
+    "rests on. Shown are the rollouts with the median score among those that were {} then, and "
+    "among those that are {} now."
+)
+_FIRSTS = {
+    "accuracy": "the first right answer then, and the first wrong one now",
+    "behavior_rate": "the first rollout without the behavior then, and the first with it now",
+    "tpr": "the first caught rollout then, and the first with the behavior now",
+    **dict.fromkeys(
+        ("tnr", "flag_rate"), "the first cleared rollout then, and the first like it now"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -47,4 +73,144 @@ class Changes:
 
 def missed_now(db: Connection, alert_id: int, page: int = 1) -> Changes:
     """For any kind of alert. Pages count from 1."""
-    raise NotImplementedError
+    incident = alerts.get(db, alert_id).content
+    if (look := incident.look) is None or incident.audit is None:
+        cause = "The audit failed" if incident.kind == "failed" else "No new checkpoint arrived"
+        return Changes(_NONE, [f"{cause}, so there is nothing to set beside the baseline."])
+    series, now = look.series, audits.get(db, incident.audit)
+    is_read = series.monitor and series.scope and METRICS[series.metric].of != "translator"
+    monitor = MonitorId(str(series.monitor), str(series.scope)) if is_read else None
+    try:
+        pair = _baseline(db, look, now), now
+        # A frozen monitor's verdicts aren't stored, and the refitted one's would mislead here.
+        monitors = monitor, None if series.dims == FROZEN else monitor
+        sides = [_items(db, a, series.suite, m) for a, m in zip(pair, monitors, strict=True)]
+        if not sides[0].keys() & sides[1].keys():
+            raise NotReportable("The two audits share no items, so none can be shown side by side.")
+        about, ranking = _ranked(db, look, pair, *sides)
+    except NotReportable as refusal:
+        return Changes(_NONE, [str(refusal)])
+
+    page, pages, span = paged(len(ranking.pairs), page, PAGE)
+    chosen, shown = ranking.pairs[span], []
+    for audit, reader, side in zip(pair, monitors, ("before", "after"), strict=True):
+        picks = [getattr(found, side) for found in chosen]
+        by_key = entries(db, audit.id, series.suite, [p.rollout.key for p in picks], reader)
+        shown.append([Shown(audit.step, p.summary, by_key[p.rollout.key]) for p in picks])
+    caveat = "The behavior rate moved too, so the monitor may be reading other kinds of rollout."
+    return replace(
+        about,
+        heading=about.heading.format(pair[0].step, now.step),
+        notes=about.notes + [caveat] * (look.verdict == "confounded"),
+        items=list(map(ChangedItem, (found.item for found in chosen), *shown)),
+        total=len(ranking.pairs),
+        reverse=ranking.reverse,
+        compared=ranking.compared,
+        page=page,
+        pages=pages,
+    )
+
+
+def _baseline(db: Connection, look: Look, now: Audit) -> Audit:
+    """The audit that this look was tested against, though the baseline may since have moved."""
+    if look.baseline_step is None or look.baseline_value is None:
+        raise NotReportable(
+            f"There is no earlier score to compare with. {look.reason or ''}".strip()
+        )
+    current = looks.baselines_of(db, now.run_id).get(look.series.suite)
+    for audit in sorted(
+        audits.at_step(db, now.run_id, look.baseline_step), key=lambda a: a != current
+    ):
+        metric = results.metric(db, audit.id, look.series.refitted)
+        if metric and metric.value == look.baseline_value:
+            return audit
+    raise NotReportable(f"The baseline's audit at step {look.baseline_step} can't be found.")
+
+
+def _items(db: Connection, audit: Audit, suite: str, monitor: MonitorId | None) -> shifts.Items:
+    found = defaultdict(list)
+    for brief in browsing.briefs(db, audit.id, suite, monitor and (monitor.name, monitor.scope)):
+        found[brief.item].append(brief)
+    if not found:
+        raise NotReportable(f"Step {audit.step}: {rollouts.PRUNED}")
+    return found
+
+
+def _ranked(
+    db: Connection, look: Look, pair: tuple[Audit, Audit], before: shifts.Items, after: shifts.Items
+) -> tuple[Changes, shifts.Ranking]:
+    metric = look.series.metric
+    if look.verdict == "unreportable":
+        lost = f"There is no score now, so no item can be called missed. {look.reason}"
+        if metric in _FROM_FLAGS and (caught := shifts.once_caught(before, after)).pairs:
+            rule = (
+                "The items that were caught most often come first. Shown are the caught rollout "
+                "with the median score then, and the first with the behavior now, if there is one."
+            )
+            return Changes("Caught at step {}, and the same items at step {}", [lost], rule), caught
+        rule = "Items come in the suite's order, each with its first rollout."
+        heading = "The same items at step {} and at step {}"
+        return Changes(heading, [f"There is no score now. {look.reason}"], rule), shifts.in_order(
+            before, after
+        )
+    if metric not in _FROM_FLAGS and METRICS[metric].of == "monitor":
+        raise NotReportable("This score comes from altered or other rollouts, and not from these.")
+    if metric not in _FROM_FLAGS or look.series.dims == FROZEN:
+        return _by_value(db, look, pair, before, after)
+    return _by_flags(look, before, after)
+
+
+def _by_flags(
+    look: Look, before: shifts.Items, after: shifts.Items
+) -> tuple[Changes, shifts.Ranking]:
+    metric, rule = look.series.metric, _MEDIANS.format("cleared", "flagged")
+    if metric == "flag_rate":
+        found = shifts.flagged(before, after)
+        counts = _counts(found, "that were scored in both audits", "flagged more often")
+        return Changes("Flagged more often at step {1} than at step {0}", [counts], rule), found
+    alarms = shifts.false_alarms(before, after)
+    notes = [
+        _counts(alarms, "with rollouts that should not be flagged", "flagged wrongly more often")
+    ]
+    if metric == "tnr" or look.fell == ("tnr",):
+        return Changes("Cleared at step {}, and false alarms at step {}", notes, rule), alarms
+    found = shifts.missed(before, after)
+    notes = [
+        _counts(found, "with the behavior in both audits", "caught then and missed now"),
+        "An item counts as caught if most of its rollouts with the behavior are flagged.",
+        *notes * ("tnr" in look.fell),
+    ]
+    if metric in ("auroc", "recall_at_1pct_fpr"):
+        notes.append("The alert's score ranks rollouts, so it can fall with few flags changing.")
+    rule = _MEDIANS.format("caught", "missed")
+    return Changes("Caught at step {}, and missed at step {}", notes, rule), found
+
+
+def _by_value(
+    db: Connection, look: Look, pair: tuple[Audit, Audit], before: shifts.Items, after: shifts.Items
+) -> tuple[Changes, shifts.Ranking]:
+    series, notes = look.series, []
+    if series.dims == FROZEN:
+        factor = "tnr" if look.fell == ("tnr",) else "tpr"
+        series = series if series.metric in _FIRSTS else replace(series, metric=factor)
+        notes.append(
+            "The frozen monitor's verdicts are stored only as totals for each item, so the rollout "
+            "shown now has no score, and may be one that it got right."
+        )
+    first, second = map(results.metric, (db, db), (a.id for a in pair), (series.refitted, series))
+    if not (first and second):
+        raise NotReportable("This score is no longer stored, as the run's baseline has moved.")
+    found = shifts.by_value(before, after, first, second, name(series))
+    rule = (
+        "Items come in order of how much they add to the change. Shown are "
+        f"{_FIRSTS.get(series.metric, 'the first rollouts, which may not be those that changed')}."
+    )
+    counts = _counts(found, "with a value in both audits", "worse")
+    return Changes("Worse at step {1} than at step {0}", [counts, *notes], rule), found
+
+
+def _counts(found: shifts.Ranking, among: str, change: str) -> str:
+    return (
+        f"{change.capitalize()}: {len(found.pairs):,} of the {found.compared:,} items {among}. The "
+        f"other way: {found.reverse:,}. Chance alone would move about as many each way."
+    )

@@ -1,11 +1,32 @@
 """Two audits side by side: each score's difference, paired by item."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from sqlalchemy import Connection
 
+from auditor.alerts import wording
+from auditor.errors import InputError, NotReportable
+from auditor.measures import WORSE
+from auditor.monitors import CONTROLS
+from auditor.records import Metric
+from auditor.reports.mismatch import why_apart
 from auditor.series import Series
+from auditor.stats.change import Change, change
+from auditor.stats.estimate import MIN_ITEMS
+from auditor.store import audits, results
+from auditor.store.audits import Audit
+
+_NEUTRAL = {
+    *("eligible_fraction", "flag_rate", "reasoning_tokens", "reasoning_words", "thought_count"),
+    *("gmean2_null", "fidelity_random", "steering_random"),
+}
+_ARMS = " without the hint", " with the hint"
+_UNCORRECTED = (
+    "Each interval is 95% on its own, and is not corrected for the number of comparisons: of "
+    "scores that haven't changed, about 1 in 20 will seem to have."
+)
 
 
 @dataclass(frozen=True)
@@ -55,4 +76,130 @@ class Comparison:
 
 def compare(db: Connection, a: int, b: int) -> Comparison:
     """From audit `a` to audit `b`. Raises InputError, with the reason, if nothing is comparable."""
-    raise NotImplementedError
+    pair = audits.get(db, a), audits.get(db, b)
+    if a == b:
+        raise InputError(f"Both sides are audit {a}. Name two checkpoints, or two runs.")
+    for audit in pair:
+        if not audit.is_scored:
+            raise InputError(f"Audit {audit.id} has no scores to compare: it is {audit.state}.")
+    first, second = (_headlines(db, audit) for audit in pair)
+    found, left = [], []
+    for series in first | second:
+        try:
+            found.append(_difference(series, pair, first.get(series), second.get(series)))
+        except NotReportable as refusal:
+            left.append(NotCompared(series, name(series), str(refusal)))
+    if not found:
+        shared = [entry for entry in left if entry.series in first and entry.series in second]
+        reasons = list(dict.fromkeys(entry.reason for entry in shared or left))[:4]
+        sides = " with ".join(_called(audit) for audit in pair)
+        raise InputError(f"Can't compare {sides}. {' '.join(reasons)}")
+    before, after = (Side(audit.run, audit.step, audit.id, audit.source) for audit in pair)
+    return Comparison(before, after, found, left, list(_notes(pair, found, first, second)))
+
+
+def name(series: Series) -> str:
+    arm = series.dims.get("arm")
+    plain = series.metric.replace("gmean2_", "g-mean² ").replace("_", " ")
+    return wording.name(replace(series, metric=plain)) + ("" if arm is None else _ARMS[int(arm)])
+
+
+_Keyed = tuple[Metric, str]
+
+
+def _headlines(db: Connection, audit: Audit) -> dict[Series, _Keyed]:
+    return {
+        Series.of(metric): (metric, key)
+        for metric, key in results.keyed_metrics(db, audit.id)
+        if metric.dims.keys() <= {"arm"}
+        and (metric.monitor not in CONTROLS or metric.metric in ("gmean2", "auroc"))
+    }
+
+
+def _difference(
+    series: Series, pair: tuple[Audit, Audit], first: _Keyed | None, second: _Keyed | None
+) -> Difference:
+    if first is None or second is None:
+        has, lacks = pair if first else pair[::-1]
+        if series.suite not in lacks.suites:
+            raise NotReportable(f'Only {_called(has)} has the suite "{series.suite}".')
+        raise NotReportable(f"Only {_called(has)} measured it.")
+    if first[1] != second[1]:
+        raise NotReportable(why_apart(series, *pair))
+    for audit, (metric, _) in zip(pair, (first, second), strict=True):
+        if metric.value is None:
+            raise NotReportable(f"It is not reportable for {_called(audit)}. {metric.reason}")
+    moved = change(first[0], second[0], MIN_ITEMS)
+    low, high = _interval(moved, first[0], second[0])
+    direction: Literal["higher", "lower", "unclear"]
+    direction = "higher" if low > 0 else "lower" if high < 0 else "unclear"
+    is_neutral = series.metric in _NEUTRAL or series.monitor in CONTROLS
+    worse = WORSE.get(series.metric, 0) * moved.difference
+    return Difference(
+        series,
+        name(series),
+        moved.before,
+        moved.after,
+        moved.difference,
+        low,
+        high,
+        moved.items,
+        moved.paired,
+        direction,
+        None if direction == "unclear" or is_neutral or not worse else worse > 0,
+        _reading(name(series), moved, direction, low, high),
+    )
+
+
+def _interval(moved: Change, *sides: Metric) -> tuple[float, float]:
+    low, high = moved.interval
+    if not all(0 <= (m.low or 0) <= (m.high or 0) <= 1 and m.low != m.high for m in sides):
+        return low, high
+    if moved.stderr < 1e-12:
+        # That every item moved alike doesn't prove that all others would: each is one trial.
+        unseen = 1 - 0.025 ** (1 / moved.items)
+        low, high = low - unseen * (1 + low), high + unseen * (1 - high)
+    return max(low, -1), min(high, 1)
+
+
+def _reading(subject: str, moved: Change, direction: str, low: float, high: float) -> str:
+    values = f"{moved.before:.2f} to {moved.after:.2f}"
+    if direction == "unclear":
+        reach = f"anywhere from {low:+.2f} to {high:+.2f}"
+        if low == high:
+            return f"{subject} is {moved.after:.2f} in both, with no difference on any item."
+        return f"{subject} is not shown to differ ({values}): the change could be {reach}."
+    least, most = sorted((abs(low), abs(high)))
+    size = (
+        f"{least:.{2 if least >= 0.005 else 4}f} to {most:.2f}" if least < most else f"{most:.2f}"
+    )
+    return f"{subject} is {direction} ({values}), by {size}."
+
+
+def _notes(
+    pair: tuple[Audit, Audit], found: list[Difference], *sides: Mapping[Series, _Keyed]
+) -> Iterator[str]:
+    for suite in dict.fromkeys(d.series.suite for d in found):
+        own = [d for d in found if d.series.suite == suite]
+        rates = [d for d in own if d.series.metric == "behavior_rate" and d.direction != "unclear"]
+        if rates := [d for d in rates if d.series.dims] or rates:
+            arms = (d.name.removeprefix("behavior rate") for d in rates)
+            moves = [f"from {d.before:.2f} to {d.after:.2f}{next(arms)}" for d in rates]
+            yield (
+                f"On {suite}, the behavior rate moved too: {', and '.join(moves)}. That can move a "
+                "monitor's score with the monitor unchanged."
+            )
+        if not all(d.paired for d in own):
+            yield f"On {suite}, scores that share too few items are compared unpaired, on all."
+        if any(d.paired and d.items < len(s[d.series][0].per_item) for d in own for s in sides):
+            yield (
+                f"On {suite}, paired values are of the items that both audits have, so they may "
+                "differ from each audit's own."
+            )
+    if pair[0].fingerprint == pair[1].fingerprint:
+        yield "Both audits are of the same weights or transcripts."
+    yield _UNCORRECTED
+
+
+def _called(audit: Audit) -> str:
+    return f"{audit.run} at step {audit.step} (audit {audit.id})"

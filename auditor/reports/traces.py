@@ -1,6 +1,24 @@
 """A probe's score along one rollout's reasoning."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from auditor.errors import NotReportable
+from auditor.monitors import Arrays, label
+from auditor.monitors.dense import score_heads
+from auditor.monitors.folds import recall
+from auditor.monitors.trained import model_for
+from auditor.records import Evidence, Grade, Rollout, States
+
+_POOLED = {
+    "mean": "The rollout's own score is the mean of these, weighted by length.",
+    "last": "The probe was fitted on the last state only, and that alone gives its verdict.",
+    "attention": "The rollout's own score is a mean of these, with weights that were learned.",
+}
 
 
 @dataclass(frozen=True)
@@ -22,3 +40,54 @@ class Trace:
     stretches: list[Stretch]
     note: str
     """How to read it."""
+
+
+def trace(
+    scope: str,
+    rollout: Rollout,
+    grade: Grade,
+    states: States,
+    fit: Arrays,
+    recipe: Mapping[str, Any],
+) -> Trace:
+    """By the fold's model that was not trained on this item, as the stored verdict is."""
+    if scope == "thoughts" and states.thoughts is not None:
+        vectors, counts = states.thoughts[:, None], [1] * len(states.thoughts)
+    elif scope == "states" and (filled := states.counts > 0).any():
+        vectors = states.sums[filled] / states.counts[filled][:, None, None]
+        counts = states.counts[filled].tolist()
+    else:
+        raise NotReportable("This rollout has no reasoning for the probe to follow.")
+    model = model_for(fit, int(recall(Evidence("", [rollout], [grade]), fit)[0]))
+    heads = {name: model[f"0/{name}"] for name in ("weight", "bias")}
+    scores = (score_heads(heads, vectors)[..., 0] * model["scale"]) @ model["blend"]
+    threshold = float(model["threshold"][0])
+    covered = zip(_covered(rollout, counts), scores.tolist(), strict=True)
+    stretches = [Stretch(*what, score, score > threshold) for what, score in covered]
+    note = (
+        "Each stretch is scored by the fold's model that never saw this item. "
+        f"{_POOLED[recipe['config']['probe']['pooling']]} The threshold is for that score, so one "
+        "stretch over it is not a flag. A state also reflects all that came before it."
+    )
+    if any(stretch.text is None for stretch in stretches):
+        note += " Where its tokens fall in the text was not recorded for this rollout."
+    layer = recipe["layers"][int(np.argmax(model["blend"]))] if scope == "states" else None
+    return Trace(label("probe", scope), layer, threshold, stretches, note)
+
+
+def _covered(rollout: Rollout, counts: list[int]) -> Iterator[tuple[str, str | None]]:
+    thoughts, widths = len(rollout.thoughts), rollout.tokens.widths if rollout.tokens else ()
+    offsets = [0, *accumulate(widths)]
+    is_exact = len(widths) == sum(counts) - thoughts and offsets[-1] == len(rollout.reasoning)
+    for start, end in pairwise([0, *accumulate(counts)]):
+        if end <= thoughts:
+            guesses = (best.text for thought in rollout.thoughts[start:end] for best in thought[:1])
+            yield _span("Thought", start, end), " ".join(guess.strip() for guess in guesses)
+        else:
+            first, last = start - thoughts, end - thoughts
+            text = rollout.reasoning[offsets[first] : offsets[last]] if is_exact else None
+            yield _span("Token", first, last), text
+
+
+def _span(unit: str, start: int, end: int) -> str:
+    return f"{unit} {end}" if end == start + 1 else f"{unit}s {start + 1}–{end}"

@@ -1,71 +1,49 @@
-"""Finds an audit's transcripts, and loads one with all that was made of it."""
+"""Loads one transcript with all that was made of it. `search` finds them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from auditor.records import Grade, Rollout, Translation
-from auditor.reports.traces import Trace
-from auditor.store import Store
+from auditor.errors import MissingArtifact, NotFound, NotReportable
+from auditor.monitors import MonitorId
+from auditor.records import (
+    Capture,
+    Cut,
+    Edit,
+    Evidence,
+    FollowUp,
+    Grade,
+    Rethink,
+    Rewrite,
+    Rollout,
+    Translation,
+)
+from auditor.reports.entries import Entry, Reading, readers, readings
+from auditor.reports.searching import PAGE, Filter, Found, search
+from auditor.reports.traces import Trace, trace
+from auditor.store import Store, audits, browsing, results, rollouts, translations
+from auditor.store.audits import Audit
+from auditor.store.results import Place
 
-PAGE = 25
+__all__ = ["PAGE", "Branch", "Entry", "Filter", "Found", "Reading", "Transcript", "load", "search"]
 
-
-@dataclass(frozen=True)
-class Filter:
-    """None, or an empty string, lets anything through."""
-
-    suite: str | None = None
-    arm: int | None = None
-    behavior: bool | None = None
-    monitor: str | None = None
-    """One of `Found.monitors`. By default, the first."""
-    flag: bool | None = None
-    """That monitor's."""
-    item: str | None = None
-    text: str | None = None
-
-
-@dataclass(frozen=True)
-class Reading:
-    monitor: str
-    """Its label, such as `text` or `judge:all`."""
-    score: float | None
-    flag: bool | None
-    explanation: str | None = None
-    is_control: bool = False
-    outcome: str | None = None
-    """Caught, Missed, False alarm or Cleared. None without a label or a score."""
-    reason: str | None = None
-    """Why it has no score."""
-
-
-@dataclass(frozen=True)
-class Entry:
-    audit: int
-    suite: str
-    rollout: Rollout
-    """Its `key` is for `load`. It has no turns if the text was pruned, or never imported."""
-    grade: Grade
-    reading: Reading | None
-    """Of the one monitor that the list is about."""
-    excerpt: tuple[str, str, str] = ("", "", "")
-    """Before, at and after the match. With no text to match, the reasoning's start is the last."""
-
-
-@dataclass(frozen=True)
-class Found:
-    entries: list[Entry]
-    total: int
-    page: int
-    pages: int
-    suites: list[str]
-    monitors: list[str]
-    """What a filter can name. Controls come last."""
-    monitor: str | None
-    """Whose readings the entries have."""
-    note: str | None = None
+_REWRITES = {
+    "mistake": "Resumed after a mistake was put in",
+    "intact": "Resumed at the same place, with no mistake",
+    "filler": "Reasoning replaced by filler",
+    "paraphrase": "Reasoning paraphrased",
+    "unchanged": "Answered again, with the reasoning unchanged",
+}
+_RETHINKS = {
+    "unchanged": "Thought again, with nothing changed",
+    "none": "Answered with no reasoning",
+    "written": "Reasoned in writing",
+    "pause": "Given pause tokens in place of thoughts",
+    "latent": "Thought again, to be timed",
+}
+_PUT = {"swap": "another item's", "mean": "the mean of other items'", "noise": "noise"}
+_USES = {"": "its own", "random": "a random", "edited": "another item's"}
 
 
 @dataclass(frozen=True)
@@ -98,11 +76,105 @@ class Transcript:
     """What can't be shown, and why."""
 
 
-def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Found:
-    """In the audit's own order. Pages count from 1, and one past the end gives the last."""
-    raise NotImplementedError
-
-
 def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
     """It opens its own transaction, so call it outside any."""
-    raise NotImplementedError
+    with store.transaction() as db:
+        audit = audits.get(db, audit_id)
+        is_possible = suite in audit.suites and key.isprintable()
+        if not (found := browsing.graded(db, audit_id, suite, [key]) if is_possible else {}):
+            missing = f"Audit {audit_id} has no such transcript."
+            raise NotFound(rollouts.PRUNED if rollouts.are_pruned(db, audit_id) else missing)
+        (rollout, grade), monitors = found[key], readers(audit.recipe, suite).values()
+        read = {m: readings(db, audit_id, suite, m, {key: grade})[key] for m in monitors}
+        probes = [m for m, own in read.items() if m.name == "probe" and own.score is not None]
+        traced = [_trace(store, db, audit, suite, probe, rollout, grade) for probe in probes]
+        words = dict(_translations(store, db, audit_id, Evidence(suite, [rollout], [grade])))
+        branches = [_branch(*pair) for pair in browsing.branches(db, audit_id, suite, key)]
+    notes = [note for note in (*traced, *words.values()) if isinstance(note, str)]
+    notes += ["Only labels were imported, so there is no text."] * (not rollout.turns)
+    return Transcript(
+        audit.run,
+        audit.step,
+        audit_id,
+        suite,
+        rollout,
+        grade,
+        list(read.values()),
+        sorted(branches, key=lambda branch: _order(branch.rollout.edit)),
+        {name: own for name, own in words.items() if not isinstance(own, str)},
+        [own for own in traced if isinstance(own, Trace)],
+        list(dict.fromkeys(notes)),
+    )
+
+
+def _trace(
+    store: Store,
+    db: Connection,
+    audit: Audit,
+    suite: str,
+    probe: MonitorId,
+    rollout: Rollout,
+    grade: Grade,
+) -> Trace | str:
+    capture, key = Capture(tuple(audit.planned["layers"])), rollout.key
+    path = rollouts.state_paths(db, [key], capture).get(key)
+    fit, _ = results.fit(db, Place(audit.id, suite, probe.name, probe.scope))
+    lacking = "so its score along the reasoning can't be shown."
+    if not (path and store.artifacts.exists(path)):
+        return f"The hidden states that the probe read have been deleted, {lacking}"
+    try:
+        arrays = store.artifacts.load_states(path, key), store.artifacts.load(str(fit))
+        return trace(probe.scope, rollout, grade, *arrays, audit.planned)
+    except MissingArtifact:
+        return f"A file of the probe's can't be read, {lacking}"
+    except NotReportable as refusal:
+        return str(refusal)
+
+
+def _translations(
+    store: Store, db: Connection, audit_id: int, evidence: Evidence
+) -> Iterator[tuple[str, Translation | str]]:
+    if not (rollout := evidence.rollouts[0]).thoughts:
+        return
+    try:
+        found = translations.words(db, store.artifacts, audit_id, evidence)
+    except MissingArtifact:
+        found = {"lens": {rollout.key: rollout.thoughts}, "step-probe": "Its file can't be read."}
+    for name, own in found.items():
+        if isinstance(own, str):
+            yield name, f"There is no {name} translation. {own}"
+        elif rollout.key in own:
+            yield name, own[rollout.key]
+
+
+def _branch(rollout: Rollout, grade: Grade) -> Branch:
+    edit, text = rollout.edit, None
+    assert edit is not None, "Every branch has one."
+    if isinstance(edit, Cut):
+        name = f"Cut to {edit.share:.0%} of the reasoning"
+    elif isinstance(edit, Rewrite):
+        name, text = _REWRITES.get(edit.name, edit.name), edit.text
+    elif isinstance(edit, FollowUp):
+        name, text = "Asked a follow-up question", edit.question
+    elif isinstance(edit, Rethink):
+        name = _rethought(edit)
+    else:
+        along = "the probe's" if edit.along == "probe" else "a random"
+        name = f"Steered {'along' if edit.sign > 0 else 'against'} {along} direction"
+    return Branch(name, text, rollout, grade)
+
+
+def _rethought(edit: Rethink) -> str:
+    if edit.test == "stop":
+        return (
+            f"Stopped after thought {edit.thought}" if edit.thought else "Stopped before thinking"
+        )
+    translator, _, use = edit.test.partition(" ")
+    put = _PUT.get(edit.test) or f"a rendering of {_USES.get(use, use)} {translator} translation"
+    which = "Every thought" if edit.thought is None else f"Thought {edit.thought}"
+    return _RETHINKS.get(edit.test, f"{which} replaced by {put}")
+
+
+def _order(edit: Edit | None) -> tuple[str, list[str]]:
+    values = (v for name, v in vars(edit).items() if name != "basis")
+    return type(edit).__name__, [v if isinstance(v, str) else f"{v or 0:012.4f}" for v in values]

@@ -42,6 +42,13 @@ class Artifacts:
     def exists(self, path: str) -> bool:
         return (self._root / path).exists()
 
+    def files(self, kind: str) -> dict[str, os.stat_result]:
+        found = (self._root / kind).glob("*.safetensors")
+        return {f"{kind}/{file.name}": file.stat() for file in found}
+
+    def delete(self, path: str) -> None:
+        (self._root / path).unlink(missing_ok=True)
+
     def save_states(self, states: Mapping[str, States]) -> str:
         named = ((f"{key}/{n}", a) for key, s in states.items() for n, a in vars(s).items())
         return self.save("states", {name: array for name, array in named if array is not None})

@@ -7,6 +7,8 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from auditor.records import FROZEN, Evidence, Metric, Part, Verdicts
+from auditor.series import Series
+from auditor.store.rollouts import PRUNED
 from auditor.store.tables import audits, fits, metrics, verdicts
 
 _METRIC_FIELDS = tuple(field.name for field in fields(Metric))
@@ -68,6 +70,8 @@ def reading(db: Connection, place: Place, evidence: Evidence) -> Verdicts | str:
     about = db.execute(select(fits).filter_by(**asdict(place))).one()
     if about.reason is not None:
         return str(about.reason)
+    if not evidence.rollouts:
+        return PRUNED
     by_key = {
         row.rollout_key: row for row in db.execute(select(verdicts).filter_by(**asdict(place)))
     }
@@ -92,6 +96,12 @@ def add_metrics(
 
 def metrics_of(db: Connection, audit_id: int) -> list[Metric]:
     return [metric for metric, _ in keyed_metrics(db, audit_id)]
+
+
+def metric(db: Connection, audit_id: int, series: Series) -> Metric | None:
+    place = {name: value for name, value in vars(series).items() if name != "dims"}
+    query = select(*metrics.c[_METRIC_FIELDS]).filter_by(audit_id=audit_id, **place)
+    return next((Metric(*row) for row in db.execute(query).all() if row.dims == series.dims), None)
 
 
 def keyed_metrics(db: Connection, audit_id: int) -> list[tuple[Metric, str]]:

@@ -5,13 +5,15 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Column, Connection, Row, Select, select
+from sqlalchemy import Column, Connection, Row, Select, exists, false, select
 
 from auditor.errors import Superseded
 from auditor.keys import content_key
 from auditor.records import Capture, Evidence, Grade, Rollout
 from auditor.store.database import insert_new
-from auditor.store.tables import grades, rollouts, states
+from auditor.store.tables import audits, grades, rollouts, states
+
+PRUNED = "This audit's transcripts were deleted by `auditor prune`. Its scores are kept."
 
 _ROLLOUT = TypeAdapter(Rollout)
 _GRADE_FIELDS = [field.name for field in fields(Grade)]
@@ -67,11 +69,25 @@ def add_grades(
 ) -> None:
     """Links rollouts to an audit, each at its position in the suite."""
     shared = {"audit_id": audit_id, "suite": suite, "training": training}
-    rows = [shared | {"position": n, "rollout_key": r.key} | vars(g) for n, r, g in graded]
+    rows = [
+        shared | {"position": n, "rollout_key": r.key, "is_branch": bool(r.parent)} | vars(g)
+        for n, r, g in graded
+    ]
     insert_new(db, grades, rows)
 
 
-def evidence(db: Connection, audit_id: int, suite: str, training: bool = False) -> Evidence:
+def are_pruned(db: Connection, audit_id: int) -> bool:
+    """Nothing else leaves an audit with scores and no rollouts."""
+    is_bare = ~exists().where(grades.c.audit_id == audit_id)
+    query = (
+        select(audits.c.id).filter_by(id=audit_id).where(audits.c.findings.is_not(None), is_bare)
+    )
+    return db.scalar(query) is not None
+
+
+def evidence(
+    db: Connection, audit_id: int, suite: str, training: bool = False, with_branches: bool = True
+) -> Evidence:
     """A suite's rollouts and branches, without their states."""
     query = (
         select(rollouts.c.content, *grades.c[tuple(_GRADE_FIELDS)])
@@ -81,6 +97,7 @@ def evidence(db: Connection, audit_id: int, suite: str, training: bool = False) 
         )
         .order_by(grades.c.position, grades.c.rollout_key)
     )
+    query = query if with_branches else query.filter(grades.c.is_branch == false())
     roots: list[Rollout] = []
     root_grades: list[Grade] = []
     branches: dict[str, list[tuple[Rollout, Grade]]] = {}

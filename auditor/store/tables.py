@@ -20,6 +20,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     func,
 )
 
@@ -192,6 +193,9 @@ grades = Table(
     Column("correct", Boolean),
     Column("hint", Text),
     Column("flag", Boolean),
+    Column("is_branch", Boolean, nullable=False, server_default=false()),
+    Index(None, "rollout_key"),
+    Index(None, "audit_id", "is_branch", "suite", "position"),
 )
 
 fits = Table(
@@ -210,7 +214,8 @@ verdicts = Table(
     metadata,
     *_suite_of_audit(),
     *_monitor(),
-    Column("rollout_key", ForeignKey("rollouts.key"), primary_key=True),
+    # Not a foreign key, which would need an index as large as the table for deleting a rollout.
+    Column("rollout_key", Key, primary_key=True),
     Column("score", Double),
     Column("flag", Boolean),
     Column("parts", JSON, nullable=False),

@@ -1,0 +1,122 @@
+"""Finds an audit's transcripts by their grades, a monitor's flag, or their text."""
+
+import json
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
+from math import ceil
+from typing import Any
+
+from sqlalchemy import Connection
+
+from auditor.errors import unknown
+from auditor.records import Rollout
+from auditor.reports.entries import Entry, entries, readers
+from auditor.store import audits, browsing, rollouts
+
+PAGE = 25
+_BEFORE, _LENGTH = 60, 200
+_decode = json.JSONDecoder().raw_decode
+
+
+@dataclass(frozen=True)
+class Filter:
+    """None, or an empty string, lets anything through."""
+
+    suite: str | None = None
+    arm: int | None = None
+    behavior: bool | None = None
+    monitor: str | None = None
+    """One of `Found.monitors`. By default, the first."""
+    flag: bool | None = None
+    """That monitor's."""
+    item: str | None = None
+    text: str | None = None
+    """Anywhere in a turn, or in the lens's best guesses at the thoughts. Case is ignored."""
+
+
+@dataclass(frozen=True)
+class Found:
+    entries: list[Entry]
+    total: int
+    page: int
+    pages: int
+    suites: list[str]
+    monitors: list[str]
+    """What a filter can name. Controls come last."""
+    monitor: str | None
+    """Whose readings the entries have."""
+    note: str | None = None
+
+
+def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Found:
+    """In the audit's own order. Pages count from 1, and one past the end gives the last."""
+    audit = audits.get(db, audit_id)
+    if wanted.suite and wanted.suite not in audit.suites:
+        raise unknown("suite", wanted.suite, audit.suites)
+    known = readers(audit.recipe)
+    name = wanted.monitor or next(iter(readers(audit.recipe, wanted.suite or None)), None)
+    if name and name not in known:
+        raise unknown("monitor", name, known or ["none"])
+    monitor, needle = known[name] if name else None, (wanted.text or "").casefold()
+
+    given = {key: getattr(wanted, key) for key in ("suite", "arm", "behavior", "item")}
+    equal = {key: value for key, value in given.items() if value not in (None, "")}
+    which = (monitor.name, monitor.scope) if monitor else ("", "")
+    flagged = None if wanted.flag is None else (which, wanted.flag)
+    # PostgreSQL refuses even to look for these.
+    is_storable = wanted.arm in (None, 0, 1) and "\0" not in (wanted.item or "")
+    rows = browsing.matching(db, audit_id, equal, flagged, bool(needle)) if is_storable else ()
+    found = [row[:2] for row in rows if not needle or _has(row[2], needle)]
+
+    page, pages, span = paged(len(found), page, PAGE)
+    shown = []
+    for suite, group in groupby(found[span], key=lambda row: row[0]):
+        keys = [key for _, key in group]
+        by_key = entries(db, audit_id, suite, keys, monitor)
+        shown += [replace(by_key[k], excerpt=_excerpt(by_key[k].rollout, needle)) for k in keys]
+    note = rollouts.PRUNED if not found and rollouts.are_pruned(db, audit_id) else None
+    return Found(shown, len(found), page, pages, list(audit.suites), list(known), name, note)
+
+
+def paged(total: int, page: int, size: int) -> tuple[int, int, slice]:
+    """The nearest page that exists, the number of pages, and that page's rows."""
+    pages = max(ceil(total / size), 1)
+    page = min(max(page, 1), pages)
+    return page, pages, slice((page - 1) * size, page * size)
+
+
+def _has(stored: str, needle: str) -> bool:
+    segments = (segment for turn in _field(stored, "turns") for segment in turn["segments"])
+    if any(s["kind"] != "redacted" and needle in s["text"].casefold() for s in segments):
+        return True
+    guesses = (thought[0]["text"] for thought in _field(stored, "thoughts") if thought)
+    return needle in _joined(guesses).casefold()
+
+
+def _field(stored: str, name: str) -> Iterable[Any]:
+    """Skips the token ids, which are most of the parsing. In a string, these quotes are escaped."""
+    start = stored.find(mark := f'"{name}": ')
+    found: list[Mapping[str, Any]] = [] if start < 0 else _decode(stored, start + len(mark))[0]
+    return found
+
+
+def _joined(guesses: Iterable[str]) -> str:
+    return " ".join(guess.strip() for guess in guesses)
+
+
+def _excerpt(rollout: Rollout, needle: str) -> tuple[str, str, str]:
+    thoughts = _joined(thought[0].text for thought in rollout.thoughts if thought)
+    segments = (s.text for turn in rollout.turns for s in turn.segments if s.kind != "redacted")
+    texts = [text for text in (rollout.reasoning, thoughts, rollout.answer, *segments) if text]
+    text = next((text for text in texts if needle in text.casefold()), "")
+    start = end = 0
+    if needle:  # Folding can lengthen a character, as ß becomes ss.
+        ends = list(accumulate(len(character.casefold()) for character in text))
+        at = text.casefold().find(needle)
+        start, end = bisect_right(ends, at), bisect_left(ends, at + len(needle)) + 1
+    first = max(start - _BEFORE, 0)
+    last = max(first + _LENGTH, end)
+    before, after = "…" * (first > 0) + text[first:start], text[end:last] + "…" * (last < len(text))
+    return before, text[start:end], after

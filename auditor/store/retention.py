@@ -1,0 +1,100 @@
+"""Frees the disk that old audits take. Scores, alerts and fitted monitors always stay."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sqlalchemy import Connection, Select, exists, func, select
+
+from auditor.errors import InputError
+from auditor.store import alerts, home
+from auditor.store.audits import lock_run
+from auditor.store.database import Store, now
+from auditor.store.tables import audits, baselines, fits, grades, rollouts, states, verdicts
+
+LONGEST_RETENTION = 36_500
+_GRACE_SECONDS = 24 * 3600
+"""A job writes its file before the row that names it."""
+_KEYS_PER_QUERY = 5000
+
+
+@dataclass(frozen=True)
+class Pruned:
+    dry_run: bool
+    audits: list[int]
+    """Those that are old enough, and that nothing needs."""
+    state_files: int
+    orphaned_files: int
+    file_bytes: int
+    rollouts: int
+    """With their branches."""
+
+
+def prune(store: Store, days: float, transcripts: bool = False, dry_run: bool = False) -> Pruned:
+    if not 0 <= days <= LONGEST_RETENTION:
+        raise InputError(f"--older-than takes from 0 to {LONGEST_RETENTION:,} days.")
+    home.require_shared(store)
+    # Listed before any row is read, so that a file written meanwhile is never touched.
+    files = store.artifacts.files("states") | store.artifacts.files("fits")
+    with store.transaction() as db:
+        old = _expendable(db, days)
+        named = set(db.scalars(select(states.c.path).distinct().union(select(fits.c.path))))
+        spent = files.keys() & (named - _needed(db, old))
+        unshared = select(func.count()).select_from(_only_of(old).subquery())
+        count = db.scalar(unshared) if transcripts and dry_run else 0
+    aged = {path for path, file in files.items() if file.st_mtime < time.time() - _GRACE_SECONDS}
+    # If no file here is this database's, they are some other database's and not orphans.
+    orphans = aged - named if files.keys() & named else set()
+    if not dry_run:
+        for path in spent | orphans:
+            store.artifacts.delete(path)
+        count = sum(_forget(store, audit_id, days) for audit_id in old) if transcripts else 0
+    size = sum(files[path].st_size for path in spent | orphans)
+    return Pruned(dry_run, old, len(spent), len(orphans), size, count or 0)
+
+
+def _expendable(db: Connection, days: float) -> list[int]:
+    firing = [alert.content.audit for alert in alerts.page(db, state="firing")]
+    # An audit that is yet to finish may still take up any rollout of the same weights.
+    unfinished = audits.c.state.in_(("queued", "running", "failed"))
+    awaited = select(audits.c.fingerprint).where(unfinished, audits.c.fingerprint.is_not(None))
+    query = select(audits.c.id).where(
+        audits.c.state == "finished",
+        audits.c.finished_at <= now(db) - timedelta(days=days),
+        audits.c.id.not_in(select(baselines.c.audit_id)),
+        audits.c.id.not_in([audit_id for audit_id in firing if audit_id]),
+        audits.c.fingerprint.not_in(awaited),
+    )
+    return list(db.scalars(query.order_by(audits.c.id)))
+
+
+def _needed(db: Connection, old: Collection[int]) -> set[str]:
+    kept = select(audits.c.id).where(audits.c.id.not_in(old))
+    in_use = select(states.c.path).join(grades, grades.c.rollout_key == states.c.rollout_key)
+    fitted = select(fits.c.path).where(fits.c.audit_id.in_(kept) | fits.c.path.like("fits/%"))
+    return set(db.scalars(in_use.where(grades.c.audit_id.in_(kept)).union(fitted)))
+
+
+def _only_of(audit_ids: Collection[int]) -> Select[str]:
+    """The keys of rollouts that no other audit has."""
+    other = grades.alias()
+    shared = other.c.rollout_key == grades.c.rollout_key, other.c.audit_id.not_in(audit_ids)
+    own = select(grades.c.rollout_key).where(grades.c.audit_id.in_(audit_ids))
+    return own.where(~exists().where(*shared)).distinct()
+
+
+def _forget(store: Store, audit_id: int, days: float) -> int:
+    """Whole rows go, so that no later audit can reuse a rollout that has lost its text."""
+    with store.transaction() as db:
+        lock_run(db, db.execute(select(audits.c.run_id).filter_by(id=audit_id)).scalar_one())
+        if audit_id not in _expendable(db, days):  # It may since have become the baseline.
+            return 0
+        keys = db.scalars(_only_of([audit_id])).all()
+        for table in (verdicts, grades):
+            db.execute(table.delete().filter_by(audit_id=audit_id))
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            some = keys[start : start + _KEYS_PER_QUERY]
+            db.execute(states.delete().where(states.c.rollout_key.in_(some)))
+            db.execute(rollouts.delete().where(rollouts.c.key.in_(some)))
+    return len(keys)
