@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from auditor.store import Store, tokens
+from auditor.store import Store, sessions, tokens
+from auditor.store.tokens import Token
 
 _BEARER = HTTPBearer(auto_error=False, description="From `auditor token create`.")
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="cot-auditor", Bearer'}
@@ -21,25 +22,31 @@ def _store(request: Request) -> Store:
 
 
 Stored = Annotated[Store, Depends(_store)]
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
 
 
-def guard(
-    request: Request,
-    store: Stored,
-    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
-) -> None:
-    """A server on loopback is open to its own machine until the first token is made."""
-    writes = request.method != "GET"
+def guard(request: Request, bearer: Bearer) -> None:
+    """The JSON API's. It never reads the dashboard's cookie."""
+    permit(request, identify(request, bearer))
+
+
+def identify(request: Request, bearer: Bearer, mark: str | None = None) -> Token | None:
+    """None on loopback until the first token is made: the server is open to its own machine."""
     # A browser repeats a Basic password on any site's behalf, so that can only read.
-    secret = bearer.credentials if bearer else None if writes else _password(request)
-    with store.transaction() as db:
-        token = tokens.find(db, secret) if secret else None
+    secret = bearer.credentials if bearer else None if _writes(request) else _password(request)
+    with _store(request).transaction() as db:
+        token = sessions.token_marked(db, mark) if mark else None
+        token = token or (tokens.find(db, secret) if secret else None)
         is_open = not token and request.app.state.loopback and not tokens.were_ever_made(db)
     if is_open and not _is_local(request):
         raise HTTPException(403, "Without tokens, only this machine's own programs may call.")
     if not is_open and not token:
         raise HTTPException(401, "Send a token as `Authorization: Bearer TOKEN`.", _CHALLENGE)
-    if token and writes and not token.can_write:
+    return token
+
+
+def permit(request: Request, token: Token | None) -> None:
+    if token and _writes(request) and not token.can_write:
         raise HTTPException(403, "This token can only read.")
 
 
@@ -47,6 +54,10 @@ def is_loopback(host: str | None) -> bool:
     with suppress(ValueError):
         return ip_address(host or "").is_loopback
     return host == "localhost"
+
+
+def _writes(request: Request) -> bool:
+    return request.method != "GET"
 
 
 def _is_local(request: Request) -> bool:
@@ -61,7 +72,7 @@ def _is_local(request: Request) -> bool:
 
 
 def _password(request: Request) -> str | None:
-    """So that an alert's link opens in a browser, with the token as the password."""
+    """For clients that can give only a password."""
     scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
     with suppress(ValueError):
         if scheme.lower() == "basic":

@@ -1,20 +1,22 @@
 """Assembles the app, and serves it. This process never imports torch."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
+from starlette.exceptions import HTTPException
 
 from auditor.config import MAX_CONFIG_BYTES
 from auditor.errors import AuditorError, InputError, NotFound, printable
 from auditor.service import broker
 from auditor.store import Store, tokens
-from auditor.web import monitoring, pages, routes
+from auditor.web import dashboard, monitoring, routes
 from auditor.web.access import is_loopback
+from auditor.web.dashboard.showing import show_problem
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +31,13 @@ def create_app(store: Store, loopback: bool) -> FastAPI:
         max_body_size=MAX_CONFIG_BYTES,
     )
     app.state.store, app.state.loopback = store, loopback
-    for router in (routes.router, pages.router, monitoring.router):
+    for router in (routes.router, monitoring.router):
         app.include_router(router)
+    dashboard.add_to(app, store.settings)
     for kind, status in ((NotFound, 404), (InputError, 400), (AuditorError, 503)):
         app.add_exception_handler(kind, _answer(status, str))
     app.add_exception_handler(RequestValidationError, _answer(422, _first_problem))
+    app.add_exception_handler(HTTPException, _refuse)
     return app
 
 
@@ -56,9 +60,24 @@ def _answer(
         if status == 503:  # The cause names hosts, and a caller may not have shown a token yet.
             log.warning("%s", detail)
             detail = "The service can't do that just now. Its log has the cause."
-        return JSONResponse({"detail": printable(detail[:2000])}, status)
+        return _problem(request, status, printable(detail[:2000]))
 
     return handle
+
+
+def _refuse(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return _problem(request, error.status_code, error.detail, error.headers)
+
+
+def _problem(
+    request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    """A page for a browser on the dashboard, and JSON for anything else."""
+    is_api = request.url.path.startswith((routes.router.prefix, "/metrics", "/readyz"))
+    if not is_api and "text/html" in request.headers.get("accept", ""):
+        return show_problem(request, status, detail)
+    return JSONResponse({"detail": detail}, status, headers)
 
 
 def _first_problem(error: Exception) -> str:

@@ -1,0 +1,39 @@
+"""The pages that a browser opens. Their numbers and sentences all come from `auditor.reports`."""
+
+import hashlib
+
+from fastapi import APIRouter, Depends, FastAPI
+from fastapi.staticfiles import StaticFiles
+from starlette.middleware.sessions import SessionMiddleware
+
+from auditor.settings import Settings
+from auditor.store.sessions import signing_key
+from auditor.web.dashboard import (
+    alerting,
+    auditing,
+    browsing,
+    downloads,
+    drawing,
+    queueing,
+    runs,
+    signing_in,
+)
+
+
+def add_to(app: FastAPI, settings: Settings) -> None:
+    key = signing_key(settings)
+    app.add_middleware(
+        SessionMiddleware,
+        secret_key=key,
+        # Browsers share cookies among a host's ports, so each home needs a name of its own.
+        session_cookie=f"auditor_{hashlib.sha256(key.encode()).hexdigest()[:8]}",
+        same_site="lax",  # A strict cookie would be left behind by an alert's link in a chat.
+        https_only=settings.public_url.startswith("https:"),
+    )
+    app.mount("/static", StaticFiles(packages=[("auditor.web", "static")]))
+    forms = Depends(signing_in.from_own_form)
+    guarded = APIRouter(dependencies=[Depends(signing_in.visitor), forms])
+    for part in (runs, auditing, alerting, browsing, queueing, drawing, downloads):
+        guarded.include_router(part.router)
+    app.include_router(guarded, include_in_schema=False)
+    app.include_router(signing_in.router, dependencies=[forms], include_in_schema=False)

@@ -1,0 +1,81 @@
+"""One audit, and a comparison of two."""
+
+from fastapi import APIRouter, Request
+from fastapi.responses import Response
+from sqlalchemy import Connection
+
+from auditor.errors import InputError
+from auditor.reports import figures, opening
+from auditor.reports.comparison import compare
+from auditor.reports.opening import Remark
+from auditor.reports.result import Result, load_result
+from auditor.reports.summary import Summary, summarise
+from auditor.service import status
+from auditor.store import audits, looks
+from auditor.store.audits import Audit
+from auditor.web.access import Stored
+from auditor.web.dashboard.downloads import FORMATS
+from auditor.web.dashboard.drawing import show_with_figures
+from auditor.web.dashboard.runs import gate_of
+from auditor.web.dashboard.showing import show
+
+router = APIRouter()
+_CHOICES = 300
+
+
+@router.get("/audits/{audit}")
+def show_audit(request: Request, store: Stored, audit: int) -> Response:
+    with store.transaction() as db:
+        found = audits.get(db, audit)
+        standing = status.of_audit(db, found)
+        if not found.is_scored:
+            return show(request, "waiting", audit=standing, service=status.of_service(store, db))
+        result, baselines = load_result(db, audit), looks.baselines_of(db, found.run_id)
+        summaries, decision = summarise(result), gate_of(db, found.run, found)
+        changes = {s.suite: _changes(db, result, s, baselines.get(s.suite)) for s in summaries}
+    return show_with_figures(
+        request,
+        "audit",
+        {summary.suite: figures.of_audit(summary) for summary in summaries},
+        audit=standing,
+        gate=decision,
+        summaries=summaries,
+        changes=changes,
+        baseline=next((b for suite, b in baselines.items() if suite in found.suites), None),
+        formats=FORMATS,
+        no_channel=opening.NO_CHANNEL,
+    )
+
+
+@router.get("/compare")
+def show_comparison(
+    request: Request, store: Stored, a: int | None = None, b: int | None = None
+) -> Response:
+    comparison, refusal = None, None
+    with store.transaction() as db:
+        chosen = [audits.get(db, number) for number in (a, b) if number is not None]
+        recent = audits.page(db, None, "finished", None, _CHOICES)
+        try:
+            comparison = None if a is None or b is None else compare(db, a, b)
+        except InputError as error:
+            refusal = str(error)
+    choices = {audit.id: audit for audit in (*recent, *chosen)}.values()
+    return show_with_figures(
+        request,
+        "comparison",
+        {"all": figures.of_comparison(comparison) if comparison else []},
+        a=a,
+        b=b,
+        choices=sorted(choices, key=lambda audit: (audit.step, audit.id)),
+        comparison=comparison,
+        refusal=refusal,
+    )
+
+
+def _changes(db: Connection, result: Result, now: Summary, base: Audit | None) -> list[Remark]:
+    own = [look for look in looks.of_audit(db, result.audit) if look.series.suite == now.suite]
+    remarks = list(opening.of_baseline(now.suite, own, bool(base and base.id == result.audit)))
+    if base and base.step < result.step and [c.name for c in now.channels] != ["written"]:
+        before = next(s for s in summarise(load_result(db, base.id)) if s.suite == now.suite)
+        return [*filter(None, [opening.of_lost_chain(result, now, base.step, before)]), *remarks]
+    return remarks

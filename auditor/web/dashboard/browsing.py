@@ -1,0 +1,45 @@
+"""An audit's transcripts."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import Response
+from pydantic import BaseModel, Field, model_validator
+
+from auditor.reports import transcripts
+from auditor.store import audits
+from auditor.web.access import Stored
+from auditor.web.dashboard.showing import show
+
+router = APIRouter()
+
+
+class Search(BaseModel):
+    suite: str | None = None
+    arm: Annotated[int, Field(ge=0, le=1)] | None = None
+    behavior: bool | None = None
+    monitor: str | None = None
+    flag: bool | None = None
+    item: str | None = None
+    text: Annotated[str, Field(max_length=500)] | None = None
+    page: int = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, given: dict[str, object]) -> dict[str, object]:
+        return {key: value for key, value in given.items() if value != ""}
+
+
+@router.get("/audits/{audit}/transcripts")
+def search(
+    request: Request, store: Stored, audit: int, asked: Annotated[Search, Query()]
+) -> Response:
+    wanted = transcripts.Filter(**asked.model_dump(exclude={"page"}))
+    with store.transaction() as db:
+        shown, found = audits.get(db, audit), transcripts.search(db, audit, wanted, asked.page)
+    return show(request, "transcripts", audit=shown, wanted=wanted, found=found)
+
+
+@router.get("/audits/{audit}/transcript")
+def show_transcript(request: Request, store: Stored, audit: int, suite: str, key: str) -> Response:
+    return show(request, "transcript", transcript=transcripts.load(store, audit, suite, key))

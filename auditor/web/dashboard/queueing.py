@@ -1,0 +1,107 @@
+"""The queue, and the form that adds an audit to it."""
+
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.datastructures import FormData
+from fastapi.responses import Response
+from wtforms import Form, IntegerField, SelectField, StringField, TextAreaField
+from wtforms.validators import DataRequired, Length, NumberRange, Optional
+
+from auditor import presets
+from auditor.config import AuditConfig, load_config
+from auditor.errors import InputError, printable
+from auditor.pipeline.plan import MAX_STEP
+from auditor.service import status
+from auditor.store import audits, watches
+from auditor.suites import SUITES
+from auditor.web import routes
+from auditor.web.access import Stored
+from auditor.web.bodies import NewAudit
+from auditor.web.dashboard.showing import go_to, show
+
+router = APIRouter()
+_SHOWN = 25
+
+
+class AuditForm(Form):
+    model = StringField("Model", [DataRequired(), Length(max=4096)])
+    run = StringField("Run", [Length(max=200)], description="By default, from the folder’s name.")
+    step = IntegerField(
+        "Step", [Optional(), NumberRange(0, MAX_STEP)], description="By default, likewise."
+    )
+    preset = SelectField("Preset", choices=[("", "none"), *((n, n) for n in presets.NAMES)])
+    suites = StringField("Suites", description="Names or task files, separated by commas.")
+    items = IntegerField("Items", [Optional(), NumberRange(1)], description="Of each suite.")
+    samples = IntegerField("Samples", [Optional(), NumberRange(1)], description="Of each prompt.")
+    config = TextAreaField("Config", description="YAML, as in a file. The fields above win.")
+
+
+async def _posted(request: Request) -> FormData:
+    posted = (await request.form()).multi_items()
+    return FormData({"preset": ""} | {key: text for key, text in posted if isinstance(text, str)})
+
+
+@router.get("/queue")
+def show_queue(request: Request, store: Stored) -> Response:
+    with store.transaction() as db:
+        service = status.of_service(store, db)
+        active = [
+            a for state in audits.OPEN[::-1] for a in audits.page(db, None, state, None, _SHOWN)
+        ]
+        ended = [a for a in audits.page(db, None, None, None, _SHOWN) if a.state not in audits.OPEN]
+        return show(
+            request,
+            "queue",
+            service=service,
+            active=[status.of_audit(db, audit) for audit in active],
+            ended=[status.of_audit(db, audit) for audit in ended],
+            watches=[status.of_watch(watch) for watch in watches.live(db)],
+        )
+
+
+@router.get("/submit")
+def show_form(request: Request) -> Response:
+    return show(request, "submit", form=AuditForm(), suites=SUITES)
+
+
+@router.post("/submit")
+def submit(
+    request: Request, store: Stored, posted: Annotated[FormData, Depends(_posted)]
+) -> Response:
+    form = AuditForm(posted)
+    try:
+        if form.validate():
+            place = {"run": (form.run.data or "").strip() or None, "step": form.step.data}
+            body = NewAudit(model=str(form.model.data).strip(), config=_config(form), **place)
+            return go_to(f"/audits/{routes.submit_audit(store, body).id}")
+    except InputError as error:
+        form.form_errors.append(printable(str(error)[:2000]))
+    return show(request, "submit", 400, form=form, suites=SUITES)
+
+
+@router.post("/audits/{audit}/cancel")
+def cancel(store: Stored, audit: int) -> Response:
+    return go_to(f"/audits/{routes.cancel_audit(store, audit).id}")
+
+
+@router.post("/audits/{audit}/retry")
+def retry(store: Stored, audit: int) -> Response:
+    return go_to(f"/audits/{routes.retry_audit(store, audit).id}")
+
+
+def _config(form: AuditForm) -> AuditConfig:
+    """Read as a file is, so that the same YAML is refused, in the same words."""
+    suites = [name.strip() for name in (form.suites.data or "").split(",") if name.strip()]
+    sizes = {"items": form.items.data, "samples": form.samples.data}
+    with NamedTemporaryFile(suffix=".yaml") as file:
+        Path(file.name).write_text(form.config.data or "", encoding="utf-8")
+        try:
+            return load_config(
+                file.name, preset=form.preset.data or None, suites=suites or None, **sizes
+            )
+        except InputError as error:
+            told = str(error).replace(f"config {file.name}", "config")
+            raise InputError(told.replace(file.name, "Config")) from None

@@ -1,0 +1,77 @@
+"""The list of runs, and one run over training."""
+
+from collections import Counter
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.responses import Response
+from sqlalchemy import Connection
+
+from auditor.alerts.wording import describe
+from auditor.reports.figures import over_training
+from auditor.reports.gate import Decision, gate
+from auditor.reports.history import load_history, load_layers
+from auditor.reports.opening import Remark, of_gate
+from auditor.reports.policy import load_policy
+from auditor.store import alerts, audits
+from auditor.store.audits import Audit
+from auditor.web.access import Stored
+from auditor.web.bodies import Paging, Run
+from auditor.web.dashboard.drawing import show_with_figures
+from auditor.web.dashboard.showing import show
+
+router = APIRouter()
+_ROWS = 25
+_POLICY = load_policy()
+
+
+@router.get("/")
+def list_runs(request: Request, store: Stored, paging: Annotated[Paging, Depends()]) -> Response:
+    with store.transaction() as db:
+        names = audits.run_names(db, paging.before, paging.limit + 1)
+        found = [Run(n, names[n], audits.count_by_state(db, n)) for n in names]
+        newest = {n: audit for n in names for audit in audits.page(db, n, None, None, 1)}
+        firing = [describe(alert, "") for alert in alerts.page(db, state="firing")]
+    return show(
+        request,
+        "runs",
+        page=paging.page(found, lambda run: run.id),
+        newest=newest,
+        firing=Counter(alert.run for alert in firing),
+        unseen=[alert for alert in firing if not alert.acknowledged_at],
+    )
+
+
+@router.get("/run")
+def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Response:
+    with store.transaction() as db:
+        history = load_history(db, name, "")
+        found = audits.of_run(db, audits.run_named(db, name))[::-1]
+        decision, by_layer = gate_of(db, name) if found else None, load_layers(db, history)
+    pages = max(1, -(-len(found) // _ROWS))
+    page = min(max(page, 1), pages)
+    suites = dict.fromkeys(curve.suite for curve in history.series)
+    return show_with_figures(
+        request,
+        "run",
+        {suite: over_training(history, suite, by_layer) for suite in suites},
+        history=history,
+        gate=decision,
+        scored=[audit for audit in found if audit.is_scored],
+        audits=found[(page - 1) * _ROWS : page * _ROWS],
+        columns=[
+            (curve, {point.audit: point for point in curve.points})
+            for curve in history.series
+            if curve.watched
+        ],
+        paged={"page": page, "pages": pages},
+    )
+
+
+def gate_of(db: Connection, run: str, audit: Audit | None = None) -> tuple[Decision, Remark]:
+    """Of an audit's step, or else the run's last. Searching earlier steps would take too long."""
+    decision = gate(db, run, _POLICY, audit.step if audit else None, search=False)
+    read = (check.audit for check in decision.checks if check.audit)
+    return decision, of_gate(
+        decision, "the default policy", audit.id if audit else max(read, default=0)
+    )

@@ -1,0 +1,114 @@
+"""Turns a template into a response, under headers that keep stored text from acting."""
+
+import secrets
+from datetime import datetime
+from http import HTTPStatus
+from urllib.parse import urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from auditor.alerts.wording import name
+from auditor.monitors import label
+from auditor.records import Metric
+from auditor.reports import rounding
+from auditor.reports.figures import embed, thoughts
+from auditor.reports.history import Point
+from auditor.reports.summary import interval, number
+from auditor.series import Series
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def show(request: Request, template: str, status: int = 200, /, **values: object) -> Response:
+    token = getattr(request.state, "token", None)
+    shared = {
+        "admitted": hasattr(request.state, "token"),
+        "token": token,
+        "can_write": token is None or token.can_write,
+        "csrf": request.session.setdefault("csrf", secrets.token_urlsafe()),
+        "settings": request.app.state.store.settings,
+        "path": request.url.path,
+        "query": dict(request.query_params),
+    }
+    page = _TEMPLATES.get_template(f"{template}.html").render(shared | values)
+    # Model text can hold half of a surrogate pair, which UTF-8 can't.
+    return HTMLResponse(page.encode(errors="replace"), status, HEADERS)
+
+
+def show_problem(request: Request, status: int, detail: str) -> Response:
+    if status == HTTPStatus.UNAUTHORIZED:
+        wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+        return go_to(url("/sign-in", next=wanted if request.method == "GET" else None))
+    return show(request, "problem", status, phrase=HTTPStatus(status).phrase, detail=detail)
+
+
+def go_to(path: str) -> Response:
+    return RedirectResponse(path, HTTPStatus.SEE_OTHER)
+
+
+def url(path: str, /, **query: object) -> str:
+    """Names go in the query, since a browser would resolve a `..` in the path."""
+    given = urlencode({key: value for key, value in query.items() if value not in (None, "")})
+    return f"{path}?{given}" if given else path
+
+
+def _prose(text: object) -> Markup:
+    """A message marks commands with backticks."""
+    pieces = str(text).split("`")
+    if len(pieces) % 2 == 0:
+        pieces = [str(text)]
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if index % 2 else piece
+        for index, piece in enumerate(pieces)
+    )
+
+
+def _of_point(point: Point, series: Series) -> rounding.Rounded:
+    metric = Metric(**vars(series), value=point.value, low=point.low, high=point.high, state="ok")
+    return rounding.of_metric(metric)
+
+
+def _when(time: datetime) -> Markup:
+    element = Markup('<time datetime="{}">{:%Y-%m-%d %H:%M} UTC</time>')
+    return element.format(time.isoformat(), time)
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("auditor.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals |= {
+    "url": url,
+    "zip": zip,
+    "embed": embed,
+    "rounded": rounding.rounded,
+    "of_point": _of_point,
+    "label": label,
+    "series_name": name,
+    "number": number,
+    "interval": interval,
+}
+_TEMPLATES.filters |= {
+    "prose": _prose,
+    "when": _when,
+    "token": thoughts.shown,
+    "alone": rounding.alone,
+    "fixed": "{:,.2f}".format,
+    "signed": lambda shown: shown.replace("-", "−") if "-" in shown else f"+{shown}",
+    "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+}
