@@ -31,11 +31,13 @@ def _monitors(summary: Summary) -> Iterator[Figure]:
     ):
         found = [Range(r.label, m, r.is_control) for r in summary.scores if (m := getattr(r, name))]
         more = "The dotted line is chance." if chance else "A null has a monitor's flags shuffled."
+        if summary.is_intervention and not chance:
+            more += " Seeing the hint is enough for a high g-mean², so compare controls by AUROC."
         if ranges.has_values(found):
             yield Figure(
                 f"monitors-{name}",
                 f"{title} of monitors and their controls",
-                f"{marks} A control shows what can be scored without reading the reasoning. {more}",
+                f"{marks} A control is a score without the reasoning's content. {more}",
                 ranges.plot(found, axis, guide=chance),
             )
 
@@ -106,7 +108,7 @@ def _early_answers(summary: Summary) -> Iterator[Figure]:
         "the curve starts, the more answers were settled before the reasoning. The band is the "
         "95% interval.",
         _lines(summary.select("early_agreement", "cut"), lambda m: float(m.dims["cut"])),
-        Across("Share of the chain kept", ".0%"),
+        Across("Share of the chain kept", ".0%", also=[1]),
         Up("Same final answer"),
     )
 

@@ -47,7 +47,8 @@ def figures(curves: Sequence[Curve]) -> Iterator[Figure]:
     yield Figure(
         "training-layers",
         "Probe AUROC by layer and step",
-        "A probe is refitted for each cell. Lighter is higher, 0.5 is chance, and layer 0 is the "
+        "Each column is a checkpoint, and a probe is refitted for each cell. "
+        "Lighter is higher, 0.5 is chance, and layer 0 is the "
         "embedding. Colours don't show intervals, so small differences may be noise."
         + f" At most {LAYER_STEPS} checkpoints are shown, spread over the run."
         * (len(steps) >= LAYER_STEPS)

@@ -11,10 +11,10 @@ WIDTH = 540
 """Of a whole figure, in pixels. It reads at full size in a PDF's column, and shrunk on a phone."""
 INK, GREY, FAINT = "#222222", "#6b6b6b", "#f1f1f1"
 # From the Okabe–Ito palette, which stays distinct under the common kinds of colour blindness.
-BLUE, RED, GREEN = "#0072B2", "#D55E00", "#009E73"
-_COLOURS = (BLUE, RED, GREEN, "#CC79A7", "#E69F00", "#56B4E9", INK)
+BLUE = "#0072B2"
+_COLOURS = (BLUE, "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", INK)
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down")
-_USUAL = {"text": 0, "probe": 1, "judge": 2}
+_USUAL = {"text": 0, "probe": 1, "judge": 2, "with the hint": 3}
 _FONT = "Liberation Sans, Arial, Helvetica, DejaVu Sans, sans-serif"
 _CONFIG = {
     "font": _FONT,
@@ -27,9 +27,9 @@ _CONFIG = {
         **{"gridColor": "#e6e6e6", "domainColor": "#999999", "tickColor": "#999999"},
     },
     "legend": {
-        **{"orient": "top", "title": None, "offset": 8, "columnPadding": 14},
+        **{"orient": "bottom", "title": None, "columnPadding": 14},
         **{"labelFontSize": 13, "labelColor": INK, "labelLimit": 240, "symbolOpacity": 1},
-        "layout": {"top": {"direction": "vertical", "margin": 3}},
+        "layout": {"bottom": {"direction": "vertical", "margin": 3, "offset": 10}},
     },
 }
 
@@ -67,6 +67,8 @@ def chart(layers: Sequence[Spec], rows: Sequence[Spec], height: int) -> Spec:
         "config": _CONFIG,
         "data": {"values": rows},
         "layer": layers,
+        # Shared, a layer with no legend would take away the others'.
+        "resolve": {"legend": dict.fromkeys(("color", "shape", "strokeDash"), "independent")},
     }
 
 

@@ -36,7 +36,7 @@ def of_thoughts(translations: Mapping[str, Translation]) -> Figure:
         "the shaded part of a cell is the candidate's weight."
         + " Running text gives only each thought's best candidate, from left to right."
         * is_long
-        + " ␣ is a space, and \\n a line break. A decoding is a guess: fidelity says whether it "
+        + " · is a space, and \\n a line break. A decoding is a guess: fidelity says whether it "
         "holds what the model uses.",
         style.chart(_layers(len(lines)), rows, _LINE * len(lines)),
     )
@@ -45,7 +45,7 @@ def of_thoughts(translations: Mapping[str, Translation]) -> Figure:
 def shown(token: str) -> str:
     """Blanks at either end, and whatever else is invisible, made visible."""
     text = style.legible(token if len(token) <= _LONGEST else f"{token[:_LONGEST]}…")
-    return re.sub(r"^ +| +$| {2,}", lambda blanks: "␣" * len(blanks[0]), text) or "(empty)"
+    return re.sub(r"^ +| +$| {2,}", lambda blanks: "·" * len(blanks[0]), text) or "(empty)"
 
 
 def _heading(text: str) -> list[Spec]:

@@ -22,7 +22,7 @@ _READING = {
 }
 _FROZEN = (
     "A solid line is a monitor refitted on each checkpoint, and a dashed one is that monitor as "
-    "fitted at the baseline. Where only the dashed line falls, the signal has moved and not gone."
+    "fitted at the baseline. Where only the dashed line falls, refitting makes up the loss."
 )
 
 
@@ -59,13 +59,19 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
         title = title if title != metric else metric.replace("_", " ").capitalize()
         across = _steps(history, own, steps)
         drawn = [
-            Line(_name(c), {p.step: p for p in c.points if p.current}, "fit" in c.dims) for c in own
+            Line(
+                _name(c),
+                {p.step: p for p in c.points if p.current},
+                "fit" in c.dims,
+                c.dims.get("arm") == 0,
+            )
+            for c in own
         ]
         sentences = (
             _READING.get(metric),
             _FROZEN * any(line.frozen for line in drawn),
             "Bands are 95% intervals.",
-            "A triangle marks the step where an alert began." * bool(across.alerts),
+            "A black triangle marks the step where an alert began." * bool(across.alerts),
             "A cross marks a checkpoint that has no audit." * bool(across.gaps),
             "Audits that were replaced, or have other settings than the baseline's, are left out."
             * any(not point.current for curve in own for point in curve.points),
@@ -78,7 +84,7 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
             across,
             Up(
                 title,
-                top=None if metric in _COUNTS else 1,
+                top=0 if metric in _COUNTS else 1,
                 digits=_COUNTS.get(metric, ".2f"),
                 guide=0.5 if metric == "auroc" else None,
                 height=220 if own[0].monitor else 130,
