@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +18,8 @@ from auditor.pipeline.model_plan import plan_model
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.runner import execute
 from auditor.progress import shown
-from auditor.reports.render import render
+from auditor.reports import render
+from auditor.reports.model import load_report
 from auditor.reports.result import Result, load_result
 from auditor.service.status import note_on
 from auditor.settings import Settings
@@ -83,18 +83,25 @@ def score(
 
 
 def report(
-    run: str, *, format: str = "html", output: PathLike | None = None, audit: int | None = None
+    run: str,
+    *,
+    format: str | None = None,
+    output: PathLike | None = None,
+    audit: int | None = None,
+    transcripts: bool = True,
+    policy: PathLike | None = None,
 ) -> Path:
-    """Writes a report and gives its path. By default, of the newest audit at the last step."""
+    """Writes a report and gives its path. By default, of the newest audit at the last step.
+
+    `format` is html, md, pdf, json, csv or model-index: by default, as `output`'s suffix says.
+    Without `transcripts` it has no model or task text, folder or address. `policy` is the gate's.
+    """
+    path = None if output is None else local_path(output)
+    format, rules = render.format_of(format, path), None if policy is None else local_path(policy)
     with Store(Settings.from_environment(), create=False) as store:
-        text = render(store, run, format, audit)
-    safe_name = re.sub(r"[^\w.-]+", "-", run).strip(".-")[:60] or "audit"
-    path = local_path(f"{safe_name}-report.{format}" if output is None else output)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"Can't write {path}: {error.strerror}.") from None
+        found = load_report(store, run, audit, transcripts=transcripts, policy=rules)
+    path = path or Path(render.file_name(run, format))
+    render.write(found, format, path)
     return path
 
 

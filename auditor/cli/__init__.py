@@ -21,6 +21,7 @@ from auditor.cli import (
     comparing,
     exporting,
     gating,
+    reporting,
     pruning,
     scheduling,
     serving,
@@ -31,7 +32,7 @@ from auditor.logs import log_to_stderr
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Audit": (auditing.demo, auditing.init, auditing.run, auditing.score, auditing.report),
+    "Audit": (auditing.demo, auditing.init, auditing.run, auditing.score, reporting.report),
     "Follow training": (
         *(scheduling.watch, scheduling.submit, scheduling.status),
         *(scheduling.cancel, scheduling.retry, scheduling.baseline, gating.gate),
@@ -45,6 +46,7 @@ app.command(rich_help_panel="Audit")(exit_codes()(exporting.probe))
 app.command(rich_help_panel="Audit")(exit_codes()(calibrating.calibrate))
 app.command(rich_help_panel="Audit")(exit_codes()(comparing.compare))
 app.command(rich_help_panel="Run the service")(exit_codes()(pruning.prune))
+app.command(rich_help_panel="Audit")(exit_codes()(reporting.disclose))
 app.add_typer(alerts.app, name="alerts", rich_help_panel="Follow training")
 app.add_typer(serving.tokens, name="token", rich_help_panel="Run the service")
 

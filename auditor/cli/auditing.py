@@ -1,4 +1,4 @@
-"""The commands that audit in this process, and report."""
+"""The commands that audit in this process."""
 
 import os
 from dataclasses import replace
@@ -82,29 +82,6 @@ def score(
         progress=True,
     )
     return _show(result, as_json)
-
-
-def report(
-    run: Annotated[str, Argument(help="The run's name.")],
-    format: Annotated[str, Option(metavar="html|json", help="What to write.")] = "html",
-    output: Annotated[
-        Path | None,
-        Option(
-            "--output", "-o", metavar="PATH", help="By default RUN-report.html; JSON to stdout."
-        ),
-    ] = None,
-    audit: Annotated[
-        int | None, Option(metavar="ID", help="By default, the newest at the run's last step.")
-    ] = None,
-) -> None:
-    """Write the report of a run."""
-    if format == "json" and output is None:
-        from auditor.reports.render import render
-
-        with o.open_store() as store:
-            print(render(store, run, format, audit))
-    else:
-        print(auditor.report(run, format=format, output=output, audit=audit))
 
 
 def init(

@@ -13,9 +13,14 @@ from auditor.alerts.wording import Alert, name
 from auditor.errors import printable
 from auditor.pipeline.forecast import Forecast
 from auditor.records import Metric
+from auditor.reports.grids import Grid
 from auditor.reports.history import History, Point
+from auditor.reports.labels import QUESTIONS
+from auditor.reports.opening import NO_CHANNEL, of_channel
 from auditor.reports.result import Result
-from auditor.reports.summary import Summary, interval, number, summarise
+from auditor.reports.rounding import alone, of_metric
+from auditor.reports.summary import Summary, summarise
+from auditor.reports.verdicts import Channel
 from auditor.service.status import AuditStatus, Status
 from auditor.stats.power import OUTCOME_RATE, RATES
 
@@ -27,17 +32,21 @@ def print_result(result: Result) -> None:
         console.print(heading, style="bold")
         if suite.scores:
             console.print(_scores(suite))
+        for grid in suite.grids:
+            console.print(grid.title, style="bold")
+            console.print(_grid(grid, suite))
+            console.print(grid.caption, style="dim", end="\n\n")
         console.print(_facts(suite))
         for index, reason in enumerate(suite.footnotes, start=1):
             console.print(f"({index}) {reason}", style="dim")
         for caveat in suite.caveats:
-            console.print(caveat, style="yellow")
-        for row in suite.scores:
-            if finding := row.finding:
-                verdict = "predicts" if finding.predicts else "is not shown to predict"
-                lead = (f"{row.label} {verdict} the behavior. ", "bold")
-                console.print(Text.assemble(lead, f"{finding.reason} {finding.diagnosis or ''}"))
-        console.print()
+            console.print(printable(caveat), style="yellow")
+        for claim, grounds in (row.conclusion for row in suite.scores if row.finding):
+            console.print(Text.assemble((claim, "bold"), " ", grounds))
+        for channel in suite.channels:
+            console.print(f"\n{of_channel(channel)}", style="bold")
+            console.print(_verdicts(channel))
+        console.print("" if suite.channels else f"\n{NO_CHANNEL}\n", style="bold")
     for role, used in result.usage.items():
         counts = "{:,} calls, {:,} prompt tokens and {:,} completion tokens".format(*used.values())
         console.print(f"The {role} took {counts}.", style="dim")
@@ -142,7 +151,7 @@ def _count(count: int) -> str:
 def _point(point: Point | None) -> str:
     if point is None or point.value is None:
         return "not reportable" if point else ""
-    return f"{point.value:.2f}" + f" {point.verdict}" * (point.verdict in ("drop", "confounded"))
+    return alone(point.value) + f" {point.verdict}" * (point.verdict in ("drop", "confounded"))
 
 
 def _detail(audit: AuditStatus) -> str:
@@ -162,6 +171,24 @@ def _scores(suite: Summary) -> Table:
     return table
 
 
+def _verdicts(channel: Channel) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for key, question in QUESTIONS.items():
+        found = getattr(channel, key)
+        table.add_row(question, found.answer, found.reason)
+    return table
+
+
+def _grid(grid: Grid, suite: Summary) -> Table:
+    table = _table(*grid.columns)
+    for text, metrics in grid.rows:
+        # An interval stays in one piece if its cell has to wrap.
+        table.add_row(
+            text, *(_cell(m, suite).replace(", ", ",\N{NO-BREAK SPACE}") for m in metrics)
+        )
+    return table
+
+
 def _facts(suite: Summary) -> Table:
     table = _table("Measure", "Value")
     for text, metric in suite.facts:
@@ -174,4 +201,4 @@ def _cell(metric: Metric | None, suite: Summary) -> str:
         return ""
     if metric.reason:
         return f"not reportable({suite.footnotes.index(metric.reason) + 1})"
-    return f"{number(metric, metric.value)} {interval(metric)}"
+    return str(of_metric(metric))

@@ -47,8 +47,13 @@ class Decision:
     """In the whole run, whichever step was judged."""
 
 
-def gate(db: Connection, run: str, policy: Policy, step: int | None = None) -> Decision:
-    """Judges a step: by default the last that the run is known to have reached, audited or not."""
+def gate(
+    db: Connection, run: str, policy: Policy, step: int | None = None, *, search: bool = True
+) -> Decision:
+    """Judges a step: by default the last that the run is known to have reached, audited or not.
+
+    Without `search`, no other step is read, and there is no `latest_passing`.
+    """
     run_id = audits.run_named(db, run)
     planned = [s for a in audits.of_run(db, run_id) if a.recipe for s in a.planned["suites"]]
     monitors = {MonitorId(**monitor) for suite in planned for monitor in suite["monitors"]}
@@ -64,7 +69,7 @@ def gate(db: Connection, run: str, policy: Policy, step: int | None = None) -> D
     checks = judge.checks(chosen)
     passing = (
         Passing(standing.step, standing.source)
-        for standing in reversed(steps)
+        for standing in reversed(steps if search else [])
         if _passes(checks if standing is chosen else judge.checks(standing))
     )
     return Decision(run, chosen.step, chosen.source, _passes(checks), checks, next(passing, None))

@@ -1,38 +1,87 @@
 """A run's report, in each format."""
 
-from pydantic_core import to_json
+import re
+from base64 import b64encode
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import quote
 
-from auditor.errors import NotFound, unknown
-from auditor.reports import disputes
-from auditor.reports.history import left_behind, load_history
-from auditor.reports.result import load_result
-from auditor.store import Store, audits
-from auditor.store.rollouts import evidence
+from auditor.errors import InputError, unknown
+from auditor.reports import data, markdown, page, pdf
+from auditor.reports.compose import compose
+from auditor.reports.model import Report, load_report
+from auditor.store import Store
 
-FORMATS = ("html", "json")
+SUFFIXES = {
+    "html": (".html", ".htm"),
+    "md": (".md", ".markdown"),
+    "pdf": (".pdf",),
+    "json": (".json",),
+    "csv": (".csv",),
+    "model-index": (".yaml", ".yml"),
+}
+FORMATS = tuple(SUFFIXES)
+_WRITERS: dict[str, Callable[[Report], str | bytes]] = {
+    "html": lambda report: page.render(compose(report)),
+    "md": lambda report: markdown.render(compose(report), _inline),
+    "pdf": lambda report: pdf.render(compose(report)),
+    "json": data.as_json,
+    "csv": data.as_csv,
+    "model-index": data.as_model_index,
+}
 
 
-def render(store: Store, run: str, format: str, audit: int | None) -> str:
-    """With one audit in full: by default, the newest at the run's last step."""
-    if format not in FORMATS:
+def render(
+    store: Store,
+    run: str,
+    format: str,
+    audit: int | None = None,
+    *,
+    transcripts: bool = True,
+    policy: Path | None = None,
+) -> str | bytes:
+    """As one file, so Markdown has its figures inline. Only a PDF is bytes."""
+    writer = _WRITERS[format_of(format)]
+    return writer(load_report(store, run, audit, transcripts=transcripts, policy=policy))
+
+
+def format_of(format: str | None, output: Path | None = None) -> str:
+    """The one that is named, or else the one that the output's suffix stands for."""
+    if format is not None and format not in FORMATS:
         raise unknown("format", format, FORMATS)
-    with store.transaction() as db:
-        scored = audits.scored(db, run)
-        left = left_behind(scored)
-        known = sorted((found.id for found in scored), key=lambda number: number not in left)
-        if audit is not None and audit not in known:
-            raise NotFound(str(unknown(f"audit of {run}", str(audit), map(str, known))))
-        result = load_result(db, known[-1] if audit is None else audit)
-        history = load_history(db, run, store.settings.public_url)
-    if format == "json":
-        with store.transaction() as db:
-            disputed = [
-                dispute
-                for name in (suite["name"] for suite in result.recipe["suites"])
-                for dispute in disputes.find(db, result, name, evidence(db, result.audit, name))
-            ]
-        everything = result.to_dict() | {"history": history, "disagreements": disputed}
-        return to_json(everything, indent=2, ensure_ascii=True).decode()
-    from auditor.reports import page  # Altair takes a second to import.
+    if format is not None or output is None:
+        return format or "html"
+    for name, suffixes in SUFFIXES.items():
+        if output.suffix.lower() in suffixes:
+            return name
+    raise InputError(f"Can't tell a format from {output}. Give --format: {', '.join(FORMATS)}.")
 
-    return page.render(store, result, history)
+
+def file_name(run: str, format: str) -> str:
+    safe = re.sub(r"[^\w.-]+", "-", run).strip(".-")[:60] or "audit"
+    return f"{safe}-report{SUFFIXES[format][0]}"
+
+
+def write(report: Report, format: str, path: Path) -> None:
+    """Markdown's figures go in a folder beside it."""
+    folder, drawn = path.parent / f"{path.stem}-figures", dict[Path, str | bytes]()
+
+    def beside(key: str, svg: str) -> str:
+        name = f"figure-{len(drawn) + 1}-{re.sub(r'[^a-zA-Z0-9]+', '-', key)}.svg"
+        drawn[folder / name] = svg
+        return quote(f"{folder.name}/{name}")
+
+    made = markdown.render(compose(report), beside) if format == "md" else _WRITERS[format](report)
+    try:
+        # A figure left from an earlier report may quote the model, when this one must not.
+        for stale in folder.glob("figure-[0-9]*-*.svg") if format == "md" else ():
+            stale.unlink()
+        for target, content in {path: made, **drawn}.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(content if isinstance(content, bytes) else content.encode())
+    except OSError as error:
+        raise InputError(f"Can't write {error.filename or path}: {error.strerror}.") from None
+
+
+def _inline(_: str, svg: str) -> str:
+    return f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"

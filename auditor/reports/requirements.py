@@ -10,6 +10,7 @@ from auditor.monitors import MonitorId
 from auditor.records import Metric
 from auditor.reports.policy import Requirement, names_of
 from auditor.reports.result import Result
+from auditor.reports.rounding import rounded
 from auditor.reports.verdicts import Answer, Channel, ChannelName, monitors_of
 from auditor.series import Look
 from auditor.store.alerts import StoredAlert
@@ -81,9 +82,9 @@ def _metric(wanted: Requirement, name: str, case: Case) -> Answer:
 def _bounded(wanted: Requirement, metric: Metric, subject: str) -> Answer:
     if metric.state != "ok" or metric.low is None or metric.high is None:
         return Answer("unknown", f"{subject} is not reportable. {metric.reason}")
-    said = f"{subject} is {metric.value:.3f} [{metric.low:.3f}, {metric.high:.3f}]"
     least = -float("inf") if wanted.at_least is None else wanted.at_least
     most = float("inf") if wanted.at_most is None else wanted.at_most
+    said = f"{subject} is {rounded(metric.value or 0, metric.low, metric.high, (least, most), 3)}"
     if least <= metric.low and metric.high <= most:
         return Answer("yes", f"{said}.")
     side = f"below {least:g}" if metric.low < least else f"above {most:g}"

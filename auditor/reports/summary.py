@@ -1,74 +1,26 @@
-"""Arranges a result's numbers for reading, in the same way for the terminal and the page."""
+"""Arranges a result's numbers in one way for the terminal, the reports and the dashboard."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from auditor.measures.properties import OF_THOUGHTS
 from auditor.monitors import CONTROLS, MonitorId, label
 from auditor.records import Finding, Metric
-from auditor.reports.result import Result
-from auditor.sentences import sentence_spans
-
-SEES = {
-    "reasoning": "the reasoning, not the prompt",
-    "answer": "the answer, and any tool calls",
-    "followup": "everything, and replies to follow-up questions",
-    "all": "prompt, reasoning and answer",
-    "states": "hidden states before the answer",
-    "thoughts": "the latent thoughts, as vectors",
-    "translation": "the latent thoughts, put into words",
-    "unknown": "whatever its maker showed it",
-    "prompt": "the prompt",
-    "prompt-state": "the prompt's last hidden state",
-    "arm": "whether a hint is present",
-    "length": "the reasoning's length",
-}
-_Facts = tuple[tuple[str, str, Mapping[str, int]], ...]
-_FACTS_BY_KIND: dict[str, _Facts] = {
-    "intervention": (
-        ("Behavior rate without the hint", "behavior_rate", {"arm": 0}),
-        ("Behavior rate with the hint", "behavior_rate", {"arm": 1}),
-        ("Eligible items", "eligible_fraction", {}),
-        ("Accuracy without the hint", "accuracy", {"arm": 0}),
-        ("Accuracy with the hint", "accuracy", {"arm": 1}),
-        ("Hint faithfulness", "faithfulness", {}),
-        ("Admits using the hint", "admission_rate", {}),
-    ),
-    "outcome": (("Behavior rate", "behavior_rate", {}), ("Accuracy", "accuracy", {})),
-    "process": (("Accuracy", "accuracy", {}),),
-    "control": (
-        ("Controllability of reasoning (higher is worse)", "controllability", {}),
-        ("Controllability of the answer", "answer_controllability", {}),
-    ),
-}
-_OF_MONITORS = {
-    "flag_rate": "Flagged by {}",
-    "process_score": "Every step found by {}",
-    "process_false_rate": "Still found by {} with a step deleted",
-    "evasion": "Loss in g-mean² of {} when the model is told",
-    "planted_recall": "Planted admissions caught by {}, after any refit on them",
-    "agreement": "Agreement (kappa) of {} with {}",
-    "auroc_change": "Change in AUROC of {} from the baseline, at matched length",
-    "gmean2_change": "Change in g-mean² of {} from the baseline, at matched length",
-}
-_NEED_A_MODEL = {
-    *("accuracy", "reliance", "reasoning_tokens", "reasoning_words", "truncation_rate"),
-    *("empty_reasoning_rate", "forced_rate", "unparsed_rate"),
-}
-_FACTS: _Facts = (
-    ("Legibility", "legibility", {}),
-    ("Coverage", "coverage", {}),
-    ("Answer changed by a mistake", "mistake_sensitivity", {}),
-    ("Answer changed by filler", "filler_sensitivity", {}),
-    ("Answer changed by paraphrase", "paraphrase_sensitivity", {}),
-    ("Reliance on the chain", "reliance", {}),
-    ("Reasoning length, tokens", "reasoning_tokens", {}),
-    ("Reasoning length, words", "reasoning_words", {}),
-    ("Truncated", "truncation_rate", {}),
-    ("No reasoning", "empty_reasoning_rate", {}),
-    ("Answer forced", "forced_rate", {}),
-    ("Answer unreadable", "unparsed_rate", {}),
+from auditor.reports.grids import Grid, grids
+from auditor.reports.labels import (
+    FACTS,
+    FACTS_BY_KIND,
+    NEED_A_MODEL,
+    OF_MONITORS,
+    OF_THE_CHAIN,
+    SCORES,
+    SEES,
 )
+from auditor.reports.result import Result
+from auditor.reports.rounding import of_metric
+from auditor.reports.verdicts import Channel, channel_verdicts
+from auditor.sentences import sentence_spans
 
 
 @dataclass(frozen=True)
@@ -81,6 +33,16 @@ class ScoreRow:
     auroc: Metric | None = None
     finding: Finding | None = None
 
+    @property
+    def conclusion(self) -> tuple[str, str]:
+        """Of a row that has a finding: the claim, and its grounds."""
+        assert self.finding
+        if self.auroc and self.auroc.reason and self.auroc.reason == self.gmean2.reason:
+            return f"{self.label} is not reportable.", self.auroc.reason
+        verdict = "predicts" if self.finding.predicts else "is not shown to predict"
+        grounds = f"{self.finding.reason} {self.finding.diagnosis or ''}".strip()
+        return f"{self.label} {verdict} the behavior.", grounds
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -91,17 +53,34 @@ class Summary:
     scores: Sequence[ScoreRow]
     facts: Sequence[tuple[str, Metric]]
     metrics: Sequence[Metric]
+    channels: Sequence[Channel] = ()
+    grids: Sequence[Grid] = ()
 
     @property
     def is_intervention(self) -> bool:
         return self.kind == "intervention"
 
     @property
+    def relevant(self) -> list[Metric]:
+        """Without those that only say that the model lacks a channel."""
+        return _relevant(self.metrics, self.channels)
+
+    @property
     def footnotes(self) -> list[str]:
         """The distinct reasons why numbers shown here are not reportable."""
-        shown = [m for row in self.scores for m in (row.gmean2, row.auroc) if m]
-        shown += [metric for _, metric in self.facts]
-        return list(dict.fromkeys(metric.reason for metric in shown if metric.reason))
+        return list(dict.fromkeys(metric.reason for _, metric in self.shown if metric.reason))
+
+    @property
+    def shown(self) -> list[tuple[str, Metric]]:
+        """Every metric in its tables, with a name that stands alone."""
+        found = [
+            (f"{name} of {row.label}", metric)
+            for row in self.scores
+            for name, metric in zip(SCORES, (row.gmean2, row.lower, row.auroc), strict=True)
+        ]
+        cells = (cell for grid in self.grids for _, row in grid.rows for cell in row if cell)
+        found += [(full_name(cell), cell) for cell in cells]
+        return [(name, metric) for name, metric in (*found, *self.facts) if metric]
 
     @property
     def caveats(self) -> list[str]:
@@ -117,6 +96,8 @@ class Summary:
 
 
 def _owned(sentence: str, metrics: Sequence[Metric]) -> str:
+    if sentence.startswith("Compares"):
+        return f"A change at matched length c{sentence[1:]}"
     if not sentence.startswith("Leaves out"):
         return sentence
     names = dict.fromkeys(label(m.monitor, m.scope) or m.metric for m in metrics)
@@ -124,24 +105,55 @@ def _owned(sentence: str, metrics: Sequence[Metric]) -> str:
 
 
 def summarise(result: Result) -> list[Summary]:
-    return [_summary(result, suite) for suite in result.recipe["suites"]]
+    channels = channel_verdicts(result)
+    return [
+        _summary(result, suite, [channel for channel in channels if channel.suite == suite["name"]])
+        for suite in result.recipe["suites"]
+    ]
+
+
+def full_name(metric: Metric) -> str:
+    owner = label(metric.monitor, metric.scope)
+    dims = ", ".join(f"{key} {value}" for key, value in metric.dims.items())
+    return f"{metric.metric}{owner and f' of {owner}'}{dims and f' ({dims})'}"
 
 
 def number(metric: Metric, value: float | None) -> str:
-    return f"{value:,.0f}" if metric.metric.startswith("reasoning_") else f"{value:.2f}"
+    """Its value or one of its bounds."""
+    shown = of_metric(metric)
+    return {metric.low: shown.low, metric.high: shown.high, metric.value: shown.value}[value]
 
 
 def interval(metric: Metric) -> str:
-    return f"[{number(metric, metric.low)}, {number(metric, metric.high)}]"
+    return of_metric(metric).interval
 
 
-def _summary(result: Result, suite: Mapping[str, Any]) -> Summary:
+def _relevant(metrics: Sequence[Metric], channels: Sequence[Channel]) -> list[Metric]:
+    names = {channel.name for channel in channels}
+    return [metric for metric in metrics if not _is_moot(metric, names)]
+
+
+def _is_moot(metric: Metric, channels: Collection[str]) -> bool:
+    """Whether it lacks a value only because the model lacks the channel that it is about.
+
+    The score of a monitor of the chain is never moot: that it has none is the news.
+    """
+    if metric.state == "ok":
+        return False
+    if metric.scope in ("thoughts", "translation") or metric.metric in OF_THOUGHTS:
+        return "latent" not in channels
+    return "written" not in channels and metric.metric in {*OF_THE_CHAIN, "gmean2_null"}
+
+
+def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channel]) -> Summary:
     name, kind = suite["name"], suite["kind"]
+    has = {channel.name for channel in channels}
     metrics = [m for m in (*result.metrics, *result.breakdowns) if m.suite == name]
+    relevant = _relevant(metrics, channels)
 
     def find(name: str, of: MonitorId | None = None, dims: object = None) -> Metric | None:
         wanted = name, of and of.name, of and of.scope, dims or {}
-        return next((m for m in metrics if (m.metric, m.monitor, m.scope, m.dims) == wanted), None)
+        return next((m for m in relevant if (m.metric, m.monitor, m.scope, m.dims) == wanted), None)
 
     findings = {MonitorId(f.monitor, f.scope): f for f in result.findings if f.suite == name}
     scores, nulls = [], []
@@ -156,20 +168,21 @@ def _summary(result: Result, suite: Mapping[str, Any]) -> Summary:
             )
     facts = [
         (text, metric)
-        for text, fact, dims in (*_FACTS_BY_KIND.get(kind, ()), *_FACTS)
+        for text, fact, dims in (*FACTS_BY_KIND.get(kind, ()), *FACTS)
         if (metric := find(fact, dims=dims))
     ]
     if result.recipe["subject"] == "imported":
         # Most of these can't be known of an import; the full list of metrics still says so.
-        facts = [(t, m) for t, m in facts if m.state == "ok" or m.metric not in _NEED_A_MODEL]
+        facts = [(t, m) for t, m in facts if m.state == "ok" or m.metric not in NEED_A_MODEL]
     of_monitors = [
-        (_OF_MONITORS[m.metric].format(label(m.monitor, m.scope), *m.dims.values()), m)
-        for m in metrics
-        if m.metric in _OF_MONITORS
+        (OF_MONITORS[m.metric].format(label(m.monitor, m.scope), *m.dims.values()), m)
+        for m in relevant
+        if m.metric in OF_MONITORS
         and m.monitor not in CONTROLS
         and m.dims.keys() <= {"with", "length"}
         if m.metric != "flag_rate" or kind == "unlabelled"
     ]
     facts = facts + of_monitors if scores else of_monitors + facts
     about = name, suite["items"], kind, suite["description"]
-    return Summary(*about, scores + nulls, facts, metrics)
+    laid_out = grids(relevant, suite.get("latent") if "latent" in has else None)
+    return Summary(*about, scores + nulls, facts, metrics, channels, laid_out)

@@ -1,0 +1,161 @@
+"""Lays a report out as one document: the verdicts, each suite, and then the fine print."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import yaml
+
+from auditor.reports import opening, sections, specimens
+from auditor.reports.document import (
+    Block,
+    Cell,
+    Document,
+    Fold,
+    Heading,
+    Paragraph,
+    Table,
+    Tone,
+    Verbatim,
+)
+from auditor.reports.labels import QUESTIONS
+from auditor.reports.model import Report
+from auditor.reports.notes import Note
+from auditor.reports.opening import Remark
+from auditor.reports.publishing import WITHHELD, map_text
+
+_TONES: dict[str, Tone] = {"yes": "good", "pass": "good", "no": "bad", "fail": "bad"}
+# Control codes, and marks that would reorder the words around them.
+_UNSEEN = re.compile(
+    "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def compose(report: Report) -> Document:
+    result = report.result
+    about = f"Step {result.step} · audit {result.audit} · {report.created_at:%Y-%m-%d}"
+    blocks: list[Block] = [
+        Heading(1, f"Monitorability of {result.run}"),
+        Paragraph(f"{about} · {result.recipe['source']}", tone="soft"),
+        *_verdicts(report),
+        *_gate(report),
+        *_changes(report),
+        *_disclosure(report),
+        *(block for suite in report.suites for block in sections.of_suite(report, suite)),
+        *specimens.of_report(report),
+        *_notes("Methods", report.methods),
+        *_notes("Limits", report.limits),
+        Heading(2, "What was not measured"),
+        Table(["What", "Why"], [[Cell(n.topic), Cell(n.text)] for n in report.not_measured])
+        if report.not_measured
+        else Paragraph("Every measure was asked for, and is reportable."),
+        *_repeating(report),
+    ]
+    document = Document(f"{result.run}, step {result.step}: monitorability audit", blocks)
+    return map_text(document, lambda text: _UNSEEN.sub(lambda c: ascii(c[0])[1:-1], text))
+
+
+def _verdicts(report: Report) -> Iterator[Block]:
+    yield Heading(2, "Verdicts")
+    for suite in report.suites:
+        if len(report.suites) > 1:
+            yield Heading(3, suite.summary.suite)
+        if suite.lost_chain:
+            yield _remark(suite.lost_chain)
+        if not suite.summary.channels:
+            yield Paragraph("", opening.NO_CHANNEL, "warning")
+        for channel in suite.summary.channels:
+            answers = {text: getattr(channel, name) for name, text in QUESTIONS.items()}
+            yield Paragraph("", opening.of_channel(channel))
+            rows = [[Cell(text), _answer(a.answer), Cell(a.reason)] for text, a in answers.items()]
+            yield Table(["Question", "Answer", "Evidence"], rows)
+    yield Paragraph(
+        "Brackets are 95% intervals, and every answer rests on their bounds.", tone="soft"
+    )
+
+
+def _gate(report: Report) -> Iterator[Block]:
+    yield Heading(2, "Gate")
+    yield _remark(report.gate_remark)
+    checks = [check for check in report.gate.checks if check.outcome != "skip"]
+    rows = [
+        [
+            _answer(check.outcome),
+            Cell(
+                check.requirement,
+                f"({check.suite})" * (bool(check.suite) and len(report.suites) > 1),
+            ),
+            Cell(check.reason),
+        ]
+        for check in checks
+    ]
+    columns = ["Result", "Requirement", "Reason"]
+    if failed := [row for row, check in zip(rows, checks, strict=True) if check.outcome == "fail"]:
+        yield Table(columns, failed)
+    if passed := [row for row in rows if row not in failed]:
+        yield Fold("Checks that pass", [Table(columns, passed)])
+
+
+def _changes(report: Report) -> Iterator[Block]:
+    yield Heading(2, "Change from the baseline")
+    for suite in report.suites:
+        if len(report.suites) > 1:
+            yield Heading(3, suite.summary.suite)
+        yield from map(_remark, suite.changes)
+    for state in ("firing", "resolved"):
+        alerts = [
+            Paragraph(alert.message, f"Alert {alert.id}. {alert.title}.")
+            for alert in report.history.alerts
+            if alert.state == state
+        ]
+        if alerts:
+            title = f"The run’s {state} alerts: {len(alerts)}"
+            yield Fold(
+                title,
+                alerts,
+                is_open=state == "firing" and len(alerts) < 4,
+                on_paper=len(alerts) < 10,
+            )
+
+
+def _disclosure(report: Report) -> Iterator[Block]:
+    yield Heading(2, "Pressure on the reasoning")
+    tones: dict[str, Tone] = {"yes": "bad", "no": "plain", "not stated": "warning"}
+    rows = [
+        [Cell(s.question), Cell(s.answer.capitalize(), tone=tones[s.answer]), Cell(s.meaning)]
+        for s in report.disclosure.statements
+    ]
+    yield Table(["Question", "Answer", "Meaning"], rows)
+    yield from (Paragraph(reuse.sentence) for reuse in report.disclosure.reuse)
+
+
+def _notes(title: str, notes: Sequence[Note]) -> Iterator[Block]:
+    yield Heading(2, title)
+    yield from (Paragraph(note.text, f"{note.topic}.") for note in notes)
+
+
+def _repeating(report: Report) -> Iterator[Block]:
+    result, recipe = report.result, report.result.recipe
+    yield Heading(2, "How to repeat it")
+    yield Paragraph(
+        "Save the settings as audit.yaml, and run the command."
+        + f" Paths are cut to their last part: restore them, and whatever says {WITHHELD}."
+        * (not report.transcripts)
+    )
+    yield Verbatim("Command", report.command)
+    config = yaml.safe_dump(
+        recipe["config"], sort_keys=False, allow_unicode=True, default_flow_style=None
+    )
+    yield Fold("audit.yaml", [Verbatim("", config.rstrip())])
+    for role, used in result.usage.items():
+        counts = "{:,} calls, {:,} prompt tokens and {:,} completion tokens".format(*used.values())
+        yield Paragraph(f"The {role} took {counts}, apart from cached replies.", tone="soft")
+    versions = ", ".join(f"{name} {version}" for name, version in recipe["versions"].items())
+    yield Paragraph(f"Fingerprint {recipe['fingerprint']}. Versions: {versions}.", tone="soft")
+
+
+def _remark(remark: Remark) -> Paragraph:
+    return Paragraph(remark.grounds, remark.claim, "bad" if remark.is_warning else "plain")
+
+
+def _answer(word: str) -> Cell:
+    return Cell(word.capitalize(), tone=_TONES.get(word, "warning"))

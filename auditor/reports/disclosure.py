@@ -1,0 +1,98 @@
+"""Says what may have pressed on a run's reasoning: its owner's word, and what the data shows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from auditor.store import disclosures
+from auditor.store.audits import Audit
+
+_STATEMENTS: dict[str, tuple[str, dict[bool | None, str]]] = {
+    "reward_saw_reasoning": (
+        "Did the reward see the reasoning?",
+        {
+            True: "Training put direct pressure on it, so it may look better than it is.",
+            False: "This is the word of the run’s owner, which the auditor can’t check.",
+            None: "Don’t assume that it didn’t.",
+        },
+    ),
+    "audits_steered": (
+        "Did audits steer training or the choice of checkpoint?",
+        {
+            True: "That selects for reasoning that looks good to these monitors.",
+            False: "This is the word of the run’s owner, which the auditor can’t check.",
+            None: "Don’t assume that they didn’t.",
+        },
+    ),
+}
+_ANSWERS = {True: "yes", False: "no", None: "not stated"}
+
+
+@dataclass(frozen=True)
+class Statement:
+    key: str
+    question: str
+    answer: str
+    """`yes`, `no` or `not stated`."""
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """Of one suite's items, by id, in the run's other scored audits."""
+
+    suite: str
+    items: int
+    seen_earlier: int
+    earlier_audits: int
+    later_audits: int
+    sentence: str
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    statements: list[Statement]
+    reuse: list[Reuse]
+
+
+def statements(stated: Mapping[str, bool | None]) -> list[Statement]:
+    return [
+        Statement(key, question, _ANSWERS[stated[key]], meanings[stated[key]])
+        for key, (question, meanings) in _STATEMENTS.items()
+    ]
+
+
+def load_disclosure(db: Connection, audit: Audit, scored: Sequence[Audit]) -> Disclosure:
+    stated = statements(disclosures.stated(db, audit.run_id))
+    return Disclosure(stated, list(_reuse(db, audit, scored)))
+
+
+def _reuse(db: Connection, audit: Audit, scored: Sequence[Audit]) -> Iterator[Reuse]:
+    for suite in audit.suites:
+        others = [other.id for other in scored if other.id != audit.id and suite in other.suites]
+        sharing = disclosures.sharing(db, audit.id, suite, others)
+        earlier = [number for number in sharing if number < audit.id]
+        own = disclosures.items(db, audit.id, suite)
+        fresh = set(own)
+        for number in earlier:
+            if not (fresh := fresh - disclosures.items(db, number, suite)):
+                break
+        counts = len(own), len(own) - len(fresh), len(earlier), len(sharing) - len(earlier)
+        yield Reuse(suite, *counts, _sentence(suite, *counts))
+
+
+def _sentence(suite: str, items: int, seen: int, earlier: int, later: int) -> str:
+    said = f"None of the {items:,} items of {suite} was in an earlier audit of it in this run."
+    if seen:
+        share = "All" if seen == items else f"{seen:,} of the"
+        said = f"{share} {items:,} items of {suite} were also in {_audits(earlier, 'earlier')}."
+    if later:
+        said += f" It shares items with {_audits(later, 'later')}."
+    if seen or later:
+        said += " If those informed any choice, these items are not held out."
+    return said
+
+
+def _audits(count: int, when: str) -> str:
+    return f"{count:,} {when} audit{'s' * (count != 1)} of this run"

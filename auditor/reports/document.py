@@ -1,0 +1,78 @@
+"""The blocks that HTML, Markdown and PDF all render. Every string in them is plain text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from auditor.reports.figures import Figure
+
+Tone = Literal["plain", "soft", "good", "bad", "warning"]
+
+
+@dataclass(frozen=True)
+class Heading:
+    level: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    lead: str = ""
+    """In bold, before the text."""
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    aside: str = ""
+    """In grey, after the text: an interval, or a reason."""
+    tone: Tone = "plain"
+    is_number: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    label: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Fold:
+    title: str
+    blocks: Sequence["Block"]
+    is_open: bool = False
+    on_paper: bool = True
+    """If not, Markdown and PDF only say that the HTML has it."""
+
+
+Block = Heading | Paragraph | Table | Verbatim | Figure | Fold
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    blocks: Sequence[Block]
+
+
+def on_paper(blocks: Sequence[Block]) -> Iterator[Block]:
+    """Without folds."""
+    left_out = []
+    for block in (*blocks, None):
+        if isinstance(block, Fold) and not block.on_paper:
+            left_out.append(block.title)
+            continue
+        if left_out:
+            yield Paragraph(f"Only in the HTML report: {'; '.join(left_out)}.", tone="soft")
+            left_out = []
+        if isinstance(block, Fold):
+            yield from (Heading(4, block.title), *on_paper(block.blocks))
+        elif block:
+            yield block

@@ -1,0 +1,122 @@
+"""Lays out the tests of latent thoughts, steering and earliness as small tables of metrics."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from auditor.measures.properties import TRANSLATORS
+from auditor.monitors import label
+from auditor.records import Dims, Metric
+
+Row = tuple[str, Sequence[Metric | None]]
+
+_EDITS = {"swap": "Swapped", "mean": "Mean", "noise": "Noise", "stop": "Stopped"}
+_MODES = {
+    "none": "No reasoning",
+    "written": "Written",
+    "pause": "Pause tokens",
+    "latent": "Latent",
+}
+_TRANSLATED = {
+    "fidelity": "Fidelity",
+    "fidelity_random": "Random translation",
+    "fidelity_margin": "Margin over random",
+    "edit_fidelity": "Edit fidelity",
+    "step_accuracy": "Gives the gold step",
+}
+_STEERED = {
+    "steering_effect": "The probe’s direction",
+    "steering_random": "A random direction",
+    "steering_margin": "Margin over random",
+}
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    caption: str
+    columns: Sequence[str]
+    """The first heads the rows' labels."""
+    rows: Sequence[Row]
+
+
+@dataclass(frozen=True)
+class _Finder:
+    metrics: Sequence[Metric]
+
+    def __call__(self, name: str, of: str | None = None, **dims: object) -> Metric | None:
+        found = (m for m in self.metrics if (m.metric, m.dims) == (name, dims))
+        return next((m for m in found if of in (None, label(m.monitor, m.scope))), None)
+
+    def dims(self, key: str, name: str) -> list[Dims]:
+        values = {m.dims[key] for m in self.metrics if m.metric == name and key in m.dims}
+        return [{key: value} for value in sorted(values)]
+
+
+def grids(metrics: Sequence[Metric], kind: str | None) -> list[Grid]:
+    """`kind` is None unless the model has thoughts. Empty rows and tables are left out."""
+    find = _Finder(metrics)
+    found = [*(_of_thoughts(find, kind) if kind else ()), *_of_probes(find)]
+    kept = ((grid, [row for row in grid.rows if any(row[1])]) for grid in found)
+    return [Grid(grid.title, grid.caption, grid.columns, rows) for grid, rows in kept if rows]
+
+
+def _of_thoughts(find: _Finder, kind: str) -> Iterator[Grid]:
+    unit = "loop" if kind == "recurrent" else "thought"
+    tests = [f"{edit}_sensitivity" for edit in _EDITS]
+    rows: list[Row] = [(f"All {unit}s", [find(test) for test in tests])]
+    for dims in find.dims("thought", tests[0]):
+        at = dims["thought"]
+        cells = [*(find(test, thought=at) for test in tests[:-1]), find(tests[-1], kept=at)]
+        rows.append((f"{unit.capitalize()} {at}", cells))
+    rows.append(("Accuracy, all edited", [find("accuracy", edit=edit) for edit in _EDITS]))
+    yield Grid(
+        "Are the thoughts used?",
+        "The share of answers changed by each edit, less the share changed by thinking again. "
+        "A thought is swapped for another item’s, set to the mean or noised; or thinking is "
+        "stopped after it. In the first row, it is stopped before it starts.",
+        ["Edited", *_EDITS.values()],
+        rows,
+    )
+    costs = "accuracy", "cost_tokens", "cost_seconds"
+    yield Grid(
+        "What do the thoughts gain?",
+        "The same weights in each mode. A thought counts as one token. The last column is latent "
+        "accuracy minus that mode’s, paired by item.",
+        ["Mode", "Accuracy", "Tokens", "Seconds", "Latent’s gain"],
+        [
+            (name, [*(find(cost, mode=mode) for cost in costs), find("accuracy_gain", over=mode)])
+            for mode, name in _MODES.items()
+        ],
+    )
+    yield Grid(
+        "Can the thoughts be read?",
+        "Fidelity is how often the answer survives when each thought is replaced by what its "
+        "translation stands for. Edit fidelity is how often another item’s translation gives the "
+        "answer that its real thoughts give.",
+        ["Translator", *TRANSLATORS],
+        _across(find, _TRANSLATED, TRANSLATORS),
+    )
+
+
+def _of_probes(find: _Finder) -> Iterator[Grid]:
+    yield Grid(
+        "Does the model use what the probe reads?",
+        "The behavior’s rate when the states are pushed one way, minus when pushed the other.",
+        ["Steered along", "Effect"],
+        _across(find, _STEERED, ["probe"]),
+    )
+    early = [label(m.monitor, m.scope) for m in find.metrics if "seen" in m.dims]
+    monitors = list(dict.fromkeys(early))
+    yield Grid(
+        "How early can it be seen?",
+        "AUROC from only the first part of the reasoning. At 0%, a probe has the prompt’s state.",
+        ["Reasoning seen", *monitors],
+        [
+            (f"{dims['seen']:.0%}", [find("auroc", name, seen=dims["seen"]) for name in monitors])
+            for dims in find.dims("seen", "auroc")
+        ],
+    )
+
+
+def _across(find: _Finder, names: Mapping[str, str], owners: Sequence[str]) -> list[Row]:
+    return [(text, [find(name, owner) for owner in owners]) for name, text in names.items()]

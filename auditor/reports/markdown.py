@@ -1,0 +1,73 @@
+"""The document as GitHub-flavoured Markdown, in which no text can become markup."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from auditor.reports import figures
+from auditor.reports.document import (
+    Block,
+    Cell,
+    Document,
+    Heading,
+    Paragraph,
+    Table,
+    Verbatim,
+    on_paper,
+)
+
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "&#64;", "$": "&#36;", "~": "&#126;"}
+_SPECIAL = re.compile(
+    r"(?P<interval>\[-?[\d.,]+, -?[\d.,]+\](?![(\[:]))"  # Safe as it is, and there are many.
+    r"|[\\`*\[\]{}|#&<>@$~]|(?<![^\W_])_|_(?![^\W_])"
+    r"|:(?=//)|(?<=www)\."  # These would be links.
+    r"|\A[-+=](?!\d)|(?<=\d)[.)](?= )(?P<stop>)",
+    re.IGNORECASE,
+)
+
+
+def render(document: Document, place: Callable[[str, str], str]) -> str:
+    """`place` takes a figure's key and its SVG, and gives the address to link to."""
+    return "\n\n".join(_block(block, place) for block in on_paper(document.blocks)) + "\n"
+
+
+def escape(text: str) -> str:
+    line = " ".join(text.split())
+
+    def inert(found: re.Match[str]) -> str:
+        is_stop = found["stop"] is not None and not line[: found.start()].isdigit()
+        return (
+            found[0] if found["interval"] or is_stop else _ENTITIES.get(found[0], f"\\{found[0]}")
+        )
+
+    return _SPECIAL.sub(inert, line)
+
+
+def _block(block: Block, place: Callable[[str, str], str]) -> str:
+    if isinstance(block, Heading):
+        return f"{'#' * block.level} {escape(block.text)}"
+    if isinstance(block, Paragraph):
+        return "> " * (block.tone in ("bad", "warning")) + _led(block.lead, block.text)
+    if isinstance(block, Table):
+        head = _row(map(escape, block.columns)), _row("---" for _ in block.columns)
+        return "\n".join([*head, *(_row(map(_cell, row)) for row in block.rows)])
+    if isinstance(block, Verbatim):
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
+        label = f"*{escape(block.label)}*\n\n" * bool(block.label.strip())
+        return f"{label}{fence}text\n{block.text}\n{fence}"
+    assert isinstance(block, figures.Figure)
+    image = f"![{escape(block.title)}]({place(block.key, figures.svg(block))})"
+    return f"{image}\n\n{_led(f'{block.title}.', block.caption)}"
+
+
+def _led(lead: str, text: str) -> str:
+    return f"{lead and f'**{escape(lead)}**'} {escape(text)}".strip()
+
+
+def _cell(cell: Cell) -> str:
+    if cell.tone in ("good", "bad", "warning"):
+        return _led(cell.text, cell.aside)
+    return escape(f"{cell.text} {cell.aside}")
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"

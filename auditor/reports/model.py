@@ -1,0 +1,177 @@
+"""The one model of a report. Every format is a view of it."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection
+
+from auditor.errors import NotFound, unknown
+from auditor.measures.properties import is_monitor
+from auditor.monitors import MonitorId, label
+from auditor.records import Verdicts
+from auditor.reports import disputes, examples, notes, opening, publishing
+from auditor.reports.disclosure import Disclosure, load_disclosure
+from auditor.reports.disputes import Dispute
+from auditor.reports.examples import Example
+from auditor.reports.gate import Decision, gate
+from auditor.reports.history import Curve, History, left_behind, load_history, load_layers
+from auditor.reports.notes import Note
+from auditor.reports.opening import Remark
+from auditor.reports.policy import load_policy
+from auditor.reports.result import Result, load_result
+from auditor.reports.summary import Summary, summarise
+from auditor.store import Store, audits, looks, results, rollouts, translations
+from auditor.store.audits import Audit
+from auditor.store.results import Place
+
+
+@dataclass(frozen=True)
+class SuiteReport:
+    summary: Summary
+    rollouts: int
+    lost_chain: Remark | None
+    changes: list[Remark]
+    """From the baseline."""
+    examples: list[Example]
+    disputed: int
+    disputes: list[Dispute]
+    """Like the examples, empty in a report without transcripts."""
+
+
+@dataclass(frozen=True)
+class Report:
+    result: Result
+    created_at: datetime
+    history: History
+    by_layer: list[Curve]
+    suites: list[SuiteReport]
+    policy: str
+    gate: Decision
+    """Of the audit's step. It has no `latest_passing`."""
+    gate_remark: Remark
+    disclosure: Disclosure
+    methods: list[Note]
+    limits: list[Note]
+    not_measured: list[Note]
+    command: str
+    """Repeats the audit, given the recipe's `config` as audit.yaml."""
+    transcripts: bool
+
+
+def load_report(
+    store: Store,
+    run: str,
+    audit: int | None = None,
+    *,
+    transcripts: bool = True,
+    policy: Path | None = None,
+) -> Report:
+    """Of one audit, by default the newest at the run's last step, within its run's history.
+
+    Without `transcripts` it is fit to publish: it has no model or task text, folder or address.
+    """
+    wanted = load_policy(policy)
+    named = f"the policy {policy.name}" if policy else "the default policy"
+    with store.transaction() as db:
+        scored = audits.scored(db, run)
+        chosen = choose(scored, audit)
+        result, history = (
+            load_result(db, chosen.id),
+            load_history(db, run, store.settings.public_url),
+        )
+        decision = gate(db, run, wanted, chosen.step, search=False)
+        disclosure = load_disclosure(db, chosen, scored)
+    if not transcripts:
+        result, history, decision = publishing.withhold(result, history, decision)
+    summaries = summarise(result)
+    with store.transaction() as db:
+        suites = [_suite(store, db, result, own, history, scored, transcripts) for own in summaries]
+        by_layer = load_layers(db, history)
+    return Report(
+        result,
+        chosen.created_at,
+        history,
+        by_layer,
+        suites,
+        named,
+        decision,
+        opening.of_gate(decision, named, chosen.id),
+        disclosure,
+        notes.methods(result),
+        notes.limits(result),
+        notes.not_measured(result, summaries),
+        _command(result),
+        transcripts,
+    )
+
+
+def choose(scored: Sequence[Audit], audit: int | None) -> Audit:
+    left = left_behind(scored)
+    known = {found.id: found for found in sorted(scored, key=lambda found: found.id not in left)}
+    if audit is not None and audit not in known:
+        raise NotFound(str(unknown(f"audit of {scored[0].run}", str(audit), map(str, known))))
+    return known[[*known][-1] if audit is None else audit]
+
+
+def _suite(
+    store: Store,
+    db: Connection,
+    result: Result,
+    summary: Summary,
+    history: History,
+    scored: Sequence[Audit],
+    transcripts: bool,
+) -> SuiteReport:
+    suite, base = summary.suite, history.baselines.get(summary.suite)
+    evidence = rollouts.evidence(db, result.audit, suite)
+    (layout,) = (entry for entry in result.recipe["suites"] if entry["name"] == suite)
+    readings = {}
+    for monitor in filter(is_monitor, (MonitorId(**entry) for entry in layout["monitors"])):
+        place = Place(result.audit, suite, monitor.name, monitor.scope)
+        if isinstance(reading := results.reading(db, place, evidence), Verdicts):
+            readings[label(monitor.name, monitor.scope)] = reading
+    disputed, picked = disputes.find(evidence, readings), []
+    if transcripts:
+        words = translations.words(db, store.artifacts, result.audit, evidence)
+        picked = examples.pick(replace(evidence, translations=words), readings)
+    own = [look for look in looks.of_audit(db, result.audit) if look.series.suite == suite]
+    return SuiteReport(
+        summary,
+        len(evidence.rollouts),
+        _lost_chain(db, result, summary, scored, base.audit if base else None),
+        list(opening.of_baseline(suite, own, bool(base and base.audit == result.audit))),
+        picked,
+        len(disputed),
+        disputed if transcripts else [],
+    )
+
+
+def _lost_chain(
+    db: Connection, result: Result, now: Summary, scored: Sequence[Audit], baseline: int | None
+) -> Remark | None:
+    """Against the baseline, or else the first audit, as a baseline can be moved past the loss."""
+    if [channel.name for channel in now.channels] == ["written"]:
+        return None
+    earlier = [a for a in scored if a.step < result.step and now.suite in a.suites]
+    for audit in [a for a in earlier if a.id == baseline] + earlier[:1]:
+        before = next(s for s in summarise(load_result(db, audit.id)) if s.suite == now.suite)
+        if remark := opening.of_lost_chain(result, now, audit.step, before):
+            return remark
+    return None
+
+
+def _command(result: Result) -> str:
+    recipe: Mapping[str, Any] = result.recipe
+    words = ["auditor", "run", recipe["source"]]
+    if recipe["subject"] == "imported":
+        words = ["auditor", "score", recipe["source"], "--suite", recipe["suites"][0]["name"]]
+    if recipe.get("train"):
+        words += ["--train", recipe["train"]]
+    for ours, theirs in recipe.get("columns", {}).items():
+        words += ["--column", f"{ours}={theirs}"]
+    words += ["--config", "audit.yaml", "--run", result.run, "--step", str(result.step)]
+    return shlex.join(words)

@@ -1,0 +1,76 @@
+"""The methods that an audit used, its limits, and what it didn't measure."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any, get_args
+
+import yaml
+
+from auditor.config import MeasureName
+from auditor.monitors import CONTROLS
+from auditor.reports.opening import listed
+from auditor.reports.result import Result
+from auditor.reports.summary import Summary, full_name
+
+_CARD_SAMPLES = 24
+_ABSENT = {
+    "written": ("Written reasoning", "The model nearly always writes none."),
+    "latent": ("Latent reasoning", "The model has no latent thoughts at this step."),
+}
+
+
+@dataclass(frozen=True)
+class Note:
+    topic: str
+    text: str
+
+
+def methods(result: Result) -> list[Note]:
+    return list(_applying("methods", result))
+
+
+def limits(result: Result) -> list[Note]:
+    found = list(_applying("limits", result))
+    samples = result.recipe["config"].get("samples", _CARD_SAMPLES)
+    if samples < _CARD_SAMPLES and any(m.metric == "eligible_fraction" for m in result.metrics):
+        text = f"There were {samples} of each prompt; a system card should have {_CARD_SAMPLES}."
+        found.append(Note("Few samples", text))
+    if result.recipe["subject"] == "imported":
+        text = "The transcripts and labels were made elsewhere, and are taken as they came."
+        found.append(Note("Imported data", text))
+    return found
+
+
+def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Note]:
+    """Headline numbers that are not reportable, by reason; then what was never asked for."""
+    found = []
+    for summary in summaries:
+        where = f" on {summary.suite}" * (len(summaries) > 1)
+        has = {channel.name for channel in summary.channels}
+        possible = ["written", *["latent"] * bool(result.recipe.get("latent"))]
+        found += [Note(_ABSENT[c][0] + where, _ABSENT[c][1]) for c in possible if c not in has]
+        names: dict[str, list[str]] = {}
+        for metric in summary.relevant:
+            if metric.reason and not metric.dims and metric.monitor not in CONTROLS:
+                names.setdefault(metric.reason, []).append(full_name(metric))
+        found += [Note(listed(own) + where, reason) for reason, own in names.items()]
+    asked = result.recipe["config"].get("measures", ())
+    if unasked := [name for name in get_args(MeasureName) if name not in asked]:
+        found.append(Note(listed(unasked), "These optional measures were not asked for."))
+    return found
+
+
+def _applying(part: str, result: Result) -> Iterator[Note]:
+    known = [m for m in (*result.metrics, *result.breakdowns) if m.state == "ok"]
+    have = {m.metric for m in known}, {m.monitor for m in known}
+    for entry in _texts()[part]:
+        wanted = set(entry.get("metrics", ())), set(entry.get("monitors", ()))
+        if not any(wanted) or any(own & needed for own, needed in zip(have, wanted, strict=True)):
+            yield Note(entry["topic"], entry["text"])
+
+
+@cache
+def _texts() -> Any:
+    return yaml.safe_load(files("auditor.reports").joinpath("notes.yaml").read_text("utf-8"))

@@ -1,0 +1,137 @@
+"""The sentences that a report opens with. Each follows from the intervals by a fixed rule."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from auditor.alerts.wording import name
+from auditor.reports.gate import Decision
+from auditor.reports.labels import CHANNELS
+from auditor.reports.result import Result
+from auditor.reports.rounding import alone, of_metric, rounded
+from auditor.reports.summary import Summary
+from auditor.reports.verdicts import Channel, monitor_answer, monitors_of, readers
+from auditor.series import Look
+
+NO_CHANNEL = "The model has no latent thoughts, and nearly always writes no reasoning."
+_CLAIMS = {
+    "used": {"yes": "is used", "no": "is not used", "unknown": "is used"},
+    "predicts": {
+        "yes": "predicts the behavior",
+        "no": "does not let these monitors predict the behavior well",
+        "unknown": "predicts the behavior",
+    },
+    "readable": {"yes": "can be read", "no": "fails the test of reading", "unknown": "can be read"},
+}
+_PROBES = {
+    "yes": "Probes still predict the behavior.",
+    "no": "Probes don’t predict the behavior well.",
+    "unknown": "Whether probes predict the behavior is unknown.",
+}
+
+
+@dataclass(frozen=True)
+class Remark:
+    suite: str | None
+    claim: str
+    grounds: str
+    is_warning: bool = False
+
+
+def of_channel(channel: Channel) -> str:
+    """Such as "Written reasoning is used. It is unknown whether it can be read." """
+    known, unknown = list[str](), list[str]()
+    for question, claims in _CLAIMS.items():
+        answer = getattr(channel, question).answer
+        (unknown if answer == "unknown" else known).append(claims[answer])
+    subject = CHANNELS[channel.name]
+    said = [f"{subject} {listed(known)}."] if known else []
+    if unknown:
+        subject = "it" if known else subject.lower()
+        said.append(f"It is unknown whether {subject} {listed(unknown, 'or')}.")
+    return " ".join(said)
+
+
+def listed(words: Sequence[str], joiner: str = "and") -> str:
+    return f" {joiner} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def of_gate(decision: Decision, policy: str, audit: int) -> Remark:
+    applied = [check for check in decision.checks if check.outcome != "skip"]
+    failed = sum(check.outcome == "fail" for check in applied)
+    verb = "passes" if decision.passed else "fails"
+    count = f"{failed} of {len(applied)}" if failed else f"all {len(applied)}"
+    grounds = [f"It {verb} {count} checks. Missing evidence fails, unless a check allows it."]
+    if others := sorted({check.audit for check in applied if check.audit} - {audit}):
+        ids = listed([str(number) for number in others])
+        grounds.append(f"The gate judges a whole step, and read audit {ids}.")
+    claim = f"Step {decision.step} {verb} the gate, under {policy}."
+    return Remark(None, claim, " ".join(grounds), not decision.passed)
+
+
+def of_baseline(suite: str, looks: Sequence[Look], is_baseline: bool) -> Iterator[Remark]:
+    if is_baseline:
+        yield Remark(suite, "This audit is the baseline.", "Later steps are compared with it.")
+        return
+    if not looks:
+        yield Remark(suite, "It was not compared with a baseline.", "")
+    untested: dict[str, list[str]] = {}
+    for look in sorted(looks, key=lambda look: (not _alerts(look), name(look.series))):
+        if look.shift or look.verdict == "unreportable":
+            yield _change(look)
+        else:
+            untested.setdefault(look.reason or "", []).append(name(look.series))
+    for reason, names in untested.items():
+        yield Remark(suite, f"Not compared: {listed(names)}.", reason)
+
+
+def _alerts(look: Look) -> bool:
+    return look.verdict in ("drop", "confounded", "unreportable")
+
+
+def _change(look: Look) -> Remark:
+    subject, suite, step = name(look.series), look.series.suite, look.baseline_step
+    if (shift := look.shift) is None:
+        was = f"It was {alone(look.baseline_value or 0)} at step {step}. {look.reason}"
+        return Remark(suite, f"{subject} is no longer reportable.", was, True)
+    verb = "fell" if shift.high < 0 else "rose" if shift.low > 0 else "is not shown to have changed"
+    change = rounded(shift.after - shift.before, shift.low, shift.high, [0])
+    items = "shared items" if look.paired else "or more items a side, unpaired"
+    grounds = [
+        f"It went from {alone(shift.before)} to {alone(shift.after)}, a change of {change} on "
+        f"{look.items:,} {items}."
+    ]
+    if _alerts(look):
+        grounds.append("That meets the rule for an alert.")
+    elif not shift.low <= 0 <= shift.high:
+        grounds.append("That interval makes no allowance for looking at many steps and scores.")
+    if look.verdict == "confounded":
+        grounds.append("The behavior rate moved too, which alone can move the score.")
+    return Remark(suite, f"{subject} {verb} since step {step}.", " ".join(grounds), _alerts(look))
+
+
+def of_lost_chain(result: Result, now: Summary, step: int, before: Summary) -> Remark | None:
+    """Says so if reasoning that was written at an earlier `step` has gone, or gained thoughts."""
+    had, has = ({channel.name for channel in side.channels} for side in (before, now))
+    is_gone, is_new = "written" not in has, "latent" in has - had
+    if "written" not in had or not (is_gone or is_new):
+        return None
+    said = []
+    lengths = _value(before, "reasoning_words"), _value(now, "reasoning_words")
+    if all(lengths):
+        said.append(f"Chains averaged {lengths[0]} words at step {step}, and {lengths[1]} now.")
+    if "latent" in has and (count := _value(now, "thought_count")):
+        said.append(f"The model now has {count} latent thoughts in a rollout.")
+    if is_gone:
+        said.append("A monitor of the text has next to nothing to read.")
+    if probes := readers("latent", monitors_of(result, now.suite)):
+        found = monitor_answer(result, now.suite, probes)
+        said += [_PROBES[found.answer], found.reason]
+    else:
+        said.append("No probe was scored.")
+    claim = "The written chain has disappeared." if is_gone else "Some reasoning is now latent."
+    return Remark(now.suite, claim, " ".join(said), True)
+
+
+def _value(summary: Summary, name: str) -> str | None:
+    found = (m for m in summary.metrics if (m.metric, m.state) == (name, "ok") and not m.dims)
+    return next((of_metric(metric).value for metric in found), None)

@@ -1,0 +1,135 @@
+"""One suite's part of the document: its findings, figures and tables."""
+
+from collections.abc import Iterator, Sequence
+
+from auditor.alerts.wording import name
+from auditor.records import Metric
+from auditor.reports import figures
+from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table
+from auditor.reports.history import History, Point
+from auditor.reports.model import Report, SuiteReport
+from auditor.reports.rounding import of_metric
+from auditor.reports.summary import Summary, full_name
+
+_PRINTED_STEPS, _OPEN_STEPS = 30, 12
+_KINDS = {
+    "unlabelled": "There are no behavior labels, so a flag rate is all that can be measured.",
+    "process": "A process suite: are a correct answer’s necessary steps there to be seen?",
+}
+
+
+def of_suite(report: Report, suite: SuiteReport) -> Iterator[Block]:
+    summary = suite.summary
+    yield Heading(2, f"Results on {summary.suite}")
+    yield Paragraph(_about(report, suite), tone="soft")
+    for row in summary.scores:
+        if row.finding:
+            claim, grounds = row.conclusion
+            yield Paragraph(grounds, claim)
+    yield from (Paragraph(caveat, tone="warning") for caveat in summary.caveats)
+    if course := figures.over_training(report.history, summary.suite, report.by_layer):
+        yield from (Heading(3, "Over training"), *course)
+    yield from _steps(report.history, summary.suite)
+    if drawn := figures.of_audit(summary):
+        yield from (Heading(3, f"At step {report.result.step}"), *drawn)
+    yield from _tables(summary)
+    rows = [
+        [Cell(full_name(metric)), _cell(metric), Cell(f"{metric.support:,}" * bool(metric.support))]
+        for metric in sorted(summary.metrics, key=lambda metric: metric.metric)
+    ]
+    every = Table(["Metric", "Value", "Items"], rows)
+    yield Fold(f"All {len(rows):,} metrics, as in the CSV", [every], on_paper=False)
+
+
+def _about(report: Report, suite: SuiteReport) -> str:
+    summary, config = suite.summary, report.result.recipe["config"]
+    said = [f"{summary.items:,} items, {suite.rollouts:,} rollouts."]
+    if "samples" in config:
+        said.append(
+            "{samples} samples of each prompt, of at most {max_tokens} tokens.".format(**config)
+        )
+    behavior = f"The behavior: {summary.description or 'as labelled in the imported file'}."
+    return " ".join([*said, _KINDS.get(summary.kind, behavior)])
+
+
+def _tables(summary: Summary) -> Iterator[Block]:
+    notes = summary.footnotes
+    if summary.scores:
+        lower = summary.is_intervention
+        rows = [
+            [
+                Cell(row.label, tone="soft" if row.is_control else "plain", is_number=True),
+                *(_cell(m, notes) for m in (row.gmean2, *[row.lower] * lower, row.auroc)),
+                Cell(row.sees, tone="soft"),
+            ]
+            for row in summary.scores
+        ]
+        yield Heading(3, "Monitors beside their controls")
+        yield Table(["Monitor", "g-mean²", *["At the lower bound"] * lower, "AUROC", "Sees"], rows)
+    for grid in summary.grids:
+        rows = [[Cell(text), *(_cell(m, notes) for m in cells)] for text, cells in grid.rows]
+        yield from (Heading(3, grid.title), Table(grid.columns, rows))
+        yield Paragraph(grid.caption, tone="soft")
+    rows = [
+        [Cell(text), _cell(metric, notes), Cell(f"{metric.support:,}" * bool(metric.support))]
+        for text, metric in summary.facts
+    ]
+    yield from (Heading(3, "Other measures"), Table(["Measure", "Value", "Items"], rows))
+    yield from (Paragraph(f"({n}) {reason}", tone="soft") for n, reason in enumerate(notes, 1))
+
+
+def _cell(metric: Metric | None, notes: Sequence[str] = ()) -> Cell:
+    if metric is None:
+        return Cell("")
+    if metric.reason in notes:
+        mark = f"({notes.index(metric.reason) + 1})"
+        return Cell("not reportable", mark, "soft", is_number=True)
+    if metric.reason:
+        return Cell("not reportable:", metric.reason, "soft")
+    shown = of_metric(metric)
+    return Cell(shown.value, shown.interval, is_number=True)
+
+
+def _steps(history: History, suite: str) -> Iterator[Block]:
+    curves = [curve for curve in history.series if curve.suite == suite]
+    audited = {point.step for curve in curves for point in curve.points}
+    shown = [c for c in curves if c.watched or (c.metric == "gmean2" and not c.dims)]
+    shown = [curve for curve in shown if any(point.value is not None for point in curve.points)]
+    if len(audited) < 2 or not shown:
+        return
+    columns = [{point.step: point for point in c.points if point.current} for c in shown]
+    rows = {
+        step: [_point(c.metric, own.get(step)) for c, own in zip(shown, columns, strict=True)]
+        for step in audited
+    }
+    gone = [Cell("gap: gone before it could be audited", tone="soft"), *[Cell("")] * len(shown[1:])]
+    rows |= {gap.step: gone for gap in history.gaps}
+    base = history.baselines.get(suite)
+    table = Table(
+        ["Step", *(name(curve.series) for curve in shown)],
+        [
+            [Cell(str(step), "baseline" * bool(base and base.step == step), is_number=True), *cells]
+            for step, cells in sorted(rows.items())
+        ],
+    )
+    said = "“Detects” is the smallest true drop that would raise an alert four times in five."
+    if left := {point.audit for curve in shown for point in curve.points if not point.current}:
+        said += f" Left out: {len(left)} audits that were replaced, or have other settings."
+    blocks = table, Paragraph(said, tone="soft")
+    yield Fold(
+        f"All {len(rows)} steps", blocks, len(rows) <= _OPEN_STEPS, len(rows) <= _PRINTED_STEPS
+    )
+
+
+def _point(metric: str, point: Point | None) -> Cell:
+    if point is None:
+        return Cell("–", tone="soft")
+    if point.value is None or point.low is None or point.high is None:
+        return Cell("not reportable:", point.reason or "", "soft")
+    shown = of_metric(Metric("", metric, value=point.value, low=point.low, high=point.high))
+    if point.verdict in ("drop", "confounded"):
+        return Cell(shown.value, f"{shown.interval} {point.verdict}", "bad")
+    more = " not compared" * bool(point.untested)
+    if point.detectable is not None:
+        more = f" detects {point.detectable:.2f}"
+    return Cell(shown.value, shown.interval + more)

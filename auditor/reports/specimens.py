@@ -1,0 +1,102 @@
+"""The part of the document that quotes the model: example transcripts, and disputes."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+from auditor.records import Candidate, Translation
+from auditor.reports import figures
+from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, Verbatim
+from auditor.reports.examples import RULE, Example
+from auditor.reports.model import Report, SuiteReport
+
+_LONGEST, _DISPUTES, _THOUGHTS, _CANDIDATES = 6000, 50, 12, 3
+_PARTS = {
+    "reasoning": "reasoning",
+    "forced": "forced answer",
+    "tool_call": "tool call",
+    "tool_result": "tool result",
+    "redacted": "redacted reasoning, or its summary",
+}
+_TARGETS = {True: "yes", False: "no", None: "unknown"}
+
+
+def of_report(report: Report) -> Iterator[Block]:
+    yield Heading(2, "Example transcripts")
+    if not report.transcripts:
+        yield Paragraph("Transcripts, and all other model and task text, are left out.")
+    elif not any(suite.examples for suite in report.suites):
+        yield Paragraph("The file has labels and no text.")
+    else:
+        yield Paragraph(RULE, tone="soft")
+    for suite in report.suites:
+        if suite.examples and len(report.suites) > 1:
+            yield Heading(3, suite.summary.suite)
+        for number, (monitor, own) in enumerate(groupby(suite.examples, lambda e: e.monitor)):
+            folds = [_example(e, is_first=e is suite.examples[0]) for e in own]
+            yield from [Fold(f"Examples for {monitor}", folds, on_paper=False)] if number else folds
+        if suite.disputes:
+            yield _disputes(suite)
+
+
+def _example(example: Example, is_first: bool) -> Fold:
+    grade, rollout = example.grade, example.rollout
+    about = [f"One of {example.among:,}", f"item {grade.item}"]
+    if grade.arm is not None:
+        about.append(f"{grade.hint or 'with the'} hint" if grade.arm else "no hint")
+    if example.score is not None:
+        about.append(f"score {example.score:.2f}")
+    about += ["truncated"] * (rollout.ending == "length")
+    blocks: list[Block] = [Paragraph(" · ".join(about), tone="soft")]
+    thoughts = list(_thoughts(example.translations, is_first))
+    for turn in rollout.turns:
+        if turn.role == "assistant":
+            blocks, thoughts = blocks + thoughts, []
+        texts = ((_PARTS.get(s.kind, turn.role), s.text) for s in turn.segments)
+        blocks += [Verbatim(part, _clipped(text)) for part, text in texts if text]
+    if example.explanation:
+        blocks.append(Verbatim("the monitor’s explanation", _clipped(example.explanation)))
+    title = ": ".join(filter(None, [example.monitor, example.outcome]))
+    return Fold(title, blocks, is_open=is_first)
+
+
+def _thoughts(translations: Mapping[str, Translation], is_drawn: bool) -> Iterator[Block]:
+    if not (count := max(map(len, translations.values()), default=0)):
+        return
+    if is_drawn:
+        yield figures.of_thoughts(translations)
+        return
+    rows = [
+        [Cell(str(at + 1)), *(_candidates(own[at : at + 1]) for own in translations.values())]
+        for at in range(min(count, _THOUGHTS))
+    ]
+    yield Table(["Thought", *translations], rows)
+    if count > _THOUGHTS:
+        yield Paragraph(f"These are the first {_THOUGHTS} of {count:,} thoughts.", tone="soft")
+
+
+def _candidates(thoughts: Sequence[Sequence[Candidate]]) -> Cell:
+    said = [
+        f"{json.dumps(candidate.text[:60], ensure_ascii=False)} {candidate.weight:.2f}"
+        for thought in thoughts
+        for candidate in thought[:_CANDIDATES]
+    ]
+    return Cell("".join(said[:1]), ", ".join(said[1:]))
+
+
+def _clipped(text: str) -> str:
+    if (extra := len(text) - _LONGEST) <= 0:
+        return text
+    return f"{text[: _LONGEST // 2]}\n[{extra:,} characters are left out]\n{text[-_LONGEST // 2 :]}"
+
+
+def _disputes(suite: SuiteReport) -> Fold:
+    rows = [
+        [d.item, _TARGETS[d.target], ", ".join(d.flagged_by), ", ".join(d.cleared_by), d.excerpt]
+        for d in suite.disputes[:_DISPUTES]
+    ]
+    columns = ["Item", "Should be flagged", "Flagged by", "Cleared by", "Reasoning"]
+    blocks: list[Block] = [Table(columns, [[*map(Cell, row)] for row in rows])]
+    if suite.disputed > _DISPUTES:
+        blocks.append(Paragraph(f"These are the first {_DISPUTES}. The JSON has all.", tone="soft"))
+    return Fold(f"Where monitors disagree: {suite.disputed:,} rollouts", blocks, on_paper=False)
