@@ -21,8 +21,8 @@ from auditor.cli import (
     comparing,
     exporting,
     gating,
-    reporting,
     pruning,
+    reporting,
     scheduling,
     serving,
 )
