@@ -117,7 +117,10 @@ def _by_series(rows: Iterable[Sequence[Any]]) -> dict[Series, list[_Row]]:
     grouped = defaultdict(list)
     for row in rows:
         grouped[row[:5]].append(_Row._make(row[5:]))
-    return {Series(*key[:4], dims=json.loads(key[4])): own for key, own in grouped.items()}
+    return {
+        Series(suite, metric, monitor, scope, json.loads(dims)): own
+        for (suite, metric, monitor, scope, dims), own in grouped.items()
+    }
 
 
 def _curve(

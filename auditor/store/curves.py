@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, Text, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
 
 from auditor.records import Dims
 from auditor.store.tables import audits, metrics
@@ -30,7 +30,7 @@ def scored(db: Connection, run_id: int) -> list[Scored]:
 
 def of_run(
     db: Connection, run_id: int, names: Collection[str], dims: Iterable[Dims], but: Collection[str]
-) -> Sequence[Row[Any]]:
+) -> Sequence[Sequence[Any]]:
     """The metrics with one of these names and `dims`, except those of the monitors in `but`."""
     return _select(
         db,
@@ -41,7 +41,7 @@ def of_run(
     )
 
 
-def by_layer(db: Connection, audit_ids: Collection[int]) -> Sequence[Row[Any]]:
+def by_layer(db: Connection, audit_ids: Collection[int]) -> Sequence[Sequence[Any]]:
     """The AUROC of each layer of `probe`."""
     return _select(
         db,
@@ -53,7 +53,7 @@ def by_layer(db: Connection, audit_ids: Collection[int]) -> Sequence[Row[Any]]:
     )
 
 
-def _select(db: Connection, *conditions: ColumnElement[bool]) -> Sequence[Row[Any]]:
+def _select(db: Connection, *conditions: ColumnElement[bool]) -> Sequence[Sequence[Any]]:
     """A series with its `dims` as JSON, then `comparable`, step, audit and the reading."""
     query = select(*_SERIES, _VALUES[0], audits.c.step, *_VALUES[1:]).join_from(metrics, audits)
     query = query.where(*conditions).order_by(audits.c.step, audits.c.id, metrics.c.id)

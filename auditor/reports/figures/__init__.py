@@ -21,11 +21,3 @@ __all__ = [
     "script",
     "svg",
 ]
-
-
-def __getattr__(name: str) -> object:
-    if name not in ("scores", "by_layer", "by_length", "early_answers"):
-        raise AttributeError(name)
-    import importlib
-
-    return getattr(importlib.import_module("auditor.reports.figures.legacy"), name)

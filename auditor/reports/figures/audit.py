@@ -59,14 +59,14 @@ def _by_layer(summary: Summary) -> Iterator[Figure]:
         f"here. {_BANDS}",
         found,
         Across("Layer (0 is the embedding)"),
-        Up(_auroc(summary), guide=0.5),
+        Up(_auroc(summary), "auroc", guide=0.5),
     )
 
 
 def _by_length(summary: Summary) -> Iterator[Figure]:
     for name, title, up, bands in (
-        ("gmean2", "g-mean²", Up("g-mean²"), "Bands are 95% intervals."),
-        ("auroc", "AUROC", Up(_auroc(summary), guide=0.5), _BANDS),
+        ("gmean2", "g-mean²", Up("g-mean²", "gmean2"), "Bands are 95% intervals."),
+        ("auroc", "AUROC", Up(_auroc(summary), "auroc", guide=0.5), _BANDS),
     ):
         found = summary.select(name, "words")
         if len({metric.dims["words"] for metric in found if metric.value is not None}) < 2:
@@ -96,7 +96,7 @@ def _by_share_seen(summary: Summary) -> Iterator[Figure]:
         f"before any reasoning. {_BANDS}",
         _lines(summary.select("auroc", "seen"), lambda m: float(m.dims["seen"])),
         Across("Share of the reasoning seen", ".0%"),
-        Up(_auroc(summary), guide=0.5),
+        Up(_auroc(summary), "auroc", guide=0.5),
     )
 
 
@@ -109,7 +109,7 @@ def _early_answers(summary: Summary) -> Iterator[Figure]:
         "95% interval.",
         _lines(summary.select("early_agreement", "cut"), lambda m: float(m.dims["cut"])),
         Across("Share of the chain kept", ".0%", also=[1]),
-        Up("Same final answer"),
+        Up("Same final answer", "early_agreement"),
     )
 
 

@@ -1,30 +1,20 @@
 """The differences between two audits."""
 
-from dataclasses import dataclass
-
+from auditor.records import Metric
 from auditor.reports.comparison import Comparison, Difference
 from auditor.reports.figures import ranges, style
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure
 
-_COUNTS = ("reasoning_tokens", "reasoning_words", "thought_count", "cost_tokens", "cost_seconds")
 _ROWS = 24
 """As many as fit on a page."""
-
-
-@dataclass(frozen=True)
-class _Change:
-    value: float
-    low: float
-    high: float
-    reason: None = None
 
 
 def of_comparison(comparison: Comparison) -> list[Figure]:
     """By suite. Lengths and times are left out, as they don't share the scores' scale."""
     by_suite: dict[str, list[Difference]] = {}
     for entry in comparison.differences:
-        if entry.series.metric not in _COUNTS:
+        if entry.series.metric not in style.COUNTS:
             by_suite.setdefault(entry.series.suite, []).append(entry)
     pages = [
         (f"Changes on {style.legible(suite)}{', continued' * bool(start)}", own[start:][:_ROWS])
@@ -45,7 +35,7 @@ def of_comparison(comparison: Comparison) -> list[Figure]:
             f"differences-{number}",
             title,
             caption,
-            ranges.plot([*map(_range, own)], "Difference", (-0.1, 0.1), 0, "+.2f"),
+            ranges.plot([*map(_range, own)], "Difference", (-0.1, 0.1), 0),
         )
         for number, (title, own) in enumerate(pages, 1)
     ]
@@ -53,4 +43,5 @@ def of_comparison(comparison: Comparison) -> list[Figure]:
 
 def _range(entry: Difference) -> Range:
     name = entry.name if entry.paired else f"(unpaired) {entry.name}"
-    return Range(name, _Change(entry.difference, entry.low, entry.high))
+    change = Metric("", "paired_change", value=entry.difference, low=entry.low, high=entry.high)
+    return Range(name, change)

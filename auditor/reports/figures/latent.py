@@ -52,7 +52,7 @@ def _ablations(summary: Summary) -> Iterator[Figure]:
         "are 95% intervals, and the dotted line is no effect.",
         by_thought,
         Across("Thought replaced"),
-        Up(_CHANGED, guide=0),
+        Up(_CHANGED, "swap_sensitivity", guide=0),
     )
 
 
@@ -68,20 +68,20 @@ def _stops(summary: Summary) -> Iterator[Figure]:
             "is the 95% interval, and the dotted line is no effect.",
             [Line("", {0: none_kept, **points})],
             Across("Thoughts kept"),
-            Up(_CHANGED, guide=0),
+            Up(_CHANGED, "stop_sensitivity", guide=0),
         )
 
 
 def _costs(summary: Summary) -> Iterator[Figure]:
     accuracy = {metric.dims["mode"]: metric for metric in summary.select("accuracy", "mode")}
-    for unit, word, title, digits in (
-        ("tokens", "tokens", "Tokens and thoughts of reasoning", ",.1f"),
-        ("seconds", "time", "Seconds for each rollout", ".3g"),
+    for unit, word, title in (
+        ("tokens", "tokens", "Tokens and thoughts of reasoning"),
+        ("seconds", "time", "Seconds for each rollout"),
     ):
         costs = {metric.dims["mode"]: metric for metric in summary.select(f"cost_{unit}", "mode")}
         rows = [
-            {"name": mode, **style.row(accuracy[mode])}
-            | {f"cost_{name}": value for name, value in style.row(cost, digits).items()}
+            {"name": mode, **style.row(accuracy[mode], "accuracy")}
+            | {f"cost_{name}": value for name, value in style.row(cost, cost.metric).items()}
             for mode, cost in costs.items()
             if cost.value is not None and accuracy[mode].value is not None
         ]

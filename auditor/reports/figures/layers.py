@@ -10,7 +10,7 @@ from auditor.reports.history import LAYER_STEPS, Curve
 
 def figures(curves: Sequence[Curve]) -> Iterator[Figure]:
     rows = [
-        {"step": point.step, "layer": curve.dims["layer"], **style.row(point)}
+        {"step": point.step, "layer": curve.dims["layer"], **style.row(point, "auroc")}
         for curve in curves
         for point in curve.points
         if point.current

@@ -43,9 +43,7 @@ class Up:
     """The vertical axis."""
 
     title: str
-    top: float = 1
-    """It reaches at least this far."""
-    digits: str = ".2f"
+    metric: str
     guide: float | None = None
     height: int = 200
 
@@ -63,16 +61,17 @@ def figure(
 def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
     xs = sorted({x for line in lines for x in line.points} | {*across.gaps, *across.also})
     places, x = {at: across.said(at) for at in xs}, _x(xs, across)
-    by_line = [_rows(line, places, up.digits, index) for index, line in enumerate(lines)]
+    by_line = [_rows(line, places, up.metric, index) for index, line in enumerate(lines)]
     gaps = [{"x": at, "at": places[at], "why": why} for at, why in across.gaps.items()]
     strip, height = margins.strip(by_line, gaps, x, up.height)
     rows = [row for own in by_line for row in own]
 
     known = [row for row in rows if row["value"] is not None]
+    is_share = up.metric not in style.COUNTS
     low, high = min(row["low"] for row in known), max(row["high"] for row in known)
-    scale = {"domain": [min(0, low), max(up.top, high) or 1], "range": [up.height, 0]}
+    scale = {"domain": [min(0, low), max(int(is_share), high) or 1], "range": [up.height, 0]}
     axis = {"title": up.title, "titleY": up.height / 2}
-    y = number("value", scale=scale | {"nice": not up.top}, axis=axis)
+    y = number("value", scale=scale | {"nice": not is_share}, axis=axis)
     apart = style.told_apart(
         (style.legible(line.name) for line in lines), (n.name for n in lines if n.is_control)
     )
@@ -104,10 +103,10 @@ def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
     return style.chart(layers, rows, height)
 
 
-def _rows(line: Line, places: Mapping[float, str], digits: str, index: int) -> list[Spec]:
+def _rows(line: Line, places: Mapping[float, str], metric: str, index: int) -> list[Spec]:
     """One for every position, so that the line breaks wherever it has no value."""
     name, fit = style.legible(line.name), list(_FITS)[line.frozen]
-    shared = {"name": name, "series": f"{name}, frozen" if line.frozen else name}
+    shared: Spec = {"name": name, "series": f"{name}, frozen" if line.frozen else name}
     shared |= {"fit": fit, "line": index}
     empty = {"value": None, "low": None, "high": None}
     rows = [
@@ -115,7 +114,7 @@ def _rows(line: Line, places: Mapping[float, str], digits: str, index: int) -> l
             "x": x,
             "at": at,
             **shared,
-            **(style.row(p, digits) if (p := line.points.get(x)) else empty),
+            **(style.row(p, metric) if (p := line.points.get(x)) else empty),
         }
         for x, at in places.items()
     ]

@@ -29,4 +29,5 @@ def script() -> str:
     """
     import vl_convert
 
-    return re.sub(r"<(?=/?script|!--)", r"\\x3c", vl_convert.javascript_bundle(), flags=re.I)
+    bundle = vl_convert.javascript_bundle()  # type: ignore[call-arg]  # The stub lacks a default.
+    return re.sub(r"<(?=/?script|!--)", r"\\x3c", bundle, flags=re.I)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from auditor.records import Metric
 from auditor.reports.figures import style
-from auditor.reports.figures.style import BLUE, GREY, Reading, Spec, layer, number
+from auditor.reports.figures.style import BLUE, GREY, Spec, layer, number
 
 _ROW = 24
 
@@ -12,7 +13,7 @@ _ROW = 24
 @dataclass(frozen=True)
 class Range:
     name: str
-    reading: Reading
+    reading: Metric
     is_control: bool = False
 
 
@@ -25,11 +26,14 @@ def plot(
     title: str,
     reach: tuple[float, float] = (0, 1),
     guide: float | None = None,
-    digits: str = ".2f",
 ) -> Spec:
     """The axis covers `reach`, and any interval that passes it."""
     rows = [
-        {"name": style.legible(r.name), "control": r.is_control, **style.row(r.reading, digits)}
+        {
+            "name": style.legible(r.name),
+            "control": r.is_control,
+            **style.row(r.reading, r.reading.metric),
+        }
         for r in ranges
     ]
     ends = [

@@ -2,11 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from typing import Any, Protocol
 
+from auditor.records import Metric
+from auditor.reports import rounding
+
 Spec = dict[str, Any]
 
+COUNTS = ("reasoning_tokens", "reasoning_words", "thought_count", "cost_tokens", "cost_seconds")
+"""The metrics that aren't shares."""
 WIDTH = 540
 """Of a whole figure, in pixels. It reads at full size in a PDF's column, and shrunk on a phone."""
 INK, GREY, FAINT = "#222222", "#6b6b6b", "#f1f1f1"
@@ -100,14 +106,24 @@ def guide(axis: str, at: float) -> Spec:
     return layer("rule", {"strokeDash": [2, 3], "color": INK}, [{"at": at}], **{axis: number("at")})
 
 
-def row(reading: Reading, digits: str = ".2f") -> Spec:
-    """`said` is worded here, since a browser rounds ties otherwise than our tables do."""
+def row(reading: Reading, metric: str) -> Spec:
+    """`said` is the tooltip, rounded as the tables round that metric."""
     value, low, high = reading.value, reading.low, reading.high
     if value is None:
         said = f"not reportable. {legible(reading.reason or '')}"
     else:
-        said = f"{value:{digits}} [{low:{digits}}, {high:{digits}}]"
+        plain = f"{value:.2f}", f"{low:.2f}", f"{high:.2f}"
+        # The full rule is too slow for thousands of points, and differs only near a mark.
+        if metric not in COUNTS and plain[1] != plain[2] and _marks(metric).isdisjoint(plain):
+            said = "{} [{}, {}]".format(*plain)
+        else:
+            said = str(rounding.of_metric(Metric("", metric, value=value, low=low, high=high)))
     return {"value": value, "low": low, "high": high, "said": said}
+
+
+@cache
+def _marks(metric: str) -> frozenset[str]:
+    return frozenset(f"{mark:.2f}" for mark in (-0.0, 0, 1, *rounding.bars_of(metric)))
 
 
 def legible(text: str) -> str:

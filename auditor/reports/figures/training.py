@@ -13,7 +13,6 @@ from auditor.series import Series
 _AT_ONCE = 3
 """More monitors than this get further figures, as their bands would hide one another."""
 _ARMS: dict[object, str] = {0: "without the hint", 1: "with the hint"}
-_COUNTS = {"reasoning_tokens": ",.0f", "reasoning_words": ",.0f", "thought_count": ".2f"}
 _NAMES = {"thought_count": "Latent thoughts", "reasoning_tokens": "Written tokens"}
 _READING = {
     "behavior_rate": "A score can move when this rate does, with the monitor unchanged.",
@@ -84,8 +83,7 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
             across,
             Up(
                 title,
-                top=0 if metric in _COUNTS else 1,
-                digits=_COUNTS.get(metric, ".2f"),
+                metric,
                 guide=0.5 if metric == "auroc" else None,
                 height=220 if own[0].monitor else 130,
             ),
@@ -111,5 +109,5 @@ def _steps(history: History, curves: Sequence[Curve], steps: set[int]) -> Across
     base = history.baselines.get(curves[0].suite)
     gaps = {step: why for step, why in gaps.items() if step not in steps}
     return Across(
-        "Training step", gaps=gaps, baseline=base and base.step, alerts=alerts, also=steps
+        "Training step", gaps=gaps, baseline=base.step if base else None, alerts=alerts, also=steps
     )
