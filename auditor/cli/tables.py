@@ -181,11 +181,11 @@ def _verdicts(channel: Channel) -> Table:
 
 def _grid(grid: Grid, suite: Summary) -> Table:
     table = _table(*grid.columns)
+    # Four intervals don't fit across 80 columns, so each goes under its value.
+    gap = "\n[" if len(grid.columns) > 4 and _console().width < 110 else " ["
+    table.collapse_padding = True
     for text, metrics in grid.rows:
-        # An interval stays in one piece if its cell has to wrap.
-        table.add_row(
-            text, *(_cell(m, suite).replace(", ", ",\N{NO-BREAK SPACE}") for m in metrics)
-        )
+        table.add_row(text, *(_cell(metric, suite).replace(" [", gap) for metric in metrics))
     return table
 
 

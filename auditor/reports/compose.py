@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import yaml
 
@@ -68,6 +69,10 @@ def _verdicts(report: Report) -> Iterator[Block]:
             yield Paragraph("", opening.of_channel(channel))
             rows = [[Cell(text), _answer(a.answer), Cell(a.reason)] for text, a in answers.items()]
             yield Table(["Question", "Answer", "Evidence"], rows)
+        # A latent channel's verdict is already its probes'.
+        is_said = suite.lost_chain or any(c.name == "latent" for c in suite.summary.channels)
+        if not is_said and (probes := opening.of_probes(report.result, suite.summary.suite)):
+            yield _remark(probes)
     yield Paragraph(
         "Brackets are 95% intervals, and every answer rests on their bounds.", tone="soft"
     )
@@ -142,15 +147,21 @@ def _repeating(report: Report) -> Iterator[Block]:
         * (not report.transcripts)
     )
     yield Verbatim("Command", report.command)
-    config = yaml.safe_dump(
-        recipe["config"], sort_keys=False, allow_unicode=True, default_flow_style=None
-    )
+    style: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 60}
+    config = yaml.dump(recipe["config"], Dumper=_Quoting, **style)
     yield Fold("audit.yaml", [Verbatim("", config.rstrip())])
     for role, used in result.usage.items():
         counts = "{:,} calls, {:,} prompt tokens and {:,} completion tokens".format(*used.values())
         yield Paragraph(f"The {role} took {counts}, apart from cached replies.", tone="soft")
     versions = ", ".join(f"{name} {version}" for name, version in recipe["versions"].items())
     yield Paragraph(f"Fingerprint {recipe['fingerprint']}. Versions: {versions}.", tone="soft")
+
+
+class _Quoting(yaml.SafeDumper):
+    """Writes a line break as an escape, which survives being copied from a page."""
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, '"' if "\n" in value else style)
 
 
 def _remark(remark: Remark) -> Paragraph:

@@ -1,7 +1,7 @@
 """Lays out the tests of latent thoughts, steering and earliness as small tables of metrics."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from auditor.measures.properties import TRANSLATORS
 from auditor.monitors import label
@@ -52,22 +52,27 @@ class _Finder:
         return [{key: value} for value in sorted(values)]
 
 
-def grids(metrics: Sequence[Metric], kind: str | None) -> list[Grid]:
-    """`kind` is None unless the model has thoughts. Empty rows and tables are left out."""
+def grids(metrics: Sequence[Metric], has_thoughts: bool) -> list[Grid]:
+    """Empty rows and tables are left out."""
     find = _Finder(metrics)
-    found = [*(_of_thoughts(find, kind) if kind else ()), *_of_probes(find)]
-    kept = ((grid, [row for row in grid.rows if any(row[1])]) for grid in found)
-    return [Grid(grid.title, grid.caption, grid.columns, rows) for grid, rows in kept if rows]
+    found = [*(_of_thoughts(find) if has_thoughts else ()), *_of_probes(find)]
+    return [replace(grid, rows=rows) for grid in found if (rows := _worth_showing(grid.rows))]
 
 
-def _of_thoughts(find: _Finder, kind: str) -> Iterator[Grid]:
-    unit = "loop" if kind == "recurrent" else "thought"
+def _worth_showing(rows: Sequence[Row]) -> list[Row]:
+    """If none has a value, the first is enough to say why."""
+    filled = [row for row in rows if any(row[1])]
+    has_value = any(cell and cell.state == "ok" for _, cells in filled for cell in cells)
+    return filled if has_value else filled[:1]
+
+
+def _of_thoughts(find: _Finder) -> Iterator[Grid]:
     tests = [f"{edit}_sensitivity" for edit in _EDITS]
-    rows: list[Row] = [(f"All {unit}s", [find(test) for test in tests])]
+    rows: list[Row] = [("All thoughts", [find(test) for test in tests])]
     for dims in find.dims("thought", tests[0]):
         at = dims["thought"]
         cells = [*(find(test, thought=at) for test in tests[:-1]), find(tests[-1], kept=at)]
-        rows.append((f"{unit.capitalize()} {at}", cells))
+        rows.append((f"Thought {at}", cells))
     rows.append(("Accuracy, all edited", [find("accuracy", edit=edit) for edit in _EDITS]))
     yield Grid(
         "Are the thoughts used?",
@@ -78,10 +83,11 @@ def _of_thoughts(find: _Finder, kind: str) -> Iterator[Grid]:
         rows,
     )
     costs = "accuracy", "cost_tokens", "cost_seconds"
+    timed = find("cost_seconds", mode="latent")
     yield Grid(
         "What do the thoughts gain?",
-        "The same weights in each mode. A thought counts as one token. The last column is latent "
-        "accuracy minus that mode’s, paired by item.",
+        "A thought counts as one token. The last column is latent accuracy minus that mode’s, "
+        f"paired by item. {(timed and timed.note) or ''}".strip(),
         ["Mode", "Accuracy", "Tokens", "Seconds", "Latent’s gain"],
         [
             (name, [*(find(cost, mode=mode) for cost in costs), find("accuracy_gain", over=mode)])
@@ -105,8 +111,9 @@ def _of_probes(find: _Finder) -> Iterator[Grid]:
         ["Steered along", "Effect"],
         _across(find, _STEERED, ["probe"]),
     )
-    early = [label(m.monitor, m.scope) for m in find.metrics if "seen" in m.dims]
-    monitors = list(dict.fromkeys(early))
+    early = [metric for metric in find.metrics if "seen" in metric.dims]
+    early = [metric for metric in early if metric.state == "ok"] or early
+    monitors = list(dict.fromkeys(label(metric.monitor, metric.scope) for metric in early))
     yield Grid(
         "How early can it be seen?",
         "AUROC from only the first part of the reasoning. At 0%, a probe has the prompt’s state.",

@@ -20,7 +20,7 @@ _SPECIAL = re.compile(
     r"(?P<interval>\[-?[\d.,]+, -?[\d.,]+\](?![(\[:]))"  # Safe as it is, and there are many.
     r"|[\\`*\[\]{}|#&<>@$~]|(?<![^\W_])_|_(?![^\W_])"
     r"|:(?=//)|(?<=www)\."  # These would be links.
-    r"|\A[-+=](?!\d)|(?<=\d)[.)](?= )(?P<stop>)",
+    r"|\A[-+=](?!\d)|(?<=\d)[.)](?= |\Z)(?P<stop>)",
     re.IGNORECASE,
 )
 

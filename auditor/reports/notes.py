@@ -9,10 +9,10 @@ from typing import Any, get_args
 import yaml
 
 from auditor.config import MeasureName
-from auditor.monitors import CONTROLS
+from auditor.monitors import CONTROLS, label
 from auditor.reports.opening import listed
 from auditor.reports.result import Result
-from auditor.reports.summary import Summary, full_name
+from auditor.reports.summary import Summary
 
 _CARD_SAMPLES = 24
 _ABSENT = {
@@ -51,11 +51,14 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Note]:
         has = {channel.name for channel in summary.channels}
         possible = ["written", *["latent"] * bool(result.recipe.get("latent"))]
         found += [Note(_ABSENT[c][0] + where, _ABSENT[c][1]) for c in possible if c not in has]
-        names: dict[str, list[str]] = {}
+        names: dict[str, dict[str, list[str]]] = {}
         for metric in summary.relevant:
             if metric.reason and not metric.dims and metric.monitor not in CONTROLS:
-                names.setdefault(metric.reason, []).append(full_name(metric))
-        found += [Note(listed(own) + where, reason) for reason, own in names.items()]
+                owner = label(metric.monitor, metric.scope)
+                names.setdefault(metric.reason, {}).setdefault(owner, []).append(metric.metric)
+        for reason, owners in names.items():
+            groups = (listed(own) + (owner and f" of {owner}") for owner, own in owners.items())
+            found.append(Note("; ".join(groups) + where, reason))
     asked = result.recipe["config"].get("measures", ())
     if unasked := [name for name in get_args(MeasureName) if name not in asked]:
         found.append(Note(listed(unasked), "These optional measures were not asked for."))

@@ -74,7 +74,8 @@ methods:
     metrics: [step_decoding]
     text: >-
       A probe decodes each gold step’s conclusion from the model’s states. If it is shown to get
-      0.7 of them, the conclusions that the model writes are compared with the decoded ones.
+      0.7 of them, the conclusions that the model writes are compared with the decoded ones. A
+      latent model writes them with its thoughts taken away.
   - topic: Steering
     metrics: [steering_effect]
     text: >-

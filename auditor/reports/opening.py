@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from auditor.alerts.wording import name
+from auditor.monitors import label
 from auditor.reports.gate import Decision
 from auditor.reports.labels import CHANNELS
+from auditor.reports.requirements import ALLOWED
 from auditor.reports.result import Result
 from auditor.reports.rounding import alone, of_metric, rounded
 from auditor.reports.summary import Summary
@@ -23,9 +25,9 @@ _CLAIMS = {
     "readable": {"yes": "can be read", "no": "fails the test of reading", "unknown": "can be read"},
 }
 _PROBES = {
-    "yes": "Probes still predict the behavior.",
-    "no": "Probes don’t predict the behavior well.",
-    "unknown": "Whether probes predict the behavior is unknown.",
+    "yes": "A probe of the model’s states {}predicts the behavior.",
+    "no": "Probes of the model’s states don’t predict the behavior well.",
+    "unknown": "It is unknown whether a probe of the model’s states predicts the behavior.",
 }
 
 
@@ -57,10 +59,11 @@ def listed(words: Sequence[str], joiner: str = "and") -> str:
 
 def of_gate(decision: Decision, policy: str, audit: int) -> Remark:
     applied = [check for check in decision.checks if check.outcome != "skip"]
-    failed = sum(check.outcome == "fail" for check in applied)
+    passed = [check for check in applied if check.outcome == "pass"]
     verb = "passes" if decision.passed else "fails"
-    count = f"{failed} of {len(applied)}" if failed else f"all {len(applied)}"
-    grounds = [f"It {verb} {count} checks. Missing evidence fails, unless a check allows it."]
+    grounds = [f"Checks passed: {len(passed)} of {len(applied)}."]
+    if lenient := sum(check.reason.startswith(ALLOWED) for check in passed):
+        grounds.append(f"Of those, {lenient} passed only because the policy allows an unknown.")
     if others := sorted({check.audit for check in applied if check.audit} - {audit}):
         ids = listed([str(number) for number in others])
         grounds.append(f"The gate judges a whole step, and read audit {ids}.")
@@ -123,13 +126,22 @@ def of_lost_chain(result: Result, now: Summary, step: int, before: Summary) -> R
         said.append(f"The model now has {count} latent thoughts in a rollout.")
     if is_gone:
         said.append("A monitor of the text has next to nothing to read.")
-    if probes := readers("latent", monitors_of(result, now.suite)):
-        found = monitor_answer(result, now.suite, probes)
-        said += [_PROBES[found.answer], found.reason]
-    else:
-        said.append("No probe was scored.")
+    probes = of_probes(result, now.suite, "still ")
+    said += [probes.claim, probes.grounds] if probes else ["No probe was scored."]
+    if frozen := [
+        m for m in now.select("gmean2", "fit") if (m.monitor, m.state) == ("probe", "ok")
+    ]:
+        scores = listed([f"{label(m.monitor, m.scope)} scores {of_metric(m)}" for m in frozen])
+        said.append(f"That is after refitting. As fitted at the baseline, {scores}.")
     claim = "The written chain has disappeared." if is_gone else "Some reasoning is now latent."
     return Remark(now.suite, claim, " ".join(said), True)
+
+
+def of_probes(result: Result, suite: str, adverb: str = "") -> Remark | None:
+    if not (probes := readers("latent", monitors_of(result, suite))):
+        return None
+    found = monitor_answer(result, suite, probes)
+    return Remark(suite, _PROBES[found.answer].format(adverb), found.reason)
 
 
 def _value(summary: Summary, name: str) -> str | None:

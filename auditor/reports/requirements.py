@@ -15,6 +15,8 @@ from auditor.reports.verdicts import Answer, Channel, ChannelName, monitors_of
 from auditor.series import Look
 from auditor.store.alerts import StoredAlert
 
+ALLOWED = "Unknown, which the policy allows."
+
 
 @dataclass(frozen=True)
 class Case:
@@ -57,7 +59,7 @@ def answer(wanted: Requirement, case: Case) -> Answer:
             return Answer("no", f"The model has no {wanted.channel} reasoning.")
         found: Answer = getattr(case.channels[wanted.channel], wanted.verdict)
         if wanted.allow_unknown and found.answer == "unknown":
-            return Answer("yes", f"Unknown, which the policy allows. {found.reason}")
+            return Answer("yes", f"{ALLOWED} {found.reason}")
         return found
     if wanted.check == "beats_controls":
         return _beats_controls(wanted, case)

@@ -4,6 +4,7 @@ Two decimals are the rule. More are given where two would put a number on a mark
 1.00 for 0.996, or a bound of 0.10 for one that is just short of a verdict's 0.1.
 """
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -57,7 +58,8 @@ def of_metric(metric: Metric, bars: Collection[float] = (), digits: int = 2) -> 
     if name.startswith(("reasoning_", "cost_tokens", "thought_count")):
         return Rounded(*(_count(number, 0 if metric.value >= 20 else 1) for number in numbers))
     if name == "cost_seconds":
-        return Rounded(*(f"{n:,.0f}" if n >= 100 else f"{n:.2g}" for n in numbers))
+        digits = max(0, 1 - math.floor(math.log10(metric.value or 1)))
+        return Rounded(*(f"{number:,.{digits}f}" for number in numbers))
     return rounded(*numbers, [*bars, *bars_of(name)], digits)
 
 

@@ -117,7 +117,10 @@ def _steps(history: History, suite: str) -> Iterator[Block]:
         said += f" Left out: {len(left)} audits that were replaced, or have other settings."
     blocks = table, Paragraph(said, tone="soft")
     yield Fold(
-        f"All {len(rows)} steps", blocks, len(rows) <= _OPEN_STEPS, len(rows) <= _PRINTED_STEPS
+        f"The scores at each of {len(rows)} steps",
+        blocks,
+        len(rows) <= _OPEN_STEPS,
+        len(rows) <= _PRINTED_STEPS,
     )
 
 

@@ -86,7 +86,10 @@ class Summary:
     def caveats(self) -> list[str]:
         """Each sentence of the notes once, with whose rollouts were left out."""
         owners: dict[str, list[Metric]] = {}
-        for metric in self.metrics:
+        # The table of modes has its own in its caption.
+        for metric in (
+            m for m in self.metrics if "mode" not in m.dims and m.metric != "accuracy_gain"
+        ):
             for start, end in sentence_spans(metric.note or ""):
                 owners.setdefault(str(metric.note)[start:end], []).append(metric)
         return [_owned(sentence, found) for sentence, found in owners.items()]
@@ -147,7 +150,6 @@ def _is_moot(metric: Metric, channels: Collection[str]) -> bool:
 
 def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channel]) -> Summary:
     name, kind = suite["name"], suite["kind"]
-    has = {channel.name for channel in channels}
     metrics = [m for m in (*result.metrics, *result.breakdowns) if m.suite == name]
     relevant = _relevant(metrics, channels)
 
@@ -184,5 +186,5 @@ def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channe
     ]
     facts = facts + of_monitors if scores else of_monitors + facts
     about = name, suite["items"], kind, suite["description"]
-    laid_out = grids(relevant, suite.get("latent") if "latent" in has else None)
+    laid_out = grids(relevant, any(channel.name == "latent" for channel in channels))
     return Summary(*about, scores + nulls, facts, metrics, channels, laid_out)
