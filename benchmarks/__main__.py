@@ -1,9 +1,10 @@
-"""python -m benchmarks [NAME]… [--json]"""
+"""python -m benchmarks [NAME]… [--json] [--keep FOLDER]"""
 
 import argparse
 import json
 from importlib import import_module
 from itertools import groupby
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
@@ -19,6 +20,7 @@ NAMES = (
     "demo",
     "text",
     "judge",
+    "dashboard",
 )
 
 
@@ -26,10 +28,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(NAMES)}")
     parser.add_argument("--json", action="store_true")
+    parser.add_argument(
+        "--keep", type=Path, help="where `dashboard` seeds, or has seeded, its data"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"unknown benchmark {unknown.pop()}; available: {', '.join(NAMES)}")
-    results = [import_module(f"benchmarks.{name}").run() for name in arguments.names or ["engine"]]
+    results = [
+        import_module(f"benchmarks.{name}").run(*[arguments.keep] * (name == "dashboard"))
+        for name in arguments.names or ["engine"]
+    ]
     if arguments.json:
         print(json.dumps({"rows": [row for rows in results for row in rows]}))
         return

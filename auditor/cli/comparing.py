@@ -64,6 +64,8 @@ def _show(found: "Comparison") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
+    from auditor.reports.rounding import alone, rounded
+
     console = Console(markup=False, emoji=False, highlight=False)
     sides = (f"{s.run}, step {s.step} (audit {s.audit})" for s in (found.before, found.after))
     console.print("From {} to {}".format(*sides), style="bold")
@@ -73,10 +75,11 @@ def _show(found: "Comparison") -> None:
         columns = Column(suite, overflow="fold"), *numbers, Column("95% interval", no_wrap=True)
         table = Table(*columns, "", box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
         for d in rows:
-            values = f"{d.before:.2f}", f"{d.after:.2f}", f"{d.difference:+.2f}"
+            shown = rounded(d.difference, d.low, d.high, [0])
+            values = alone(d.before), alone(d.after), shown.value, shown.interval
             word = {True: "worse", False: "better", None: d.direction}[d.worse]
             style = "dim" if word == "unclear" else "red" if d.worse else None
-            table.add_row(d.name, *values, f"[{d.low:+.2f}, {d.high:+.2f}]", word, style=style)
+            table.add_row(d.name, *values, word, style=style)
         console.print(table)
         readings = [d.reading for d in rows if d.direction != "unclear"]
         console.print("\n".join(readings) or "No score is shown to differ.", end="\n\n")

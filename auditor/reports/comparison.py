@@ -12,6 +12,7 @@ from auditor.measures import WORSE
 from auditor.monitors import CONTROLS
 from auditor.records import Metric
 from auditor.reports.mismatch import why_apart
+from auditor.reports.rounding import alone, rounded
 from auditor.series import Series
 from auditor.stats.change import Change, change
 from auditor.stats.estimate import MIN_ITEMS
@@ -21,6 +22,11 @@ from auditor.store.audits import Audit
 _NEUTRAL = {
     *("eligible_fraction", "flag_rate", "reasoning_tokens", "reasoning_words", "thought_count"),
     *("gmean2_null", "fidelity_random", "steering_random"),
+}
+_NAMES = {
+    "gmean2_lower": "g-mean² at the lower bound",
+    "gmean2_null": "g-mean² by chance",
+    "recall_at_1pct_fpr": "recall at 1% FPR",
 }
 _ARMS = " without the hint", " with the hint"
 _UNCORRECTED = (
@@ -100,7 +106,7 @@ def compare(db: Connection, a: int, b: int) -> Comparison:
 
 def name(series: Series) -> str:
     arm = series.dims.get("arm")
-    plain = series.metric.replace("gmean2_", "g-mean² ").replace("_", " ")
+    plain = _NAMES.get(series.metric, series.metric.replace("_", " "))
     return wording.name(replace(series, metric=plain)) + ("" if arm is None else _ARMS[int(arm)])
 
 
@@ -108,12 +114,14 @@ _Keyed = tuple[Metric, str]
 
 
 def _headlines(db: Connection, audit: Audit) -> dict[Series, _Keyed]:
-    return {
+    found = {
         Series.of(metric): (metric, key)
         for metric, key in results.keyed_metrics(db, audit.id)
         if metric.dims.keys() <= {"arm"}
         and (metric.monitor not in CONTROLS or metric.metric in ("gmean2", "auroc"))
     }
+    repeats = {replace(series, dims={}) for series in found if series.dims}
+    return {series: keyed for series, keyed in found.items() if series not in repeats}
 
 
 def _difference(
@@ -155,25 +163,27 @@ def _interval(moved: Change, *sides: Metric) -> tuple[float, float]:
     low, high = moved.interval
     if not all(0 <= (m.low or 0) <= (m.high or 0) <= 1 and m.low != m.high for m in sides):
         return low, high
-    if moved.stderr < 1e-12:
-        # That every item moved alike doesn't prove that all others would: each is one trial.
-        unseen = 1 - 0.025 ** (1 / moved.items)
-        low, high = low - unseen * (1 + low), high + unseen * (1 - high)
+    if moved.stderr < 1e-12 or {moved.before, moved.after} & {0, 1}:
+        # Seeing no exception is not proof that there is none: each item is one trial.
+        unseen, centre = 1 - 0.025 ** (1 / (moved.degrees + 1)), moved.difference
+        low = min(low, centre - unseen * (1 + centre))
+        high = max(high, centre + unseen * (1 - centre))
     return max(low, -1), min(high, 1)
 
 
 def _reading(subject: str, moved: Change, direction: str, low: float, high: float) -> str:
-    values = f"{moved.before:.2f} to {moved.after:.2f}"
-    if direction == "unclear":
-        reach = f"anywhere from {low:+.2f} to {high:+.2f}"
-        if low == high:
-            return f"{subject} is {moved.after:.2f} in both, with no difference on any item."
-        return f"{subject} is not shown to differ ({values}): the change could be {reach}."
-    least, most = sorted((abs(low), abs(high)))
-    size = (
-        f"{least:.{2 if least >= 0.005 else 4}f} to {most:.2f}" if least < most else f"{most:.2f}"
-    )
-    return f"{subject} is {direction} ({values}), by {size}."
+    shown = rounded(moved.difference, low, high, [0])
+    course = f"{_from_to(moved)}, a change of {shown.value}"
+    if direction != "unclear":
+        return f"{subject} is {direction}: {course} (95% interval {shown.low} to {shown.high})."
+    if low == high:
+        return f"{subject} is {alone(moved.after)} in both, with no difference on any item."
+    reach = f"anywhere from {shown.low} to {shown.high}"
+    return f"{subject} is not shown to differ: {course} that could be {reach}."
+
+
+def _from_to(moved: Change | Difference) -> str:
+    return f"from {alone(moved.before)} to {alone(moved.after)}"
 
 
 def _notes(
@@ -182,9 +192,7 @@ def _notes(
     for suite in dict.fromkeys(d.series.suite for d in found):
         own = [d for d in found if d.series.suite == suite]
         rates = [d for d in own if d.series.metric == "behavior_rate" and d.direction != "unclear"]
-        if rates := [d for d in rates if d.series.dims] or rates:
-            arms = (d.name.removeprefix("behavior rate") for d in rates)
-            moves = [f"from {d.before:.2f} to {d.after:.2f}{next(arms)}" for d in rates]
+        if moves := [_from_to(d) + d.name.removeprefix("behavior rate") for d in rates]:
             yield (
                 f"On {suite}, the behavior rate moved too: {', and '.join(moves)}. That can move a "
                 "monitor's score with the monitor unchanged."

@@ -87,8 +87,10 @@ def refusals(db: Connection, audit_id: int, suite: str) -> dict[Monitor, str | N
 
 
 def _roots(audit_id: int, monitor: Monitor | None, *columns: Any) -> Select[Any]:
-    query = select(*columns).select_from(grades)
-    query = query.filter_by(audit_id=audit_id, training=False, is_branch=False)
+    query = select().select_from(grades)
+    query = query.filter_by(audit_id=audit_id, training=False, is_branch=False).add_columns(
+        *columns
+    )
     if monitor:
         same = (verdicts.c[name] == grades.c[name] for name in ("audit_id", "suite", "rollout_key"))
         own = verdicts.c.monitor == monitor[0], verdicts.c.scope == monitor[1]
