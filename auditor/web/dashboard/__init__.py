@@ -16,11 +16,13 @@ from auditor.web.dashboard import (
     drawing,
     queueing,
     runs,
+    showing,
     signing_in,
 )
 
 
 def add_to(app: FastAPI, settings: Settings) -> None:
+    showing.prepare()
     key = signing_key(settings)
     app.add_middleware(
         SessionMiddleware,

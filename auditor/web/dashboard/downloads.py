@@ -1,23 +1,23 @@
 """Reports, to read in the browser or to save."""
 
-from mimetypes import guess_type
+from urllib.parse import quote
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
-from auditor.reports.render import render
+from auditor.reports.render import file_name, render
 from auditor.store import audits
 from auditor.web.access import Stored
 from auditor.web.dashboard.showing import HEADERS
 
 router = APIRouter()
 FORMATS = {
-    "html": ("HTML, one offline file", "html"),
-    "pdf": ("PDF", "pdf"),
-    "markdown": ("Markdown with figures, zipped", "zip"),
-    "json": ("JSON", "json"),
-    "csv": ("CSV", "csv"),
-    "model-index": ("model-index, for a Hugging Face card", "yaml"),
+    "html": ("HTML, one offline file", "text/html"),
+    "pdf": ("PDF", "application/pdf"),
+    "md": ("Markdown, with its figures inline", "text/markdown"),
+    "json": ("JSON", "application/json"),
+    "csv": ("CSV", "text/csv"),
+    "model-index": ("model-index, for a Hugging Face card", "application/yaml"),
 }
 # A report is one file, with its styles and scripts inline. The sandbox keeps it from the session.
 _REPORT = HEADERS | {
@@ -40,6 +40,6 @@ def download_report(
     with store.transaction() as db:
         found = audits.get(db, audit)
     content = render(store, found.run, format, audit, transcripts=transcripts)
-    name = f"audit-{audit}-step-{found.step}.{FORMATS[format][1]}"
-    saved = _REPORT | {"Content-Disposition": f'attachment; filename="{name}"'}
-    return Response(content, media_type=guess_type(name)[0] or "text/plain", headers=saved)
+    name = quote(file_name(f"{found.run[:40]}-step-{found.step}", format))
+    saved = _REPORT | {"Content-Disposition": f"attachment; filename*=utf-8''{name}"}
+    return Response(content, media_type=FORMATS[format][1], headers=saved)

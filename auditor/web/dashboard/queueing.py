@@ -30,9 +30,9 @@ class AuditForm(Form):
     model = StringField("Model", [DataRequired(), Length(max=4096)])
     run = StringField("Run", [Length(max=200)], description="By default, from the folder’s name.")
     step = IntegerField(
-        "Step", [Optional(), NumberRange(0, MAX_STEP)], description="By default, likewise."
+        "Step", [Optional(), NumberRange(0, MAX_STEP)], description="By default, the checkpoint’s."
     )
-    preset = SelectField("Preset", choices=[("", "none"), *((n, n) for n in presets.NAMES)])
+    preset = SelectField("Preset", choices=["none", *presets.NAMES], default="none")
     suites = StringField("Suites", description="Names or task files, separated by commas.")
     items = IntegerField("Items", [Optional(), NumberRange(1)], description="Of each suite.")
     samples = IntegerField("Samples", [Optional(), NumberRange(1)], description="Of each prompt.")
@@ -41,7 +41,9 @@ class AuditForm(Form):
 
 async def _posted(request: Request) -> FormData:
     posted = (await request.form()).multi_items()
-    return FormData({"preset": ""} | {key: text for key, text in posted if isinstance(text, str)})
+    return FormData(
+        {"preset": "none"} | {key: text for key, text in posted if isinstance(text, str)}
+    )
 
 
 @router.get("/queue")
@@ -95,13 +97,12 @@ def retry(store: Stored, audit: int) -> Response:
 def _config(form: AuditForm) -> AuditConfig:
     """Read as a file is, so that the same YAML is refused, in the same words."""
     suites = [name.strip() for name in (form.suites.data or "").split(",") if name.strip()]
+    preset = None if form.preset.data == "none" else form.preset.data
     sizes = {"items": form.items.data, "samples": form.samples.data}
     with NamedTemporaryFile(suffix=".yaml") as file:
         Path(file.name).write_text(form.config.data or "", encoding="utf-8")
         try:
-            return load_config(
-                file.name, preset=form.preset.data or None, suites=suites or None, **sizes
-            )
+            return load_config(file.name, preset=preset, suites=suites or None, **sizes)
         except InputError as error:
             told = str(error).replace(f"config {file.name}", "config")
             raise InputError(told.replace(file.name, "Config")) from None

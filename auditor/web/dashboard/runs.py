@@ -11,6 +11,7 @@ from auditor.alerts.wording import describe
 from auditor.reports.figures import over_training
 from auditor.reports.gate import Decision, gate
 from auditor.reports.history import load_history, load_layers
+from auditor.reports.model import choose
 from auditor.reports.opening import Remark, of_gate
 from auditor.reports.policy import load_policy
 from auditor.store import alerts, audits
@@ -50,6 +51,7 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
         decision, by_layer = gate_of(db, name) if found else None, load_layers(db, history)
     pages = max(1, -(-len(found) // _ROWS))
     page = min(max(page, 1), pages)
+    scored = [audit for audit in found[::-1] if audit.is_scored]
     suites = dict.fromkeys(curve.suite for curve in history.series)
     return show_with_figures(
         request,
@@ -57,7 +59,8 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
         {suite: over_training(history, suite, by_layer) for suite in suites},
         history=history,
         gate=decision,
-        scored=[audit for audit in found if audit.is_scored],
+        scored=len(scored),
+        latest=choose(scored, None) if scored else None,
         audits=found[(page - 1) * _ROWS : page * _ROWS],
         columns=[
             (curve, {point.audit: point for point in curve.points})

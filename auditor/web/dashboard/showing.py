@@ -53,6 +53,12 @@ def show_problem(request: Request, status: int, detail: str) -> Response:
     return show(request, "problem", status, phrase=HTTPStatus(status).phrase, detail=detail)
 
 
+def prepare() -> None:
+    """Or else each page's first reader would wait for it to compile."""
+    for template in _TEMPLATES.list_templates(extensions=["html"]):
+        _TEMPLATES.get_template(template)
+
+
 def go_to(path: str) -> Response:
     return RedirectResponse(path, HTTPStatus.SEE_OTHER)
 
@@ -108,7 +114,7 @@ _TEMPLATES.filters |= {
     "when": _when,
     "token": thoughts.shown,
     "alone": rounding.alone,
-    "fixed": "{:,.2f}".format,
-    "signed": lambda shown: shown.replace("-", "−") if "-" in shown else f"+{shown}",
+    "fixed": lambda score: f"{score:z,.2f}".replace("-", "−"),
+    "signed": lambda shown: f"+{shown}" if float(shown) > 0 else shown.replace("-", "−"),
     "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
 }
