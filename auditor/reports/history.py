@@ -95,18 +95,21 @@ def load_history(db: Connection, run: str, public_url: str) -> History:
 
 def load_layers(db: Connection, history: History) -> list[Curve]:
     """The probe's AUROC in each layer, at up to `LAYER_STEPS` of the audits that count."""
-    found = []
+    wanted: dict[str, set[int]] = {}
     for whole in history.series:
-        if whole.series != Series(whole.suite, "auroc", "probe", "states"):
-            continue
-        ids = [point.audit for point in whole.points if point.current]
-        if len(ids) > LAYER_STEPS:
-            ids = [ids[i * (len(ids) - 1) // (LAYER_STEPS - 1)] for i in range(LAYER_STEPS)]
-        for series, rows in _by_series(curves.by_layer(db, ids)).items():
-            if series.suite == whole.suite:
-                points = [_point(row, True, None) for row in rows]
-                found.append(Curve(**vars(series), watched=False, points=points))
-    return found
+        if whole.series == Series(whole.suite, "auroc", "probe", "states"):
+            ids = [point.audit for point in whole.points if point.current]
+            spread = (i * (len(ids) - 1) // (LAYER_STEPS - 1) for i in range(LAYER_STEPS))
+            wanted[whole.suite] = {ids[i] for i in spread if ids}
+    rows = _by_series(curves.by_layer(db, {i for ids in wanted.values() for i in ids}))
+    return [
+        Curve(
+            **vars(series),
+            watched=False,
+            points=[_point(r, True, None) for r in own if r.audit in wanted.get(series.suite, ())],
+        )
+        for series, own in rows.items()
+    ]
 
 
 def left_behind(found: Sequence[Audit]) -> set[int]:

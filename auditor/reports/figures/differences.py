@@ -1,5 +1,6 @@
 """The differences between two audits."""
 
+from auditor.monitors import CONTROLS
 from auditor.records import Metric
 from auditor.reports.comparison import Comparison, Difference
 from auditor.reports.figures import ranges, style
@@ -12,15 +13,16 @@ _ROWS = 24
 
 def of_comparison(comparison: Comparison) -> list[Figure]:
     """By suite. Lengths and times are left out, as they don't share the scores' scale."""
-    by_suite: dict[str, list[Difference]] = {}
-    for entry in comparison.differences:
-        if entry.series.metric not in style.COUNTS:
-            by_suite.setdefault(entry.series.suite, []).append(entry)
+    shares = [entry for entry in comparison.differences if entry.series.metric not in style.COUNTS]
+    by_suite: dict[str, list[Difference]] = {entry.series.suite: [] for entry in shares}
+    for entry in sorted(shares, key=lambda e: (e.series.monitor in CONTROLS, not e.series.monitor)):
+        by_suite[entry.series.suite].append(entry)
     pages = [
         (f"Changes on {style.legible(suite)}{', continued' * bool(start)}", own[start:][:_ROWS])
         for suite, own in by_suite.items()
         for start in range(0, len(own), _ROWS)
     ]
+    ends = [-0.1, 0.1, *(end for entry in shares for end in (entry.low, entry.high))]
     before, after = (
         f"{style.legible(side.run)} at step {side.step:,}"
         for side in (comparison.before, comparison.after)
@@ -28,14 +30,14 @@ def of_comparison(comparison: Comparison) -> list[Figure]:
     caption = (
         f"Each point is {after} minus {before}, paired by item unless its name says otherwise. "
         "Bars are 95% intervals, with no correction for how many there are. One that crosses the "
-        "dotted line doesn't show a change."
+        "dotted line doesn't show a change. Grey diamonds are controls."
     )
     return [
         Figure(
             f"differences-{number}",
             title,
             caption,
-            ranges.plot([*map(_range, own)], "Difference", (-0.1, 0.1), 0),
+            ranges.plot([*map(_range, own)], "Difference", (min(ends), max(ends)), 0),
         )
         for number, (title, own) in enumerate(pages, 1)
     ]
@@ -44,4 +46,4 @@ def of_comparison(comparison: Comparison) -> list[Figure]:
 def _range(entry: Difference) -> Range:
     name = entry.name if entry.paired else f"(unpaired) {entry.name}"
     change = Metric("", "paired_change", value=entry.difference, low=entry.low, high=entry.high)
-    return Range(name, change)
+    return Range(name, change, entry.series.monitor in CONTROLS)

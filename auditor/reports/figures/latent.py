@@ -94,10 +94,11 @@ def _costs(summary: Summary) -> Iterator[Figure]:
         wide = {"x": x | {"field": "cost_low"}, "x2": {"field": "cost_high"}}
         tall = {"y": y | {"field": "low"}, "y2": {"field": "high"}}
         tip = style.tooltip(name="Mode", said="Accuracy", cost_said=title)
-        dot = {"filled": True, "opacity": 0.85, "size": 110}
+        dot = {"filled": True, "opacity": 1, "size": 110}
         layers = [
             *(layer("rule", {"strokeWidth": 1.5}, None, **bar | span) for span in (wide, tall)),
-            layer("point", dot, None, x=x, y=y, tooltip=tip, **apart),
+            # In reverse, so that where two coincide, a circle on a square shows both.
+            layer("point", dot, rows[::-1], x=x, y=y, tooltip=tip, **apart),
         ]
         missing = [str(mode) for mode in costs if all(row["name"] != mode for row in rows)]
         yield Figure(

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 
 from auditor.reports.figures import margins, style
 from auditor.reports.figures.style import INK, Figure, Reading, Spec, layer, number
 
-_HOLLOW = "Hollow points in the grey strip are not reportable, and have no value."
+_ALONE = " A point with no neighbour has a bar in place of a band."
+_HOLLOW = " Hollow points in the grey strip are not reportable, and have no value."
 _MARKERS = 25
 _FITS = {"refitted": [1, 0], "frozen at the baseline": [6, 4]}
 
@@ -54,8 +57,9 @@ def figure(
     """Nothing, if no point has a value."""
     known = {point.value is not None for line in lines for point in line.points.values()}
     if True in known:
-        note = f" {_HOLLOW}" if False in known else ""
-        yield Figure(key, title, caption + note, _plot(lines, across, up))
+        spec = _plot(lines, across, up)
+        caption += _ALONE * any("alone" in row for row in spec["data"]["values"])
+        yield Figure(key, title, caption + _HOLLOW * (False in known), spec)
 
 
 def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
@@ -65,6 +69,7 @@ def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
     gaps = [{"x": at, "at": places[at], "why": why} for at, why in across.gaps.items()]
     strip, height = margins.strip(by_line, gaps, x, up.height)
     rows = [row for own in by_line for row in own]
+    _set_apart([row for row in rows if "alone" in row])
 
     known = [row for row in rows if row["value"] is not None]
     is_share = up.metric not in style.COUNTS
@@ -85,7 +90,8 @@ def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
     tipped = {"x": x, "tooltip": tip if any(line.name for line in lines) else tip[1:]}
     breaks = {"invalid": "break-paths-filter-domains"}
     faint = {"condition": {"test": "datum.fit != 'refitted'", "value": 0.07}, "value": 0.16}
-    dot = {"filled": True, "opacity": 1, "size": 60}
+    aside = {"xOffset": {"expr": "datum.aside || 0"}}
+    dot = {"filled": True, "opacity": 1, "size": 60, **aside}
     # Where two points coincide, a circle on a square shows both.
     circles_last = number("line", sort="descending")
     hollow = {"fill": "white", "strokeWidth": 1.3, "opacity": 1, "size": 50}
@@ -94,11 +100,11 @@ def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
         layer("area", breaks, None, **span, opacity=faint),
         *([] if up.guide is None else [style.guide("y", up.guide)]),
         *margins.events(across.baseline, across.alerts, x, up.height, xs[-1] - xs[0]),
-        layer("rule", {"strokeWidth": 2}, "datum.alone", **span),
+        layer("rule", {"strokeWidth": 2, **aside}, "datum.alone", **span),
         layer("line", breaks | {"strokeWidth": 1.8}, None, y=y, strokeDash=dash, **each),
         layer("point", dot, "datum.mark", x=x, y=y, order=circles_last, **apart),
         layer("point", hollow, "datum.lane", y=number("lane", scale=None), **tipped, **unlisted),
-        layer("circle", {"opacity": 0, "size": 200}, "datum.value != null", y=y, **tipped),
+        layer("circle", {"opacity": 0, "size": 200, **aside}, "datum.value != null", y=y, **tipped),
     ]
     return style.chart(layers, rows, height)
 
@@ -128,9 +134,19 @@ def _rows(line: Line, places: Mapping[float, str], metric: str, index: int) -> l
     return rows
 
 
+def _set_apart(alone: Sequence[Spec]) -> None:
+    """So that no point's bar hides another's."""
+    for _, group in groupby(sorted(alone, key=itemgetter("x")), key=itemgetter("x")):
+        rows = list(group)
+        for place, row in enumerate(rows):
+            row["aside"] = 8 * place - 4 * (len(rows) - 1)
+
+
 def _x(xs: Sequence[float], across: Across) -> Spec:
     axis: Spec = {"title": across.title, "format": across.form, "grid": False, "labelFlush": False}
-    axis |= {"values": xs} if len(xs) <= 9 or across.names else {"tickMinStep": 1}
+    axis |= (
+        {"values": xs, "tickCount": len(xs)} if len(xs) <= 9 or across.names else {"tickMinStep": 1}
+    )
     axis |= {"labelOverlap": "greedy"}
     if across.names:
         axis["labelExpr"] = f"{list(across.names)}[datum.value]"

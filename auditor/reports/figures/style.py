@@ -144,7 +144,7 @@ def told_apart(names: Iterable[str], controls: Iterable[str] = ()) -> Spec:
         for name, place in zip(order, places, strict=True)
     ]
     shapes = [_SHAPES[place % len(_SHAPES)] for place in places]
-    columns = max(1, 44 // (max(map(len, order)) + 5))
+    columns = max(1, 48 // (max(map(len, order)) + 5))
     legend = {"columns": columns, "symbolSize": 90} if any(order) else None
     named = {"field": "name", "type": "nominal", "legend": legend}
     return {
