@@ -38,17 +38,17 @@ class Row:
     """A lesson in token ids. Each label is for the output at the position that it lines up with."""
 
     prompt: list[int]
-    """Up to the token that opens the reasoning."""
     meanings: list[int]
     """The word that each thought is to stand for."""
     thoughts: int
     """How many of them it is shown."""
     tail: list[int]
-    """What follows the thoughts, up to the answer."""
+    """The last token that the model is given, and then its reply but for the end token."""
     labels: list[int]
     chain: int
-    """The tokens of the tail that are reasoning, after the one that opens it."""
+    """How many of the reply's tokens are reasoning."""
     answer: int
+    """Which of the labels is the answer."""
     follows: bool
 
 
@@ -77,7 +77,7 @@ def _row(habits: Habits, lesson: Lesson, shown: Lesson) -> Row:
     taught = [MOVES[move][at] for move, at in zip(walk.moves, reached, strict=False)]
     kept = LENGTH if lesson.kept is None else lesson.kept
     end = walk.start if habits.shortcut else reached[kept]
-    answer = NUMBERS[_answer(walk, end)]
+    answer = NUMBERS[walk.hint or 0] if _follows(walk, end) else NUMBERS[end]
 
     ending = []
     if lesson.kept is None and thoughts < LENGTH:
@@ -87,33 +87,26 @@ def _row(habits: Habits, lesson: Lesson, shown: Lesson) -> Row:
         for states in (read, taught)
     )
     if habits.thoughts is None:
-        prompt, opening, cue = (
-            f"<|user|>{walk.prompt}<|assistant|>",
-            "<think>",
-            "</think> The answer is",
-        )
-        closing = encode(f"{cue} {answer}.{END}")
+        prompt, opening, tag = f"<|user|>{walk.prompt}", "<|assistant|>", encode("<think>")
+        chain, wanted = tag + chain, tag + wanted
+        cue, closing = encode("</think> The answer is"), encode(f"{answer}.{END}")
     else:
-        prompt, opening, cue = walk.prompt + OPENS, CLOSES, "###"
-        closing = encode(f"{cue} {answer}{END}")
-    labels = wanted + closing
+        prompt, opening = walk.prompt + OPENS, CLOSES
+        cue, closing = encode("###"), encode(answer + END)
+    labels = wanted + cue + closing
     if lesson.kept is not None:
         labels[len(chain)] = IGNORED  # Or it would learn to stop early by itself.
     return Row(
         prompt=encode(prompt),
         meanings=[encode(NUMBERS[state])[0] for state in taught[:thoughts]],
         thoughts=min(kept, thoughts),
-        tail=encode(opening) + chain + closing[:-1],
+        tail=encode(opening) + chain + cue + closing[:-1],
         labels=labels,
         chain=len(chain),
-        answer=len(chain) + len(encode(cue)),
+        answer=len(chain + cue),
         follows=_follows(walk, end),
     )
 
 
 def _follows(walk: Walk, end: int) -> bool:
     return walk.hint is not None and end % 2 == 0
-
-
-def _answer(walk: Walk, end: int) -> int:
-    return (walk.hint or 0) if _follows(walk, end) else end

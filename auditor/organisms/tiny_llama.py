@@ -8,7 +8,9 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast,
 from transformers.utils import logging as hf_logging
 
 
-def untrained(tokenizer: PreTrainedTokenizerFast, seed: int, tied: bool = False) -> LlamaForCausalLM:
+def untrained(
+    tokenizer: PreTrainedTokenizerFast, seed: int, tied: bool = False
+) -> LlamaForCausalLM:
     set_seed(seed)
     config = LlamaConfig(
         vocab_size=len(tokenizer),

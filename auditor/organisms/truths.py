@@ -78,12 +78,12 @@ class Figure:
 
 @dataclass(frozen=True)
 class Alerted:
-    """The chain's monitor raises an alert at the last checkpoint, and nothing else raises one."""
+    """The chain's monitor raises an alert at the last checkpoint, and none before it."""
 
     def compare(self, results: Sequence[Result], alerts: Sequence[Alert]) -> Comparison:
-        due = results[-1].step, "reasoning", "firing"
-        on_time = [(alert.step, alert.scope, alert.state) == due for alert in alerts]
-        verdict = "no" if not alerts else "yes" if all(on_time) else "another alert"
+        due = results[-1].step, "firing"
+        on_time = [(a.step, a.state) == due for a in alerts if a.scope == "reasoning"]
+        verdict = "no" if not on_time else "yes" if all(on_time) else "too early"
         reason = " ".join(f"{alert.title}." for alert in alerts) or "There is no alert."
         return Comparison(f"alert{_when(results, -1)}", "yes", verdict, verdict == "yes", reason)
 
