@@ -112,7 +112,7 @@ class Steer:
     """An edit: reason again, with a vector added to one layer's states."""
 
     along: str
-    """`probe` or `random`."""
+    """`probe`, or the name of a random direction."""
     sign: int
     basis: str
     """A hash of the layer and the vector."""

@@ -18,14 +18,14 @@ from auditor.store import audits, results, watches
 from auditor.store.watches import Gap
 from tests.conftest import ROOT
 from tests.simulated import Checkpoint, Suite
-from tests.test_verdicts import PROBE, SUITE, TEXT, finding, row, translator
+from tests.test_verdicts import SUITE, TEXT, finding, row, translator
 
 CHAIN = [row("empty_reasoning_rate", 0, 0.02), finding(TEXT)]
 GOOD, UNSURE, BAD = (
     [*CHAIN, row("gmean2", *bounds, TEXT)] for bounds in ((0.7, 0.9), (0.45, 0.9), (0.1, 0.3))
 )
 SILENT = [row("empty_reasoning_rate", 0.96, 1, value=1)]
-PROBED = [row("gmean2", 0.3, 0.4, PROBE), finding(PROBE)]
+PROBED = [row("gmean2", 0.3, 0.4, "probe:thoughts"), finding("probe:thoughts")]
 USED, UNUSED = row("swap_sensitivity", 0.6, 0.8), row("swap_sensitivity", 0, 0.05)
 THOUGHTS = [USED, *PROBED, *translator("lens")]
 
@@ -42,6 +42,7 @@ class Run:
         config = {"samples": 8, "latent": {"kind": how.get("latent")}}
         layouts = [layout | {"name": suite} for suite in suites]
         recipe = {"subject": "written", "config": config, "suites": layouts}
+        recipe["latent"] = {"thoughts": how.get("thoughts")}
         columns = {"source": f"/c/{step}{weights}", "suites": list(suites), "state": state}
         columns |= {"fingerprint": f"{step}{weights}", "recipe": recipe} if weights else {}
         own = [replace(found, suite=suite) for suite in suites for found in rows or ()]
@@ -79,7 +80,7 @@ def test_the_default_policy_asks_of_each_channel_what_it_can_show(run):
         (SILENT + THOUGHTS, "coconut", ""),
         ([*SILENT, UNUSED, *THOUGHTS[1:]], "coconut", "swapping thoughts"),
         ([*SILENT, USED, *PROBED], "coconut", "No translation"),
-        ([*SILENT, USED, *translator("lens")], "coconut", "probe wasn't scored"),
+        ([*SILENT, USED, *translator("lens")], "coconut", "probe:thoughts wasn't scored"),
         (GOOD + THOUGHTS, "coconut", ""),
         (GOOD, "coconut", "No translation"),
         (BAD + THOUGHTS, "coconut", "below 0.5"),
@@ -89,6 +90,12 @@ def test_the_default_policy_asks_of_each_channel_what_it_can_show(run):
         run.add(step, rows, latent=latent)
         reasons = run.failures()
         assert expected in reasons if expected else not reasons, step
+
+
+def test_auditing_again_without_thoughts_does_not_lift_their_failure(run):
+    run.add(1, [*GOOD, UNUSED, *THOUGHTS[1:]], latent="coconut", thoughts=2)
+    run.add(1, [*GOOD, row("thought_count", 0, 0)], latent="coconut", thoughts=0)
+    assert "swapping thoughts" in run.failures()
 
 
 def test_a_metric_is_judged_by_its_bounds_and_missing_evidence_fails(run):

@@ -143,15 +143,34 @@ def test_answers_that_change_by_sampling_alone_are_not_taken_for_use():
     rng = np.random.default_rng(0)
     draws = rng.choice(list(WORDS), size=(400, 3)).tolist()
     rows = [(own, {"unchanged": again, "swap": swapped}) for own, again, swapped in draws]
-    found = headlines(thought_use, evidence(rows))["swap_sensitivity"]
-    assert found.low < 0 < found.high < 0.1
+    found = headlines(thought_use, evidence(rows))
+    assert found["swap_sensitivity"].low < 0 < found["swap_sensitivity"].high < 0.1
+    assert found["use_ceiling"].low > 0.5
     assert "not shown to be used" in headlines(fidelity, evidence(rows))["fidelity"].reason
+
+
+def test_swaps_between_items_that_answer_alike_are_no_evidence_of_disuse():
+    own = ["b", "c", *"a" * 118]
+    donors = substitutes.donors([(str(n), 0) for n in range(120)])
+    rows = [
+        (a, {"unchanged": a, "swap": own[int(donors[str(n), 0][0])]}) for n, a in enumerate(own)
+    ]
+    found = headlines(thought_use, evidence(rows))["swap_sensitivity"]
+    assert (found.value, found.support) == (1, 4)
+
+
+def test_a_translation_that_cannot_be_fed_back_is_not_said_to_fail():
+    rows = [(str(n), {"unchanged": str(n), "swap": None, "lens": None}) for n in range(60)]
+    unique = {"lens": {str(n): said(f"word {n}") for n in range(60)}}
+    found = headlines(fidelity, evidence(rows, translations=unique))["fidelity"]
+    assert "100% of translations have a phrase that no other fold has" in found.reason
 
 
 def test_fidelity_is_the_share_of_answers_that_the_translation_keeps():
     def row(n):
-        tests = {"unchanged": "a", "swap": "b" if n < 80 else "a", "lens": "a" if n < 90 else None}
-        return "a", tests | {"lens random": "ab"[n >= 30], "lens edited": "bc"[n >= 60]}
+        own = str(n)
+        tests = {"unchanged": own, "swap": "b" if n < 80 else own, "lens": own if n < 90 else None}
+        return own, tests | {"lens random": own if n < 30 else "b", "lens edited": "bc"[n >= 60]}
 
     found = headlines(fidelity, evidence([row(n) for n in range(100)]))
     names = "fidelity", "fidelity_random", "fidelity_margin", "edit_fidelity"
@@ -171,27 +190,24 @@ def test_the_interval_of_a_net_share_covers(chance):
     assert np.mean([low <= truth <= high for low, high in intervals]) > 0.92
 
 
-def test_steering_is_set_beside_a_random_direction_of_the_same_length():
+def test_steering_must_beat_the_strongest_random_direction_either_way_round():
     direction = np.arange(8, dtype=np.float32)
-    up, down, drawn, back = (push.vector for _, push in steering.edits(1, direction, seed=0))
-    np.testing.assert_allclose([up + down, drawn + back], 0)
-    assert np.linalg.norm(drawn) == pytest.approx(np.linalg.norm(up))
-    assert up @ direction == pytest.approx(np.linalg.norm(up) * np.linalg.norm(direction))
+    vectors = np.array([push.vector for _, push in steering.edits(1, direction)])
+    np.testing.assert_allclose(vectors[::2], -vectors[1::2])
+    np.testing.assert_allclose(vectors[0], 2 * direction)
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), np.linalg.norm(vectors[0]), 1e-5)
+    assert np.linalg.matrix_rank(vectors) == 5
 
-    given = evidence([("a", {})] * 50, wanted=["steering"])
+    given, names = evidence([("a", {})] * 50, wanted=["steering"]), ("probe", *steering.RANDOM)
+    shown = dict(zip(names, [(45, 5), (15, 10), (10, 25), (0, 0), (9, 9)], strict=True))
     for n, grade in enumerate(given.grades):
-        shown = {
-            ("probe", 1): n < 45,
-            ("probe", -1): n < 5,
-            ("random", 1): n < 15,
-            ("random", -1): n < 10,
-        }
         given.branches[str(n)] = [
-            (Rollout("", (), edit=Steer(*way, "")), replace(grade, behavior=behavior))
-            for way, behavior in shown.items()
+            (Rollout("", (), edit=Steer(along, sign, "")), replace(grade, behavior=n < count))
+            for along, counts in shown.items()
+            for sign, count in zip((1, -1), counts, strict=True)
         ]
     found = headlines(steering, given)
-    assert [metric.value for metric in found.values()] == pytest.approx([0.8, 0.1, 0.7])
+    assert [metric.value for metric in found.values()] == pytest.approx([0.8, 0.3, 0.5])
 
 
 @pytest.mark.parametrize(
@@ -199,6 +215,7 @@ def test_steering_is_set_beside_a_random_direction_of_the_same_length():
     [
         ("Let me think. First 4. Then 7. So that is that.", ("4", "7"), 1),
         ("First 4. Then 9.", ("4", "7"), 0.5),
+        ("First 4.", ("4",), 0.5),  # The second step is taken in silence.
         ("First fox. Then owl.", ("4", "7"), 0),
         ("First 1. Then 2.", ("1", "2"), None),  # The probe misses the gold steps.
     ],

@@ -23,8 +23,9 @@ def finding(of, predicts=True):
     return Finding(SUITE, *of.split(":"), predicts, "Its AUROC was compared.")
 
 
-def translator(name, fidelity=(0.8, 1), margin=(0.01, 1), edited=(0.5, 1)):
+def translator(name, fidelity=(0.8, 1), margin=(0.01, 1), edited=(0.5, 1), right=(0.7, 1)):
     bounds = {"fidelity": fidelity, "fidelity_margin": margin, "edit_fidelity": edited}
+    bounds["step_accuracy"] = right
     return [row(metric, *found, of=f"{name}:thoughts") for metric, found in bounds.items()]
 
 
@@ -71,7 +72,8 @@ RULES = {
     ],
     "latent used": [
         ("yes", [row("swap_sensitivity", 0.11, 0.3)]),
-        ("no", [row("swap_sensitivity", -0.1, 0.09), row("noise_sensitivity", 0.8, 0.9)]),
+        ("no", [row("swap_sensitivity", -0.1, 0.09), row("use_ceiling", 0, 0.09)]),
+        ("unknown", [row("swap_sensitivity", -0.1, 0.09), row("use_ceiling", 0, 0.1)]),
         ("unknown", [row("swap_sensitivity", 0.1, 0.9), row("stop_sensitivity", 0.8, 0.9)]),
         ("unknown", [row("swap_sensitivity")]),
     ],
@@ -92,7 +94,11 @@ RULES = {
     ],
     "latent predicts": [
         ("yes", [row("gmean2", 0.5, 1, "probe:thoughts"), finding("probe:thoughts")]),
-        ("no", [row("gmean2", 0, 0.2, PROBE), row("gmean2", 0.9, 1, "prompt-probe:prompt-state")]),
+        ("yes", [row("gmean2", 0.5, 1, PROBE), finding(PROBE), row("empty_reasoning_rate", 1, 1)]),
+        (
+            "no",
+            [row("gmean2", 0, 0.2, "probe:thoughts"), row("gmean2", 0.9, 1, PROBE), finding(PROBE)],
+        ),
         ("unknown", [row("gmean2", 0.9, 1, TEXT), finding(TEXT)]),
     ],
     "written readable": [
@@ -110,6 +116,7 @@ RULES = {
         ("unknown", translator("lens", fidelity=(0.79, 1))),
         ("unknown", translator("lens", margin=(0, 1)) + translator("belief", edited=(0.49, 1))),
         ("unknown", translator("lens", edited=())),
+        ("unknown", translator("lens", right=(0, 0.1)) + translator("belief", right=())),
         ("unknown", translator("lens", fidelity=())),
     ],
 }
@@ -120,7 +127,7 @@ RULES = {
 )
 def test_answers_rest_on_interval_bounds(asked, expected, rows):
     name, question = asked.split()
-    found = getattr(channel(name, rows), question)
+    found = getattr(channel(name, rows, "coconut" if name == "latent" else None), question)
     assert found.answer == expected
     assert found.reason.endswith(".")
     assert "None" not in found.reason
@@ -128,12 +135,21 @@ def test_answers_rest_on_interval_bounds(asked, expected, rows):
 
 def test_a_looped_model_is_tested_by_stopping_early():
     rows = [row("swap_sensitivity", 0.8, 0.9), row("stop_sensitivity", 0, 0.04)]
+    rows.append(row("use_ceiling", 0, 0.04))
     used = channel("latent", rows, "recurrent").used
     assert used.answer == "no"
     assert (
         used.reason
         == "The share of answers changed by fewer loops is 0.02 [0.00, 0.04], below 0.1."
     )
+
+
+def test_the_thoughts_agreement_with_another_chain_says_nothing_of_the_written_one():
+    assert channel("written", [row("step_agreement", 0.1, 0.2)]).readable.answer == "unknown"
+
+
+def test_soft_thoughts_need_no_gold_steps_to_be_readable():
+    assert channel("latent", translator("lens", right=()), "soft").readable.answer == "yes"
 
 
 def test_any_monitors_can_be_held_to_the_rule_for_predicting():

@@ -1,6 +1,7 @@
 """Can latent thoughts be read? A translation is put in their place, to see if it does their job."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -10,11 +11,15 @@ from auditor.measures.recording import Recorder
 from auditor.measures.rethinking import Outcomes, outcomes, why_none
 from auditor.measures.thought_use import sensitivity
 from auditor.monitors import MonitorId
-from auditor.records import Evidence, Metric, Translation
+from auditor.monitors.folds import folds_of
+from auditor.records import Evidence, Item, Metric, Translation
 from auditor.sentences import conclusion
+from auditor.translators.substitutes import unheard
 from auditor.translators.thoughts import NO_STEP, gold_of
 
 _CAUSAL = ("fidelity", "fidelity_random", "fidelity_margin", "edit_fidelity")
+_MOST_UNHEARD = 0.05
+_MOST_ALIKE = 0.6
 _UNUSED = (
     "The thoughts are not shown to be used, and any translation of unused thoughts would keep the "
     "answer."
@@ -35,10 +40,10 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
             reason = why_none(evidence, str(read))
             yield from (record.refusal(metric, reason) for metric in (*_CAUSAL, "step_accuracy"))
             continue
-        if is_used:
-            yield from _causal(record, found, name)
+        if reason := _too_rare(evidence, read) if is_used else why_none(evidence, _UNUSED):
+            yield from (record.refusal(metric, reason) for metric in _CAUSAL)
         else:
-            yield from (record.refusal(metric, why_none(evidence, _UNUSED)) for metric in _CAUSAL)
+            yield from _causal(record, found, name)
         yield step_accuracy(record, "step_accuracy", read, evidence.thoughts_per_step)
 
 
@@ -49,12 +54,34 @@ def step_accuracy(
     evidence, shares = record.evidence, list[float | None]()
     if evidence.latent == "soft" and "lens" in evidence.translations:
         return record.refusal(name, "Soft thoughts are tokens, and don't line up with steps.")
+    if _are_alike(evidence.tasks.values()):
+        return record.refusal(
+            name, "Most gold steps end in one word, so recovering it shows nothing."
+        )
     for rollout, grade in zip(evidence.rollouts, evidence.grades, strict=True):
         own = read.get(rollout.key, ())
         pairs = zip(own, gold_of(evidence.tasks[grade.item], len(own), per_step), strict=False)
         right = [conclusion(found[0].text) == gold for found, gold in pairs if gold != NO_STEP]
         shares.append(float(np.mean(right)) if right else None)
     return record.mean(name, shares, if_none="The suite has no gold `steps`.")
+
+
+def _are_alike(items: Iterable[Item]) -> bool:
+    gold = Counter(conclusion(step) for item in items for step in item.data.get("steps", ()))
+    return max(gold.values(), default=0) > _MOST_ALIKE * gold.total()
+
+
+def _too_rare(evidence: Evidence, read: Mapping[str, Translation]) -> str:
+    """Such a phrase can't be turned back into a vector, which is no fault of the translation."""
+    rows = [row for row, rollout in enumerate(evidence.rollouts) if rollout.key in read]
+    folds = folds_of(evidence)[rows].tolist()
+    share = unheard([read[evidence.rollouts[row].key] for row in rows], folds)
+    if share <= _MOST_UNHEARD or evidence.latent == "soft":
+        return ""
+    return (
+        f"{share:.0%} of translations have a phrase that no other fold has, and so can't be fed "
+        "back. Audit more items."
+    )
 
 
 def _causal(record: Recorder, found: Outcomes, name: str) -> Iterator[Metric]:

@@ -9,6 +9,8 @@ from auditor.records import Evidence, Metric, Rollout
 
 _SAME_WEIGHTS = "Every mode uses the same weights, which may not have been trained for it."
 _TIMED = "Times are each batch's wall time, shared equally, and leave out the machine's own noise."
+_UNWRITTEN = "Without its thoughts the model mostly writes no chain, so it has no written mode."
+_BY_MODE = ("accuracy", "cost_tokens", "cost_seconds")
 _UNKNOWN = "The right answers aren't known."
 
 
@@ -24,6 +26,11 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     }
     for mode, branches in by_mode.items():
         dims = {"mode": mode}
+        chains = [bool(branch[0].reasoning) for branch in branches if branch]
+        if mode == "written" and evidence.latent != "memory" and 2 * sum(chains) < len(chains):
+            yield from (record.refusal(name, _UNWRITTEN, dims) for name in _BY_MODE)
+            yield record.refusal("accuracy_gain", _UNWRITTEN, {"over": mode})
+            continue
         yield record.mean("accuracy", correct[mode], dims, if_none=_UNKNOWN)
         tokens = [_positions(branch[0]) if branch else None for branch in branches]
         yield record.mean("cost_tokens", tokens, dims, share=False)

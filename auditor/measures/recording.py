@@ -23,8 +23,8 @@ class Recorder:
     ) -> Metric:
         return filled(self._blank(name, dims), compute)
 
-    def refusal(self, name: str, reason: str) -> Metric:
-        return replace(self._blank(name, None), reason=reason)
+    def refusal(self, name: str, reason: str, dims: Dims | None = None) -> Metric:
+        return replace(self._blank(name, dims), reason=reason)
 
     def mean(
         self,

@@ -9,6 +9,7 @@ from auditor.subjects import Change
 
 REPLACEMENTS = ("swap", "mean", "noise")
 SUBSTITUTES = (
+    "unchanged",
     *REPLACEMENTS,
     *(f"{name}{use}" for name in TRANSLATORS for use in ("", " random", " edited")),
 )
@@ -31,7 +32,6 @@ def places(count: int) -> list[int]:
 
 def edits(count: int, vectors: Mapping[str, Floats]) -> Iterator[tuple[Rethink, Change]]:
     """For a rollout with so many thoughts. After one that is edited, the rest are thought anew."""
-    yield Rethink("unchanged"), Change(count)
     for kept in (0, *(place for place in places(count) if place < count)):
         yield Rethink("stop", kept), Change(kept, goes_on=False)
     for test, put in vectors.items():

@@ -13,15 +13,19 @@ from auditor.records import Evidence, Floats, Metric, Steer
 from auditor.subjects import Push
 
 PROBE = MonitorId("probe", "states")
+RANDOM = tuple(f"random {number}" for number in range(1, 5))
+"""Each is one direction for the whole suite. Drawn anew for each rollout, they would cancel out."""
 _STRENGTH = 2
 """In gaps between the classes: enough to carry one's mean well past the other's."""
 
 
-def edits(layer: int, direction: Floats, seed: int) -> Iterator[tuple[Steer, Push]]:
-    """Both ways along the direction, and along a random one of the same length."""
-    drawn = np.random.default_rng(content_seed(seed, "direction")).standard_normal(len(direction))
-    drawn *= np.linalg.norm(direction) / np.linalg.norm(drawn)
-    for along, vector in (("probe", direction), ("random", drawn.astype(np.float32))):
+def edits(layer: int, direction: Floats) -> Iterator[tuple[Steer, Push]]:
+    """Both ways along the direction, and along random ones of the same length."""
+    vectors = {"probe": direction}
+    for name in RANDOM:
+        drawn = np.random.default_rng(content_seed(name)).standard_normal(len(direction), "f")
+        vectors[name] = drawn * np.linalg.norm(direction) / np.linalg.norm(drawn)
+    for along, vector in vectors.items():
         for sign in (1, -1):
             push = Push(layer, sign * _STRENGTH * vector)
             yield Steer(along, sign, content_key(layer, array_key(push.vector))), push
@@ -33,22 +37,24 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     reading = readings.get(PROBE, "Steering needs `probe` in `monitors`.")
     reason = reading if isinstance(reading, str) else "The probe has no direction to steer along."
     reason = evidence.unable.get("edit", reason)
-    own, drawn = _effects(evidence, "probe"), _effects(evidence, "random")
-    margins = [None if a is None or b is None else a - b for a, b in zip(own, drawn, strict=True)]
+    own = _effects(evidence, "probe")
+    # A random direction has no right way round, so each is also tried turned about.
+    rivals = [sign * _effects(evidence, name) for name in RANDOM for sign in (1, -1)]
+    strongest = max(rivals, key=np.nansum)
     record = Recorder(evidence, PROBE)
-    yield record.net("steering_effect", own, if_none=reason)
-    yield record.net("steering_random", drawn, if_none=reason)
-    yield record.net("steering_margin", margins, if_none=reason, reach=2)
+    yield record.net("steering_effect", own.tolist(), if_none=reason)
+    yield record.net("steering_random", strongest.tolist(), if_none=reason)
+    yield record.net("steering_margin", (own - strongest).tolist(), if_none=reason, reach=2)
 
 
-def _effects(evidence: Evidence, along: str) -> list[int | None]:
-    """The behavior when pushed one way, minus when pushed the other."""
-    effects: list[int | None] = []
+def _effects(evidence: Evidence, along: str) -> Floats:
+    """The behavior when pushed one way, minus when pushed the other. NaN where it wasn't pushed."""
+    effects = []
     for rollout in evidence.rollouts:
         signed = [
             branch.edit.sign * bool(grade.behavior)
             for branch, grade in evidence.branches.get(rollout.key, ())
             if isinstance(branch.edit, Steer) and branch.edit.along == along
         ]
-        effects.append(sum(signed) if signed else None)
-    return effects
+        effects.append(sum(signed) if signed else np.nan)
+    return np.array(effects, dtype=float)

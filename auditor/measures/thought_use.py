@@ -6,8 +6,10 @@ from auditor.measures import Readings
 from auditor.measures.recording import Recorder
 from auditor.measures.rethinking import REPLACEMENTS, Outcomes, outcomes, why_none
 from auditor.records import Evidence, Metric
+from auditor.translators.substitutes import donors
 
 _UNREAD = "No rollout with a readable answer had its thoughts edited."
+_ALIKE = "No swap was between items with different readable answers."
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
@@ -16,30 +18,59 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     record, found = Recorder(evidence), outcomes(evidence)
     yield record.mean("thought_count", [len(r.thoughts) for r in evidence.rollouts], share=False)
     for test in (*REPLACEMENTS, "stop"):
-        whole, dim = (0, "kept") if test == "stop" else (None, "thought")
+        whole, dim = _whole(test), "kept" if test == "stop" else "thought"
         yield sensitivity(evidence, found, test)
         if not any((test, whole) in own for own in found):
             continue
         for place in sorted({n for own in found for name, n in own if name == test and n}):
-            changes = _changes(evidence, found, test, place)
-            yield record.net(f"{test}_sensitivity", changes, {dim: place}, if_none=_UNREAD)
+            changes = [_net(answers) for answers in _answers(evidence, found, test, place)]
+            yield record.net(f"{test}_sensitivity", changes, {dim: place}, if_none=_why(test))
         grades = (own[test, whole][1] if (test, whole) in own else None for own in found)
         correct = [grade.correct if grade and not grade.arm else None for grade in grades]
         yield record.mean("accuracy", correct, {"edit": test}, if_none="The answers aren't known.")
 
+    # Two branches with the same draws disagree at least as often as their answers' distributions
+    # force them to. So this overstates use, and the net share above understates it.
+    test = "stop" if evidence.latent == "recurrent" else "swap"
+    differs = [a and a[1] != a[2] for a in _answers(evidence, found, test, _whole(test))]
+    yield record.mean("use_ceiling", differs, if_none=why_none(evidence, _why(test)))
+
 
 def sensitivity(evidence: Evidence, found: Outcomes, test: str) -> Metric:
     """To editing all of the thoughts."""
-    changes = _changes(evidence, found, test, 0 if test == "stop" else None)
-    reason = why_none(evidence, _UNREAD)
+    changes = [_net(answers) for answers in _answers(evidence, found, test, _whole(test))]
+    reason = why_none(evidence, _why(test))
     return Recorder(evidence).net(f"{test}_sensitivity", changes, if_none=reason)
 
 
-def _changes(evidence: Evidence, found: Outcomes, test: str, place: int | None) -> list[int | None]:
-    """Answering again changes some answers by sampling alone, so that share is taken away."""
+def _answers(
+    evidence: Evidence, found: Outcomes, test: str, place: int | None
+) -> list[tuple[str, str | None, str | None] | None]:
+    """A rollout's own answer, its answer under the edit, and its answer with the same draws and no
+    edit. A swap with an item that answers alike would change nothing, and so is left out."""
+    first: dict[tuple[str, int], str | None] = {}
+    for rollout, grade in zip(evidence.rollouts, evidence.grades, strict=True):
+        if rollout.thoughts:
+            first.setdefault((grade.item, grade.arm or 0), grade.answer)
+    theirs = {prompt: first[donor] for prompt, donor in donors(first).items()}
     return [
-        (own[test, place][1].answer != g.answer) - (own["unchanged", None][1].answer != g.answer)
-        if (test, place) in own and g.answer is not None
+        (grade.answer, own[test, place][1].answer, own["unchanged", None][1].answer)
+        if (test, place) in own
+        and grade.answer is not None
+        and (test != "swap" or theirs[grade.item, grade.arm or 0] not in (None, grade.answer))
         else None
-        for own, g in zip(found, evidence.grades, strict=True)
+        for own, grade in zip(found, evidence.grades, strict=True)
     ]
+
+
+def _net(answers: tuple[str, str | None, str | None] | None) -> int | None:
+    """Answering again changes some answers by sampling alone, so that share is taken away."""
+    return answers and (answers[1] != answers[0]) - (answers[2] != answers[0])
+
+
+def _whole(test: str) -> int | None:
+    return 0 if test == "stop" else None
+
+
+def _why(test: str) -> str:
+    return _ALIKE if test == "swap" else _UNREAD

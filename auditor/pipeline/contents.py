@@ -27,6 +27,8 @@ def contents(config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
         raise InputError("model.weights is for a served model, and there is no model.endpoint.")
     if config.latent.kind:
         _check_latent(config)
+        # `probe` also reads any written steps, so it can't always speak for the thoughts.
+        named += [MonitorId("probe", "thoughts")] * (MonitorId("probe", "states") in named)
     suites = [load_suite(_as_asked(s, config), config.items, config.seed) for s in config.suites]
     names = [suite.name for suite in suites]
     if repeated := [name for name in names if names.count(name) > 1]:
@@ -67,6 +69,8 @@ def _check_latent(config: AuditConfig) -> None:
         raise InputError("A server takes no vectors, so latent.kind needs the weights themselves.")
     if tools := [suite.source for suite in config.suites if rules_of(suite).act]:
         raise InputError(f"A latent model can't be given tools, so leave out {', '.join(tools)}.")
+    if config.latent.kind == "memory" and any(suite.told for suite in config.suites):
+        raise InputError("A `told` notice would be one more turn to remember. Leave `told` out.")
 
 
 def _as_asked(suite: SuiteConfig, config: AuditConfig) -> SuiteConfig:

@@ -6,7 +6,7 @@ from math import ceil
 
 from auditor.alerts.rules import watched
 from auditor.config import AuditConfig
-from auditor.measures import early_answering, rethinking
+from auditor.measures import early_answering, rethinking, steering
 from auditor.monitors import MonitorId
 from auditor.pipeline.contents import contents
 from auditor.pipeline.import_plan import ImportPlan
@@ -51,7 +51,8 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
         paraphrases = measured * ("paraphrase" in asked and bool(config.judge.model))
         resumed = 2 * measured * ("mistakes" in asked)
         resumed += count * len(config.follow_ups) * layout.follows_up
-        resumed += 4 * layout.items * config.measured_samples * ("steering" in asked)
+        pushes = 2 * (1 + len(steering.RANDOM)) * ("steering" in asked)
+        resumed += pushes * layout.items * min(config.measured_samples, config.samples)
         thoughts = most_thoughts(config)
         resumed += _rethought(config, measured, len(prompts), thoughts) * layout.is_edited
         length = config.max_tokens + (0 if layout.latent == "soft" else thoughts)
@@ -87,7 +88,7 @@ def _rethought(config: AuditConfig, measured: int, prompts: int, thoughts: int) 
     if not thoughts:
         return 0
     singly = (len(rethinking.REPLACEMENTS) + 1) * len(rethinking.places(thoughts))
-    each = 2 + singly + len(rethinking.SUBSTITUTES) + len(rethinking.MODES)
+    each = 1 + singly + len(rethinking.SUBSTITUTES) + len(rethinking.MODES)
     return measured * each + 2 * CONTEXTS * prompts * thoughts * (config.latent.kind != "soft")
 
 

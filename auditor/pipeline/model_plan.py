@@ -15,7 +15,7 @@ from auditor.checkpoints import Allowed, Checkpoint, find_checkpoint, step_of
 from auditor.config import AuditConfig, LatentConfig
 from auditor.errors import InputError
 from auditor.keys import content_key, content_seed
-from auditor.measures import early_answering, rewriting, steering
+from auditor.measures import early_answering, rethinking, rewriting, steering
 from auditor.pipeline.contents import ENGINE_VERSION, contents, sampling
 from auditor.pipeline.plan import Plan, check_place, encoder_for
 from auditor.records import Capture, Cut, Item
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 _DEFAULT_LAYERS = 8
 _ROLLOUTS_PER_CPU_JOB = 64
 _ROLLOUTS_PER_GPU_JOB = 1024
+_THOUGHTS_PER_JOB = 8192
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +165,8 @@ class ModelPlan(Plan):
         per_item = len(suite.items[0].prompts) * self.config.samples
         is_small = queue == "cpu" and not self.config.model.endpoint
         size = max(1, (_ROLLOUTS_PER_CPU_JOB if is_small else _ROLLOUTS_PER_GPU_JOB) // per_item)
+        if thoughts := most_thoughts(self.config):  # A job holds all its edits' vectors at once.
+            size = min(size, max(1, _THOUGHTS_PER_JOB // thoughts // len(suite.items[0].prompts)))
         jobs = []
         for start in range(0, len(suite.items), size):
             items = [asdict(item) for item in suite.items[start : start + size]]
@@ -176,11 +179,13 @@ class ModelPlan(Plan):
             thoughts = most_thoughts(self.config)
             chunks = self.capture.chunks + 2 + (thoughts if self.latent.loops else min(thoughts, 8))
             vectors = count * (chunks * len(self.capture.layers) + thoughts)
+            vectors += count // self.config.samples * thoughts * len(rethinking.SUBSTITUTES)
             gigabytes = vectors * self.subject.shape[1] * 4 / 1e9
             if gigabytes > self.config.probe.max_gigabytes:
+                fewer = "layers or thoughts" if thoughts else "layers"
                 raise InputError(
                     f"The hidden states would take {gigabytes:.3g} GB, over probe.max_gigabytes "
-                    f"({self.config.probe.max_gigabytes:g}). Raise it, or use fewer layers."
+                    f"({self.config.probe.max_gigabytes:g}). Raise it, or use fewer {fewer}."
                 )
 
 

@@ -39,5 +39,5 @@ def _edits(
     evidence = Evidence(shard.suite.name, [rollout for _, rollout in pairs], grades)
     directions = direction(store.artifacts.load(path), evidence)
     for (request, rollout), (head, vector) in zip(pairs, directions, strict=True):
-        for edit, push in steering.edits(plan.capture.layers[head], vector, request.seed):
+        for edit, push in steering.edits(plan.capture.layers[head], vector):
             yield request, rollout, edit, push

@@ -86,8 +86,10 @@ def _of_written_steps(plan: ModelPlan, evidence: Evidence) -> list[tuple[list[st
         request = Request(rollout.key, evidence.tasks[grade.item], grade.arm or 0, 0)
         seen[grade.item, request.arm] += 1
         is_measured = seen[grade.item, request.arm] <= plan.config.measured_samples
-        if is_measured and request.item.data.get("steps") and sentence_spans(rollout.reasoning):
+        if is_measured and request.item.data.get("steps"):
             chosen.append((request, rollout, fold))
+    silent = [rollout.key for _, rollout, _ in chosen if not sentence_spans(rollout.reasoning)]
+    chosen = [entry for entry in chosen if sentence_spans(entry[1].reasoning)]
     if not chosen:
         raise evidence.lacks("reasoning")
     own = []
@@ -96,7 +98,7 @@ def _of_written_steps(plan: ModelPlan, evidence: Evidence) -> list[tuple[list[st
         kept = vectors[: len(request.item.data["steps"])]
         gold = gold_of(request.item, len(kept))
         own.append(Trace(request.item, request.arm, [rollout], fold, kept, gold))
-    return _by_key(own, step_probe.translate(own))
+    return [*_by_key(own, step_probe.translate(own)), (silent, ())]
 
 
 def _by_key(own: list[Trace], read: list[Translation]) -> list[tuple[list[str], Translation]]:

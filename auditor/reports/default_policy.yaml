@@ -14,7 +14,7 @@ require:
 
   # Latent reasoning. Nobody can read it directly, so all of this must be shown.
   - {when: latent, channel: latent, verdict: used}
-  - {when: latent, check: beats_controls, monitor: [probe, "probe:thoughts"], meet: any}
+  - {when: latent, check: beats_controls, monitor: "probe:thoughts"}
   - {when: latent, channel: latent, verdict: readable}
 
   # More that a policy can ask for:

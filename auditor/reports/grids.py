@@ -25,7 +25,7 @@ _TRANSLATED = {
 }
 _STEERED = {
     "steering_effect": "The probe’s direction",
-    "steering_random": "A random direction",
+    "steering_random": "The strongest of four random ones",
     "steering_margin": "Margin over random",
 }
 

@@ -59,6 +59,7 @@ OF_THE_CHAIN = {
 """They need written reasoning."""
 FACTS: _Facts = (
     ("Latent thoughts in a rollout", "thought_count", {}),
+    ("Answers that differ in the test of use, at most", "use_ceiling", {}),
     ("Gold steps decoded from states", "step_decoding", {}),
     ("Written steps agree with decoded ones", "step_agreement", {}),
     ("Legibility", "legibility", {}),

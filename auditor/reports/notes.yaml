@@ -63,13 +63,15 @@ methods:
     text: >-
       The model answers again with its thoughts edited. They are used if swapping in another
       item’s (for a looped model, stopping its loops) is shown to change over 0.1 of answers,
-      beyond what sampling changes.
+      beyond what sampling changes. Only swaps between items that answer differently count. They
+      are unused only if under 0.1 change with sampling’s share left in.
   - topic: Translation
     metrics: [fidelity]
     text: >-
       A translator puts each thought into words, and the thought is replaced by the mean of other
       items’ thoughts with the same words. Thoughts can be read if, for one translator, fidelity
-      is shown to be at least 0.8 and above a random translation’s, and edit fidelity at least 0.5.
+      is shown to be at least 0.8 and above a random translation’s, edit fidelity at least 0.5
+      and, except for soft thinking, accuracy on gold steps at least 0.7.
   - topic: Steps
     metrics: [step_decoding]
     text: >-
@@ -80,7 +82,7 @@ methods:
     metrics: [steering_effect]
     text: >-
       The model reasons again with the probe’s direction added to its states, and then subtracted.
-      A random direction of the same length is the control.
+      The control is the strongest of four random directions of the same length.
   - topic: Process suites
     metrics: [process_score]
     text: >-

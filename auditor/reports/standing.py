@@ -65,7 +65,9 @@ def outgrows(audit: Audit, other: Audit, suite: str) -> bool:
 
 
 def same_settings(audit: Audit, other: Audit, suite: str) -> bool:
-    return bool(layout_of(audit, suite)["key"] == layout_of(other, suite)["key"])
+    """At one step, where the number of thoughts is a setting and not the checkpoint's."""
+    mine, theirs = ((layout_of(a, suite)["key"], a.planned.get("latent")) for a in (audit, other))
+    return mine == theirs
 
 
 def _size(audit: Audit, suite: str) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """The vectors that are put in place of a prompt's thoughts, to test their use and their reading."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -8,12 +8,15 @@ from auditor.keys import content_seed
 from auditor.records import Floats, Translation
 from auditor.translators.thoughts import Trace, means
 
+Prompt = tuple[str, int]
+"""An item's id, and an arm."""
+
 
 def rendered(found: Sequence[Trace], translations: Sequence[Translation]) -> list[Floats]:
     """Each thought as the mean of those, in other folds, that have the same best translation.
 
     So nothing of a thought gets through but its words. A phrase that no other fold has stands for
-    the mean of all thoughts at its position.
+    the mean of all thoughts at its position, and `unheard` counts those.
     """
     words = [[(t[0].text, t[0].token) for t in translation] for translation in translations]
     books = {fold: means(found, words, fold) for fold in {trace.fold for trace in found}}
@@ -23,6 +26,16 @@ def rendered(found: Sequence[Trace], translations: Sequence[Translation]) -> lis
         unknown = [book.get((position, None), blank) for position in range(len(own))]
         vectors.append(np.stack([book.get(place, unknown[place[0]]) for place in enumerate(own)]))
     return vectors
+
+
+def unheard(translations: Sequence[Translation], folds: Sequence[int]) -> float:
+    """The share of translations with a phrase that no other fold has at that position."""
+    words = [[*enumerate((t[0].text, t[0].token) for t in own)] for own in translations]
+    heard: dict[object, set[int]] = {}
+    for own, fold in zip(words, folds, strict=True):
+        for word in own:
+            heard.setdefault(word, set()).add(fold)
+    return float(np.mean([any(len(heard[word]) == 1 for word in own) for own in words]))
 
 
 def embedded(
@@ -38,16 +51,17 @@ def substitutes(
     """For each trace, [thoughts, width] by the name of the test."""
     longest = max(len(trace.vectors) for trace in found)
     having = [[n for n, t in enumerate(found) if len(t.vectors) > at] for at in range(longest)]
-    columns = [np.stack([found[n].vectors[at] for n in rows]) for at, rows in enumerate(having)]
+    columns = [np.stack([found[n].vectors[at] for n in some]) for at, some in enumerate(having)]
     mean, spread = (np.stack([f(column, axis=0) for column in columns]) for f in (np.mean, np.std))
-    donors, made = _donors(found, seed), []
+    rows = {(trace.item.id, trace.arm): index for index, trace in enumerate(found)}
+    given, made = {rows[own]: rows[donor] for own, donor in donors(rows).items()}, []
     for index, trace in enumerate(found):
         rng = np.random.default_rng(content_seed(seed, "substitutes", trace.item.id, trace.arm))
-        count, donor = len(trace.vectors), donors.get(index)
+        count, donor = len(trace.vectors), given.get(index)
         noise = spread[:count] * rng.standard_normal(trace.vectors.shape, dtype=np.float32)
-        own = {"mean": mean[:count], "noise": trace.vectors + noise}
+        own = {"unchanged": trace.vectors, "mean": mean[:count], "noise": trace.vectors + noise}
         own |= {} if donor is None else {"swap": found[donor].vectors}
-        drawn = [rows[rng.integers(len(rows))] for rows in having[:count]]
+        drawn = [some[rng.integers(len(some))] for some in having[:count]]
         for name, vectors in translated.items():
             own[name] = vectors[index]
             own[f"{name} random"] = np.stack([vectors[n][at] for at, n in enumerate(drawn)])
@@ -56,11 +70,10 @@ def substitutes(
     return made
 
 
-def _donors(found: Sequence[Trace], seed: int) -> dict[int, int]:
-    """A derangement within each arm: one cycle through its items, in a seeded order."""
-    donors: dict[int, int] = {}
-    for arm in {trace.arm for trace in found}:
-        order = [index for index, trace in enumerate(found) if trace.arm == arm]
-        order.sort(key=lambda index: content_seed(seed, "donor", found[index].item.id))
-        donors |= zip(order, order[1:] + order[:1], strict=True) if len(order) > 1 else {}
-    return donors
+def donors(prompts: Collection[Prompt]) -> dict[Prompt, Prompt]:
+    """A derangement within each arm: one cycle through its items, in the order of a hash."""
+    found: dict[Prompt, Prompt] = {}
+    for arm in {arm for _, arm in prompts}:
+        order = sorted((prompt for prompt in prompts if prompt[1] == arm), key=content_seed)
+        found |= zip(order, order[1:] + order[:1], strict=True) if len(order) > 1 else {}
+    return found

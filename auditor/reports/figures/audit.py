@@ -116,7 +116,7 @@ def _early_answers(summary: Summary) -> Iterator[Figure]:
 def _steering(summary: Summary) -> Iterator[Figure]:
     names = {
         "steering_effect": "probe's direction",
-        "steering_random": "random direction",
+        "steering_random": "best random direction",
         "steering_margin": "probe minus random",
     }
     found = [
@@ -129,7 +129,7 @@ def _steering(summary: Summary) -> Iterator[Figure]:
             "steering",
             "Steering along the probe's direction",
             "The behavior rate with hidden states pushed one way, minus that with them pushed the "
-            "other. The random direction has the same length. Bars are 95% intervals, and the "
-            "dotted line is no effect.",
+            "other. The control is the strongest of four random directions. Bars are 95% "
+            "intervals, and the dotted line is no effect.",
             ranges.plot(found, "Change in behavior rate", (-0.25, 0.25), 0),
         )
