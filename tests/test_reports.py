@@ -59,7 +59,7 @@ class Page(HTMLParser):
 
 def squeezed(words):
     """Formats break lines where they like."""
-    return re.sub(r"[\s\u200b]", "", words)
+    return re.sub(r"\s", "", words)
 
 
 def read(path):

@@ -73,6 +73,9 @@ def _verdicts(report: Report) -> Iterator[Block]:
         is_said = suite.lost_chain or any(c.name == "latent" for c in suite.summary.channels)
         if not is_said and (probes := opening.of_probes(report.result, suite.summary.suite)):
             yield _remark(probes)
+        # Whoever reads only the verdicts must still meet what qualifies the scores.
+        notes = (row.gmean2.note for row in suite.summary.scores if not row.is_control)
+        yield from (Paragraph(note, tone="warning") for note in dict.fromkeys(notes) if note)
     yield Paragraph(
         "Brackets are 95% intervals, and every answer rests on their bounds.", tone="soft"
     )

@@ -67,10 +67,10 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Note]:
 
 def _applying(part: str, result: Result) -> Iterator[Note]:
     known = [m for m in (*result.metrics, *result.breakdowns) if m.state == "ok"]
-    have = {m.metric for m in known}, {m.monitor for m in known}
+    have = {"metrics": {m.metric for m in known}, "monitors": {str(m.monitor) for m in known}}
     for entry in _texts()[part]:
-        wanted = set(entry.get("metrics", ())), set(entry.get("monitors", ()))
-        if not any(wanted) or any(own & needed for own, needed in zip(have, wanted, strict=True)):
+        matches = [own & set(entry[key]) for key, own in have.items() if key in entry]
+        if not matches or any(matches):
             yield Note(entry["topic"], entry["text"])
 
 

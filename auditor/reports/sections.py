@@ -28,10 +28,12 @@ def of_suite(report: Report, suite: SuiteReport) -> Iterator[Block]:
             yield Paragraph(grounds, claim)
     yield from (Paragraph(caveat, tone="warning") for caveat in summary.caveats)
     if course := figures.over_training(report.history, summary.suite, report.by_layer):
-        yield from (Heading(3, "Over training"), *course)
+        yield Heading(3, "Over training")
+        yield from course
     yield from _steps(report.history, summary.suite)
     if drawn := figures.of_audit(summary):
-        yield from (Heading(3, f"At step {report.result.step}"), *drawn)
+        yield Heading(3, f"At step {report.result.step}")
+        yield from drawn
     yield from _tables(summary)
     rows = [
         [Cell(full_name(metric)), _cell(metric), Cell(f"{metric.support:,}" * bool(metric.support))]

@@ -17,14 +17,15 @@
 #show heading.where(level: 3): set text(11pt)
 #show heading.where(level: 4): set text(style: "italic")
 
-// Lets a word that is longer than the line break anywhere.
-#let broken(words) = words.replace(regex("\S{40}"), found => found.text.clusters().join("\u{200b}"))
-#let led(lead, words) = { if lead != "" { strong(broken(lead)) + " " }; broken(words) }
+// Lets a long word break anywhere. A zero-width space would too, but would be copied with it.
+#show regex("[^\s/]{30,}"): word => word.text.clusters().join(box())
+
+#let led(lead, words) = { if lead != "" { strong(lead) + " " }; words }
 
 #let cell(own) = {
   let weight = if own.tone in ("good", "bad", "warning") { "bold" } else { "regular" }
-  text(inks.at(own.tone, default: black), weight: weight, broken(own.text))
-  if own.aside != "" { " " + text(8pt, soft, broken(own.aside).replace(regex("\[\S+ "), found => found.text.trim() + "\u{a0}")) }
+  text(inks.at(own.tone, default: black), weight: weight, own.text)
+  if own.aside != "" { " " + text(8pt, soft, own.aside.replace(regex("\[\S+ "), found => found.text.trim() + "\u{a0}")) }
 }
 
 #let grid-of(own) = {
@@ -37,14 +38,14 @@
     columns: if calc.max(..longest) < 24 or own.columns.len() > 5 { own.columns.len() } else { widths },
     stroke: (_, y) => (bottom: if y == 0 { 0.7pt + soft } else { 0.4pt + rule }),
     inset: (left: 0pt, right: 10pt, y: 4pt),
-    table.header(..own.columns.map(name => text(8pt, soft, weight: "bold", broken(name)))),
+    table.header(..own.columns.map(name => text(8pt, soft, weight: "bold", name))),
     ..own.rows.flatten().map(cell),
   )
 }
 
 #for own in report.blocks {
   if own.kind == "Heading" {
-    heading(level: own.level, broken(own.text))
+    heading(level: own.level, own.text)
   } else if own.kind == "Paragraph" {
     let words = led(own.lead, own.text)
     if own.tone in boxes {
@@ -58,8 +59,8 @@
   } else if own.kind == "Table" {
     block(breakable: own.rows.len() > 12, grid-of(own))
   } else if own.kind == "Verbatim" {
-    if own.label != "" { block(sticky: true, below: 0.4em, text(7.5pt, soft, upper(broken(own.label)))) }
-    block(width: 100%, inset: 6pt, fill: wash, raw(broken(own.text), block: true))
+    if own.label != "" { block(sticky: true, below: 0.4em, text(7.5pt, soft, upper(own.label))) }
+    block(width: 100%, inset: 6pt, fill: wash, raw(own.text, block: true))
   } else {
     block(breakable: false, above: 1.4em, below: 1.4em, {
       image(own.file, width: 72%, alt: own.title)
