@@ -97,7 +97,8 @@ def _steps(history: History, suite: str) -> Iterator[Block]:
     audited = {point.step for curve in curves for point in curve.points}
     shown = [c for c in curves if c.watched or (c.metric == "gmean2" and not c.dims)]
     shown = [curve for curve in shown if any(point.value is not None for point in curve.points)]
-    if len(audited) < 2 or not shown:
+    shown = shown or curves[:1]  # Gaps must be seen even if no score ever had a value.
+    if len(audited) < 2 and not (shown and history.gaps):
         return
     columns = [{point.step: point for point in c.points if point.current} for c in shown]
     rows = {
