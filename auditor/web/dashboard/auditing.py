@@ -11,7 +11,7 @@ from auditor.reports.opening import Remark
 from auditor.reports.result import Result, load_result
 from auditor.reports.summary import Summary, summarise
 from auditor.service import status
-from auditor.store import audits, looks
+from auditor.store import audits, listing, looks, rollouts
 from auditor.store.audits import Audit
 from auditor.web.access import Stored
 from auditor.web.dashboard.downloads import FORMATS
@@ -20,7 +20,7 @@ from auditor.web.dashboard.runs import gate_of
 from auditor.web.dashboard.showing import show
 
 router = APIRouter()
-_CHOICES = 300
+_CHOICES = 500
 
 
 @router.get("/audits/{audit}")
@@ -32,6 +32,7 @@ def show_audit(request: Request, store: Stored, audit: int) -> Response:
             return show(request, "waiting", audit=standing, service=status.of_service(store, db))
         result, baselines = load_result(db, audit), looks.baselines_of(db, found.run_id)
         summaries, decision = summarise(result), gate_of(db, found.run, found)
+        pruned = rollouts.PRUNED if rollouts.are_pruned(db, audit) else None
         changes = {s.suite: _changes(db, result, s, baselines.get(s.suite)) for s in summaries}
     return show_with_figures(
         request,
@@ -42,6 +43,7 @@ def show_audit(request: Request, store: Stored, audit: int) -> Response:
         summaries=summaries,
         changes=changes,
         baseline=next((b for suite, b in baselines.items() if suite in found.suites), None),
+        pruned=pruned,
         formats=FORMATS,
         no_channel=opening.NO_CHANNEL,
     )
@@ -54,12 +56,12 @@ def show_comparison(
     comparison, refusal = None, None
     with store.transaction() as db:
         chosen = [audits.get(db, number) for number in (a, b) if number is not None]
-        recent = audits.page(db, None, "finished", None, _CHOICES)
+        recent = listing.finished(db, _CHOICES)
         try:
             comparison = None if a is None or b is None else compare(db, a, b)
         except InputError as error:
             refusal = str(error)
-    choices = {audit.id: audit for audit in (*recent, *chosen)}.values()
+    choices = {*recent, *(listing.Listed(c.id, c.run, c.step, c.state) for c in chosen)}
     return show_with_figures(
         request,
         "comparison",

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request
 from fastapi.datastructures import FormData
@@ -24,6 +24,7 @@ from auditor.web.dashboard.showing import go_to, show
 
 router = APIRouter()
 _SHOWN = 25
+_PRESETS: Any = ["none", *presets.NAMES]  # The stubs know only pairs, which WTForms deprecates.
 
 
 class AuditForm(Form):
@@ -32,7 +33,7 @@ class AuditForm(Form):
     step = IntegerField(
         "Step", [Optional(), NumberRange(0, MAX_STEP)], description="By default, the checkpoint’s."
     )
-    preset = SelectField("Preset", choices=["none", *presets.NAMES], default="none")
+    preset = SelectField("Preset", choices=_PRESETS, default="none")
     suites = StringField("Suites", description="Names or task files, separated by commas.")
     items = IntegerField("Items", [Optional(), NumberRange(1)], description="Of each suite.")
     samples = IntegerField("Samples", [Optional(), NumberRange(1)], description="Of each prompt.")
@@ -76,8 +77,8 @@ def submit(
     form = AuditForm(posted)
     try:
         if form.validate():
-            place = {"run": (form.run.data or "").strip() or None, "step": form.step.data}
-            body = NewAudit(model=str(form.model.data).strip(), config=_config(form), **place)
+            model, run = str(form.model.data).strip(), (form.run.data or "").strip() or None
+            body = NewAudit(model=model, run=run, step=form.step.data, config=_config(form))
             return go_to(f"/audits/{routes.submit_audit(store, body).id}")
     except InputError as error:
         form.form_errors.append(printable(str(error)[:2000]))

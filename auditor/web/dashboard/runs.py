@@ -11,10 +11,9 @@ from auditor.alerts.wording import describe
 from auditor.reports.figures import over_training
 from auditor.reports.gate import Decision, gate
 from auditor.reports.history import load_history, load_layers
-from auditor.reports.model import choose
 from auditor.reports.opening import Remark, of_gate
 from auditor.reports.policy import load_policy
-from auditor.store import alerts, audits
+from auditor.store import alerts, audits, listing
 from auditor.store.audits import Audit
 from auditor.web.access import Stored
 from auditor.web.bodies import Paging, Run
@@ -47,11 +46,11 @@ def list_runs(request: Request, store: Stored, paging: Annotated[Paging, Depends
 def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Response:
     with store.transaction() as db:
         history = load_history(db, name, "")
-        found = audits.of_run(db, audits.run_named(db, name))[::-1]
+        found = listing.of_run(db, name)
         decision, by_layer = gate_of(db, name) if found else None, load_layers(db, history)
     pages = max(1, -(-len(found) // _ROWS))
     page = min(max(page, 1), pages)
-    scored = [audit for audit in found[::-1] if audit.is_scored]
+    current = {p.audit for curve in history.series for p in curve.points if p.current}
     suites = dict.fromkeys(curve.suite for curve in history.series)
     return show_with_figures(
         request,
@@ -59,8 +58,8 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
         {suite: over_training(history, suite, by_layer) for suite in suites},
         history=history,
         gate=decision,
-        scored=len(scored),
-        latest=choose(scored, None) if scored else None,
+        count=len(found),
+        current=[audit for audit in found if audit.id in current],
         audits=found[(page - 1) * _ROWS : page * _ROWS],
         columns=[
             (curve, {point.audit: point for point in curve.points})
