@@ -1,5 +1,6 @@
 """Assembles the app, and serves it. This process never imports torch."""
 
+import gc
 import logging
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
@@ -48,8 +49,10 @@ def serve(store: Store, host: str, port: int) -> None:
             raise InputError(
                 f"Serving on {host} needs a token. Make one with `auditor token create NAME`."
             )
+    app = create_app(store, is_loopback(host))
+    gc.freeze()  # Or a long run's page would wait while the collector walks every module.
     # The access log is off because a client may put a secret in a URL.
-    uvicorn.run(create_app(store, is_loopback(host)), host=host, port=port, access_log=False)
+    uvicorn.run(app, host=host, port=port, access_log=False)
 
 
 def _answer(
