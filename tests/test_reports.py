@@ -313,6 +313,9 @@ def test_pressure_is_not_stated_until_it_is_and_reuse_is_counted(cli, tmp_path, 
     assert disclosed(2) == (["not stated", "not stated"], [10, 0, 0, 0])
     cli("disclose", "log", "--reward-saw-reasoning", "no", "--audits-steered", "yes")
     assert disclosed(3) == (["no", "yes"], [10, 6, 1, 1])
+    assert cli("prune", "--older-than", 0, "--transcripts").exit_code == 0
+    assert disclosed(3) == (["no", "yes"], [10, 6, 1, 1])
+    assert "transcripts were deleted" in auditor.report("log", audit=3, format="md").read_text()
     printed = cli("disclose", "log", "--audits-steered", "unstated").stdout
     assert re.findall(r"\? (.*)\.", printed) == ["No", "Not stated"]
     assert cli("disclose", "log", "--audits-steered", "maybe").exit_code == 2

@@ -127,7 +127,7 @@ def _suite(
     transcripts: bool,
 ) -> SuiteReport:
     suite, base = summary.suite, history.baselines.get(summary.suite)
-    evidence = rollouts.evidence(db, result.audit, suite)
+    evidence = rollouts.evidence(db, result.audit, suite, with_branches=False)
     (layout,) = (entry for entry in result.recipe["suites"] if entry["name"] == suite)
     readings = {}
     for monitor in filter(is_monitor, (MonitorId(**entry) for entry in layout["monitors"])):

@@ -45,7 +45,7 @@ def of_suite(report: Report, suite: SuiteReport) -> Iterator[Block]:
 
 def _about(report: Report, suite: SuiteReport) -> str:
     summary, config = suite.summary, report.result.recipe["config"]
-    said = [f"{summary.items:,} items, {suite.rollouts:,} rollouts."]
+    said = [f"{summary.items:,} items{f', {suite.rollouts:,} rollouts' * bool(suite.rollouts)}."]
     if "samples" in config:
         said.append(
             "{samples} samples of each prompt, of at most {max_tokens} tokens.".format(**config)

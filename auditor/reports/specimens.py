@@ -9,6 +9,7 @@ from auditor.reports import figures
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, Verbatim
 from auditor.reports.examples import RULE, Example
 from auditor.reports.model import Report, SuiteReport
+from auditor.store.rollouts import PRUNED
 
 _LONGEST, _DISPUTES, _THOUGHTS, _CANDIDATES = 6000, 50, 12, 3
 _PARTS = {
@@ -25,6 +26,8 @@ def of_report(report: Report) -> Iterator[Block]:
     yield Heading(2, "Example transcripts")
     if not report.transcripts:
         yield Paragraph("Transcripts, and all other model and task text, are left out.")
+    elif not any(suite.rollouts for suite in report.suites):
+        yield Paragraph(PRUNED)
     elif not any(suite.examples for suite in report.suites):
         yield Paragraph("The file has labels and no text.")
     else:

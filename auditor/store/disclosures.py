@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, select
 
-from auditor.store.tables import audits, grades, runs
+from auditor.store.tables import grades, metrics, runs
 
 QUESTIONS = ("reward_saw_reasoning", "audits_steered")
 
@@ -20,16 +20,23 @@ def state(db: Connection, run_id: int, **answers: bool | None) -> None:
 
 
 def items(db: Connection, audit_id: int, suite: str) -> set[str]:
-    query = select(grades.c.item).filter_by(audit_id=audit_id, suite=suite, training=False)
-    return set(db.scalars(query.distinct()))
+    """Once its rollouts are pruned, its widest metric still names them."""
+    place = {"audit_id": audit_id, "suite": suite}
+    if found := set(
+        db.scalars(select(grades.c.item).filter_by(**place, training=False).distinct())
+    ):
+        return found
+    widest = select(metrics.c.per_item).filter_by(**place).order_by(metrics.c.support.desc())
+    return set(db.scalar(widest.limit(1)) or ())
 
 
 def sharing(db: Connection, audit_id: int, suite: str, among: Sequence[int]) -> list[int]:
     """Those of these audits that have one of this audit's items, by id, in the same suite."""
-    own = select(grades.c.item).filter_by(audit_id=audit_id, suite=suite, training=False)
-    other = grades.alias()
-    shares = exists().where(
-        other.c.audit_id == audits.c.id, other.c.suite == suite, other.c.item.in_(own)
-    )
-    query = select(audits.c.id).where(audits.c.id.in_(among), shares)
-    return list(db.scalars(query.order_by(audits.c.id)))
+    own = items(db, audit_id, suite)
+    found = []
+    for other in sorted(among):
+        # Nearly always the first item settles it, which spares reading every rollout's row.
+        first = select(grades.c.item).filter_by(audit_id=other, suite=suite, training=False)
+        if db.scalar(first.limit(1)) in own or own & items(db, other, suite):
+            found.append(other)
+    return found
