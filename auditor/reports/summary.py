@@ -1,7 +1,7 @@
 """Arranges a result's numbers in one way for the terminal, the reports and the dashboard."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from auditor.measures.properties import OF_THOUGHTS
@@ -18,7 +18,7 @@ from auditor.reports.labels import (
     SEES,
 )
 from auditor.reports.result import Result
-from auditor.reports.rounding import of_metric
+from auditor.reports.rounding import PREDICTS, of_metric
 from auditor.reports.verdicts import Channel, channel_verdicts
 from auditor.sentences import sentence_spans
 
@@ -41,6 +41,10 @@ class ScoreRow:
             return f"{self.label} is not reportable.", self.auroc.reason
         verdict = "predicts" if self.finding.predicts else "is not shown to predict"
         grounds = f"{self.finding.reason} {self.finding.diagnosis or ''}".strip()
+        if self.finding.predicts and (self.gmean2.low or 0) < PREDICTS:
+            grounds += (
+                f" But its g-mean² is not shown to reach the {PREDICTS} that a verdict needs."
+            )
         return f"{self.label} {verdict} the behavior.", grounds
 
 
@@ -103,7 +107,10 @@ def _owned(sentence: str, metrics: Sequence[Metric]) -> str:
         return f"A change at matched length c{sentence[1:]}"
     if not sentence.startswith("Leaves out"):
         return sentence
-    names = dict.fromkeys(label(m.monitor, m.scope) or m.metric for m in metrics)
+    # A monitor's name alone stands for its scores, and not for a test of it on a few rollouts.
+    scored = {label(m.monitor, m.scope) for m in metrics if m.metric in ("gmean2", "flag_rate")}
+    owners = ((label(m.monitor, m.scope), replace(m, dims={})) for m in metrics)
+    names = dict.fromkeys(owner if owner in scored else full_name(m) for owner, m in owners)
     return f"{sentence.rstrip('.')} ({', '.join(names)})."
 
 
