@@ -13,7 +13,7 @@ from markupsafe import escape
 from auditor.records import Candidate
 from auditor.reports import render, transcripts
 from auditor.reports.traces import Stretch, Trace
-from auditor.series import Incident
+from auditor.series import Incident, Look, Shift
 from auditor.settings import Settings
 from auditor.store import Store, alerts, audits, tokens
 from auditor.web.dashboard import downloads
@@ -86,9 +86,8 @@ def test_an_empty_database_says_what_to_do(database, store):
     assert "AUDITOR_ALLOWED_ROOTS" in pages["/submit"].text
 
 
-@pytest.mark.parametrize(
-    ("path", "status"),
-    [
+def test_a_bad_address_gets_a_page(site):
+    for path, status in (
         ("/nowhere", 404),
         ("/run?name=%00<script>", 404),
         ("/audits/99999999999999999999", 404),
@@ -101,11 +100,10 @@ def test_an_empty_database_says_what_to_do(database, store):
         ("/compare?a=1&b=9", 404),
         ("/alerts/1/items?page=-99999999999999999999", 200),
         ("/audits/2/transcripts?page=99999999999999999999", 200),
-    ],
-)
-def test_a_bad_address_gets_a_page(site, path, status):
-    page = site.get(path)
-    assert (page.status_code, "<h1>" in page.text, "<script>" in page.text) == (status, True, False)
+    ):
+        page = site.get(path)
+        assert page.status_code == status, path
+        assert ("<h1>" in page.text, "<script>" in page.text) == (True, False)
 
 
 def test_an_alert_leads_with_its_change_and_is_acknowledged(site):
@@ -119,35 +117,40 @@ def test_an_alert_leads_with_its_change_and_is_acknowledged(site):
     assert "/acknowledge" not in site.get("/alerts/1").text
 
 
-def test_an_alert_about_no_score_has_its_pages(site, store):
+def test_every_kind_of_alert_has_its_pages(site, store):
     with store.transaction() as db:
-        quiet = Incident("quiet", None, reason="Nothing since noon.")
-        alert = alerts.add(db, audits.run_named(db, RUN), "quiet", quiet)
-    assert "Nothing since noon." in site.get(f"/alerts/{alert.id}").text
-    for path in ("/", "/alerts", RUN_PAGE, f"/alerts/{alert.id}/items"):
-        assert site.get(path).status_code == 200
+        look = alerts.get(db, 1).content.look
+    bare = Look(look.series, "baseline", value=0.25, floor=0.5, floor_verdict="floor")
+    lost = replace(look, verdict="unreportable", shift=None, value=None, reason="Too few.")
+    frozen = replace(look, verdict="confounded", related={"frozen": Shift(1, 0.07, -1, -0.8)})
+    for incident, says in (
+        (Incident("quiet", None, reason="Nothing since noon."), "Nothing since noon."),
+        (Incident("failed", 1, 2, reason="No memory."), "No memory."),
+        (Incident("floor", 0, 1, bare), "is below 0.5"),
+        (Incident("unreportable", 1, 2, lost), "Too few."),
+        (Incident("confounded", 1, 2, frozen), r"Frozen1.000.07.*\s+Refitted1.000.33"),
+    ):
+        with store.transaction() as db:
+            alert = alerts.add(db, audits.run_named(db, RUN), incident.kind, incident)
+        assert re.search(says, re.sub("<[^>]+>", "", site.get(f"/alerts/{alert.id}").text))
+        assert site.get(f"/alerts/{alert.id}/items").status_code == 200
+    assert {site.get(path).status_code for path in ("/", "/alerts", RUN_PAGE)} == {200}
 
 
-@pytest.mark.parametrize(
-    ("query", "count"),
-    [
+def test_filters_hold_from_page_to_page(site):
+    for query, count in (
         ({"suite": "", "arm": "", "behavior": "", "flag": "", "text": ""}, 60),
         ({"suite": SUITE, "behavior": "True"}, 30),
         ({"behavior": "True", "flag": "False"}, 20),
         ({"text": "edit the tests"}, 10),
         ({"item": hiding.item(7)}, 1),
         ({"arm": "1"}, 0),
-    ],
-    ids=str,
-)
-def test_filters_hold_from_page_to_page(site, query, count):
-    page, found = site.get("/audits/2/transcripts", params=query), set()
-    while True:
-        found |= {*links(page, "key=")}
-        if not (later := re.search('rel="next" href="([^"]+)"', page.text)):
-            break
-        page = site.get(unescape(later[1]))
-    assert len(found) == count
+    ):
+        page = site.get("/audits/2/transcripts", params=query)
+        found = {*links(page, "key=")}
+        while later := re.search('rel="next" href="([^"]+)"', page.text):
+            found |= {*links(page := site.get(unescape(later[1])), "key=")}
+        assert len(found) == count, query
 
 
 def test_a_transcript_shows_explanations_traces_and_thoughts_as_text(site, monkeypatch):
@@ -164,7 +167,7 @@ def test_a_transcript_shows_explanations_traces_and_thoughts_as_text(site, monke
 
     monkeypatch.setattr(transcripts, "load", load)
     page = site.get(links(site.get("/audits/2/transcripts"), "key=")[0]).text
-    assert re.findall(r"&lt;b&gt;(\w+)", page) == ["low", "seven", "put", "why"]
+    assert re.findall(r"&lt;b&gt;(\w+)", page) == ["seven", "low", "put", "why"]
     assert all(number in page for number in ("−1.50", "2.25", "0.75", "0.25"))
 
 
@@ -210,7 +213,7 @@ def test_no_page_opens_without_a_token(site, store):
     paths = [str(page.url) for page in crawl(site).values()]
     token(store, "ada", True)
     for path in (*paths, "/audits/1/report", "/runs/any/report", "/alerts/1?figure=any"):
-        assert site.get(path).url.path == "/sign-in"
+        assert site.get(path, follow_redirects=False).headers["location"].startswith("/sign-in?")
     assert {post(site, path).headers["location"] for path in WRITES} == {"/sign-in"}
 
 

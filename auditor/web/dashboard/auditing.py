@@ -5,7 +5,7 @@ from fastapi.responses import Response
 from sqlalchemy import Connection
 
 from auditor.errors import InputError
-from auditor.reports import figures, opening
+from auditor.reports import figures, model, opening
 from auditor.reports.comparison import compare
 from auditor.reports.opening import Remark
 from auditor.reports.result import Result, load_result
@@ -77,7 +77,14 @@ def show_comparison(
 def _changes(db: Connection, result: Result, now: Summary, base: Audit | None) -> list[Remark]:
     own = [look for look in looks.of_audit(db, result.audit) if look.series.suite == now.suite]
     remarks = list(opening.of_baseline(now.suite, own, bool(base and base.id == result.audit)))
-    if base and base.step < result.step and [c.name for c in now.channels] != ["written"]:
-        before = next(s for s in summarise(load_result(db, base.id)) if s.suite == now.suite)
-        return [*filter(None, [opening.of_lost_chain(result, now, base.step, before)]), *remarks]
-    return remarks
+    if lost := _lost_chain(db, result, now, base):
+        return [lost, *remarks]
+    is_latent = any(channel.name == "latent" for channel in now.channels)
+    return [*filter(None, [None if is_latent else opening.of_probes(result, now.suite)]), *remarks]
+
+
+def _lost_chain(db: Connection, result: Result, now: Summary, base: Audit | None) -> Remark | None:
+    if [channel.name for channel in now.channels] == ["written"]:
+        return None
+    scored = audits.scored(db, result.run)
+    return model._lost_chain(db, result, now, scored, base.id if base else None)
