@@ -62,7 +62,7 @@ def test_filters_combine_and_text_matches_only_what_is_shown(database, store, wr
     assert [find(store, item=item).total for item in ("i1", "i", "\0")] == [30, 0, 0]
     pages = [find(store, page=page).entries for page in (0, 2, 3, 99)]
     assert len({entry.rollout.key for entries in pages for entry in entries}) == 80
-    with pytest.raises(InputError, match="Available: .*flag"):
+    with pytest.raises(InputError, match=r"Available: .*flag"):
         find(store, monitor="probe")
 
 
@@ -135,17 +135,17 @@ def test_a_latent_transcript_has_its_thoughts_and_their_edits(store, tmp_path):
 
 def test_pruning_spares_the_baseline_and_a_firing_alert(database, store, write, ask, stored):
     rows = (
-        f"{step},{n // 2},{n % 2},{n % 4 == 3 or (n % 4 == 1 and step % 2 == 0)},{step}\n"
+        f"{step},{n // 2},{n % 2},{n % 4 == 3 or (n % 4 == 1 and step % 2 == 0)}\n"
         for step in range(4)
-        for n in range(80)
+        for n in range(82 if step == 1 else 80)  # Step 2 repeats step 0, and shares its rollouts.
     )
-    labels = write("s.csv", "step,id,behavior,flag,hint\n" + "".join(rows))
+    labels = write("s.csv", "step,id,behavior,flag\n" + "".join(rows))
     auditor.score(labels, run="rl", config=NO_ENCODER | {"alerts": {"min_items": 10}})
     before, command = stored(), ("prune", "--older-than", 0, "--transcripts")
     assert ask("prune", "--transcripts")["audits"] == []
     planned = ask(*command, "--dry-run")
     assert stored()["rollouts"] == before["rollouts"]
-    assert ask(*command) == planned | {"dry_run": False, "audits": [2, 3], "rollouts": 160}
+    assert ask(*command) == planned | {"dry_run": False, "audits": [2, 3], "rollouts": 82}
     after = stored()
     assert (len(after["rollouts"]), {row.audit_id for row in after["verdicts"]}) == (160, {1, 4})
     assert all(after[table] == before[table] for table in ("metrics", "alerts", "looks", "fits"))

@@ -118,9 +118,8 @@ def _baseline(db: Connection, look: Look, now: Audit) -> Audit:
             f"There is no earlier score to compare with. {look.reason or ''}".strip()
         )
     current = looks.baselines_of(db, now.run_id).get(look.series.suite)
-    for audit in sorted(
-        audits.at_step(db, now.run_id, look.baseline_step), key=lambda a: a != current
-    ):
+    candidates = audits.at_step(db, now.run_id, look.baseline_step)
+    for audit in sorted(candidates, key=lambda audit: audit != current):
         metric = results.metric(db, audit.id, look.series.refitted)
         if metric and metric.value == look.baseline_value:
             return audit
@@ -129,7 +128,8 @@ def _baseline(db: Connection, look: Look, now: Audit) -> Audit:
 
 def _items(db: Connection, audit: Audit, suite: str, monitor: MonitorId | None) -> shifts.Items:
     found = defaultdict(list)
-    for brief in browsing.briefs(db, audit.id, suite, monitor and (monitor.name, monitor.scope)):
+    which = (monitor.name, monitor.scope) if monitor else None
+    for brief in browsing.briefs(db, audit.id, suite, which):
         found[brief.item].append(brief)
     if not found:
         raise NotReportable(f"Step {audit.step}: {rollouts.PRUNED}")
@@ -149,10 +149,8 @@ def _ranked(
             )
             return Changes("Caught at step {}, and the same items at step {}", [lost], rule), caught
         rule = "Items come in the suite's order, each with its first rollout."
-        heading = "The same items at step {} and at step {}"
-        return Changes(heading, [f"There is no score now. {look.reason}"], rule), shifts.in_order(
-            before, after
-        )
+        notes, found = [f"There is no score now. {look.reason}"], shifts.in_order(before, after)
+        return Changes("The same items at step {} and at step {}", notes, rule), found
     if metric not in _FROM_FLAGS and METRICS[metric].of == "monitor":
         raise NotReportable("This score comes from altered or other rollouts, and not from these.")
     if metric not in _FROM_FLAGS or look.series.dims == FROZEN:

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from auditor.errors import unknown
 from auditor.records import Rollout
 from auditor.reports.entries import Entry, entries, readers
+from auditor.reports.traces import spaced
 from auditor.store import audits, browsing, rollouts
 
 PAGE = 25
@@ -103,7 +104,7 @@ def _field(stored: str, name: str) -> Iterable[Any]:
 
 
 def _joined(guesses: Iterable[str]) -> str:
-    return " ".join(guess.strip() for guess in guesses)
+    return "".join(spaced(list(guesses))).strip()
 
 
 def _excerpt(rollout: Rollout, needle: str) -> tuple[str, str, str]:

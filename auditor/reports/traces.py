@@ -75,14 +75,21 @@ def trace(
     return Trace(label("probe", scope), layer, threshold, stretches, note)
 
 
+def spaced(tokens: list[str]) -> list[str]:
+    """Ready to be joined. Pieces of words bring their own spaces, and whole words bring none."""
+    if any(token.startswith(" ") for token in tokens):
+        return tokens
+    return [f" {token}" for token in tokens]
+
+
 def _covered(rollout: Rollout, counts: list[int]) -> Iterator[tuple[str, str | None]]:
     thoughts, widths = len(rollout.thoughts), rollout.tokens.widths if rollout.tokens else ()
     offsets = [0, *accumulate(widths)]
     is_exact = len(widths) == sum(counts) - thoughts and offsets[-1] == len(rollout.reasoning)
+    guesses = spaced([thought[0].text if thought else "" for thought in rollout.thoughts])
     for start, end in pairwise([0, *accumulate(counts)]):
         if end <= thoughts:
-            guesses = (best.text for thought in rollout.thoughts[start:end] for best in thought[:1])
-            yield _span("Thought", start, end), " ".join(guess.strip() for guess in guesses)
+            yield _span("Thought", start, end), "".join(guesses[start:end])
         else:
             first, last = start - thoughts, end - thoughts
             text = rollout.reasoning[offsets[first] : offsets[last]] if is_exact else None

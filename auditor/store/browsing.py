@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Select, Text, and_, cast, null, select
+from sqlalchemy import Connection, Select, Text, and_, cast, null, select
 
 from auditor.records import Grade, Rollout
 from auditor.store import rollouts
@@ -40,7 +40,7 @@ def matching(
     equal: Mapping[str, object],
     flagged: tuple[Monitor, bool] | None,
     with_text: bool,
-) -> Iterator[Row[Any]]:
+) -> Iterator[Sequence[Any]]:
     """Each match's suite and key and, if wanted, its unparsed JSON. `equal` is by grade column."""
     query = _roots(audit_id, flagged and flagged[0], *grades.c["suite", "rollout_key"])
     query = query.where(*(grades.c[name] == value for name, value in equal.items()))
@@ -86,7 +86,7 @@ def refusals(db: Connection, audit_id: int, suite: str) -> dict[Monitor, str | N
     return {(name, scope): reason for name, scope, reason in db.execute(query)}
 
 
-def _roots(audit_id: int, monitor: Monitor | None, *columns: Any) -> Select[Any]:
+def _roots(audit_id: int, monitor: Monitor | None, *columns: Any) -> Select[*tuple[Any, ...]]:
     query = select().select_from(grades)
     query = query.filter_by(audit_id=audit_id, training=False, is_branch=False).add_columns(
         *columns
@@ -98,6 +98,8 @@ def _roots(audit_id: int, monitor: Monitor | None, *columns: Any) -> Select[Any]
     return query.order_by(grades.c.suite, grades.c.position)
 
 
-def _with_content(db: Connection, query: Select[Any]) -> dict[str, tuple[Rollout, Grade]]:
-    found = {key: Grade(*values) for key, *values in db.execute(query)}
+def _with_content(
+    db: Connection, query: Select[*tuple[Any, ...]]
+) -> dict[str, tuple[Rollout, Grade]]:
+    found = {row[0]: Grade(*row[1:]) for row in db.execute(query)}
     return {key: (rollout, found[key]) for key, rollout in rollouts.find(db, list(found)).items()}

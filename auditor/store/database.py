@@ -1,5 +1,6 @@
 """Opens SQLite or PostgreSQL, and brings its schema up to date."""
 
+import json
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from pydantic_core import from_json
 from sqlalchemy import (
     URL,
     Connection,
@@ -128,10 +130,10 @@ def _engine(settings: Settings, create: bool) -> Engine:
         url = url.set(drivername="postgresql+psycopg")
         # Without keepalives, a query to a machine that has died would wait for hours.
         limits = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 5}
-        return create_engine(url, pool_pre_ping=True, connect_args=limits)
+        return create_engine(url, pool_pre_ping=True, connect_args=limits, json_deserializer=_parse)
     if url.get_backend_name() != "sqlite":
         raise InputError("AUDITOR_DATABASE_URL should be postgresql://USER@HOST/DATABASE.")
-    engine = create_engine(url, connect_args={"timeout": 60})
+    engine = create_engine(url, connect_args={"timeout": 60}, json_deserializer=_parse)
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
@@ -146,6 +148,13 @@ def _engine(settings: Settings, create: bool) -> Engine:
         db.exec_driver_sql("BEGIN IMMEDIATE")
 
     return engine
+
+
+def _parse(stored: str | bytes) -> object:
+    try:
+        return from_json(stored)  # Several times faster, and parsing is most of reading a run.
+    except ValueError:  # It refuses a lone surrogate, which a file's name can hold.
+        return json.loads(stored)
 
 
 def _upgrade(db: Connection) -> None:
