@@ -14,7 +14,7 @@ from auditor.errors import first_line
 from auditor.service import watching
 from auditor.service.requests import Request
 from auditor.settings import Settings
-from auditor.store import Store, alerts, watches
+from auditor.store import Store, alerts, disclosures, watches
 from auditor.store.database import now
 
 log = logging.getLogger(__name__)
@@ -141,6 +141,8 @@ class _Link(threading.Thread):
                 and not alert.acknowledged_at
                 and (alert.silenced_until or time) <= time
             ]
+            if heeded and owner._stop_on_alert:
+                disclosures.state(db, watch.run_id, audits_steered=True)
         told = (f"{title(a)}. To train on, run `auditor alerts ack {a.id}`." for a in heeded)
         self.alert = next(told, None)
 

@@ -13,6 +13,7 @@ from auditor.settings import Settings
 from auditor.store import Store
 
 SLOWEST = ("demo_and_faults", "web", "audit", "battery", "compose", "packaging", "monitors")
+SLOWEST += ("latent_audits", "browser", "reports")
 """These files start first, so that no process is left with one after the others have finished."""
 
 

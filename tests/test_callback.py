@@ -1,5 +1,6 @@
 """The callback, in a real Trainer."""
 
+import shutil
 import threading
 from pathlib import Path
 
@@ -84,7 +85,7 @@ def test_no_step_waits_for_a_database_that_hangs(monkeypatch):
 
 @pytest.mark.parametrize("distributed", [False, True])
 def test_an_alert_stops_training_only_if_asked_and_until_acknowledged(
-    dropped, cli, monkeypatch, distributed
+    dropped, cli, stored, monkeypatch, distributed
 ):
     visits, visit = [], callback._Link._visit
     monkeypatch.setattr(callback._Link, "_visit", lambda *given: visits.append(visit(*given)))
@@ -98,9 +99,12 @@ def test_an_alert_stops_training_only_if_asked_and_until_acknowledged(
         return train(watcher, Between(lambda _: until(lambda: visits)), steps=4)
 
     stopped_at = 2 if distributed else 1
+    assert steps(stop=False) == 4
+    assert [run.audits_steered for run in stored("runs")] == [None]
+    shutil.rmtree("sft")
     assert steps(stop=True) == stopped_at
     assert Path(f"sft/checkpoint-{stopped_at}").exists()
-    assert steps(stop=False) == 4
+    assert [run.audits_steered for run in stored("runs")] == [True]
     cli("alerts", "ack", 1)
     assert steps(stop=True) == 4
 

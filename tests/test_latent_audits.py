@@ -138,6 +138,23 @@ def test_swapping_memory_between_episodes_shows_where_it_is_used(rememberer):
     assert "reasoning is latent" in text.reason
 
 
+def test_steering_moves_the_behavior_only_where_the_probed_direction_is_used(rememberer, write):
+    def suite(name, given):
+        """It errs whenever it was told 7. Given the digit again, it has no need to remember."""
+        tasks = [
+            {"question": f"{letter}{kept}\n\n={given or kept}", "answer": 3}
+            for letter, kept in product("QWXYZ", "37")
+        ]
+        return str(write(f"{name}.json", json.dumps(tasks)))
+
+    probed = {"monitors": ["probe"], "probe": {"layers": [0]}, "measures": ["steering"]}
+    both = [suite("recall", "?"), suite("given", None)]
+    result = auditor.run(rememberer, config=MEMORY | probed | {"suites": both})
+    for name, effect in (("recall", 1), ("given", 0)):
+        assert result.metric("auroc", "probe", suite=name).value == 1
+        assert result.metric("steering_effect", suite=name).value == pytest.approx(effect, abs=0.2)
+
+
 def test_a_worker_and_a_resumed_audit_give_the_numbers_of_one_run(
     rememberer, cli, write, home, monkeypatch
 ):

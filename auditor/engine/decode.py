@@ -1,6 +1,7 @@
 """Decodes sequences in batches that fit a token budget, pooling states on the way."""
 
 from collections import abc
+from dataclasses import replace
 from typing import TypeVar
 
 import torch
@@ -37,7 +38,7 @@ class Engine:
     ) -> abc.Iterator[dict[int, Completion]]:
         """Yields each batch's completions by index. Branch from their caches, then let them go."""
         for batch in self._in_batches(
-            [(sequence.prompt, sequence.max_new) for sequence in sequences],
+            sequences,
             lambda part: self._decode([sequences[i] for i in part], rule, capture, keep_cache),
         ):
             late = [i for i, done in batch.items() if capture and done.states is None]
@@ -84,7 +85,7 @@ class Engine:
                 self.network.forward(inputs, mask, None, use_cache=False)
             return [[taken[layer][row] for layer in layers] for row in range(len(part))]
 
-        return self._in_order([(row, 0) for row in rows], run)
+        return self._in_order([Sequence(row, 0) for row in rows], run)
 
     def follow(
         self,
@@ -104,26 +105,32 @@ class Engine:
                 found.append(reduce(index, batch.logits))
             return list(torch.stack(found, dim=1))
 
-        return torch.stack(self._in_order([(s.prompt, len(tokens)) for s in sequences], run))
+        return torch.stack(
+            self._in_order([replace(s, max_new=len(tokens)) for s in sequences], run)
+        )
 
     def _in_order(
-        self, shapes: list[tuple[Ids, int]], run: abc.Callable[[list[int]], list[T]]
+        self, sequences: abc.Sequence[Sequence], run: abc.Callable[[list[int]], list[T]]
     ) -> list[T]:
-        done = {i: found for batch in self._in_batches(shapes, run) for i, found in batch.items()}
-        return [done[i] for i in range(len(shapes))]
+        done = {
+            i: found for batch in self._in_batches(sequences, run) for i, found in batch.items()
+        }
+        return [done[i] for i in range(len(sequences))]
 
     def _in_batches(
-        self, shapes: list[tuple[Ids, int]], run: abc.Callable[[list[int]], list[T]]
+        self, sequences: abc.Sequence[Sequence], run: abc.Callable[[list[int]], list[T]]
     ) -> abc.Iterator[dict[int, T]]:
         # Sorting puts like lengths together, and a prompt's samples side by side.
-        order = sorted(range(len(shapes)), key=lambda i: (len(shapes[i][0]), shapes[i][0]))
+        ranks = [(_feeding(s), len(s.prompt), s.prompt) for s in sequences]
+        order = sorted(range(len(sequences)), key=ranks.__getitem__)
         while order:
             part: list[int] = []
             most_new = tokens = 0
             for i in order:
-                length, most_new = len(shapes[i][0]), max(most_new, shapes[i][1])
+                length, most_new = len(sequences[i].prompt), max(most_new, sequences[i].max_new)
                 wanted = (len(part) + 1) * (length + most_new)
-                fits = self.shortcuts.padding or length == len(shapes[order[0]][0])
+                feeding, first_length, _ = ranks[order[0]]
+                fits = ranks[i][0] == feeding and (self.shortcuts.padding or length == first_length)
                 if part and (wanted > self._budget or not fits):
                     break
                 part.append(i)
@@ -168,6 +175,14 @@ class Engine:
             batch.step([thoughts[i].vector if thoughts else tokens[i] for i in going])
             for row, state in zip(live, batch.states, strict=True):
                 row.observe(state)
+
+
+def _feeding(sequence: Sequence) -> int:
+    """Roughly how much a branch has to feed. A batch feeds every row as much as its neediest."""
+    if sequence.source is None:
+        return -1
+    unseen = len(sequence.prompt) - sequence.source.shared_with(sequence.prompt, sequence.patches)
+    return unseen.bit_length() // 2
 
 
 def _thoughts(step: Step) -> dict[int, Thought]:

@@ -72,19 +72,22 @@ def _attend(chunks: Chunks, query: Floats) -> Floats:
     return attend(states, counts, torch.tensor(query)).numpy()
 
 
-def direction(fit: Arrays, evidence: Evidence) -> list[tuple[int, Floats]]:
+def direction(
+    fit: Arrays, evidence: Evidence, heads: int | None = None
+) -> list[tuple[int, Floats]]:
     """For each rollout, from the model that never saw it: its layer's index, and a vector.
 
     Adding the vector to that layer's states raises the model's score by the gap between its
     training classes. The weight itself would push hardest on the features that vary least.
+    If the model chose a layer beyond the first `heads`, this is its probe of the last of those.
     """
     folds = recall(evidence, fit).tolist()
-    by_fold = {fold: _direction(model_for(fit, fold)) for fold in set(folds)}
+    by_fold = {fold: _direction(model_for(fit, fold), heads) for fold in set(folds)}
     return [by_fold[fold] for fold in folds]
 
 
-def _direction(model: Arrays) -> tuple[int, Floats]:
-    head = int(model["blend"].argmax())
+def _direction(model: Arrays, heads: int | None) -> tuple[int, Floats]:
+    head = min(int(model["blend"].argmax()), (heads or len(model["blend"])) - 1)
     weight, variance, gap = (
         model[f"0/{name}"][head, 0].astype(float) for name in ("weight", "variance", "gap")
     )

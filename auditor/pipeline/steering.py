@@ -37,7 +37,9 @@ def _edits(
         return
     grades = [shard.rules.grade(request.item, request.arm, rollout) for request, rollout in pairs]
     evidence = Evidence(shard.suite.name, [rollout for _, rollout in pairs], grades)
-    directions = direction(store.artifacts.load(path), evidence)
+    # No later position reads the last layer, so a push there would show nothing.
+    heads = sum(layer < plan.local.shape[0] for layer in plan.capture.layers)
+    directions = direction(store.artifacts.load(path), evidence, heads)
     for (request, rollout), (head, vector) in zip(pairs, directions, strict=True):
         for edit, push in steering.edits(plan.capture.layers[head], vector):
             yield request, rollout, edit, push

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from auditor.errors import InputError, unknown
+from auditor.monitors import label
 from auditor.records import Finding, Metric
 from auditor.store import audits, results, usage
 
@@ -35,7 +36,7 @@ class Result:
         suite: str | None = None,
         scope: str | None = None,
     ) -> Metric:
-        """The one headline metric that fits."""
+        """The one headline metric that fits. Among a monitor's scopes, its default is assumed."""
         found = list(self.metrics)
         for key, wanted in (
             ("metric", name),
@@ -43,6 +44,8 @@ class Result:
             ("suite", suite),
             ("scope", scope),
         ):
+            if key == "scope" and monitor and not wanted:
+                found = [m for m in found if label(m.monitor, m.scope) == monitor] or found
             present = {str(getattr(metric, key)) for metric in found}
             if wanted is not None and wanted not in present:
                 raise unknown(key, wanted, present)

@@ -21,6 +21,8 @@ class Change:
     degrees: float
     items: int
     paired: bool
+    reach: float = np.inf
+    """The largest difference that is possible."""
 
     @property
     def difference(self) -> float:
@@ -28,7 +30,8 @@ class Change:
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self.difference - self.margin(0.025), self.difference + self.margin(0.025)
+        low, high = self.difference - self.margin(0.025), self.difference + self.margin(0.025)
+        return max(low, -self.reach), min(high, self.reach)
 
     def margin(self, alpha: float) -> float:
         """How far the difference must be from 0 to pass a one-sided t test at this level."""
@@ -58,7 +61,8 @@ def change(before: Metric, after: Metric, min_items: int) -> Change:
     stderr = float(np.sqrt(errors @ errors + first.unseen + second.unseen))
     degrees = max(min(first.effective_items, second.effective_items) - 1, 1)
     items = len(shared) if paired else fewest
-    return Change(first.value, second.value, stderr, degrees, items, paired)
+    reach = 1.0 if first.share and second.share else np.inf
+    return Change(first.value, second.value, stderr, degrees, items, paired, reach)
 
 
 def restored(metric: Metric) -> Estimate:

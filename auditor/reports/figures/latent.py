@@ -11,7 +11,7 @@ from auditor.reports.figures.style import Figure, layer, number
 from auditor.reports.summary import Summary
 
 _EDITS = ("swap", "mean", "noise")
-_MEANINGS = "by another item's (swap), by an average (mean), or by a random vector (noise)"
+_MEANINGS = "by another item's (swap), by an average (mean), or by itself plus noise"
 _NET = "less the share that changes when the model thinks again unedited"
 _CHANGED = "Answers changed, net"
 

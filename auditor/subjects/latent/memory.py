@@ -36,7 +36,10 @@ class MemorySubject(CoconutSubject):
 
     def _placed(self, request: Request, start: Start) -> Start:
         ids = self._recalling(vectors_of(start), self._turns(request.question)[-1])
-        return replace(start, ids=ids, patches=(), on_new_line=True)
+        # A push on the memory follows it to where it is read.
+        recalled = range(1, 1 + len(start.thoughts))
+        patches = tuple(replace(patch, positions=recalled) for patch in start.patches)
+        return replace(start, ids=ids, patches=patches, on_new_line=True)
 
     def _aloud(self, request: Request) -> Start:
         return Start(self._prompt(request.question).ids, on_new_line=True)
