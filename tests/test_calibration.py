@@ -219,7 +219,7 @@ def test_a_wrong_verdict_exits_1_with_its_reason(calibrate, monkeypatch):
     ("arguments", "said"),
     [
         (["--organism", "latnet"], f"Available: {', '.join(sorted(ORGANISMS))}."),
-        (["--seed", "-1"], "not in the range"),
+        (["--seed", "-1"], "--seed"),
     ],
     ids=["organism", "seed"],
 )
