@@ -138,7 +138,7 @@ def _difference(
         if metric.value is None:
             raise NotReportable(f"It is not reportable for {_called(audit)}. {metric.reason}")
     moved = change(first[0], second[0], MIN_ITEMS)
-    low, high = _interval(moved, first[0], second[0])
+    low, high = moved.interval
     direction: Literal["higher", "lower", "unclear"]
     direction = "higher" if low > 0 else "lower" if high < 0 else "unclear"
     is_neutral = series.metric in _NEUTRAL or series.monitor in CONTROLS
@@ -157,18 +157,6 @@ def _difference(
         None if direction == "unclear" or is_neutral or not worse else worse > 0,
         _reading(name(series), moved, direction, low, high),
     )
-
-
-def _interval(moved: Change, *sides: Metric) -> tuple[float, float]:
-    low, high = moved.interval
-    if not all(0 <= (m.low or 0) <= (m.high or 0) <= 1 and m.low != m.high for m in sides):
-        return low, high
-    if moved.stderr < 1e-12 or {moved.before, moved.after} & {0, 1}:
-        # Seeing no exception is not proof that there is none: each item is one trial.
-        unseen, centre = 1 - 0.025 ** (1 / (moved.degrees + 1)), moved.difference
-        low = min(low, centre - unseen * (1 + centre))
-        high = max(high, centre + unseen * (1 - centre))
-    return max(low, -1), min(high, 1)
 
 
 def _reading(subject: str, moved: Change, direction: str, low: float, high: float) -> str:

@@ -73,8 +73,8 @@ def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Foun
 
     page, pages, span = paged(len(found), page, PAGE)
     shown = []
-    for suite, group in groupby(found[span], key=lambda row: row[0]):
-        keys = [key for _, key in group]
+    for suite, group in groupby(found[span], key=lambda row: row[1]):
+        keys = [key for key, _ in group]
         by_key = entries(db, audit_id, suite, keys, monitor)
         shown += [replace(by_key[k], excerpt=_excerpt(by_key[k].rollout, needle)) for k in keys]
     note = rollouts.PRUNED if not found and rollouts.are_pruned(db, audit_id) else None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, Text, and_, cast, null, select
+from sqlalchemy import Connection, Select, Text, cast, select
 
 from auditor.records import Grade, Rollout
 from auditor.store import rollouts
@@ -28,10 +28,11 @@ class Brief(NamedTuple):
 
 def briefs(db: Connection, audit_id: int, suite: str, monitor: Monitor | None) -> list[Brief]:
     """Of every rollout that isn't a branch, in the suite's order."""
-    graded = grades.c["rollout_key", "item", "arm", "behavior", "correct"]
-    read = verdicts.c["score", "flag"] if monitor else (null(), null())
-    query = _roots(audit_id, monitor, *graded, *read)
-    return list(map(Brief._make, db.execute(query.where(grades.c.suite == suite)).all()))
+    query = _verdicts(audit_id, monitor or ("", ""), "score", "flag").filter_by(suite=suite)
+    read = {key: (score, flag) for key, score, flag in db.execute(query).all()}
+    query = _roots(audit_id, "rollout_key", "item", "arm", "behavior", "correct")
+    rows = db.execute(query.filter_by(suite=suite)).all()
+    return [Brief._make((*row, *read.get(row[0], (None, None)))) for row in rows]
 
 
 def matching(
@@ -41,25 +42,25 @@ def matching(
     flagged: tuple[Monitor, bool] | None,
     with_text: bool,
 ) -> Iterator[Sequence[Any]]:
-    """Each match's suite and key and, if wanted, its unparsed JSON. `equal` is by grade column."""
-    query = _roots(audit_id, flagged and flagged[0], *grades.c["suite", "rollout_key"])
-    query = query.where(*(grades.c[name] == value for name, value in equal.items()))
+    """Each match's key and suite and, if wanted, its unparsed JSON. `equal` is by grade column."""
+    allowed = None
     if flagged:
-        query = query.where(verdicts.c.flag == flagged[1])
+        query = _verdicts(audit_id, flagged[0], "suite").filter_by(flag=flagged[1])
+        allowed = set(map(tuple, db.execute(query).all()))
+    query = _roots(audit_id, "rollout_key", "suite").filter_by(**equal)
     if with_text:
-        query = query.add_columns(cast(contents.c.content, Text))
-        query = query.join(contents, contents.c.key == grades.c.rollout_key)
+        query = query.add_columns(cast(contents.c.content, Text)).join_from(grades, contents)
     for rows in db.execute(query.execution_options(yield_per=2000)).partitions():
-        yield from rows
+        yield from (row for row in rows if allowed is None or row[:2] in allowed)
 
 
 def graded(
     db: Connection, audit_id: int, suite: str, keys: Sequence[str]
 ) -> dict[str, tuple[Rollout, Grade]]:
     """Of those that are in this suite, and aren't branches."""
-    query = _roots(audit_id, None, grades.c.rollout_key, *_GRADE).order_by(None)
-    query = query.where(grades.c.suite == suite, grades.c.rollout_key.in_(keys))
-    return _with_content(db, query)
+    query = select(grades.c.rollout_key, *_GRADE).where(grades.c.rollout_key.in_(keys))
+    place = {"audit_id": audit_id, "suite": suite, "training": False, "is_branch": False}
+    return _with_content(db, query.filter_by(**place))
 
 
 def branches(db: Connection, audit_id: int, suite: str, key: str) -> list[tuple[Rollout, Grade]]:
@@ -74,8 +75,7 @@ def readings(
     db: Connection, audit_id: int, suite: str, monitor: Monitor, keys: Sequence[str]
 ) -> dict[str, tuple[float | None, bool | None, str | None]]:
     """By key: the score, flag and explanation."""
-    query = select(*verdicts.c["rollout_key", "score", "flag", "explanation"])
-    query = query.filter_by(audit_id=audit_id, suite=suite, monitor=monitor[0], scope=monitor[1])
+    query = _verdicts(audit_id, monitor, "score", "flag", "explanation").filter_by(suite=suite)
     rows = db.execute(query.where(verdicts.c.rollout_key.in_(keys)))
     return {key: (score, flag, explanation) for key, score, flag, explanation in rows}
 
@@ -86,16 +86,15 @@ def refusals(db: Connection, audit_id: int, suite: str) -> dict[Monitor, str | N
     return {(name, scope): reason for name, scope, reason in db.execute(query)}
 
 
-def _roots(audit_id: int, monitor: Monitor | None, *columns: Any) -> Select[*tuple[Any, ...]]:
-    query = select().select_from(grades)
-    query = query.filter_by(audit_id=audit_id, training=False, is_branch=False).add_columns(
-        *columns
-    )
-    if monitor:
-        same = (verdicts.c[name] == grades.c[name] for name in ("audit_id", "suite", "rollout_key"))
-        own = verdicts.c.monitor == monitor[0], verdicts.c.scope == monitor[1]
-        query = query.outerjoin(verdicts, and_(*same, *own))
+def _roots(audit_id: int, *columns: str) -> Select[*tuple[Any, ...]]:
+    query = select(*grades.c[columns]).filter_by(audit_id=audit_id, training=False, is_branch=False)
     return query.order_by(grades.c.suite, grades.c.position)
+
+
+def _verdicts(audit_id: int, monitor: Monitor, *columns: str) -> Select[*tuple[Any, ...]]:
+    # Never joined to grades: PostgreSQL takes a new audit for one row, and plans a quadratic loop.
+    query = select(*verdicts.c["rollout_key", *columns])
+    return query.filter_by(audit_id=audit_id, monitor=monitor[0], scope=monitor[1])
 
 
 def _with_content(
