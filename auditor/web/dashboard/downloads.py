@@ -19,11 +19,11 @@ FORMATS = {
     "csv": ("CSV", "text/csv"),
     "model-index": ("model-index, for a Hugging Face card", "application/yaml"),
 }
-# A report is one file, with its styles and scripts inline. The sandbox keeps it from the session.
+# A report is one file, with its styles inline. The sandbox keeps it from the session.
 _REPORT = HEADERS | {
     "Content-Security-Policy": (
-        "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline'; "
-        "style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+        "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+        "frame-ancestors 'none'"
     )
 }
 
