@@ -13,7 +13,8 @@ import auditor
 from auditor.errors import InputError, NotFound
 from auditor.records import Cut, Grade, Rollout, Segment, Turn
 from auditor.reports import changes
-from auditor.reports.render import render
+from auditor.reports.compose import compose
+from auditor.reports.model import load_report
 from auditor.reports.transcripts import Filter, load, search
 from auditor.store import alerts, audits, rollouts, tables
 from auditor.store.database import alembic_config
@@ -150,7 +151,7 @@ def test_pruning_spares_the_baseline_and_a_firing_alert(database, store, write, 
     assert (len(after["rollouts"]), {row.audit_id for row in after["verdicts"]}) == (160, {1, 4})
     assert all(after[table] == before[table] for table in ("metrics", "alerts", "looks", "fits"))
     assert (find(store, 2).note, find(store, 4).total) == (rollouts.PRUNED, 80)
-    assert "auditor prune" in render(store, "rl", "json", 2)
+    assert "auditor prune" in repr(compose(load_report(store, "rl", 2)))
     with store.transaction() as db:
         firing, over = (changes.missed_now(db, alert.id) for alert in alerts.page(db))
     assert (firing.total, over.notes) == (20, [f"Step 1: {rollouts.PRUNED}"])
