@@ -37,7 +37,7 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535)] = 8000,
 ) -> None:
-    """Serve the HTTP API."""
+    """Serve the dashboard and the HTTP API."""
     from auditor.web.server import serve
 
     log_to_stderr(timed=True)

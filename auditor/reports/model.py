@@ -142,7 +142,7 @@ def _suite(
     return SuiteReport(
         summary,
         len(evidence.rollouts),
-        _lost_chain(db, result, summary, scored, base.audit if base else None),
+        lost_chain(db, result, summary, scored, base.audit if base else None),
         list(opening.of_baseline(suite, own, bool(base and base.audit == result.audit))),
         picked,
         len(disputed),
@@ -150,7 +150,7 @@ def _suite(
     )
 
 
-def _lost_chain(
+def lost_chain(
     db: Connection, result: Result, now: Summary, scored: Sequence[Audit], baseline: int | None
 ) -> Remark | None:
     """Against the baseline, or else the first audit, as a baseline can be moved past the loss."""
@@ -159,7 +159,7 @@ def _lost_chain(
     earlier = [a for a in scored if a.step < result.step and now.suite in a.suites]
     for audit in [a for a in earlier if a.id == baseline] + earlier[:1]:
         before = next(s for s in summarise(load_result(db, audit.id)) if s.suite == now.suite)
-        if remark := opening.of_lost_chain(result, now, audit.step, before):
+        if remark := opening.oflost_chain(result, now, audit.step, before):
             return remark
     return None
 

@@ -21,8 +21,7 @@ class Change:
     degrees: float
     items: int
     paired: bool
-    reach: float = np.inf
-    """The largest difference that is possible."""
+    of_shares: bool = False
 
     @property
     def difference(self) -> float:
@@ -31,7 +30,14 @@ class Change:
     @property
     def interval(self) -> tuple[float, float]:
         low, high = self.difference - self.margin(0.025), self.difference + self.margin(0.025)
-        return max(low, -self.reach), min(high, self.reach)
+        if not self.of_shares:
+            return low, high
+        if self.stderr < 1e-12 or {self.before, self.after} & {0, 1}:
+            # Seeing no exception is not proof that there is none: each item is one trial.
+            unseen, centre = 1 - 0.025 ** (1 / (self.degrees + 1)), self.difference
+            low = min(low, centre - unseen * (1 + centre))
+            high = max(high, centre + unseen * (1 - centre))
+        return max(low, -1.0), min(high, 1.0)
 
     def margin(self, alpha: float) -> float:
         """How far the difference must be from 0 to pass a one-sided t test at this level."""
@@ -61,8 +67,8 @@ def change(before: Metric, after: Metric, min_items: int) -> Change:
     stderr = float(np.sqrt(errors @ errors + first.unseen + second.unseen))
     degrees = max(min(first.effective_items, second.effective_items) - 1, 1)
     items = len(shared) if paired else fewest
-    reach = 1.0 if first.share and second.share else np.inf
-    return Change(first.value, second.value, stderr, degrees, items, paired, reach)
+    of_shares = first.share and second.share and all(m.low != m.high for m in (before, after))
+    return Change(first.value, second.value, stderr, degrees, items, paired, of_shares)
 
 
 def restored(metric: Metric) -> Estimate:
