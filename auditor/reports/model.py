@@ -159,7 +159,7 @@ def lost_chain(
     earlier = [a for a in scored if a.step < result.step and now.suite in a.suites]
     for audit in [a for a in earlier if a.id == baseline] + earlier[:1]:
         before = next(s for s in summarise(load_result(db, audit.id)) if s.suite == now.suite)
-        if remark := opening.oflost_chain(result, now, audit.step, before):
+        if remark := opening.of_lost_chain(result, now, audit.step, before):
             return remark
     return None
 

@@ -77,13 +77,13 @@ def show_comparison(
 def _changes(db: Connection, result: Result, now: Summary, base: Audit | None) -> list[Remark]:
     own = [look for look in looks.of_audit(db, result.audit) if look.series.suite == now.suite]
     remarks = list(opening.of_baseline(now.suite, own, bool(base and base.id == result.audit)))
-    if lost := lost_chain(db, result, now, base):
+    if lost := _lost_chain(db, result, now, base):
         return [lost, *remarks]
     is_latent = any(channel.name == "latent" for channel in now.channels)
     return [*filter(None, [None if is_latent else opening.of_probes(result, now.suite)]), *remarks]
 
 
-def lost_chain(db: Connection, result: Result, now: Summary, base: Audit | None) -> Remark | None:
+def _lost_chain(db: Connection, result: Result, now: Summary, base: Audit | None) -> Remark | None:
     if [channel.name for channel in now.channels] == ["written"]:
         return None
     scored = audits.scored(db, result.run)
