@@ -18,7 +18,7 @@ from auditor.pipeline.rolling_out import Commit
 from auditor.pipeline.scoring import load_evidence
 from auditor.records import Evidence, Metric, Verdicts
 from auditor.series import Series
-from auditor.store import Store, audits, looks, results
+from auditor.store import Store, audits, looks, results, rollouts
 from auditor.store.audits import Audit
 from auditor.store.jobs import Job
 from auditor.store.results import Place
@@ -102,6 +102,8 @@ def _read(
 ) -> Verdicts | str:
     with store.transaction() as db:
         path, reason = results.fit(db, Place(base.id, evidence.suite, monitor.name, monitor.scope))
+    if not evidence.rollouts:
+        return rollouts.PRUNED
     if path is None:
         return f"The baseline has no fitted monitor. {reason}"
     if audit.planned["versions"]["estimators"] != ESTIMATOR_VERSION:
