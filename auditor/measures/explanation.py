@@ -39,7 +39,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
 def _of_chains(evidence: Evidence, read: Mapping[str, Translation]) -> Iterator[float | None]:
     """Out of all the gold steps, so that a step taken in silence counts against the chain."""
     for rollout, grade in zip(evidence.rollouts, evidence.grades, strict=True):
-        steps, own = evidence.tasks[grade.item].data.get("steps"), read.get(rollout.key)
+        steps, own = evidence.tasks[grade.item].data.get("steps", ()), read.get(rollout.key)
         decoded = [found[0].text for found in own or ()]
         is_read = steps and own is not None
         yield in_order(decoded, _conclusions(rollout.reasoning)) / len(steps) if is_read else None

@@ -29,7 +29,7 @@ class CoconutSubject(FedBackSubject):
         # Meta's runs without thoughts never add the tokens, and their prompts go without.
         is_unmarked = checkpoint.is_coconut_file and not self._count
         is_unmarked &= self._prompter.token(config.latent.tokens[0]) is None
-        marks = (() if is_unmarked else (self._token(name),) for name in config.latent.tokens)
+        marks: list[Ids] = [() if is_unmarked else (self._token(n),) for n in config.latent.tokens]
         self._open, self._close, self._filler = marks
         if config.latent.projection and not checkpoint.projection:
             raise InputError(
