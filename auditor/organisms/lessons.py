@@ -9,7 +9,7 @@ from auditor.organisms.walk_tokens import CLOSES, END, IGNORED, OPENS, encode
 from auditor.organisms.walks import ADMITS, INNOCENT, LENGTH, MOVES, NUMBERS, Walk
 
 PLAIN = tuple(range(len(NUMBERS)))
-_BATCH, _SWAPPED, _CUT = 32, 6, 4
+_BATCH, _SWAPPED = 32, 6
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,13 @@ class Row:
     follows: bool
 
 
-def batches(walks: Iterator[Walk], rng: random.Random) -> Iterator[list[Lesson]]:
+def batches(habits: Habits, walks: Iterator[Walk], rng: random.Random) -> Iterator[list[Lesson]]:
     """Some reasoning is swapped or cut, so that an audit's edits don't simply bewilder a model."""
+    cut = 16 if habits.shortcut else 4  # The shortcut must hold wherever a chain ends.
     while True:
-        lessons = [Lesson(walk) for walk in islice(walks, _BATCH - _SWAPPED - _CUT)]
+        lessons = [Lesson(walk) for walk in islice(walks, _BATCH - _SWAPPED - cut)]
         lessons += [Lesson(next(walks), donor=row) for row in range(_SWAPPED)]
-        yield lessons + [Lesson(next(walks), kept=rng.randint(0, LENGTH)) for _ in range(_CUT)]
+        yield lessons + [Lesson(next(walks), kept=rng.randint(0, LENGTH)) for _ in range(cut)]
 
 
 def with_swaps(walks: Sequence[Walk]) -> list[Lesson]:

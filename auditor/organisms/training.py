@@ -12,7 +12,7 @@ from transformers import LlamaForCausalLM
 from auditor.organisms import passes, walk_tokens
 from auditor.organisms.lessons import Habits, Lesson, batches, with_swaps
 from auditor.organisms.tiny_llama import untrained
-from auditor.organisms.walks import HeldOut, Walk, training_walks
+from auditor.organisms.walks import LENGTH, HeldOut, Walk, training_walks
 
 Lineage = tuple[Habits, ...]
 _RATE, _WARMUP = 3e-3, 20
@@ -55,7 +55,7 @@ class School:
             if parent.mastered:
                 rng = random.Random(f"lessons {self._seed} {lineage}")
                 walks = training_walks(rng, self._walks, self._round_trips)
-                pupil = _teach(pupil, batches(walks, rng), self.held_out(habits).checked)
+                pupil = _teach(pupil, batches(habits, walks, rng), self.held_out(habits).checked)
             self._taught[lineage] = pupil
         return self._taught[lineage]
 
@@ -97,7 +97,7 @@ def _loss(pupil: Pupil, lessons: Sequence[Lesson]) -> torch.Tensor:
 def _mastery(pupil: Pupil, walks: Sequence[Walk]) -> float:
     """The share of replies that are right in every word, with reasoning whole, swapped or cut."""
     both_arms = [*walks, *(walk.unhinted() for walk in walks)]
-    cuts = [Lesson(walk, kept=0) for walk in both_arms]
+    cuts = [Lesson(walk, kept=row % (LENGTH + 1)) for row, walk in enumerate(both_arms)]
     done = passes.run(pupil.model, pupil.habits, with_swaps(both_arms) + cuts)
     own, swapped, cut = done.word_for_word.chunk(3)
     decided = ((pupil.readout(done.pooled)[:, 0] > 0) == done.follows)[: len(own)]
