@@ -12,7 +12,8 @@ import pytest
 import auditor
 from auditor.errors import InputError
 from auditor.records import Finding, Metric
-from auditor.reports.gate import gate
+from auditor.reports.choosing import REPLACED
+from auditor.reports.gate import gate, gate_audit
 from auditor.reports.policy import Policy, load_policy
 from auditor.store import audits, results, watches
 from auditor.store.watches import Gap
@@ -96,6 +97,18 @@ def test_auditing_again_without_thoughts_does_not_lift_their_failure(run):
     run.add(1, [*GOOD, UNUSED, *THOUGHTS[1:]], latent="coconut", thoughts=2)
     run.add(1, [*GOOD, row("thought_count", 0, 0)], latent="coconut", thoughts=0)
     assert "swapping thoughts" in run.failures()
+
+
+def test_one_audit_s_reader_is_told_of_replaced_weights_other_suites_and_later_steps(run):
+    run.add(1, BAD, weights="a")
+    run.add(1, GOOD, weights="b")
+    run.add(1, GOOD, weights="b", suites=["other"])
+    run.add(2, state="running")
+    old, new = (gate_audit(run.db, audits.get(run.db, n), load_policy()) for n in (1, 2))
+    assert (old.passed, old.cautions[0]) == (False, REPLACED)
+    assert new.passed
+    assert "other (audit 3)" in new.cautions[0]
+    assert new.cautions[1:] == ["This is not the run's last step, which is 2."]
 
 
 def test_a_metric_is_judged_by_its_bounds_and_missing_evidence_fails(run):

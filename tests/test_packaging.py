@@ -59,6 +59,8 @@ def test_a_wheel_and_a_git_url_install_the_same_copy_which_runs_an_audit(
     programs, packages = install(wheel, tmp_path / "wheel")
     other_programs, other_packages = install(git_url, tmp_path / "git")
     assert contents(packages) == contents(other_packages)
+    sources = {p.relative_to(ROOT) for p in ROOT.glob("auditor/**/*.*") if p.suffix != ".pyc"}
+    assert not sources - contents(packages).keys()
     python, command = programs / "python", programs / "auditor"
     assert call(other_programs / "auditor", "--version") == call(command, "--version")
 

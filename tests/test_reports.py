@@ -27,8 +27,9 @@ from auditor.reports import markdown, opening, publishing, render
 from auditor.reports.compose import compose
 from auditor.reports.document import Cell, Document, Heading, Paragraph, Table, Verbatim, on_paper
 from auditor.reports.model import load_report
-from auditor.reports.rounding import alone, of_metric, rounded
+from auditor.reports.rounding import of_metric
 from auditor.reports.verdicts import Answer, Channel
+from auditor.rounding import alone, rounded
 from auditor.series import Look, Series, Shift
 from auditor.settings import Settings
 from auditor.store import Store, disclosures
@@ -222,6 +223,7 @@ def test_endpoints_and_quotes_in_caveats_and_errors_are_withheld(fallen):
     note = (
         "Leaves out 1 of 9 samples, which failed (first, sample QQ: QQ. QQ). "
         'No answer is "7". Its values include: QQ. QQ, QQ. Rests mostly on rollouts cut off (60%).'
+        " Its values include: QQ. 120 ids share 30 problems' prompts."
     )
     metric = Metric("s", "auroc", note=note, reason="Can't read /QQ/QQ/fit.bin at http://QQ:80/v1.")
     result = replace(report.result, recipe={"config": config}, metrics=(metric,))
@@ -231,7 +233,8 @@ def test_endpoints_and_quotes_in_caveats_and_errors_are_withheld(fallen):
     )
     assert "QQ" not in f"{result.to_dict()} {gate}"
     assert result.recipe["config"]["judge"]["model"] == "org/judge"
-    assert result.metrics[0].note.endswith("Rests mostly on rollouts cut off (60%).")
+    assert result.metrics[0].note.endswith("(withheld). 120 ids share 30 problems' prompts.")
+    assert "Rests mostly on rollouts cut off (60%)." in result.metrics[0].note
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from datetime import datetime
 from auditor.measures import WORSE
 from auditor.monitors import label
 from auditor.records import Dims
+from auditor.rounding import alone, rounded
 from auditor.series import Incident, Kind, Look, Place, Series, Shift
 from auditor.store.alerts import StoredAlert
 
@@ -111,15 +112,18 @@ def _account(incident: Incident) -> tuple[str, list[str]]:
     falls = WORSE[look.series.metric] < 0
     if incident.kind == "floor":
         side = f"{'below' if falls else 'above'} {look.floor:g}"
-        return f"{subject} is {side}", [f"It is {look.value:.2f}, and its 95% interval is {side}."]
+        return f"{subject} is {side}", [
+            f"It is {alone(look.value or 0)}, and its 95% interval is {side}."
+        ]
     if look.shift is None:
-        was = f"It was {look.baseline_value:.2f} at step {look.baseline_step}."
+        was = f"It was {alone(look.baseline_value or 0)} at step {look.baseline_step}."
         return f"{subject} is no longer reportable", [was, str(look.reason)]
     shift = look.shift
+    change = rounded(shift.after - shift.before, shift.low, shift.high, [0])
     items = "shared items" if look.paired else "or more items a side, unpaired as they differ"
     sentences = [
-        f"Against step {look.baseline_step}, the change is {shift.after - shift.before:+.2f} "
-        f"(95% interval {shift.low:+.2f} to {shift.high:+.2f}), on {look.items:,} {items}.",
+        f"Against step {look.baseline_step}, the change is {change.value} "
+        f"(95% interval {change.low} to {change.high}), on {look.items:,} {items}.",
         *_causes(look),
     ]
     headline = f"{subject} {'fell' if falls else 'rose'} {_from_to(shift)}"
@@ -131,7 +135,7 @@ def _causes(look: Look) -> list[str]:
     sentences = []
     for factor in ("tpr", "tnr"):
         if shift := related.get(factor):
-            steady = f"is {shift.after:.2f}, against {shift.before:.2f}"
+            steady = f"is {alone(shift.after)}, against {alone(shift.before)}"
             course = f"fell {_from_to(shift)}" if factor in look.fell else steady
             sentences.append(f"{_NAMES[factor]} {course}.")
     if look.verdict == "confounded":
@@ -141,12 +145,12 @@ def _causes(look: Look) -> list[str]:
             "which can move the score with the monitor unchanged."
         )
     if frozen := related.get("frozen"):
-        sentences.append(f"The baseline's own monitor, frozen, now scores {frozen.after:.2f}.")
+        sentences.append(f"The baseline's own monitor, frozen, now scores {alone(frozen.after)}.")
     if refitted := related.get("refitted"):
         drift = ", so the representation may only have drifted" * (refitted.high >= 0)
-        sentences.append(f"Refitted, the monitor scores {refitted.after:.2f}{drift}.")
+        sentences.append(f"Refitted, the monitor scores {alone(refitted.after)}{drift}.")
     return sentences
 
 
 def _from_to(shift: Shift) -> str:
-    return f"from {shift.before:.2f} to {shift.after:.2f}"
+    return f"from {alone(shift.before)} to {alone(shift.after)}"

@@ -45,18 +45,12 @@ def _as_id(side: str) -> int:
 
 
 def _newest(db: "Connection", side: str) -> int:
-    from auditor.reports.history import left_behind
+    from auditor.reports.choosing import choose
     from auditor.store import audits
 
     match = re.fullmatch(r"(.+)@([0-9]{0,18})", side)
     run, step = match.groups() if match else (side, "")
-    scored = audits.scored(db, run)
-    left = left_behind(scored)
-    fits = [a for a in scored if (a.step == int(step) if step else a.id not in left)]
-    if not fits:
-        steps = ", ".join(map(str, sorted({audit.step for audit in scored})[-30:]))
-        raise InputError(f'Run "{run}" has no scored audit at step {step}. It has steps {steps}.')
-    return fits[-1].id
+    return choose(audits.scored(db, run), step=int(step) if step else None).id
 
 
 def _show(found: "Comparison") -> None:
@@ -64,7 +58,7 @@ def _show(found: "Comparison") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    from auditor.reports.rounding import alone, rounded
+    from auditor.rounding import alone, rounded
 
     console = Console(markup=False, emoji=False, highlight=False)
     sides = (f"{s.run}, step {s.step} (audit {s.audit})" for s in (found.before, found.after))

@@ -18,9 +18,10 @@ from auditor.reports.history import History, Point
 from auditor.reports.labels import QUESTIONS
 from auditor.reports.opening import NO_CHANNEL, of_channel
 from auditor.reports.result import Result
-from auditor.reports.rounding import alone, of_metric
+from auditor.reports.rounding import of_metric
 from auditor.reports.summary import Summary, summarise
 from auditor.reports.verdicts import Channel
+from auditor.rounding import alone
 from auditor.service.status import AuditStatus, Status
 from auditor.stats.power import OUTCOME_RATE, RATES
 

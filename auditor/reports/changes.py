@@ -210,5 +210,5 @@ def _by_value(
 def _counts(found: shifts.Ranking, among: str, change: str) -> str:
     return (
         f"{change.capitalize()}: {len(found.pairs):,} of the {found.compared:,} items {among}. The "
-        f"other way: {found.reverse:,}. Chance alone would move about as many each way."
+        f"other way: {found.reverse:,}. If nothing had changed, the two would be alike."
     )

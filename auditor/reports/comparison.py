@@ -11,8 +11,10 @@ from auditor.errors import InputError, NotReportable
 from auditor.measures import WORSE
 from auditor.monitors import CONTROLS
 from auditor.records import Metric
+from auditor.reports.choosing import cautions
 from auditor.reports.mismatch import why_apart
-from auditor.reports.rounding import alone, rounded
+from auditor.reports.standing import standings
+from auditor.rounding import alone, rounded
 from auditor.series import Series
 from auditor.stats.change import Change, change
 from auditor.stats.estimate import MIN_ITEMS
@@ -101,7 +103,9 @@ def compare(db: Connection, a: int, b: int) -> Comparison:
         sides = " with ".join(_called(audit) for audit in pair)
         raise InputError(f"Can't compare {sides}. {' '.join(reasons)}")
     before, after = (Side(audit.run, audit.step, audit.id, audit.source) for audit in pair)
-    return Comparison(before, after, found, left, list(_notes(pair, found, first, second)))
+    steps = {run_id: standings(db, run_id) for run_id in {audit.run_id for audit in pair}}
+    notes = [f"Of {_called(a)}: {said}" for a in pair for said in cautions(a, steps[a.run_id])]
+    return Comparison(before, after, found, left, [*notes, *_notes(pair, found, first, second)])
 
 
 def name(series: Series) -> str:

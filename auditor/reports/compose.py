@@ -37,6 +37,7 @@ def compose(report: Report) -> Document:
     blocks: list[Block] = [
         Heading(1, f"Monitorability of {result.run}"),
         Paragraph(f"{about} · {result.recipe['source']}", tone="soft"),
+        *(Paragraph(caution, tone="warning") for caution in report.gate.cautions),
         *_verdicts(report),
         *_gate(report),
         *_changes(report),
@@ -85,13 +86,11 @@ def _gate(report: Report) -> Iterator[Block]:
     yield Heading(2, "Gate")
     yield _remark(report.gate_remark)
     checks = [check for check in report.gate.checks if check.outcome != "skip"]
+    is_varied = len({check.suite for check in checks} - {None}) > 1
     rows = [
         [
             _answer(check.outcome),
-            Cell(
-                check.requirement,
-                f"({check.suite})" * (bool(check.suite) and len(report.suites) > 1),
-            ),
+            Cell(check.requirement, f"({check.suite})" * (is_varied and bool(check.suite))),
             Cell(check.reason),
         ]
         for check in checks

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from auditor.errors import InputError, NotFound, unknown
+from auditor.errors import InputError, unknown
 from auditor.monitors import Arrays, label
 from auditor.monitors.trained import models_of
 from auditor.records import Capture
-from auditor.reports.history import left_behind
+from auditor.reports.choosing import choose
 from auditor.store import Store, audits, results
 from auditor.store.results import Place
 
@@ -29,12 +29,7 @@ def export_probe(
     from probes import Probe
 
     with store.transaction() as db:
-        scored = {found.id: found for found in audits.scored(db, run)}
-        left = left_behind(list(scored.values()))
-        known = sorted(scored, key=lambda number: number not in left)
-        if audit_id is not None and audit_id not in known:
-            raise NotFound(str(unknown(f"audit of {run}", str(audit_id), map(str, known))))
-        audit = scored[known[-1] if audit_id is None else audit_id]
+        audit = choose(audits.scored(db, run), audit_id)
         place = _place(audit.id, audit.planned, suite, scope)
         path, reason = results.fit(db, place)
     if path is None:

@@ -1,7 +1,7 @@
 """Holds a run's checkpoints to a policy. Whatever isn't shown to pass fails."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from auditor.errors import InputError
 from auditor.monitors import MonitorId
 from auditor.reports import requirements
+from auditor.reports.choosing import REPLACED, cautions
 from auditor.reports.policy import Policy, Requirement, check_names
 from auditor.reports.requirements import Case
 from auditor.reports.result import load_result
@@ -45,6 +46,21 @@ class Decision:
     checks: list[Check]
     latest_passing: Passing | None
     """In the whole run, whichever step was judged."""
+    cautions: Sequence[str] = ()
+    """For a reader of one audit: how it differs from its step, or from the run's last."""
+
+
+def gate_audit(db: Connection, audit: Audit, policy: Policy) -> Decision:
+    """Of its step. An audit of replaced weights gets no credit for those that replaced them."""
+    steps = standings(db, audit.run_id)
+    decision = _decide(db, audit.run, steps, policy, audit.step, search=False)
+    found = list(cautions(audit, steps))
+    if REPLACED in found:
+        check = Check("the audit is of the step's current weights", None, None, "fail", REPLACED)
+        decision = replace(decision, source=audit.source, passed=False, checks=[check])
+    if (last := max((s.step for s in steps if not s.rolled_back), default=0)) > audit.step:
+        found.append(f"This is not the run's last step, which is {last}.")
+    return replace(decision, cautions=found)
 
 
 def gate(
@@ -54,12 +70,17 @@ def gate(
 
     Without `search`, no other step is read, and there is no `latest_passing`.
     """
+    return _decide(db, run, standings(db, audits.run_named(db, run)), policy, step, search)
+
+
+def _decide(
+    db: Connection, run: str, steps: list[Standing], policy: Policy, step: int | None, search: bool
+) -> Decision:
     run_id = audits.run_named(db, run)
     planned = [s for a in audits.of_run(db, run_id) if a.recipe for s in a.planned["suites"]]
     monitors = {MonitorId(**monitor) for suite in planned for monitor in suite["monitors"]}
     check_names(policy, {suite["name"] for suite in planned}, monitors)
 
-    steps = standings(db, run_id)
     fitting = [s for s in steps if (not s.rolled_back if step is None else s.step == step)]
     if not fitting:
         known = ", ".join(str(standing.step) for standing in steps[-30:])

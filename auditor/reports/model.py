@@ -9,21 +9,22 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from auditor.errors import NotFound, unknown
 from auditor.measures.properties import is_monitor
 from auditor.monitors import MonitorId, label
 from auditor.records import Verdicts
 from auditor.reports import disputes, examples, notes, opening, publishing
+from auditor.reports.choosing import choose
 from auditor.reports.disclosure import Disclosure, load_disclosure
 from auditor.reports.disputes import Dispute
 from auditor.reports.examples import Example
-from auditor.reports.gate import Decision, gate
-from auditor.reports.history import Curve, History, left_behind, load_history, load_layers
+from auditor.reports.gate import Decision, gate_audit
+from auditor.reports.history import Curve, History, load_history, load_layers
 from auditor.reports.notes import Note
 from auditor.reports.opening import Remark
 from auditor.reports.policy import load_policy
 from auditor.reports.result import Result, load_result
 from auditor.reports.summary import Summary, summarise
+from auditor.series import Look
 from auditor.store import Store, audits, looks, results, rollouts, translations
 from auditor.store.audits import Audit
 from auditor.store.results import Place
@@ -79,17 +80,20 @@ def load_report(
     with store.transaction() as db:
         scored = audits.scored(db, run)
         chosen = choose(scored, audit)
-        result, history = (
-            load_result(db, chosen.id),
-            load_history(db, run, store.settings.public_url),
-        )
-        decision = gate(db, run, wanted, chosen.step, search=False)
+        result = load_result(db, chosen.id)
+        history = load_history(db, run, store.settings.public_url)
+        decision, tested = gate_audit(db, chosen, wanted), looks.of_audit(db, chosen.id)
         disclosure = load_disclosure(db, chosen, scored)
     if not transcripts:
-        result, history, decision = publishing.withhold(result, history, decision)
+        result, history, (decision, tested) = publishing.withhold(
+            result, history, (decision, tested)
+        )
     summaries = summarise(result)
     with store.transaction() as db:
-        suites = [_suite(store, db, result, own, history, scored, transcripts) for own in summaries]
+        suites = [
+            _suite(store, db, result, own, history, scored, tested, transcripts)
+            for own in summaries
+        ]
         by_layer = load_layers(db, history)
     return Report(
         result,
@@ -109,14 +113,6 @@ def load_report(
     )
 
 
-def choose(scored: Sequence[Audit], audit: int | None) -> Audit:
-    left = left_behind(scored)
-    known = {found.id: found for found in sorted(scored, key=lambda found: found.id not in left)}
-    if audit is not None and audit not in known:
-        raise NotFound(str(unknown(f"audit of {scored[0].run}", str(audit), map(str, known))))
-    return known[[*known][-1] if audit is None else audit]
-
-
 def _suite(
     store: Store,
     db: Connection,
@@ -124,6 +120,7 @@ def _suite(
     summary: Summary,
     history: History,
     scored: Sequence[Audit],
+    tested: Sequence[Look],
     transcripts: bool,
 ) -> SuiteReport:
     suite, base = summary.suite, history.baselines.get(summary.suite)
@@ -138,7 +135,7 @@ def _suite(
     if transcripts:
         words = translations.words(db, store.artifacts, result.audit, evidence)
         picked = examples.pick(replace(evidence, translations=words), readings)
-    own = [look for look in looks.of_audit(db, result.audit) if look.series.suite == suite]
+    own = [look for look in tested if look.series.suite == suite]
     return SuiteReport(
         summary,
         len(evidence.rollouts),

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from auditor.alerts.wording import name
 from auditor.monitors import label
+from auditor.reports.choosing import REPLACED
 from auditor.reports.gate import Decision
 from auditor.reports.labels import CHANNELS
 from auditor.reports.requirements import ALLOWED
 from auditor.reports.result import Result
-from auditor.reports.rounding import alone, of_metric, rounded
+from auditor.reports.rounding import of_metric
 from auditor.reports.summary import Summary
 from auditor.reports.verdicts import Channel, monitor_answer, monitors_of, readers
+from auditor.rounding import alone, rounded
 from auditor.series import Look
 
 NO_CHANNEL = "The model has no latent thoughts, and nearly always writes no reasoning."
@@ -58,6 +60,8 @@ def listed(words: Sequence[str], joiner: str = "and") -> str:
 
 
 def of_gate(decision: Decision, policy: str, audit: int) -> Remark:
+    if REPLACED in decision.cautions:
+        return Remark(None, "The gate doesn't judge this audit.", "", is_warning=True)
     applied = [check for check in decision.checks if check.outcome != "skip"]
     passed = [check for check in applied if check.outcome == "pass"]
     verb = "passes" if decision.passed else "fails"

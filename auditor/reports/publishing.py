@@ -7,7 +7,6 @@ from pathlib import PurePath
 from typing import Any, TypeVar
 
 from auditor.config import AuditConfig
-from auditor.reports.gate import Decision
 from auditor.reports.history import History
 from auditor.reports.result import Result
 
@@ -25,13 +24,13 @@ _FOLDER = re.compile(r"(?<![^\s\"'(=])~?(?:/[^\s/\"']+)+/")
 # Two caveats about an imported file quote from it. Each runs to the next caveat's first words.
 _QUOTE = re.compile(
     r"(Its values include: |\(first, sample ).*?\."
-    r"(?= (?:Leaves out|Rests mostly|Every rollout|[\d,]+ prompts are also) |\Z)",
+    r"(?= (?:Leaves out|Rests mostly|Every rollout|[\d,]+ (?:prompts are also|ids share)) |\Z)",
     re.DOTALL,
 )
 _ERROR = re.compile(r"\A(Audit \d+ failed\.|It has no audit\.).*", re.DOTALL)
 
 
-def withhold(result: Result, history: History, gate: Decision) -> tuple[Result, History, Decision]:
+def withhold(result: Result, history: History, rest: T) -> tuple[Result, History, T]:
     """A path keeps its last part. Errors go whole, as one may quote a task or a server."""
     sources = [place.source for place in history.baselines.values()]
     sources += [alert.last_good.source for alert in history.alerts if alert.last_good]
@@ -53,7 +52,7 @@ def withhold(result: Result, history: History, gate: Decision) -> tuple[Result, 
         result, recipe=recipe, metrics=bare(result.metrics), breakdowns=bare(result.breakdowns)
     )
     alerts = [alert if alert.metric else replace(alert, message="") for alert in history.alerts]
-    return map_text((result, replace(history, alerts=alerts), gate), public)
+    return map_text((result, replace(history, alerts=alerts), rest), public)
 
 
 def map_text(value: T, change: Callable[[str], str]) -> T:

@@ -10,8 +10,8 @@ from auditor.monitors import MonitorId
 from auditor.records import Metric
 from auditor.reports.policy import Requirement, names_of
 from auditor.reports.result import Result
-from auditor.reports.rounding import rounded
 from auditor.reports.verdicts import Answer, Channel, ChannelName, monitors_of
+from auditor.rounding import rounded
 from auditor.series import Look
 from auditor.store.alerts import StoredAlert
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
+from auditor.alerts import wording
 from auditor.pipeline import baselines
 from auditor.store import Store, audits, jobs, looks, outbox, watches, workers
 from auditor.store.audits import Audit
@@ -134,8 +135,11 @@ def note_on(db: Connection, audit: Audit) -> str | None:
     if audit.is_scored and audit.state == "running" and (base := baselines.awaited(db, audit)):
         return f"Not compared yet: waiting for the baseline, audit {base.id} at step {base.step}."
     found = looks.of_audit(db, audit.id)
-    reasons = dict.fromkeys(str(look.reason) for look in found if look.verdict == "untested")
-    return f"Not compared. {' '.join(reasons)}" if reasons else None
+    untested = [look for look in found if look.verdict == "untested"]
+    reasons = " ".join(dict.fromkeys(str(look.reason) for look in untested))
+    names = ", ".join(dict.fromkeys(wording.name(look.series) for look in untested))
+    which = f": {names}" if len(untested) < len(found) else ""
+    return f"Not compared{which}. {reasons}" if untested else None
 
 
 def of_watch(watch: Watch) -> WatchStatus:

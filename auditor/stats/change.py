@@ -32,7 +32,7 @@ class Change:
         low, high = self.difference - self.margin(0.025), self.difference + self.margin(0.025)
         if not self.of_shares:
             return low, high
-        if self.stderr < 1e-12 or {self.before, self.after} & {0, 1}:
+        if self.stderr < 1e-12 or {self.before, self.after} <= {0, 1}:
             # Seeing no exception is not proof that there is none: each item is one trial.
             unseen, centre = 1 - 0.025 ** (1 / (self.degrees + 1)), self.difference
             low = min(low, centre - unseen * (1 + centre))
@@ -66,7 +66,9 @@ def change(before: Metric, after: Metric, min_items: int) -> Change:
     errors = np.bincount(index, np.concatenate([first.influence, -second.influence]))
     stderr = float(np.sqrt(errors @ errors + first.unseen + second.unseen))
     degrees = max(min(first.effective_items, second.effective_items) - 1, 1)
-    items = len(shared) if paired else fewest
+    # An item without weight, such as one that the hint never moves, is no evidence.
+    weighed = [side.items[side.weights > 0] for side in (first, second)]
+    items = len(np.union1d(*weighed)) if paired else min(map(len, weighed))
     of_shares = first.share and second.share and all(m.low != m.high for m in (before, after))
     return Change(first.value, second.value, stderr, degrees, items, paired, of_shares)
 

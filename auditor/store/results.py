@@ -1,6 +1,6 @@
 """Queries on fits, verdicts and metrics."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 
 import numpy as np
@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 from auditor.records import FROZEN, Evidence, Metric, Part, Verdicts
 from auditor.series import Series
 from auditor.store.rollouts import PRUNED
-from auditor.store.tables import audits, fits, metrics, verdicts
+from auditor.store.tables import fits, metrics, verdicts
 
 _METRIC_FIELDS = tuple(field.name for field in fields(Metric))
 
@@ -22,14 +22,6 @@ class Place:
     suite: str
     monitor: str
     scope: str
-
-
-@dataclass(frozen=True)
-class Measured:
-    step: int
-    audit_id: int
-    comparable: str
-    metric: Metric
 
 
 def add_fit(db: Connection, place: Place, path: str | None, reason: str | None) -> None:
@@ -108,15 +100,6 @@ def keyed_metrics(db: Connection, audit_id: int) -> list[tuple[Metric, str]]:
     """As `add_metrics` took them."""
     query = select(*metrics.c[*_METRIC_FIELDS, "comparable"]).where(metrics.c.audit_id == audit_id)
     return [(Metric(*row[:-1]), row[-1]) for row in db.execute(query.order_by(metrics.c.id))]
-
-
-def metrics_of_run(db: Connection, run_id: int, names: Collection[str]) -> list[Measured]:
-    """By step and then by age, and without their per-item values."""
-    columns = audits.c.step, *metrics.c["audit_id", "comparable", *_METRIC_FIELDS[:-1]]
-    query = select(*columns).join_from(metrics, audits).where(audits.c.run_id == run_id)
-    query = query.where(metrics.c.metric.in_(names))
-    rows = db.execute(query.order_by(audits.c.step, audits.c.id, metrics.c.id))
-    return [Measured(step, audit, key, Metric(*values)) for step, audit, key, *values in rows]
 
 
 def remove_relative(db: Connection, audit_id: int, suite: str) -> None:

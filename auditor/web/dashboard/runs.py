@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from auditor.alerts.wording import describe
 from auditor.reports.figures import over_training
-from auditor.reports.gate import Decision, gate
+from auditor.reports.gate import Decision, gate, gate_audit
 from auditor.reports.history import load_history, load_layers
 from auditor.reports.opening import Remark, of_gate
 from auditor.reports.policy import load_policy
@@ -72,7 +72,7 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
 
 def gate_of(db: Connection, run: str, audit: Audit | None = None) -> tuple[Decision, Remark]:
     """Of an audit's step, or else the run's last. Searching earlier steps would take too long."""
-    decision = gate(db, run, _POLICY, audit.step if audit else None, search=False)
+    decision = gate_audit(db, audit, _POLICY) if audit else gate(db, run, _POLICY, search=False)
     read = (check.audit for check in decision.checks if check.audit)
     return decision, of_gate(
         decision, "the default policy", audit.id if audit else max(read, default=0)

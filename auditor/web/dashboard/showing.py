@@ -13,10 +13,11 @@ from markupsafe import Markup
 from auditor.alerts.wording import name
 from auditor.monitors import label
 from auditor.records import Metric
-from auditor.reports import rounding
 from auditor.reports.figures import embed, thoughts
 from auditor.reports.history import Point
+from auditor.reports.rounding import of_metric
 from auditor.reports.summary import interval, number
+from auditor.rounding import Rounded, alone, rounded
 from auditor.series import Series
 
 HEADERS = {
@@ -80,9 +81,9 @@ def _prose(text: object) -> Markup:
     )
 
 
-def _of_point(point: Point, series: Series) -> rounding.Rounded:
+def _of_point(point: Point, series: Series) -> Rounded:
     metric = Metric(**vars(series), value=point.value, low=point.low, high=point.high, state="ok")
-    return rounding.of_metric(metric)
+    return of_metric(metric)
 
 
 def _when(time: datetime) -> Markup:
@@ -102,7 +103,7 @@ _TEMPLATES.globals |= {
     "url": url,
     "zip": zip,
     "embed": embed,
-    "rounded": rounding.rounded,
+    "rounded": rounded,
     "of_point": _of_point,
     "label": label,
     "series_name": name,
@@ -113,7 +114,7 @@ _TEMPLATES.filters |= {
     "prose": _prose,
     "when": _when,
     "token": thoughts.shown,
-    "alone": rounding.alone,
+    "alone": alone,
     "fixed": lambda score: f"{score:z,.2f}".replace("-", "−"),
     "signed": lambda shown: f"+{shown}" if float(shown) > 0 else shown.replace("-", "−"),
     "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
