@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+import auditor
 from auditor.cache import Cache
 from auditor.checkpoints import (
     Allowed,
@@ -321,3 +322,18 @@ def test_the_hub_gives_the_projection_and_none_of_a_base_s_weights(
     assert {file.suffix for file in found.model.folder.iterdir()} == {".json"}
     folder = hub.download("org/model", weights=True, code=False)
     assert sorted(os.listdir(folder)) == sorted(os.listdir(remote))  # noqa: PTH208
+
+
+def test_each_epoch_is_audited_with_the_thoughts_that_it_was_trained_with(base, save, words):
+    latent = {"kind": "coconut", "thoughts": 2, "epochs_per_stage": 2}
+    config = TINY | {"model": {"base": base().base}, "latent": latent}
+    results = [auditor.run(save(epoch), config=config) for epoch in (2, 3)]
+    results.append(auditor.run(save(9), config=config, step=1))  # The file's own epoch decides.
+    assert [result.metric("thought_count").value for result in results] == [0, 1, 2]
+
+    written = save(1, lambda _: tiny.model("gpt2", len(words)).state_dict())
+    assert auditor.run(written, config=config).metric("thought_count").value == 0
+    with pytest.raises(InputError, match="never had thoughts"):
+        auditor.run(written, config=config | {"latent": {"kind": "coconut", "thoughts": 1}})
+    with pytest.raises(InputError, match="one of Coconut's files"):
+        auditor.run(written, config=config | {"latent": {}})
