@@ -120,7 +120,7 @@ def test_each_figure_of_an_audit_holds_its_own_metrics_in_their_places():
         "early-answers": (select("early_agreement", ("cut",)), ["0%", "25%", "75%"]),
         "steering": (
             select("steering.*", ()),
-            ["probe's direction", "random direction", "probe minus random"],
+            ["probe's direction", "best random direction", "probe minus random"],
         ),
         "ablations": (select(".*_sensitivity", ()), ["swap", "mean", "noise", "stop"]),
         "ablations-by-thought": (select(".*_sensitivity", ("thought",)), ["1", "2"] * 3),
