@@ -1,6 +1,7 @@
 """Coconut at GPT-2's size on ProsQA: the engine beside a plain, uncached version."""
 
 import json
+import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -94,6 +95,10 @@ def run() -> list[dict[str, object]]:
         ]
         seconds["engine"].append(middle - began)
         seconds["plain"].append(time.perf_counter() - middle)
+    with torch.profiler.profile() as profile:
+        ours(decoder, leads, end, lengths)
+    spent = {event.key: event.self_cpu_time_total for event in profile.key_averages()}
+    multiplying = sum(own for name, own in spent.items() if re.search("mm$|attention", name))
     ratio = statistics.median(p / e for e, p in zip(*seconds.values(), strict=True))
     weights = sum(p.numel() for p in model.transformer.h.parameters() if p.ndim == 2)
     operations = 2 * weights * (sum(map(len, leads)) + sum(lengths) + THOUGHTS * PROMPTS)
@@ -104,6 +109,7 @@ def run() -> list[dict[str, object]]:
             "target": TARGET,
             "met": ratio >= TARGET,
             "same_tokens": batched == alone,
+            "share_of_time_multiplying": multiplying / sum(spent.values()),
             "share_of_multiply_rate": operations / min(seconds["engine"]) / multiply_rate(),
             "prompt_tokens": statistics.mean(map(len, leads)),
             **{f"{name}_seconds": statistics.median(times) for name, times in seconds.items()},

@@ -120,6 +120,19 @@ def test_ragged_cuts_equal_plain_passes(model):
         close(rule.of(branch, 3), logits[len(branch.prompt) - 1 : -1])
 
 
+def test_a_branch_outgrows_its_cache_s_room_and_loses_rows_without_a_change():
+    model, rule = built("llama"), Recording()
+    engine = Engine(model)
+    parents = run(engine, [Sequence(prompt, 0) for prompt in PROMPTS])
+    sequences = [
+        Sequence((*prompt, 3), length, length, source=done.cache)
+        for prompt, done, length in zip(PROMPTS, parents, (2, 5, 45, 80), strict=True)
+    ]
+    for sequence, done in zip(sequences, engine.complete(sequences, rule), strict=True):
+        logits, _ = plain(model, [*sequence.prompt, *done.tokens])
+        close(rule.of(sequence, len(done.tokens)), logits[len(sequence.prompt) - 1 : -1])
+
+
 def test_replay_gives_the_states_of_decoding(model):
     engine, sequences = Engine(model), ragged()
     completions = run(engine, sequences, capture=EVERY_LAYER)
@@ -143,7 +156,20 @@ def test_replay_gives_the_states_of_decoding(model):
 def test_each_model_takes_the_fastest_path_that_is_exact(architecture, padding, branches):
     engine = Engine(built(architecture))
     assert (engine.shortcuts.padding, engine.shortcuts.cache) == (padding, True)
-    assert (run(engine, ragged())[0].cache is not None) == branches
+    assert (run(engine, ragged())[0].cache is not None) == engine.shortcuts.branching == branches
+
+
+def test_long_prompts_are_prefilled_without_padding_and_give_the_same_logits_and_states():
+    model, rule, fed = tiny.model("gpt2"), Recording(), []
+    engine, prompts = Engine(model), [(*range(90),) * 4, (*range(50, 0, -1),) * 5, (7,)]
+    sequences = [Sequence(prompt, 3, seed) for seed, prompt in enumerate(prompts * 2)]
+    with model.get_input_embeddings().register_forward_hook(lambda _, a, __: fed.append(a[0])):
+        completions = run(engine, sequences, rule, EVERY_LAYER)
+    assert sum(ids.numel() for ids in fed) == 360 + 250 + 1 + 6 * 3
+    for sequence, done in zip(sequences, completions, strict=True):
+        logits, states = plain(model, [*sequence.prompt, *done.tokens])
+        close(rule.of(sequence, 3), logits[len(sequence.prompt) - 1 : -1])
+        assert_pooled(done.states, states, sequence.prompt, 3)
 
 
 def test_each_token_goes_through_the_model_once():

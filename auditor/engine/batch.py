@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from transformers import Cache, DynamicCache, DynamicLayer
 
+from auditor.engine.cache import SPARE, RoomyLayer
 from auditor.engine.inputs import Patches, Vector
 from auditor.engine.network import Network
 from auditor.records import Ids
@@ -95,8 +96,9 @@ class Batch:
         start = width - int(self._mask[row].sum())
         layers = []
         for layer in cache.layers:
-            if type(layer) is not DynamicLayer or layer.get_seq_length() != width:
+            if type(layer) not in (DynamicLayer, RoomyLayer) or layer.get_seq_length() != width:
                 return None
+            assert isinstance(layer, DynamicLayer)
             assert layer.keys is not None
             assert layer.values is not None
             keys, values = layer.keys[row, :, start:], layer.values[row, :, start:]
@@ -133,11 +135,12 @@ class Batch:
         ]
         cache = DynamicCache(config=self._network.model.config)
         for layer, example in enumerate(parts[0][1].layers):
-            keys, values = (t.new_zeros(len(rows), t.shape[0], width, t.shape[2]) for t in example)
+            room = width + fed + SPARE
+            keys, values = (t.new_zeros(len(rows), t.shape[0], room, t.shape[2]) for t in example)
             for row, source, kept in parts:
-                keys[row, :, -kept:] = source.layers[layer][0][:, :kept]
-                values[row, :, -kept:] = source.layers[layer][1][:, :kept]
-            cache.update(keys, values, layer)
+                keys[row, :, width - kept : width] = source.layers[layer][0][:, :kept]
+                values[row, :, width - kept : width] = source.layers[layer][1][:, :kept]
+            cache.layers[layer : layer + 1] = [RoomyLayer(keys, values, width)]
         return cache
 
 

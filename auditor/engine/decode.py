@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from auditor.engine.batch import Batch, left_pad, vectors_in
-from auditor.engine.inputs import Vector
+from auditor.engine.batch import Batch, RowCache, left_pad, vectors_in
+from auditor.engine.inputs import Patches, Vector
 from auditor.engine.network import Network
 from auditor.engine.rows import Completion, Row, Sequence, Thought, as_states
 from auditor.engine.sampling import NextInput, Step
@@ -19,6 +19,8 @@ from auditor.records import Capture, Ids, States
 from probes import chunk_sums
 
 T = TypeVar("T")
+_LONG_PROMPT = 200
+"""Such a prompt keeps a CPU busy by itself, and padding it to a batch's longest is only waste."""
 
 
 class Engine:
@@ -28,6 +30,7 @@ class Engine:
         self.network = Network(model, passes)
         self._budget = batch_tokens or (10_000 if model.device.type == "cpu" else 200_000)
         self.shortcuts = safe_shortcuts(self.network)
+        self._prefills_alone = model.device.type == "cpu" and self.shortcuts.branching
 
     def generate(
         self,
@@ -152,7 +155,18 @@ class Engine:
 
     def _batch(self, sequences: list[Sequence], layers: Ids) -> Batch:
         rows, sources = [(s.prompt, s.patches) for s in sequences], [s.source for s in sequences]
+        distinct = dict.fromkeys(rows)
+        is_long = sum(len(ids) for ids, _ in distinct) >= _LONG_PROMPT * len(distinct)
+        if self._prefills_alone and is_long and len(distinct) > 1 and not any(sources):
+            alone = {row: self._prefilled(*row) for row in distinct}
+            sources = [alone[row] for row in rows]
         return Batch(self.network, rows, sources, layers, self.shortcuts.cache)
+
+    def _prefilled(self, ids: Ids, patches: Patches) -> RowCache | None:
+        """All but the last token, which the batch then feeds."""
+        if len(ids) == 1:
+            return None
+        return Batch(self.network, [(ids[:-1], patches)], [None], (), True).row_cache(0)
 
     @torch.inference_mode()
     def _decode(

@@ -5,7 +5,7 @@ table of them, try the fast path on a few tokens and compare it with plain forwa
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 class Shortcuts:
     padding: bool
     cache: bool
+    branching: bool = False
+    """Whether one row's cache can be taken out of a batch, and put into another."""
 
 
 @torch.inference_mode()
@@ -41,7 +43,8 @@ def safe_shortcuts(network: Network) -> Shortcuts:
                 log.warning(
                     "%s can't be run exactly with %s, so it will be slower.", name, shortcut
                 )
-            return shortcuts
+            alone = Batch(network, [(ids, ())], [None], (), shortcuts.cache)
+            return replace(shortcuts, branching=alone.row_cache(0) is not None)
     raise InputError(f"{name} gives other logits in a batch than alone, so it can't be audited.")
 
 
