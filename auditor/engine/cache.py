@@ -1,4 +1,4 @@
-"""A cache layer that takes new tokens without copying the old ones."""
+"""A cache layer that takes new tokens, and drops rows, without moving all that it holds."""
 
 import torch
 from torch import Tensor
@@ -14,32 +14,30 @@ class RoomyLayer(DynamicLayer):
     def __init__(self, keys: Tensor, values: Tensor, length: int) -> None:
         super().__init__()
         self.lazy_initialization(keys, values)
-        self._hold((keys, values), length)
+        self._hold([keys, values], length)
 
     def update(
         self, key_states: Tensor, value_states: Tensor, *_: object, **__: object
     ) -> tuple[Tensor, Tensor]:
-        assert self.keys is not None
-        assert self.values is not None
-        start, new = self.keys.shape[2], (key_states, value_states)
-        end, room = start + key_states.shape[2], self._room
-        if not room or end > room[0].shape[2]:
-            pairs = zip((self.keys, self.values), new, strict=True)
-            room = tuple(torch.cat([old, own, _blank(own)], dim=2) for old, own in pairs)
-        else:
-            for whole, own in zip(room, new, strict=True):
-                whole[:, :, start:end] = own
+        start, end, room = self._length, self._length + key_states.shape[2], self._room
+        if (lacking := end - room[0].shape[2]) > 0:
+            room = [torch.nn.functional.pad(whole, (0, 0, 0, lacking + SPARE)) for whole in room]
+        for whole, new in zip(room, (key_states, value_states), strict=True):
+            whole[:, :, start:end] = new
         return self._hold(room, end)
 
     def reorder_cache(self, beam_idx: torch.LongTensor) -> None:
-        super().reorder_cache(beam_idx)
-        self._room: tuple[Tensor, ...] = ()  # The keys and values are now tensors of their own.
+        """This overwrites rows, so copy any that is to outlive it."""
+        count, room = len(beam_idx), self._room
+        if count > len(room[0]):
+            self._hold([whole[beam_idx] for whole in room], self._length)
+            return
+        moved = (beam_idx != torch.arange(count, device=beam_idx.device)).nonzero()[:, 0]
+        for whole in room:
+            whole[moved] = whole[beam_idx[moved]]
+        self._hold([whole[:count] for whole in room], self._length)
 
-    def _hold(self, room: tuple[Tensor, ...], length: int) -> tuple[Tensor, Tensor]:
-        keys, values = (whole[:, :, :length] for whole in room)
-        self.keys, self.values, self._room = keys, values, room
+    def _hold(self, room: list[Tensor], length: int) -> tuple[Tensor, Tensor]:
+        self._room, self._length = room, length
+        self.keys, self.values = keys, values = room[0][:, :, :length], room[1][:, :, :length]
         return keys, values
-
-
-def _blank(like: Tensor) -> Tensor:
-    return like.new_empty(*like.shape[:2], SPARE, like.shape[3])
