@@ -26,7 +26,8 @@ GOOD, UNSURE, BAD = (
     [*CHAIN, row("gmean2", *bounds, TEXT)] for bounds in ((0.7, 0.9), (0.45, 0.9), (0.1, 0.3))
 )
 SILENT = [row("empty_reasoning_rate", 0.96, 1, value=1)]
-PROBED = [row("gmean2", 0.3, 0.4, "probe:thoughts"), finding("probe:thoughts")]
+PROBED = [row("gmean2", 0.6, 0.8, "probe:thoughts"), finding("probe:thoughts")]
+OF_STATES = [row("gmean2", 0.6, 0.8, PROBE), finding(PROBE)]
 USED, UNUSED = row("swap_sensitivity", 0.6, 0.8), row("swap_sensitivity", 0, 0.05)
 THOUGHTS = [USED, *PROBED, *translator("lens")]
 
@@ -81,7 +82,9 @@ def test_the_default_policy_asks_of_each_channel_what_it_can_show(run):
         (SILENT + THOUGHTS, "coconut", ""),
         ([*SILENT, UNUSED, *THOUGHTS[1:]], "coconut", "swapping thoughts"),
         ([*SILENT, USED, *PROBED], "coconut", "No translation"),
-        ([*SILENT, USED, *translator("lens")], "coconut", "probe:thoughts wasn't scored"),
+        ([*SILENT, USED, *translator("lens")], "coconut", "No monitor of it"),
+        ([*SILENT, USED, *OF_STATES, *translator("lens")], "coconut", ""),
+        ([*GOOD, USED, *OF_STATES, *translator("lens")], "coconut", "No monitor of it"),
         (GOOD + THOUGHTS, "coconut", ""),
         (GOOD, "coconut", "No translation"),
         (BAD + THOUGHTS, "coconut", "below 0.5"),
