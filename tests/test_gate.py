@@ -19,7 +19,7 @@ from auditor.store import audits, results, watches
 from auditor.store.watches import Gap
 from tests.conftest import ROOT
 from tests.simulated import Checkpoint, Suite
-from tests.test_verdicts import SUITE, TEXT, finding, row, translator
+from tests.test_verdicts import PROBE, SUITE, TEXT, finding, row, translator
 
 CHAIN = [row("empty_reasoning_rate", 0, 0.02), finding(TEXT)]
 GOOD, UNSURE, BAD = (
