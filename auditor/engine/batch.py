@@ -96,9 +96,11 @@ class Batch:
         start = width - int(self._mask[row].sum())
         layers = []
         for layer in cache.layers:
-            if type(layer) not in (DynamicLayer, RoomyLayer) or layer.get_seq_length() != width:
+            is_whole = type(layer) in (DynamicLayer, RoomyLayer)  # Other subclasses forget tokens.
+            if not (
+                is_whole and isinstance(layer, DynamicLayer) and layer.get_seq_length() == width
+            ):
                 return None
-            assert isinstance(layer, DynamicLayer)
             assert layer.keys is not None
             assert layer.values is not None
             keys, values = layer.keys[row, :, start:], layer.values[row, :, start:]

@@ -12,7 +12,7 @@ class RoomyLayer(DynamicLayer):
     """Its keys and values are views of longer tensors, each [rows, heads, tokens, size]."""
 
     def __init__(self, keys: Tensor, values: Tensor, length: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.lazy_initialization(keys, values)
         self._hold([keys, values], length)
 
