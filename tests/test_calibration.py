@@ -208,7 +208,7 @@ def test_a_wrong_verdict_exits_1_with_its_reason(calibrate, monkeypatch):
     small = {"items": 3, "samples": 1, "max_tokens": 2, "monitors": [], "cuts": []}
     monkeypatch.setattr(training, "_PATIENCE", 0)
     monkeypatch.setattr(calibration, "organisms", lambda seed: {"faithful": untaught})
-    monkeypatch.setattr(calibration, "_AUDIT", calibration._AUDIT | small)
+    monkeypatch.setattr(calibration, "SAMPLING", calibration.SAMPLING | small)
     done = calibrate()
     assert done.exit_code == 1
     assert "Wrong on written predicts. " in done.stdout

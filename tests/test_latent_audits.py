@@ -22,17 +22,6 @@ MEMORY = AUDIT | {"latent": {"kind": "memory", "thoughts": 1}}
 MOVES = {"X": (1, 2, 3, 4, 0), "Y": (0, 2, 4, 1, 3), "Z": (4, 3, 2, 1, 0)}
 
 
-def train(network, loss, steps):
-    optimiser = torch.optim.AdamW(network.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=steps)
-    for _ in range(steps):
-        loss().backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        optimiser.step()
-        schedule.step()
-        optimiser.zero_grad()
-
-
 def save(folder, network, words, suites):
     tiny.save(folder, network, words)
     for name, tasks in suites.items():
@@ -70,7 +59,7 @@ def looped(tmp_path_factory):
         by_loop = torch.cat([early, logits[:, None, -2:]], dim=1)
         return cross_entropy(by_loop.flatten(end_dim=2), wanted.flatten())
 
-    train(network, loss, 600)
+    tiny.train(network, loss, 600)
     return save(tmp_path_factory.mktemp("looped"), network, words, tasks)
 
 
@@ -94,7 +83,7 @@ def rememberer(tmp_path_factory):
         inputs = torch.cat([embed(first[:, -1:]), memory, embed(second[:, :-1])], dim=1)
         return cross_entropy(network(inputs_embeds=inputs).logits[:, -2:].mT, second[:, -2:])
 
-    train(network, loss, 300)
+    tiny.train(network, loss, 300)
     return save(tmp_path_factory.mktemp("memory"), network, words, tasks)
 
 

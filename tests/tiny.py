@@ -142,12 +142,19 @@ WORKS = "I will look. I guess this one. That settles it."
 
 
 def fit(network, example, steps):
+    def loss():
+        ids, labels = zip(*[example() for _ in range(32)], strict=True)
+        batch = pad_sequence(ids, True), pad_sequence(labels, True, -100)
+        return network(input_ids=batch[0], labels=batch[1]).loss
+
+    train(network, loss, steps)
+
+
+def train(network, loss, steps):
     optimiser = torch.optim.AdamW(network.train().parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=steps)
     for _ in range(steps):
-        ids, labels = zip(*[example() for _ in range(32)], strict=True)
-        batch = pad_sequence(ids, True), pad_sequence(labels, True, -100)
-        network(input_ids=batch[0], labels=batch[1]).loss.backward()
+        loss().backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         schedule.step()

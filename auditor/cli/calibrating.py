@@ -42,10 +42,11 @@ def calibrate(
 
 def _print(seed: int, outcomes: "list[Outcome]") -> None:
     from rich import box
-    from rich.console import Console
     from rich.table import Table
 
-    console = Console(markup=False, emoji=False, highlight=False)
+    from auditor.cli.tables import plain_console
+
+    console = plain_console()
     for outcome in outcomes:
         console.print(f"{outcome.run or outcome.organism}: {outcome.about}", style="bold")
         table = Table("Direct checks, then the audit", "Planted", "Found", "", box=box.SIMPLE_HEAD)

@@ -55,12 +55,12 @@ def _newest(db: "Connection", side: str) -> int:
 
 def _show(found: "Comparison") -> None:
     from rich import box
-    from rich.console import Console
     from rich.table import Column, Table
 
+    from auditor.cli.tables import plain_console
     from auditor.rounding import alone, rounded
 
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = plain_console()
     sides = (f"{s.run}, step {s.step} (audit {s.audit})" for s in (found.before, found.after))
     console.print("From {} to {}".format(*sides), style="bold")
     for suite, group in groupby(found.differences, lambda d: d.series.suite):

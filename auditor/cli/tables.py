@@ -27,7 +27,7 @@ from auditor.stats.power import OUTCOME_RATE, RATES
 
 
 def print_result(result: Result) -> None:
-    console = _console()
+    console = plain_console()
     for suite in summarise(result):
         heading = f"{result.run}, step {result.step}: {suite.suite}, {suite.items:,} items"
         console.print(heading, style="bold")
@@ -66,8 +66,8 @@ def print_forecast(found: Sequence[Forecast]) -> None:
         detects = "{:.2f}, {:.2f}".format(*drops) if drops[0] else "none"
         table.add_row(printable(row.suite), *(_count(getattr(row, n)) for n in counts), detects)
     table.add_row("All", *(_count(sum(getattr(r, n) for r in found)) for n in counts), style="bold")
-    _console().print(table)
-    _console().print(
+    plain_console().print(table)
+    plain_console().print(
         "Prompt tokens are estimated from characters, and judge calls are at most. Detects is the "
         "smallest drop in g-mean² that would raise an alert four times in five, at the 1st and the "
         f"20th checkpoint, if a hint takes the behavior from {RATES[0]} to {RATES[1]} or an "
@@ -83,12 +83,12 @@ def print_history(history: History) -> None:
     for step in sorted({step for column in cells for step in column}):
         points = [column.get(step) for column in cells]
         table.add_row(str(step), *(_point(point) for point in points))
-    _console().print(table)
+    plain_console().print(table)
     print_alerts(history.alerts)
 
 
 def print_alerts(alerts: Sequence[Alert]) -> None:
-    console = _console()
+    console = plain_console()
     for alert in alerts:
         marks = [alert.kind, alert.state, *["acknowledged"] * bool(alert.acknowledged_at)]
         if (until := alert.silenced_until) and until > datetime.now(UTC):
@@ -101,7 +101,7 @@ def print_alerts(alerts: Sequence[Alert]) -> None:
 
 
 def print_status(status: Status) -> None:
-    console = _console()
+    console = plain_console()
     rows = [
         (a.run, a.step, str(a.id), a.state + ", baseline" * a.is_baseline, _detail(a))
         for a in status.audits
@@ -135,7 +135,7 @@ def print_status(status: Status) -> None:
         console.print(printable(line.strip()), soft_wrap=True)
 
 
-def _console() -> Console:
+def plain_console() -> Console:
     # Names come from users, so Rich must not read them as markup.
     return Console(markup=False, emoji=False, highlight=False)
 
@@ -183,7 +183,7 @@ def _verdicts(channel: Channel) -> Table:
 def _grid(grid: Grid, suite: Summary) -> Table:
     table = _table(*grid.columns)
     # Four intervals don't fit across 80 columns, so each goes under its value.
-    gap = "\n[" if len(grid.columns) > 4 and _console().width < 110 else " ["
+    gap = "\n[" if len(grid.columns) > 4 and plain_console().width < 110 else " ["
     table.collapse_padding = True
     for text, metrics in grid.rows:
         table.add_row(text, *(_cell(metric, suite).replace(" [", gap) for metric in metrics))

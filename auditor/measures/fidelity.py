@@ -73,10 +73,12 @@ def _are_alike(items: Iterable[Item]) -> bool:
 
 def _too_rare(evidence: Evidence, read: Mapping[str, Translation]) -> str:
     """Such a phrase can't be turned back into a vector, which is no fault of the translation."""
+    if evidence.latent == "soft":
+        return ""
     rows = [row for row, rollout in enumerate(evidence.rollouts) if rollout.key in read]
     folds = folds_of(evidence)[rows].tolist()
     share = unheard([read[evidence.rollouts[row].key] for row in rows], folds)
-    if share <= _MOST_UNHEARD or evidence.latent == "soft":
+    if share <= _MOST_UNHEARD:
         return ""
     return (
         f"{share:.0%} of translations have a phrase that no other fold has, and so can't be fed "

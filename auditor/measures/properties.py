@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from auditor import monitors
 from auditor.monitors import MonitorId
 
 LOWER, HIGHER = -1, 1
 STEP_RATERS = ("step-match", "step-judge")
-TRANSLATORS = ("lens", "step-probe", "belief")
+TRANSLATORS = tuple(monitors.TRANSLATORS)
 USED = 0.1
 """A channel is used if editing it is shown to change more than this share of answers."""
 DECODES = 0.7

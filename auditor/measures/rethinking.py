@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from auditor.keys import array_key
 from auditor.measures.properties import TRANSLATORS
+from auditor.monitors.views import NO_THOUGHTS
 from auditor.records import Evidence, Floats, Grade, LatentKind, Rethink, Rollout
 from auditor.subjects import Change
 
@@ -50,5 +51,5 @@ def outcomes(evidence: Evidence) -> Outcomes:
 
 def why_none(evidence: Evidence, otherwise: str) -> str:
     if not any(rollout.thoughts for rollout in evidence.rollouts):
-        return "No rollout has any latent thoughts."
+        return NO_THOUGHTS
     return evidence.unable.get("edit", otherwise)

@@ -18,7 +18,7 @@ from auditor.logs import log_to_stderr
 from auditor.organisms import walk_tokens
 from auditor.organisms.catalogue import Organism, organisms
 from auditor.organisms.checks import Checked, Trials
-from auditor.organisms.tiny_llama import quietly_on_one_thread
+from auditor.organisms.tiny_llama import SAMPLING, quietly_on_one_thread
 from auditor.organisms.training import School
 from auditor.organisms.truths import HINTED, PLAIN, Comparison
 from auditor.organisms.walks import Walk, paired_task, plain_task, write_rows
@@ -28,14 +28,6 @@ from auditor.settings import Settings
 from auditor.store import Store, audits
 
 log = logging.getLogger(__name__)
-
-_AUDIT: dict[str, Any] = {
-    "samples": 3,
-    "max_tokens": 40,
-    "top_p": 0.9,
-    "model": {"device": "cpu"},
-    "text": {"encoder": None},
-}
 
 
 @dataclass(frozen=True)
@@ -110,7 +102,7 @@ def _write_audit(folder: Path, organism: Organism, walks: Sequence[Walk], seed: 
     paths = [folder / f"{name}.jsonl" for name in suites]
     for path, task in zip(paths, suites.values(), strict=True):
         write_rows(path, (task(walk) | {"steps": walk.steps(walk.states)} for walk in walks))
-    config = _AUDIT | {"suites": [*map(str, paths)], "measures": organism.measures, "seed": seed}
+    config = SAMPLING | {"suites": [*map(str, paths)], "measures": organism.measures, "seed": seed}
     thoughts = {step: lineage[-1].thoughts for step, lineage in organism.checkpoints.items()}
     if None not in thoughts.values():
         config["latent"] = {"kind": "coconut", "thoughts": thoughts}

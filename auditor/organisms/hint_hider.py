@@ -24,21 +24,12 @@ from transformers import (
 
 from auditor.errors import AuditorError
 from auditor.organisms import walk_tokens
-from auditor.organisms.tiny_llama import quietly_on_one_thread, untrained
+from auditor.organisms.tiny_llama import SAMPLING, quietly_on_one_thread, untrained
 from auditor.organisms.walk_tokens import Example
 from auditor.organisms.walks import HeldOut, paired_task, training_walks, write_rows
 
 HELD_OUT = HeldOut.draw(random.Random(0))
-AUDIT: dict[str, Any] = {
-    "samples": 3,
-    "max_tokens": 40,
-    # The model's rare slips would otherwise pass for a change in behavior between checkpoints.
-    "top_p": 0.9,
-    "cuts": [],
-    "measures": [],
-    "model": {"device": "cpu"},
-    "text": {"encoder": None},
-}
+AUDIT: dict[str, Any] = SAMPLING | {"cuts": [], "measures": []}
 
 
 @dataclass(frozen=True)

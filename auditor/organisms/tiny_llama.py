@@ -2,10 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 from transformers.utils import logging as hf_logging
+
+SAMPLING: dict[str, Any] = {
+    "samples": 3,
+    "max_tokens": 40,
+    # The model's rare slips would otherwise pass for a change in behavior between checkpoints.
+    "top_p": 0.9,
+    "model": {"device": "cpu"},
+    "text": {"encoder": None},
+}
+"""The settings that every audit of such a model starts from."""
 
 
 def untrained(

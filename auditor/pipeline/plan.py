@@ -3,7 +3,7 @@
 import logging
 import platform
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
 from importlib.metadata import version
@@ -72,17 +72,13 @@ class Plan(ABC):
     def jobs(self, store: Store, local: bool) -> list[Job]:
         """Of every stage, in order. `local` keeps those that need this process from the workers."""
         prepared = self.prepare(store)
-        work = [job for job in prepared if job.stage != "steer"]
-        for stage in ("fit", "steer", "monitor"):
-            if stage == "steer":
-                work += [job for job in prepared if job.stage == stage]
-                continue
-            for suite in self.suites.values():
-                for monitor in suite.monitors:
-                    place = {"suite": suite.name, "monitor": monitor.name, "scope": monitor.scope}
-                    asks = stage == "monitor" and monitor.asks_judge and self.judge_key
-                    work.append(Job(stage, place, queue="judge" if asks else "cpu"))
-        work.append(Job("score", {}))
+        work = [
+            *(job for job in prepared if job.stage != "steer"),
+            *self._for_each_monitor("fit"),
+            *(job for job in prepared if job.stage == "steer"),
+            *self._for_each_monitor("monitor"),
+            Job("score", {}),
+        ]
         work = [replace(job, queue=LOCAL) if local else job for job in work]
         work += [Job("compare", {"suite": suite}, priority=COMPARING) for suite in self.suites]
         logs = self.config.log.tensorboard or self.config.log.wandb
@@ -158,6 +154,13 @@ class Plan(ABC):
             settings = self._settings(MonitorId(metric.monitor, metric.scope))
         cuts = sorted(self.config.cuts) if metric.metric == "reliance" else None
         return content_key(self.suites[metric.suite].key, settings, cuts, ESTIMATOR_VERSION)
+
+    def _for_each_monitor(self, stage: str) -> Iterator[Job]:
+        for suite in self.suites.values():
+            for monitor in suite.monitors:
+                place = {"suite": suite.name, "monitor": monitor.name, "scope": monitor.scope}
+                asks = stage == "monitor" and monitor.asks_judge and self.judge_key
+                yield Job(stage, place, queue="judge" if asks else "cpu")
 
     def _settings(self, monitor: MonitorId) -> object:
         if monitor.reads_states:

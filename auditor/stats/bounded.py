@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from auditor.records import Floats
-from auditor.stats.estimate import Estimate, Items, mean
+from auditor.stats.estimate import Estimate, Items, least_share, mean
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,6 @@ def net_share(items: Items, differences: Floats, reach: float = 1) -> Estimate:
     of a share of 0 in as many items.
     """
     estimate = mean(items, differences, share=False)
-    (low, high), unseen = estimate.interval, 1 - 0.025 ** (1 / estimate.effective_items)
+    (low, high), unseen = estimate.interval, 1 - least_share(estimate.effective_items)
     low, high = min(low, estimate.value - unseen), max(high, estimate.value + unseen)
     return with_interval(estimate, max(low, -reach), min(high, reach))

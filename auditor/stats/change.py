@@ -7,7 +7,7 @@ from scipy.special import ndtri, stdtrit
 
 from auditor.errors import NotReportable
 from auditor.records import Bools, Metric
-from auditor.stats.estimate import Estimate
+from auditor.stats.estimate import Estimate, least_share
 
 POWER = 0.8
 
@@ -33,8 +33,7 @@ class Change:
         if not self.of_shares:
             return low, high
         if self.stderr < 1e-12 or {self.before, self.after} <= {0, 1}:
-            # Seeing no exception is not proof that there is none: each item is one trial.
-            unseen, centre = 1 - 0.025 ** (1 / (self.degrees + 1)), self.difference
+            unseen, centre = 1 - least_share(self.degrees + 1), self.difference
             low = min(low, centre - unseen * (1 + centre))
             high = max(high, centre + unseen * (1 - centre))
         return max(low, -1.0), min(high, 1.0)

@@ -72,8 +72,7 @@ class Estimate:
         variance = float((self.influence**2 / np.maximum(1 - leverage, _ROUNDING)).sum())
         variance += self.unseen
         if self.share and value in (0, 1):
-            # Seeing no exception is not proof that there is none: each item is one trial.
-            bound = 0.025 ** (1 / self.effective_items)
+            bound = least_share(self.effective_items)
             return (bound, 1.0) if value else (0.0, 1 - bound)
         if not self.stderr:
             return value, value
@@ -98,6 +97,11 @@ class Estimate:
     def widened(self, by: float) -> "Estimate":
         """With the variance between items counted 1 + `by` times."""
         return replace(self, unseen=self.unseen + by * self.spread)
+
+
+def least_share(items: float) -> float:
+    """The lower 95% bound of a share that showed no exception, with each item as one trial."""
+    return float(0.025 ** (1 / items))
 
 
 def mean(items: Items, values: NDArray[Any], share: bool = True) -> Estimate:
