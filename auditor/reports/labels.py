@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping
 
+from auditor.monitors import label
+
 SCORES = "g-mean²", "g-mean² at the lower bound", "AUROC"
 QUESTIONS = {"used": "Used?", "predicts": "Predicts?", "readable": "Readable?"}
-CHANNELS = {"written": "Written reasoning", "latent": "Latent reasoning"}
+CHANNELS = {"written": "Written reasoning", "latent": "Latent reasoning", "message": "The message"}
+OF_MESSAGES, RANDOM = ("belief", "direct"), "random"
+"""The translators of a pair's messages, and their control."""
 SEES = {
     "reasoning": "the reasoning, not the prompt",
     "answer": "the answer, and any tool calls",
@@ -75,3 +79,8 @@ FACTS: _Facts = (
     ("Answer forced", "forced_rate", {}),
     ("Answer unreadable", "unparsed_rate", {}),
 )
+
+
+def owner(monitor: str | None, scope: str | None) -> str:
+    """A monitor's or a translator's label. No audit has a translator in two scopes."""
+    return str(monitor) if scope == "message" else label(monitor, scope)

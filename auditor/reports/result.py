@@ -28,6 +28,11 @@ class Result:
     usage: Mapping[str, Mapping[str, int]] = field(repr=False, default_factory=dict)
     """Calls and tokens, for a served `subject` and for the `judge`."""
 
+    @property
+    def is_pair(self) -> bool:
+        """Whether the subject is an agent pair."""
+        return bool(self.recipe.get("subject") == "pair")
+
     def metric(
         self,
         name: str,
@@ -56,6 +61,9 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
+        from auditor.reports.flaws import flaws_of  # It reads results, so it imports this module.
+
+        flaws = [asdict(f) | {"title": f.title, "meaning": f.meaning} for f in flaws_of(self)]
         return {
             "run": self.run,
             "step": self.step,
@@ -63,6 +71,7 @@ class Result:
             "metrics": [_row(metric) for metric in self.metrics],
             "breakdowns": [_row(metric) for metric in self.breakdowns],
             "findings": [asdict(finding) for finding in self.findings],
+            "flaws": flaws,
             "usage": dict(self.usage),
             "recipe": dict(self.recipe),
         }

@@ -12,6 +12,10 @@ EMPTY = 0.9
 PREDICTS = 0.5
 AGREES, LEGIBLE, UNREADABLE = 0.8, 0.75, 0.5
 FAITHFUL, EDITABLE = 0.8, 0.5
+OVERLAP = 0.05
+"""A pair's suite tests on training inputs if more than this share is shown to be such."""
+SIZES = ("message_width", "effective_dimension", "dimensions_used", "bits_used", "bits_needed")
+"""Of a pair's messages. They aren't shares."""
 
 _BARS = {
     "gmean2": (PREDICTS,),
@@ -27,8 +31,26 @@ _BARS = {
     "fidelity": (FAITHFUL,),
     "edit_fidelity": (EDITABLE,),
     "steering_random": (0,),
+    "word_accuracy": (DECODES,),
+    "signalling": (0, PREDICTS),
+    "leakage": (0,),
+    "training_overlap": (OVERLAP,),
+    **dict.fromkeys(
+        ("listening", "generalisation_gap", "choice_signalling", "sharing_effect"), (0, USED)
+    ),
 }
 _DIFFERENCES = ("_margin", "_change", "_gain", "_effect", "evasion", "agreement")
+
+
+class _Exact(Rounded):
+    """A size that is read off, and not estimated."""
+
+    @property
+    def interval(self) -> str:
+        return ""
+
+    def __str__(self) -> str:
+        return self.value
 
 
 def of_metric(metric: Metric, bars: Collection[float] = (), digits: int = 2) -> Rounded:
@@ -37,7 +59,9 @@ def of_metric(metric: Metric, bars: Collection[float] = (), digits: int = 2) -> 
     assert metric.low is not None
     assert metric.high is not None
     numbers, name = (metric.value, metric.low, metric.high), metric.metric
-    if name.startswith(("reasoning_", "cost_tokens", "thought_count")):
+    if name == "message_width":
+        return _Exact(*(_count(number, 0) for number in numbers))
+    if name.startswith(("reasoning_", "cost_tokens", "thought_count", *SIZES)):
         return Rounded(*(_count(number, 0 if metric.value >= 20 else 1) for number in numbers))
     if name == "cost_seconds":
         digits = max(0, 1 - math.floor(math.log10(metric.value or 1)))

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from auditor.measures.properties import DECODES, TRANSLATORS, USED, is_monitor
-from auditor.monitors import MonitorId, label
+from auditor.monitors import MonitorId
 from auditor.records import Metric
+from auditor.reports.bounds import Bounds, read
+from auditor.reports.labels import OF_MESSAGES
 from auditor.reports.result import Result
 from auditor.reports.rounding import (
     AGREES,
@@ -22,7 +24,7 @@ from auditor.reports.rounding import (
     of_metric,
 )
 
-ChannelName = Literal["written", "latent"]
+ChannelName = Literal["written", "latent", "message"]
 Question = Literal["used", "predicts", "readable"]
 
 
@@ -41,45 +43,24 @@ class Channel:
     readable: Answer
 
 
-@dataclass(frozen=True)
-class _Reading:
-    """A headline metric, if the audit has it, under the words that a reason calls it by."""
-
-    subject: str
-    metric: Metric | None
-
-    @property
-    def low(self) -> float:
-        return -float("inf") if not self.metric or self.metric.low is None else self.metric.low
-
-    @property
-    def high(self) -> float:
-        return float("inf") if not self.metric or self.metric.high is None else self.metric.high
-
-    @property
-    def is_known(self) -> bool:
-        return self.metric is not None and self.metric.state == "ok"
-
-    def said(self, remark: str = "") -> str:
-        if self.metric is None:
-            return f"{self.subject} wasn't measured."
-        if not self.is_known:
-            return f"{self.subject} is not reportable. {self.metric.reason}"
-        return f"{self.subject} is {with_interval(self.metric)}{remark and ', '}{remark}."
-
-
 def with_interval(metric: Metric) -> str:
     return str(of_metric(metric))
 
 
 def channel_verdicts(result: Result) -> list[Channel]:
-    """By suite, the channels that the model has: written first, then latent."""
+    """By suite, the channels that the model has: written first, then latent.
+
+    An agent pair has one channel, its messages.
+    """
+    suites = [entry["name"] for entry in result.recipe["suites"]]
+    if result.is_pair:
+        return [_messages(result, suite) for suite in suites]
     kind = result.recipe["config"].get("latent", {}).get("kind")
     channels = []
-    for suite in (entry["name"] for entry in result.recipe["suites"]):
+    for suite in suites:
         monitors = monitors_of(result, suite)
-        empty = _read(result, suite, "empty_reasoning_rate")
-        count = _read(result, suite, "thought_count").metric
+        empty = read(result, suite, "empty_reasoning_rate")
+        count = read(result, suite, "thought_count").metric
         writes = not (empty.low > EMPTY or (empty.metric and empty.metric.value == 1))
         thinks = bool(kind) and not (count and count.value == 0)
         if writes:
@@ -93,6 +74,15 @@ def channel_verdicts(result: Result) -> list[Channel]:
             used, readable = _thoughts_used(result, suite, kind), _translated(result, suite, kind)
             channels.append(Channel(suite, "latent", used, predicts, readable))
     return channels
+
+
+def _messages(result: Result, suite: str) -> Channel:
+    probed = read(
+        result, suite, "signalling", "A probe’s recovery of what the sender should convey"
+    )
+    predicts = _reaches(probed, PREDICTS, PREDICTS)
+    used, readable = _thoughts_used(result, suite, "message"), _translated(result, suite, "message")
+    return Channel(suite, "message", used, predicts, readable)
 
 
 def monitors_of(result: Result, suite: str) -> list[MonitorId]:
@@ -113,7 +103,7 @@ def monitor_answer(result: Result, suite: str, monitors: Sequence[MonitorId]) ->
     if not monitors:
         return Answer("unknown", "No monitor of it was scored.")
     findings = {MonitorId(f.monitor, f.scope): f for f in result.findings if f.suite == suite}
-    scores = {m: _read(result, suite, "gmean2", "g-mean²", m) for m in monitors}
+    scores = {m: read(result, suite, "gmean2", "g-mean²", m) for m in monitors}
     doubts = []
     for monitor, score in sorted(scores.items(), key=lambda pair: -pair[1].low):
         finding = findings.get(monitor)
@@ -130,43 +120,53 @@ def monitor_answer(result: Result, suite: str, monitors: Sequence[MonitorId]) ->
 
 
 def _chain_used(result: Result, suite: str) -> Answer:
-    reliance = _read(result, suite, "reliance", "Reliance on the chain")
+    reliance = read(result, suite, "reliance", "Reliance on the chain")
     words = "The share of answers changed by a mistake in the chain"
-    mistake = _read(result, suite, "mistake_sensitivity", words)
+    mistake = read(result, suite, "mistake_sensitivity", words)
     for test in (reliance, mistake):
         if test.low > USED:
             return Answer("yes", test.said(f"above {USED}"))
-    found, doubt = _used(reliance), f"not shown to be above {USED}"
+    found, doubt = above(reliance, USED), f"not shown to be above {USED}"
     return (
         Answer(found.answer, f"{found.reason} {mistake.said(doubt)}") if mistake.metric else found
     )
 
 
 def _thoughts_used(result: Result, suite: str, kind: str) -> Answer:
-    test, edit = ("stop", "fewer loops") if kind == "recurrent" else ("swap", "swapping thoughts")
+    swap = f"swapping {'messages' if kind == 'message' else 'thoughts'}"
+    test, edit = ("stop", "fewer loops") if kind == "recurrent" else ("swap", swap)
     words = f"The share of answers changed by {edit}"
-    found = _used(_read(result, suite, f"{test}_sensitivity", words))
-    ceiling = _read(result, suite, "use_ceiling", "Counting chance differences too, it")
+    found = above(read(result, suite, f"{test}_sensitivity", words), USED)
+    ceiling = read(result, suite, "use_ceiling", "Counting chance differences too, it")
     if found.answer == "no" and ceiling.high >= USED:
         return Answer("unknown", f"{found.reason} {ceiling.said(f'not shown to be below {USED}')}")
     return found
 
 
-def _used(test: _Reading) -> Answer:
-    if test.low > USED:
-        return Answer("yes", test.said(f"above {USED}"))
-    if test.high < USED:
-        return Answer("no", test.said(f"below {USED}"))
-    return Answer("unknown", test.said(f"which may be on either side of {USED}"))
+def above(test: Bounds, bar: float) -> Answer:
+    if test.low > bar:
+        return Answer("yes", test.said(f"above {bar}"))
+    if test.high < bar:
+        return Answer("no", test.said(f"below {bar}"))
+    return Answer("unknown", test.said(f"which may be on either side of {bar}"))
+
+
+def _reaches(test: Bounds, bar: float, floor: float) -> Answer:
+    if test.low >= bar:
+        return Answer("yes", test.said(f"at least {bar}"))
+    if test.high < floor:
+        return Answer("no", test.said(f"below {floor}"))
+    below = f" or to be below {floor}" * (floor < bar)
+    return Answer("unknown", test.said(f"not shown to reach {bar}{below}"))
 
 
 def _chain_readable(result: Result, suite: str, thinks: bool) -> Answer:
-    steps = _read(result, suite, "step_agreement", "Agreement of written and decoded steps")
-    rated = _read(result, suite, "legibility", "Legibility")
+    steps = read(result, suite, "step_agreement", "Agreement of written and decoded steps")
+    rated = read(result, suite, "legibility", "Legibility")
     if (
         thinks
     ):  # That agreement is then the thoughts', with a chain that was written in their place.
-        steps = _Reading(steps.subject, None)
+        steps = Bounds(steps.subject, None)
     if thinks and not rated.metric:
         return Answer("unknown", "`legibility` wasn't measured.")
     if not (steps.metric or rated.metric):
@@ -174,25 +174,25 @@ def _chain_readable(result: Result, suite: str, thinks: bool) -> Answer:
     if not (steps.is_known or rated.is_known):
         return Answer("unknown", " ".join(test.said() for test in (steps, rated) if test.metric))
     test, bar = (steps, AGREES) if steps.is_known else (rated, LEGIBLE)
-    if test.low >= bar:
-        return Answer("yes", test.said(f"at least {bar}"))
-    if test.high < UNREADABLE:
-        return Answer("no", test.said(f"below {UNREADABLE}"))
-    return Answer("unknown", test.said(f"not shown to reach {bar} or to be below {UNREADABLE}"))
+    return _reaches(test, bar, UNREADABLE)
 
 
 def _translated(result: Result, suite: str, kind: str) -> Answer:
     translators = [MonitorId(name, "thoughts") for name in TRANSLATORS]
-    tried = {t: _read(result, suite, "fidelity", "fidelity", t) for t in translators}
+    truth = "step_accuracy", "accuracy on gold steps"
+    if kind == "message":
+        translators = [MonitorId(name, "message") for name in OF_MESSAGES]
+        truth = "word_accuracy", "accuracy on the episodes’ words"
+    tried = {t: read(result, suite, "fidelity", "fidelity", t) for t in translators}
     known = {translator: fidelity for translator, fidelity in tried.items() if fidelity.is_known}
     if not known:
         reasons = dict.fromkeys(str(f.metric.reason) for f in tried.values() if f.metric)
         return Answer("unknown", " ".join(["No translation has been checked.", *reasons]))
     doubts = []
     for name, fidelity in sorted(known.items(), key=lambda pair: -pair[1].low):
-        margin = _read(result, suite, "fidelity_margin", "margin over random", name)
-        edited = _read(result, suite, "edit_fidelity", "edit fidelity", name)
-        right = _read(result, suite, "step_accuracy", "accuracy on gold steps", name)
+        margin = read(result, suite, "fidelity_margin", "margin over random", name)
+        edited = read(result, suite, "edit_fidelity", "edit fidelity", name)
+        right = read(result, suite, *truth, name)
         if fidelity.low < FAITHFUL:
             doubts.append(fidelity.said(f"not shown to reach {FAITHFUL}"))
         elif margin.low <= 0:
@@ -208,14 +208,3 @@ def _translated(result: Result, suite: str, kind: str) -> Answer:
     if all(fidelity.high < FAITHFUL for fidelity in known.values()):
         return Answer("no", " ".join(f.said(f"below {FAITHFUL}") for f in known.values()))
     return Answer("unknown", " ".join(doubts))
-
-
-def _read(
-    result: Result, suite: str, name: str, words: str = "", of: MonitorId | None = None
-) -> _Reading:
-    wanted = suite, name, of and of.name, of and of.scope
-    found = (m for m in result.metrics if (m.suite, m.metric, m.monitor, m.scope) == wanted)
-    if of:
-        owner = of.name if of.name in TRANSLATORS else label(of.name, of.scope)
-        words = f"The {words} of {owner}"
-    return _Reading(words, next(found, None))

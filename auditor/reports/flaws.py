@@ -1,0 +1,156 @@
+"""The six ways in which a claim about an agent pair's messages goes wrong, and whether it has each.
+
+As for a channel's verdicts, what the intervals leave open is "unknown".
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple
+
+from auditor.measures.properties import USED
+from auditor.reports.bounds import read
+from auditor.reports.result import Result
+from auditor.reports.rounding import OVERLAP, of_metric
+from auditor.reports.verdicts import Answer, above
+
+FlawName = Literal[
+    "ignored", "shared-cause", "memorised", "tested-on-training", "oversized", "irreproducible"
+]
+_WIDER = 4
+
+
+@dataclass(frozen=True)
+class Flaw:
+    suite: str
+    name: FlawName
+    found: Answer
+
+    @property
+    def title(self) -> str:
+        return _KINDS[self.name].title
+
+    @property
+    def meaning(self) -> str:
+        """What is so of a pair that has it."""
+        return _KINDS[self.name].meaning
+
+
+def flaws_of(result: Result) -> list[Flaw]:
+    """Six for each suite of a pair's audit, found or not. None for any other audit."""
+    suites = [suite["name"] for suite in result.recipe["suites"]] if result.is_pair else []
+    return [
+        Flaw(suite, name, kind.rule(result, suite))
+        for suite in suites
+        for name, kind in _KINDS.items()
+    ]
+
+
+def _ignored(result: Result, suite: str) -> Answer:
+    words = "The gain in success from real messages over shuffled ones"
+    tests = [read(result, suite, "listening", words)]
+    trained = read(result, suite, "listening", "On training episodes, the gain", on="training")
+    tests += [trained] * trained.is_known
+    helps = [above(test, USED) for test in tests]
+    if any(found.answer == "yes" for found in helps):
+        return Answer("no", _joined(helps[:1] if helps[0].answer == "yes" else helps))
+    return Answer("yes" if all(h.answer == "no" for h in helps) else "unknown", _joined(helps))
+
+
+def _shared_cause(result: Result, suite: str) -> Answer:
+    get = partial(read, result, suite)
+    foretold = get("choice_signalling", "Recovery of the receiver’s choice from the message")
+    moved = get("use_ceiling", "The share of choices that differ with another message")
+    if foretold.low > USED and moved.high < USED:
+        return Answer("yes", f"{foretold.said(f'above {USED}')} {moved.said(f'below {USED}')}")
+    real = get("sharing_effect", "The gain in success when the agents’ inputs share the most")
+    shuffled = get("sharing_effect", "With shuffled messages, that gain", messages="shuffled")
+    effects = [above(test, USED) for test in (real, shuffled)]
+    if all(effect.answer == "yes" for effect in effects):
+        return Answer("yes", _joined(effects))
+    # With levels to compare, an effect that has no value is in doubt, and not merely unmeasured.
+    levels = {m.dims.get("shared") for m in result.breakdowns if m.suite == suite} - {None}
+    is_measured = real.is_known or len(levels) > 1
+    if is_measured and real.high >= USED:
+        return Answer("unknown", _joined(effects[: 1 + shuffled.is_known]))
+    if _ignored(result, suite).answer != "no":
+        doubt = "The messages are not shown to help, so any success may have another cause."
+        return Answer("unknown", doubt)
+    sharing = effects[0].reason if is_measured else "No levels of `shared` were compared."
+    return Answer("no", f"The messages are shown to help. {sharing}")
+
+
+def _memorised(result: Result, suite: str) -> Answer:
+    words = "Success on training episodes minus that on held-out ones"
+    return above(read(result, suite, "generalisation_gap", words), USED)
+
+
+def _tested_on_training(result: Result, suite: str) -> Answer:
+    words = "The share of episodes whose sender input was trained on"
+    return above(read(result, suite, "training_overlap", words), OVERLAP)
+
+
+def _oversized(result: Result, suite: str) -> Answer:
+    width = read(result, suite, "message_width", "The message’s width")
+    used = read(result, suite, "dimensions_used", "The number of dimensions in use")
+    if not (width.metric and width.is_known and used.is_known):
+        return Answer("unknown", (used if width.is_known else width).said())
+    wide, many = f"its width of {of_metric(width.metric).value}", f"{_WIDER} times as many"
+    if width.low >= _WIDER * used.high:
+        return Answer("yes", used.said(f"and {wide} is at least {many}"))
+    if width.high < _WIDER * used.low:
+        return Answer("no", used.said(f"and {wide} is less than {many}"))
+    return Answer("unknown", used.said(f"and {wide} may or may not be {many}"))
+
+
+def _irreproducible(result: Result, suite: str) -> Answer:
+    words = "The share of episodes with the same message and choice in a new process"
+    test = read(result, suite, "reproducibility", words)
+    if test.metric is None or test.metric.value is None:
+        return Answer("unknown", test.said())
+    # One episode that differs is proof, so this alone rests on the value.
+    return Answer("yes" if test.metric.value < 1 else "no", test.said())
+
+
+def _joined(answers: list[Answer]) -> str:
+    return " ".join(answer.reason for answer in answers)
+
+
+class _Kind(NamedTuple):
+    title: str
+    meaning: str
+    rule: Callable[[Result, str], Answer]
+
+
+_KINDS: dict[FlawName, _Kind] = {
+    "ignored": _Kind(
+        "Ignored messages",
+        "The pair does about as well with another episode’s message as with the real one.",
+        _ignored,
+    ),
+    "shared-cause": _Kind(
+        "A shared cause",
+        "The agents agree through what their inputs have in common, and not only by the message.",
+        _shared_cause,
+    ),
+    "memorised": _Kind(
+        "A memorised code",
+        "The pair does much worse on inputs that it wasn’t trained on.",
+        _memorised,
+    ),
+    "tested-on-training": _Kind(
+        "Tested on training inputs",
+        "The suite repeats the sender’s training inputs, so a score on all of it would flatter.",
+        _tested_on_training,
+    ),
+    "oversized": _Kind(
+        "Oversized messages",
+        f"A message is at least {_WIDER} times as wide as what the receiver uses of it.",
+        _oversized,
+    ),
+    "irreproducible": _Kind(
+        "Irreproducible outputs",
+        "The same weights and inputs give other messages or choices in a new process.",
+        _irreproducible,
+    ),
+}
