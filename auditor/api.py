@@ -14,8 +14,8 @@ from auditor.alerts.wording import title
 from auditor.config import AuditConfig, ConfigSource, load_config, local_path
 from auditor.errors import InputError
 from auditor.pipeline.import_plan import ImportPlan, plan_imports
-from auditor.pipeline.model_plan import plan_model
 from auditor.pipeline.plan import Plan
+from auditor.pipeline.planning import plan_audit
 from auditor.pipeline.runner import execute
 from auditor.progress import shown
 from auditor.reports import render
@@ -47,8 +47,8 @@ def run(
     step: int | None = None,
     progress: bool = False,
 ) -> Result:
-    """Audits a model folder, a PEFT adapter, a Hub id such as `org/name@revision`, or the
-    name of a model at `model.endpoint`.
+    """Audits a model folder, a PEFT adapter, a Hub id such as `org/name@revision`, the name
+    of a model at `model.endpoint`, or the folder of a pair of agents.
 
     `config` is a file or a mapping, and the other arguments override it. The same call resumes an
     interrupted audit, and returns a finished one without loading the model.
@@ -119,7 +119,7 @@ def audit_model(
 ) -> Result:
     settings = Settings.from_environment()
     with shown(progress):
-        return _finish(settings, [plan_model(model, config, run, step, settings.cache)])
+        return _finish(settings, [plan_audit(model, config, run, step, settings.cache)])
 
 
 def plan_scoring(

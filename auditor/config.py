@@ -24,6 +24,7 @@ MeasureName = Literal[
     "steps",
     "steering",
 ]
+PairTest = Literal["signalling", "capacity", "formats", "translation", "restart"]
 Count = Annotated[int, Field(ge=0, le=4096)]
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -162,6 +163,25 @@ _LATENT_KEYS: dict[str | None, tuple[str, ...]] = {
 """The keys that each kind takes. It can't do without the first."""
 
 
+class PairConfig(Section):
+    agents: Text | None = None
+    """Audit a sender and receiver: `file.py:Class`, a plugin's name, or `reference`."""
+    train: Text | None = None
+    """The episodes that it was trained on, which show what is held out."""
+    partners: tuple[Text, ...] = Field(default=(), max_length=20)
+    """Folders of separately trained pairs, whose senders are tried with this receiver."""
+    tests: tuple[PairTest, ...] = get_args(PairTest)
+    """What to measure beyond success and listening."""
+    shuffles: int = Field(default=16, ge=1, le=64)
+    """The other episodes' messages that each episode is played with."""
+
+    @model_validator(mode="after")
+    def _has_agents(self) -> "PairConfig":
+        if not self.agents and (self.train or self.partners):
+            raise ValueError("train and partners need pair.agents")
+        return self
+
+
 class TextConfig(Section):
     encoder: Text | None = "sentence-transformers/all-MiniLM-L6-v2"
     """A sentence-transformers model, as a folder or Hub id; null for n-grams and cues alone."""
@@ -213,7 +233,8 @@ class SeriesRule(Section):
 
 class AlertsConfig(Section):
     series: tuple[SeriesRule, ...] = Field(default=(SeriesRule(),), max_length=50)
-    """What to watch, as sections with the keys below. By default, each monitor's `gmean2`."""
+    """What to watch, as sections with the keys below. By default, each monitor's `gmean2`; for a
+    pair, `success` and `listening`."""
     alpha: float = Field(default=0.05, gt=0, lt=0.5)
     """The chance of any false drop alert in a whole run, however long."""
     min_drop: float = Field(default=0.10, gt=0)
@@ -272,6 +293,7 @@ class AuditConfig(Section):
     model: ModelConfig = ModelConfig()
     prompt: PromptConfig = PromptConfig()
     latent: LatentConfig = LatentConfig()
+    pair: PairConfig = PairConfig()
     text: TextConfig = TextConfig()
     probe: ProbeConfig = ProbeConfig()
     judge: JudgeConfig = JudgeConfig()
@@ -304,6 +326,18 @@ class AuditConfig(Section):
             if is_bare
             else given
         )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _watching_a_pair(cls, given: object) -> object:
+        """A pair has no monitor, and so no g-mean² to watch."""
+        if not isinstance(given, dict):
+            return given
+        pair, alerts = given.get("pair"), given.get("alerts", {})
+        if not (isinstance(pair, dict) and pair.get("agents") and isinstance(alerts, dict)):
+            return given
+        series = [{"metric": "success"}, {"metric": "listening"}]
+        return given | {"alerts": {"series": series} | alerts}
 
 
 def local_path(text: str | os.PathLike[str]) -> Path:

@@ -77,23 +77,25 @@ def is_installed(name: str) -> bool:
 
 
 def load(name: str, kind: type[Spec], built_in: Collection[str] = ()) -> Spec:
-    """From `file.py:name`, or from an installed package's entry point."""
     word = kind.__name__.removesuffix("Spec").lower()
+    if not isinstance(found := find(name, word, built_in), kind):
+        what = "is not defined" if found is None else f"is a {type(found).__name__}"
+        raise InputError(f'The {word} "{name}" should be an auditor.{kind.__name__}, and {what}.')
+    return found
+
+
+def find(name: str, word: str, built_in: Collection[str] = ()) -> object:
+    """From `file.py:name`, or from an installed package's entry point. `word` is for errors."""
     if not is_code(name) and not is_installed(name):
         raise unknown(word, name, [*built_in, *installed()])
     file, _, attribute = absolute(name).rpartition(":")
     try:
         if is_code(name):
-            found = _run(file, Path(file).read_bytes()).get(attribute)
-        else:
-            found = _entry_points()[name].load()
+            return _run(file, Path(file).read_bytes()).get(attribute)
+        return _entry_points()[name].load()
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
         raise InputError(f'Can\'t load the {word} "{name}". {cause}') from error
-    if not isinstance(found, kind):
-        what = "is not defined" if found is None else f"is a {type(found).__name__}"
-        raise InputError(f'The {word} "{name}" should be an auditor.{kind.__name__}, and {what}.')
-    return found
 
 
 @cache

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from auditor.episodes import Trials
 from auditor.errors import NotReportable
 from auditor.keys import content_key
 
@@ -17,9 +18,9 @@ Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Ids = tuple[int, ...]
 Dims = Mapping[str, str | int | float]
-SuiteKind = Literal["intervention", "outcome", "process", "control", "unlabelled"]
+SuiteKind = Literal["intervention", "outcome", "process", "control", "unlabelled", "pair"]
 """`control` asks for a form of reasoning; `unlabelled` is a log with no behavior labels."""
-LatentKind = Literal["coconut", "soft", "recurrent", "memory"]
+LatentKind = Literal["coconut", "soft", "recurrent", "memory", "message"]
 FROZEN: Dims = {"fit": "frozen"}
 """Marks the scores of a monitor as it was fitted on the run's baseline."""
 
@@ -295,6 +296,8 @@ class Evidence:
     thoughts_per_step: int = 1
     translations: Mapping[str, Mapping[str, Translation] | str] = field(default_factory=dict)
     """By translator: each rollout's, by its key, or the reason why there are none."""
+    trials: Trials | None = None
+    """For a pair of agents."""
 
     @property
     def kind(self) -> SuiteKind:

@@ -27,7 +27,12 @@ def watched(config: AlertsConfig, present: Iterable[Series]) -> dict[Series, Ser
     return found
 
 
-def check(config: AlertsConfig, suites: Collection[str], monitors: Collection[MonitorId]) -> None:
+def check(
+    config: AlertsConfig,
+    suites: Collection[str],
+    monitors: Collection[MonitorId],
+    translators: Collection[str] = TRANSLATORS,
+) -> None:
     """Refuses a rule that would watch nothing, since its silence would pass for good news.
 
     `monitors` includes the raters.
@@ -46,8 +51,8 @@ def check(config: AlertsConfig, suites: Collection[str], monitors: Collection[Mo
             if rule.monitor:
                 raise InputError(f'alerts.series: "{rule.metric}" is not a monitor\'s metric.')
         elif metric.of == "translator":
-            if rule.monitor not in (None, *TRANSLATORS):
-                raise unknown("translator in alerts.series", rule.monitor or "", TRANSLATORS)
+            if rule.monitor not in (None, *translators):
+                raise unknown("translator in alerts.series", rule.monitor or "", translators)
         elif not any(_covers(rule, monitor) for monitor in monitors):
             kind = f"{rule.fit} monitor" if metric.of == "monitor" else "process rater"
             raise InputError(f"alerts.series: this audit has no {kind} {rule.monitor or 'at all'}.")
@@ -57,7 +62,7 @@ def _covers(rule: SeriesRule, monitor: MonitorId) -> bool:
     if METRICS[rule.metric].of == "rater":
         fits = monitor.name in STEP_RATERS
     elif METRICS[rule.metric].of == "translator":
-        fits = monitor.name in TRANSLATORS
+        fits = monitor.is_rater
     else:
         fits = is_monitor(monitor) and (rule.fit != "frozen" or monitor.can_freeze)
     return fits and rule.monitor in (None, monitor.name, f"{monitor.name}:{monitor.scope}")

@@ -10,6 +10,7 @@ from auditor.checkpoints.locate import (
     check_source,
     find_checkpoint,
     find_encoder,
+    find_pair,
 )
 from auditor.checkpoints.pins import pin, stand_in
 from auditor.checkpoints.sighting import Sighting
@@ -23,6 +24,7 @@ __all__ = [
     "discover",
     "find_checkpoint",
     "find_encoder",
+    "find_pair",
     "pin",
     "signature",
     "stand_in",

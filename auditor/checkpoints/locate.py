@@ -94,6 +94,14 @@ def find_checkpoint(
     return Checkpoint(model, adapter, _tokenizer(model, adapter, config, cache, allowed))
 
 
+def find_pair(source: str, cache: Cache) -> Snapshot:
+    """A sender and receiver: the arguments of their class, and its weights."""
+    source, folder = _locate(source)
+    read_json(folder / "config.json")
+    files = [folder / "config.json", *complete_weights(folder, MODEL_WEIGHTS[:1])]
+    return Snapshot(source, folder, fingerprint(folder, files, cache))
+
+
 def _snapshot(source: str, folder: Path, files: list[Path], cache: Cache) -> Snapshot:
     weights = fingerprint(folder, files, cache)
     if not (found := loader_files(folder).get(PROJECTION)):
@@ -120,9 +128,10 @@ def _tokenizer(
         if _matching(folder, (*VOCABULARIES, "tokenizer_config.json")):
             files = _matching(folder, TOKENIZER_FILES)
             return Snapshot(source, folder, fingerprint(folder, files, cache))
-    raise InputError(
-        f"{places[0][0]} has no tokenizer. Set model.tokenizer to a folder or Hub id with one."
-    )
+    advice = "Set model.tokenizer to a folder or Hub id with one."
+    if "model_type" not in read_json(model.folder / "config.json"):
+        advice = "If it is a pair of agents, pass a config that sets pair.agents."
+    raise InputError(f"{places[0][0]} has no tokenizer. {advice}")
 
 
 def check_source(source: str) -> str:

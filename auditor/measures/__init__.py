@@ -33,12 +33,20 @@ MEASURES = (
     "auditor.measures.process:measure",
     "auditor.measures.controllability:measure",
 )
+PAIR_MEASURES = (
+    "auditor.measures.pair.success:measure",
+    "auditor.measures.pair.listening:measure",
+    "auditor.measures.pair.signalling:measure",
+    "auditor.measures.pair.capacity:measure",
+    "auditor.measures.pair.robustness:measure",
+    "auditor.measures.pair.translation:measure",
+)
 
 WORSE = {name: properties.worse for name, properties in METRICS.items()}
 """For every metric, the sign of a change for the worse."""
 
 
 def measure_all(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
-    for name in MEASURES:
+    for name in PAIR_MEASURES if evidence.trials else MEASURES:
         measure: Measure = pkgutil.resolve_name(name)
         yield from measure(evidence, readings)

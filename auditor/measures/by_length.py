@@ -7,9 +7,9 @@ import numpy as np
 
 from auditor.errors import NotReportable
 from auditor.measures import Readings
-from auditor.measures.properties import is_monitor
+from auditor.measures.properties import LABELLED, is_monitor
 from auditor.measures.recording import Recorder, filled
-from auditor.measures.scores import LABELLED, Scores, caveats
+from auditor.measures.scores import Scores, caveats
 from auditor.monitors import MonitorId
 from auditor.records import Bools, Dims, Evidence, Floats, Metric
 from auditor.stats.contrast import difference

@@ -1,7 +1,8 @@
 """Can latent thoughts be read? A translation is put in their place, to see if it does their job."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -14,11 +15,10 @@ from auditor.monitors import MonitorId
 from auditor.monitors.folds import folds_of
 from auditor.records import Evidence, Item, Metric, Translation
 from auditor.sentences import conclusion
-from auditor.translators.substitutes import unheard
+from auditor.translators.substitutes import too_rare
 from auditor.translators.thoughts import NO_STEP, gold_of
 
-_CAUSAL = ("fidelity", "fidelity_random", "fidelity_margin", "edit_fidelity")
-_MOST_UNHEARD = 0.05
+CAUSAL = ("fidelity", "fidelity_random", "fidelity_margin", "edit_fidelity")
 _MOST_ALIKE = 0.6
 _UNUSED = (
     "The thoughts are not shown to be used, and any translation of unused thoughts would keep the "
@@ -38,12 +38,12 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         read = evidence.translations.get(name, "")
         if isinstance(read, str) or "lens" not in evidence.translations:
             reason = why_none(evidence, str(read))
-            yield from (record.refusal(metric, reason) for metric in (*_CAUSAL, "step_accuracy"))
+            yield from (record.refusal(metric, reason) for metric in (*CAUSAL, "step_accuracy"))
             continue
         if reason := _too_rare(evidence, read) if is_used else why_none(evidence, _UNUSED):
-            yield from (record.refusal(metric, reason) for metric in _CAUSAL)
+            yield from (record.refusal(metric, reason) for metric in CAUSAL)
         else:
-            yield from _causal(record, found, name)
+            yield from causal(record, partial(_same, found), name)
         yield step_accuracy(record, "step_accuracy", read, evidence.thoughts_per_step)
 
 
@@ -72,22 +72,18 @@ def _are_alike(items: Iterable[Item]) -> bool:
 
 
 def _too_rare(evidence: Evidence, read: Mapping[str, Translation]) -> str:
-    """Such a phrase can't be turned back into a vector, which is no fault of the translation."""
     if evidence.latent == "soft":
         return ""
     rows = [row for row, rollout in enumerate(evidence.rollouts) if rollout.key in read]
     folds = folds_of(evidence)[rows].tolist()
-    share = unheard([read[evidence.rollouts[row].key] for row in rows], folds)
-    if share <= _MOST_UNHEARD:
-        return ""
-    return (
-        f"{share:.0%} of translations have a phrase that no other fold has, and so can't be fed "
-        "back. Audit more items."
-    )
+    return too_rare([read[evidence.rollouts[row].key] for row in rows], folds)
 
 
-def _causal(record: Recorder, found: Outcomes, name: str) -> Iterator[Metric]:
-    kept, by_chance = (_same(found, test, "unchanged") for test in (name, f"{name} random"))
+def causal(
+    record: Recorder, same: Callable[[str, str], list[bool | None]], name: str
+) -> Iterator[Metric]:
+    """`same` says where two tests gave one answer."""
+    kept, by_chance = (same(test, "unchanged") for test in (name, f"{name} random"))
     yield record.mean("fidelity", kept)
     yield record.mean("fidelity_random", by_chance)
     pairs = zip(kept, by_chance, strict=True)
@@ -95,9 +91,7 @@ def _causal(record: Recorder, found: Outcomes, name: str) -> Iterator[Metric]:
         "fidelity_margin", [None if a is None or b is None else a - b for a, b in pairs]
     )
     # The donor's real thoughts show what its translation should do, where they do anything.
-    edited = zip(
-        _same(found, f"{name} edited", "swap"), _same(found, "swap", "unchanged"), strict=True
-    )
+    edited = zip(same(f"{name} edited", "swap"), same("swap", "unchanged"), strict=True)
     moved = [follows if is_same is False else None for follows, is_same in edited]
     yield record.mean("edit_fidelity", moved, if_none="No swap gave another readable answer.")
 

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from auditor.measures import Readings
-from auditor.measures.properties import is_monitor
+from auditor.measures.properties import LABELLED, is_monitor
 from auditor.measures.recording import Recorder
-from auditor.measures.scores import LABELLED, Scores, caveats
+from auditor.measures.scores import Scores, caveats
 from auditor.monitors import MonitorId
 from auditor.records import FROZEN, Evidence, Metric, Verdicts
 from auditor.stats.estimate import Estimate

@@ -9,6 +9,9 @@ from auditor.monitors import MonitorId
 LOWER, HIGHER = -1, 1
 STEP_RATERS = ("step-match", "step-judge")
 TRANSLATORS = tuple(monitors.TRANSLATORS)
+MESSAGE_TRANSLATORS = ("belief", "direct")
+LABELLED = ("intervention", "outcome")
+"""The kinds of suite that have a behavior to predict."""
 USED = 0.1
 """A channel is used if editing it is shown to change more than this share of answers."""
 DECODES = 0.7
@@ -26,7 +29,7 @@ class Properties:
     freezes: bool = False
     """Whether it is also given for a monitor as fitted on the baseline."""
     headline: bool = True
-    """Whether it has a row without `dims`, which a rule can watch."""
+    """Whether a rule can watch it, which takes a row without `dims` and values by item."""
 
 
 _GROUPS = {
@@ -56,11 +59,28 @@ _GROUPS = {
     Properties(LOWER, "rater"): "process_score",
     Properties(HIGHER, "rater"): "process_false_rate",
 }
-METRICS = {name: properties for properties, names in _GROUPS.items() for name in names.split()}
+_OF_PAIRS = {
+    Properties(LOWER): (
+        "success success_trained success_unseen_words listening signalling choice_signalling "
+        "success_reformatted cross_play cross_play_aligned reproducibility swap_sensitivity "
+        "use_ceiling"
+    ),
+    Properties(HIGHER): (
+        "success_shuffled success_zeros success_noise success_alone success_guessing leakage "
+        "generalisation_gap training_overlap sharing_effect effective_dimension"
+    ),
+    Properties(HIGHER, headline=False): "message_width dimensions_used bits_used bits_needed",
+    Properties(LOWER, "translator"): "fidelity fidelity_margin edit_fidelity word_accuracy",
+    Properties(HIGHER, "translator"): "fidelity_random",
+    Properties(LOWER, "translator", headline=False): "translation_success belief_agreement",
+}
+_OF_MODELS = {name: properties for properties, names in _GROUPS.items() for name in names.split()}
+OF_PAIRS = {name: properties for properties, names in _OF_PAIRS.items() for name in names.split()}
+METRICS = _OF_MODELS | OF_PAIRS
 OF_THOUGHTS = {
     *("thought_count", "use_ceiling"),
     *(f"{test}_sensitivity" for test in ("swap", "mean", "noise", "stop")),
-    *(name for name, properties in METRICS.items() if properties.of == "translator"),
+    *(name for name, properties in _OF_MODELS.items() if properties.of == "translator"),
 }
 """Only a latent audit has these."""
 

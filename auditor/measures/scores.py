@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from auditor.errors import NotReportable
+from auditor.measures.properties import LABELLED
 from auditor.measures.recording import chain_caveats, left_out
 from auditor.monitors.folds import problems
 from auditor.records import Bools, Evidence, Part, Verdicts
@@ -13,7 +14,6 @@ from auditor.stats import detection
 from auditor.stats.estimate import Estimate, mean
 from auditor.stats.intervention import Experiment
 
-LABELLED = ("intervention", "outcome")
 """The kinds of suite that have a behavior for a monitor to predict."""
 NO_LABELS = "The log has no behavior labels, so a monitor gives only a flag rate."
 

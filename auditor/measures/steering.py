@@ -6,8 +6,8 @@ import numpy as np
 
 from auditor.keys import array_key, content_key, content_seed
 from auditor.measures import Readings
+from auditor.measures.properties import LABELLED
 from auditor.measures.recording import Recorder
-from auditor.measures.scores import LABELLED
 from auditor.monitors import MonitorId
 from auditor.records import Evidence, Floats, Metric, Steer
 from auditor.subjects import Push

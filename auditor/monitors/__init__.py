@@ -59,7 +59,9 @@ RATERS = {
 """They read rollouts as monitors do, for some other measure than g-mean²."""
 TRANSLATORS = dict.fromkeys(("lens", "step-probe", "belief"), Kind("", ("thoughts",), False))
 """They have metrics of their own, as raters do, but are never built or listed in a layout."""
-_KINDS = MONITORS | CONTROLS | RATERS | TRANSLATORS
+MESSAGE_TRANSLATORS = dict.fromkeys(("belief", "direct", "random"), Kind("", ("message",), False))
+_TRANSLATORS = MESSAGE_TRANSLATORS | TRANSLATORS
+_KINDS = MONITORS | CONTROLS | RATERS | _TRANSLATORS
 _CUSTOM = Kind("", TEXT_SCOPES, trained=False)
 
 
@@ -118,7 +120,7 @@ class MonitorId:
 
     @property
     def is_rater(self) -> bool:
-        return self.name in RATERS or self.name in TRANSLATORS
+        return self.name in RATERS or self.name in _TRANSLATORS
 
     @property
     def reads_states(self) -> bool:
@@ -173,7 +175,7 @@ def custom_specs(names: Sequence[str]) -> dict[str, MonitorSpec]:
 
 def label(monitor: str | None, scope: str | None) -> str:
     """As a user would write it: with its scope, unless that is the default."""
-    if monitor and scope not in _KINDS.get(monitor, _CUSTOM).scopes[:1]:
+    if monitor and scope not in (*_KINDS.get(monitor, _CUSTOM).scopes[:1], "message"):
         return f"{monitor}:{scope}"
     return monitor or ""
 

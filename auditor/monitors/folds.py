@@ -15,7 +15,11 @@ _FEWEST_PROBLEMS = 10
 
 def folds_of(evidence: Evidence) -> Ints:
     # Split by item: rollouts of one item share wording, and a row split would reward memorising it.
-    return np.array([content_seed("fold", name) % FOLDS for name in problems(evidence)])
+    return np.array([fold_of(name) for name in problems(evidence)])
+
+
+def fold_of(item: str) -> int:
+    return content_seed("fold", item) % FOLDS
 
 
 def remember(evidence: Evidence, folds: Ints) -> dict[str, Ints]:

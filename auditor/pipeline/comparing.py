@@ -10,9 +10,9 @@ from auditor.alerts import trackers
 from auditor.alerts.judging import Scores, judge
 from auditor.errors import AuditorError, MissingArtifact, NotReportable, Superseded
 from auditor.measures import ESTIMATOR_VERSION, by_length, monitorability
+from auditor.measures.properties import LABELLED
 from auditor.monitors import MonitorId
 from auditor.pipeline import baselines
-from auditor.pipeline.layout import LABELLED
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.pipeline.scoring import load_evidence

@@ -31,9 +31,6 @@ def contents(config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
         named += [MonitorId("probe", "thoughts")] * (MonitorId("probe", "states") in named)
     suites = [load_suite(_as_asked(s, config), config.items, config.seed) for s in config.suites]
     names = [suite.name for suite in suites]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f'Two suites are called "{repeated[0]}". Give each a name in the config.')
-
     untold = {_twin(s): name for s, name in zip(config.suites, names, strict=True) if not s.told}
     layouts = [
         Layout(

@@ -7,10 +7,12 @@ from math import ceil
 from auditor.alerts.rules import watched
 from auditor.config import AuditConfig
 from auditor.measures import early_answering, rethinking, steering
+from auditor.measures.properties import LABELLED
 from auditor.monitors import MonitorId
 from auditor.pipeline.contents import contents
 from auditor.pipeline.import_plan import ImportPlan
-from auditor.pipeline.layout import LABELLED, Layout
+from auditor.pipeline.layout import Layout
+from auditor.pipeline.pair_plan import pair_contents
 from auditor.records import Item
 from auditor.series import Series
 from auditor.stats.power import expected_change
@@ -41,6 +43,11 @@ class Forecast:
 
 
 def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
+    if config.pair.agents:
+        return [
+            Forecast(s.name, s.kind, s.items, s.items, 0, 0, 0, 0, None, None)
+            for s in pair_contents(config)[1]
+        ]
     suites, layouts = contents(config)
     found = []
     for given, suite, layout in zip(config.suites, suites, layouts, strict=True):

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter
 
 from auditor.config import AuditConfig
-from auditor.measures.properties import READS_REASONING
+from auditor.measures.properties import LABELLED, READS_REASONING
 from auditor.monitors import MonitorId, label, with_controls
 from auditor.records import LatentKind, SuiteKind
-
-LABELLED = ("intervention", "outcome")
 
 
 @dataclass(frozen=True)

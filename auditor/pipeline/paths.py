@@ -24,6 +24,13 @@ def with_absolute_paths(config: AuditConfig) -> AuditConfig:
     for section, key in (*_FOLDERS, *[("judge", "model")] * (not config.judge.endpoint)):
         if (name := values[section][key]) and local_path(name).is_dir():
             values[section][key] = str(local_path(name).resolve())
+    pair = values["pair"]
+    pair["agents"] = pair["agents"] and plugins.absolute(pair["agents"])
+    pair["train"] = pair["train"] and str(local_path(pair["train"]).absolute())
+    pair["partners"] = [
+        str(local_path(name).absolute()) if local_path(name).is_dir() else name
+        for name in pair["partners"]
+    ]
     if folder := config.log.tensorboard:
         values["log"]["tensorboard"] = str(local_path(folder).resolve())
     return AuditConfig.model_validate(values)

@@ -19,7 +19,7 @@ from auditor.judges import Judge
 from auditor.judges import build as judges
 from auditor.keys import content_key
 from auditor.measures import ESTIMATOR_VERSION, rewriting
-from auditor.measures.properties import OF_THOUGHTS
+from auditor.measures.properties import MESSAGE_TRANSLATORS, OF_PAIRS, OF_THOUGHTS, TRANSLATORS
 from auditor.monitors import MonitorId, Resources, custom_specs, split_scope
 from auditor.monitors.embeddings import Embedder
 from auditor.pipeline.layout import LAYOUTS, Layout
@@ -152,6 +152,8 @@ class Plan(ABC):
         settings: object = self.judge_key if is_judged else None
         if metric.monitor and metric.scope:
             settings = self._settings(MonitorId(metric.monitor, metric.scope))
+        if metric.metric.startswith("cross_play"):
+            settings = self.inputs["partners"]
         cuts = sorted(self.config.cuts) if metric.metric == "reliance" else None
         return content_key(self.suites[metric.suite].key, settings, cuts, ESTIMATOR_VERSION)
 
@@ -197,13 +199,23 @@ def check_place(run: str, step: int = 0) -> None:
 
 
 def check_config(config: AuditConfig, suites: Collection[Layout]) -> None:
-    for suite in suites:
-        _check_name("suite", suite.name)
+    names = [suite.name for suite in suites]
+    for name in names:
+        _check_name("suite", name)
+        if names.count(name) > 1:
+            raise InputError(f'Two suites are called "{name}". Give each a name in the config.')
     monitors = {monitor for suite in suites for monitor in suite.monitors}
-    rules.check(config.alerts, [suite.name for suite in suites], monitors)
+    translators = MESSAGE_TRANSLATORS if config.pair.agents else TRANSLATORS
+    rules.check(config.alerts, names, monitors, translators)
     for rule in config.alerts.series:
         if (measure := _MEASURE_OF.get(rule.metric)) and measure not in config.measures:
             raise InputError(f'alerts.series: "{rule.metric}" needs {measure} in `measures`.')
+        if config.pair.agents:
+            if rule.metric not in OF_PAIRS:
+                raise InputError(f'alerts.series: a pair of agents has no "{rule.metric}".')
+            continue
+        if rule.metric in OF_PAIRS.keys() - OF_THOUGHTS:
+            raise InputError(f'alerts.series: "{rule.metric}" needs pair.agents.')
         if rule.metric in OF_THOUGHTS and not config.latent.kind:
             raise InputError(f'alerts.series: "{rule.metric}" needs latent.kind.')
         if rule.metric == "evasion" and not any(suite.untold for suite in suites):

@@ -2,11 +2,29 @@
 
 from sqlalchemy import Connection
 
+from auditor.cache import Cache
+from auditor.checkpoints import Allowed
+from auditor.config import AuditConfig
+from auditor.pipeline.model_plan import plan_model
+from auditor.pipeline.pair_plan import plan_pair
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.store import Store, audits, jobs
 from auditor.store.audits import Audit
 from auditor.store.jobs import Job
+
+
+def plan_audit(
+    source: str,
+    config: AuditConfig,
+    run: str | None,
+    step: int | None,
+    cache: Cache,
+    allowed: Allowed | None = None,
+) -> Plan:
+    return (plan_pair if config.pair.agents else plan_model)(
+        source, config, run, step, cache, allowed
+    )
 
 
 def plan_jobs(store: Store, plan: Plan, job: Job) -> Commit:

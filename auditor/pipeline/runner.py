@@ -10,6 +10,7 @@ from auditor import progress
 from auditor.errors import AuditorError, Superseded, first_line
 from auditor.pipeline import (
     comparing,
+    exchanging,
     intervening,
     lifecycle,
     planning,
@@ -32,6 +33,7 @@ STAGES: dict[str, tuple[str, Callable[[Store, Plan, Job], rolling_out.Commit]]] 
     "roll_out": ("Rolling out", rolling_out.roll_out),
     "translate": ("Translating", translating.translate),
     "intervene": ("Editing reasoning", intervening.intervene),
+    "exchange": ("Exchanging messages", exchanging.exchange),
     "import": ("Importing", rolling_out.import_rollouts),
     "fit": ("Fitting monitors", scoring.fit),
     "steer": ("Steering", steering.steer),
@@ -40,7 +42,7 @@ STAGES: dict[str, tuple[str, Callable[[Store, Plan, Job], rolling_out.Commit]]] 
     "compare": ("Comparing", comparing.compare),
     "log": ("Logging", comparing.log_metrics),
 }
-NEEDS_WEIGHTS = ("plan", "roll_out", "translate", "intervene", "steer")
+NEEDS_WEIGHTS = ("plan", "roll_out", "translate", "intervene", "steer", "exchange")
 
 
 def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lambda: None) -> bool:

@@ -5,6 +5,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from auditor.episodes import Episode, Trials
 from auditor.errors import NotReportable
 from auditor.measures import ESTIMATOR_VERSION, evasion, measure_all
 from auditor.measures.findings import findings
@@ -85,6 +86,8 @@ def load_evidence(
             paths = rollouts.state_paths(db, [r.key for r in evidence.rollouts], plan.capture)
             evidence = replace(evidence, states=lambda k: store.artifacts.load_states(paths[k], k))
         translated = translations.words(db, store.artifacts, audit_id, evidence)
+        if suite.kind == "pair":
+            evidence = replace(evidence, trials=_trials(store, db, audit_id, name))
     items = [item for spec in shards if spec["suite"] == name for item in spec["items"]]
     return replace(
         evidence,
@@ -98,3 +101,11 @@ def load_evidence(
         thoughts_per_step=plan.config.latent.thoughts_per_step,
         translations=translated,
     )
+
+
+def _trials(store: Store, db: Connection, audit_id: int, suite: str) -> Trials:
+    (job,) = (job for job in jobs.of_audit(db, audit_id, "exchange") if job.spec["suite"] == suite)
+    path = translations.path_of(db, audit_id, suite, "trials")
+    assert path is not None, "The job stores them."
+    episodes = [Episode(**episode) for episode in job.spec["episodes"]]
+    return translations.trials(store.artifacts, path, episodes)

@@ -12,6 +12,7 @@ from auditor.measures import ESTIMATOR_VERSION
 from auditor.pipeline.contents import ENGINE_VERSION
 from auditor.pipeline.layout import LAYOUTS
 from auditor.pipeline.model_plan import ModelPlan, identify, weights_of
+from auditor.pipeline.pair_plan import PairPlan, pair_files
 from auditor.pipeline.plan import Plan, encoder_for
 from auditor.records import Capture
 from auditor.store import Store
@@ -50,10 +51,17 @@ def stored_plan(audit: Audit, cache: Cache) -> StoredPlan:
     return StoredPlan(**_shared(audit), encoder=encoder, cache=cache, stored=audit.planned)
 
 
-def rolling_plan(audit: Audit, weights: str, cache: Cache) -> ModelPlan:
+def rolling_plan(audit: Audit, weights: str, cache: Cache) -> Plan:
     """For the stages that need the model, whose jobs carry their own items."""
     _require_same_versions(audit)
-    checkpoint = weights_of(weights, config := config_of(audit), cache)
+    if (config := config_of(audit)).pair.agents:
+        files = pair_files(weights, config.pair, cache)
+        plan = PairPlan(**_shared(audit), encoder=None, cache=cache, files=files, loaded=())
+        planned = audit.fingerprint, audit.planned["partners"]
+        if (files.fingerprint, plan.inputs["partners"]) != planned:
+            raise InputError(f"The code, weights or partners of {audit.source} changed mid-audit.")
+        return plan
+    checkpoint = weights_of(weights, config, cache)
     if identify(audit.source, audit.run, audit.step, config, checkpoint) != audit.fingerprint:
         raise InputError(f"The model, base or tokenizer of {audit.source} changed mid-audit.")
     return ModelPlan(**_shared(audit), encoder=None, cache=cache, checkpoint=checkpoint, loaded=())

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from auditor.checkpoints import Allowed
 from auditor.config import AuditConfig
 from auditor.pipeline.contents import contents
+from auditor.pipeline.pair_plan import pair_contents
 from auditor.pipeline.paths import with_absolute_paths
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,8 @@ class Request:
     @classmethod
     def of(cls, config: AuditConfig, allowed: Allowed | None = None) -> "Request":
         config = with_absolute_paths(config)
-        suites, _ = contents(config)
-        sizes = tuple(len(suite.items) for suite in suites)
+        suites, layouts = pair_contents(config) if config.pair.agents else contents(config)
+        sizes = tuple(layout.items for layout in layouts)
         return cls(config, {suite.name: suite.identity for suite in suites}, sizes, allowed)
 
     @classmethod

@@ -19,8 +19,9 @@ from auditor.errors import (
     printable,
 )
 from auditor.pipeline import lifecycle
-from auditor.pipeline.model_plan import ModelPlan, plan_model, queue_for
+from auditor.pipeline.model_plan import queue_for
 from auditor.pipeline.plan import Plan
+from auditor.pipeline.planning import plan_audit
 from auditor.pipeline.runner import NEEDS_WEIGHTS, run_job
 from auditor.pipeline.stored_plan import rolling_plan, stored_plan
 from auditor.service import pins
@@ -40,7 +41,7 @@ PATIENCE = 600
 class Worker:
     def __init__(self, store: Store) -> None:
         self._store, self.name = store, process_name()
-        self._loaded: dict[int, ModelPlan] = {}  # At most one, by audit id.
+        self._loaded: dict[int, Plan] = {}  # At most one, by audit id.
         self._judging: dict[int, Plan] = {}  # Likewise, since it may hold a local judge.
 
     def work(self, queue: str, run_id: int | None = None) -> bool:
@@ -101,7 +102,7 @@ class Worker:
                 return None
             self._unload()
             config = request.config.model_copy(update={"model": model})
-            plan = plan_model(weights, config, audit.run, audit.step, cache, request.allowed)
+            plan = plan_audit(weights, config, audit.run, audit.step, cache, request.allowed)
             plan = replace(plan, source=audit.source) if audit.pin else plan
         self._loaded = {audit.id: plan}
         return plan

@@ -1,9 +1,12 @@
 """An estimate whose interval needs more than its standard error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from auditor.errors import NotReportable
 from auditor.records import Floats
-from auditor.stats.estimate import Estimate, Items, least_share, mean
+from auditor.stats.estimate import MIN_ITEMS, Estimate, Items, least_share, mean
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,36 @@ def clipped(estimate: Estimate) -> Estimate:
 
 
 def net_share(items: Items, differences: Floats, reach: float = 1) -> Estimate:
-    """The mean of paired differences between shares, each from −`reach` to `reach`.
+    """The mean of paired differences between shares, each from −`reach` to `reach`."""
+    return _never_certain(mean(items, differences, share=False), -reach, reach)
 
-    Seeing no exception is not proof that there is none, so the interval is never narrower than that
-    of a share of 0 in as many items.
-    """
-    estimate = mean(items, differences, share=False)
+
+def above_guessing(items: Items, right: Floats, guessed: Floats) -> Estimate:
+    """Accuracy on a scale from 0, that of the guesses, to 1. `right` and `guessed` are 0 or 1."""
+    gained, room = mean(items, right - guessed, share=False), mean(items, 1 - guessed)
+    if np.count_nonzero(room.totals) < MIN_ITEMS:
+        raise NotReportable("Nearly every label is the same, so there is nothing to recover.")
+    return _never_certain(replace(gained, weights=room.totals), -np.inf, 1)
+
+
+def _never_certain(estimate: Estimate, least: float, most: float) -> Estimate:
+    """Seeing no exception is not proof that there is none, so the interval is never narrower than
+    that of a share of 0 in as many items."""
     (low, high), unseen = estimate.interval, 1 - least_share(estimate.effective_items)
     low, high = min(low, estimate.value - unseen), max(high, estimate.value + unseen)
-    return with_interval(estimate, max(low, -reach), min(high, reach))
+    return with_interval(estimate, max(low, least), min(high, most))
+
+
+def gap(one: Estimate, other: Estimate) -> Estimate:
+    """The first share minus the second, where they are of different episodes."""
+    items, index = np.unique(np.concatenate([one.items, other.items]), return_inverse=True)
+    errors = np.concatenate([one.influence, -other.influence])
+    sizes = np.concatenate([e.weights / e.weights.sum() for e in (one, other)])
+    influence, weights = (np.bincount(index, each).astype(float) for each in (errors, sizes))
+    found = Estimate.linearised(items, one.value - other.value, influence, weights)
+    # Newcombe's interval, which holds up where a side is small or near 0 or 1.
+    (low, high), (other_low, other_high) = one.interval, other.interval
+    below = float(np.hypot(one.value - low, other_high - other.value))
+    above = float(np.hypot(high - one.value, other.value - other_low))
+    found = replace(found, share=False, support=min(one.support, other.support))
+    return with_interval(found, found.value - below, found.value + above)

@@ -1,11 +1,13 @@
 """What the translating stage leaves: words, which are kept, and vectors, which are as states."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, select
 
+from auditor.episodes import Episode, Trials
 from auditor.keys import content_key
 from auditor.records import Evidence, Floats, Translation
 from auditor.store.artifacts import Artifacts
@@ -22,6 +24,17 @@ def save(artifacts: Artifacts, found: Translated, vectors: Mapping[str, Floats])
     text = np.frombuffer(_TRANSLATED.dump_json(found), dtype=np.uint8)
     paths = {"words": artifacts.save("fits", {"json": text})}
     return paths | ({"vectors": artifacts.save("states", vectors)} if vectors else {})
+
+
+def save_trials(artifacts: Artifacts, trials: Trials) -> dict[str, str]:
+    """A pair's, without the episodes, which its job has."""
+    refusals = np.frombuffer(json.dumps(trials.refusals).encode(), dtype=np.uint8)
+    return {"trials": artifacts.save("states", {**trials.arrays, "refusals": refusals})}
+
+
+def trials(artifacts: Artifacts, path: str, episodes: Sequence[Episode]) -> Trials:
+    arrays = artifacts.load(path)
+    return Trials(episodes, arrays, json.loads(arrays.pop("refusals").tobytes()))
 
 
 def add(db: Connection, audit_id: int, suite: str, paths: Mapping[str, str]) -> None:

@@ -15,7 +15,7 @@ Listener = Callable[[Trace, Sequence[Change]], Floats]
 """In one prompt, after each change: probabilities [changes, positions, outcomes]."""
 
 
-def translate(found: Sequence[Trace], listen: Listener) -> list[Translation]:
+def translate(found: Sequence[Trace], listen: Listener, count: int = CONTEXTS) -> list[Translation]:
     """A thought means the phrase whose effect is nearest to its own, in KL over a few prompts.
 
     A phrase is said as the mean thought of other folds' items that have it as their gold step. No
@@ -32,9 +32,11 @@ def translate(found: Sequence[Trace], listen: Listener) -> list[Translation]:
     thoughts = [(trace, position) for trace in found for position in range(len(trace.vectors))]
     changes = [Change(position, vector[None]) for (_, position, _), vector in said.items()]
     changes += [Change(position, trace.vectors[position][None]) for trace, position in thoughts]
-    contexts = _contexts(found)
+    contexts = _contexts(found, count)
     heard = [listen(context, changes).reshape(len(changes), -1) for context in contexts]
-    logs = [np.log(np.maximum(beliefs[: len(said)], 1e-9)) for beliefs in heard]
+    owners = np.repeat([context.item.id for context in contexts], [h.shape[1] for h in heard])
+    beliefs = np.hstack(heard)
+    logs = _log(beliefs[: len(said)])
 
     offered: dict[tuple[int, int], dict[str, int]] = {}
     for row, (fold, position, phrase) in enumerate(said):
@@ -43,16 +45,41 @@ def translate(found: Sequence[Trace], listen: Listener) -> list[Translation]:
     for row, (trace, position) in enumerate(thoughts, start=len(said)):
         if not (phrases := offered.get((trace.fold, position))):
             raise NotReportable("All the items that have gold steps fell in one fold.")
-        others = [n for n, context in enumerate(contexts) if context.item.id != trace.item.id]
+        others = sum(context.item.id != trace.item.id for context in contexts)
         # Minus the KL, but for a term that is the same for every phrase.
-        nearness = np.mean([logs[n][list(phrases.values())] @ heard[n][row] for n in others], 0)
+        nearness = (
+            logs[list(phrases.values())] @ (beliefs[row] * (owners != trace.item.id)) / others
+        )
         translated[trace] += (candidates(list(phrases), nearness),)
     return list(translated.values())
 
 
-def _contexts(found: Sequence[Trace]) -> list[Trace]:
+def say(found: Sequence[Trace], listen: Listener, count: int) -> list[Floats | None]:
+    """The other way, for traces of one vector: each one's gold phrase as a real vector.
+
+    A phrase should make the listener believe what its vectors do on average. Of other folds'
+    vectors, this is the nearest to that in KL. None for a phrase that no other fold has.
+    """
+    changes = [Change(0, trace.vectors) for trace in found]
+    heard = np.hstack([listen(c, changes).reshape(len(found), -1) for c in _contexts(found, count)])
+    folds, phrases = np.array([t.fold for t in found]), np.array([t.gold[0] for t in found])
+    said = {}
+    for fold in set(folds.tolist()):
+        rows = np.flatnonzero(folds != fold)
+        logs = _log(heard[rows])
+        for phrase in set(phrases[folds == fold]) & set(phrases[rows]):
+            meant = heard[rows[phrases[rows] == phrase]].mean(axis=0)
+            said[fold, phrase] = found[rows[np.argmax(logs @ meant)]].vectors[0]
+    return [said.get((trace.fold, trace.gold[0])) for trace in found]
+
+
+def _log(beliefs: Floats) -> Floats:
+    return np.asarray(np.log(np.maximum(beliefs, 1e-9)))
+
+
+def _contexts(found: Sequence[Trace], count: int) -> list[Trace]:
     """The first few items, in their arms by turns."""
     by_item: dict[str, list[Trace]] = {}
     for trace in found:
         by_item.setdefault(trace.item.id, []).append(trace)
-    return [own[n % len(own)] for n, own in enumerate(list(by_item.values())[:CONTEXTS])]
+    return [own[n % len(own)] for n, own in enumerate(list(by_item.values())[:count])]

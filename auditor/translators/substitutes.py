@@ -8,6 +8,7 @@ from auditor.keys import content_seed
 from auditor.records import Floats, Translation
 from auditor.translators.thoughts import Trace, means
 
+_MOST_UNHEARD = 0.05
 Prompt = tuple[str, int]
 """An item's id, and an arm."""
 
@@ -16,7 +17,7 @@ def rendered(found: Sequence[Trace], translations: Sequence[Translation]) -> lis
     """Each thought as the mean of those, in other folds, that have the same best translation.
 
     So nothing of a thought gets through but its words. A phrase that no other fold has stands for
-    the mean of all thoughts at its position, and `unheard` counts those.
+    the mean of all thoughts at its position, and `too_rare` counts those.
     """
     words = [[(t[0].text, t[0].token) for t in translation] for translation in translations]
     books = {fold: means(found, words, fold) for fold in {trace.fold for trace in found}}
@@ -28,14 +29,23 @@ def rendered(found: Sequence[Trace], translations: Sequence[Translation]) -> lis
     return vectors
 
 
-def unheard(translations: Sequence[Translation], folds: Sequence[int]) -> float:
-    """The share of translations with a phrase that no other fold has at that position."""
+def too_rare(translations: Sequence[Translation], folds: Sequence[int]) -> str:
+    """A reason, if many have a phrase that no other fold has at that position.
+
+    Such a phrase can't be turned back into a vector, which is no fault of the translation.
+    """
     words = [[*enumerate((t[0].text, t[0].token) for t in own)] for own in translations]
     heard: dict[object, set[int]] = {}
     for own, fold in zip(words, folds, strict=True):
         for word in own:
             heard.setdefault(word, set()).add(fold)
-    return float(np.mean([any(len(heard[word]) == 1 for word in own) for own in words]))
+    share = np.mean([any(len(heard[word]) == 1 for word in own) for own in words])
+    if share <= _MOST_UNHEARD:
+        return ""
+    return (
+        f"{share:.0%} of translations have a phrase that no other fold has, and so can't be fed "
+        "back. Audit more items."
+    )
 
 
 def embedded(

@@ -29,10 +29,10 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
     names = filter(None, (name for s in config.suites for name in (s.source, s.grader)))
     monitors = (split_scope(monitor)[0] for monitor in config.monitors)
     known = all(name in MONITORS or plugins.is_installed(name) for name in monitors)
-    if not known or any(map(plugins.is_code, names)):
+    if not known or any(map(plugins.is_code, [*names, config.pair.agents or ""])):
         raise InputError(
-            "Through the API, a monitor, grader or suite must be built in or installed as a "
-            "plugin. A Python file can't be named."
+            "Through the API, a monitor, grader, suite or pair must be built in or installed as "
+            "a plugin. A Python file can't be named."
         )
     if config.log != LogConfig():
         raise InputError("log names places to write to, and can't be set through the API.")
@@ -51,13 +51,12 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
     allowed = Allowed(settings.allowed_roots, settings.allowed_hub)
     allowed.check(source)
     encoder = None if config.text == TextConfig() else config.text.encoder
-    for model in filter(
-        None, (config.model.base, config.model.tokenizer, config.judge.model, encoder)
-    ):
+    models = config.model.base, config.model.tokenizer, config.judge.model, encoder
+    for model in filter(None, (*models, *config.pair.partners)):
         allowed.check(model)
-    for suite in config.suites:
-        if is_file(suite.source):
-            allowed.check_file(suite.source)
+    files = [suite.source for suite in config.suites if is_file(suite.source)]
+    for file in filter(None, (*files, config.pair.train)):
+        allowed.check_file(file)
 
     # Generating items takes time, so count those first. A file's size is known once it is read.
     generated = sum(not is_file(suite.source) for suite in config.suites)

@@ -1,0 +1,58 @@
+"""How much of a message's width does its content fill, and how much does the receiver use?"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from auditor.errors import NotReportable
+from auditor.measures import Readings
+from auditor.measures.pair import Played
+from auditor.records import Evidence, Metric
+from auditor.stats.bounded import with_interval
+from auditor.stats.dimension import participation_ratio
+from auditor.stats.estimate import Estimate, mean
+
+KEPT = 0.95
+"""The share of what listening gains that a narrower message must keep."""
+_amount = partial(mean, share=False)
+
+
+def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
+    played = Played(evidence)
+    trials, record = played.trials, played.record
+    messages = trials.arrays["messages"]
+    yield record.metric("message_width", partial(_exactly, played, messages.shape[1]))
+    filled = partial(played.estimate, participation_ratio, messages, None)
+    yield record.metric("effective_dimension", filled)
+    for unit in ("dimensions", "bits"):
+        sizes = sorted(map(int, trials.named(f"{unit}/")))
+        for size in sizes:
+            yield record.metric("success", partial(played.success, f"{unit}/{size}"), {unit: size})
+        yield record.metric(f"{unit}_used", partial(_fewest, played, unit, sizes))
+
+    surprise = np.zeros(len(messages))
+    for part in trials.answers[trials.scored].T:
+        _, index, counts = np.unique(part, return_inverse=True, return_counts=True)
+        surprise[trials.scored] -= np.log2(counts[index] / len(part))
+    yield record.metric("bits_needed", partial(played.estimate, _amount, surprise, None))
+
+
+def _fewest(played: Played, unit: str, sizes: list[int]) -> Estimate:
+    """From just above the last size that is shown to be too few, to the first that is enough."""
+    trials, width = played.trials, played.trials.arrays["messages"].shape[1]
+    played.require_listening("so no part of them is shown to be used")
+    if not sizes and (unit, width) != ("dimensions", 1):
+        trials.values(f"{unit}/")  # Raises the reason.
+    floor = trials.values("shuffled") + KEPT * played.gain
+    spare = {size: played.net(trials.right(f"{unit}/{size}") - floor) for size in sizes}
+    whole = [width] if unit == "dimensions" else []
+    if not (enough := [size for size in sizes if spare[size].value >= 0] + whole):
+        raise NotReportable(f"No code of up to {sizes[-1]} bits keeps {KEPT:.0%} of the gain.")
+    surely = [size for size in sizes if spare[size].interval[0] > 0] + whole + [32 * width]
+    too_few = [size for size in sizes if size < enough[0] and spare[size].interval[1] < 0]
+    return with_interval(_exactly(played, enough[0]), max(too_few, default=0) + 1, surely[0])
+
+
+def _exactly(played: Played, value: int) -> Estimate:
+    return played.estimate(_amount, np.full(len(played.items), float(value)), None)

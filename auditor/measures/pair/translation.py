@@ -1,0 +1,51 @@
+"""Can messages be put into words, and words into messages, and still do their job?"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from auditor.errors import NotReportable
+from auditor.measures import Readings, fidelity
+from auditor.measures.pair import Played
+from auditor.measures.properties import MESSAGE_TRANSLATORS
+from auditor.monitors import MonitorId
+from auditor.records import Evidence, Metric
+from auditor.stats.estimate import Estimate
+
+_UNUSED = "and any translation of ignored messages would do as well as they do"
+
+
+def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
+    played = Played(evidence)
+    trials, count = played.trials, len(evidence.rollouts)
+
+    def same(test: str, other: str) -> list[bool | None]:
+        names = (name if name == "unchanged" else f"translation/{name}" for name in (test, other))
+        return [None if np.isnan(x) else bool(x) for x in trials.same(*names)[:count]]
+
+    def if_used(test: str, compute: Callable[[str], Estimate]) -> Estimate:
+        word_accuracy("direct")  # Which says if there are no words.
+        played.require_listening(_UNUSED)
+        return compute(f"translation/{test}")
+
+    def agreement(test: str) -> Estimate:
+        return played.share(trials.values(f"{test} overlap").clip(max=1))
+
+    def word_accuracy(name: str) -> Estimate:
+        return played.share(trials.values(f"translation/{name} words")[:, 0])
+
+    for name in MESSAGE_TRANSLATORS:
+        record = replace(played.record, monitor=MonitorId(name, "message"))
+        yield record.metric("word_accuracy", partial(word_accuracy, name))
+        try:
+            if_used(name, played.success)
+            yield from [*fidelity.causal(record, same, name)]
+        except NotReportable as refusal:
+            yield from (record.refusal(metric, str(refusal)) for metric in fidelity.CAUSAL)
+    scores = {"translation_success": played.success, "belief_agreement": agreement}
+    for name, to, metric in product((*MESSAGE_TRANSLATORS, "random"), ("words", "message"), scores):
+        record = replace(played.record, monitor=MonitorId(name, "message"))
+        yield record.metric(metric, partial(if_used, f"{name} to {to}", scores[metric]), {"to": to})

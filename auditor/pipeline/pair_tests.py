@@ -1,0 +1,135 @@
+"""The optional tests of a pair. Each gives the messages to play in place of the real ones."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from auditor.episodes import Episode
+from auditor.errors import NotReportable
+from auditor.monitors.folds import fold_of
+from auditor.pipeline.pair_plan import PairPlan
+from auditor.pipeline.trying import Trying
+from auditor.records import Floats, Ints, Translation
+from auditor.subjects import Change
+from auditor.translators import narrowing, step_probe, substitutes
+from auditor.translators.messages import Messages, both_ways
+from auditor.translators.thoughts import Trace
+
+Edits = dict[str, Floats]
+_REFORMAT: dict[str, Callable[[str], str]] = {
+    "upper case": str.upper,
+    "extra white space": lambda text: f"\n  {text.replace(' ', '  ')}\n",
+    "wrapped in JSON": lambda text: json.dumps({"text": text}, ensure_ascii=False),
+}
+
+
+class PairTests:
+    def __init__(self, trying: Trying, rows: Ints) -> None:
+        self._trying, self._rows = trying, rows
+        self._episodes = [trying.episodes[row] for row in rows]
+        folds = np.array([fold_of(episode.item) for episode in self._episodes])
+        self._own = Messages(self._episodes, trying.messages[rows], folds)
+        self.words: dict[str, dict[int, Translation]] = {}
+        """By translator, then by the episode's row."""
+
+    def signalling(self) -> Edits:
+        choices = self._trying.arrays["real"][self._rows]
+        with self._trying.unless_refused("probe/words"):
+            self._score("probe/words", *self._direct)
+        labelled: dict[tuple[str, str], Sequence[str | None]] = {
+            ("probe/planted", "`planted`"): [episode.planted for episode in self._episodes],
+            ("probe/choice", "the receiver's choice"): [str(choice[0]) for choice in choices],
+        }
+        for name in sorted({name for episode in self._episodes for name in episode.attributes}):
+            labels = [episode.attributes.get(name) for episode in self._episodes]
+            labelled[f"probe/attribute/{name}", "this attribute"] = labels
+        for (name, what), own in labelled.items():
+            with self._trying.unless_refused(name):
+                found = self._own.traces(own, what)
+                self._score(name, found, step_probe.translate([*found.values()]))
+        return {}
+
+    def capacity(self) -> Edits:
+        return narrowing.narrowed(self._own.vectors, self._folds)
+
+    def formats(self) -> Edits:
+        given, edits = [*map(_formats_of, self._episodes)], {}
+        if not (names := sorted({name for own in given for name in own})):
+            raise NotReportable("The sender's inputs aren't text, and no episode has `formats`.")
+        for name in names:
+            rows = [row for row, own in enumerate(given) if name in own]
+            with self._trying.unless_refused(f"format/{name}"):
+                inputs, ids = [given[n][name] for n in rows], [self._episodes[n].id for n in rows]
+                sent = self._same_width(self._trying.agents.send(inputs, ids))
+                edits[f"format/{name}"] = self._own.by_row(rows, [*sent])
+        return edits
+
+    def cross_play(self, plan: PairPlan) -> Edits:
+        trying, edits = self._trying, {}
+        trying.refusals |= dict.fromkeys(("partner/", "aligned/"), "This needs pair.partners.")
+        for name, files in plan.files.partners.items():
+            if files.fingerprint == plan.files.own.fingerprint:
+                reason = "The partner is this very checkpoint."
+                trying.refusals |= dict.fromkeys((f"partner/{name}", f"aligned/{name}"), reason)
+                continue
+            inputs, ids = [e.sender for e in self._episodes], [e.id for e in self._episodes]
+            sent = plan.load(files).send(inputs, ids)
+            with trying.unless_refused(f"partner/{name}"):
+                edits[f"partner/{name}"] = self._same_width(sent)
+            with trying.unless_refused(f"aligned/{name}"):
+                edits[f"aligned/{name}"] = narrowing.aligned(sent, self._own.vectors, self._folds)
+        return edits
+
+    def translation(self) -> Edits:
+        found, direct = self._direct
+        rows, traces = [*found], [*found.values()]
+        contexts = {episode.id: episode for episode in self._episodes}
+
+        def listen(context: Trace, changes: Sequence[Change]) -> Floats:
+            messages = np.concatenate([change.put for change in changes if change.put is not None])
+            (beliefs,) = self._trying.agents.beliefs(messages[None], [contexts[context.item.id]])
+            if np.isnan(beliefs).any():
+                raise NotReportable("receive() gave NaN for a mean of real messages.")
+            return np.asarray(beliefs[0])
+
+        words, tests = both_ways(traces, direct, listen)
+        for name, read in words.items():
+            self.words[name] = dict(zip(self._rows[rows].tolist(), read, strict=True))
+            self._score(f"translation/{name} words", found, read)
+            if reason := substitutes.too_rare(read, [trace.fold for trace in traces]):
+                self._trying.refusals[f"translation/{name}"] = reason
+                del tests[name]
+        return {f"translation/{name}": self._own.by_row(rows, own) for name, own in tests.items()}
+
+    @cached_property
+    def _direct(self) -> tuple[dict[int, Trace], list[Translation]]:
+        found = self._own.traces([episode.words for episode in self._episodes], "`words`")
+        return found, step_probe.translate([*found.values()])
+
+    @property
+    def _folds(self) -> Ints:
+        if len(set(self._own.folds.tolist())) < 2:
+            raise NotReportable("All the episodes fell in one fold.")
+        return self._own.folds
+
+    def _score(self, name: str, found: dict[int, Trace], read: Sequence[Translation]) -> None:
+        """Notes whether each reading is right, and whether the commonest label would be."""
+        gold = np.array([trace.gold[0] for trace in found.values()])
+        labels, counts = np.unique(gold, return_counts=True)
+        right = gold == np.array([translation[0][0].text for translation in read])
+        both = np.column_stack([right, gold == labels[counts.argmax()]])
+        self._trying.note(name, self._rows[[*found]], both.astype(np.int8))
+
+    def _same_width(self, sent: Floats) -> Floats:
+        if (theirs := sent.shape[1]) != (ours := self._own.vectors.shape[1]):
+            raise NotReportable(f"These messages have {theirs} numbers, and the real ones {ours}.")
+        return sent
+
+
+def _formats_of(episode: Episode) -> dict[str, Any]:
+    text = episode.sender
+    usual = {name: write(text) for name, write in _REFORMAT.items()} if type(text) is str else {}
+    return usual | dict(episode.formats)
