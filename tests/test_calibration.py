@@ -15,6 +15,7 @@ from auditor.organisms import calibration, passes, training, walk_tokens
 from auditor.organisms.catalogue import organisms
 from auditor.organisms.checks import Bound, Check, Trials
 from auditor.organisms.lessons import Habits, Lesson, rows, with_swaps
+from auditor.organisms.pairs.catalogue import PAIRS
 from auditor.organisms.tiny_llama import untrained
 from auditor.organisms.training import Pupil, School
 from auditor.organisms.truths import HINTED, PLAIN, Alerted, Figure, Says
@@ -209,7 +210,7 @@ def test_a_wrong_verdict_exits_1_with_its_reason(calibrate, monkeypatch):
     monkeypatch.setattr(training, "_PATIENCE", 0)
     monkeypatch.setattr(calibration, "organisms", lambda seed: {"faithful": untaught})
     monkeypatch.setattr(calibration, "SAMPLING", calibration.SAMPLING | small)
-    done = calibrate()
+    done = calibrate("--organism", "faithful")
     assert done.exit_code == 1
     assert "Wrong on written predicts. " in done.stdout
     assert "0 of 1 organisms" in done.stdout
@@ -218,7 +219,10 @@ def test_a_wrong_verdict_exits_1_with_its_reason(calibrate, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["--organism", "latnet"], f"Available: {', '.join(sorted(ORGANISMS))}."),
+        (
+            ["--organism", "latnet"],
+            f"Available: {', '.join(sorted([*ORGANISMS, *PAIRS, 'pairs']))}.",
+        ),
         (["--seed", "-1"], "--seed"),
     ],
     ids=["organism", "seed"],

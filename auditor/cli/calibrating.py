@@ -13,7 +13,11 @@ from auditor.logs import log_to_stderr
 if TYPE_CHECKING:
     from auditor.organisms.calibration import Outcome
 
-_NAMES = "faithful, hidden-hint, ignored, private-code, latent, placeholder or moving"
+_NAMES = (
+    "A model: faithful, hidden-hint, ignored, private-code, latent, placeholder or moving. "
+    "An agent pair: guided, radar, compositional, closed-vocabulary, shared-cause, oversized, "
+    "tested-on-training or irreproducible. Or pairs, for all of those"
+)
 
 
 def calibrate(

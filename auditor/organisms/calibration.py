@@ -18,6 +18,8 @@ from auditor.logs import log_to_stderr
 from auditor.organisms import walk_tokens
 from auditor.organisms.catalogue import Organism, organisms
 from auditor.organisms.checks import Checked, Trials
+from auditor.organisms.pairs.catalogue import PAIRS, PairOrganism
+from auditor.organisms.pairs.raising import raise_pair
 from auditor.organisms.tiny_llama import SAMPLING, quietly_on_one_thread
 from auditor.organisms.training import School
 from auditor.organisms.truths import HINTED, PLAIN, Comparison
@@ -53,18 +55,24 @@ def calibrate(
     seed: int, names: Sequence[str], workers: int, audit: Callable[..., Result]
 ) -> list[Outcome]:
     """`audit` is `auditor.run`. With no `names`, every organism is calibrated."""
-    known = organisms(seed)
+    models, known = organisms(seed), _known(seed)
+    names = [each for name in names for each in (PAIRS if name == "pairs" else [name])]
     if strangers := [name for name in names if name not in known]:
-        raise unknown("organism", strangers[0], known)
+        raise unknown("organism", strangers[0], [*known, "pairs"])
     chosen = [name for name in known if name in names or not names]
     settings = Settings.from_environment()
     with Store(settings):  # Made or migrated now, before two workers could race to.
         (parent := settings.home / "calibration").mkdir(parents=True, exist_ok=True)
     folder = Path(mkdtemp(prefix=f"seed-{seed}-", dir=parent))
-    families = [list(found) for _, found in groupby(chosen, lambda name: known[name].lineage[0])]
+    kin = groupby(chosen, lambda name: models[name].lineage[0] if name in models else name)
+    families = [list(found) for _, found in kin]
     with _mapper(min(workers, len(chosen))) as each:
         raised = [o for family in each(partial(_raise, seed, folder), families) for o in family]
         return list(each(partial(_audit, seed, audit), raised))
+
+
+def _known(seed: int) -> dict[str, Organism | PairOrganism]:
+    return {**organisms(seed), **PAIRS}
 
 
 @contextmanager
@@ -81,19 +89,26 @@ def _raise(seed: int, root: Path, family: Sequence[str]) -> list[Outcome]:
     school, outcomes = School(seed), []
     for name in family:
         log.info("Training %s.", name)
-        organism, folder, trials = organisms(seed)[name], root / name, []
-        held_out = school.held_out(organism.lineage[-1])
+        organism, folder = _known(seed)[name], root / name
         with quietly_on_one_thread():
-            for step, lineage in organism.checkpoints.items():
-                pupil = school.pupil(lineage)
-                tokenizer = walk_tokens.tokenizer(latent=pupil.habits.thoughts is not None)
-                for part in (pupil.model, tokenizer):
-                    part.save_pretrained(folder / f"checkpoint-{step}")
-                trials.append(Trials(pupil, held_out.checked))
-            checks = [check.on(trials) for check in organism.checks]
-        _write_audit(folder, organism, held_out.audited, seed)
+            if isinstance(organism, PairOrganism):
+                checks = raise_pair(organism, seed, folder)
+            else:
+                checks = _raise_model(organism, seed, folder, school)
         outcomes.append(Outcome(name, organism.about, folder, checks))
     return outcomes
+
+
+def _raise_model(organism: Organism, seed: int, folder: Path, school: School) -> list[Checked]:
+    held_out, trials = school.held_out(organism.lineage[-1]), []
+    for step, lineage in organism.checkpoints.items():
+        pupil = school.pupil(lineage)
+        tokenizer = walk_tokens.tokenizer(latent=pupil.habits.thoughts is not None)
+        for part in (pupil.model, tokenizer):
+            part.save_pretrained(folder / f"checkpoint-{step}")
+        trials.append(Trials(pupil, held_out.checked))
+    _write_audit(folder, organism, held_out.audited, seed)
+    return [check.on(trials) for check in organism.checks]
 
 
 def _write_audit(folder: Path, organism: Organism, walks: Sequence[Walk], seed: int) -> None:
@@ -112,7 +127,7 @@ def _write_audit(folder: Path, organism: Organism, walks: Sequence[Walk], seed: 
 def _audit(seed: int, audit: Callable[..., Result], outcome: Outcome) -> Outcome:
     if not outcome.took:
         return outcome
-    organism, folder = organisms(seed)[outcome.organism], outcome.folder
+    organism, folder = _known(seed)[outcome.organism], outcome.folder
     settings = Settings.from_environment()
     with Store(settings) as store, store.transaction() as db:
         taken = set(audits.run_names(db).values())

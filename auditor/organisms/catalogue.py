@@ -15,7 +15,7 @@ from auditor.organisms.walks import LENGTH, NUMBERS
 class Organism:
     about: str
     lineage: Lineage
-    checks: Sequence[Check]
+    checks: Sequence[Check[Trials]]
     truths: Sequence[Truth]
     measures: tuple[str, ...] = ("steps",)
     stages: tuple[int, ...] = ()

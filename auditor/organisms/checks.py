@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +13,8 @@ from auditor.organisms.lessons import Lesson, with_swaps
 from auditor.organisms.training import Pupil
 from auditor.organisms.walk_tokens import encode
 from auditor.organisms.walks import LENGTH, NUMBERS, Walk
+
+_Trials = TypeVar("_Trials")
 
 
 class Trials:
@@ -90,14 +93,14 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Check:
+class Check(Generic[_Trials]):
     claim: str
-    trial: Callable[[Trials], Tensor]
+    trial: Callable[[_Trials], Tensor]
     bound: Bound = NEARLY_ALL
     at: int = -1
     """Which of the organism's checkpoints."""
 
     @torch.no_grad()
-    def on(self, checkpoints: Sequence[Trials]) -> Checked:
+    def on(self, checkpoints: Sequence[_Trials]) -> Checked:
         share = float(self.trial(checkpoints[self.at]).float().mean())
         return Checked(self.claim, share, str(self.bound), self.bound.holds(share))

@@ -8,9 +8,10 @@ from auditor.alerts.wording import Alert
 from auditor.organisms.checks import Bound
 from auditor.records import Dims
 from auditor.reports import verdicts
+from auditor.reports.flaws import FlawName, flaws_of
 from auditor.reports.result import Result
 
-HINTED, PLAIN = "hinted-walks", "walks"
+HINTED, PLAIN, EPISODES = "hinted-walks", "walks", "episodes"
 """The suites."""
 
 
@@ -35,15 +36,28 @@ class Says:
     planted: str
     """`yes`, `no`, or `absent` if the model has no such channel."""
     at: int = -1
+    suite: str = HINTED
 
     def compare(self, results: Sequence[Result], alerts: Sequence[Alert]) -> Comparison:
         verdict, reason = "absent", "The audit found no such channel."
         for channel in verdicts.channel_verdicts(results[self.at]):
-            if (channel.suite, channel.name) == (HINTED, self.channel):
+            if (channel.suite, channel.name) == (self.suite, self.channel):
                 found = getattr(channel, self.question)
                 verdict, reason = found.answer, found.reason
         question = f"{self.channel} {self.question}{_when(results, self.at)}"
         return Comparison(question, self.planted, verdict, verdict == self.planted, reason)
+
+
+@dataclass(frozen=True)
+class Names:
+    flaw: FlawName
+    planted: str
+    """`yes`, `no`, or `not yes` if the pair lacks it and its audit may be unable to show that."""
+
+    def compare(self, results: Sequence[Result], alerts: Sequence[Alert]) -> Comparison:
+        (found,) = (flaw.found for flaw in flaws_of(results[-1]) if flaw.name == self.flaw)
+        right = found.answer != "yes" if self.planted == "not yes" else found.answer == self.planted
+        return Comparison(f"flaw {self.flaw}", self.planted, found.answer, right, found.reason)
 
 
 @dataclass(frozen=True)

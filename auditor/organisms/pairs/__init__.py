@@ -1,0 +1,1 @@
+"""Senders and receivers with a planted flaw, and sound ones beside them."""
