@@ -69,7 +69,8 @@ def read_episodes(
             raise row.error(f'the id "{episode.id}" is used twice.')
         if len(episode.answer) != (parts := len(next(iter(found.values()), episode).answer)):
             raise row.error(f"answer has {len(episode.answer)} parts, and the first has {parts}.")
-        found[episode.id] = replace(episode, novelty=training and training.novelty(episode.sender))
+        novelty = training.novelty(episode.sender) if training else None
+        found[episode.id] = replace(episode, novelty=novelty)
     episodes = list(found.values())
     for what, names in (
         ("attributes", {name for e in episodes for name in e.attributes}),

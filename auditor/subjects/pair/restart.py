@@ -30,7 +30,7 @@ def restarted(
     with TemporaryDirectory() as scratch, Path(scratch, "log").open("w+", errors="replace") as log:
         file = Path(scratch, "exchange.json")
         file.write_text(json.dumps([agents, str(folder), device, seed, [*map(vars, episodes)]]))
-        command = [sys.executable, "-m", __name__, file]
+        command = [sys.executable, "-m", __name__, str(file)]
         child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
         def compare(own: Agents) -> Bools:
