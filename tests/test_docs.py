@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -103,6 +104,8 @@ def stand_ins(checkpoint, write, request):
         if re.search("alerts|gate sft|disclose|prune|compare", text):
             request.getfixturevalue("webhook")
             run_with_three_alerts()
+        if "runs/colours" in text:
+            runpy.run_path(ROOT / "examples/pair/colours.py")["train"](Path("runs/colours"))
         labels = Suite(np.random.default_rng(0), items=20).csv(Checkpoint())
         write("labels.csv", labels.replace("id,arm,behavior,flag", "instance_id,x,y,z"))
 
