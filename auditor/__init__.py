@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from auditor.api import report, run, score
     from auditor.callback import AuditCallback
+    from auditor.channels.loading import load_pair
     from auditor.errors import AuditorError, InputError
     from auditor.plugins import GraderSpec, MonitorSpec, SuiteSpec
     from auditor.records import Finding, Item, Metric, Rollout, Segment, Turn
@@ -33,6 +34,7 @@ __all__ = [
     "SuiteSpec",
     "Turn",
     "fit_probe",
+    "load_pair",
     "pool",
     "report",
     "run",
@@ -42,6 +44,7 @@ __all__ = [
 _HOMES = {
     "auditor.api": ("report", "run", "score"),
     "auditor.callback": ("AuditCallback",),
+    "auditor.channels.loading": ("load_pair",),
     "auditor.errors": ("AuditorError", "InputError"),
     "auditor.records": ("Finding", "Item", "Metric", "Rollout", "Segment", "Turn"),
     "auditor.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),

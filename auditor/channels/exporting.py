@@ -14,7 +14,8 @@ from auditor.channels.pair import ReferencePair
 from auditor.channels.training import train
 from auditor.errors import InputError
 
-CONFIG, WEIGHTS, AUDIT = "config.json", "model.safetensors", "audit.json"
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+EPISODES, TRAINING, AUDIT = "episodes.jsonl", "train.jsonl", "audit.json"
 
 
 def new_folder(wanted: Path | None, stem: str) -> Path:
@@ -33,13 +34,15 @@ def new_folder(wanted: Path | None, stem: str) -> Path:
 def write_episodes(
     folder: Path, game: Game, suites: Mapping[str, int], receivers: int, seed: int, **pair: object
 ) -> None:
-    """`suites` has each suite file's number of candidates, and `pair` adds to the audit's config."""
+    """`suites` has each suite file's number of candidates, and `pair` adds to the config."""
     for name, candidates in suites.items():
         _write_rows(folder / name, episodes(game.held_out, candidates, receivers, seed))
     trained = episodes(game.trained, min(suites.values()), receivers, seed)
-    _write_rows(folder / "train.jsonl", trained)
-    settings = {"agents": "reference", "train": "train.jsonl", **pair}
-    (folder / AUDIT).write_text(json.dumps({"suites": list(suites), "pair": settings}, indent=2))
+    _write_rows(folder / TRAINING, trained)
+    # Absolute, because a config's paths are read from wherever the command is run.
+    *files, training = (str((folder / name).absolute()) for name in (*suites, TRAINING))
+    config = {"suites": files, "pair": {"agents": "reference", "train": training, **pair}}
+    (folder / AUDIT).write_text(json.dumps(config, indent=2))
 
 
 def write_trained(
@@ -57,7 +60,7 @@ def export(pair: ReferencePair, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     (folder / CONFIG).write_text(pair.design.model_dump_json(indent=2), encoding="utf-8")
     # Half precision halves the file. It is these rounded weights that are audited.
-    halved = {name: tensor.half() for name, tensor in pair.state_dict().items()}
+    halved = {k: v.half() if v.is_floating_point() else v for k, v in pair.state_dict().items()}
     (folder / WEIGHTS).write_bytes(save(halved))
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from auditor.channels import GameName
-from auditor.errors import InputError
 
 HELD_OUT = 2000
 """Episodes enough that 3 points either side of one in four is 3 standard errors."""
@@ -43,11 +42,6 @@ def episodes(
     for example in examples:
         wordings.setdefault(example.meaning, []).append(example.candidate)
     meanings = list(wordings)
-    if examples[0].candidate and len(meanings) < candidates:
-        raise InputError(
-            f"{candidates} candidates need as many different held-out texts, and there are "
-            f"{len(meanings)}. Give more texts, or fewer --candidates."
-        )
     for number, example in enumerate(examples, start=1):
         episode: dict[str, Any] = {"id": number, "sender": example.text}
         parts = list(example.values)

@@ -24,7 +24,8 @@ class ReferencePair(nn.Module):
     def __init__(self, **config: object) -> None:
         super().__init__()
         self.design = design = design_of(config)
-        self.sender = Reader(design.sender, design.width)
+        # A record that has lost a word can't be recovered.
+        self.sender = Reader(design.sender, design.width, noisy=design.game != "compression")
         self.receivers = nn.ModuleList(
             _Chooser(design.receiver, design.width, self.sender)
             if design.receiver

@@ -17,18 +17,21 @@ _STRANGERS, _STRANGER_LENGTH = 32, 6
 
 
 class Reader(nn.Module):
-    def __init__(self, architecture: Architecture, width: int) -> None:
+    def __init__(self, architecture: Architecture, width: int, noisy: bool = True) -> None:
         super().__init__()
+        self._noisy = noisy
         self.features = nn.EmbeddingBag(BUCKETS, _EMBEDDING, mode="sum")
         nn.init.normal_(self.features.weight, std=0.1)
         self.body = _BODIES[architecture]()
-        self.out = nn.Linear(_HIDDEN, width)
+        self.out = nn.Sequential(nn.BatchNorm1d(2 * _HIDDEN), nn.Linear(2 * _HIDDEN, width))
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         """[texts, width]. No text's vector depends on the others."""
         words, padding = self._embed(texts)
-        states = self.body(words, padding).masked_fill(padding[..., None], -torch.inf)
-        read: Tensor = self.out(states.max(dim=1).values)
+        states = self.body(words, padding) * ~padding[..., None]
+        # No state is negative, so padding is never the greatest.
+        pooled = states.max(dim=1).values, states.sum(dim=1) / (~padding).sum(dim=1, keepdim=True)
+        read: Tensor = self.out(torch.cat(pooled, dim=1))
         return read
 
     def _embed(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
@@ -42,7 +45,7 @@ class Reader(nn.Module):
         bags = [features_of(word) for word in places]
         ids, index = torch.tensor(list(chain(*bags))), torch.from_numpy(grid)
         starts = torch.tensor([0, *accumulate(map(len, bags[:-1]))])
-        if self.training:
+        if self.training and self._noisy:
             ids = _replaced(ids, _STRANGE_FEATURES, 0, BUCKETS)
             index = _replaced(index, _STRANGE_WORDS, len(bags), len(bags) + _STRANGERS)
             starts = torch.cat([starts, len(ids) + _STRANGER_LENGTH * torch.arange(_STRANGERS)])
@@ -71,10 +74,10 @@ class _Recurrence(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.lstm = nn.LSTM(_EMBEDDING, _HIDDEN // 2, batch_first=True)
-        self.widen = nn.Linear(_HIDDEN // 2, _HIDDEN)
+        self.widen = nn.Linear(_EMBEDDING + _HIDDEN // 2, _HIDDEN)
 
     def forward(self, words: Tensor, padding: Tensor) -> Tensor:
-        return torch.relu(self.widen(self.lstm(words)[0]))
+        return torch.relu(self.widen(torch.cat([words, self.lstm(words)[0]], dim=-1)))
 
 
 class _Attention(nn.Module):

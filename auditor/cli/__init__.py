@@ -18,6 +18,7 @@ from auditor.cli import (
     alerts,
     auditing,
     calibrating,
+    channel,
     comparing,
     exporting,
     gating,
@@ -47,6 +48,7 @@ app.command(rich_help_panel="Audit")(exit_codes()(calibrating.calibrate))
 app.command(rich_help_panel="Audit")(exit_codes()(comparing.compare))
 app.command(rich_help_panel="Run the service")(exit_codes()(pruning.prune))
 app.command(rich_help_panel="Audit")(exit_codes()(reporting.disclose))
+app.add_typer(channel.app, name="channel", rich_help_panel="Audit")
 app.add_typer(alerts.app, name="alerts", rich_help_panel="Follow training")
 app.add_typer(serving.tokens, name="token", rich_help_panel="Run the service")
 
