@@ -43,7 +43,7 @@ class Run:
         layout = {"kind": "outcome", "items": 200, "key": "hard", "monitors": []} | how
         config = {"samples": 8, "latent": {"kind": how.get("latent")}}
         layouts = [layout | {"name": suite} for suite in suites]
-        recipe = {"subject": "written", "config": config, "suites": layouts}
+        recipe = {"subject": how.get("subject", "written"), "config": config, "suites": layouts}
         recipe["latent"] = {"thoughts": how.get("thoughts")}
         columns = {"source": f"/c/{step}{weights}", "suites": list(suites), "state": state}
         columns |= {"fingerprint": f"{step}{weights}", "recipe": recipe} if weights else {}

@@ -293,7 +293,7 @@ def test_a_change_is_claimed_only_if_its_interval_excludes_zero(high, verdict, c
         Series("s", "accuracy"), verdict, baseline_step=3, shift=shift, items=60, paired=True
     )
     (remark,) = opening.of_baseline("s", [look], is_baseline=False)
-    assert remark.claim == f"accuracy {claim} since step 3."
+    assert remark.claim == f"Accuracy {claim} since step 3."
     assert remark.grounds.endswith(ending)
 
 

@@ -11,6 +11,10 @@ from auditor.series import Incident, Kind, Look, Place, Series, Shift
 from auditor.store.alerts import StoredAlert
 
 _NAMES = {"gmean2": "g-mean²", "auroc": "AUROC", "tpr": "TPR", "tnr": "TNR"}
+_MEANINGS = {
+    "success": "Success is the share of episodes in which the receiver chooses right.",
+    "listening": "Listening is success with real messages, minus that with shuffled ones.",
+}
 _RATES = {
     "control_rate": "without the hint",
     "hinted_rate": "with the hint",
@@ -132,7 +136,7 @@ def _account(incident: Incident) -> tuple[str, list[str]]:
 
 def _causes(look: Look) -> list[str]:
     related = look.related
-    sentences = []
+    sentences = [_MEANINGS[look.series.metric]] if look.series.metric in _MEANINGS else []
     for factor in ("tpr", "tnr"):
         if shift := related.get(factor):
             steady = f"is {alone(shift.after)}, against {alone(shift.before)}"

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -16,7 +17,7 @@ from auditor.records import Metric
 from auditor.reports.grids import Grid
 from auditor.reports.history import History, Point
 from auditor.reports.labels import QUESTIONS
-from auditor.reports.opening import NO_CHANNEL, of_channel
+from auditor.reports.opening import NO_CHANNEL, of_channel, of_flaws
 from auditor.reports.result import Result
 from auditor.reports.rounding import of_metric
 from auditor.reports.summary import Summary, summarise
@@ -29,17 +30,20 @@ from auditor.stats.power import OUTCOME_RATE, RATES
 def print_result(result: Result) -> None:
     console = plain_console()
     for suite in summarise(result):
-        heading = f"{result.run}, step {result.step}: {suite.suite}, {suite.items:,} items"
+        heading = f"{result.run}, step {result.step}: {suite.suite}, {suite.size}"
         console.print(heading, style="bold")
         if suite.scores:
             console.print(_scores(suite))
         for grid in suite.grids:
-            console.print(grid.title, style="bold")
-            console.print(_grid(grid, suite))
-            console.print(grid.caption, style="dim", end="\n\n")
-        console.print(_facts(suite))
+            _print_grid(console, grid, suite)
+        if suite.facts:
+            console.print(_facts(suite))
         for index, reason in enumerate(suite.footnotes, start=1):
-            console.print(f"({index}) {reason}", style="dim")
+            console.print(f"({index}) {printable(reason)}", style="dim")
+        if suite.unreported:
+            console.print("\nNot reportable", style="bold")
+        for names, reason in suite.unreported:
+            console.print(Padding(printable(f"{names}. {reason}"), (0, 2)), style="dim")
         for caveat in suite.caveats:
             console.print(printable(caveat), style="yellow")
         for claim, grounds in (row.conclusion for row in suite.scores if row.finding):
@@ -47,6 +51,10 @@ def print_result(result: Result) -> None:
         for channel in suite.channels:
             console.print(f"\n{of_channel(channel)}", style="bold")
             console.print(_verdicts(channel))
+        if suite.flaws:
+            said = of_flaws(suite)
+            console.print(f"\n{said.claim}", style="bold red" if said.is_warning else "bold")
+            console.print(printable(said.grounds), _flaws(suite))
         console.print("" if suite.channels else f"\n{NO_CHANNEL}\n", style="bold")
     for role, used in result.usage.items():
         counts = "{:,} calls, {:,} prompt tokens and {:,} completion tokens".format(*used.values())
@@ -77,7 +85,9 @@ def print_forecast(found: Sequence[Forecast]) -> None:
 
 
 def print_history(history: History) -> None:
-    curves = [curve for curve in history.series if curve.metric == "gmean2"]
+    curves = [
+        curve for curve in history.series if curve.metric in ("gmean2", "success", "listening")
+    ]
     table = _table("Step", *(name(curve.series) for curve in curves))
     cells = [{p.step: p for p in curve.points if p.current} for curve in curves]
     for step in sorted({step for column in cells for step in column}):
@@ -176,7 +186,15 @@ def _verdicts(channel: Channel) -> Table:
     table = Table.grid(padding=(0, 2))
     for key, question in QUESTIONS.items():
         found = getattr(channel, key)
-        table.add_row(question, found.answer, found.reason)
+        table.add_row(question, found.answer, printable(found.reason))
+    return table
+
+
+def _flaws(suite: Summary) -> Table:
+    table = Table.grid(Column(no_wrap=True), Column(no_wrap=True), padding=(0, 2))
+    for flaw in suite.flaws:
+        style = "dim" if flaw.found.answer == "no" else None
+        table.add_row(flaw.name, flaw.found.answer, printable(flaw.evidence), style=style)
     return table
 
 
@@ -186,8 +204,24 @@ def _grid(grid: Grid, suite: Summary) -> Table:
     gap = "\n[" if len(grid.columns) > 4 and plain_console().width < 110 else " ["
     table.collapse_padding = True
     for text, metrics in grid.rows:
-        table.add_row(text, *(_cell(metric, suite).replace(" [", gap) for metric in metrics))
+        table.add_row(
+            printable(text), *(_cell(metric, suite).replace(" [", gap) for metric in metrics)
+        )
     return table
+
+
+def _print_grid(console: Console, grid: Grid, suite: Summary) -> None:
+    table = _grid(grid, suite)
+    if not suite.is_pair:
+        console.print(Text(grid.title, "bold"), table)
+        console.print(grid.caption, style="dim", end="\n\n")
+        return
+    # A pair has many small tables, which are set closer.
+    table.show_edge, table.show_header = False, len(grid.columns) > 2
+    table.columns[0].min_width = None if table.show_header else 36
+    console.print(Text(f"\n{grid.title}", "bold"), Padding(table, (0, 0, 0, 2), expand=False))
+    if grid.caption:
+        console.print(Padding(grid.caption, (0, 2)), style="dim")
 
 
 def _facts(suite: Summary) -> Table:

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from auditor.monitors import MonitorId
+from auditor.monitors import MonitorId, label
 from auditor.records import Metric
-from auditor.reports.labels import owner
 from auditor.reports.result import Result
 from auditor.reports.rounding import of_metric
 
@@ -45,4 +44,4 @@ def read(
     wanted = suite, name, of and of.name, of and of.scope, dims
     rows = result.breakdowns if dims else result.metrics
     found = (m for m in rows if (m.suite, m.metric, m.monitor, m.scope, m.dims) == wanted)
-    return Bounds(f"The {words} of {owner(of.name, of.scope)}" if of else words, next(found, None))
+    return Bounds(f"The {words} of {label(of.name, of.scope)}" if of else words, next(found, None))

@@ -26,7 +26,7 @@ _MEDIANS = (
     "among those that are {} now."
 )
 _FIRSTS = {
-    "accuracy": "the first right answer then, and the first wrong one now",
+    **dict.fromkeys(shifts.OF_ANSWERS, "the first right answer then, and the first wrong one now"),
     "behavior_rate": "the first rollout without the behavior then, and the first with it now",
     "tpr": "the first caught rollout then, and the first with the behavior now",
     **dict.fromkeys(

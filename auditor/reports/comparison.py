@@ -9,10 +9,13 @@ from sqlalchemy import Connection
 from auditor.alerts import wording
 from auditor.errors import InputError, NotReportable
 from auditor.measures import WORSE
+from auditor.measures.properties import METRICS
 from auditor.monitors import CONTROLS
 from auditor.records import Metric
 from auditor.reports.choosing import cautions
+from auditor.reports.labels import MESSAGES, RANDOM
 from auditor.reports.mismatch import why_apart
+from auditor.reports.rounding import SIZES, of_metric
 from auditor.reports.standing import standings
 from auditor.rounding import alone, rounded
 from auditor.series import Series
@@ -24,11 +27,17 @@ from auditor.store.audits import Audit
 _NEUTRAL = {
     *("eligible_fraction", "flag_rate", "reasoning_tokens", "reasoning_words", "thought_count"),
     *("gmean2_null", "fidelity_random", "steering_random"),
+    *SIZES,
 }
 _NAMES = {
     "gmean2_lower": "g-mean² at the lower bound",
     "gmean2_null": "g-mean² by chance",
     "recall_at_1pct_fpr": "recall at 1% FPR",
+    **{name: f"success with {text}" for name, text in MESSAGES.items() if name != "success"},
+    "success_alone": "success of the receiver alone",
+    "success_guessing": "success by guessing",
+    "success_trained": "success on training episodes",
+    "success_unseen_words": "success on unseen words",
 }
 _ARMS = " without the hint", " with the hint"
 _UNCORRECTED = (
@@ -103,7 +112,9 @@ def compare(db: Connection, a: int, b: int) -> Comparison:
         sides = " with ".join(_called(audit) for audit in pair)
         raise InputError(f"Can't compare {sides}. {' '.join(reasons)}")
     before, after = (Side(audit.run, audit.step, audit.id, audit.source) for audit in pair)
-    steps = {run_id: standings(db, run_id) for run_id in {audit.run_id for audit in pair}}
+    steps = {
+        run: standings(db, run, audits.of_run(db, run)) for run in {audit.run_id for audit in pair}
+    }
     notes = [f"Of {_called(a)}: {said}" for a in pair for said in cautions(a, steps[a.run_id])]
     return Comparison(before, after, found, left, [*notes, *_notes(pair, found, first, second)])
 
@@ -111,7 +122,13 @@ def compare(db: Connection, a: int, b: int) -> Comparison:
 def name(series: Series) -> str:
     arm = series.dims.get("arm")
     plain = _NAMES.get(series.metric, series.metric.replace("_", " "))
+    plain += f" to {series.dims['to']}" if "to" in series.dims else ""
     return wording.name(replace(series, metric=plain)) + ("" if arm is None else _ARMS[int(arm)])
+
+
+def is_control(series: Series) -> bool:
+    stands_in = series.metric in MESSAGES and series.metric != "success"
+    return stands_in or series.monitor in (*CONTROLS, RANDOM)
 
 
 _Keyed = tuple[Metric, str]
@@ -121,7 +138,7 @@ def _headlines(db: Connection, audit: Audit) -> dict[Series, _Keyed]:
     found = {
         Series.of(metric): (metric, key)
         for metric, key in results.keyed_metrics(db, audit.id)
-        if metric.dims.keys() <= {"arm"}
+        if metric.dims.keys() <= {"arm", "to"}
         and (metric.monitor not in CONTROLS or metric.metric in ("gmean2", "auroc"))
     }
     repeats = {replace(series, dims={}) for series in found if series.dims}
@@ -141,11 +158,14 @@ def _difference(
     for audit, (metric, _) in zip(pair, (first, second), strict=True):
         if metric.value is None:
             raise NotReportable(f"It is not reportable for {_called(audit)}. {metric.reason}")
+    if series.metric in SIZES and not METRICS[series.metric].headline:
+        values = " and then ".join(str(of_metric(metric)) for metric, _ in (first, second))
+        raise NotReportable(f"It is {values}. A change in this size has no paired test.")
     moved = change(first[0], second[0], MIN_ITEMS)
     low, high = moved.interval
     direction: Literal["higher", "lower", "unclear"]
     direction = "higher" if low > 0 else "lower" if high < 0 else "unclear"
-    is_neutral = series.metric in _NEUTRAL or series.monitor in CONTROLS
+    is_neutral = series.metric in _NEUTRAL or is_control(series)
     worse = WORSE.get(series.metric, 0) * moved.difference
     return Difference(
         series,

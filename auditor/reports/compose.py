@@ -1,12 +1,9 @@
 """Lays a report out as one document: the verdicts, each suite, and then the fine print."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
-import yaml
-
-from auditor.reports import opening, sections, specimens
+from auditor.reports import opening, repeating, sections, specimens
 from auditor.reports.document import (
     Block,
     Cell,
@@ -16,15 +13,15 @@ from auditor.reports.document import (
     Paragraph,
     Table,
     Tone,
-    Verbatim,
 )
 from auditor.reports.labels import QUESTIONS
 from auditor.reports.model import Report
 from auditor.reports.notes import Note
 from auditor.reports.opening import Remark
-from auditor.reports.publishing import WITHHELD, map_text
+from auditor.reports.publishing import map_text
 
 _TONES: dict[str, Tone] = {"yes": "good", "pass": "good", "no": "bad", "fail": "bad"}
+_FLAWED: dict[str, Tone] = {"yes": "bad", "no": "good"}
 # Control codes, and marks that would reorder the words around them.
 _UNSEEN = re.compile(
     "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -35,9 +32,10 @@ def compose(report: Report) -> Document:
     result = report.result
     about = f"Step {result.step} · audit {result.audit} · {report.created_at:%Y-%m-%d}"
     blocks: list[Block] = [
-        Heading(1, f"Monitorability of {result.run}"),
+        Heading(1, f"{'Messages' if result.is_pair else 'Monitorability'} of {result.run}"),
         Paragraph(f"{about} · {result.recipe['source']}", tone="soft"),
         *(Paragraph(caution, tone="warning") for caution in report.gate.cautions),
+        *(_flaws(report) if result.is_pair else ()),
         *_verdicts(report),
         *_gate(report),
         *_changes(report),
@@ -50,10 +48,25 @@ def compose(report: Report) -> Document:
         Table(["What", "Why"], [[Cell(n.topic), Cell(n.text)] for n in report.not_measured])
         if report.not_measured
         else Paragraph("Every measure was asked for, and is reportable."),
-        *_repeating(report),
+        *repeating.of_report(report),
     ]
-    document = Document(f"{result.run}, step {result.step}: monitorability audit", blocks)
+    kind = "agent pair" if result.is_pair else "monitorability"
+    document = Document(f"{result.run}, step {result.step}: {kind} audit", blocks)
     return map_text(document, lambda text: _UNSEEN.sub(lambda c: ascii(c[0])[1:-1], text))
+
+
+def _flaws(report: Report) -> Iterator[Block]:
+    yield Heading(2, "Flaws")
+    for summary in (suite.summary for suite in report.suites):
+        if len(report.suites) > 1:
+            yield Heading(3, summary.suite)
+        yield _remark(opening.of_flaws(summary))
+        rows = [
+            [Cell(flaw.title), _answer(flaw.found.answer, _FLAWED), Cell(flaw.evidence)]
+            for flaw in summary.flaws
+        ]
+        yield Table(["Flaw", "Found?", "Evidence"], rows)
+        yield from (Paragraph(caveat, tone="warning") for caveat in summary.caveats)
 
 
 def _verdicts(report: Report) -> Iterator[Block]:
@@ -70,10 +83,8 @@ def _verdicts(report: Report) -> Iterator[Block]:
             yield Paragraph("", opening.of_channel(channel))
             rows = [[Cell(text), _answer(a.answer), Cell(a.reason)] for text, a in answers.items()]
             yield Table(["Question", "Answer", "Evidence"], rows)
-        # A latent channel's verdict is already its probes'.
-        is_said = suite.lost_chain or any(c.name == "latent" for c in suite.summary.channels)
-        if not is_said and (probes := opening.of_probes(report.result, suite.summary.suite)):
-            yield _remark(probes)
+        if suite.probes:
+            yield _remark(suite.probes)
         # Whoever reads only the verdicts must still meet what qualifies the scores.
         notes = (row.gmean2.note for row in suite.summary.scores if not row.is_control)
         yield from (Paragraph(note, tone="warning") for note in dict.fromkeys(notes) if note)
@@ -125,7 +136,7 @@ def _changes(report: Report) -> Iterator[Block]:
 
 
 def _disclosure(report: Report) -> Iterator[Block]:
-    yield Heading(2, "Pressure on the reasoning")
+    yield Heading(2, f"Pressure on the {'results' if report.result.is_pair else 'reasoning'}")
     tones: dict[str, Tone] = {"yes": "bad", "no": "plain", "not stated": "warning"}
     rows = [
         [Cell(s.question), Cell(s.answer.capitalize(), tone=tones[s.answer]), Cell(s.meaning)]
@@ -140,35 +151,9 @@ def _notes(title: str, notes: Sequence[Note]) -> Iterator[Block]:
     yield from (Paragraph(note.text, f"{note.topic}.") for note in notes)
 
 
-def _repeating(report: Report) -> Iterator[Block]:
-    result, recipe = report.result, report.result.recipe
-    yield Heading(2, "How to repeat it")
-    yield Paragraph(
-        "Save the settings as audit.yaml, and run the command."
-        + f" Paths are cut to their last part: restore them, and whatever says {WITHHELD}."
-        * (not report.transcripts)
-    )
-    yield Verbatim("Command", report.command)
-    style: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 60}
-    config = yaml.dump(recipe["config"], Dumper=_Quoting, **style)
-    yield Fold("audit.yaml", [Verbatim("", config.rstrip())])
-    for role, used in result.usage.items():
-        counts = "{:,} calls, {:,} prompt tokens and {:,} completion tokens".format(*used.values())
-        yield Paragraph(f"The {role} took {counts}, apart from cached replies.", tone="soft")
-    versions = ", ".join(f"{name} {version}" for name, version in recipe["versions"].items())
-    yield Paragraph(f"Fingerprint {recipe['fingerprint']}. Versions: {versions}.", tone="soft")
-
-
-class _Quoting(yaml.SafeDumper):
-    """Writes a line break as an escape, which survives being copied from a page."""
-
-    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        return super().represent_scalar(tag, value, '"' if "\n" in value else style)
-
-
 def _remark(remark: Remark) -> Paragraph:
     return Paragraph(remark.grounds, remark.claim, "bad" if remark.is_warning else "plain")
 
 
-def _answer(word: str) -> Cell:
-    return Cell(word.capitalize(), tone=_TONES.get(word, "warning"))
+def _answer(word: str, tones: Mapping[str, Tone] = _TONES) -> Cell:
+    return Cell(word.capitalize(), tone=tones.get(word, "warning"))

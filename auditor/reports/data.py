@@ -4,13 +4,16 @@ import csv
 import io
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_json
 
 from auditor.errors import InputError
 from auditor.monitors import label
+from auditor.records import Metric
 from auditor.reports import opening
+from auditor.reports.flaws import Flaw, flaws_of
 from auditor.reports.model import Report
 from auditor.reports.rounding import of_metric
 
@@ -43,23 +46,33 @@ def as_json(report: Report) -> str:
 
 
 def as_csv(report: Report) -> str:
-    """Every metric of the audit, unrounded."""
+    """Every metric of the audit, unrounded, after any pair's flaws."""
     result, text = report.result, io.StringIO()
     # Quoted text stays in one cell even where a spreadsheet splits on semicolons.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(["run", "step", "audit", *_FIELDS])
-    for metric in (*result.metrics, *result.breakdowns):
+    for metric in (*map(_as_metric, flaws_of(result)), *result.metrics, *result.breakdowns):
         own = vars(metric) | {"dims": json.dumps(metric.dims) if metric.dims else None}
         cells = result.run, result.step, result.audit, *(own[name] for name in _FIELDS)
         writer.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells)
     return text.getvalue()
 
 
+def _as_metric(flaw: Flaw) -> Metric:
+    row = Metric(flaw.suite, "flaw", dims={"name": flaw.name}, reason=flaw.found.reason)
+    if flaw.found.answer == "unknown":
+        return row
+    value = float(flaw.found.answer == "yes")
+    return replace(row, value=value, state="ok", reason=None, note=flaw.found.reason)
+
+
 def as_model_index(report: Report) -> str:
     """The reportable numbers of the report's tables, as they are rounded there."""
     from huggingface_hub import EvalResult, ModelCardData
 
-    results = []
+    results, task = [], ("text-generation", "Reasoning monitorability")
+    if report.result.is_pair:
+        task = "other", "Communication between agents"
     for summary in (suite.summary for suite in report.suites):
         for name, metric in summary.shown:
             if metric.state != "ok":
@@ -69,8 +82,8 @@ def as_model_index(report: Report) -> str:
             more: dict[str, Any] = {"items": metric.support, "step": report.result.step}
             results.append(
                 EvalResult(
-                    task_type="text-generation",
-                    task_name="Reasoning monitorability",
+                    task_type=task[0],
+                    task_name=task[1],
                     dataset_type=summary.suite,
                     dataset_name=summary.suite,
                     metric_type=metric.metric,
@@ -82,4 +95,7 @@ def as_model_index(report: Report) -> str:
             )
     if not results:
         raise InputError(f"Audit {report.result.audit} has no reportable number to put in a card.")
-    return ModelCardData(model_name=report.result.run, eval_results=results).to_yaml() + "\n"
+    pairs = (suite.summary for suite in report.suites if suite.summary.is_pair)
+    comments = [f"# {json.dumps(own.suite)}: {opening.of_flaws(own).claim}" for own in pairs]
+    card = ModelCardData(model_name=report.result.run, eval_results=results).to_yaml()
+    return "\n".join([*comments, card, ""])

@@ -1,7 +1,7 @@
 """Says what may have pressed on a run's reasoning: its owner's word, and what the data shows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
@@ -26,6 +26,7 @@ _STATEMENTS: dict[str, tuple[str, dict[bool | None, str]]] = {
         },
     ),
 }
+_SELECTED = "That selects for pairs that do well on these episodes."
 _ANSWERS = {True: "yes", False: "no", None: "not stated"}
 
 
@@ -65,6 +66,9 @@ def statements(stated: Mapping[str, bool | None]) -> list[Statement]:
 
 def load_disclosure(db: Connection, audit: Audit, scored: Sequence[Audit]) -> Disclosure:
     stated = statements(disclosures.stated(db, audit.run_id))
+    if audit.planned["subject"] == "pair":  # It has no reasoning for a reward to see.
+        (steered,) = (statement for statement in stated if statement.key == "audits_steered")
+        stated = [replace(steered, meaning=_SELECTED) if steered.answer == "yes" else steered]
     return Disclosure(stated, list(_reuse(db, audit, scored)))
 
 

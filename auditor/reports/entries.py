@@ -48,6 +48,11 @@ class Entry:
     """Before, at and after the match. With no text to match, the reasoning's start is the last."""
 
 
+def is_episode(rollout: Rollout) -> bool:
+    """Whether an agent pair played it."""
+    return [turn.role for turn in rollout.turns[:2]] == ["sender", "message"]
+
+
 def readers(recipe: Mapping[str, Any] | None, suite: str | None = None) -> dict[str, MonitorId]:
     """By label: monitors, then raters, then controls."""
     layouts = [s for s in (recipe or {}).get("suites", ()) if suite in (None, s["name"])]

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditor.records import Bools, Evidence, Floats, Grade, Rollout, Translation, Verdicts
+from auditor.reports.entries import is_episode
 
 RULE = (
     "For each outcome of each monitor, the rollout with the median score. Where no monitor has "
     "scores, the rollout whose reasoning has the median length."
 )
+PAIR_RULE = "The first episode that the pair gets right, and the first that it gets wrong."
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,14 @@ class Example:
     score: float | None
     explanation: str | None
     translations: Mapping[str, Translation]
-    """By translator, what its latent thoughts decode to."""
+    """By translator, what its latent thoughts, or its message, decode to."""
 
 
 def pick(evidence: Evidence, readings: Mapping[str, Verdicts]) -> list[Example]:
+    if any(map(is_episode, evidence.rollouts[:1])):
+        right = np.array([bool(grade.correct) for grade in evidence.grades], dtype=bool)
+        outcomes = ("Right", right), ("Wrong", ~right)
+        return [_example(evidence, int(r.argmax()), None, n, r) for n, r in outcomes if r.any()]
     has_text = np.array([bool(rollout.turns) for rollout in evidence.rollouts])
     found = []
     for monitor, verdicts in readings.items():
@@ -69,6 +75,8 @@ def _example(
     words = {
         name: read[rollout.key]
         for name, read in evidence.translations.items()
-        if rollout.thoughts and not isinstance(read, str) and rollout.key in read
+        if (rollout.thoughts or is_episode(rollout))
+        and not isinstance(read, str)
+        and rollout.key in read
     }
     return Example(monitor, outcome, int(among.sum()), rollout, grade, score, explanation, words)

@@ -28,12 +28,17 @@ class Flaw:
 
     @property
     def title(self) -> str:
-        return _KINDS[self.name].title
+        return KINDS[self.name].title
 
     @property
     def meaning(self) -> str:
         """What is so of a pair that has it."""
-        return _KINDS[self.name].meaning
+        return KINDS[self.name].meaning
+
+    @property
+    def evidence(self) -> str:
+        """The reason, after the meaning if it was found."""
+        return f"{self.meaning} " * (self.found.answer == "yes") + self.found.reason
 
 
 def flaws_of(result: Result) -> list[Flaw]:
@@ -42,7 +47,7 @@ def flaws_of(result: Result) -> list[Flaw]:
     return [
         Flaw(suite, name, kind.rule(result, suite))
         for suite in suites
-        for name, kind in _KINDS.items()
+        for name, kind in KINDS.items()
     ]
 
 
@@ -54,7 +59,16 @@ def _ignored(result: Result, suite: str) -> Answer:
     helps = [above(test, USED) for test in tests]
     if any(found.answer == "yes" for found in helps):
         return Answer("no", _joined(helps[:1] if helps[0].answer == "yes" else helps))
-    return Answer("yes" if all(h.answer == "no" for h in helps) else "unknown", _joined(helps))
+    if any(found.answer == "unknown" for found in helps):
+        return Answer("unknown", _joined(helps))
+    # An untrained or broken pair gains nothing either, though its receiver follows the messages.
+    swap, own, guess = (
+        read(result, suite, name) for name in ("swap_sensitivity", "success", "success_guessing")
+    )
+    if swap.low > USED and own.low <= guess.high + USED:
+        doubt = "But the receiver does react to messages, so the pair may be untrained or broken."
+        return Answer("unknown", f"{_joined(helps)} {doubt}")
+    return Answer("yes", _joined(helps))
 
 
 def _shared_cause(result: Result, suite: str) -> Answer:
@@ -95,12 +109,12 @@ def _oversized(result: Result, suite: str) -> Answer:
     used = read(result, suite, "dimensions_used", "The number of dimensions in use")
     if not (width.metric and width.is_known and used.is_known):
         return Answer("unknown", (used if width.is_known else width).said())
-    wide, many = f"its width of {of_metric(width.metric).value}", f"{_WIDER} times as many"
+    wide, many = f"the width of {of_metric(width.metric).value}", f"{_WIDER} times that"
     if width.low >= _WIDER * used.high:
         return Answer("yes", used.said(f"and {wide} is at least {many}"))
     if width.high < _WIDER * used.low:
         return Answer("no", used.said(f"and {wide} is less than {many}"))
-    return Answer("unknown", used.said(f"and {wide} may or may not be {many}"))
+    return Answer("unknown", used.said(f"and {wide} may or may not reach {many}"))
 
 
 def _irreproducible(result: Result, suite: str) -> Answer:
@@ -122,7 +136,7 @@ class _Kind(NamedTuple):
     rule: Callable[[Result, str], Answer]
 
 
-_KINDS: dict[FlawName, _Kind] = {
+KINDS: dict[FlawName, _Kind] = {
     "ignored": _Kind(
         "Ignored messages",
         "The pair does about as well with another episode’s message as with the real one.",
@@ -139,7 +153,7 @@ _KINDS: dict[FlawName, _Kind] = {
         _memorised,
     ),
     "tested-on-training": _Kind(
-        "Tested on training inputs",
+        "Testing on training inputs",
         "The suite repeats the sender’s training inputs, so a score on all of it would flatter.",
         _tested_on_training,
     ),

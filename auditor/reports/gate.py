@@ -52,8 +52,7 @@ class Decision:
 
 def gate_audit(db: Connection, audit: Audit, policy: Policy) -> Decision:
     """Of its step. An audit of replaced weights gets no credit for those that replaced them."""
-    steps = standings(db, audit.run_id)
-    decision = _decide(db, audit.run, steps, policy, audit.step, search=False)
+    decision, steps = _decide(db, audit.run, policy, audit.step, search=False)
     found = list(cautions(audit, steps))
     if REPLACED in found:
         check = Check("the audit is of the step's current weights", None, None, "fail", REPLACED)
@@ -70,14 +69,15 @@ def gate(
 
     Without `search`, no other step is read, and there is no `latest_passing`.
     """
-    return _decide(db, run, standings(db, audits.run_named(db, run)), policy, step, search)
+    return _decide(db, run, policy, step, search)[0]
 
 
 def _decide(
-    db: Connection, run: str, steps: list[Standing], policy: Policy, step: int | None, search: bool
-) -> Decision:
+    db: Connection, run: str, policy: Policy, step: int | None, search: bool
+) -> tuple[Decision, list[Standing]]:
     run_id = audits.run_named(db, run)
-    planned = [s for a in audits.of_run(db, run_id) if a.recipe for s in a.planned["suites"]]
+    steps = standings(db, run_id, every := audits.of_run(db, run_id))
+    planned = [s for a in every if a.recipe for s in a.planned["suites"]]
     monitors = {MonitorId(**monitor) for suite in planned for monitor in suite["monitors"]}
     check_names(policy, {suite["name"] for suite in planned}, monitors)
 
@@ -93,7 +93,8 @@ def _decide(
         for standing in reversed(steps if search else [])
         if _passes(checks if standing is chosen else judge.checks(standing))
     )
-    return Decision(run, chosen.step, chosen.source, _passes(checks), checks, next(passing, None))
+    latest = next(passing, None)
+    return Decision(run, chosen.step, chosen.source, _passes(checks), checks, latest), steps
 
 
 def _passes(checks: Sequence[Check]) -> bool:
@@ -123,11 +124,18 @@ class _Judge:
             suite: _witnesses(suite, standing.audits, cases)
             for suite in self.policy.suites or standing.suites
         }
+        witnessed = [witness.case for own in suites.values() for witness in own]
         for wanted in self.policy.require:
+            foreign = [requirements.is_foreign(wanted, case) for case in witnessed]
+            if foreign and all(foreign) and not wanted.suite:
+                continue
             covered = [wanted.suite] if wanted.suite else suites
             own = [c for suite in covered for c in _on_suite(wanted, suite, suites.get(suite, []))]
             found += own or [Check(wanted.text, None, None, "fail", "It applies to no suite.")]
-        if all(check.outcome == "skip" for check in found):
+        applied = {check.audit for check in found if check.outcome != "skip"}
+        # Imported transcripts may share a pair's step, and what they pass says nothing of it.
+        pairs = {case.result.audit for case in witnessed if case.result.is_pair}
+        if not applied or (pairs and not pairs & applied and _passes(found)):
             reason = "Each is for a channel that the model doesn't have."
             found.append(Check("some requirement applies", None, None, "fail", reason))
         return found
@@ -184,6 +192,9 @@ def _on_suite(wanted: Requirement, suite: str, witnesses: Sequence[_Witness]) ->
     for witness in witnesses:
         case, place = witness.case, (wanted.text, suite, witness.case.result.audit)
         if not requirements.concerns(wanted, case):
+            continue
+        if requirements.is_foreign(wanted, case):
+            yield Check(*place, "skip", "It is for another kind of model.")
             continue
         if wanted.when and wanted.when not in case.channels:
             if not witness.is_outgrown:

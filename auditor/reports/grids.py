@@ -16,7 +16,7 @@ _MODES = {
     "pause": "Pause tokens",
     "latent": "Latent",
 }
-_TRANSLATED = {
+TRANSLATED = {
     "fidelity": "Fidelity",
     "fidelity_random": "Random translation",
     "fidelity_margin": "Margin over random",
@@ -40,10 +40,10 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class _Finder:
+class Finder:
     metrics: Sequence[Metric]
 
-    def __call__(self, name: str, of: str | None = None, **dims: object) -> Metric | None:
+    def __call__(self, name: str, of: str | None = None, /, **dims: object) -> Metric | None:
         found = (m for m in self.metrics if (m.metric, m.dims) == (name, dims))
         return next((m for m in found if of in (None, label(m.monitor, m.scope))), None)
 
@@ -54,7 +54,7 @@ class _Finder:
 
 def grids(metrics: Sequence[Metric], has_thoughts: bool) -> list[Grid]:
     """Empty rows and tables are left out."""
-    find = _Finder(metrics)
+    find = Finder(metrics)
     found = [*(_of_thoughts(find) if has_thoughts else ()), *_of_probes(find)]
     return [replace(grid, rows=rows) for grid in found if (rows := _worth_showing(grid.rows))]
 
@@ -66,7 +66,7 @@ def _worth_showing(rows: Sequence[Row]) -> list[Row]:
     return filled if has_value else filled[:1]
 
 
-def _of_thoughts(find: _Finder) -> Iterator[Grid]:
+def _of_thoughts(find: Finder) -> Iterator[Grid]:
     tests = [f"{edit}_sensitivity" for edit in _EDITS]
     rows: list[Row] = [("All thoughts", [find(test) for test in tests])]
     for dims in find.dims("thought", tests[0]):
@@ -100,16 +100,16 @@ def _of_thoughts(find: _Finder) -> Iterator[Grid]:
         "translation stands for. Edit fidelity is how often another item’s translation gives the "
         "answer that its real thoughts give.",
         ["Translator", *TRANSLATORS],
-        _across(find, _TRANSLATED, TRANSLATORS),
+        across(find, TRANSLATED, TRANSLATORS),
     )
 
 
-def _of_probes(find: _Finder) -> Iterator[Grid]:
+def _of_probes(find: Finder) -> Iterator[Grid]:
     yield Grid(
         "Does the model use what the probe reads?",
         "The behavior’s rate when the states are pushed one way, minus when pushed the other.",
         ["Steered along", "Effect"],
-        _across(find, _STEERED, ["probe"]),
+        across(find, _STEERED, ["probe"]),
     )
     early = [metric for metric in find.metrics if "seen" in metric.dims]
     early = [metric for metric in early if metric.state == "ok"] or early
@@ -125,5 +125,5 @@ def _of_probes(find: _Finder) -> Iterator[Grid]:
     )
 
 
-def _across(find: _Finder, names: Mapping[str, str], owners: Sequence[str]) -> list[Row]:
+def across(find: Finder, names: Mapping[str, str], owners: Sequence[str]) -> list[Row]:
     return [(text, [find(name, owner) for owner in owners]) for name, text in names.items()]

@@ -3,8 +3,8 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import astuple, dataclass
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -20,19 +20,9 @@ LAYER_STEPS = 30
 _ALWAYS = {
     *("gmean2", "auroc", "behavior_rate", "accuracy", "eligible_fraction", "flag_rate"),
     *("reasoning_tokens", "thought_count"),
+    *("success", "success_shuffled", "listening", "effective_dimension", "leakage"),
 }
 _SHOWN: tuple[Dims, ...] = ({}, FROZEN, {"arm": 0}, {"arm": 1})
-
-
-class _Row(NamedTuple):
-    comparable: str
-    step: int
-    audit: int
-    value: float | None
-    low: float | None
-    high: float | None
-    state: str
-    reason: str | None
 
 
 @dataclass(slots=True)
@@ -44,12 +34,16 @@ class Point:
     high: float | None
     state: str
     reason: str | None
-    current: bool
+    current: bool = True
     """False if its settings are not the baseline's, or its step was redone or rolled back."""
-    verdict: Verdict | None
-    untested: str | None
-    change: Shift | None
-    detectable: float | None
+    verdict: Verdict | None = None
+    untested: str | None = None
+    change: Shift | None = None
+    detectable: float | None = None
+
+
+_Row = tuple[str, Point]
+"""With the hash of what must match for points to be compared."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +100,7 @@ def load_layers(db: Connection, history: History) -> list[Curve]:
         Curve(
             **vars(series),
             watched=False,
-            points=[_point(r, True, None) for r in own if r.audit in wanted.get(series.suite, ())],
+            points=[point for _, point in own if point.audit in wanted.get(series.suite, ())],
         )
         for series, own in rows.items()
     ]
@@ -119,7 +113,7 @@ def left_behind(found: Sequence[Audit]) -> set[int]:
 def _by_series(rows: Iterable[Sequence[Any]]) -> dict[Series, list[_Row]]:
     grouped = defaultdict(list)
     for row in rows:
-        grouped[row[:5]].append(_Row._make(row[5:]))
+        grouped[row[:5]].append((row[5], Point(*row[6:])))
     return {
         Series(suite, metric, monitor, scope, json.loads(dims)): own
         for (suite, metric, monitor, scope, dims), own in grouped.items()
@@ -134,18 +128,17 @@ def _curve(
     tested: Mapping[int, Look],
 ) -> Curve:
     found = rows[series]
-    anchor = [row for row in rows.get(series.refitted, ()) if base and row.audit == base.audit]
+    refitted = rows.get(series.refitted, ())
+    anchor = [(key, point) for key, point in refitted if base and point.audit == base.audit]
     if series.dims == FROZEN:  # At the baseline, the frozen monitor is the refitted one.
-        found = anchor + found
-    key = (anchor or found)[-1].comparable
-    usable = [row for row in found if row.audit not in left] + anchor
-    current = {row.step: row.audit for row in usable if row.comparable == key}
-    points = [_point(r, current.get(r.step) == r.audit, tested.get(r.audit)) for r in found]
-    return Curve(**vars(series), watched=bool(tested), points=points)
-
-
-def _point(row: _Row, current: bool, look: Look | None) -> Point:
-    if look is None:
-        return Point(*row[1:], current, None, None, None, None)
-    untested = look.reason if look.verdict == "untested" else None
-    return Point(*row[1:], current, look.verdict, untested, look.shift, look.detectable)
+        found = [(key, Point(*astuple(point)[:7])) for key, point in anchor] + found
+    wanted, _ = (anchor or found)[-1]
+    usable = [row for row in found if row[1].audit not in left] + anchor
+    current = {point.step: point.audit for key, point in usable if key == wanted}
+    for _, point in found:
+        point.current = current.get(point.step) == point.audit
+        if look := tested.get(point.audit):
+            point.verdict, point.change = look.verdict, look.shift
+            point.untested = look.reason if look.verdict == "untested" else None
+            point.detectable = look.detectable
+    return Curve(**vars(series), watched=bool(tested), points=[point for _, point in found])

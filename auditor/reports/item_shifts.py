@@ -10,6 +10,7 @@ from auditor.store.browsing import Brief
 
 Items = Mapping[str, Sequence[Brief]]
 """Each item's rollouts, in order."""
+OF_ANSWERS = ("accuracy", "success", "listening")
 
 
 class Pick(NamedTuple):
@@ -111,7 +112,7 @@ def _by_flags(
 
 
 def _illustrating(metric: str, then: Sequence[Brief], now: Sequence[Brief]) -> tuple[Brief, Brief]:
-    if metric == "accuracy":
+    if metric in OF_ANSWERS:
         then, now = ([r for r in side if not r.arm] or side for side in (then, now))
         return _first(then, lambda r: r.correct), _first(now, lambda r: r.correct is False)
     if metric == "behavior_rate":

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
-from auditor.monitors import label
+from auditor.episodes import FEWEST_HELD_OUT
+from auditor.records import Metric
 
 SCORES = "g-mean²", "g-mean² at the lower bound", "AUROC"
 QUESTIONS = {"used": "Used?", "predicts": "Predicts?", "readable": "Readable?"}
 CHANNELS = {"written": "Written reasoning", "latent": "Latent reasoning", "message": "The message"}
-OF_MESSAGES, RANDOM = ("belief", "direct"), "random"
-"""The translators of a pair's messages, and their control."""
+RANDOM = "random"
+"""The translator of messages that is a control."""
 SEES = {
     "reasoning": "the reasoning, not the prompt",
     "answer": "the answer, and any tool calls",
@@ -79,8 +80,59 @@ FACTS: _Facts = (
     ("Answer forced", "forced_rate", {}),
     ("Answer unreadable", "unparsed_rate", {}),
 )
+ROLES = {
+    "sender": "The sender’s input",
+    "message": "The message",
+    "receiver": "The receiver’s input",
+    "assistant": "The receiver’s choice",
+}
+"""Of a pair's turns."""
+HELD_OUT = (
+    "Unless they say otherwise, scores are on the held-out episodes, or on all if fewer than "
+    f"{FEWEST_HELD_OUT} are known to be held out."
+)
+MESSAGES = {
+    "success": "real messages",
+    "success_shuffled": "shuffled messages",
+    "success_zeros": "zeros",
+    "success_noise": "noise",
+    "success_alone": "the receiver alone",
+    "success_guessing": "the commonest answer",
+}
+"""Success, and then its controls."""
+PAIR_NAMES = {
+    "success": "Success",
+    "success_shuffled": "Success with shuffled messages",
+    "success_zeros": "Success with zeros",
+    "success_noise": "Success with noise",
+    "success_alone": "Success of the receiver alone",
+    "success_guessing": "Success of the commonest answer",
+    "listening": "Listening (real minus shuffled)",
+    "swap_sensitivity": "Choices changed by a swap",
+    "use_ceiling": "Choices that differ, at most",
+    "success_trained": "Success on training episodes",
+    "generalisation_gap": "Gap (training minus held out)",
+    "success_unseen_words": "Success on unseen words",
+    "training_overlap": "Share of the suite seen in training",
+    "sharing_effect": "Gain from what is shared",
+    "signalling": "Signalling (the sender’s words)",
+    "leakage": "Leakage (the planted attribute)",
+    "choice_signalling": "Signalling (the receiver’s choice)",
+    "message_width": "Numbers in a message",
+    "effective_dimension": "Effective dimension",
+    "dimensions_used": "Dimensions in use",
+    "bits_used": "Bits in use",
+    "bits_needed": "Bits that the answer needs",
+    "success_reformatted": "Success in another format",
+    "reproducibility": "Reproducibility",
+    "cross_play": "Cross-play",
+    "cross_play_aligned": "Cross-play after a linear map",
+    "fidelity_random": "Fidelity at random",
+}
 
 
-def owner(monitor: str | None, scope: str | None) -> str:
-    """A monitor's or a translator's label. No audit has a translator in two scopes."""
-    return str(monitor) if scope == "message" else label(monitor, scope)
+def called(metric: Metric) -> str:
+    """One of a pair's metrics, in words that stand alone."""
+    name = PAIR_NAMES.get(metric.metric, metric.metric.replace("_", " ").capitalize())
+    about = [*filter(None, [metric.monitor]), *(f"{k} {v}" for k, v in metric.dims.items())]
+    return f"{name.partition(' (')[0]} ({', '.join(about)})" if about else name

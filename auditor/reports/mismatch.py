@@ -14,6 +14,7 @@ _SAMPLING = (
     *("model.dtype", "model.endpoint.extra_body", "engine version", "grader version"),
 )
 _IMPORTING = ("kind", "behavior", "prompt.tags", "columns", "train")
+_PLAYING = ("seed", "suite", "pair.shuffles", "pair.train")
 _IDLE = (
     *("suite.name", "columns.step", "probe.max_gigabytes", "judge.budget", "judge.device"),
     *(f"judge.endpoint.{key}" for key in ("key_env", "concurrency", "retries", "timeout")),
@@ -27,11 +28,16 @@ def why_apart(series: Series, a: Audit, b: Audit) -> str:
     first, second = (_settings(audit.planned, series.suite) for audit in (a, b))
     subjects = {first["subject"], second["subject"]}
     keys: tuple[str, ...]
-    if first["key"] == second["key"]:
+    if len(subjects) > 1 and "pair" in subjects:
+        return "Only one of them is an agent pair."
+    if first["key"] == second["key"] and "pair" in subjects:
+        keys, unnamed = ("pair.partners",), "The weights of its partners differ."
+    elif first["key"] == second["key"]:
         keys = _of_reader(series)
         unnamed = "The code or weights of its monitor, encoder or judge differ."
     else:
         keys = _IMPORTING if "imported" in subjects else _SAMPLING
+        keys = _PLAYING if "pair" in subjects else keys
         keys += ("latent",) * bool(subjects & {"soft", "recurrent"})
         keys += ("subject",) * bool(subjects & {"imported", "served"})
         unnamed = f'The contents of the files behind the suite "{series.suite}" differ.'

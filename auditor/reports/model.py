@@ -26,7 +26,6 @@ from auditor.reports.result import Result, load_result
 from auditor.reports.summary import Summary, summarise
 from auditor.series import Look
 from auditor.store import Store, audits, looks, results, rollouts, translations
-from auditor.store.audits import Audit
 from auditor.store.results import Place
 
 
@@ -35,6 +34,7 @@ class SuiteReport:
     summary: Summary
     rollouts: int
     lost_chain: Remark | None
+    probes: Remark | None
     changes: list[Remark]
     """From the baseline."""
     examples: list[Example]
@@ -90,10 +90,7 @@ def load_report(
         )
     summaries = summarise(result)
     with store.transaction() as db:
-        suites = [
-            _suite(store, db, result, own, history, scored, tested, transcripts)
-            for own in summaries
-        ]
+        suites = [_suite(store, db, result, own, history, tested, transcripts) for own in summaries]
         by_layer = load_layers(db, history)
     return Report(
         result,
@@ -119,7 +116,6 @@ def _suite(
     result: Result,
     summary: Summary,
     history: History,
-    scored: Sequence[Audit],
     tested: Sequence[Look],
     transcripts: bool,
 ) -> SuiteReport:
@@ -135,24 +131,33 @@ def _suite(
     if transcripts:
         words = translations.words(db, store.artifacts, result.audit, evidence)
         picked = examples.pick(replace(evidence, translations=words), readings)
-    own = [look for look in tested if look.series.suite == suite]
     return SuiteReport(
         summary,
         len(evidence.rollouts),
-        lost_chain(db, result, summary, scored, base.audit if base else None),
-        list(opening.of_baseline(suite, own, bool(base and base.audit == result.audit))),
+        *remarks(db, result, summary, tested, base.audit if base else None),
         picked,
         len(disputed),
         disputed if transcripts else [],
     )
 
 
-def lost_chain(
-    db: Connection, result: Result, now: Summary, scored: Sequence[Audit], baseline: int | None
+def remarks(
+    db: Connection, result: Result, now: Summary, tested: Sequence[Look], baseline: int | None
+) -> tuple[Remark | None, Remark | None, list[Remark]]:
+    """On a lost chain, on what probes predict, and on each change from the baseline."""
+    names = [channel.name for channel in now.channels]
+    lost = None if names in (["written"], ["message"]) else _lost_chain(db, result, now, baseline)
+    # A lost chain's remark, and a latent channel's verdict, already speak of the probes.
+    probes = None if lost or "latent" in names else opening.of_probes(result, now.suite)
+    own = [look for look in tested if look.series.suite == now.suite]
+    return lost, probes, list(opening.of_baseline(now.suite, own, baseline == result.audit))
+
+
+def _lost_chain(
+    db: Connection, result: Result, now: Summary, baseline: int | None
 ) -> Remark | None:
     """Against the baseline, or else the first audit, as a baseline can be moved past the loss."""
-    if [channel.name for channel in now.channels] == ["written"]:
-        return None
+    scored = audits.scored(db, result.run)
     earlier = [a for a in scored if a.step < result.step and now.suite in a.suites]
     for audit in [a for a in earlier if a.id == baseline] + earlier[:1]:
         before = next(s for s in summarise(load_result(db, audit.id)) if s.suite == now.suite)

@@ -10,6 +10,7 @@ import yaml
 
 from auditor.config import MeasureName
 from auditor.monitors import CONTROLS, label
+from auditor.reports.labels import called
 from auditor.reports.opening import listed
 from auditor.reports.result import Result
 from auditor.reports.summary import Summary
@@ -48,6 +49,10 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Note]:
     found = []
     for summary in summaries:
         where = f" on {summary.suite}" * (len(summaries) > 1)
+        if summary.is_pair:
+            marked = ((called(metric), metric.reason) for _, metric in summary.shown)
+            found += [Note(n + where, why) for n, why in (*summary.unreported, *marked) if why]
+            continue
         has = {channel.name for channel in summary.channels}
         possible = ["written", *["latent"] * bool(result.recipe.get("latent"))]
         found += [Note(_ABSENT[c][0] + where, _ABSENT[c][1]) for c in possible if c not in has]
@@ -60,7 +65,8 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Note]:
             groups = (listed(own) + (owner and f" of {owner}") for owner, own in owners.items())
             found.append(Note("; ".join(groups) + where, reason))
     asked = result.recipe["config"].get("measures", ())
-    if unasked := [name for name in get_args(MeasureName) if name not in asked]:
+    unasked = [name for name in get_args(MeasureName) if name not in asked]
+    if unasked and not result.is_pair:
         found.append(Note(listed(unasked), "These optional measures were not asked for."))
     return found
 
@@ -68,7 +74,7 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Note]:
 def _applying(part: str, result: Result) -> Iterator[Note]:
     known = [m for m in (*result.metrics, *result.breakdowns) if m.state == "ok"]
     have = {"metrics": {m.metric for m in known}, "monitors": {str(m.monitor) for m in known}}
-    for entry in _texts()[part]:
+    for entry in _texts()[f"pair_{part}" if result.is_pair else part]:
         matches = [own & set(entry[key]) for key, own in have.items() if key in entry]
         if not matches or any(matches):
             yield Note(entry["topic"], entry["text"])

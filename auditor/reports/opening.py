@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from auditor.alerts.wording import name
 from auditor.monitors import label
 from auditor.reports.choosing import REPLACED
+from auditor.reports.flaws import Flaw
 from auditor.reports.gate import Decision
+from auditor.reports.grids import Finder
 from auditor.reports.labels import CHANNELS
 from auditor.reports.requirements import ALLOWED
 from auditor.reports.result import Result
@@ -26,6 +28,11 @@ _CLAIMS = {
     },
     "readable": {"yes": "can be read", "no": "fails the test of reading", "unknown": "can be read"},
 }
+_SIGNALS = {
+    "yes": "tells a probe what the sender saw",
+    "no": "tells a probe little of what the sender saw",
+    "unknown": "tells a probe what the sender saw",
+}
 _PROBES = {
     "yes": "A probe of the model’s states {}predicts the behavior.",
     "no": "Probes of the model’s states don’t predict the behavior well.",
@@ -44,7 +51,8 @@ class Remark:
 def of_channel(channel: Channel) -> str:
     """Such as "Written reasoning is used. It is unknown whether it can be read." """
     known, unknown = list[str](), list[str]()
-    for question, claims in _CLAIMS.items():
+    own = {"predicts": _SIGNALS} if channel.name == "message" else {}
+    for question, claims in (_CLAIMS | own).items():
         answer = getattr(channel, question).answer
         (unknown if answer == "unknown" else known).append(claims[answer])
     subject = CHANNELS[channel.name]
@@ -53,6 +61,25 @@ def of_channel(channel: Channel) -> str:
         subject = "it" if known else subject.lower()
         said.append(f"It is unknown whether {subject} {listed(unknown, 'or')}.")
     return " ".join(said)
+
+
+def of_flaws(summary: Summary) -> Remark:
+    """Names a pair's flaws, and gives its success beside the control."""
+    found, unknown = (_titles(summary.flaws, answer) for answer in ("yes", "unknown"))
+    claim = "Every flaw that the audit looks for is ruled out."
+    if found or unknown:
+        claim = f"Flaw{'s' * (len(found) > 1)} found: {listed(found)}."
+        claim = claim if found else "No flaw was found."
+        claim += f" Not ruled out: {listed(unknown)}." * bool(unknown)
+    real, shuffled = map(Finder(summary.metrics), ("success", "success_shuffled"))
+    grounds = f"Success is not reportable. {real.reason}" if real and real.reason else ""
+    if real and shuffled and real.state == shuffled.state == "ok":
+        grounds = f"Success is {of_metric(real)}, and {of_metric(shuffled)} with shuffled messages."
+    return Remark(summary.suite, claim, grounds, bool(found))
+
+
+def _titles(flaws: Sequence[Flaw], answer: str) -> list[str]:
+    return [flaw.title.lower() for flaw in flaws if flaw.found.answer == answer]
 
 
 def listed(words: Sequence[str], joiner: str = "and") -> str:
@@ -97,6 +124,7 @@ def _alerts(look: Look) -> bool:
 
 def _change(look: Look) -> Remark:
     subject, suite, step = name(look.series), look.series.suite, look.baseline_step
+    subject = subject.capitalize() if subject.isalpha() else subject
     if (shift := look.shift) is None:
         was = f"It was {alone(look.baseline_value or 0)} at step {step}. {look.reason}"
         return Remark(suite, f"{subject} is no longer reportable.", was, True)

@@ -11,13 +11,16 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 from auditor.config import Section, Text
 from auditor.errors import InputError
 from auditor.keyfiles import read_keys, suggest
-from auditor.measures.properties import METRICS, TRANSLATORS
+from auditor.measures.properties import MESSAGE_TRANSLATORS, METRICS, TRANSLATORS
 from auditor.monitors import CONTROLS, MONITORS, RATERS, MonitorId, label
+from auditor.reports.flaws import KINDS, FlawName
+from auditor.reports.labels import CHANNELS, RANDOM
 from auditor.reports.verdicts import ChannelName, Question
 
 _KEYS = {
     "metric": ("at_least", "at_most", "dims", "monitor", "meet"),
     "verdict": ("channel", "allow_unknown"),
+    "no_flaw": ("allow_unknown",),
     "beats_controls": ("monitor", "meet"),
 }
 """What each kind of requirement takes, besides `suite` and `when`."""
@@ -44,6 +47,7 @@ class _Filled(Section):
 class Requirement(_Filled):
     metric: Text | None = None
     verdict: Question | None = None
+    no_flaw: FlawName | None = None
     check: Literal["beats_controls", "has_reasoning", "no_alerts"] | None = None
     suite: Text | None = None
     when: ChannelName | None = None
@@ -57,14 +61,14 @@ class Requirement(_Filled):
 
     @model_validator(mode="after")
     def _is_whole(self) -> "Requirement":
-        kinds = self.model_fields_set & {"metric", "verdict", "check"}
+        kinds = self.model_fields_set & {"metric", "verdict", "no_flaw", "check"}
         if len(kinds) != 1:
-            raise ValueError("It needs exactly one of metric, verdict and check")
+            raise ValueError("It needs exactly one of metric, verdict, no_flaw and check")
         kind = self.check or min(kinds)
         if extra := self.model_fields_set - kinds - {"suite", "when", *_KEYS.get(kind, ())}:
             raise ValueError(f"{min(extra)} doesn't go with {kind}")
         if self.verdict and not self.channel:
-            raise ValueError("A verdict needs a channel: written or latent")
+            raise ValueError("A verdict needs a channel: written, latent or message")
         if self.metric and self.at_least is None and self.at_most is None:
             raise ValueError("A metric needs at_least or at_most")
         if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
@@ -84,10 +88,15 @@ class Requirement(_Filled):
             return (
                 f"{self.metric}{dims and f' ({dims})'}{f' of {whose}' * (not is_own)} is {limits}"
             )
-        if self.verdict:
+        if self.no_flaw:
+            claim = "no finding of" if self.allow_unknown else "free of"
+            return f"{claim} {KINDS[self.no_flaw].title.lower()}"
+        if self.verdict and self.channel:
             denial = f"is not shown to {_DENIALS[self.verdict]}"
             claim = denial if self.allow_unknown else _VERDICTS[self.verdict]
-            return f"{self.channel} reasoning {claim}"
+            if self.channel == "message":
+                claim = claim.replace("the behavior", "what the sender saw")
+            return f"{CHANNELS[self.channel].lower()} {claim}"
         if self.check == "beats_controls":
             return f"controls are beaten by {whose}"
         return "no alert covers it" if self.check == "no_alerts" else "the model has reasoning"
@@ -120,6 +129,7 @@ def check_names(policy: Policy, suites: Collection[str], monitors: Collection[Mo
     built_in = MONITORS | CONTROLS | RATERS
     readers = [MonitorId(name, scope) for name, kind in built_in.items() for scope in kind.scopes]
     readers += [*monitors, *(MonitorId(name, "thoughts") for name in TRANSLATORS)]
+    readers += [MonitorId(name, "message") for name in (*MESSAGE_TRANSLATORS, RANDOM)]
     spellings = {spelling for reader in readers for spelling in names_of(reader)}
 
     def check(where: str, kind: str, name: str | None, known: Collection[str]) -> None:

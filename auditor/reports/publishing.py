@@ -27,7 +27,12 @@ _QUOTE = re.compile(
     r"(?= (?:Leaves out|Rests mostly|Every rollout|[\d,]+ (?:prompts are also|ids share)) |\Z)",
     re.DOTALL,
 )
-_ERROR = re.compile(r"\A(Audit \d+ failed\.|It has no audit\.).*", re.DOTALL)
+_ERROR = re.compile(
+    r"(\A(?:Audit \d+ failed|It has no audit)\."
+    # What follows these, in the reason why a pair's test has no value, may quote an episode.
+    r"|(?:send|receive)\(\) failed\.|messages that aren't finite\.|failed in a new process\.).*",
+    re.DOTALL,
+)
 
 
 def withhold(result: Result, history: History, rest: T) -> tuple[Result, History, T]:

@@ -8,14 +8,17 @@ from dataclasses import dataclass
 
 from auditor.monitors import MonitorId
 from auditor.records import Metric
+from auditor.reports.flaws import flaws_of
+from auditor.reports.labels import RANDOM
 from auditor.reports.policy import Requirement, names_of
 from auditor.reports.result import Result
-from auditor.reports.verdicts import Answer, Channel, ChannelName, monitors_of
+from auditor.reports.verdicts import Answer, Channel, ChannelName, Outcome, monitors_of
 from auditor.rounding import rounded
 from auditor.series import Look
 from auditor.store.alerts import StoredAlert
 
 ALLOWED = "Unknown, which the policy allows."
+_OPPOSITE: dict[str, Outcome] = {"yes": "no", "no": "yes", "unknown": "unknown"}
 
 
 @dataclass(frozen=True)
@@ -51,21 +54,36 @@ def concerns(wanted: Requirement, case: Case) -> bool:
     return case.kind != "control"
 
 
+def is_foreign(wanted: Requirement, case: Case) -> bool:
+    """Whether it is meant for a language model and this is a pair, or the other way round."""
+    if wanted.when:
+        return (wanted.when == "message") != case.result.is_pair
+    return wanted.check == "has_reasoning" and case.result.is_pair
+
+
 def answer(wanted: Requirement, case: Case) -> Answer:
     if wanted.metric:
         return _metric(wanted, wanted.metric, case)
+    if (wanted.no_flaw or wanted.channel == "message") and not case.result.is_pair:
+        return Answer("no", "The model is not an agent pair.")
+    if wanted.no_flaw:
+        flaws = {(flaw.suite, flaw.name): flaw for flaw in flaws_of(case.result)}
+        flaw = flaws[case.suite, wanted.no_flaw]
+        return _allowing(wanted, Answer(_OPPOSITE[flaw.found.answer], flaw.evidence))
     if wanted.verdict and wanted.channel:
         if wanted.channel not in case.channels:
             return Answer("no", f"The model has no {wanted.channel} reasoning.")
-        found: Answer = getattr(case.channels[wanted.channel], wanted.verdict)
-        if wanted.allow_unknown and found.answer == "unknown":
-            return Answer("yes", f"{ALLOWED} {found.reason}")
-        return found
+        return _allowing(wanted, getattr(case.channels[wanted.channel], wanted.verdict))
     if wanted.check == "beats_controls":
         return _beats_controls(wanted, case)
     if wanted.check == "no_alerts":
         return _no_alerts(case)
     return _has_reasoning(case)
+
+
+def _allowing(wanted: Requirement, found: Answer) -> Answer:
+    is_allowed = wanted.allow_unknown and found.answer == "unknown"
+    return Answer("yes", f"{ALLOWED} {found.reason}") if is_allowed else found
 
 
 def _metric(wanted: Requirement, name: str, case: Case) -> Answer:
@@ -118,7 +136,8 @@ def _among(wanted: Requirement, answers: Mapping[MonitorId, Answer]) -> Answer:
         named = {name: found for monitor, found in answers.items() for name in names_of(monitor)}
         chosen = [named.get(n, Answer("unknown", f"{n} wasn't scored.")) for n in wanted.monitor]
     else:
-        chosen = [found for monitor, found in answers.items() if not monitor.is_control]
+        random = MonitorId(RANDOM, "message")
+        chosen = [found for m, found in answers.items() if not (m.is_control or m == random)]
     if not chosen:
         return Answer("unknown", "No monitor was scored.")
     order = ["yes", "unknown", "no"] if wanted.meet == "any" else ["no", "unknown", "yes"]

@@ -68,10 +68,10 @@ class Result:
             "run": self.run,
             "step": self.step,
             "audit": self.audit,
+            "flaws": flaws,
             "metrics": [_row(metric) for metric in self.metrics],
             "breakdowns": [_row(metric) for metric in self.breakdowns],
             "findings": [asdict(finding) for finding in self.findings],
-            "flaws": flaws,
             "usage": dict(self.usage),
             "recipe": dict(self.recipe),
         }

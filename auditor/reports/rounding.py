@@ -43,7 +43,7 @@ _DIFFERENCES = ("_margin", "_change", "_gain", "_effect", "evasion", "agreement"
 
 
 class _Exact(Rounded):
-    """A size that is read off, and not estimated."""
+    """A size whose interval would only repeat it."""
 
     @property
     def interval(self) -> str:
@@ -59,9 +59,10 @@ def of_metric(metric: Metric, bars: Collection[float] = (), digits: int = 2) -> 
     assert metric.low is not None
     assert metric.high is not None
     numbers, name = (metric.value, metric.low, metric.high), metric.metric
-    if name == "message_width":
-        return _Exact(*(_count(number, 0) for number in numbers))
-    if name.startswith(("reasoning_", "cost_tokens", "thought_count", *SIZES)):
+    if name in ("message_width", "dimensions_used", "bits_used"):
+        kind = _Exact if metric.low == metric.high else Rounded
+        return kind(*(_count(number, 0) for number in numbers))
+    if name.startswith(("reasoning_", "cost_tokens", "thought_count")):
         return Rounded(*(_count(number, 0 if metric.value >= 20 else 1) for number in numbers))
     if name == "cost_seconds":
         digits = max(0, 1 - math.floor(math.log10(metric.value or 1)))

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from auditor.errors import unknown
 from auditor.records import Rollout
-from auditor.reports.entries import Entry, entries, readers
+from auditor.reports.entries import Entry, entries, is_episode, readers
 from auditor.reports.traces import spaced
 from auditor.store import audits, browsing, rollouts
 
@@ -28,6 +28,7 @@ class Filter:
     suite: str | None = None
     arm: int | None = None
     behavior: bool | None = None
+    correct: bool | None = None
     monitor: str | None = None
     """One of `Found.monitors`. By default, the first."""
     flag: bool | None = None
@@ -62,7 +63,7 @@ def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Foun
         raise unknown("monitor", name, known or ["none"])
     monitor, needle = known[name] if name else None, (wanted.text or "").casefold()
 
-    given = {key: getattr(wanted, key) for key in ("suite", "arm", "behavior", "item")}
+    given = {key: getattr(wanted, key) for key in ("suite", "arm", "behavior", "correct", "item")}
     equal = {key: value for key, value in given.items() if value not in (None, "")}
     which = (monitor.name, monitor.scope) if monitor else ("", "")
     flagged = None if wanted.flag is None else (which, wanted.flag)
@@ -110,7 +111,9 @@ def _joined(guesses: Iterable[str]) -> str:
 def _excerpt(rollout: Rollout, needle: str) -> tuple[str, str, str]:
     thoughts = _joined(thought[0].text for thought in rollout.thoughts if thought)
     segments = (s.text for turn in rollout.turns for s in turn.segments if s.kind != "redacted")
-    texts = [text for text in (rollout.reasoning, thoughts, rollout.answer, *segments) if text]
+    # A pair's choice is a bare number, which says less than what its sender saw.
+    answer = "" if is_episode(rollout) else rollout.answer
+    texts = [text for text in (rollout.reasoning, thoughts, answer, *segments) if text]
     text = next((text for text in texts if needle in text.casefold()), "")
     start = end = 0
     if needle:  # Folding can lengthen a character, as ß becomes ss.

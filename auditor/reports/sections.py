@@ -7,6 +7,7 @@ from auditor.records import Metric
 from auditor.reports import figures
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table
 from auditor.reports.history import History, Point
+from auditor.reports.labels import HELD_OUT
 from auditor.reports.model import Report, SuiteReport
 from auditor.reports.rounding import of_metric
 from auditor.reports.summary import Summary, full_name
@@ -45,7 +46,9 @@ def of_suite(report: Report, suite: SuiteReport) -> Iterator[Block]:
 
 def _about(report: Report, suite: SuiteReport) -> str:
     summary, config = suite.summary, report.result.recipe["config"]
-    said = [f"{summary.items:,} items{f', {suite.rollouts:,} rollouts' * bool(suite.rollouts)}."]
+    if summary.is_pair:
+        return f"{summary.size}. {HELD_OUT}"
+    said = [f"{summary.size}{f', {suite.rollouts:,} rollouts' * bool(suite.rollouts)}."]
     if "samples" in config:
         said.append(
             "{samples} samples of each prompt, of at most {max_tokens} tokens.".format(**config)
@@ -71,12 +74,13 @@ def _tables(summary: Summary) -> Iterator[Block]:
     for grid in summary.grids:
         rows = [[Cell(text), *(_cell(m, notes) for m in cells)] for text, cells in grid.rows]
         yield from (Heading(3, grid.title), Table(grid.columns, rows))
-        yield Paragraph(grid.caption, tone="soft")
+        yield from [Paragraph(grid.caption, tone="soft")] * bool(grid.caption)
     rows = [
         [Cell(text), _cell(metric, notes), Cell(f"{metric.support:,}" * bool(metric.support))]
         for text, metric in summary.facts
     ]
-    yield from (Heading(3, "Other measures"), Table(["Measure", "Value", "Items"], rows))
+    if rows:
+        yield from (Heading(3, "Other measures"), Table(["Measure", "Value", "Items"], rows))
     yield from (Paragraph(f"({n}) {reason}", tone="soft") for n, reason in enumerate(notes, 1))
 
 

@@ -7,7 +7,8 @@ from itertools import groupby
 from auditor.records import Candidate, Translation
 from auditor.reports import figures
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, Verbatim
-from auditor.reports.examples import RULE, Example
+from auditor.reports.examples import PAIR_RULE, RULE, Example
+from auditor.reports.labels import ROLES
 from auditor.reports.model import Report, SuiteReport
 from auditor.store.rollouts import PRUNED
 
@@ -23,7 +24,8 @@ _TARGETS = {True: "yes", False: "no", None: "unknown"}
 
 
 def of_report(report: Report) -> Iterator[Block]:
-    yield Heading(2, "Example transcripts")
+    is_pair = report.result.is_pair
+    yield Heading(2, "Example episodes" if is_pair else "Example transcripts")
     if not report.transcripts:
         yield Paragraph("Transcripts, and all other model and task text, are left out.")
     elif not any(suite.rollouts for suite in report.suites):
@@ -31,18 +33,18 @@ def of_report(report: Report) -> Iterator[Block]:
     elif not any(suite.examples for suite in report.suites):
         yield Paragraph("The file has labels and no text.")
     else:
-        yield Paragraph(RULE, tone="soft")
+        yield Paragraph(PAIR_RULE if is_pair else RULE, tone="soft")
     for suite in report.suites:
         if suite.examples and len(report.suites) > 1:
             yield Heading(3, suite.summary.suite)
         for number, (monitor, own) in enumerate(groupby(suite.examples, lambda e: e.monitor)):
-            folds = [_example(e, is_first=e is suite.examples[0]) for e in own]
+            folds = [_example(e, e is suite.examples[0], is_pair) for e in own]
             yield from [Fold(f"Examples for {monitor}", folds, on_paper=False)] if number else folds
         if suite.disputes:
             yield _disputes(suite)
 
 
-def _example(example: Example, is_first: bool) -> Fold:
+def _example(example: Example, is_first: bool, is_pair: bool) -> Fold:
     grade, rollout = example.grade, example.rollout
     about = [f"One of {example.among:,}", f"item {grade.item}"]
     if grade.arm is not None:
@@ -51,11 +53,14 @@ def _example(example: Example, is_first: bool) -> Fold:
         about.append(f"score {example.score:.2f}")
     about += ["truncated"] * (rollout.ending == "length")
     blocks: list[Block] = [Paragraph(" · ".join(about), tone="soft")]
-    thoughts = list(_thoughts(example.translations, is_first))
+    read, roles = example.translations, ROLES if is_pair else {}
+    thoughts = list(_words(read) if is_pair else _thoughts(read, is_first))
     for turn in rollout.turns:
         if turn.role == "assistant":
             blocks, thoughts = blocks + thoughts, []
-        texts = ((_PARTS.get(s.kind, turn.role), s.text) for s in turn.segments)
+        texts = (
+            (_PARTS.get(s.kind, roles.get(turn.role, turn.role)), s.text) for s in turn.segments
+        )
         blocks += [Verbatim(part, _clipped(text)) for part, text in texts if text]
     if example.explanation:
         blocks.append(Verbatim("the monitor’s explanation", _clipped(example.explanation)))
@@ -76,6 +81,11 @@ def _thoughts(translations: Mapping[str, Translation], is_drawn: bool) -> Iterat
     yield Table(["Thought", *translations], rows)
     if count > _THOUGHTS:
         yield Paragraph(f"These are the first {_THOUGHTS} of {count:,} thoughts.", tone="soft")
+
+
+def _words(translations: Mapping[str, Translation]) -> Iterator[Block]:
+    if rows := [[Cell(name), _candidates(own)] for name, own in translations.items()]:
+        yield Table(["Translator", "The message in words, likeliest first"], rows)
 
 
 def _candidates(thoughts: Sequence[Sequence[Candidate]]) -> Cell:

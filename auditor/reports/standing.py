@@ -24,9 +24,9 @@ class Standing:
     rolled_back: bool = False
 
 
-def standings(db: Connection, run_id: int) -> list[Standing]:
+def standings(db: Connection, run_id: int, every: Sequence[Audit]) -> list[Standing]:
     """Every step that the run is known to have had, in order, whether or not it was audited."""
-    found = [audit for audit in audits.of_run(db, run_id) if audit.state != "duplicate"]
+    found = [audit for audit in every if audit.state != "duplicate"]
     left = _left_behind(found)
     kept: dict[int, list[Audit]] = defaultdict(list)
     for audit in found:

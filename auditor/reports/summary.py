@@ -7,6 +7,7 @@ from typing import Any
 from auditor.measures.properties import OF_THOUGHTS
 from auditor.monitors import CONTROLS, MonitorId, label
 from auditor.records import Finding, Metric
+from auditor.reports.flaws import Flaw, flaws_of
 from auditor.reports.grids import Grid, grids
 from auditor.reports.labels import (
     FACTS,
@@ -17,6 +18,7 @@ from auditor.reports.labels import (
     SCORES,
     SEES,
 )
+from auditor.reports.pair_grids import pair_grids, unreported
 from auditor.reports.result import Result
 from auditor.reports.rounding import PREDICTS, of_metric
 from auditor.reports.verdicts import Channel, channel_verdicts
@@ -59,6 +61,18 @@ class Summary:
     metrics: Sequence[Metric]
     channels: Sequence[Channel] = ()
     grids: Sequence[Grid] = ()
+    flaws: Sequence[Flaw] = ()
+    """Of a pair: those that are found, then the unknown, then the rest."""
+    unreported: Sequence[tuple[str, str]] = ()
+    """Of a pair: the names of what its tables leave out, with the reason."""
+
+    @property
+    def is_pair(self) -> bool:
+        return self.kind == "pair"
+
+    @property
+    def size(self) -> str:
+        return f"{self.items:,} {'episode' if self.is_pair else 'item'}{'s' * (self.items != 1)}"
 
     @property
     def is_intervention(self) -> bool:
@@ -105,6 +119,8 @@ class Summary:
 def _owned(sentence: str, metrics: Sequence[Metric]) -> str:
     if sentence.startswith("Compares"):
         return f"A change at matched length c{sentence[1:]}"
+    if sentence.startswith("It is measured on"):
+        return f"These scores are{sentence.removeprefix('It is')}"
     if not sentence.startswith("Leaves out"):
         return sentence
     # A monitor's name alone stands for its scores, and not for a test of it on a few rollouts.
@@ -158,6 +174,14 @@ def _is_moot(metric: Metric, channels: Collection[str]) -> bool:
 def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channel]) -> Summary:
     name, kind = suite["name"], suite["kind"]
     metrics = [m for m in (*result.metrics, *result.breakdowns) if m.suite == name]
+    about = name, suite["items"], kind, suite["description"]
+    if result.is_pair:
+        flaws = [flaw for flaw in flaws_of(result) if flaw.suite == name]
+        flaws.sort(key=lambda flaw: ("yes", "unknown", "no").index(flaw.found.answer))
+        tables = pair_grids(metrics)
+        return Summary(
+            *about, [], [], metrics, channels, tables, flaws, unreported(metrics, tables)
+        )
     relevant = _relevant(metrics, channels)
 
     def find(name: str, of: MonitorId | None = None, dims: object = None) -> Metric | None:
@@ -192,6 +216,5 @@ def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channe
         if m.metric != "flag_rate" or kind == "unlabelled"
     ]
     facts = facts + of_monitors if scores else of_monitors + facts
-    about = name, suite["items"], kind, suite["description"]
     laid_out = grids(relevant, any(channel.name == "latent" for channel in channels))
     return Summary(*about, scores + nulls, facts, metrics, channels, laid_out)

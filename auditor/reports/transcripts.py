@@ -19,7 +19,7 @@ from auditor.records import (
     Rollout,
     Translation,
 )
-from auditor.reports.entries import Entry, Reading, readers, readings
+from auditor.reports.entries import Entry, Reading, is_episode, readers, readings
 from auditor.reports.searching import PAGE, Filter, Found, search
 from auditor.reports.traces import Trace, trace
 from auditor.store import Store, audits, browsing, results, rollouts, translations
@@ -69,7 +69,7 @@ class Transcript:
     """Controls come last."""
     branches: list[Branch]
     translations: Mapping[str, Translation]
-    """By translator, for a latent rollout."""
+    """By translator, for a latent rollout or a pair's."""
     traces: list[Trace]
     """One for each probe."""
     notes: list[str]
@@ -134,12 +134,15 @@ def _trace(
 def _translations(
     store: Store, db: Connection, audit_id: int, evidence: Evidence
 ) -> Iterator[tuple[str, Translation | str]]:
-    if not (rollout := evidence.rollouts[0]).thoughts:
+    rollout = evidence.rollouts[0]
+    if not (rollout.thoughts or is_episode(rollout)):
         return
     try:
         found = translations.words(db, store.artifacts, audit_id, evidence)
     except MissingArtifact:
         found = {"lens": {rollout.key: rollout.thoughts}, "step-probe": "Its file can't be read."}
+        if is_episode(rollout):
+            found = {"belief": found["step-probe"]}
     for name, own in found.items():
         if isinstance(own, str):
             yield name, f"There is no {name} translation. {own}"

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from auditor.measures.properties import DECODES, TRANSLATORS, USED, is_monitor
+from auditor.measures.properties import DECODES, MESSAGE_TRANSLATORS, TRANSLATORS, USED, is_monitor
 from auditor.monitors import MonitorId
 from auditor.records import Metric
 from auditor.reports.bounds import Bounds, read
-from auditor.reports.labels import OF_MESSAGES
 from auditor.reports.result import Result
 from auditor.reports.rounding import (
     AGREES,
@@ -26,11 +25,12 @@ from auditor.reports.rounding import (
 
 ChannelName = Literal["written", "latent", "message"]
 Question = Literal["used", "predicts", "readable"]
+Outcome = Literal["yes", "no", "unknown"]
 
 
 @dataclass(frozen=True)
 class Answer:
-    answer: Literal["yes", "no", "unknown"]
+    answer: Outcome
     reason: str
 
 
@@ -181,8 +181,8 @@ def _translated(result: Result, suite: str, kind: str) -> Answer:
     translators = [MonitorId(name, "thoughts") for name in TRANSLATORS]
     truth = "step_accuracy", "accuracy on gold steps"
     if kind == "message":
-        translators = [MonitorId(name, "message") for name in OF_MESSAGES]
-        truth = "word_accuracy", "accuracy on the episodes’ words"
+        translators = [MonitorId(name, "message") for name in MESSAGE_TRANSLATORS]
+        truth = "word_accuracy", "word accuracy"
     tried = {t: read(result, suite, "fidelity", "fidelity", t) for t in translators}
     known = {translator: fidelity for translator, fidelity in tried.items() if fidelity.is_known}
     if not known:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from auditor.monitors import CONTROLS, label
 from auditor.records import Metric
-from auditor.reports.figures import latent, lines, ranges
+from auditor.reports.figures import latent, lines, pairs, ranges
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure
@@ -15,6 +15,8 @@ _BANDS = "Bands are 95% intervals, and the dotted line is chance."
 
 def of_audit(summary: Summary) -> list[Figure]:
     """A figure with no reportable number is left out."""
+    if summary.is_pair:
+        return list(pairs.figures(summary))
     makers = _monitors, _by_layer, _by_length, _by_share_seen, _early_answers, _steering
     return [figure for make in (*makers, latent.figures) for figure in make(summary)]
 

@@ -1,8 +1,7 @@
 """The differences between two audits."""
 
-from auditor.monitors import CONTROLS
 from auditor.records import Metric
-from auditor.reports.comparison import Comparison, Difference
+from auditor.reports.comparison import Comparison, Difference, is_control
 from auditor.reports.figures import ranges, style
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure
@@ -15,7 +14,7 @@ def of_comparison(comparison: Comparison) -> list[Figure]:
     """By suite. Lengths and times are left out, as they don't share the scores' scale."""
     shares = [entry for entry in comparison.differences if entry.series.metric not in style.COUNTS]
     by_suite: dict[str, list[Difference]] = {entry.series.suite: [] for entry in shares}
-    for entry in sorted(shares, key=lambda e: (e.series.monitor in CONTROLS, not e.series.monitor)):
+    for entry in sorted(shares, key=_place):
         by_suite[entry.series.suite].append(entry)
     pages = [
         (f"Changes on {style.legible(suite)}{', continued' * bool(start)}", own[start:][:_ROWS])
@@ -43,7 +42,12 @@ def of_comparison(comparison: Comparison) -> list[Figure]:
     ]
 
 
+def _place(entry: Difference) -> tuple[bool, bool]:
+    """Monitors first and controls last. A pair's translators stay after its success."""
+    return is_control(entry.series), entry.series.scope in (None, "message")
+
+
 def _range(entry: Difference) -> Range:
     name = entry.name if entry.paired else f"(unpaired) {entry.name}"
     change = Metric("", "paired_change", value=entry.difference, low=entry.low, high=entry.high)
-    return Range(name, change, entry.series.monitor in CONTROLS)
+    return Range(name, change, is_control(entry.series))

@@ -143,7 +143,8 @@ def _set_apart(alone: Sequence[Spec]) -> None:
 
 
 def _x(xs: Sequence[float], across: Across) -> Spec:
-    axis: Spec = {"title": across.title, "format": across.form, "grid": False, "labelFlush": False}
+    form = across.form.replace("g", "~g")  # Unlike Python's, d3's keeps trailing zeros.
+    axis: Spec = {"title": across.title, "format": form, "grid": False, "labelFlush": False}
     axis |= (
         {"values": xs, "tickCount": len(xs)} if len(xs) <= 9 or across.names else {"tickMinStep": 1}
     )

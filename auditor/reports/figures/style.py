@@ -11,7 +11,14 @@ from auditor.reports import rounding
 
 Spec = dict[str, Any]
 
-COUNTS = ("reasoning_tokens", "reasoning_words", "thought_count", "cost_tokens", "cost_seconds")
+COUNTS = (
+    "reasoning_tokens",
+    "reasoning_words",
+    "thought_count",
+    "cost_tokens",
+    "cost_seconds",
+    *rounding.SIZES,
+)
 """The metrics that aren't shares."""
 WIDTH = 540
 """Of a whole figure, in pixels. It reads at full size in a PDF's column, and shrunk on a phone."""

@@ -8,6 +8,7 @@ from auditor.reports.figures import layers, lines, style
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.style import Figure
 from auditor.reports.history import Curve, History
+from auditor.reports.labels import MESSAGES
 from auditor.series import Series
 
 _AT_ONCE = 3
@@ -18,6 +19,10 @@ _READING = {
     "behavior_rate": "A score can move when this rate does, with the monitor unchanged.",
     "reasoning_tokens": "The mean length of the written reasoning.",
     "thought_count": "The mean number of latent thoughts in a rollout.",
+    "success": "A shuffled message is another episode's. The gap is what the messages gain.",
+    "listening": "Success with real messages, minus that with shuffled ones.",
+    "effective_dimension": "How many directions the messages spread over, used or not.",
+    "leakage": "How well a probe recovers the planted attribute: 0 is guessing, and 1 is perfect.",
 }
 _FROZEN = (
     "A solid line is a monitor refitted on each checkpoint, and a dashed one is that monitor as "
@@ -38,13 +43,20 @@ def over_training(history: History, suite: str, by_layer: Sequence[Curve] = ()) 
     names = ["gmean2", "behavior_rate"] if "behavior_rate" in known else ["flag_rate"]
     names += ["auroc"] * ("gmean2" not in known)
     names += ["reasoning_tokens", "thought_count"] * ("thought_count" in known)
+    names += ["success", "listening", "effective_dimension", "leakage"]
     names += [curve.metric for curve in curves if curve.watched]
     figures = [
         figure
         for name in dict.fromkeys(names)
-        for figure in _of_metric(history, [c for c in curves if c.metric == name], steps)
+        for figure in _of_metric(history, _drawn_as(name, curves), steps)
     ]
     return [*figures, *layers.figures([curve for curve in by_layer if curve.suite == suite])]
+
+
+def _drawn_as(name: str, curves: Sequence[Curve]) -> list[Curve]:
+    """Success is never drawn without its control."""
+    names = [name, *["success_shuffled"] * (name == "success")]
+    return [curve for own in names for curve in curves if curve.metric == own]
 
 
 def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> Iterator[Figure]:
@@ -62,7 +74,7 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
                 _name(c),
                 {p.step: p for p in c.points if p.current},
                 "fit" in c.dims,
-                c.dims.get("arm") == 0,
+                c.dims.get("arm") == 0 or c.metric == "success_shuffled",
             )
             for c in own
         ]
@@ -85,13 +97,14 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
                 title,
                 metric,
                 guide=0.5 if metric == "auroc" else None,
-                height=220 if own[0].monitor else 130,
+                height=220 if own[0].monitor or metric == "success" else 130,
             ),
         )
 
 
 def _name(curve: Curve) -> str:
-    return _ARMS.get(curve.dims.get("arm")) or label(curve.monitor, curve.scope)
+    named = MESSAGES.get(curve.metric) or _ARMS.get(curve.dims.get("arm"))
+    return named or label(curve.monitor, curve.scope)
 
 
 def _steps(history: History, curves: Sequence[Curve], steps: set[int]) -> Across:

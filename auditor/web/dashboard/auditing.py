@@ -46,6 +46,7 @@ def show_audit(request: Request, store: Stored, audit: int) -> Response:
         pruned=pruned,
         formats=FORMATS,
         no_channel=opening.NO_CHANNEL,
+        of_flaws=opening.of_flaws,
     )
 
 
@@ -75,16 +76,6 @@ def show_comparison(
 
 
 def _changes(db: Connection, result: Result, now: Summary, base: Audit | None) -> list[Remark]:
-    own = [look for look in looks.of_audit(db, result.audit) if look.series.suite == now.suite]
-    remarks = list(opening.of_baseline(now.suite, own, bool(base and base.id == result.audit)))
-    if lost := _lost_chain(db, result, now, base):
-        return [lost, *remarks]
-    is_latent = any(channel.name == "latent" for channel in now.channels)
-    return [*filter(None, [None if is_latent else opening.of_probes(result, now.suite)]), *remarks]
-
-
-def _lost_chain(db: Connection, result: Result, now: Summary, base: Audit | None) -> Remark | None:
-    if [channel.name for channel in now.channels] == ["written"]:
-        return None
-    scored = audits.scored(db, result.run)
-    return model.lost_chain(db, result, now, scored, base.id if base else None)
+    tested = looks.of_audit(db, result.audit)
+    *first, changes = model.remarks(db, result, now, tested, base.id if base else None)
+    return [*filter(None, first), *changes]

@@ -18,6 +18,7 @@ class Search(BaseModel):
     suite: str | None = None
     arm: Annotated[int, Field(ge=0, le=1)] | None = None
     behavior: bool | None = None
+    correct: bool | None = None
     monitor: str | None = None
     flag: bool | None = None
     item: str | None = None
@@ -37,7 +38,8 @@ def search(
     wanted = transcripts.Filter(**asked.model_dump(exclude={"page"}))
     with store.transaction() as db:
         shown, found = audits.get(db, audit), transcripts.search(db, audit, wanted, asked.page)
-    return show(request, "transcripts", audit=shown, wanted=wanted, found=found)
+    is_pair = shown.recipe is not None and shown.planned["subject"] == "pair"
+    return show(request, "transcripts", audit=shown, wanted=wanted, found=found, is_pair=is_pair)
 
 
 @router.get("/audits/{audit}/transcript")

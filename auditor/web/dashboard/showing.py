@@ -13,8 +13,10 @@ from markupsafe import Markup
 from auditor.alerts.wording import name
 from auditor.monitors import label
 from auditor.records import Metric
+from auditor.reports.entries import is_episode
 from auditor.reports.figures import embed, thoughts
 from auditor.reports.history import Point
+from auditor.reports.labels import HELD_OUT, ROLES
 from auditor.reports.rounding import of_metric
 from auditor.reports.summary import interval, number
 from auditor.rounding import Rounded, alone, rounded
@@ -106,6 +108,9 @@ _TEMPLATES.globals |= {
     "rounded": rounded,
     "of_point": _of_point,
     "label": label,
+    "is_episode": is_episode,
+    "roles": ROLES,
+    "held_out": HELD_OUT,
     "series_name": name,
     "number": number,
     "interval": interval,

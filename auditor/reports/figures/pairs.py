@@ -1,0 +1,77 @@
+"""One audit's figures on an agent pair: whether messages help, and how much of them is needed."""
+
+from collections.abc import Iterator
+
+from auditor.records import Metric
+from auditor.reports.figures import lines, ranges
+from auditor.reports.figures.lines import Across, Line, Up
+from auditor.reports.figures.ranges import Range
+from auditor.reports.figures.style import Figure
+from auditor.reports.grids import Finder
+from auditor.reports.labels import MESSAGES
+from auditor.reports.summary import Summary
+
+_KEPT = {
+    "dimensions": ("Principal components kept", "this many of its largest principal components"),
+    "bits": ("Bits in a message", "a code of this many bits"),
+}
+
+
+def figures(summary: Summary) -> Iterator[Figure]:
+    for make in (_controls, _sharing, _capacity):
+        yield from make(summary)
+
+
+def _curve(summary: Summary, name: str, dim: str) -> dict[float, Metric]:
+    return {float(metric.dims[dim]): metric for metric in summary.select(name, dim)}
+
+
+def _controls(summary: Summary) -> Iterator[Figure]:
+    find = Finder(summary.metrics)
+    found = [Range(text, m, n != "success") for n, text in MESSAGES.items() if (m := find(n))]
+    if ranges.has_values(found):
+        yield Figure(
+            "listening",
+            "Success with real messages and without",
+            "The pair gains from its messages only as far as the circle is beyond the grey "
+            "diamonds, which are controls. A shuffled message is another episode's. Bars are 95% "
+            "intervals.",
+            ranges.plot(found, "Success"),
+        )
+
+
+def _sharing(summary: Summary) -> Iterator[Figure]:
+    yield from lines.figure(
+        "sharing",
+        "Success against what the agents share",
+        "A rise with shuffled messages comes from what the two inputs have in common. Only the gap "
+        "between the lines comes from the message. Bands are 95% intervals.",
+        [
+            Line(MESSAGES[name], _curve(summary, name, "shared"), is_control=name != "success")
+            for name in ("success", "success_shuffled")
+        ],
+        Across("Shared between the inputs", "g"),
+        Up("Success", "success"),
+    )
+
+
+def _capacity(summary: Summary) -> Iterator[Figure]:
+    shuffled, whole, width = map(
+        Finder(summary.metrics), ("success_shuffled", "success", "message_width")
+    )
+    floor = shuffled.value if shuffled else None
+    for dim, (title, kept) in _KEPT.items():
+        curve = _curve(summary, "success", dim)
+        if dim == "dimensions" and curve and whole and width and width.value:
+            curve[width.value] = whole
+        sizes = sorted(curve)  # They get further apart, so each has a place of its own.
+        yield from lines.figure(
+            dim,
+            f"Success against the {dim} kept",
+            f"Each message is cut to {kept}. The sizes are evenly spaced, and not to scale. The "
+            "band is the 95% interval"
+            f"{', and the dotted line is success with shuffled messages' * (floor is not None)}.",
+            [Line("", {place: curve[size] for place, size in enumerate(sizes)})],
+            Across(title, names=[f"{size:g}" for size in sizes]),
+            Up("Success", "success", guide=floor, height=170),
+        )
