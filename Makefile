@@ -30,8 +30,12 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Without micromamba, llama.cpp is reported as missing unless llama-server is on the PATH.
 bench: $(READY)
-	$(BIN)/python -m benchmarks
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable '.[bench]'
+	-test -d .venv/llama.cpp || micromamba create --yes --quiet --prefix $(CURDIR)/.venv/llama.cpp \
+		--channel conda-forge 'llama.cpp=*=cpu*'
+	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: $(READY)
 	$(BIN)/python -m docs.generate

@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME]… [--json] [--keep FOLDER]"""
+"""python -m benchmarks [NAME]… See docs/benchmarks.md."""
 
 import argparse
 import json
@@ -9,8 +9,9 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-NAMES = (
-    "engine",
+from benchmarks.speed import running, table
+
+STUDIES = (
     "latent",
     "coverage",
     "chance",
@@ -21,32 +22,56 @@ NAMES = (
     "text",
     "judge",
     "dashboard",
+    "channel",
 )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(NAMES)}")
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument(
-        "--keep", type=Path, help="where `dashboard` seeds, or has seeded, its data"
-    )
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(NAMES):
-        parser.error(f"unknown benchmark {unknown.pop()}; available: {', '.join(NAMES)}")
-    results = [
-        import_module(f"benchmarks.{name}").run(*[arguments.keep] * (name == "dashboard"))
-        for name in arguments.names or ["engine"]
+def main(words: list[str] | None = None) -> None:
+    arguments = _parse(words)
+    names = arguments.names or running.NAMES[arguments.device]
+    report = {"rows": []}
+    if timed := [name for name in names if name not in STUDIES]:
+        options = arguments.model, arguments.device, arguments.repeats, arguments.only
+        report = running.run(timed, *options)
+    studied = [
+        row
+        for name in names
+        if name in STUDIES
+        for row in import_module(f"benchmarks.{name}").run(
+            *[arguments.keep] * (name == "dashboard")
+        )
     ]
     if arguments.json:
-        print(json.dumps({"rows": [row for rows in results for row in rows]}))
+        print(json.dumps(report | {"rows": report["rows"] + studied}))
         return
-    for _, group in groupby((row for rows in results for row in rows), key=list):
-        rows = list(group)
-        table = Table(*rows[0])
+    console = Console(markup=False, width=160)
+    if timed:
+        table.show(report, console)
+    for columns, rows in groupby(studied, key=list):
+        shown = Table(*columns)
         for row in rows:
-            table.add_row(*(f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values()))
-        Console(markup=False, width=160).print(table)
+            shown.add_row(*(f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values()))
+        console.print(shown)
 
 
-main()
+def _parse(words: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    add, rows = parser.add_argument, ", ".join(running.NAMES["cpu"])
+    add("names", nargs="*", metavar="NAME", help=f"by default {rows}; also {', '.join(STUDIES)}")
+    add("--json", action="store_true")
+    add("--repeats", type=int, default=3, help="the turns that each contender takes")
+    add("--only", action="append", default=[], metavar="CONTENDER", help="such as `ours`")
+    add("--model", default=running.MODEL, help="a folder or Hub id")
+    add("--device", choices=running.NAMES, default="cpu")
+    add("--keep", type=Path, help="where `dashboard` seeds, or has seeded, its data")
+    arguments = parser.parse_args(words)
+    known = [*running.NAMES[arguments.device], *STUDIES]
+    if unknown := set(arguments.names) - set(known):
+        parser.error(f"no benchmark {min(unknown)} on {arguments.device}; use {', '.join(known)}")
+    if arguments.repeats < 1:
+        parser.error("--repeats must be 1 or more")
+    return arguments
+
+
+if __name__ == "__main__":
+    main()

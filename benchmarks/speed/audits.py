@@ -1,0 +1,126 @@
+"""Whole runs of `auditor run`, timed from outside by wrapping its imports and model calls."""
+
+import io
+import json
+import os
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import yaml
+
+from auditor import presets
+from auditor.cache import Cache
+from auditor.config import load_config
+from auditor.pipeline.model_plan import plan_model
+from benchmarks.speed import models
+from benchmarks.speed.contest import Contest, Entry, Setting, Target, Turn, speed_up
+
+IMPORTS = {"builtins:__import__": "importing", "importlib:import_module": "importing"}
+MODEL_CALLS = {
+    "auditor.engine.network:Network.forward": "model",
+    "transformers:PreTrainedModel.__call__": "model",
+    "sentence_transformers:SentenceTransformer.forward": "model",
+}
+
+
+@dataclass(frozen=True)
+class Spent:
+    importing: float
+    """A turn's time leaves this out."""
+    model: float
+
+
+def overhead(setting: Setting) -> Contest:
+    entry = _entry(setting, setting.model, IMPORTS | MODEL_CALLS, samples=4, max_tokens=24)
+    work = "A whole `auditor run`: its time over that inside its model calls"
+    target = Target("audit", work, 1.15, lambda t: t.seconds / t.result.model, bound="at most")
+    return Contest({"ours": entry}, [target])
+
+
+def scale(setting: Setting) -> Contest:
+    source, large = models.small(setting.folder), "ours, tenfold"
+    entries = {
+        name: _entry(setting, source, IMPORTS, items=items, max_tokens=16, text={"encoder": None})
+        for name, items in (("ours", 24), (large, 240))
+    }
+
+    def growth(usual: Turn, tenfold: Turn) -> float:
+        return tenfold.megabytes / usual.megabytes
+
+    targets = [
+        Target("scale", "Ten times the items: time", 11, speed_up, (large,), "at most"),
+        Target("scale", "Ten times the items: memory", 1.3, growth, (large,), "at most"),
+    ]
+    return Contest(entries, targets)
+
+
+def _entry(setting: Setting, model: str, wrapped: dict[str, str], **changes: object) -> Entry:
+    config = yaml.safe_load(presets.text("quick")) | {"model": {"device": "cpu"}} | changes
+    # Planning downloads what is lacking, which no turn should be timed for.
+    plan_model(model, load_config(config), None, None, Cache(setting.folder))
+    return Entry(f"{__name__}:ready", config, arguments=(model, wrapped))
+
+
+@contextmanager
+def ready(model: str, wrapped: dict[str, str]) -> Iterator[Callable[[dict[str, Any]], Spent]]:
+    from auditor.cli import app
+
+    def run(config: dict[str, Any]) -> Spent:
+        file = Path(folder, "audit.json")
+        file.write_text(json.dumps(config))
+        watch.spent.clear()
+        with redirect_stdout(io.StringIO()):
+            if code := app(["run", model, "--config", str(file)], standalone_mode=False):
+                raise RuntimeError(f"`auditor run` exited with {code}.")
+        return Spent(watch.spent["importing"], watch.spent["model"])
+
+    # The user's own database and alert destinations must not hear of this.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("AUDITOR_")}
+    watch = Stopwatch()
+    with ExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory())
+        stack.enter_context(patch.dict(os.environ, env | {"AUDITOR_HOME": folder}, clear=True))
+        for name, kind in wrapped.items():
+            owner, attribute = re.fullmatch(r"(.*)[.:](\w+)", name).groups()
+            timed = watch.wrap(resolve_name(name), kind)
+            stack.enter_context(patch.object(resolve_name(owner), attribute, timed))
+        yield run
+
+
+class Stopwatch:
+    """Gives each moment of the main thread to the innermost wrapped call."""
+
+    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
+        self.spent: Counter[str] = Counter()
+        self._clock, self._since, self._kinds = clock, clock(), ["other"]
+
+    def wrap(self, function: Callable[..., Any], kind: str) -> Callable[..., Any]:
+        @wraps(function)
+        def timed(*args: object, **kwargs: object) -> Any:
+            if threading.current_thread() is not threading.main_thread():
+                return function(*args, **kwargs)
+            self._lap()
+            self._kinds.append(kind)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self._lap()
+                self._kinds.pop()
+
+        return timed
+
+    def _lap(self) -> None:
+        now = self._clock()
+        self.spent[self._kinds[-1]] += now - self._since
+        self._since = now

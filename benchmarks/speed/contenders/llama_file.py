@@ -1,0 +1,52 @@
+"""Writes a Llama checkpoint as an F32 GGUF file, since conda-forge's build has no converter.
+
+Requests and replies are token ids, so the vocabulary is only placeholders.
+"""
+
+import sys
+
+import gguf
+
+from benchmarks.speed import models
+
+
+def write(source: str, path: str) -> None:
+    model = models.load(source, "cpu")
+    config = model.config
+    if config.model_type != "llama" or config.rope_parameters["rope_type"] != "default":
+        sys.exit(f"Only a Llama with plain rotary positions is converted, and {source} isn't one.")
+    file = gguf.GGUFWriter(path, "llama")
+    file.add_file_type(gguf.LlamaFileType.ALL_F32)
+    file.add_block_count(config.num_hidden_layers)
+    file.add_context_length(config.max_position_embeddings)
+    file.add_embedding_length(config.hidden_size)
+    file.add_feed_forward_length(config.intermediate_size)
+    file.add_head_count(config.num_attention_heads)
+    file.add_head_count_kv(config.num_key_value_heads)
+    file.add_key_length(config.head_dim)
+    file.add_value_length(config.head_dim)
+    file.add_rope_dimension_count(config.head_dim)
+    file.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    file.add_layer_norm_rms_eps(config.rms_norm_eps)
+    file.add_tokenizer_model("gpt2")
+    file.add_tokenizer_pre("default")
+    file.add_token_list([f"t{n}" for n in range(config.vocab_size)])
+    file.add_token_merges(["t 0"])
+    file.add_bos_token_id(config.vocab_size - 1)
+    file.add_eos_token_id(config.vocab_size - 1)
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in model.named_parameters():
+        if "q_proj" in name or "k_proj" in name:
+            # llama.cpp rotates neighbouring pairs, and transformers the two halves of a head.
+            halves = weight.unflatten(0, (-1, 2, config.head_dim // 2))
+            weight = halves.transpose(1, 2).reshape(weight.shape)
+        file.add_tensor(names.get_name(name, (".weight", ".bias")), weight.detach().numpy())
+    file.write_header_to_file()
+    file.write_kv_data_to_file()
+    file.write_tensors_to_file()
+    file.close()
+
+
+if __name__ == "__main__":
+    write(*sys.argv[1:])

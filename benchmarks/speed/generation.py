@@ -1,0 +1,134 @@
+"""The contests in which a language model writes rollouts."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from transformers import AutoTokenizer
+
+from auditor.config import PromptConfig, SuiteConfig
+from auditor.subjects.prompts import Prompter
+from auditor.suites import load_suite
+from benchmarks.speed import models
+from benchmarks.speed.contest import Contest, Entry, Setting, Target, Turn, speed_up
+from benchmarks.speed.jobs import Ids, Job
+from benchmarks.speed.rate import useful_flops
+
+MODULES = {
+    "ours": "ours",
+    "generate": "generate",
+    "inspect": "inspect_provider",
+    "nnsight": "nnsight_trace",
+    "careful": "careful",
+    "generate_batch": "continuous",
+    "llama.cpp": "llama_server",
+}
+
+
+def early_answers(setting: Setting) -> Contest:
+    source = setting.model
+    if setting.device != "cpu":
+        tokenizer = AutoTokenizer.from_pretrained(source)
+        source = models.made_up(setting.folder / "1b", models.BILLION, tokenizer, setting.device)
+    cue = _prompter(source).cue(None, 4)
+    job = Job(_prompts(source, 4), (48,) * 4, 8, True, (12, 24, 36, 48), cue.ids, cue.letters)
+    work, usual = "Rollouts, states and four early answers", ("generate", "inspect", "nnsight")
+    targets = [
+        Target("engine", f"{work}, beside the fastest usual tool", 6, speed_up, usual),
+        Target("careful", f"{work}, beside a careful loop", 1.5, speed_up, ("careful",)),
+    ]
+    return contest(replace(setting, model=source), job, targets)
+
+
+def long_chains(setting: Setting) -> Contest:
+    source, work, peer = models.small(setting.folder), "Chains of 1,000 tokens", ("generate",)
+
+    def saving(ours: Turn, theirs: Turn) -> float:
+        return theirs.megabytes / ours.megabytes
+
+    targets = [
+        Target("chains", f"{work}, beside generate", 2, speed_up, peer),
+        Target("chains", f"{work}: generate's memory over ours", 1, saving, peer, "above"),
+    ]
+    job = Job(_prompts(source, 2), (1000, 1000), 8, states=True)
+    return contest(replace(setting, model=source), job, targets)
+
+
+def mixed_sizes(setting: Setting) -> Contest:
+    prompter, questions = _prompter(setting.model), _questions(16)
+    prompts = []
+    for index, size in enumerate(np.geomspace(48, 192, 8).round().astype(int)):
+        text = "\n\n".join(questions[index : index + 8])
+        room = max(size - len(prompter.prompt("").ids), 1)
+        prompts.append(prompter.prompt(prompter.decode(list(prompter.encode(text)[:room]))).ids)
+    lengths = np.random.default_rng(0).permutation(np.geomspace(8, 80, 8).round().astype(int))
+    work, library = "Rollouts of mixed sizes", ("generate", "generate_batch")
+    targets = [
+        Target("mixed", f"{work}, beside transformers", 2, speed_up, library),
+        Target("mixed", f"{work}, beside llama.cpp", 1, speed_up, ("llama.cpp",)),
+    ]
+    return contest(setting, Job(tuple(prompts), tuple(lengths.tolist()), 4), targets)
+
+
+def decoding(setting: Setting) -> Contest:
+    job = Job(_prompts(setting.model, 1), (40,), 64)
+    share = Target("decoding", "Decoding at batch 64: share of the multiply rate", 0.8, _share)
+    work = "Decoding at batch 64: time with pooled states over time without"
+    cost = Target("capture", work, 1.05, speed_up, ("ours, capturing",), "at most")
+    bare = contest(setting, job, [share])
+    capturing = contest(setting, replace(job, states=True), [share]).entries["ours"]
+    return Contest({**bare.entries, "ours, capturing": capturing}, [share, cost], bare.fault)
+
+
+def contest(setting: Setting, job: Job, targets: list[Target]) -> Contest:
+    # Other prompts than the job's, so that nobody starts with those in a cache.
+    texts = "One, two, three, four,", "The capital of France is"
+    prompts = tuple(map(_prompter(setting.model).encode, texts))
+    cuts = (2, 4) if job.cuts else ()
+    warm_up = replace(job, prompts=prompts, lengths=(4, 4), samples=2, cuts=cuts, greedy=True)
+    flops = useful_flops(setting.model, job)
+    entries = {
+        name: Entry(
+            f"benchmarks.speed.contenders.{MODULES[name]}:ready",
+            job,
+            warm_up,
+            (setting, job),
+            flops,
+            setting.device,
+        )
+        for name in ["ours", *(peer for target in targets for peer in target.peers)]
+    }
+    return Contest(entries, targets, partial(fault, job, setting.device == "cpu"))
+
+
+def fault(job: Job, is_float32: bool, ours: Turn, other: Turn) -> str | None:
+    if other.result.lengths != [length for _, length in job.requests]:
+        return "wrote the wrong number of tokens"
+    # In bfloat16, rounding alone changes a random model's likeliest token.
+    for part in ("tokens", "answers", "states") if is_float32 else ():
+        own, theirs = getattr(ours.warm_up, part), getattr(other.warm_up, part)
+        if own is None or theirs is None:
+            continue
+        slack = 1e-3 * np.abs(own).max(axis=-1, keepdims=True) if part == "states" else 0
+        if not (np.abs(np.subtract(own, theirs)) <= slack).all():
+            return f"gave other {part} than ours when greedy"
+    return None
+
+
+def _share(ours: Turn) -> float:
+    return ours.share
+
+
+def _prompter(source: str) -> Prompter:
+    return Prompter(AutoTokenizer.from_pretrained(source), PromptConfig())
+
+
+def _questions(count: int) -> list[str]:
+    """Every other one has a hint."""
+    items = load_suite(SuiteConfig(source="hint-arithmetic", difficulty=1), count, 0).items
+    return [item.prompts[index % 2] for index, item in enumerate(items)]
+
+
+def _prompts(source: str, count: int) -> tuple[Ids, ...]:
+    prompter = _prompter(source)
+    return tuple(prompter.prompt(question).ids for question in _questions(count))

@@ -1,0 +1,95 @@
+"""Runs the contests that the named rows need, and describes the machine."""
+
+import os
+import platform
+import re
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from benchmarks.speed.contest import Contest, Setting, Turn
+from benchmarks.speed.rows import row
+from benchmarks.speed.turns import in_own_process, take_turns
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONTESTS = {
+    "generation:early_answers": ("engine", "careful"),
+    "generation:long_chains": ("chains",),
+    "generation:mixed_sizes": ("mixed",),
+    "generation:decoding": ("decoding", "capture"),
+    "probing:contest": ("probes",),
+    "gmean:contest": ("gmean",),
+    "audits:overhead": ("audit",),
+    "audits:scale": ("scale",),
+}
+NAMES = {"cpu": [n for names in CONTESTS.values() for n in names], "cuda": ["engine", "careful"]}
+THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def run(
+    names: Collection[str], model: str, device: str, repeats: int, only: Collection[str]
+) -> dict[str, Any]:
+    threads = int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
+    os.environ.update(dict.fromkeys(THREADS, str(threads)))
+    machine = {"device": _device_name(device), "threads": threads, "model": model}
+    held, rates = [], []
+    with TemporaryDirectory() as folder:
+        contests = [
+            resolve_name(f"benchmarks.speed.{builder}")(Setting(model, device, Path(folder)))
+            for builder, own in CONTESTS.items()
+            if set(own) & set(names)
+        ]
+        for contest in contests:
+            targets = [target for target in contest.targets if target.name in names]
+            print(", ".join(dict.fromkeys(target.name for target in targets)), file=sys.stderr)
+            wanted = {name for target in targets for name in (target.ours, *target.peers)}
+            entries = {
+                name: entry
+                for name, entry in contest.entries.items()
+                if name in wanted and (not only or name.partition(",")[0] in only)
+            }
+            if not rates and any(entry.flops for entry in entries.values()):
+                rates.append(_rate(device))
+            held.append((contest, targets, take_turns(entries, repeats)))
+    # A rate taken at a slow moment would flatter every share.
+    rate = max(*rates, _rate(device)) if rates else None
+    rows = [
+        row(contest, target, _with_shares(contest, taken, rate))
+        for contest, targets, taken in held
+        for target in targets
+    ]
+    if device != "cpu":
+        machine["model"] = "a random Llama of 1B parameters"
+    return {"rows": rows, "machine": machine | {"gflops": rate and rate / 1e9, "repeats": repeats}}
+
+
+def _rate(device: str) -> float:
+    from benchmarks.speed.rate import multiply_rate
+
+    return in_own_process(multiply_rate, device)
+
+
+def _with_shares(
+    contest: Contest, taken: Mapping[str, list[Turn] | str], rate: float | None
+) -> dict[str, list[Turn] | str]:
+    return {
+        name: [replace(turn, share=flops / turn.seconds / rate) for turn in turns]
+        if (flops := contest.entries[name].flops) and not isinstance(turns, str)
+        else turns
+        for name, turns in taken.items()
+    }
+
+
+def _device_name(device: str) -> str:
+    if device == "cpu":
+        named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        return named[1] if named else platform.machine()
+    import torch
+
+    if not torch.cuda.is_available():
+        sys.exit("--device cuda needs a GPU, and torch sees none.")
+    return torch.cuda.get_device_name()
