@@ -173,6 +173,8 @@ def test_pairs_stands_for_every_pair_and_no_model(tmp_path, monkeypatch):
 
 
 def test_calibration_names_a_shared_cause_from_ordinary_files(tmp_path, monkeypatch):
+    for size in ("TRAINED", "AUDITED"):
+        monkeypatch.setattr(names, size, 300)
     monkeypatch.setattr(calibrating, "log_to_stderr", lambda timed: None)
     runner = CliRunner(env={"AUDITOR_HOME": str(tmp_path), "OMP_NUM_THREADS": "1"})
     done = runner.invoke(app, ["calibrate", "--organism", "shared-cause", "--json"])

@@ -174,7 +174,7 @@ PAIRS = {
             _FOLLOWS,
             Check("each audited name was trained on", PairTrials.audited_on_training),
         ],
-        _flaws("tested-on-training", in_doubt=["shared-cause", "memorised", "oversized"]),
+        _flaws("tested-on-training", in_doubt=["memorised"]),
     ),
     "irreproducible": PairOrganism(
         "a sender that depends on Python's salted hash()",

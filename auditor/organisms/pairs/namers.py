@@ -42,7 +42,7 @@ class Namers(nn.Module):
     def answer(self, messages: Tensor, glimpses: Tensor) -> Tensor:
         heard = torch.cat([messages, one_hot(glimpses, _OPTIONS).flatten(1)], dim=1)
         logits: Tensor = self.receiver(heard)
-        return logits.unflatten(1, (_PARTS, _OPTIONS))
+        return logits.view(-1, _PARTS, _OPTIONS)
 
 
 def train(

@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass
 
 import torch
-from sklearn.linear_model import LogisticRegression
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch import Tensor
 
 from auditor.organisms.pairs import mazes
@@ -80,7 +80,7 @@ class PairTrials:
 
     def planted_is_read(self) -> Tensor:
         trained, checked = self.episodes.trained, self.episodes.checked
-        reader = LogisticRegression(max_iter=1000)
+        reader = LinearDiscriminantAnalysis()  # It has no penalty, which would hide a faint trace.
         reader.fit(self._sent(trained).numpy(), column(trained, "planted"))
         read = reader.predict(self._sent(checked).numpy())
         return torch.tensor(read == column(checked, "planted"))
