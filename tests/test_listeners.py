@@ -124,19 +124,31 @@ def test_the_model_answers_for_each_of_several_receivers(copier):
     assert made.receive(torch.zeros(1, 8), [["q", "x", "z"]]).shape == (1, 2, 3)
 
 
-@pytest.mark.parametrize(
-    ("messages", "cause"),
-    [(torch.zeros(1, 7), r"shape \[1, 7\]"), (torch.full((1, 8), torch.nan), "NaN")],
-    ids=["shape", "nan"],
-)
-def test_a_bad_message_is_refused_with_its_cause(copier, messages, cause):
-    with pytest.raises(InputError, match=cause):
-        ListeningPair({}, str(copier), adapter=False).receive(messages, [["q", "x"]])
+def test_bad_messages_and_candidates_are_refused_with_the_cause(copier):
+    made = ListeningPair({}, str(copier), adapter=False)
+    with pytest.raises(InputError, match=r"shape \[1, 7\]"):
+        made.receive(torch.zeros(1, 7), [["q", "x"]])
+    with pytest.raises(InputError, match="NaN"):
+        made.receive(torch.full((1, 8), torch.nan), [["q", "x"]])
+    with pytest.raises(InputError, match="list of candidate texts"):
+        made.receive(torch.zeros(1, 8), ["qx"])
 
 
 def test_a_listener_refuses_a_model_that_has_changed(copier, checkpoint):
     with pytest.raises(InputError, match="has changed"):
         FrozenModel(str(checkpoint), FrozenModel(str(copier)).fingerprint)
+
+
+def test_a_model_that_ignores_embeddings_is_refused(checkpoint, monkeypatch):
+    forward = tiny.LlamaModel.forward
+
+    def ids_only(self, input_ids=None, inputs_embeds=None, **rest):
+        ids = input_ids if inputs_embeds is None else inputs_embeds[..., 0].long() * 0
+        return forward(self, ids, **rest)
+
+    monkeypatch.setattr(tiny.LlamaModel, "forward", ids_only)
+    with pytest.raises(InputError, match="doesn't take embeddings"):
+        FrozenModel(str(checkpoint))
 
 
 def test_a_message_that_overflows_the_context_is_refused(tmp_path):

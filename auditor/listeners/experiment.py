@@ -16,7 +16,7 @@ from auditor.episodes import FEWEST_HELD_OUT, Episode
 from auditor.errors import InputError
 from auditor.listeners import adapter as adapting
 from auditor.listeners import pair as agents
-from auditor.listeners.pair import ListeningPair
+from auditor.listeners.pair import ListeningPair, is_candidates
 from auditor.pipeline.plan import check_place
 from auditor.reports.result import Result
 from auditor.subjects.pair.agents import Agents
@@ -90,9 +90,7 @@ def _episodes(source: Path, items: int) -> tuple[list[Episode], list[Episode]]:
         )
     for name, episodes in ((TRAINING, trained), (EPISODES, held_out)):
         for episode in episodes:
-            offered = episode.receiver
-            is_texts = isinstance(offered, list) and all(isinstance(t, str) for t in offered)
-            if not is_texts or max(episode.answer) >= len(offered):
+            if not is_candidates(episode.receiver) or max(episode.answer) >= len(episode.receiver):
                 raise InputError(
                     f'{source / name}, episode "{episode.id}": receiver should be a list of '
                     "candidate texts, and answer the index of one."

@@ -96,20 +96,19 @@ class FrozenModel:
                 wanted[key][text] = self.candidate_ids(text)
         with bar("Reading messages", len(wanted)) as advance:
             for group in _equally_long({key: by_key[key] for key in wanted}):
-                framed = [
-                    torch.cat([self._lead, by_key[k].to(self._cue), self._cue]) for k in group
-                ]
-                rows = [
-                    (ids, n, t) for n, key in enumerate(group) for t, ids in wanted[key].items()
-                ]
+                openings = torch.stack([self._framed(by_key[key]) for key in group])
+                rows = [(ids, n, t) for n, k in enumerate(group) for t, ids in wanted[k].items()]
                 rows.sort(key=lambda row: len(row[0]))
-                sums = self._follow(torch.stack(framed), [row[:2] for row in rows])
+                sums = self._follow(openings, [row[:2] for row in rows])
                 known.update(zip(((group[n], text) for _, n, text in rows), sums, strict=True))
                 advance(len(group))
         return [
             torch.stack([known[key, text] for text in texts])
             for key, texts in zip(keys, offered, strict=True)
         ]
+
+    def _framed(self, message: Tensor) -> Tensor:
+        return torch.cat([self._lead, message.to(self._cue), self._cue])
 
     def _follow(self, openings: Tensor, rows: Sequence[tuple[list[int], int]]) -> Iterator[Tensor]:
         """The log-likelihood of each row's ids after the opening that it names."""

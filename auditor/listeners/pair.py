@@ -34,6 +34,9 @@ class ListeningPair(nn.Module):
                 f"but the messages have shape {list(messages.shape)}"
                 f"{'' if messages.isfinite().all() else ' and hold NaN or infinity'}."
             )
+        for offered in inputs:
+            if not is_candidates(offered):
+                raise InputError(f"The model needs a list of candidate texts, not {offered!r:.80}.")
         logits = self.listener.scores([self._embedded(message) for message in messages], inputs)
         # The one model stands in for each of the sender's receivers.
         return logits.to(messages)[:, None].expand(-1, design.receivers, -1).squeeze(1)
@@ -45,3 +48,7 @@ class ListeningPair(nn.Module):
         # One at a time, so that equal messages round alike and the model reads them once.
         embedded: Tensor = self.adapter(message[None])[0]
         return embedded
+
+
+def is_candidates(offered: object) -> bool:
+    return isinstance(offered, list) and {*map(type, offered)} == {str}
