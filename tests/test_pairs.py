@@ -16,7 +16,7 @@ from auditor.stats.bounded import above_guessing, gap
 from auditor.stats.dimension import participation_ratio
 from auditor.stats.estimate import mean
 from auditor.suites.episode_files import grouped, read_episodes, read_training
-from auditor.translators import belief, narrowing
+from auditor.translators import belief, messages, narrowing
 from auditor.translators.thoughts import Trace
 from tests.conftest import ROOT
 from tests.pairs import KINDS, episodes, pair_config, save_pair, write_rows
@@ -82,6 +82,17 @@ def test_a_faint_leak_and_unused_width_are_both_found(tmp_path):
     result = audit(tmp_path, width=136, leaks=True)
     assert pick(result, "leakage").low > 0.9
     assert (pick(result, "message_width").value, pick(result, "dimensions_used").high) == (136, 8)
+
+
+def test_a_probe_finds_a_label_that_is_written_faintly_across_the_axes():
+    rng = np.random.default_rng(0)
+    labels, vectors = rng.choice([-1, 1], 300), rng.normal(size=(300, 8))
+    vectors[:, 0] = 0.003 * labels
+    rotated = (vectors @ np.linalg.qr(rng.normal(size=(8, 8)))[0]).astype(np.float32)
+    gold = [[str(label)] for label in labels]
+    items = [Item(str(n), (), data={"steps": own}) for n, own in enumerate(gold)]
+    found = [Trace(items[n], 0, (), n % 5, rotated[n][None], gold[n]) for n in range(300)]
+    assert [[read[0][0].text] for read in messages.probed(found)] == gold
 
 
 def test_training_inputs_never_count_as_success_however_they_are_spelled(tmp_path):
@@ -240,13 +251,13 @@ def test_recovery_is_zero_for_guessing_and_its_interval_covers():
 
 def test_a_code_of_b_bits_has_no_more_values_than_that_and_near_the_least_error():
     rng = np.random.default_rng(0)
-    messages, folds = rng.normal(size=(4000, 2)) * [10, 0.01], np.arange(4000) % 2
-    found = narrowing.narrowed(messages, folds)
+    sent, folds = rng.normal(size=(4000, 2)) * [10, 0.01], np.arange(4000) % 2
+    found = narrowing.narrowed(sent, folds)
     # Max (1960) gives the least mean squared error of a unit normal, for 2, 4 and 8 levels.
     for bits, least in ((1, 0.3634), (2, 0.1175), (3, 0.03454)):
         coded = found[f"bits/{bits}"]
         assert len(np.unique(coded[folds == 0], axis=0)) == 2**bits
-        assert ((coded - messages) ** 2).sum(axis=1).mean() / 100 == pytest.approx(least, rel=0.2)
+        assert ((coded - sent) ** 2).sum(axis=1).mean() / 100 == pytest.approx(least, rel=0.2)
 
 
 def test_belief_matching_follows_the_listener_where_distance_would_not():

@@ -94,6 +94,7 @@ def _transcript(episode: Episode, message: Floats, choice: list[int]) -> tuple[R
         "message": ", ".join(numbers),
         "receiver": _shown(episode.receiver),
         "assistant": answer,
+        "right answer": "" if choice == episode.answer else " ".join(map(str, episode.answer)),
     }
     turns = tuple(Turn(role, (Segment("text", text),)) for role, text in said.items() if text)
     # Keyed by its content: the same weights may not play the same way twice.

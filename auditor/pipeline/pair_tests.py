@@ -14,8 +14,8 @@ from auditor.pipeline.pair_plan import PairPlan
 from auditor.pipeline.trying import Trying
 from auditor.records import Floats, Ints, Translation
 from auditor.subjects import Change
-from auditor.translators import narrowing, step_probe, substitutes
-from auditor.translators.messages import Messages, both_ways
+from auditor.translators import narrowing, substitutes
+from auditor.translators.messages import Messages, both_ways, probed
 from auditor.translators.thoughts import Trace
 
 Edits = dict[str, Floats]
@@ -49,7 +49,7 @@ class PairTests:
         for (name, what), own in labelled.items():
             with self._trying.unless_refused(name):
                 found = self._own.traces(own, what)
-                self._score(name, found, step_probe.translate([*found.values()]))
+                self._score(name, found, probed([*found.values()]))
         return {}
 
     def capacity(self) -> Edits:
@@ -107,7 +107,7 @@ class PairTests:
     @cached_property
     def _direct(self) -> tuple[dict[int, Trace], list[Translation]]:
         found = self._own.traces([episode.words for episode in self._episodes], "`words`")
-        return found, step_probe.translate([*found.values()])
+        return found, probed([*found.values()])
 
     @property
     def _folds(self) -> Ints:

@@ -84,6 +84,7 @@ ROLES = {
     "sender": "The sender’s input",
     "message": "The message",
     "receiver": "The receiver’s input",
+    "right answer": "The right answer",
     "assistant": "The receiver’s choice",
 }
 """Of a pair's turns."""

@@ -119,8 +119,6 @@ class Summary:
 def _owned(sentence: str, metrics: Sequence[Metric]) -> str:
     if sentence.startswith("Compares"):
         return f"A change at matched length c{sentence[1:]}"
-    if sentence.startswith("It is measured on"):
-        return f"These scores are{sentence.removeprefix('It is')}"
     if not sentence.startswith("Leaves out"):
         return sentence
     # A monitor's name alone stands for its scores, and not for a test of it on a few rollouts.

@@ -1,20 +1,22 @@
 """A pair's messages as traces of one thought each, for the translators that thoughts have."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from auditor.episodes import Episode
 from auditor.errors import NotReportable
 from auditor.records import Candidate, Floats, Ints, Item, Translation
-from auditor.translators import belief, substitutes
+from auditor.translators import belief, step_probe, substitutes
 from auditor.translators.thoughts import Trace, means
 
 CONTEXTS = 32
 """A receiver's beliefs in one context say little: they are over a handful of options."""
 _FEWEST_LABELLED = 20
 _MOST_LABELS = 1000
+_ROWS_PER_DIMENSION = 10
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,18 @@ class Messages:
         for row, vector in zip(rows, vectors, strict=True):
             found[row] = np.nan if vector is None else vector
         return found
+
+
+def probed(found: Sequence[Trace]) -> list[Translation]:
+    """Where there are rows enough, every direction is brought to one scale and the penalty is
+    slight. Or a label that is written faintly, across the axes, would seem not to be there."""
+    vectors = np.concatenate([trace.vectors for trace in found], dtype=float)
+    scores, spread, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
+    rank = int((spread > _ROUNDING * np.linalg.norm(vectors)).sum())
+    if not 0 < _ROWS_PER_DIMENSION * rank <= len(found):
+        return step_probe.translate(found)
+    pairs = zip(found, scores[:, None, :rank].astype(np.float32), strict=True)
+    return step_probe.translate([replace(trace, vectors=own) for trace, own in pairs], 1e-4)
 
 
 def both_ways(

@@ -12,7 +12,7 @@ from auditor.translators.thoughts import Trace, means, require_gold
 _CANDIDATES = 5
 
 
-def translate(found: Sequence[Trace]) -> list[Translation]:
+def translate(found: Sequence[Trace], penalty: float = 0.01) -> list[Translation]:
     """One probe serves every position, after each position's mean is taken away."""
     import torch
 
@@ -32,7 +32,8 @@ def translate(found: Sequence[Trace]) -> list[Translation]:
             raise NotReportable("All the items that have gold steps fell in one fold.")
         states = torch.from_numpy(np.concatenate([centred[trace] for trace in known]))
         labels = torch.tensor([number[phrase] for trace in known for phrase in trace.gold])
-        weight, bias = (part.numpy() for part in fit_classes(states, labels, len(phrases)))
+        fitted = fit_classes(states, labels, len(phrases), penalty)
+        weight, bias = (part.numpy() for part in fitted)
         for trace in (trace for trace in found if trace.fold == fold):
             scores = centred[trace] @ weight.T + bias
             translated[trace] = tuple(candidates(phrases, row) for row in scores)

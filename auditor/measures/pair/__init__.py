@@ -15,7 +15,7 @@ from auditor.records import Bools, Evidence, Floats
 from auditor.stats.bounded import net_share
 from auditor.stats.estimate import Estimate, Items, mean
 
-_NOT_HELD_OUT = "It is measured on episodes that the pair was trained on."
+_NOT_HELD_OUT = "These scores are measured on episodes that the pair was trained on."
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,10 @@ def _fewest(played: Played, unit: str, sizes: list[int]) -> Estimate:
     spare = {size: played.net(trials.right(f"{unit}/{size}") - floor) for size in sizes}
     whole = [width] if unit == "dimensions" else []
     if not (enough := [size for size in sizes if spare[size].value >= 0] + whole):
-        raise NotReportable(f"No code of up to {sizes[-1]} bits keeps {KEPT:.0%} of the gain.")
+        raise NotReportable(
+            f"No code of up to {sizes[-1]} bits, as fitted on these episodes, keeps {KEPT:.0%} of "
+            "the gain."
+        )
     surely = [size for size in sizes if spare[size].interval[0] > 0] + whole + [32 * width]
     too_few = [size for size in sizes if size < enough[0] and spare[size].interval[1] < 0]
     return with_interval(_exactly(played, enough[0]), max(too_few, default=0) + 1, surely[0])

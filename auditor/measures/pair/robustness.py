@@ -11,7 +11,6 @@ from auditor.measures.recording import Recorder
 from auditor.records import Evidence, Metric
 from auditor.stats.estimate import Estimate
 
-_IGNORED = "The messages are not shown to help, so success with other ones says little about them."
 _FAMILIES = {
     "success_reformatted": ("format/", "format"),
     "cross_play": ("partner/", "partner"),
@@ -21,12 +20,12 @@ _FAMILIES = {
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     played = Played(evidence)
-    trials, record = played.trials, played.record.noting(*[_IGNORED] * (not played.listens))
+    trials, record = played.trials, played.record
     for metric, (start, dim) in _FAMILIES.items():
         names = trials.named(start)
         yield record.metric(metric, partial(_overall, played, [start + n for n in names or [""]]))
         for name in names:
-            yield record.metric(metric, partial(played.success, start + name), {dim: name})
+            yield record.metric(metric, partial(_overall, played, [start + name]), {dim: name})
     yield Recorder(evidence).metric(
         "reproducibility", lambda: played.share(trials.values("restart"))
     )
@@ -35,4 +34,5 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
 def _overall(played: Played, tests: list[str]) -> Estimate:
     """If one can't be played there is no mean, since the rest would flatter."""
     right = np.ma.masked_invalid([played.trials.right(test) for test in tests])
+    played.require_listening("so success with other messages says nothing about those")
     return played.share(right.mean(axis=0).filled(np.nan))
