@@ -25,7 +25,7 @@ from tests.simulated import Checkpoint, Suite
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SMALL = ["--items", "3", "--samples", "1", "--max-tokens", "4"]
 ADDED = {"run": SMALL, "watch": [*SMALL, "--once"]}
-ONLY_PARSED = re.compile(r"auditor (worker|serve|watch$|calibrate|report moving-seed)")
+ONLY_PARSED = re.compile(r"auditor (worker|serve|watch$|calibrate|channel|report moving-seed)")
 """These never end, or train for minutes. Their own tests, and CI, run them."""
 
 

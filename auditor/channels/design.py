@@ -16,13 +16,13 @@ class Design(BaseModel):
 
     version: Literal[1] = 1
     game: GameName = "reference"
-    width: int = Field(8, ge=1, le=MAX_WIDTH)
-    bits: int | None = Field(None, ge=1, le=16)
+    width: int = Field(default=8, ge=1, le=MAX_WIDTH)
+    bits: int | None = Field(default=None, ge=1, le=16)
     """Each number of a message is rounded to this many bits."""
     sender: Architecture = "cnn"
     receiver: Architecture | None = "cnn"
     """None where the receiver has no text to read."""
-    receivers: int = Field(1, ge=1, le=MAX_RECEIVERS)
+    receivers: int = Field(default=1, ge=1, le=MAX_RECEIVERS)
     fields: dict[str, list[str]] = {}
     """The values that each part of an answer can take, in games that have no candidates."""
 

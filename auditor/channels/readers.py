@@ -14,6 +14,7 @@ _EMBEDDING, _HIDDEN = 16, 64
 # In training, some features and some whole words are replaced at random, as unknown ones would be.
 _STRANGE_FEATURES, _STRANGE_WORDS = 0.15, 0.05
 _STRANGERS, _STRANGER_LENGTH = 32, 6
+_INFLECTED, _ENDING_LENGTH = 0.3, 5
 
 
 class Reader(nn.Module):
@@ -43,9 +44,11 @@ class Reader(nn.Module):
         grid = np.zeros(filled.shape, dtype=np.int64)
         grid[filled] = [places[word] for word in chain(*split)]
         bags = [features_of(word) for word in places]
+        is_noisy = self.training and self._noisy
+        bags = _inflected(bags) if is_noisy else bags
         ids, index = torch.tensor(list(chain(*bags))), torch.from_numpy(grid)
         starts = torch.tensor([0, *accumulate(map(len, bags[:-1]))])
-        if self.training and self._noisy:
+        if is_noisy:
             ids = _replaced(ids, _STRANGE_FEATURES, 0, BUCKETS)
             index = _replaced(index, _STRANGE_WORDS, len(bags), len(bags) + _STRANGERS)
             starts = torch.cat([starts, len(ids) + _STRANGER_LENGTH * torch.arange(_STRANGERS)])
@@ -55,6 +58,16 @@ class Reader(nn.Module):
         padding = torch.from_numpy(~filled).to(device)
         words = vectors.index_select(0, index.flatten().to(device)).unflatten(0, index.shape)
         return words * ~padding[..., None], padding
+
+
+def _inflected(bags: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Some words get a random ending, and so lose their own feature and their last."""
+    chosen = (torch.rand(len(bags)) < _INFLECTED).tolist()
+    endings = torch.randint(BUCKETS, (len(bags), _ENDING_LENGTH)).tolist()
+    return [
+        (*bag[1:-1], *ending) if is_chosen else bag
+        for bag, is_chosen, ending in zip(bags, chosen, endings, strict=True)
+    ]
 
 
 def _replaced(ids: Tensor, share: float, low: int, high: int) -> Tensor:

@@ -68,7 +68,7 @@ def _read(path: Path, columns: Mapping[str, str], routed: bool) -> Iterator[tupl
         if routed or columns:
             raise InputError(f"{path} has no columns. Use CSV or JSONL, with `text` and `route`.")
         lines = tables.read_text(path).replace("\r", "\n").split("\n")
-        yield from ((text, "") for line in lines if (text := line.strip()))
+        yield from ((line.strip(), "") for line in lines if line.strip())
         return
     rows, needed = tables.read_rows(path), ("text", "route") if routed else ("text",)
     tables.check_columns(rows, columns, needed)

@@ -24,7 +24,7 @@ app = typer.Typer(no_args_is_help=True, help="Train agents that send each other 
 _STEPS, _CANDIDATES = 1000, 4
 _SIZES, _COUNTS = (1, 2, 4, 8, 16), (2, 4, 8, 16)
 _WIDTH = Option("--dim", metavar="N", min=1, max=MAX_WIDTH, help="The numbers in a message.")
-_OFFERED = Option(metavar="N", min=2, max=MAX_CANDIDATES, help="Texts to choose from.")
+_OFFERED = Option(metavar="N", min=2, max=MAX_CANDIDATES, help="Texts to choose from; usually 4.")
 Sender = Annotated[Architecture, Option(help="How the sender reads.")]
 Receiver = Annotated[Architecture | None, Option(help="How candidates are read; by default cnn.")]
 Data = Annotated[Path | None, Option(metavar="FILE", help="Your texts, in .txt, CSV or JSONL.")]
@@ -56,7 +56,7 @@ def train(
     run_name: o.RunName = None,
     as_json: o.Json = False,
 ) -> None:
-    """Train a sender and a receiver, export them, and audit them. By default, of 4 candidates."""
+    """Train a sender and a receiver, export them, and audit them."""
     if game_name != "reference" and (candidates or receiver):
         raise InputError(f"In {game_name} nothing is offered. Drop --candidates and --receiver.")
     if checkpoints > steps:
@@ -181,6 +181,7 @@ def _print_sweep(
 
     table = Table("Numbers", *(f"{n} candidates" for n in counts), box=box.SIMPLE_HEAD)
     for size in sizes:
-        table.add_row(str(size), *(str(of_metric(success[size, count])) for count in counts))
-    table.add_row("Chance", *(f"{1 / count:.2f}" for count in counts), style="dim")
+        cells = (str(of_metric(success[size, count])) for count in counts)
+        table.add_row(str(size), *(cell.replace(" [", "\n[") for cell in cells))
+    table.add_row("Chance", *(f"{1 / count:.3g}" for count in counts), style="dim")
     plain_console().print(table)
