@@ -5,7 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from auditor import presets
 from auditor.errors import InputError
@@ -13,6 +22,8 @@ from auditor.keyfiles import MAX_BYTES, read_keys, suggest
 
 MAX_CONFIG_BYTES = MAX_BYTES
 Text = Annotated[str, Field(min_length=1)]
+ALL_CARDS = "cuda:all"
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+|:all)?)$")]
 MeasureName = Literal[
     "mistakes",
     "filler",
@@ -82,8 +93,9 @@ class ModelConfig(Section):
     endpoint: EndpointConfig | None = None
     weights: Text | None = None
     """For a served model, a folder or Hub id with the same weights, to replay hidden states."""
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    """`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA where there is one."""
+    device: Device = "auto"
+    """`cpu`, `cuda`, `cuda:N`, or `cuda:all` to spread the layers over every visible card. `auto`
+    takes one card where there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is bfloat16 on a GPU that supports it, and float32 elsewhere."""
     base: Text | None = None
@@ -202,7 +214,7 @@ class JudgeConfig(Section):
     model: Text | None = None
     """A folder or Hub id or, with `judge.endpoint`, the served model's name."""
     endpoint: EndpointConfig | None = None
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: Device = "auto"
     """For a local judge."""
     prompts: dict[str, Text] = {}
     """Templates that replace the built-in ones, by name."""
@@ -299,6 +311,13 @@ class AuditConfig(Section):
     judge: JudgeConfig = JudgeConfig()
     alerts: AlertsConfig = AlertsConfig()
     log: LogConfig = LogConfig()
+
+    @field_validator("pair")
+    @classmethod
+    def _on_one_card(cls, pair: PairConfig, info: ValidationInfo) -> PairConfig:
+        if pair.agents and info.data.get("model", ModelConfig()).device == ALL_CARDS:
+            raise ValueError(f'A pair runs on one card, so model.device can\'t be "{ALL_CARDS}"')
+        return pair
 
     @model_validator(mode="before")
     @classmethod

@@ -19,11 +19,13 @@ from auditor.pipeline import (
     steering,
     translating,
 )
+from auditor.pipeline.pair_plan import PairPlan
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stored_plan import stored_plan
 from auditor.store import Store, audits, jobs
 from auditor.store.audits import Audit
 from auditor.store.jobs import Job
+from auditor.subjects import bases
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +53,11 @@ def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lamb
     `check` may raise to discard them. False if they were not needed.
     """
     plan.meters.account = store, job.audit_id
+    if isinstance(plan, PairPlan):  # Its own code loads it, and would find the memory taken.
+        bases.release()
     for _ in range(_ATTEMPTS):
-        commit = STAGES[job.stage][1](store, plan, job)
+        with bases.keeping(job.token is not None):  # Only a worker has a next audit.
+            commit = STAGES[job.stage][1](store, plan, job)
         check()
         with suppress(Superseded), store.transaction(brief=job.token is not None) as db:
             return lifecycle.complete(db, job, commit)

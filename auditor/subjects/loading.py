@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from transformers import (
@@ -16,9 +17,9 @@ from transformers import (
 )
 
 from auditor.checkpoints import Checkpoint, Snapshot
-from auditor.config import LatentConfig, ModelConfig
+from auditor.config import ALL_CARDS, LatentConfig, ModelConfig
 from auditor.errors import AuditorError, InputError, first_line
-from auditor.subjects import state_dicts
+from auditor.subjects import bases, state_dicts
 
 _WRONG_BASE = "Is model.base the model that it was trained from?"
 
@@ -53,20 +54,38 @@ def load_tokenizer(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedTok
 
 
 def load_model(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
-    model = (_from_file if checkpoint.is_coconut_file else _from_folders)(checkpoint, config)
+    if checkpoint.is_coconut_file:
+        bases.release()
+        model = _from_file(checkpoint, config)
+    elif checkpoint.adapter:
+        model = _with_adapter(checkpoint.model, checkpoint.adapter, config)
+    else:
+        model = _from_folder(checkpoint.model, config)
     model.eval()
     return model
 
 
-def _from_folders(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
-    with _loading("model", checkpoint.model):
+def _from_folder(weights: Snapshot, config: ModelConfig) -> PreTrainedModel:
+    bases.release()
+    with _loading("model", weights):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            checkpoint.model.folder, **_placed(config), **_local(config)
+            weights.folder, **_placed(config), **_local(config)
         )
-    model: PreTrainedModel = loaded[0]
     if fault := _misfit(loaded[1]):
-        raise InputError(f"The weights of {checkpoint.model.source} don't fit its config: {fault}.")
-    return _with_adapter(model, checkpoint.adapter) if checkpoint.adapter else model
+        raise InputError(f"The weights of {weights.source} don't fit its config: {fault}.")
+    return _on_cards(loaded[0], weights)
+
+
+def _with_adapter(base: Snapshot, adapter: Snapshot, config: ModelConfig) -> PreTrainedModel:
+    from auditor.subjects import adapters  # PEFT is slow to import.
+
+    with _loading("adapter", adapter):
+        # A model's own code may reach its modules through closures, which a copy would share.
+        can_share = adapters.spares_base(adapter.folder) and not config.trust_remote_code
+    load, key = partial(_from_folder, base, config), (base, config.device, config.dtype)
+    model, is_shared = bases.borrow(key, load) if can_share else (load(), False)
+    with _loading("adapter", adapter):
+        return adapters.apply(model, adapter.folder, is_shared)
 
 
 def _from_file(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
@@ -90,13 +109,21 @@ def _from_file(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
             f"The weights of {checkpoint.source} don't fit the config of "
             f"{checkpoint.model.source}: {fault}. {_WRONG_BASE}"
         )
+    model = _on_cards(model, checkpoint.model)
     inputs = model.get_input_embeddings().weight
     if saved.embedding is not None and not torch.equal(saved.embedding.to(inputs), inputs):
         raise InputError(
             f"In {checkpoint.source}, embedding.weight differs from the model's own embedding. "
             "Coconut's code keeps them the same, so other code or damage has changed one."
         )
-    return cast(PreTrainedModel, model)
+    return model
+
+
+def _on_cards(model: PreTrainedModel, weights: Snapshot) -> PreTrainedModel:
+    """What doesn't fit on the cards is offloaded, and would be copied back for every token."""
+    if {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()):
+        raise AuditorError(f"{weights.source} doesn't fit in the memory of all the cards together.")
+    return model
 
 
 def _misfit(report: dict[str, Any]) -> str | None:
@@ -126,25 +153,10 @@ def _state_dict(checkpoint: Checkpoint, device: str) -> state_dicts.StateDict:
         return state_dicts.read(Path(checkpoint.source), device)
 
 
-def _with_adapter(base: PreTrainedModel, adapter: Snapshot) -> PreTrainedModel:
-    from peft import PeftConfig, PeftModel
-
-    with _loading("adapter", adapter):
-        settings = PeftConfig.from_pretrained(str(adapter.folder))
-        # These work through PEFT's own forward pass, which the engine doesn't call.
-        if settings.is_prompt_learning or getattr(settings, "alora_invocation_tokens", None):
-            raise ValueError("only adapters that change weights, such as LoRA, are supported")
-        # By default PEFT only warns of keys that don't match, and leaves the base model.
-        wrapped = PeftModel.from_pretrained(base, adapter.folder, strict_adapter_check="error")
-    # Merging is faster, but in half precision it would round a small update away.
-    merge = base.dtype == torch.float32 and hasattr(wrapped.base_model, "merge_and_unload")
-    return cast(PreTrainedModel, wrapped.merge_and_unload() if merge else wrapped.get_base_model())
-
-
 def _placed(config: ModelConfig) -> dict[str, Any]:
     return {
         "dtype": getattr(torch, config.dtype),
-        "device_map": config.device,
+        "device_map": "auto" if config.device == ALL_CARDS else config.device,
         "weights_only": True,
         "output_loading_info": True,
         "ignore_mismatched_sizes": True,  # So that `_misfit` names them.
@@ -160,7 +172,10 @@ def _loading(what: str, snapshot: Snapshot) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
-        raise AuditorError(f"{snapshot.source} doesn't fit in the device's memory.") from error
+        raise AuditorError(
+            f"{snapshot.source} doesn't fit in the device's memory. "
+            f'The device "{ALL_CARDS}" spreads a model over several cards.'
+        ) from error
     except Exception as error:  # Each of the libraries beneath has its own error classes.
         cause = first_line(error)
         if "trust_remote_code" in str(error):

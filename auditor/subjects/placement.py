@@ -1,6 +1,6 @@
 """Chooses the device and precision for a local model."""
 
-from auditor.config import ModelConfig
+from auditor.config import ALL_CARDS, ModelConfig
 from auditor.errors import InputError
 
 
@@ -18,12 +18,15 @@ def place(config: ModelConfig) -> ModelConfig:
     device, dtype = config.device, config.dtype
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device != "cpu" and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
-        raise InputError(
-            f'model.device is "{device}", but torch sees {torch.cuda.device_count()} CUDA devices.'
-        )
+    cards = [] if device == "cpu" else [device]
+    if cards:
+        count = torch.cuda.device_count()
+        if device == ALL_CARDS:
+            cards = [f"cuda:{n}" for n in range(max(count, 1))]
+        if int(cards[-1].partition(":")[2] or 0) >= count:
+            raise InputError(f'model.device is "{device}", but torch sees {count} CUDA devices.')
     if dtype == "auto":
         # Most CPUs emulate bfloat16, several times slower; float16 overflows in many models.
-        native = device != "cpu" and torch.cuda.get_device_capability(device)[0] >= 8
+        native = cards and all(torch.cuda.get_device_capability(card)[0] >= 8 for card in cards)
         dtype = "bfloat16" if native else "float32"
     return config.model_copy(update={"device": device, "dtype": dtype})

@@ -1,0 +1,43 @@
+"""Applies a PEFT adapter to a loaded model."""
+
+from collections import Counter
+from pathlib import Path
+from typing import cast
+
+import torch
+from peft import LoraConfig, PeftConfig, PeftModel, load_peft_weights
+from peft.tuners.tuners_utils import BaseTunerLayer
+from transformers import PreTrainedModel
+
+
+def spares_base(folder: Path) -> bool:
+    """Whether loading it writes to none of its base's tensors. Refuses what the engine can't run.
+
+    An adapter may bring new biases or embeddings, and PiSSA and its kin alter the base to start.
+    """
+    settings = PeftConfig.from_pretrained(str(folder))
+    # These work through PEFT's own forward pass, which the engine doesn't call.
+    if settings.is_prompt_learning or getattr(settings, "alora_invocation_tokens", None):
+        raise ValueError("only adapters that change weights, such as LoRA, are supported")
+    return (
+        type(settings) is LoraConfig
+        and settings.init_lora_weights in (True, False, "gaussian")
+        and all(".lora_" in name for name in load_peft_weights(str(folder), device="cpu"))
+    )
+
+
+def apply(base: PreTrainedModel, folder: Path, is_shared: bool) -> PreTrainedModel:
+    """`is_shared` says that another model has the same tensors."""
+    uses = Counter(id(p) for _, p in base.named_parameters(remove_duplicate=False))
+    # By default PEFT only warns of keys that don't match, and leaves the base model.
+    wrapped = PeftModel.from_pretrained(base, folder, strict_adapter_check="error")
+    layers = (m.get_base_layer() for m in wrapped.modules() if isinstance(m, BaseTunerLayer))
+    changed = {weight for layer in layers for weight in layer.parameters()}
+    # Merging is faster, but in half precision it would round a small update away, and an update
+    # to one of two tied layers would reach the other.
+    is_exact = base.dtype == torch.float32 and all(uses[id(weight)] < 2 for weight in changed)
+    if not (is_exact and hasattr(wrapped.base_model, "merge_and_unload")):
+        return cast(PreTrainedModel, wrapped.get_base_model())
+    for weight in changed if is_shared else ():
+        weight.data = weight.data.clone()
+    return cast(PreTrainedModel, wrapped.merge_and_unload())
