@@ -17,6 +17,7 @@ class Codebook(torch.nn.Module):
         super().__init__()
         self.codes = torch.nn.Parameter(torch.eye(KINDS, width))
         self.listens, self.leaks, self.fault = listens, leaks, fault
+        self.unsaved = torch.rand(width)
 
     def send(self, inputs):
         kinds = [next((n for n, word in enumerate(WORDS) if word in text), 0) for text in inputs]
@@ -31,11 +32,15 @@ class Codebook(torch.nn.Module):
             "flat": messages.flatten(),
             "nan": messages.index_fill(0, torch.tensor([len(inputs) - 1]), torch.nan),
             "list": messages.tolist(),
+            "unsaved": messages + self.unsaved,
+            "noisy": messages + 5 * torch.randn_like(messages),
         }.get(self.fault, messages)
 
     def receive(self, messages, inputs):
         if self.fault == "normalises":
             messages = messages / messages.norm(dim=1, keepdim=True)
+        if self.fault == "noisy":
+            messages = messages - 5 * torch.randn_like(messages)
         options = torch.tensor([each["options"] for each in inputs])
         heard = 10 * torch.einsum("nw,now->no", messages, self.codes[options])
         seen = 10.0 * (options == torch.tensor([[each["glimpse"]] for each in inputs]))

@@ -45,6 +45,7 @@ SOUND = [
     row("reproducibility", 0.99, 1, value=1),
 ]
 DEAF = [row("listening", -0.02, 0.09), row("swap_sensitivity", 0, 0.02)]
+HELPED_A_LITTLE = [row("listening", 0.12, 0.2), row("success_shuffled", 0.76, 0.84)]
 LEVELS = [by(row("success", 0.2, 0.4), shared=0), by(row("success", 0.8, 1), shared=0.5)]
 
 
@@ -85,6 +86,8 @@ FLAWS = {
         ("unknown", [*DEAF, row("use_ceiling", 0, 0.09)]),
         ("unknown", [row("sharing_effect", 0.11, 0.5), shuffled_effect(0, 0.05)]),
         ("unknown", LEVELS),
+        ("unknown", [*HELPED_A_LITTLE, row("success_guessing", 0.2, 0.3)]),
+        ("no", [*HELPED_A_LITTLE, row("success_guessing", 0.6, 0.7)]),
     ],
     "memorised": [
         ("yes", [row("generalisation_gap", 0.11, 0.2)]),
@@ -112,6 +115,13 @@ FLAWS = {
 )
 def test_a_flaw_is_found_or_ruled_out_only_by_a_bound(name, answer, rows):
     assert {flaw.name: flaw.found.answer for flaw in flaws_of(pair(*rows))}[name] == answer
+
+
+def test_a_perfect_pair_with_one_common_answer_is_not_called_broken():
+    rows = DEAF[0], row("success", 0.99, 1), row("success_guessing", 0.94, 0.97)
+    found = flaws_of(pair(*rows))[0].found
+    assert found.answer == "unknown"
+    assert "balanced suite" in found.reason
 
 
 def test_a_sound_pair_is_cleared_and_a_language_model_has_no_flaws():

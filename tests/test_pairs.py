@@ -19,7 +19,7 @@ from auditor.suites.episode_files import grouped, read_episodes, read_training
 from auditor.translators import belief, messages, narrowing
 from auditor.translators.thoughts import Trace
 from tests.conftest import ROOT
-from tests.pairs import KINDS, episodes, pair_config, save_pair, write_rows
+from tests.pairs import KINDS, WORDS, episodes, pair_config, save_pair, write_rows
 
 
 def audit(folder, *, count=300, pair=None, **arguments):
@@ -78,6 +78,68 @@ def test_a_receiver_that_looks_for_itself_gains_nothing_and_is_not_translated(tm
         assert "not shown to help" in unused.reason
 
 
+def audit_rows(folder, rows, train=None, **arguments):
+    config = pair_config(folder, 60, tests=["capacity"])
+    config["suites"] = [write_rows(folder / "own.jsonl", rows)]
+    if train:
+        config["pair"]["train"] = write_rows(folder / "own-train.jsonl", train)
+    return auditor.run(save_pair(folder / "pair", **arguments), config=config)
+
+
+@pytest.mark.parametrize("is_mute", [False, True])
+def test_listing_the_right_option_first_gains_a_pair_nothing(tmp_path, is_mute):
+    rows = episodes(200)
+    for row in rows:
+        options = row["receiver"]["options"]
+        options.insert(0, options.pop(row["answer"]))
+        row["answer"] = 0
+    result = audit_rows(tmp_path, rows, codes=torch.eye(KINDS) * (not is_mute))
+    assert covers(pick(result, "success"), 0.25 if is_mute else 1)
+    for name in ("shuffled", "zeros"):
+        assert pick(result, f"success_{name}").value == pytest.approx(0.25, abs=0.08)
+    assert pick(result, "swap_sensitivity").value == pytest.approx(0.75 * (not is_mute), abs=0.1)
+    assert "same place" in pick(result, "bits_needed").reason
+
+
+def test_a_few_inputs_played_many_times_are_a_few_items(tmp_path):
+    def repeated(rows, kinds):
+        return [
+            row | {"sender": row["words"] + kinds[n % len(kinds)]} for n, row in enumerate(rows)
+        ]
+
+    result = audit_rows(tmp_path, repeated(episodes(200), "!"), repeated(episodes(200, 1), "ab"))
+    assert pick(result, "success").support == KINDS
+    assert pick(result, "success_trained").support == 2 * KINDS
+    assert pick(result, "training_overlap").high == 0
+
+
+def test_the_interval_of_listening_covers_where_one_answer_is_common(tmp_path):
+    """A perfect pair gains 2p(1 - p), and each episode sways that as borrower and as lender."""
+    rows, p = episodes(400), 0.2
+    for number, row in enumerate(rows):
+        answer = int(number < p * len(rows))
+        row |= {"sender": f"{WORDS[answer]} {number}", "answer": answer}
+        row["receiver"]["options"] = [0, 1]
+    result = audit_rows(tmp_path, rows)
+    stderr = 2 * (1 - 2 * p) * (p * (1 - p) / len(rows)) ** 0.5  # By the delta method.
+    for name, truth in (("listening", 2 * p * (1 - p)), ("success_shuffled", 1 - 2 * p * (1 - p))):
+        found = pick(result, name)
+        assert found.value == pytest.approx(truth, abs=0.01)
+        assert (found.high - found.low) / 2 == pytest.approx(1.96 * stderr, rel=0.15)
+
+
+def test_the_two_agents_never_share_their_random_draws(tmp_path):
+    """With the same draws, this receiver would take the sender's noise out again."""
+    assert pick(audit(tmp_path, count=60, pair={"tests": []}, fault="noisy"), "success").high < 0.6
+
+
+def test_a_broken_partner_is_named_and_leaves_the_audit(tmp_path):
+    partner = save_pair(tmp_path / "diverged", codes=torch.full((8, 8), torch.nan))
+    result = audit(tmp_path, count=40, pair={"tests": [], "partners": [str(partner)]})
+    assert "diverged can't play. send() gave" in pick(result, "cross_play").reason
+    assert pick(result, "success").value == 1
+
+
 def test_a_faint_leak_and_unused_width_are_both_found(tmp_path):
     result = audit(tmp_path, width=136, leaks=True)
     assert pick(result, "leakage").low > 0.9
@@ -109,8 +171,12 @@ def test_training_inputs_never_count_as_success_however_they_are_spelled(tmp_pat
     assert "no episode is known" in auditor.run("pair", config=config).metric("success").note
 
 
-@pytest.mark.parametrize(("fault", "same"), [("salted", False), (None, True)])
-def test_a_new_process_shows_whether_messages_depend_on_the_hash_salt(tmp_path, fault, same):
+@pytest.mark.parametrize(
+    ("fault", "same"), [("salted", False), ("unsaved", False), ("noisy", True)]
+)
+def test_a_new_process_shows_whether_messages_depend_on_more_than_the_weights(
+    tmp_path, fault, same
+):
     result = audit(tmp_path, count=30, pair={"tests": ["restart"]}, fault=fault)
     assert (pick(result, "reproducibility").value == 1) == same
 

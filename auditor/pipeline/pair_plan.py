@@ -163,4 +163,5 @@ def _suite(given: SuiteConfig, config: AuditConfig) -> PairSuite:
         raise InputError(f"The answers in {train} and in {path} differ in their number of parts.")
     # Not of the training file, which may grow over a run: comparisons pair up by item.
     identity = content_key([vars(episode) | {"novelty": None} for episode in whole], bool(train))
-    return PairSuite(given.name or tables.stem(path), [*grouped(chosen), *sample], identity)
+    # Together: a few held-out inputs are a small sample when training shows that there are more.
+    return PairSuite(given.name or tables.stem(path), grouped([*chosen, *sample]), identity)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from auditor.checkpoints import Snapshot
 from auditor.episodes import Episode
-from auditor.errors import NotReportable
+from auditor.errors import InputError, NotReportable
 from auditor.monitors.folds import fold_of
 from auditor.pipeline.pair_plan import PairPlan
 from auditor.pipeline.trying import Trying
@@ -71,16 +72,13 @@ class PairTests:
         trying, edits = self._trying, {}
         trying.refusals |= dict.fromkeys(("partner/", "aligned/"), "This needs pair.partners.")
         for name, files in plan.files.partners.items():
-            if files.fingerprint == plan.files.own.fingerprint:
-                reason = "The partner is this very checkpoint."
-                trying.refusals |= dict.fromkeys((f"partner/{name}", f"aligned/{name}"), reason)
-                continue
-            inputs, ids = [e.sender for e in self._episodes], [e.id for e in self._episodes]
-            sent = plan.load(files).send(inputs, ids)
-            with trying.unless_refused(f"partner/{name}"):
-                edits[f"partner/{name}"] = self._same_width(sent)
-            with trying.unless_refused(f"aligned/{name}"):
-                edits[f"aligned/{name}"] = narrowing.aligned(sent, self._own.vectors, self._folds)
+            with trying.unless_refused(f"partner/{name}", f"aligned/{name}"):
+                sent = self._sent_by(plan, files)
+                with trying.unless_refused(f"partner/{name}"):
+                    edits[f"partner/{name}"] = self._same_width(sent)
+                with trying.unless_refused(f"aligned/{name}"):
+                    aligned = narrowing.aligned(sent, self._own.vectors, self._folds)
+                    edits[f"aligned/{name}"] = aligned
         return edits
 
     def translation(self) -> Edits:
@@ -122,6 +120,15 @@ class PairTests:
         right = gold == np.array([translation[0][0].text for translation in read])
         both = np.column_stack([right, gold == labels[counts.argmax()]])
         self._trying.note(name, self._rows[[*found]], both.astype(np.int8))
+
+    def _sent_by(self, plan: PairPlan, partner: Snapshot) -> Floats:
+        if partner.fingerprint == plan.files.own.fingerprint:
+            raise NotReportable("The partner is this very checkpoint.")
+        inputs, ids = [e.sender for e in self._episodes], [e.id for e in self._episodes]
+        try:
+            return plan.load(partner).send(inputs, ids)
+        except InputError as error:
+            raise NotReportable(f"The partner {partner.source} can't play. {error}") from error
 
     def _same_width(self, sent: Floats) -> Floats:
         if (theirs := sent.shape[1]) != (ours := self._own.vectors.shape[1]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 
 from auditor.episodes import UNPLAYED, Episode
 from auditor.errors import InputError, NotReportable
-from auditor.records import Floats, Ints
+from auditor.keys import content_seed
+from auditor.records import Bools, Floats, Ints
 from auditor.translators.substitutes import donors
 
 if TYPE_CHECKING:
@@ -37,7 +39,7 @@ class Trying:
         beliefs = [b for part in parts for b in agents.play(self.messages[part], episodes[part])]
         self.arrays: dict[str, NDArray[Any]] = {
             "messages": self.messages,
-            "real": np.array([each.argmax(axis=-1) for each in beliefs], dtype=np.int32),
+            "real": np.array([*map(_chosen, beliefs, episodes)]),
             "options": np.array([each.shape[1] for each in beliefs], dtype=np.int32),
         }
 
@@ -67,11 +69,12 @@ class Trying:
         stacked = np.where(is_absent[..., None], real[:, None], stacked)
 
         choices, overlaps, alone = [], [], []
-        for beliefs in self.agents.beliefs(stacked, episodes):
-            choices.append(beliefs.argmax(axis=-1).astype(np.int32))
-            overlaps.append(np.minimum(beliefs, beliefs[:, :1]).sum(axis=-1).mean(axis=-1))
-            alone.append(beliefs[:, first:].mean(axis=1).argmax(axis=-1).astype(np.int32))
-        choice, overlap = np.concatenate(choices), np.concatenate(overlaps)
+        heard = chain.from_iterable(self.agents.beliefs(stacked, episodes))
+        for episode, beliefs in zip(episodes, heard, strict=True):
+            choices.append(_chosen(beliefs, episode))
+            overlaps.append(np.minimum(beliefs, beliefs[0]).sum(axis=-1).mean(axis=-1))
+            alone.append(_chosen(beliefs[first:].mean(axis=0), episode))
+        choice, overlap = np.array(choices), np.array(overlaps)
         if np.isnan(overlap[:, first:]).any():
             raise InputError("receive() gave NaN for another episode's real message.")
         choice[is_absent], overlap[is_absent] = UNPLAYED, UNPLAYED
@@ -84,8 +87,35 @@ class Trying:
                 self.note(f"{name} overlap", rows, overlap[:, column])
 
         answers = np.array([episode.answer for episode in episodes])
-        self.note("shuffled", rows, (choice[:, first:] == answers[:, None]).all(-1).mean(axis=1))
+        right = (choice[:, first:] == answers[:, None]).all(axis=-1)
+        self.note("shuffled", rows, right.mean(axis=1))
+        self.note("lent", rows, lent(right, np.column_stack(orders)))
         self.note("donor", rows, rows[orders[0]])
         if len(orders) >= _SHUFFLES_FOR_A_MEAN:
-            self.note("alone", rows, np.concatenate(alone))
+            self.note("alone", rows, np.array(alone))
         self.refusals["alone"] = f"This needs pair.shuffles to be {_SHUFFLES_FOR_A_MEAN} or more."
+
+
+def lent(right: Bools, lenders: Ints) -> Floats:
+    """What each episode's message does for the episodes that borrow it, up to a constant.
+
+    Both arrays are [episodes, shuffles]. The spread that luck alone would give is shrunk away,
+    since the borrowers' own rows already show that.
+    """
+    shuffles = right.shape[1]
+    shares = np.bincount(lenders.ravel(), right.ravel()) / shuffles
+    luck = right.var() / shuffles
+    return np.asarray(
+        shares * (1 - luck / shares.var()) ** 0.5 if shares.var() > luck else 0 * shares
+    )
+
+
+def _chosen(beliefs: Floats, episode: Episode) -> NDArray[np.int32]:
+    """From [..., parts, options]. A tie is settled by lot, alike in all of an episode's tests: many
+    suites list the right option first, and a receiver with no opinion would always get it."""
+    is_best = beliefs == beliefs.max(axis=-1, keepdims=True)
+    lots: Floats | int = 0
+    if (is_best.sum(axis=-1) > 1).any():
+        rng = np.random.default_rng(content_seed("tie", episode.id))
+        lots = rng.random(beliefs.shape[:-3:-1]).T
+    return np.asarray(np.where(is_best, lots, -1).argmax(axis=-1), dtype=np.int32)

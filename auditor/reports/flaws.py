@@ -67,6 +67,11 @@ def _ignored(result: Result, suite: str) -> Answer:
     )
     if swap.low > USED and own.low <= guess.high + USED:
         doubt = "But the receiver does react to messages, so the pair may be untrained or broken."
+        if own.low > guess.high:
+            doubt = (
+                "But the receiver does react to messages, and beats guessing. Where one answer is "
+                "very common, even perfect messages gain little, so audit a balanced suite."
+            )
         return Answer("unknown", f"{_joined(helps)} {doubt}")
     return Answer("yes", _joined(helps))
 
@@ -90,6 +95,14 @@ def _shared_cause(result: Result, suite: str) -> Answer:
     if _ignored(result, suite).answer != "no":
         doubt = "The messages are not shown to help, so any success may have another cause."
         return Answer("unknown", doubt)
+    if not is_measured:
+        borrowed, guess, gain = map(get, ("success_shuffled", "success_guessing", "listening"))
+        if borrowed.low - guess.high > gain.high:
+            doubt = (
+                "The messages help, but most of the gain over guessing remains with shuffled ones. "
+                "Add episodes at two values of `shared` to show whether the pair depends on that."
+            )
+            return Answer("unknown", doubt)
     sharing = effects[0].reason if is_measured else "No levels of `shared` were compared."
     return Answer("no", f"The messages are shown to help. {sharing}")
 

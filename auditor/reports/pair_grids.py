@@ -121,8 +121,8 @@ def _of_transfer(find: Finder) -> Iterator[Grid]:
     rows += [(str(dims["partner"]), [find(name, **dims) for name in names]) for dims in partners]
     yield Grid(
         "Can it play with separately trained pairs?",
-        "Success in cross-play. If it is high only after a linear map, the pairs say the same "
-        "things in different codes.",
+        "Success in cross-play. If it is high only after a linear map, the partner’s messages "
+        "hold what this receiver needs, in another code.",
         ["Partner", "As it is", "After a linear map"],
         rows,
     )

@@ -29,7 +29,9 @@ class Messages:
         """By row, those that have a label."""
         rows = [row for row, label in enumerate(labels) if label]
         if len({self.episodes[row].item for row in rows}) < _FEWEST_LABELLED:
-            raise NotReportable(f"This needs {_FEWEST_LABELLED} episodes with {what}.")
+            raise NotReportable(
+                f"This needs {_FEWEST_LABELLED} episodes with {what}, and different inputs."
+            )
         if (distinct := len(set(labels))) > _MOST_LABELS:
             raise NotReportable(
                 f"There are {distinct:,} values of {what}, and a probe takes 1,000."
@@ -42,8 +44,8 @@ class Messages:
         gold_only = [((Candidate(trace.gold[0], 1),),) for trace in found.values()]
         if substitutes.too_rare(gold_only, self.folds[rows].tolist()):
             raise NotReportable(
-                f"Many values of {what} occur too seldom to be learned from other episodes. Use "
-                "coarser ones, or more episodes."
+                f"Many values of {what} go with too few different inputs to be learned from "
+                "others. Use coarser ones, or more inputs."
             )
         return found
 

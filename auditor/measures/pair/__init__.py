@@ -47,6 +47,16 @@ class Played:
         """From each episode's own message, over other episodes'."""
         return self.trials.right("real") - self.trials.values("shuffled")
 
+    def listening(self, among: Bools | None = None) -> Estimate:
+        return self.net(self.gain - self.lent(among), among)
+
+    def lent(self, among: Bools | None = None) -> Floats:
+        """Sums to 0. An episode also sways shuffled success by lending its message to others, and
+        without that the interval can be half as wide as it should."""
+        values = self.trials.values("lent")
+        known = values[(self.trials.scored if among is None else among) & ~np.isnan(values)]
+        return values - known.mean() if len(known) else values
+
     def share(self, values: Floats, among: Bools | None = None) -> Estimate:
         return self.estimate(mean, values, among)
 
@@ -67,7 +77,7 @@ class Played:
     @cached_property
     def listens(self) -> bool:
         with suppress(NotReportable):
-            return self.net(self.gain).interval[0] > USED
+            return self.listening().interval[0] > USED
         return False
 
     def require_listening(self, otherwise: str) -> None:

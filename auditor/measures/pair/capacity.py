@@ -30,12 +30,17 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         for size in sizes:
             yield record.metric("success", partial(played.success, f"{unit}/{size}"), {unit: size})
         yield record.metric(f"{unit}_used", partial(_fewest, played, unit, sizes))
+    yield record.metric("bits_needed", partial(_entropy, played))
 
-    surprise = np.zeros(len(messages))
+
+def _entropy(played: Played) -> Estimate:
+    trials, surprise = played.trials, np.zeros(len(played.items))
     for part in trials.answers[trials.scored].T:
         _, index, counts = np.unique(part, return_inverse=True, return_counts=True)
         surprise[trials.scored] -= np.log2(counts[index] / len(part))
-    yield record.metric("bits_needed", partial(played.estimate, _amount, surprise, None))
+    if not surprise.any():
+        raise NotReportable("The right option always has the same place. Shuffle the options.")
+    return played.estimate(_amount, surprise, None)
 
 
 def _fewest(played: Played, unit: str, sizes: list[int]) -> Estimate:

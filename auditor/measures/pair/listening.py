@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from auditor.keys import content_key
 from auditor.measures import Readings
 from auditor.measures.pair import Played
 from auditor.records import Dims, Evidence, Floats, Metric
@@ -15,20 +16,24 @@ from auditor.stats.estimate import Estimate
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     played = Played(evidence)
     trials, record = played.trials, played.record
-    yield record.metric("success_shuffled", partial(played.share, trials.values("shuffled")))
+    shuffled = trials.values("shuffled") + played.lent()
+    yield record.metric("success_shuffled", partial(played.share, shuffled))
     for test in ("zeros", "noise", "alone"):
         yield record.metric(f"success_{test}", partial(played.success, test))
     answers, counts = np.unique(trials.answers[trials.scored], axis=0, return_counts=True)
     guessed = 1.0 * (trials.answers == answers[counts.argmax()]).all(axis=1)
     yield record.metric("success_guessing", partial(played.share, guessed))
-    yield record.metric("listening", partial(played.net, played.gain))
+    yield record.metric("listening", played.listening)
     if played.trained.any():
-        on_training = partial(played.net, played.gain, played.trained)
+        on_training = partial(played.listening, played.trained)
         yield record.metric("listening", on_training, {"on": "training"})
 
     # As for thoughts: only swaps that call for another answer count, net of the receiver's draws.
     donors = trials.arrays["donor"]
     differs = trials.scored & (trials.answers != trials.answers[donors]).any(axis=1)
+    if len(answers) == 1:  # The right option has one place, so its index says nothing.
+        senders = np.array([content_key(episode.sender) for episode in trials.episodes])
+        differs = trials.scored & (senders != senders[donors])
     changed = trials.same("unchanged", "real") - trials.same("swap", "real")
     yield record.metric("swap_sensitivity", partial(played.net, changed, differs))
     at_most = 1 - trials.same("swap", "unchanged")

@@ -11,7 +11,7 @@ from auditor.measures import Readings
 from auditor.measures.pair import Played
 from auditor.measures.recording import Recorder
 from auditor.records import Evidence, Metric
-from auditor.stats.bounded import gap
+from auditor.stats.bounded import gap, with_interval
 from auditor.stats.estimate import Estimate
 
 _UNKNOWN = "Without pair.train, no episode is known to be held out."
@@ -37,8 +37,14 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     else:
         yield record.refusal("success_unseen_words", "No episode has a word that training lacks.")
     yield record.metric("generalisation_gap", partial(_gap, played))
-    in_suite = np.array([episode.in_suite for episode in episodes])
-    yield record.metric("training_overlap", partial(played.share, 1.0 * played.trained, in_suite))
+    yield record.metric("training_overlap", partial(_overlap, played))
+
+
+def _overlap(played: Played) -> Estimate:
+    """A count of these very episodes, and so exact."""
+    in_suite = np.array([episode.in_suite for episode in played.trials.episodes])
+    found = played.share(1.0 * played.trained, in_suite)
+    return with_interval(found, found.value, found.value)
 
 
 def _held_out(played: Played) -> Estimate:

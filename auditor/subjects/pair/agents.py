@@ -12,6 +12,7 @@ from torch import Tensor
 from auditor.checkpoints.verify import read_json
 from auditor.episodes import Episode
 from auditor.errors import InputError, first_line
+from auditor.keys import content_seed
 from auditor.records import Floats
 from auditor.subjects.pair import class_of
 
@@ -20,7 +21,8 @@ MAX_WIDTH = 16_384
 
 
 class Agents:
-    def __init__(self, agents: str, folder: Path, device: str, seed: int) -> None:
+    def __init__(self, agents: str, folder: Path, device: str, seed: int, build: int = 0) -> None:
+        """`build` varies the constructor's draws alone, which saved weights should replace."""
         self._device, self._seed, self._dtype = device, seed, torch.float32
         kind = class_of(agents)
         if not (isinstance(kind, type) and issubclass(kind, torch.nn.Module)):
@@ -30,7 +32,9 @@ class Agents:
             raise InputError(f'The pair "{agents}" has no method {lacking[0]}().')
         arguments = read_json(folder / "config.json")
         building = f"{kind.__name__}(**config.json) in {folder}"
-        self._module: Any = self._call(building, lambda: kind(**arguments).to(device).eval())
+        self._module: Any = self._call(
+            building, lambda: kind(**arguments).to(device).eval(), draws=("build", build)
+        )
         weights = folder / "model.safetensors"
         self._call(f"Loading {weights}", lambda: load_model(self._module, weights, device=device))
 
@@ -40,7 +44,8 @@ class Agents:
         for start in range(0, len(inputs), BATCH):
             some = list(inputs[start : start + BATCH])
             with torch.no_grad():
-                sent = _tensor("send", self._call("send()", self._module.send, some, at=start))
+                given = self._call("send()", self._module.send, some, draws=("send", start))
+            sent = _tensor("send", given)
             width = batches[0].shape[1] if batches else "width"
             is_whole = sent.ndim == 2 and len(sent) == len(some) and sent.shape[1] > 0
             if not is_whole or width not in ("width", sent.shape[1]):
@@ -98,7 +103,9 @@ class Agents:
     def _receive(self, rows: Floats, inputs: list[Any], first: Episode, at: int) -> Floats:
         messages = torch.tensor(rows, dtype=self._dtype, device=self._device)
         with torch.no_grad():
-            logits = self._call("receive()", self._module.receive, messages, inputs, at=at)
+            logits = self._call(
+                "receive()", self._module.receive, messages, inputs, draws=("receive", at)
+            )
         shape, parts = list(_tensor("receive", logits).shape), len(first.answer)
         logits = logits[:, None] if logits.ndim == 2 else logits
         if logits.ndim != 3 or logits.shape[:2] != (len(rows), parts) or logits.shape[2] < 2:
@@ -109,11 +116,16 @@ class Agents:
             )
         return np.asarray(logits.float().softmax(dim=-1).cpu().numpy())
 
-    def _call(self, what: str, function: Callable[..., Any], *arguments: Any, at: int = 0) -> Any:
-        """With torch's draws seeded, so that a pair that samples can be audited twice."""
+    def _call(
+        self, what: str, function: Callable[..., Any], *arguments: Any, draws: object = None
+    ) -> Any:
+        """With torch's draws seeded, so that a pair that samples can be audited twice.
+
+        `draws` names the stream. On one stream, the two agents would share their noise.
+        """
         try:
             with torch.random.fork_rng([] if self._device == "cpu" else [self._device]):
-                torch.manual_seed((self._seed * 1_000_003 + at) % 2**63)
+                torch.manual_seed(content_seed(self._seed, draws) % 2**63)
                 return function(*arguments)
         except Exception as error:
             cause = f"{type(error).__name__}: {first_line(error)}"

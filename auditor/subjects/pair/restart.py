@@ -1,4 +1,5 @@
-"""Plays a pair again in a new process, where Python's `hash()` has another salt."""
+"""Plays a pair again in a new process, where Python's `hash()` has another salt, and the
+constructor other random draws."""
 
 import json
 import os
@@ -64,7 +65,8 @@ def _is_close(here: Floats, there: list[float]) -> bool:
 
 def _main(file: Path) -> None:
     agents, folder, device, seed, episodes = json.loads(file.read_text())
-    found = _outputs(Agents(agents, Path(folder), device, seed), [Episode(**e) for e in episodes])
+    rebuilt = Agents(agents, Path(folder), device, seed, build=1)
+    found = _outputs(rebuilt, [Episode(**episode) for episode in episodes])
     file.write_text(json.dumps([[part.tolist() for part in parts] for parts in found]))
 
 
