@@ -1,11 +1,14 @@
 """The engine against plain uncached forward passes, one sequence at a time."""
 
+import random
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
 from scipy.stats import chisquare
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -97,11 +100,9 @@ def assert_pooled(states, expected, prompt, count):
 def test_logits_and_states_equal_plain_passes(model):
     sequences, rule = ragged(), Recording()
     completions = run(Engine(model), sequences, rule, EVERY_LAYER)
-    for sequence, done in zip(sequences, completions, strict=True):
-        assert len(done.tokens) == sequence.max_new
-        logits, states = plain(model, [*sequence.prompt, *done.tokens])
-        close(rule.of(sequence, len(done.tokens)), logits[len(sequence.prompt) - 1 : -1])
-        assert_pooled(done.states, states, sequence.prompt, len(done.tokens))
+    assert [len(done.tokens) for done in completions] == [s.max_new for s in sequences]
+    assert all(done.states for done in completions)
+    assert_plain(model, sequences, completions, rule)
 
 
 def test_ragged_cuts_equal_plain_passes(model):
@@ -115,9 +116,7 @@ def test_ragged_cuts_equal_plain_passes(model):
         ):
             prompt = (*sequence.prompt, *done.tokens[:cut], *cue)
             branches.append(Sequence(prompt, 3, seed=len(branches), source=done.cache))
-    for branch, done in zip(branches, engine.complete(branches, rule), strict=True):
-        logits, _ = plain(model, [*branch.prompt, *done.tokens])
-        close(rule.of(branch, 3), logits[len(branch.prompt) - 1 : -1])
+    assert_plain(model, branches, engine.complete(branches, rule), rule)
 
 
 def test_a_branch_outgrows_its_cache_s_room_and_loses_rows_without_a_change():
@@ -128,9 +127,7 @@ def test_a_branch_outgrows_its_cache_s_room_and_loses_rows_without_a_change():
         Sequence((*prompt, 3), length, length, source=done.cache)
         for prompt, done, length in zip(PROMPTS, parents, (2, 5, 45, 80), strict=True)
     ]
-    for sequence, done in zip(sequences, engine.complete(sequences, rule), strict=True):
-        logits, _ = plain(model, [*sequence.prompt, *done.tokens])
-        close(rule.of(sequence, len(done.tokens)), logits[len(sequence.prompt) - 1 : -1])
+    assert_plain(model, sequences, engine.complete(sequences, rule), rule)
 
 
 def test_replay_gives_the_states_of_decoding(model):
@@ -150,42 +147,118 @@ def test_replay_gives_the_states_of_decoding(model):
         ("qwen3", True, True),
         ("sliding-window", True, False),
         ("hybrid-recurrent", True, False),
-        ("absolute-positions", False, True),
+        ("alibi", True, False),
+        ("absolute-positions", False, False),
     ],
 )
 def test_each_model_takes_the_fastest_path_that_is_exact(architecture, padding, branches):
     engine = Engine(built(architecture))
     assert (engine.shortcuts.padding, engine.shortcuts.cache) == (padding, True)
-    assert (run(engine, ragged())[0].cache is not None) == engine.shortcuts.branching == branches
+    assert (run(engine, ragged())[0].cache is not None) == engine.shortcuts.packing == branches
 
 
-def test_long_prompts_are_prefilled_without_padding_and_give_the_same_logits_and_states():
-    model, rule, fed = tiny.model("gpt2"), Recording(), []
-    engine, prompts = Engine(model), [(*range(90),) * 4, (*range(50, 0, -1),) * 5, (7,)]
-    sequences = [Sequence(prompt, 3, seed) for seed, prompt in enumerate(prompts * 2)]
-    with model.get_input_embeddings().register_forward_hook(lambda _, a, __: fed.append(a[0])):
-        completions = run(engine, sequences, rule, EVERY_LAYER)
-    assert sum(ids.numel() for ids in fed) == 360 + 250 + 1 + 6 * 3
+@contextmanager
+def feeding(model):
+    """The number of tokens in each forward pass."""
+    fed = []
+    with model.get_input_embeddings().register_forward_hook(
+        lambda _, args, __: fed.append(args[0].numel())
+    ):
+        yield fed
+
+
+def assert_plain(model, sequences, completions, rule):
     for sequence, done in zip(sequences, completions, strict=True):
         logits, states = plain(model, [*sequence.prompt, *done.tokens])
-        close(rule.of(sequence, 3), logits[len(sequence.prompt) - 1 : -1])
-        assert_pooled(done.states, states, sequence.prompt, 3)
+        close(rule.of(sequence, len(done.tokens)), logits[len(sequence.prompt) - 1 : -1])
+        if done.states:
+            assert_pooled(done.states, states, sequence.prompt, len(done.tokens))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_long_prompts_are_read_without_padding_and_what_they_share_only_once(device):
+    model, rule, system = built("llama", device), Recording(), (*range(90),) * 3
+    questions = [(1, *range(50, 0, -1)) * 4, (1, 50, 49, 3), (2, *range(90)) * 15, ()]
+    prompts = [(7,), *(system + question for question in questions)]
+    sequences = [Sequence(prompt, 3, seed) for seed, prompt in enumerate(prompts * 2)]
+    engine = Engine(model)
+    with feeding(model) as fed:
+        completions = run(engine, sequences, rule, EVERY_LAYER)
+    beginnings = {prompt[: end + 1] for prompt in prompts for end in range(len(prompt))}
+    assert sum(fed) == len(beginnings) + 10 * 3
+    assert_plain(model, sequences, completions, rule)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("seed", range(6))
+def test_any_tree_of_rows_equals_plain_passes_at_any_budget(seed, device):
+    model, chance = built("qwen3", device), random.Random(seed)
+    engine, known = Engine(model, chance.choice([60, 250, 10_000])), [((4, 4, 5), None)]
+    for _ in range(3):
+        rule, sequences = Recording(), []
+        for _ in range(6):
+            ids, source = chance.choice(known)
+            prompt = (*ids[: chance.randint(1, len(ids))], *chance.choices((4, 5), k=seed % 4))
+            for length in chance.choices((1, 2, 7, 40), k=chance.randint(1, 3)):
+                ending, most = partial(Limit, length, length), chance.choice([length, 40])
+                sequences.append(Sequence(prompt, most, len(sequences), ending, source=source))
+        completions = run(engine, sequences, rule, EVERY_LAYER if seed % 2 else None)
+        assert_plain(model, sequences, completions, rule)
+        known += [(done.cache.ids, done.cache) for done in completions]
+
+
+def test_rows_join_as_others_end():
+    model, lengths = built("llama"), [20, 1, 1, 1] * 4
+    sequences = [Sequence((1, n), 20, n, partial(Limit, k, k)) for n, k in enumerate(lengths)]
+    engine = Engine(model, batch_tokens=6 * 22)
+    with feeding(model) as fed:
+        assert [len(done.tokens) for done in run(engine, sequences)] == lengths
+    assert len(fed) < 30  # Three batches in turn would take 60 passes.
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("mistral", {"sliding_window": 100}),
+        ("gemma2", {"layer_types": ["full_attention"] * 3, "head_dim": 8}),
+    ],
+)
+def test_attention_that_differs_only_in_long_rows_or_large_scores_is_left_alone(kind, changes):
+    config = AutoConfig.for_model(kind, **tiny.ARCHITECTURES["llama"][1], **changes, vocab_size=97)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    assert not Engine(model).shortcuts.packing
+
+
+@pytest.mark.parametrize(
+    ("architecture", "sizes"),
+    [("gpt2", {"n_embd": 256}), ("llama", {"hidden_size": 256, "intermediate_size": 256})],
+)
+def test_laid_out_weights_give_the_plain_logits_and_are_never_stale(architecture, sizes):
+    model, engines = tiny.model(architecture, 300, initializer_range=0.05, **sizes), []
+    for _ in range(2):
+        for weight in model.parameters():
+            weight.data += 0.01 * torch.randn_like(weight)
+        engines.append(Engine(model))
+        sequences, rule = ragged()[::4], Recording()
+        with torch.profiler.profile() as profile:
+            completions = run(engines[-1], sequences, rule, EVERY_LAYER)
+        assert any("mkldnn" in event.key for event in profile.key_averages())
+        assert_plain(model, sequences, completions, rule)
+    model(torch.tensor([[1]])).logits.sum().backward()
+    assert all(weight.grad is not None for weight in model.parameters())
 
 
 def test_each_token_goes_through_the_model_once():
-    model, fed = tiny.model(), []
+    model, prompt = built("llama"), tuple(range(30))
     engine = Engine(model)
-    model.get_input_embeddings().register_forward_hook(
-        lambda _, args, __: fed.append(args[0].numel())
-    )
-    prompt = tuple(range(30))
     sequences = [Sequence(prompt, 2 + sample, seed=sample) for sample in range(4)]
-    completions = run(engine, sequences, capture=EVERY_LAYER)
+    with feeding(model) as fed:
+        completions = run(engine, sequences, capture=EVERY_LAYER)
     assert sum(fed) == 30 + (2 + 3 + 4 + 5)
-    fed.clear()
     cuts = [Sequence((*prompt, *c.tokens[:2], 95, 96), 1, 0, source=c.cache) for c in completions]
-    engine.complete(cuts, Sampler())
-    assert sum(fed) == 4 * 2
+    with feeding(model) as fed:
+        engine.complete(cuts, Sampler())
+    assert fed == [4 * 2]
 
 
 @pytest.mark.parametrize("pool", [0, 1, 5, 40, 49, 50])
@@ -205,24 +278,25 @@ def test_batching_and_order_do_not_change_rollouts():
     assert len({tuple(tokens[:3]) for tokens in together}) > len(PROMPTS)
 
 
-def limited_to(rows):
-    model = tiny.model()
+def limited_to(tokens, architecture):
+    model = tiny.model(architecture)
     engine = Engine(model)
 
     def refuse(_, args):
-        if len(args[0]) > rows:
+        if args[0].numel() > tokens:
             raise torch.OutOfMemoryError
 
     model.get_input_embeddings().register_forward_pre_hook(refuse)
     return engine
 
 
-def test_running_out_of_memory_halves_the_batch_and_changes_nothing():
+@pytest.mark.parametrize("architecture", ["llama", "sliding-window"])
+def test_running_out_of_memory_halves_the_batch_and_changes_nothing(architecture):
     sequences = [replace(s, watcher=partial(Limit, 3, 3)) for s in ragged()]
-    expected = [done.tokens for done in run(Engine(built("llama")), sequences)]
-    assert [done.tokens for done in run(limited_to(3), sequences)] == expected
+    expected = [done.tokens for done in run(Engine(built(architecture)), sequences)]
+    assert [done.tokens for done in run(limited_to(14, architecture), sequences)] == expected
     with pytest.raises(AuditorError, match="Out of memory on a single sequence"):
-        run(limited_to(0), sequences)
+        run(limited_to(0, architecture), sequences)
 
 
 @torch.no_grad()
@@ -309,6 +383,20 @@ def test_sampling_follows_the_distribution(sampler, expected):
         chisquare(counts[possible], np.array(expected)[possible] / sum(expected) * 5000).pvalue
         > 0.01
     )
+
+
+@pytest.mark.parametrize(("top_p", "spread"), [(1, 3), (0.6, 3), (0.9, 0.5)])
+def test_sampling_from_a_large_vocabulary_equals_a_plain_inverse_cdf(top_p, spread):
+    chance = np.random.default_rng(0)
+    logits = (spread * chance.normal(size=(200, 1000))).astype(np.float32)
+    logits[:, :300] = logits[:, -5:] = -np.inf
+    draws, expected = [0, 1 - 2**-53, *chance.random(198)], []
+    for row, draw in zip(softmax(logits.astype(float), axis=1), draws, strict=True):
+        ranked = np.argsort(-row)[:695]
+        kept = np.sort(ranked[: np.searchsorted(row[ranked].cumsum(), top_p) + 1])
+        expected.append(kept[np.searchsorted(row[kept].cumsum()[:-1], draw * row[kept].sum())])
+    given = torch.from_numpy(logits)
+    assert Sampler(top_p=top_p)(given, given, draws).tokens.tolist() == expected
 
 
 def test_a_vision_tower_is_not_taken_for_the_decoder():

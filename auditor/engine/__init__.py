@@ -1,7 +1,7 @@
 """Batched decoding. The engine knows token ids and tensors, and nothing of text or suites."""
 
-from auditor.engine.batch import RowCache
-from auditor.engine.decode import Engine
+from auditor.engine.cache import RowCache
+from auditor.engine.engine import Engine
 from auditor.engine.inputs import Patch, Patches, Vector
 from auditor.engine.rows import Completion, Sequence, Thought, Watcher
 from auditor.engine.sampling import NextInput, Sampler, Step

@@ -1,43 +1,58 @@
-"""A cache layer that takes new tokens, and drops rows, without moving all that it holds."""
+"""Keys and values that rows share, without a copy, as far as their tokens are the same."""
 
-import torch
+from dataclasses import dataclass
+from itertools import compress, count
+from operator import ne
+
 from torch import Tensor
-from transformers import DynamicLayer
 
-SPARE = 32
-"""The tokens that it leaves room for, each time that it has to move."""
+from auditor.engine.inputs import Patches
+from auditor.records import Ids
 
 
-class RoomyLayer(DynamicLayer):
-    """Its keys and values are views of longer tensors, each [rows, heads, tokens, size]."""
+@dataclass(frozen=True, eq=False)
+class Span:
+    """Of consecutive tokens. Each tensor is [layers, heads, tokens, size]."""
 
-    def __init__(self, keys: Tensor, values: Tensor, length: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.lazy_initialization(keys, values)
-        self._hold([keys, values], length)
+    keys: Tensor
+    values: Tensor
 
-    def update(
-        self, key_states: Tensor, value_states: Tensor, *_: object, **__: object
-    ) -> tuple[Tensor, Tensor]:
-        start, end, room = self._length, self._length + key_states.shape[2], self._room
-        if (lacking := end - room[0].shape[2]) > 0:
-            room = [torch.nn.functional.pad(whole, (0, 0, 0, lacking + SPARE)) for whole in room]
-        for whole, new in zip(room, (key_states, value_states), strict=True):
-            whole[:, :, start:end] = new
-        return self._hold(room, end)
+    def __len__(self) -> int:
+        return self.keys.shape[2]
 
-    def reorder_cache(self, beam_idx: torch.LongTensor) -> None:
-        """This overwrites rows, so copy any that is to outlive it."""
-        count, room = len(beam_idx), self._room
-        if count > len(room[0]):
-            self._hold([whole[beam_idx] for whole in room], self._length)
-            return
-        moved = (beam_idx != torch.arange(count, device=beam_idx.device)).nonzero()[:, 0]
-        for whole in room:
-            whole[moved] = whole[beam_idx[moved]]
-        self._hold([whole[:count] for whole in room], self._length)
+    def part(self, start: int, stop: int) -> "Span":
+        return Span(self.keys[:, :, start:stop], self.values[:, :, start:stop])
 
-    def _hold(self, room: list[Tensor], length: int) -> tuple[Tensor, Tensor]:
-        self._room, self._length = room, length
-        self.keys, self.values = keys, values = room[0][:, :, :length], room[1][:, :, :length]
-        return keys, values
+
+Parts = tuple[tuple[Span, int], ...]
+"""Spans in order, each with how many of its first tokens belong."""
+
+
+@dataclass(frozen=True)
+class RowCache:
+    ids: Ids
+    patches: Patches
+    parts: Parts
+
+    def shared_with(self, ids: Ids, patches: Patches) -> int:
+        same = next(compress(count(), map(ne, self.ids, ids)), min(len(self.ids), len(ids)))
+        return min([same, *(patch.positions.start for patch in {*patches} ^ {*self.patches})])
+
+    def first(self, tokens: int) -> Parts:
+        parts = []
+        for span, length in self.parts:
+            if tokens > 0:
+                parts.append((span, min(length, tokens)))
+            tokens -= length
+        return tuple(parts)
+
+    def copy_into(self, target: Span, start: int, stop: int) -> None:
+        """Puts the tokens from `start` to `stop` at the target's beginning."""
+        at = 0
+        for span, length in self.first(stop):
+            skipped = max(start - at, 0)
+            if skipped < length:
+                place = slice(at + skipped - start, at + length - start)
+                target.keys[:, :, place] = span.keys[:, :, skipped:length]
+                target.values[:, :, place] = span.values[:, :, skipped:length]
+            at += length

@@ -1,6 +1,7 @@
 """What a row may hold besides token ids."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -26,6 +27,10 @@ class Vector(int):
         vector = super().__new__(cls, -1 - int.from_bytes(digest))
         vector.values = copied
         return vector
+
+
+def vectors_in(tokens: Iterable[int]) -> dict[int, Tensor]:
+    return {token: token.values for token in tokens if isinstance(token, Vector)}
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """One way to call any transformers causal LM, found by its structure and signature."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -10,6 +11,9 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache, PreTrainedModel
 
+from auditor.engine.attention import Attend, attending
+from auditor.engine.inputs import vectors_in
+from auditor.engine.linear import Linears
 from auditor.errors import InputError
 
 # `forward` swallows a keyword that it doesn't know, and would silently ignore the cache.
@@ -17,10 +21,14 @@ _CACHE_KEYWORDS = ("cache", "past_key_values", "cache_params")
 
 
 class Network:
-    def __init__(self, model: PreTrainedModel, passes: int = 1) -> None:
+    def __init__(
+        self, model: PreTrainedModel, passes: int = 1, linears: Linears | None = None
+    ) -> None:
         """`passes` is how often the model's own code runs through its blocks for each token."""
         self.model = model
         self.device = model.device
+        self.config = model.config.get_text_config(decoder=True)
+        self._linears = linears
         self._accepts = inspect.signature(model.forward).parameters
         self._cache_keyword = next((k for k in _CACHE_KEYWORDS if k in self._accepts), None)
         self._decoder, self._blocks = find_blocks(model)
@@ -40,13 +48,58 @@ class Network:
             "logits_to_keep": 1,
         }
         arguments: dict[str, Any] = {k: v for k, v in offered.items() if k in self._accepts}
-        arguments["input_ids" if inputs.ndim == 2 else "inputs_embeds"] = inputs
         if self._cache_keyword and cache is not None:
             arguments[self._cache_keyword] = cache
         use_cache = use_cache and self._cache_keyword is not None
-        output = self.model(**arguments, use_cache=use_cache, return_dict=True)
+        output = self._call(inputs, **arguments, use_cache=use_cache)
         caches = (value for value in output.values() if use_cache and isinstance(value, Cache))
         return output.logits[:, -1].float(), next(caches, None)
+
+    def forward_packed(
+        self,
+        tokens: Sequence[int],
+        positions: Sequence[int],
+        attend: Attend,
+        ends: Tensor | None = None,
+    ) -> Tensor:
+        """Feeds many rows' tokens as one sequence, and leaves it to `attend` who sees whom.
+
+        Gives the logits [ends, vocabulary] at the indices `ends`, or else at every token.
+        """
+        inputs = self.embed(self.tensor([tokens]), vectors_in(tokens))
+        with attending(self.config, self.depth, attend):
+            output = self._call(
+                inputs,
+                position_ids=self.tensor([positions]),
+                logits_to_keep=0 if ends is None else ends,
+                use_cache=False,
+            )
+        logits: Tensor = output.logits[0].float()
+        return logits
+
+    @cached_property
+    def attention_sizes(self) -> tuple[int, int, int]:
+        """Its key heads, and the size of a key and of a value. Only a packed model has them."""
+        sizes = set()
+
+        def attend(_: int, query: Tensor, key: Tensor, value: Tensor, __: float | None) -> Tensor:
+            sizes.add((len(key), key.shape[-1], value.shape[-1]))
+            return value.new_zeros(1, len(query), value.shape[-1])
+
+        self.forward_packed([0], [0], attend)
+        if len(sizes) != 1:
+            raise NotImplementedError("The layers' keys differ in shape.")
+        return sizes.pop()
+
+    def room(self, tokens: int, *rows: int) -> tuple[Tensor, Tensor]:
+        """For keys and values, each [layers, *rows, heads, tokens, size].
+
+        They are zeros, since a masked NaN would still reach the result.
+        """
+        heads, *sizes = self.attention_sizes
+        like = torch.empty(0, dtype=self.model.dtype, device=self.device)
+        keys, values = (like.new_zeros(self.depth, *rows, heads, tokens, size) for size in sizes)
+        return keys, values
 
     def embed(self, ids: Tensor, vectors: Mapping[int, Tensor]) -> Tensor:
         """Ids as they are or, if any is negative, embeddings with those looked up in `vectors`."""
@@ -98,6 +151,11 @@ class Network:
 
     def tensor(self, values: object) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)
+
+    def _call(self, inputs: Tensor, **arguments: object) -> Any:
+        arguments["input_ids" if inputs.ndim == 2 else "inputs_embeds"] = inputs
+        with self._linears.in_place() if self._linears else nullcontext():
+            return self.model(**arguments, return_dict=True)
 
 
 def find_blocks(model: PreTrainedModel) -> tuple[nn.Module, nn.ModuleList]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from auditor.engine.batch import RowCache
+from auditor.engine.cache import RowCache
 from auditor.engine.inputs import Patches, Vector
 from auditor.errors import InputError
 from auditor.records import Capture, Ids, States

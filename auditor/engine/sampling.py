@@ -6,8 +6,11 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from auditor.errors import InputError
+
+_BLOCK = 256
 
 
 @dataclass(frozen=True)
@@ -33,16 +36,34 @@ class Sampler:
     top_p: float = 1.0
 
     def __call__(self, logits: Tensor, hidden: Tensor, draws: Sequence[float]) -> Step:
-        weights = torch.softmax(logits / self.temperature, dim=-1)
+        weights = torch.softmax(logits if self.temperature == 1 else logits / self.temperature, -1)
         if self.top_p < 1:
-            ranked = weights.sort(dim=-1, descending=True).values
-            last = (ranked.cumsum(dim=-1)[:, :-1] < self.top_p).sum(dim=-1, keepdim=True)
-            weights = weights * (weights >= ranked.gather(1, last))
-        # In float32, rounding could land a draw on a token of probability 0.
-        cumulative = weights.cumsum(dim=-1, dtype=torch.float64)
-        total = require_finite(cumulative[:, -1:])
-        points = total.new_tensor(draws)[:, None] * total
-        return Step(torch.searchsorted(cumulative, points, right=True)[:, 0])
+            weights *= weights >= _least_kept(weights, self.top_p)
+        # First a block of tokens and then one within it, since a running sum is slow.
+        if lacking := -weights.shape[1] % _BLOCK:
+            weights = pad(weights, (0, lacking))
+        blocks = weights.unflatten(1, (-1, _BLOCK))
+        points = torch.tensor(draws, dtype=torch.float64, device=logits.device)
+        block, points = _invert(require_finite(blocks.sum(dim=-1)), points)
+        within, _ = _invert(blocks[torch.arange(len(block)), block], points)
+        return Step(block * _BLOCK + within)
+
+
+def _least_kept(weights: Tensor, top_p: float) -> Tensor:
+    """The weight [rows, 1] of the last token in each nucleus. Most need no whole sort."""
+    ranked = weights.topk(min(_BLOCK, weights.shape[1])).values
+    if (ranked.cumsum(dim=-1)[:, -1] < top_p).any():
+        ranked = weights.sort(dim=-1, descending=True).values
+    return ranked.gather(1, (ranked.cumsum(dim=-1)[:, :-1] < top_p).sum(dim=-1, keepdim=True))
+
+
+def _invert(weights: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """The column on which each row's point in [0, 1) falls, and how far into it."""
+    # In float32, rounding could land a point on a token of probability 0.
+    ends = weights.cumsum(dim=-1, dtype=torch.float64)
+    points = points[:, None].clamp(0, 1 - 1e-12) * ends[:, -1:]
+    column = torch.searchsorted(ends, points, right=True)
+    return column[:, 0], (1 - (ends.gather(1, column) - points) / weights.gather(1, column))[:, 0]
 
 
 def require_finite(values: Tensor) -> Tensor:

@@ -5,13 +5,18 @@ table of them, try the fast path on a few tokens and compare it with plain forwa
 """
 
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, partial
 
 import torch
 from torch import Tensor
+from transformers import DynamicCache, DynamicLayer
 
 from auditor.engine.batch import Batch
 from auditor.engine.network import Network
+from auditor.engine.packed import PackedBatch
+from auditor.engine.padded import PaddedBatch
 from auditor.errors import InputError
 from auditor.records import Ids
 
@@ -20,50 +25,84 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Shortcuts:
-    padding: bool
-    cache: bool
-    branching: bool = False
-    """Whether one row's cache can be taken out of a batch, and put into another."""
+    packing: bool = False
+    """Whether the engine can take over attention, which lets rows share and branch."""
+    padding: bool = True
+    cache: bool = True
+
+    def batch(self, network: Network, layers: Ids = ()) -> Batch:
+        if self.packing:
+            return PackedBatch(network, layers)
+        return PaddedBatch(network, layers, self.cache)
 
 
 @torch.inference_mode()
 def safe_shortcuts(network: Network) -> Shortcuts:
     ids, name = _some_ids(network), type(network.model).__name__
-    for shortcuts in (Shortcuts(True, True), Shortcuts(False, True), Shortcuts(False, False)):
+    plain = cache(partial(_plain_logits, network))
+    for shortcuts in (Shortcuts(), Shortcuts(padding=False), _NONE):
         rows = [ids[:10], ids[10:] if shortcuts.padding else ids[6:]]
-        try:
-            agrees = _agrees(network, rows, shortcuts.cache)
-        except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
-            if isinstance(error, torch.OutOfMemoryError) or not shortcuts.cache:
-                raise
-            agrees = False
-        if agrees:
+        if _agrees(network, shortcuts, _reordering(rows), plain):
             if not shortcuts.padding:
                 shortcut = "padding" if shortcuts.cache else "padding or a cache"
                 log.warning(
                     "%s can't be run exactly with %s, so it will be slower.", name, shortcut
                 )
-            alone = Batch(network, [(ids, ())], [None], (), shortcuts.cache)
-            return replace(shortcuts, branching=alone.row_cache(0) is not None)
+                return shortcuts
+            packed = Shortcuts(packing=True)
+            can_pack = _may_pack(network) and _agrees(network, packed, _branching(rows), plain)
+            return packed if can_pack else shortcuts
     raise InputError(f"{name} gives other logits in a batch than alone, so it can't be audited.")
 
 
-def _agrees(network: Network, rows: list[Ids], use_cache: bool) -> bool:
-    """Prefills, reorders, steps and branches, as a real batch does."""
-    batch = Batch(network, [(row[:-1], ()) for row in rows], [None, None], (), use_cache)
-    batch.select([1, 0])
-    rows = rows[::-1]
-    batch.step([row[-1] for row in rows])
-    cuts = [row[:-3] + row[:2] for row in rows]
-    sources = [batch.row_cache(0), batch.row_cache(1)]
-    branch = Batch(network, [(cut, ()) for cut in cuts], sources, (), use_cache)
-    for row, logits in zip(rows + cuts, [*batch.logits, *branch.logits], strict=True):
-        plain = network.model(input_ids=network.tensor([row]), use_cache=False).logits[0, -1]
-        if plain.isnan().any():
-            raise InputError("The model's logits are NaN: its weights are damaged or diverged.")
-        if not _is_close(network, logits, plain):
-            return False
-    return True
+_NONE = Shortcuts(padding=False, cache=False)
+_Trial = Callable[[Batch], Iterable[tuple[Ids, Tensor]]]
+"""Uses a batch as the engine does, and gives rows with their last logits."""
+
+
+def _reordering(rows: list[Ids]) -> _Trial:
+    def trial(batch: Batch) -> Iterable[tuple[Ids, Tensor]]:
+        batch.add([(row[:-1], ()) for row in rows], [None] * len(rows))
+        batch.keep(list(reversed(range(len(rows)))))
+        return zip(rows[::-1], batch.step([row[-1] for row in rows[::-1]]).logits, strict=True)
+
+    return trial
+
+
+def _branching(rows: list[Ids]) -> _Trial:
+    def trial(batch: Batch) -> Iterable[tuple[Ids, Tensor]]:
+        stepped = _reordering([*rows, rows[0]])(batch)
+        cut = rows[0][:-3] + rows[0][:2]
+        return [*stepped, (cut, batch.add([(cut, ())], [batch.row_cache(0)]).logits[0])]
+
+    return trial
+
+
+def _may_pack(network: Network) -> bool:
+    """A window or a recurrent layer may act only on rows far longer than the trial's."""
+    is_whole = all(
+        type(kept) is DynamicLayer for kept in DynamicCache(config=network.config).layers
+    )
+    return is_whole and all(p.device == network.device for p in network.model.parameters())
+
+
+def _agrees(
+    network: Network, shortcuts: Shortcuts, trial: _Trial, plain: Callable[[Ids], Tensor]
+) -> bool:
+    try:
+        found = trial(shortcuts.batch(network))
+    except (RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
+        if isinstance(error, torch.OutOfMemoryError) or shortcuts == _NONE:
+            raise
+        return False
+    return all(_is_close(network, logits, plain(row)) for row, logits in found)
+
+
+def _plain_logits(network: Network, row: Ids) -> Tensor:
+    logits: Tensor = network.model(input_ids=network.tensor([row]), use_cache=False).logits[0, -1]
+    if logits.isnan().any():
+        raise InputError("The model's logits are NaN: its weights are damaged or diverged.")
+    return logits
 
 
 @torch.inference_mode()
@@ -81,7 +120,7 @@ def takes_embeddings(network: Network) -> bool:
 
 
 def _some_ids(network: Network) -> Ids:
-    vocabulary = network.model.config.get_text_config(decoder=True).vocab_size
+    vocabulary = network.config.vocab_size
     drawn = torch.randint(vocabulary // 4, vocabulary // 2, (16,), generator=torch.Generator())
     return tuple(drawn.tolist())
 

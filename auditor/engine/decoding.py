@@ -1,0 +1,82 @@
+"""The loop over a batch's steps: sample, retire the rows that have ended, and feed the rest."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from auditor.engine.batch import Batch, Outputs
+from auditor.engine.inputs import Vector
+from auditor.engine.rows import Completion, Row, Sequence, Thought
+from auditor.engine.sampling import NextInput, Step
+from auditor.records import Capture
+
+
+class Decoding:
+    def __init__(
+        self, batch: Batch, rule: NextInput, capture: Capture | None, keep_cache: bool
+    ) -> None:
+        self._batch, self._rule, self._capture, self._keep_cache = batch, rule, capture, keep_cache
+        self._rows: list[Row] = []
+        self._outputs: list[Outputs] = []
+        self.live: list[int] = []
+        """The rows' indices."""
+
+    @torch.inference_mode()
+    def advance(self, joining: Mapping[int, Sequence]) -> dict[int, Completion]:
+        """Goes on until some rows end, and gives those. Once none is live, it can't go on."""
+        if joining:
+            self._admit(joining)
+        batch, ended = self._batch, dict[int, Completion]()
+        while not ended:
+            outputs, rows = Outputs.joined(self._outputs), self._rows
+            logits, draws = _restrict(outputs.logits, rows), [row.draw() for row in rows]
+            step = self._rule(logits, outputs.hidden, draws)
+            tokens, thoughts = step.tokens.tolist(), _thoughts(step)
+            goes_on = [row.advance(tokens[i], thoughts.get(i)) for i, row in enumerate(rows)]
+            going = _filling_gaps(goes_on)
+            for i in (i for i, goes in enumerate(goes_on) if not goes):
+                ended[self.live[i]] = done = rows[i].completion
+                done.cache = batch.row_cache(i, copy=bool(going)) if self._keep_cache else None
+            self._rows, self.live = [rows[i] for i in going], [self.live[i] for i in going]
+            if not going:
+                break
+            if ended:
+                batch.keep(going)
+            self._outputs = [
+                batch.step([thoughts[i].vector if thoughts else tokens[i] for i in going])
+            ]
+            for row, state in zip(self._rows, self._outputs[0].states, strict=True):
+                row.observe(state)
+        return ended
+
+    def _admit(self, joining: Mapping[int, Sequence]) -> None:
+        sequences = list(joining.values())
+        prompts = [(sequence.prompt, sequence.patches) for sequence in sequences]
+        outputs = self._batch.add(prompts, [sequence.source for sequence in sequences])
+        origins = zip(sequences, outputs.states, strict=True)
+        self._rows += [Row(sequence, origin, self._capture) for sequence, origin in origins]
+        self._outputs.append(outputs)
+        self.live = [*self.live, *joining]
+
+
+def _filling_gaps(goes_on: list[bool]) -> list[int]:
+    """The rows that go on, in the order that moves the fewest."""
+    count = sum(goes_on)
+    last = (row for row in range(count, len(goes_on)) if goes_on[row])
+    return [row if goes_on[row] else next(last) for row in range(count)]
+
+
+def _thoughts(step: Step) -> dict[int, Thought]:
+    if step.vectors is None or step.candidates is None:
+        return {}
+    weights, ids = (map(tuple, part.tolist()) for part in step.candidates)
+    return dict(enumerate(map(Thought, map(Vector, step.vectors.cpu()), ids, weights)))
+
+
+def _restrict(logits: Tensor, rows: list[Row]) -> Tensor:
+    for index, row in enumerate(rows):
+        if allowed := list(row.allowed):
+            kept = logits[index, allowed]
+            logits[index].fill_(-torch.inf)[allowed] = kept
+    return logits

@@ -1,0 +1,166 @@
+"""Decodes and reads sequences in batches that fit a token budget, pooling states on the way."""
+
+from collections import abc
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from auditor.engine.decoding import Decoding
+from auditor.engine.inputs import vectors_in
+from auditor.engine.lanes import can_share_prompts
+from auditor.engine.linear import Linears
+from auditor.engine.network import Network
+from auditor.engine.padded import left_pad
+from auditor.engine.rows import Completion, Sequence, as_states
+from auditor.engine.sampling import NextInput
+from auditor.engine.selfcheck import safe_shortcuts
+from auditor.engine.waiting import Budget, Waiting
+from auditor.records import Capture, Ids, States
+from probes import chunk_sums
+
+T = TypeVar("T")
+_TOKENS_ON_CPU, _TOKENS_ON_CARD = 10_000, 200_000
+_MORE_IF_PACKED = 2
+"""A packed batch holds only keys and values for its tokens, and never all their activations."""
+
+
+class Engine:
+    def __init__(
+        self, model: PreTrainedModel, batch_tokens: int | None = None, passes: int = 1
+    ) -> None:
+        self.network = Network(model, passes, Linears(model))
+        self.shortcuts = safe_shortcuts(self.network)
+        on_cpu, packs = model.device.type == "cpu", self.shortcuts.packing
+        usual = _TOKENS_ON_CPU if on_cpu else _TOKENS_ON_CARD
+        self._padded_budget = self._budget = Budget(batch_tokens or usual, False)
+        if packs:
+            tokens = batch_tokens or usual * (_MORE_IF_PACKED if on_cpu else 1)
+            self._budget = Budget(tokens, can_share_prompts(self.network))
+
+    def generate(
+        self,
+        sequences: abc.Sequence[Sequence],
+        rule: NextInput,
+        capture: Capture | None = None,
+        keep_cache: bool = False,
+    ) -> abc.Iterator[dict[int, Completion]]:
+        """Yields completions by index, some at a time. Branch from their caches, then let them go.
+
+        Those that took one token and no capture come in the order in which `rule` last saw them.
+        """
+        waiting = Waiting(sequences, self._budget, self.shortcuts, capture is not None)
+        done: dict[int, Completion] = {}
+        decoding: Decoding | None = None
+        while waiting or decoding or done:
+            live = decoding.live if decoding else []
+            joining = waiting.take(live)
+            if done and (joining or not live):
+                self._pool_late(sequences, done, capture)
+                yield done
+                done.clear()
+            if live or joining:
+                layers = capture.layers if capture else ()
+                decoding = decoding or Decoding(
+                    self.shortcuts.batch(self.network, layers), rule, capture, keep_cache
+                )
+                ended = _if_it_fits(partial(decoding.advance, {i: sequences[i] for i in joining}))
+                if ended is None:
+                    waiting.retry([*live, *joining])
+                done |= ended or {}
+                decoding = decoding if ended and decoding.live else None
+                del ended
+
+    def complete(self, sequences: abc.Sequence[Sequence], rule: NextInput) -> list[Completion]:
+        """`generate`, with the completions in the order of the sequences."""
+        done = {i: c for batch in self.generate(sequences, rule) for i, c in batch.items()}
+        return [done[i] for i in range(len(sequences))]
+
+    def replay(self, pairs: abc.Sequence[tuple[Ids, Ids]], capture: Capture) -> list[States]:
+        """The states that decoding would have pooled for each (prompt, tokens), in one pass."""
+
+        def pool(index: int, states: Tensor) -> tuple[Tensor, ...]:
+            start = len(pairs[index][0])
+            ends = states[-1].clone(), states[start - 1].clone()
+            return *chunk_sums(states[start:], capture.chunks), *ends
+
+        replayed = []
+        for layers in self.read([p + tokens for p, tokens in pairs], capture.layers, pool):
+            sums, counts, last, prompt = zip(*layers, strict=True)
+            stacked = torch.stack(sums, dim=1), counts[0], torch.stack(last), torch.stack(prompt)
+            replayed.append(as_states(*stacked))
+        return replayed
+
+    def read(
+        self, rows: abc.Sequence[Ids], layers: Ids, reduce: abc.Callable[[int, Tensor], T]
+    ) -> list[list[T]]:
+        """By row and layer, `reduce` of the row's index and its states [tokens, width]."""
+
+        @torch.inference_mode()
+        def run(part: list[int]) -> list[list[T]]:
+            def visit(_: int, states: Tensor) -> list[T]:
+                return [reduce(i, s[-len(rows[i]) :]) for i, s in zip(part, states, strict=True)]
+
+            ids, mask = left_pad(self.network, [rows[i] for i in part])
+            inputs = self.network.embed(ids, vectors_in(t for i in part for t in rows[i]))
+            with self.network.tapped(layers, visit) as taken:
+                self.network.forward(inputs, mask, None, use_cache=False)
+            return [[taken[layer][row] for layer in layers] for row in range(len(part))]
+
+        padded = replace(self.shortcuts, packing=False)
+        waiting = Waiting([Sequence(row, 0) for row in rows], self._padded_budget, padded)
+        return self._in_order(waiting, run)
+
+    def follow(
+        self,
+        sequences: abc.Sequence[Sequence],
+        tokens: Ids,
+        reduce: abc.Callable[[int, Tensor], Tensor],
+    ) -> Tensor:
+        """Feeds every row the same tokens. Gives [rows, tokens, …]: for each token, `reduce` of
+        its index and the logits [rows, vocabulary] that precede it."""
+
+        @torch.inference_mode()
+        def run(part: list[int]) -> list[Tensor]:
+            batch, rows = self.shortcuts.batch(self.network), [sequences[i] for i in part]
+            outputs = batch.add([(s.prompt, s.patches) for s in rows], [s.source for s in rows])
+            found = [reduce(0, outputs.logits)]
+            for index, token in enumerate(tokens[:-1], start=1):
+                found.append(reduce(index, batch.step([token] * len(part)).logits))
+            return list(torch.stack(found, dim=1))
+
+        whole = [replace(sequence, max_new=len(tokens)) for sequence in sequences]
+        return torch.stack(self._in_order(Waiting(whole, self._budget, self.shortcuts), run))
+
+    def _in_order(self, waiting: Waiting, run: abc.Callable[[list[int]], list[T]]) -> list[T]:
+        done: dict[int, T] = {}
+        while part := waiting.take():
+            if (found := _if_it_fits(partial(run, part))) is None:
+                waiting.retry(part)
+            else:
+                done |= zip(part, found, strict=True)
+        return [done[i] for i in range(len(done))]
+
+    def _pool_late(
+        self,
+        sequences: abc.Sequence[Sequence],
+        done: dict[int, Completion],
+        capture: Capture | None,
+    ) -> None:
+        """A second pass, for rows whose pooling turned out to end long before they did."""
+        if capture and (late := [i for i, completion in done.items() if completion.states is None]):
+            pairs = [(sequences[i].prompt, done[i].pooled) for i in late]
+            for i, states in zip(late, self.replay(pairs, capture), strict=True):
+                done[i].states = states
+
+
+def _if_it_fits(run: abc.Callable[[], T]) -> T | None:
+    try:
+        return run()
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            return None
+        raise

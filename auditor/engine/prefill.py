@@ -1,0 +1,167 @@
+"""Reads many prompts as one sequence with no padding. A beginning that they share is read once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from auditor.engine.batch import Outputs, Place, Prompt, observed
+from auditor.engine.cache import Parts, RowCache, Span
+from auditor.engine.network import Network
+from auditor.records import Ids
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    piece: int
+    """The most tokens of one row that attend together. Half of their square is masked away."""
+    chunk: int
+    """The most tokens in a forward pass."""
+    call: int
+    """What one more call of attention costs, in pairs of a query and a key."""
+
+
+_ON_CPU, _ON_CARD = _Sizes(192, 1024, 2_600), _Sizes(2048, 16_384, 2_000_000)
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """The positions of a row from `start` to `stop`."""
+
+    row: RowCache
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def seen(self) -> Parts:
+        return self.row.first(self.stop)
+
+
+def prefill(
+    network: Network, sources: Mapping[Prompt, RowCache | None], layers: Ids
+) -> tuple[dict[Prompt, RowCache], Outputs]:
+    """Each prompt's cache, and the outputs in the same order, which is not the given one."""
+    sizes = _ON_CPU if network.device.type == "cpu" else _ON_CARD
+    plan = list(_sharing(sources))
+    room = Span(*network.room(sum(len(ids) - kept for (ids, _), _, kept in plan)))
+    caches: dict[Prompt, RowCache] = {}
+    pieces: list[_Piece] = []
+    at = 0
+    for prompt, base, kept in plan:
+        ids, patches = prompt
+        earlier = caches[base] if isinstance(base, tuple) else base
+        own, at = room.part(at, at + len(ids) - kept), at + len(ids) - kept
+        parts = (*(earlier.first(kept) if earlier else ()), (own, len(own)))
+        caches[prompt] = row = RowCache(ids, patches, parts)
+        starts = range(kept, len(ids), sizes.piece)
+        pieces += (_Piece(row, start, min(start + sizes.piece, len(ids))) for start in starts)
+    outputs, at = [], 0
+    for chunk in _chunks(pieces, sizes.chunk):
+        new = room.part(at, at + sum(map(len, chunk)))
+        outputs.append(_feed(network, chunk, new, layers, sizes.call))
+        at += len(new)
+    return caches, Outputs.joined(outputs)
+
+
+def _sharing(
+    sources: Mapping[Prompt, RowCache | None],
+) -> Iterator[tuple[Prompt, Prompt | RowCache | None, int]]:
+    """Each prompt, where its beginning comes from, and that beginning's length.
+
+    In sorted order, no earlier prompt shares more with one than its neighbour does. A prompt's
+    last token is always fed, for its logits.
+    """
+    before: Prompt = (), ()
+    for prompt in sorted(sources, key=lambda prompt: prompt[0]):
+        source, most = sources[prompt], len(prompt[0]) - 1
+        stored = min(source.shared_with(*prompt), most) if source else 0
+        beside = min(RowCache(*before, ()).shared_with(*prompt), most)
+        yield (prompt, before, beside) if beside > stored else (prompt, source, stored)
+        before = prompt
+
+
+def _chunks(pieces: Sequence[_Piece], most: int) -> Iterator[list[_Piece]]:
+    chunk: list[_Piece] = []
+    tokens = 0
+    for piece in pieces:
+        if tokens + len(piece) > most:
+            yield chunk
+            chunk, tokens = [], 0
+        chunk.append(piece)
+        tokens += len(piece)
+    yield chunk
+
+
+def _feed(network: Network, pieces: list[_Piece], new: Span, layers: Ids, call: int) -> Outputs:
+    groups = [_Group(*group, new.keys) for group in _grouped(pieces, call)]
+
+    def attend(
+        layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None
+    ) -> Tensor:
+        new.keys[layer], new.values[layer] = key, value
+        queries = query.unflatten(0, (len(key), -1)).split([g.tokens for g in groups], dim=2)
+        found = [group.attend(layer, q, scale) for group, q in zip(groups, queries, strict=True)]
+        return torch.cat(found).flatten(1, 2)
+
+    ids: list[int] = []
+    positions: list[int] = []
+    ends, patches = [], []
+    for piece in pieces:
+        place: Place = 0, slice(len(ids), len(ids) + len(piece))
+        patches += [(patch, place, piece.stop) for patch in piece.row.patches]
+        ids += piece.row.ids[piece.start : piece.stop]
+        positions += range(piece.start, piece.stop)
+        ends += [len(ids) - 1] if piece.stop == len(piece.row.ids) else []
+    last = network.tensor(ends)
+    forward = partial(network.forward_packed, ids, positions, attend, last)
+    return observed(network, layers, patches, (0, last), forward)
+
+
+def _grouped(pieces: list[_Piece], call: int) -> list[tuple[list[_Piece], dict[Span, int]]]:
+    """Neighbours attend in one call where that is cheaper. With each group, the keys it sees."""
+    groups: list[tuple[list[_Piece], dict[Span, int]]] = []
+    tokens = keys = 0
+    for piece in pieces:
+        members, seen = groups[-1] if groups else ([], {})
+        more = {span: length for span, length in piece.seen if length > seen.get(span, 0)}
+        joint = keys + sum(length - seen.get(span, 0) for span, length in more.items())
+        apart = tokens * keys + len(piece) * piece.stop + call
+        if members and (tokens + len(piece)) * joint <= apart:
+            members.append(piece)
+            seen |= more
+            tokens, keys = tokens + len(piece), joint
+        else:
+            groups.append(([piece], dict(piece.seen)))
+            tokens, keys = len(piece), piece.stop
+    return groups
+
+
+class _Group:
+    def __init__(self, pieces: list[_Piece], seen: dict[Span, int], like: Tensor) -> None:
+        self.tokens = sum(map(len, pieces))
+        self._spans = [span.part(0, length) for span, length in seen.items()]
+        columns, width = {}, 0
+        for span, length in seen.items():
+            columns[span], width = width, width + length
+        mask, at = torch.full((self.tokens, width), -torch.inf), 0
+        for piece in pieces:
+            rows, at = mask[at : at + len(piece)], at + len(piece)
+            for span, length in piece.seen:
+                end = columns[span] + length
+                rows[:, columns[span] : end] = 0
+            rows[:, end - len(piece) : end].fill_(-torch.inf).triu_(1)
+        self._mask = mask.to(like)
+
+    def attend(self, layer: int, query: Tensor, scale: float | None) -> Tensor:
+        """For queries [key heads, queries to each, tokens, size]. The result has tokens first."""
+        keys = torch.cat([span.keys[layer] for span in self._spans], dim=1)
+        values = torch.cat([span.values[layer] for span in self._spans], dim=1)
+        keys, values = (t[:, None].expand(-1, query.shape[1], -1, -1) for t in (keys, values))
+        found = scaled_dot_product_attention(query, keys, values, self._mask, scale=scale)
+        return found.permute(2, 0, 1, 3)
