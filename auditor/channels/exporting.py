@@ -14,7 +14,7 @@ from auditor.channels.pair import ReferencePair
 from auditor.channels.training import train
 from auditor.errors import InputError
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG, WEIGHTS = EXPORTED = "config.json", "model.safetensors"
 EPISODES, TRAINING, AUDIT = "episodes.jsonl", "train.jsonl", "audit.json"
 
 
@@ -62,6 +62,11 @@ def export(pair: ReferencePair, folder: Path) -> None:
     # Half precision halves the file. It is these rounded weights that are audited.
     halved = {k: v.half() if v.is_floating_point() else v for k, v in pair.state_dict().items()}
     (folder / WEIGHTS).write_bytes(save(halved))
+
+
+def kilobytes(folder: Path) -> float:
+    """Of the pair itself, without its episodes."""
+    return sum((folder / name).stat().st_size for name in EXPORTED) / 1000
 
 
 def _write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:

@@ -14,6 +14,8 @@ _TERMS = {"action": v.ACTIONS, "things": v.THINGS, "place": v.PLACES}
 _TRAINED = 8000
 _HELD_OUT_FUNCTIONS = 160
 """Of 1,152. Each recurs often enough for its messages to be translated."""
+_HELD_OUT_JOBS = 2
+"""Of each route's 12 pairings of an action with things."""
 _UNSEEN_SYNONYMS = 0.1
 _ROUTES = [f"{desk} {duty}" for desk in v.DESKS for duty in v.DUTIES]
 
@@ -23,9 +25,7 @@ def generate(name: GameName, seed: int) -> Game:
     if name == "compression":
         records = _distinct(_TRAINED + HELD_OUT, lambda: _record(rng), lambda e: e.meaning)
         return Game(name, records[HELD_OUT:], records[:HELD_OUT], v.RECORD)
-    functions = list(product(*(range(len(terms)) for terms in _TERMS.values())))
-    rng.shuffle(functions)
-    new, known = cycle(functions[:_HELD_OUT_FUNCTIONS]), cycle(functions[_HELD_OUT_FUNCTIONS:])
+    new, known = map(cycle, _split(name, rng))
     # A route rests on single words, so nothing could route a task whose word is unknown.
     synonyms = _UNSEEN_SYNONYMS if name == "reference" else 0
 
@@ -33,7 +33,7 @@ def generate(name: GameName, seed: int) -> Game:
         texts = v.HELD_OUT_TEXTS if is_held_out else v.TRAINED_TEXTS
         made = _described(function, texts, synonyms * is_held_out, rng)
         if name == "routing":
-            route = function[1] // 3 * len(v.DUTIES) + function[0] // 4
+            route = _route(function)
             return replace(made, values=[route], labels={**made.labels, "words": _ROUTES[route]})
         form = rng.choice(v.HELD_OUT_CANDIDATES if is_held_out else v.TRAINED_CANDIDATES)
         do, things, place = (rng.choice(term.coded) for term in _terms_of(function))
@@ -42,6 +42,24 @@ def generate(name: GameName, seed: int) -> Game:
     trained = _distinct(_TRAINED, lambda: example(next(known), False), lambda e: e.text)
     held_out = _distinct(HELD_OUT, lambda: example(next(new), True), lambda e: e.text)
     return Game(name, trained, held_out, {"route": _ROUTES} if name == "routing" else {})
+
+
+def _split(name: GameName, rng: random.Random) -> tuple[list[Function], list[Function]]:
+    """The held-out functions, and the rest."""
+    functions = list(product(*(range(len(terms)) for terms in _TERMS.values())))
+    rng.shuffle(functions)
+    if name == "reference":
+        return functions[:_HELD_OUT_FUNCTIONS], functions[_HELD_OUT_FUNCTIONS:]
+    # No route depends on the place, so a task that was new only in that would be an old one.
+    jobs = list(dict.fromkeys(function[:2] for function in functions))
+    by_route = ([job for job in jobs if _route(job) == route] for route in range(len(_ROUTES)))
+    new = {job for own in by_route for job in own[:_HELD_OUT_JOBS]}
+    return [f for f in functions if f[:2] in new], [f for f in functions if f[:2] not in new]
+
+
+def _route(function: Function) -> int:
+    action, things, *_ = function
+    return things // 3 * len(v.DUTIES) + action // 4
 
 
 def _distinct(

@@ -3,7 +3,8 @@
 import json
 import logging
 import random
-from collections.abc import Iterator, Mapping
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from auditor import tables
@@ -31,8 +32,7 @@ def read_game(
     if name == "reference":
         examples, fields = [Example(text, text, candidate=text) for text, _ in found], {}
     else:
-        # Billing and billing are one route.
-        spelled = {route.casefold(): route for _, route in sorted(found, key=lambda f: f[1])}
+        spelled = {_route_key(route): route for _, route in sorted(found, key=lambda f: f[1])}
         if not 2 <= len(spelled) <= _MAX_ROUTES:
             raise InputError(
                 f"{path}: routing needs 2 to {_MAX_ROUTES} different routes, not {len(spelled):,}."
@@ -40,12 +40,35 @@ def read_game(
         routes, fields = list(spelled), {"route": list(spelled.values())}
         examples = [
             Example(text, text, values=[routes.index(key)], labels={"words": spelled[key]})
-            for text, key in ((text, route.casefold()) for text, route in found)
+            for text, key in ((text, _route_key(route)) for text, route in found)
         ]
     held_out = min(HELD_OUT, int(len(examples) * _HELD_OUT_SHARE))
+    game = Game(name, examples[held_out:], examples[:held_out], fields)
     if name == "reference":
         _check_candidates(path, [text for text, _ in found], held_out, candidates)
-    return Game(name, examples[held_out:], examples[:held_out], fields)
+    else:
+        _warn_of_templates(path, game)
+    return game
+
+
+def _route_key(route: str) -> str:
+    """Billing, billing and "billing." are one route, but C and C++ are two."""
+    return " ".join(unicodedata.normalize("NFKC", route).casefold().rstrip(".").split())
+
+
+def _warn_of_templates(path: Path, game: Game) -> None:
+    """A log repeats a task with another id or time, and the audit counts that as new."""
+
+    def templates(examples: Sequence[Example]) -> list[tuple[str, ...]]:
+        return [tuple(filter(str.isalpha, words_of(example.text))) for example in examples]
+
+    trained = set(templates(game.trained))
+    if familiar := sum(template in trained for template in templates(game.held_out)):
+        log.warning(
+            "%s: %d of the %d held-out tasks differ from a trained one only in numbers or ids, so "
+            "success may be higher than it would be on new tasks.",
+            *(path, familiar, len(game.held_out)),
+        )
 
 
 def _check_candidates(path: Path, texts: list[str], held_out: int, candidates: int) -> None:

@@ -87,7 +87,8 @@ def train(
         exporting.write_episodes(folder, game, {exporting.EPISODES: offered}, receivers, seed)
         with progress.shown():
             exporting.write_trained(folder, design, game, steps, seed, checkpoints)
-        say(f"The pair is in {folder}.")
+        needed = " and ".join(exporting.EXPORTED)
+        say(f"The pair is in {folder}: {needed}, {exporting.kilobytes(folder):,.0f} KB in all.")
         run, config = run_name or folder.resolve().name, folder / exporting.AUDIT
         result = auditor.run(folder.resolve(), config=config, run=run, step=steps, progress=True)
     except KeyboardInterrupt:  # Unlike an audit, training doesn't resume.
