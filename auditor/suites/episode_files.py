@@ -1,8 +1,10 @@
 """Reads a pair's episodes, and works out for itself which of them it was trained on."""
 
+import ast
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,6 +26,8 @@ MAX_NAMES = 20
 """Of attributes, of formats, and of levels of `shared`."""
 _TRAINING_SAMPLE = 500
 _FEWEST_ITEMS = 10
+_ARRAY = re.compile(r"""\[+ *(-?\d[\d.e+-]*\s+-?\d|('[^']*'|"[^"]*")\s+['"]|np\.\w+\().*\]""", re.S)
+"""As NumPy prints one: rounded, and with no commas, so Python would read its texts as one."""
 
 
 @dataclass(frozen=True)
@@ -101,10 +105,19 @@ class _Fields:
 
     def get(self, name: str) -> Any:
         value = self.row.get(self.path(name))
-        if self.row.from_csv and value and value.lstrip()[0] in "[{":
-            with suppress(ValueError, RecursionError):
-                return json.loads(value, parse_constant=lambda _: None)
-        return tables.clean(value) if self.row.from_csv and value else value
+        return self._cell(name, tables.clean(value)) if self.row.from_csv and value else value
+
+    def _cell(self, name: str, text: str) -> Any:
+        """A list or an object, as JSON or as pandas saves it; or else the text."""
+        if not text.startswith(("[", "{")):
+            return text
+        with suppress(ValueError, RecursionError):
+            return json.loads(text, parse_constant=lambda _: None)
+        if _ARRAY.fullmatch(text):
+            raise self.row.error(f"{name} is an array as NumPy prints it. Save its .tolist().")
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return json.loads(json.dumps(ast.literal_eval(text), allow_nan=False))
+        return text
 
     def sender(self) -> Any:
         if (sender := self.get("sender")) is None:
@@ -159,7 +172,7 @@ class _Fields:
 
 
 def _identity(value: Any) -> str:
-    """Case, spacing and how a number is written don't make an input new."""
+    """Case, spacing and how a letter or a number is written don't make an input new."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, dict):
@@ -167,15 +180,19 @@ def _identity(value: Any) -> str:
         if isinstance(value, list):
             return [plain(inner) for inner in value]
         if isinstance(value, str):
-            return " ".join(value.casefold().split())
+            return " ".join(_folded(value).split())
         return int(value) if isinstance(value, float) and value.is_integer() else value
 
     return content_key(plain(value))
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def _words(value: Any) -> Iterator[str]:
     if isinstance(value, str):
-        yield from re.findall(r"[^\W_]+", value.casefold())
+        yield from re.findall(r"[^\W_]+", _folded(value))
     elif isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
             yield from _words(inner)
