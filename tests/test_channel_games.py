@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections import Counter
 from functools import cache
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import get_args
 
@@ -27,6 +27,7 @@ from auditor.channels.pair import ReferencePair
 from auditor.channels.user_texts import read_game
 from auditor.channels.words import words_of
 from auditor.errors import InputError
+from auditor.suites.episode_files import read_episodes, read_training
 from tests import tiny
 from tests.conftest import ROOT
 
@@ -77,6 +78,20 @@ def test_held_out_functions_and_wordings_are_never_trained_on(name):
     known = vocabulary_of(e.text for e in game.trained)
     assert 600 < sum(not known.issuperset(words_of(e.text)) for e in game.held_out) < 1400
     assert len({e.text for e in game.held_out}) == 2000
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_no_held_out_task_can_be_routed_by_looking_up_a_trained_one(seed):
+    def jobs(examples):
+        return {tuple(map(e.labels["attributes"].get, ("action", "things"))) for e in examples}
+
+    game = generate("routing", seed)
+    trained, held_out = jobs(game.trained), jobs(game.held_out)
+    assert trained.isdisjoint(held_out)
+    assert {*chain(*held_out)} <= {*chain(*trained)}
+    routes = Counter(example.values[0] for example in game.held_out)
+    assert len(routes) == 12
+    assert max(routes.values()) < 0.09 * len(game.held_out)
 
 
 def test_no_word_of_the_senders_points_to_a_candidate():
@@ -220,6 +235,43 @@ def test_a_users_texts_that_read_alike_are_never_on_both_sides(write):
     assert sorted(e.text for e in (*game.trained, *game.held_out)) == sorted(texts)
 
 
+def test_a_route_is_one_however_it_is_typed(write):
+    typed = ["Café", "cafe\u0301", "café.", "\uff43afé", "C", "C++"]
+    lines = [f"{text},{typed[n % 6]}" for n, text in enumerate(sentences(120))]
+    game = read_game("routing", write("log.csv", "\n".join(["text,route", *lines])), {}, 0, 4)
+    counted = Counter(e.values[0] for e in (*game.trained, *game.held_out))
+    assert sorted(counted.values()) == [20, 20, 80]
+
+
+@pytest.mark.parametrize(("tasks", "warned"), [(5, True), (100, False)])
+def test_a_log_that_repeats_its_tasks_with_other_ids_is_warned_of(write, caplog, tasks, warned):
+    texts = sentences(tasks) * (100 // tasks)
+    lines = [f"{text} #a{n},{n % 2}" for n, text in enumerate(texts)]
+    read_game("routing", write("log.csv", "\n".join(["text,route", *lines])), {}, 0, 4)
+    assert ("20 of the 20 held-out tasks differ" in caplog.text) == warned
+
+
+def test_episodes_saved_by_pandas_are_read_as_they_were(write):
+    row = {"sender": {"at": (1, 2), "lit": True}, "receiver": ["it's", "b"], "answer": [1, 0]}
+    cells = ",".join(f'"{str(cell).replace(chr(34), chr(34) * 2)}"' for cell in row.values())
+    file = write("e.csv", f'sender,receiver,answer\n{cells}\n[INFO] up [1],[...],"[0, 0]"')
+    first, second = read_episodes(file, {}, None)
+    assert [getattr(first, name) for name in row] == json.loads(json.dumps([*row.values()]))
+    assert (second.sender, second.receiver) == ("[INFO] up [1]", "[...]")
+
+
+@pytest.mark.parametrize("cell", ["[ 0.1 -0.2]", "[[1 2]\n [3 4]]", "['a' 'b']", "[np.int64(1)]"])
+def test_a_printed_array_is_not_taken_for_text(write, cell):
+    with pytest.raises(InputError, match="row 2: sender is an array as NumPy prints it"):
+        read_episodes(write("e.csv", f'sender,answer\n"{cell}",0'), {}, None)
+
+
+def test_a_trained_text_in_another_unicode_form_is_not_held_out(write):
+    training = read_training(write("train.csv", "sender\ncafé"), {})
+    (episode,) = read_episodes(write("e.csv", "sender,answer\ncafe\u0301,0"), {}, training)
+    assert episode.novelty == "trained"
+
+
 BAD_FILES = {
     "few": ("a.txt", "one\ntwo\n", [], "need 100 different texts, and it has 2"),
     "empty": ("a.txt", "", [], "it has 0"),
@@ -283,9 +335,12 @@ def test_a_sweep_reports_and_plots_every_size_and_count(ask, write):
 def test_the_example_counts_tokens(folder, monkeypatch, capsys):
     tokenizer = tiny.tokenizer()
     tokenizer.save_pretrained("tokenizer")
-    episode = json.dumps({"sender": SAID, "receiver": OFFERED})
-    (shutil.copytree(folder, Path("pair")) / "episodes.jsonl").write_text(episode)
+    lines = [json.dumps({"sender": SAID, "receiver": OFFERED, "answer": n}) for n in (0, 1)]
+    (shutil.copytree(folder, Path("pair")) / "episodes.jsonl").write_text("\n".join(lines))
     monkeypatch.setattr(sys, "argv", ["example", "pair", "--tokenizer", "tokenizer"])
     costs = runpy.run_path(ROOT / "examples/send_a_vector.py")["costs"]
     assert costs["The sentence"] == len(tokenizer.tokenize(SAID))
-    assert f"Received: {OFFERED[1]}" in capsys.readouterr().out
+    assert costs["A vector, decoded into the prompt"] == len(tokenizer.tokenize(OFFERED[1]))
+    printed = capsys.readouterr().out
+    assert f"Received: {OFFERED[1]}" in printed
+    assert "1 of 2 messages were decoded rightly" in printed
