@@ -6,6 +6,7 @@ from probes.errors import ProbeError
 from probes.fitting import fit_logistic, fit_mass_mean, fit_probe
 from probes.pooling import RunningPool, attend, chunk_sums, pool
 from probes.probe import Probe
+from probes.standardising import moments
 
 __all__ = [
     "Probe",
@@ -18,5 +19,6 @@ __all__ = [
     "fit_mass_mean",
     "fit_probe",
     "fit_query",
+    "moments",
     "pool",
 ]

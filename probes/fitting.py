@@ -1,24 +1,27 @@
-"""Fits probes on all layers, and at several penalties, at once.
+"""Fits probes on all layers, at several penalties and on several subsets of rows.
 
 Features are standardised, and the two classes weigh the same whatever their sizes.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from probes.attention import fit_query
-from probes.errors import ProbeError, require_finite
+from probes.errors import ProbeError
+from probes.logistic import solve
 from probes.pooling import Pooling, kept_tokens, pool
 from probes.probe import Probe
-from probes.standardising import balanced, for_raw_states, standardise
+from probes.standardising import balanced
+from probes.subsets import Subsets
 
-_GRADIENT_TOLERANCE = 1e-4
-_NEWTON_STEPS = 50
-_CG_STEPS = 100
+_VALUES_PER_THREAD, _VALUES_ON_CPU, _VALUES_ON_CARD = 1 << 21, 1 << 25, 1 << 27
+_WORKING_VECTORS = 32
+_WEAKEST_IN_FLOAT32 = 0.01
+"""A weaker penalty needs a smaller gradient than float32 can be relied on to reach."""
 
 
 def fit_probe(
@@ -57,89 +60,79 @@ def fit_probe(
 
 
 @torch.no_grad()
-def fit_mass_mean(states: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The difference of class means: weight [layers, 1, width] and bias [layers, 1]."""
-    x, centre, inverse_scale = _by_layer(states, labels)
-    y, _ = balanced(labels.to(x.device))
-    positive, negative = x[:, y].mean(1, keepdim=True), x[:, ~y].mean(1, keepdim=True)
-    weight = positive - negative
-    bias = -(weight * (positive + negative) / 2).sum(-1)
-    return for_raw_states(weight, bias, centre, inverse_scale)
+def fit_mass_mean(
+    states: Tensor, labels: Tensor, rows: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The difference of class means, shaped as by `fit_logistic` with one penalty."""
+
+    def difference(subsets: Subsets, y: Tensor, mass: Tensor) -> Tensor:
+        shares = 2 * mass[:, None] * torch.stack([y, 1 - y])
+        means = subsets.sums(shares.expand(len(subsets.x), -1, -1, -1))[..., :-1]
+        weight = means[:, :, :1] - means[:, :, 1:]
+        return torch.cat([weight, -weight @ means.mean(dim=2)[..., None]], dim=-1)
+
+    return _fit(states, labels, rows, difference, torch.float32)
 
 
 @torch.no_grad()
 def fit_logistic(
-    states: Tensor, labels: Tensor, penalties: Sequence[float]
+    states: Tensor, labels: Tensor, penalties: Sequence[float], rows: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Minimises mean log loss + penalty × |weight|² / 2, by Newton's method.
+    """Minimises mean log loss + penalty × |weight|² / 2.
 
-    Returns weight [layers, penalties, width] and bias [layers, penalties].
+    Returns weight [layers, penalties, width] and bias [layers, penalties]. With a mask `rows`
+    [subsets, n], both begin with [subsets]: each is fitted and standardised on its own rows.
     """
-    if min(penalties) <= 0:
-        raise ProbeError("A logistic probe's penalty must be above 0.")
-    x, centre, inverse_scale = _by_layer(states, labels)
-    y, mass = balanced(labels.to(x.device))
-    x = torch.cat([x, x.new_ones(*x.shape[:2], 1)], dim=-1)  # The last weight is the bias.
-    ridge = x.new_tensor(penalties)[:, None].repeat(1, x.shape[-1])
-    ridge[:, -1] = 0
-    sign = torch.where(y, -1.0, 1.0)
-
-    def loss(w: Tensor, logits: Tensor) -> Tensor:
-        data = (mass * softplus(sign * logits)).sum(-1, keepdim=True, dtype=torch.float64)
-        return data + _dot(ridge * w, w) / 2
-
-    w = x.new_zeros(len(x), *ridge.shape)
-    for _ in range(_NEWTON_STEPS):
-        logits = w @ x.mT
-        p = torch.sigmoid(logits)
-        gradient = (mass * (p - y.float())) @ x + ridge * w
-        gradient *= gradient.norm(dim=-1, keepdim=True) > _GRADIENT_TOLERANCE
-        if not gradient.any():
-            break
-        step = _solve(_hessian(x, mass * p * (1 - p), ridge), -gradient)
-        change, size = step @ x.mT, torch.ones_like(w[..., :1])
-        allowed = loss(w, logits) + 1e-7  # Slack for rounding near the minimum.
-        for _ in range(20):
-            worse = loss(w + size * step, logits + size * change) > allowed
-            if not worse.any():
-                break
-            size = torch.where(worse, size / 2, size)
-        w += size * step
-    return for_raw_states(w[..., :-1], w[..., -1], centre, inverse_scale)
+    if not penalties or not all(0 < penalty < torch.inf for penalty in penalties):
+        raise ProbeError("A logistic probe's penalty must be above 0, and finite.")
+    dtype = torch.float32 if min(penalties) >= _WEAKEST_IN_FLOAT32 else torch.float64
+    return _fit(states, labels, rows, partial(solve, penalties=penalties), dtype)
 
 
-def _hessian(x: Tensor, curvature: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
-    return lambda v: (curvature * (v @ x.mT)) @ x + ridge * v
-
-
-def _solve(multiply: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
-    """Conjugate gradients on each system, until its residual has fallen to a tenth."""
-    solution, residual, direction = torch.zeros_like(target), target.clone(), target.clone()
-    squared = _dot(residual, residual)
-    goal = 0.01 * squared
-    for _ in range(_CG_STEPS):
-        active = squared > goal
-        if not active.any():
-            break
-        product = multiply(direction)
-        size = torch.where(active, squared / _dot(direction, product), 0)
-        solution += size * direction
-        residual -= size * product
-        previous, squared = squared, _dot(residual, residual)
-        direction = residual + torch.where(active, squared / previous, 0) * direction
-    return solution
-
-
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(-1, keepdim=True)
-
-
-def _by_layer(states: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Standardised features as [layers, n, width], and each feature's centre and 1 / SD."""
-    if states.ndim != 3 or labels.shape != states.shape[:1]:
+def _fit(
+    states: Tensor,
+    labels: Tensor,
+    rows: Tensor | None,
+    solver: Callable[[Subsets, Tensor, Tensor], Tensor],
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor]:
+    if states.ndim != 3 or labels.shape != states.shape[:1] or 0 in states.shape[1:]:
         raise ProbeError(
             f"Expected states [n, layers, width] and labels [n], but got {list(states.shape)} "
             f"and {list(labels.shape)}."
         )
-    require_finite(states)
-    return standardise(states.float().transpose(0, 1))
+    if rows is None:
+        weight, bias = _fit(states, labels, torch.ones_like(labels)[None].bool(), solver, dtype)
+        return weight[0], bias[0]
+    if rows.dtype != torch.bool or rows.shape[1:] != labels.shape or not len(rows):
+        raise ProbeError(
+            f"Expected a boolean mask [subsets, {len(labels)}], but got {rows.dtype} "
+            f"{list(rows.shape)}."
+        )
+    labels, rows = labels.to(states.device), rows.to(states.device)
+    mass = torch.zeros_like(rows, dtype=torch.float32)
+    for own, kept in zip(mass, rows, strict=True):
+        own[kept] = balanced(labels[kept])[1]
+    n, layers, width = states.shape
+    # One buffer serves every block, as fresh pages cost more than the copy does.
+    room = states.new_empty(min(layers, _layers_at_once(states, len(rows))), n, width, dtype=dtype)
+    weights, biases = [], []
+    for block in states.split(len(room), dim=1):
+        subsets = Subsets.of(block, rows, room[: block.shape[1]])
+        w = solver(subsets, labels.bool().to(subsets.x), mass.to(subsets.x))
+        weight = (w[..., :-1] * subsets.inverse_scale).float()
+        # From the weights as rounded, since a large centre would magnify the difference.
+        bias = w[..., -1] - (weight * subsets.centre).sum(dim=-1)
+        weights.append(weight.transpose(0, 1))
+        biases.append(bias.float().transpose(0, 1))
+    return torch.cat(weights, dim=1), torch.cat(biases, dim=1)
+
+
+def _layers_at_once(states: Tensor, subsets: int) -> int:
+    """Few enough to stay in a CPU's cache, or to leave room on a card."""
+    n, _, width = states.shape
+    values = n * width + subsets * _WORKING_VECTORS * (n + width)
+    if not states.is_cpu:
+        return max(1, _VALUES_ON_CARD // values)
+    cached = torch.get_num_threads() * max(1, _VALUES_PER_THREAD // values)
+    return max(1, min(cached, _VALUES_ON_CPU // values))

@@ -3,15 +3,38 @@
 import torch
 from torch import Tensor
 
-from probes.errors import ProbeError
+from probes.errors import ProbeError, require_finite
+
+_VALUES_AT_ONCE, _FEWEST_ROWS = 1 << 17, 128
+_SMALLEST_SCALE = 1e-30
+"""Below it, a weight on the raw feature could overflow."""
 
 
 def standardise(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Of [..., n, width]: the standardised features, and each one's centre and 1 / SD."""
     scale, centre = torch.std_mean(x, dim=-2, correction=0, keepdim=True)
-    # A feature that varies only by rounding would be blown up into noise.
-    inverse_scale = torch.where(scale > 1e-6 * centre.abs(), 1 / scale, 0)
+    inverse_scale = inverse_of(scale, centre)
     return (x - centre).mul_(inverse_scale).contiguous(), centre, inverse_scale
+
+
+def inverse_of(scale: Tensor, centre: Tensor) -> Tensor:
+    # A feature that varies only by rounding would be blown up into noise.
+    return torch.where(scale > 1e-6 * centre.abs() + _SMALLEST_SCALE, 1 / scale, 0)
+
+
+def moments(states: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The float64 mean and variance [subsets, ...] of states [n, ...], over rows [subsets, n]."""
+    shares = rows.double() / rows.sum(dim=1, keepdim=True)
+    mean, square = shares.new_zeros(2, len(rows), states[0].numel())
+    step = max(_FEWEST_ROWS, _VALUES_AT_ONCE // mean.shape[1])
+    room = shares.new_empty(min(step, len(states)), *states.shape[1:])
+    for part, share in zip(states.split(step), shares.split(step, dim=1), strict=True):
+        values = room[: len(part)].copy_(part).flatten(1)
+        mean.addmm_(share, values)
+        square.addmm_(share, values.mul_(values))
+    require_finite(square)
+    shape = len(rows), *states.shape[1:]
+    return mean.view(shape), (square - mean * mean).clamp(min=0).view(shape)
 
 
 def for_raw_states(

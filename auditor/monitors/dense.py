@@ -21,31 +21,36 @@ class DenseLearner:
     def features(self, evidence: Evidence) -> Floats:
         return self.read(evidence)
 
-    def fit(self, features: Floats, target: Bools) -> Arrays:
-        return fit_heads("logistic", features, target)
+    def fit_subsets(self, features: Floats, target: Bools, subsets: Bools) -> list[Arrays]:
+        return fit_heads("logistic", features, target, subsets)
 
     def scores(self, fit: Arrays, features: Floats) -> Floats:
         return score_heads(fit, features)
 
 
-def fit_heads(kind: str, vectors: Floats, target: Bools) -> Arrays:
+def fit_heads(kind: str, vectors: Floats, target: Bools, subsets: Bools) -> list[Arrays]:
+    """A fit for each of `subsets` [fits, rollouts]."""
     import torch
 
     from probes import fit_logistic, fit_mass_mean
 
-    states, labels = torch.from_numpy(vectors), torch.from_numpy(target)
+    states, labels, rows = map(torch.from_numpy, (vectors, target, subsets))
     if kind == "logistic":
-        weight, bias = fit_logistic(states, labels, PENALTIES)
+        weight, bias = fit_logistic(states, labels, PENALTIES, rows)
     else:
-        weight, bias = fit_mass_mean(states, labels)
-    return {"weight": weight.numpy(), "bias": bias.numpy()}
+        weight, bias = fit_mass_mean(states, labels, rows)
+    return [{"weight": w, "bias": b} for w, b in zip(weight.numpy(), bias.numpy(), strict=True)]
 
 
 def score_heads(fit: Arrays, vectors: Floats) -> Floats:
     require_shape(fit, vectors)
-    # In float64, as raw states have large offsets that the bias cancels.
-    products = np.einsum("nhd,hcd->nhc", vectors, fit["weight"], dtype=np.float64)
-    return np.asarray(products + fit["bias"])
+    # In float64, as raw states have large offsets that the bias cancels. Not by BLAS, whose
+    # rounding depends on a row's place and would break the ties between equal rows.
+    products = [
+        np.einsum("nd,cd->nc", head.astype(float), weight.astype(float))
+        for head, weight in zip(vectors.swapaxes(0, 1), fit["weight"], strict=True)
+    ]
+    return np.asarray(np.stack(products, axis=1) + fit["bias"])
 
 
 def require_shape(fit: Arrays, vectors: Floats) -> None:

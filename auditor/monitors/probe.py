@@ -33,20 +33,17 @@ class ProbeLearner:
     def features(self, evidence: Evidence) -> Chunks:
         return self.read(evidence)
 
-    def fit(self, features: Chunks, target: Bools) -> Arrays:
+    def fit_subsets(self, features: Chunks, target: Bools, subsets: Bools) -> list[Arrays]:
         if not self.attends:
-            return self._fit_pooled(features.means[:, 0], target)
-        import torch
-
-        from probes import fit_query
-
-        query = fit_query(*map(torch.from_numpy, (features.means, features.counts, target))).numpy()
+            return self._fit_pooled(features.means[:, 0], target, subsets)
         # A query of zeros is the mean, which does better where the signal is spread out.
-        fits = [
-            self._fit_pooled(_attend(features, q), target, query=q)
-            for q in (np.zeros_like(query), query)
+        zeros = np.zeros_like(features.means[0, 0])
+        by_mean = self._fit_pooled(_attend(features, zeros), target, subsets, query=zeros)
+        learned = (self._fit_attention(features[rows], target[rows]) for rows in subsets)
+        return [
+            {name: np.concatenate([mean[name], own[name]], axis=1) for name in mean}
+            for mean, own in zip(by_mean, learned, strict=True)
         ]
-        return {name: np.concatenate([fit[name] for fit in fits], axis=1) for name in fits[0]}
 
     def scores(self, fit: Arrays, features: Chunks) -> Floats:
         dense.require_shape(fit, features.means[:, 0])
@@ -56,11 +53,37 @@ class ProbeLearner:
         by_query = [dense.score_heads(fit, _attend(features, q)) for q in queries.swapaxes(0, 1)]
         return np.choose(which.ravel(), by_query)
 
-    def _fit_pooled(self, vectors: Floats, target: Bools, **more: Floats) -> Arrays:
-        fit = dense.fit_heads(self.kind, vectors, target)
-        gap = vectors[target].mean(axis=0) - vectors[~target].mean(axis=0)
-        more |= {"variance": vectors.var(axis=0), "gap": gap}
-        return fit | {k: np.broadcast_to(v[:, None], fit["weight"].shape) for k, v in more.items()}
+    def _fit_attention(self, chunks: Chunks, target: Bools) -> Arrays:
+        import torch
+
+        from probes import fit_query
+
+        query = fit_query(*map(torch.from_numpy, (chunks.means, chunks.counts, target))).numpy()
+        every_row = np.ones_like(target)[None]
+        return self._fit_pooled(_attend(chunks, query), target, every_row, query=query)[0]
+
+    def _fit_pooled(
+        self, vectors: Floats, target: Bools, subsets: Bools, **more: Floats
+    ) -> list[Arrays]:
+        fits = dense.fit_heads(self.kind, vectors, target, subsets)
+        for fit, variance, gap in zip(fits, *_spreads(vectors, target, subsets), strict=True):
+            for name, array in (more | {"variance": variance, "gap": gap}).items():
+                fit[name] = np.broadcast_to(array[:, None], fit["weight"].shape)
+        return fits
+
+
+def _spreads(vectors: Floats, target: Bools, subsets: Bools) -> tuple[Floats, Floats]:
+    """Each subset's variance, and the gap between its classes' means: [subsets, heads, width]."""
+    import torch
+
+    from probes import moments
+
+    groups = torch.from_numpy(np.concatenate([subsets, subsets & target, subsets & ~target]))
+    variances, gaps = np.empty((2, len(subsets), *vectors.shape[1:]), dtype=np.float32)
+    for head, states in enumerate(torch.from_numpy(vectors).unbind(dim=1)):
+        mean, variance = (moment.chunk(3) for moment in moments(states, groups))
+        variances[:, head], gaps[:, head] = variance[0].numpy(), (mean[1] - mean[2]).numpy()
+    return variances, gaps
 
 
 def _attend(chunks: Chunks, query: Floats) -> Floats:

@@ -2,22 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from auditor.errors import NotReportable
 from auditor.monitors import Arrays
 from auditor.monitors.folds import FOLDS, folds_of, recall, remember
-from auditor.records import Bools, Dims, Evidence, Floats, Part, Verdicts
+from auditor.records import Bools, Dims, Evidence, Floats, Ints, Part, Verdicts
 from auditor.stats.detection import auroc_value, require_both_classes, share_below
 
 _OWN = {"weight", "bias", "query", "variance", "gap"}
 """The arrays of a fit that are [heads, candidates, ...]. Only the chosen candidate's are kept."""
 
 
-class Learner(Protocol):
+class _Heads(Protocol):
     """Fits linear heads to one kind of feature, with several candidates (penalties) for each.
 
     A fit has `weight` [heads, candidates, width] and `bias` [heads, candidates], and may have more.
@@ -29,10 +28,21 @@ class Learner(Protocol):
     def features(self, evidence: Evidence) -> Any:
         """One row for each rollout. Nothing here may be learned from the rollouts."""
 
-    def fit(self, features: Any, target: Bools) -> Arrays: ...
-
     def scores(self, fit: Arrays, features: Any) -> Floats:
         """[rows, heads, candidates]"""
+
+
+class _FitsAlone(_Heads, Protocol):
+    def fit(self, features: Any, target: Bools) -> Arrays: ...
+
+
+@runtime_checkable
+class _FitsTogether(_Heads, Protocol):
+    def fit_subsets(self, features: Any, target: Bools, subsets: Bools) -> list[Arrays]:
+        """A fit for each of `subsets` [fits, rows], which learns from its own rows only."""
+
+
+Learner = _FitsAlone | _FitsTogether
 
 
 @dataclass(frozen=True)
@@ -46,24 +56,16 @@ class TrainedMonitor:
         folds, target = folds_of(evidence), evidence.target
         require_both_classes(evidence.items, target)
 
-        @cache  # Outer fold i with inner fold j trains on the same rows as j with i.
-        def without(left_out: frozenset[int]) -> list[Arrays]:
-            rows = ~np.isin(folds, list(left_out))
-            if target[rows].all() or not target[rows].any():
-                raise NotReportable(
-                    "Too few items with and without the behavior: a training fold lacks one kind."
-                )
-            return [
-                k.fit(x[rows], target[rows]) for k, x in zip(self.learners, features, strict=True)
-            ]
-
-        arrays: Arrays = {}
         present = set(folds.tolist())
+        outers = {o: frozenset(present & {o}) for o in (sorted(present) if cross_fit else [None])}
+        # Outer fold i with inner fold j trains on the same rows as j with i.
+        left_out = {held | {fold} for held in outers.values() for fold in present}
+        without = self._fit_without(left_out | set(outers.values()), features, folds, target)
+        arrays: Arrays = {}
         opinions = []
-        for outer in sorted(present) if cross_fit else [None]:
-            held = frozenset([] if outer is None else [outer])
-            final = without(held)
-            inner = [(folds == fold, without(held | {fold})) for fold in sorted(present - held)]
+        for outer, held in outers.items():
+            final = without[held]
+            inner = [(folds == fold, without[held | {fold}]) for fold in sorted(present - held)]
             rows = np.concatenate([np.flatnonzero(part) for part, _ in inner])
             unseen = [
                 np.concatenate([learner.scores(fits[i], features[i][part]) for part, fits in inner])
@@ -94,6 +96,24 @@ class TrainedMonitor:
         overall, *by_head = fit["instability"].tolist()
         named = [Part(*part) for part in zip(heads, parts.T, by_head, strict=True) if part[0]]
         return Verdicts(scores, flags, named, overall)
+
+    def _fit_without(
+        self, left_out: set[frozenset[int]], features: list[Any], folds: Ints, target: Bools
+    ) -> dict[frozenset[int], list[Arrays]]:
+        """Every learner's fit, for each set of folds to leave out."""
+        ordered = sorted(left_out, key=sorted)
+        subsets = np.array([~np.isin(folds, list(out)) for out in ordered])
+        if any(target[rows].all() or not target[rows].any() for rows in subsets):
+            raise NotReportable(
+                "Too few items with and without the behavior: a training fold lacks one kind."
+            )
+        fits = [
+            learner.fit_subsets(x, target, subsets)
+            if isinstance(learner, _FitsTogether)
+            else [learner.fit(x[rows], target[rows]) for rows in subsets]
+            for learner, x in zip(self.learners, features, strict=True)
+        ]
+        return {out: [own[index] for own in fits] for index, out in enumerate(ordered)}
 
     def _choose(
         self, fits: list[Arrays], unseen: list[Floats], target: Bools, exposed: Bools

@@ -74,8 +74,9 @@ def ours() -> Iterator[Callable[[Task], Floats]]:
 
     def cross_validate(task: Task) -> Floats:
         scores = np.empty((*task.states.shape[:2], len(PENALTIES)))
-        for held in (task.folds == fold for fold in range(FOLDS)):
-            fit = dense.fit_heads("logistic", task.states[~held], task.labels[~held])
+        training = task.folds != np.arange(FOLDS)[:, None]
+        fits = dense.fit_heads("logistic", task.states, task.labels, training)
+        for held, fit in zip(~training, fits, strict=True):
             scores[held] = dense.score_heads(fit, task.states[held])
         return scores
 

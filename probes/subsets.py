@@ -1,0 +1,55 @@
+"""Several subsets of the same rows, each standardised by its own rows, without a copy for each."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from probes.standardising import inverse_of, moments
+
+_FARTHEST = 10
+"""In a subset's SDs from its own centre. Beyond it, the shared centre costs float32 its digits."""
+
+
+@dataclass(frozen=True)
+class Subsets:
+    """Multiplies by each subset's standardised features, which end with a 1 for the bias.
+
+    All subsets share one matrix product, since each one's scale and centre go into its vectors.
+    """
+
+    x: Tensor
+    """[layers, n, width], less a centre that all subsets share."""
+    offset: Tensor
+    """[layers, subsets, 1, width]: each subset's centre in `x`."""
+    inverse_scale: Tensor
+    centre: Tensor
+    """Each subset's centre in the raw states, in float64."""
+
+    @classmethod
+    def of(cls, states: Tensor, rows: Tensor, room: Tensor) -> "Subsets":
+        """From states [n, layers, width], and which rows [subsets, n] are in each.
+
+        It overwrites `room`, which is shaped like `x`, and has its dtype unless that won't do.
+        """
+        x = room.copy_(states.transpose(0, 1))
+        by_layer = zip(*(moments(layer, rows) for layer in x), strict=True)
+        centre, variance = (torch.stack(moment)[:, :, None] for moment in by_layer)
+        inverse_scale = inverse_of(variance.sqrt(), centre)
+        shared = centre.mean(dim=1).to(x)
+        offset = centre - shared[:, None]
+        if (offset * inverse_scale).abs().max() > _FARTHEST:
+            x, shared, offset = x.double(), shared.new_zeros(()), centre
+        return cls(x.sub_(shared), offset.to(x), inverse_scale.to(x), centre)
+
+    def logits(self, w: Tensor) -> Tensor:
+        """[layers, subsets, k, width + 1] → [layers, subsets, k, n]"""
+        weight = w[..., :-1] * self.inverse_scale
+        products = (weight.flatten(1, 2) @ self.x.mT).unflatten(1, w.shape[1:3])
+        return products.add_(w[..., -1:] - weight @ self.offset.mT)
+
+    def sums(self, by_row: Tensor) -> Tensor:
+        """The transpose of `logits`: [layers, subsets, k, n] → [layers, subsets, k, width + 1]"""
+        total = by_row.sum(dim=-1, keepdim=True)
+        products = (by_row.flatten(1, 2) @ self.x).unflatten(1, by_row.shape[1:3])
+        return torch.cat([(products - total * self.offset) * self.inverse_scale, total], dim=-1)
