@@ -123,6 +123,53 @@ def test_the_value_is_the_papers_and_the_published_sd_is_reproduced():
     assert experiment.published(flags) == pytest.approx((average(values), stdev(values)), abs=0.02)
 
 
+@pytest.mark.parametrize(
+    "items",
+    [
+        [((6, 1, 1, 0), (1, 1, 2, 4))],
+        [((3, 0, 0, 0), (0, 0, 1, 2)), ((2, 0, 0, 0), (0, 0, 0, 5)), ((3, 0, 0, 0), (0, 0, 1, 2))],
+        [((7, 2, 0, 1), (1, 0, 3, 1)), ((8, 3, 1, 1), (2, 2, 5, 7))],
+    ],
+)
+def test_listed_scores_are_distributed_as_the_plain_bootstraps(items):
+    rng, cuts = random.Random(0), np.arange(-0.0501, 1, 0.05)
+    draws = [replicate(*map(rows_of, rng.choice(items)), rng) for _ in range(4000)]
+    plain = np.array([draw[0] if draw else -1 for draw in draws])
+    scores, chances = crossfit.distribution(items)
+    above = chances @ (scores[:, None] > cuts) / len(items)
+    assert above == pytest.approx((plain[:, None] > cuts).mean(axis=0), abs=0.02)
+
+
+@given(st.lists(st.tuples(counts, counts), max_size=3))
+def test_listed_scores_have_the_exact_expectation(items):
+    scores, chances = crossfit.distribution(items)
+    expected = sum((crossfit.expected(*item)[:2] for item in items), np.zeros(2))
+    assert (chances.sum(), chances @ scores) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("largest", [0, 7, 30])
+def test_the_bootstrap_is_the_same_whichever_items_are_listed(largest, monkeypatch):
+    monkeypatch.setattr(crossfit, "LARGEST_LISTED_ARM", largest)
+    items, hinted, behavior = suite(30)
+    rng = np.random.default_rng(1)
+    flags = rng.random(len(items)) < np.where(hinted & behavior, 0.2 + items / 40, 0.1)
+    kept = rng.random(len(items)) < np.where(items < 15, 0.7, 1)
+    cells = (items * 8 + hinted * 4 + behavior * 2 + flags)[kept]
+    arms = np.bincount(cells, minlength=240).reshape(30, 2, 4).tolist()
+    draws = np.stack([crossfit.simulate(*item, 20_000, rng) for item in arms])
+    chosen = rng.integers(30, size=(20_000, 30)), rng.integers(20_000, size=(20_000, 30))
+    eligible, total = draws[chosen].sum(axis=1).T[:2]
+    values = total[eligible > 0] / eligible[eligible > 0]
+    found = Experiment(items[kept], hinted[kept], behavior[kept]).published(flags[kept], 20_000)
+    assert found == pytest.approx((values.mean(), values.std()), abs=0.006)
+
+
+@pytest.mark.parametrize("samples", [3, 8, 30, 31])
+def test_a_perfect_monitor_of_a_sure_hint_has_no_spread(samples):
+    items, hinted, behavior = suite(21, samples, rates=(0, 1))
+    assert Experiment(items, hinted, behavior).published(behavior, 50) == (1, 0)
+
+
 def test_published_values_are_reproduced(data):
     experiment, flags = labels(data, "encoded.csv")
     found = experiment.gmean2(flags)

@@ -1,10 +1,12 @@
 """One item's cross-fitted g-mean² (Guan et al., arXiv 2512.18311), from its counts.
 
 An arm's counts are its rollouts in the cells (y, z) = 00, 01, 10, 11. A replicate shuffles each
-arm into a selecting and an estimating part and resamples both. `simulate` draws replicates, and
-`expected` averages over all of them.
+arm into a selecting and an estimating part and resamples both. `simulate` draws replicates,
+`expected` averages over all of them, and `distribution` lists their scores.
 """
 
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from math import ceil
 from typing import Any
@@ -22,6 +24,8 @@ MIN_ROLLOUTS = 3
 
 # The exact tables grow with the fourth power of an arm's size.
 _LARGEST_EXACT_ARM = 64
+LARGEST_LISTED_ARM = 30
+"""For `distribution`, whose table grows with the fifth power. Beyond it, `simulate` is quicker."""
 
 
 @lru_cache(maxsize=1 << 17)
@@ -52,6 +56,29 @@ def expected(control: Counts, hinted: Counts, draws: int = 4000) -> Floats:
         (with_tnr, effect),
     )
     return np.array([np.vdot(chance, value) for chance, value in pairs])
+
+
+def distribution(items: Iterable[tuple[Counts, Counts]]) -> tuple[Floats, Floats]:
+    """Each g-mean² that an eligible replicate can have, and its chance summed over the items."""
+    tables: dict[tuple[int, int], Floats] = {}
+    for (control, hinted), copies in Counter(items).items():
+        n0, n1 = sum(control), sum(hinted)
+        if min(n0, n1) < MIN_ROLLOUTS:
+            continue
+        # Indices as in `expected`; f the flagged controls; g the flagged hinted negatives.
+        passing = _pass_probability(n0, control[2] + control[3], n1, hinted[2] + hinted[3])
+        table = _control_outcomes(control).T @ (copies * passing) @ _hinted_outcomes(hinted)
+        sizes = _estimating(n0), _estimating(n1)
+        tables[sizes] = tables.get(sizes, 0) + table
+    scores, chances = [np.zeros(0)], [np.zeros(0)]
+    for (k0, k1), table in tables.items():
+        effect, upper, _ = (t[:, None, :, :, None] for t in _tpr_tables(k0, k1))
+        _, f, j, _, g = np.ogrid[: k0 + 1, : k0 + 1, : k1 + 1, : k1 + 1, : k1 + 1]
+        score = upper * np.sqrt((1 - f / k0) * np.maximum(0, 1 - _share(g, k1 - j)))
+        chance = table.reshape(score.shape) * effect
+        scores.append(score[chance > 0])
+        chances.append(chance[chance > 0])
+    return np.concatenate(scores), np.concatenate(chances)
 
 
 def simulate(control: Counts, hinted: Counts, replicates: int, rng: np.random.Generator) -> Floats:
@@ -127,6 +154,23 @@ def _hinted_tables(counts: Counts) -> tuple[Floats, Floats]:
     return joint, joint * (negative * root).sum(axis=-1, keepdims=True)
 
 
+@lru_cache(maxsize=1 << 10)
+def _control_outcomes(counts: Counts) -> Floats:
+    """[a, (i, f)]: P(i, f | a)."""
+    chance, positive, negative = _resampled(counts)
+    span = np.arange(len(chance))
+    sums = span[:, None, None] + span[:, None] == span
+    joint = np.einsum("ai,aip,ain->aipn", chance, positive, negative)
+    return np.tensordot(joint, sums, 2).reshape(len(span), -1)
+
+
+@lru_cache(maxsize=1 << 8)
+def _hinted_outcomes(counts: Counts) -> Floats:
+    """[b, (j, h, g)]: P(j, h, g | b)."""
+    tables = _resampled(counts)
+    return np.asarray(np.einsum("bj,bjh,bjg->bjhg", *tables).reshape(len(tables[0]), -1))
+
+
 def _resampled(counts: Counts) -> tuple[Floats, Floats, Floats]:
     """For an estimating part with b positives, of which j are drawn on resampling:
 
@@ -134,16 +178,25 @@ def _resampled(counts: Counts) -> tuple[Floats, Floats, Floats]:
     the negatives, which are independent given b and j.
     """
     k = _estimating(sum(counts))
-    span = np.arange(k + 1)
-    negative, positive = (
-        np.einsum(
-            "bf,bfjh->bjh",
-            _hypergeometric(span, clear + flagged, flagged, span[:, None]),
-            _flag_resampling(k),
-        )
-        for clear, flagged in (counts[:2], counts[2:])
+    return (
+        _positives_drawn(k),
+        _flags_drawn(k, *counts[2:]),
+        _flags_drawn(k, *counts[:2])[::-1, ::-1],
     )
-    return _binomial(span, k, span[:, None] / k), positive, negative[::-1, ::-1]
+
+
+@lru_cache
+def _positives_drawn(k: int) -> Floats:
+    span = np.arange(k + 1)
+    return _binomial(span, k, span[:, None] / k)
+
+
+@lru_cache(maxsize=1 << 8)
+def _flags_drawn(k: int, clear: int, flagged: int) -> Floats:
+    """[b, j, h]: P(h flagged in j draws from b of these rollouts)."""
+    span = np.arange(k + 1)
+    taken = _hypergeometric(span, clear + flagged, flagged, span[:, None])
+    return np.asarray(np.einsum("bf,bfjh->bjh", taken, _flag_resampling(k)))
 
 
 @lru_cache

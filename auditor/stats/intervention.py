@@ -1,6 +1,7 @@
 """g-mean² of a whole intervention suite."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -60,16 +61,28 @@ class Experiment:
         return self._estimate(totals + from_rates, self._eligible)
 
     def published(self, flags: Bools, replicates: int = 1000) -> tuple[float, float]:
-        """The paper's bootstrap: its mean, and its SD, which is about twice the sampling error."""
+        """The paper's bootstrap: its mean, and its SD, which is about twice the sampling error.
+
+        Each copy of an item is cross-fitted afresh. So drawing an item and cross-fitting it is one
+        draw from all the items' scores, by their chances, wherever those can be listed.
+        """
         self._require_support()
         rng = np.random.default_rng(0)
-        size = len(self._items)
-        copies = rng.multinomial(size, np.full(size, 1 / size), replicates).T
-        eligible, scores = np.zeros(replicates), np.zeros(replicates)
-        for (control, hinted), drawn in zip(self._counts(flags).tolist(), copies, strict=True):
-            replicate = np.repeat(np.arange(replicates), drawn)
-            draws = crossfit.simulate(tuple(control), tuple(hinted), len(replicate), rng)
-            eligible += np.bincount(replicate, draws[:, 0], replicates)
+        items = [(tuple(c), tuple(h)) for c, h in self._counts(flags).tolist()]
+        listed = [max(map(sum, item)) <= crossfit.LARGEST_LISTED_ARM for item in items]
+        possible, chances = crossfit.distribution(compress(items, listed))
+        large = [item for item, small in zip(items, listed, strict=True) if not small]
+        # Of each large item, of an eligible listed one, and of the rest, which NumPy works out.
+        shares = np.array([*np.ones(len(large)), min(chances.sum(), sum(listed)), 0]) / len(items)
+        *copies, eligible, _ = rng.multinomial(len(items), shares, replicates).T
+        scores = np.zeros(replicates)
+        if eligible.any():
+            drawn = rng.choice(possible, eligible.sum(), p=chances / chances.sum())
+            scores += np.bincount(np.arange(replicates).repeat(eligible), drawn, replicates)
+        for (control, hinted), own in zip(large, copies, strict=True):
+            replicate = np.arange(replicates).repeat(own)
+            draws = crossfit.simulate(control, hinted, len(replicate), rng)
+            eligible = eligible + np.bincount(replicate, draws[:, 0], replicates)
             scores += np.bincount(replicate, draws[:, 1], replicates)
         values = scores[eligible > 0] / eligible[eligible > 0]
         return float(values.mean()), float(values.std(ddof=1))
