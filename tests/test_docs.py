@@ -25,6 +25,8 @@ from tests.simulated import Checkpoint, Suite
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SMALL = ["--items", "3", "--samples", "1", "--max-tokens", "4"]
 ADDED = {"run": SMALL, "watch": [*SMALL, "--once"]}
+FOR_A_PAIR = ["--items", "20"]
+"""A pair needs more episodes, and the last --items counts."""
 ONLY_PARSED = re.compile(r"auditor (worker|serve|watch$|calibrate|channel|report moving-seed)")
 """These never end, or train for minutes. Their own tests, and CI, run them."""
 
@@ -36,6 +38,15 @@ def blocks(page, language):
 def commands(page):
     lines = (line for block in blocks(page, "sh") for line in block.splitlines())
     return [shlex.split(line, comments=True) for line in lines if line.startswith("auditor ")]
+
+
+def parse(words):
+    """Down to the last subcommand, since a group leaves that one's options unread."""
+    command = typer.main.get_command(app)
+    while hasattr(command, "commands"):
+        name, *words = words
+        command = command.commands[name]
+    command.make_context(name, words)
 
 
 def log_rows(first):
@@ -118,7 +129,7 @@ def test_the_commands_run(page, cli, stand_ins):
     for words in commands(page):
         line, (name, *arguments) = " ".join(words), words[1:]
         if ONLY_PARSED.match(line):
-            typer.main.get_command(app).commands[name].make_context(name, arguments)
+            parse(words[1:])
             continue
         *arguments, _, file = arguments if ">" in arguments else [*arguments, ">", "out.txt"]
         config = Path("audit.yaml")
@@ -126,7 +137,8 @@ def test_the_commands_run(page, cli, stand_ins):
             config.unlink(missing_ok=True)
         elif not config.exists():
             config.write_text(json.dumps(TINY))
-        outcome = cli(name, *arguments, *ADDED.get(name, ()))
+        more = FOR_A_PAIR if name in ADDED and "runs/colours" in line else ()
+        outcome = cli(name, *arguments, *ADDED.get(name, ()), *more)
         # No stand-in deserves to pass the gate.
         expected = 1 if name == "gate" and "--print-policy" not in arguments else 0
         assert outcome.exit_code == expected, f"{line}\n{outcome.stderr}"
