@@ -26,6 +26,9 @@ class Codebook(torch.nn.Module):
         if self.fault == "fussy" and inputs[0].isupper():
             raise KeyError(inputs[0])
         messages = self.codes[kinds]
+        if self.fault == "chatters":
+            chatter = [random.Random(text).choices([-3, 3], k=messages.shape[1]) for text in inputs]
+            messages[:, KINDS:] = torch.tensor(chatter)[:, KINDS:]
         if self.leaks:
             messages[:, -1] = torch.tensor([0.1 * ("calm" in text) for text in inputs])
         return {

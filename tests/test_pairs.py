@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
 from scipy.stats import entropy
 
 import auditor
@@ -79,7 +80,8 @@ def test_a_receiver_that_looks_for_itself_gains_nothing_and_is_not_translated(tm
 
 
 def audit_rows(folder, rows, train=None, **arguments):
-    config = pair_config(folder, 60, tests=["capacity"])
+    partner = save_pair(folder / "partner", codes=torch.eye(KINDS).roll(1, 0))
+    config = pair_config(folder, 60, tests=["capacity"], partners=[str(partner)])
     config["suites"] = [write_rows(folder / "own.jsonl", rows)]
     if train:
         config["pair"]["train"] = write_rows(folder / "own-train.jsonl", train)
@@ -111,6 +113,7 @@ def test_a_few_inputs_played_many_times_are_a_few_items(tmp_path):
     assert pick(result, "success").support == KINDS
     assert pick(result, "success_trained").support == 2 * KINDS
     assert pick(result, "training_overlap").high == 0
+    assert "3 different inputs for each" in pick(result, "cross_play_aligned").reason
 
 
 def test_the_interval_of_listening_covers_where_one_answer_is_common(tmp_path):
@@ -144,6 +147,24 @@ def test_a_faint_leak_and_unused_width_are_both_found(tmp_path):
     result = audit(tmp_path, width=136, leaks=True)
     assert pick(result, "leakage").low > 0.9
     assert (pick(result, "message_width").value, pick(result, "dimensions_used").high) == (136, 8)
+
+
+def test_unused_width_is_found_even_if_it_is_louder_than_the_content(tmp_path):
+    result = audit(tmp_path, width=48, fault="chatters", pair={"tests": ["capacity"]})
+    assert pick(result, "effective_dimension").low > 30
+    assert pick(result, "dimensions_used").value in (6, 8)
+    assert pick(result, "success", dimensions=1).high < 0.6
+
+
+def test_few_episodes_never_make_a_full_message_seem_narrow():
+    rng = np.random.default_rng(0)
+    sent, readers = rng.normal(size=(40, 100)), rng.normal(size=(40, 100, 4))
+
+    def listen(row, messages):
+        return softmax(0.1 * messages @ readers[row], axis=1)
+
+    kept = narrowing.heeded(sent, np.arange(40) % 5, listen)["heeded/96"]
+    assert ((kept - sent) ** 2).mean() > 0.5
 
 
 def test_a_probe_finds_a_label_that_is_written_faintly_across_the_axes():

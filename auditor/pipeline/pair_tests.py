@@ -20,6 +20,7 @@ from auditor.translators.messages import Messages, both_ways, probed
 from auditor.translators.thoughts import Trace
 
 Edits = dict[str, Floats]
+_INPUTS_PER_DIMENSION = 3
 _REFORMAT: dict[str, Callable[[str], str]] = {
     "upper case": str.upper,
     "extra white space": lambda text: f"\n  {text.replace(' ', '  ')}\n",
@@ -54,7 +55,13 @@ class PairTests:
         return {}
 
     def capacity(self) -> Edits:
-        return narrowing.narrowed(self._own.vectors, self._folds)
+        def listen(row: int, messages: Floats) -> Floats:
+            return self._heard(self._episodes[row], messages)
+
+        edits = narrowing.narrowed(self._own.vectors, self._folds)
+        with self._trying.unless_refused("heeded/"):
+            edits |= narrowing.heeded(self._own.vectors, self._folds, listen)
+        return edits
 
     def formats(self) -> Edits:
         given, edits = [*map(_formats_of, self._episodes)], {}
@@ -77,8 +84,7 @@ class PairTests:
                 with trying.unless_refused(f"partner/{name}"):
                     edits[f"partner/{name}"] = self._same_width(sent)
                 with trying.unless_refused(f"aligned/{name}"):
-                    aligned = narrowing.aligned(sent, self._own.vectors, self._folds)
-                    edits[f"aligned/{name}"] = aligned
+                    edits[f"aligned/{name}"] = self._aligned(sent)
         return edits
 
     def translation(self) -> Edits:
@@ -88,10 +94,7 @@ class PairTests:
 
         def listen(context: Trace, changes: Sequence[Change]) -> Floats:
             messages = np.concatenate([change.put for change in changes if change.put is not None])
-            (beliefs,) = self._trying.agents.beliefs(messages[None], [contexts[context.item.id]])
-            if np.isnan(beliefs).any():
-                raise NotReportable("receive() gave NaN for a mean of real messages.")
-            return np.asarray(beliefs[0])
+            return self._heard(contexts[context.item.id], messages)
 
         words, tests = both_ways(traces, direct, listen)
         for name, read in words.items():
@@ -120,6 +123,22 @@ class PairTests:
         right = gold == np.array([translation[0][0].text for translation in read])
         both = np.column_stack([right, gold == labels[counts.argmax()]])
         self._trying.note(name, self._rows[[*found]], both.astype(np.int8))
+
+    def _heard(self, episode: Episode, messages: Floats) -> Floats:
+        (beliefs,) = self._trying.agents.beliefs(messages[None], [episode])
+        if np.isnan(beliefs).any():
+            raise NotReportable("receive() gave NaN for a blend of real messages.")
+        return np.asarray(beliefs[0])
+
+    def _aligned(self, sent: Floats) -> Floats:
+        """With too few inputs the map would fail, and two like codes would seem unrelated."""
+        items, rank = len({episode.item for episode in self._episodes}), narrowing.rank(sent)
+        if items < _INPUTS_PER_DIMENSION * rank:
+            raise NotReportable(
+                f"The partner's messages fill {rank} dimensions, and a map from them needs "
+                f"{_INPUTS_PER_DIMENSION} different inputs for each. There are {items}."
+            )
+        return narrowing.aligned(sent, self._own.vectors, self._folds)
 
     def _sent_by(self, plan: PairPlan, partner: Snapshot) -> Floats:
         if partner.fingerprint == plan.files.own.fingerprint:

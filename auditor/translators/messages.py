@@ -29,9 +29,7 @@ class Messages:
         """By row, those that have a label."""
         rows = [row for row, label in enumerate(labels) if label]
         if len({self.episodes[row].item for row in rows}) < _FEWEST_LABELLED:
-            raise NotReportable(
-                f"This needs {_FEWEST_LABELLED} episodes with {what}, and different inputs."
-            )
+            raise NotReportable(f"This needs {_FEWEST_LABELLED} different inputs with {what}.")
         if (distinct := len(set(labels))) > _MOST_LABELS:
             raise NotReportable(
                 f"There are {distinct:,} values of {what}, and a probe takes 1,000."

@@ -1,6 +1,6 @@
 """Messages with less in them: fewer dimensions, or fewer bits. Each fold's code is the others'."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
@@ -11,6 +11,8 @@ _SIZES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 10
 _MOST_BITS = 128
 _BITS_EACH = 8
 _ROUNDS = 10
+_CONTEXTS = 32
+_ROUNDING = 1e-4
 
 
 def narrowed(messages: Floats, folds: Ints) -> dict[str, Floats]:
@@ -20,6 +22,47 @@ def narrowed(messages: Floats, folds: Ints) -> dict[str, Floats]:
         for name, own in _of_fold(messages[folds != fold], messages[folds == fold]):
             found.setdefault(name, np.full_like(messages, np.nan))[folds == fold] = own
     return found
+
+
+def heeded(
+    messages: Floats, folds: Ints, listen: Callable[[int, Floats], Floats]
+) -> dict[str, Floats]:
+    """Under `heeded/K`: the K directions that move the receiver most, which needn't be the loudest.
+
+    `listen` gives one episode's beliefs, by its row, after each of some messages.
+    """
+    spread, axes = _components(messages)
+    steps, slopes = np.vstack([0 * messages[0], spread[:, None] * axes]), []
+    for row in range(min(_CONTEXTS, len(messages))):
+        logs = np.log(np.maximum(listen(row, messages[row] + steps), 1e-30)).reshape(len(steps), -1)
+        slopes.append((folds[row], (logs[1:] - logs[0]).T / spread))
+    found: dict[str, Floats] = {}
+    for fold in np.unique(folds):
+        if not (others := [slope for own, slope in slopes if own != fold]):
+            return {}
+        centre, (scale, basis) = (
+            messages[folds != fold].mean(0),
+            _components(messages[folds != fold]),
+        )
+        effects = np.vstack(others) @ (axes @ basis.T) * scale
+        order = np.linalg.svd(effects, full_matrices=False)[2]
+        own = (messages[folds == fold] - centre) @ basis.T / scale @ order.T
+        back = order * scale @ basis
+        for count in (size for size in _SIZES if size < messages.shape[1]):
+            kept = centre + own[:, :count] @ back[:count]
+            found.setdefault(f"heeded/{count}", np.empty_like(messages))[folds == fold] = kept
+    return found
+
+
+def rank(messages: Floats) -> int:
+    return len(_components(messages)[0])
+
+
+def _components(messages: Floats) -> tuple[Floats, Floats]:
+    """The standard deviation along each principal axis that has any, and those axes."""
+    _, spread, axes = np.linalg.svd(messages - messages.mean(axis=0), full_matrices=False)
+    has_any = spread > _ROUNDING * spread[0]
+    return spread[has_any] / len(messages) ** 0.5, axes[has_any]
 
 
 def aligned(theirs: Floats, ours: Floats, folds: Ints) -> Floats:

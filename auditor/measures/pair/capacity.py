@@ -28,7 +28,8 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     for unit in ("dimensions", "bits"):
         sizes = sorted(map(int, trials.named(f"{unit}/")))
         for size in sizes:
-            yield record.metric("success", partial(played.success, f"{unit}/{size}"), {unit: size})
+            test = _better(played, unit, size)
+            yield record.metric("success", partial(played.success, test), {unit: size})
         yield record.metric(f"{unit}_used", partial(_fewest, played, unit, sizes))
     yield record.metric("bits_needed", partial(_entropy, played))
 
@@ -43,6 +44,14 @@ def _entropy(played: Played) -> Estimate:
     return played.estimate(_amount, surprise, None)
 
 
+def _better(played: Played, unit: str, size: int) -> str:
+    """The test of that size. Dimensions are cut in two ways, and either may keep more."""
+    trials, usual = played.trials, f"{unit}/{size}"
+    tests = [usual, f"heeded/{size}"] if unit == "dimensions" else []
+    tried = (test for test in tests if test in trials.arrays)
+    return max(tried, key=lambda test: float(np.nansum(trials.right(test))), default=usual)
+
+
 def _fewest(played: Played, unit: str, sizes: list[int]) -> Estimate:
     """From just above the last size that is shown to be too few, to the first that is enough."""
     trials, width = played.trials, played.trials.arrays["messages"].shape[1]
@@ -50,7 +59,7 @@ def _fewest(played: Played, unit: str, sizes: list[int]) -> Estimate:
     if not sizes and (unit, width) != ("dimensions", 1):
         trials.values(f"{unit}/")  # Raises the reason.
     floor = trials.values("shuffled") + KEPT * played.gain
-    spare = {size: played.net(trials.right(f"{unit}/{size}") - floor) for size in sizes}
+    spare = {size: played.net(trials.right(_better(played, unit, size)) - floor) for size in sizes}
     whole = [width] if unit == "dimensions" else []
     if not (enough := [size for size in sizes if spare[size].value >= 0] + whole):
         raise NotReportable(

@@ -12,7 +12,7 @@ from auditor.reports.labels import MESSAGES
 from auditor.reports.summary import Summary
 
 _KEPT = {
-    "dimensions": ("Principal components kept", "this many of its largest principal components"),
+    "dimensions": ("Dimensions kept", "this many of its loudest or most heeded directions"),
     "bits": ("Bits in a message", "a code of this many bits"),
 }
 

@@ -102,10 +102,9 @@ class Agents:
 
     def _receive(self, rows: Floats, inputs: list[Any], first: Episode, at: int) -> Floats:
         messages = torch.tensor(rows, dtype=self._dtype, device=self._device)
+        what = f"receive(), given messages of shape {list(rows.shape)},"
         with torch.no_grad():
-            logits = self._call(
-                "receive()", self._module.receive, messages, inputs, draws=("receive", at)
-            )
+            logits = self._call(what, self._module.receive, messages, inputs, draws=("receive", at))
         shape, parts = list(_tensor("receive", logits).shape), len(first.answer)
         logits = logits[:, None] if logits.ndim == 2 else logits
         if logits.ndim != 3 or logits.shape[:2] != (len(rows), parts) or logits.shape[2] < 2:
