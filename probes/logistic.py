@@ -15,18 +15,23 @@ from probes.preconditioning import Preconditioner
 from probes.subsets import Subsets
 
 _GRADIENT_TOLERANCE = 1e-4
+"""On its largest entry, which is scikit-learn's default rule."""
+_FLAT = 1 / 16
+"""Below this curvature, a quarter of that at the start, the tolerance shrinks in proportion."""
 _WEIGHT_TOLERANCE = 0.01
-"""The weights are within |gradient| / penalty of the minimum, so a weak penalty asks for more."""
+"""A weight can be off by about its gradient / penalty, so a weak penalty asks for more."""
 _COLUMNS = 12
 """A product with this many costs little more than reading the states does."""
-_STEPS, _STEPS_PER_GUESS, _LINE_STEPS = 10_000, 100, 30
+_STEPS, _STEPS_PER_GUESS, _LINE_STEPS = 10_000, 50, 30
 
 
 def solve(subsets: Subsets, y: Tensor, mass: Tensor, penalties: Sequence[float]) -> Tensor:
     """The standardised weights, with the bias last. `mass` [subsets, n] is 0 for a row left out."""
     layers, n, width = subsets.x.shape
     mass = mass[:, None]
-    sign, guess = (1 - 2 * y) * (mass > 0), Preconditioner.of(subsets, mass)
+    sign = (1 - 2 * y) * (mass > 0)
+    # One first guess serves every subset, so it must know nothing of the labels.
+    guess = Preconditioner.of(subsets.merged(), (mass > 0).any(dim=0, keepdim=True).to(mass))
     w, misses = (y.new_zeros(layers, len(mass), 1, size) for size in (width + 1, n))
     ordered, order = y.new_tensor(penalties).sort(descending=True)
     solved = []
@@ -49,19 +54,21 @@ def _descend(
 ) -> tuple[Tensor, Tensor]:
     """From `w` to the minimum. A row's miss is its logit for the class that it is not in."""
     ridge = torch.nn.functional.pad(penalties.expand(-1, w.shape[-1] - 1), (0, 1))
-    tolerance = (_WEIGHT_TOLERANCE * penalties).clamp(max=_GRADIENT_TOLERANCE)
+    loosest = (_WEIGHT_TOLERANCE * penalties).clamp(max=_GRADIENT_TOLERANCE)
     direction = before = torch.zeros_like(w)
     error, curvature = _derivatives(misses, mass)
     for step in range(1, _STEPS + 1):
         gradient = subsets.sums(error.mul_(sign)).addcmul_(ridge, w)
-        done = torch.linalg.vector_norm(gradient, dim=-1, keepdim=True) <= tolerance
+        total = curvature.sum(dim=-1, keepdim=True)
+        tolerance = torch.minimum(loosest, _GRADIENT_TOLERANCE / _FLAT * total)
+        done = gradient.abs().amax(dim=-1, keepdim=True) <= tolerance
         if done.all():
             return w, misses
         if step % _STEPS_PER_GUESS == 0:
             # Where the classes nearly separate, a few rows come to hold all the curvature.
             guess = Preconditioner.of(subsets, curvature[:, :, -1:])
             direction = torch.zeros_like(w)
-        scaled = guess.divide(gradient, curvature.sum(dim=-1, keepdim=True), penalties)
+        scaled = guess.divide(gradient, total, penalties)
         # Hestenes and Stiefel's rule, starting afresh wherever it wouldn't lead downhill.
         turn = gradient - before
         bend = _dot(direction, turn)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from probes.subsets import Subsets
 
-_RANK = 32
+_RANK = 48
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Preconditioner:
         """Nyström's approximation, with rows weighed by `weights` [..., subsets, 1, n]."""
         x, weights = subsets.x, weights / weights.sum(dim=-1, keepdim=True)
         rank = min(_RANK, *x.shape[1:])
-        scale = subsets.inverse_scale.mean(dim=1)
+        scale = subsets.inverse_scale.amin(dim=1)
         landmarks = x[:, :: x.shape[1] // rank][:, :rank] * scale * scale
         sketch = torch.linalg.qr((landmarks @ x.mT).mT).Q.mT[:, None].contiguous()
         weighted = sketch * weights

@@ -42,6 +42,11 @@ class Subsets:
             x, shared, offset = x.double(), shared.new_zeros(()), centre
         return cls(x.sub_(shared), offset.to(x), inverse_scale.to(x), centre)
 
+    def merged(self) -> "Subsets":
+        """As one subset, which is roughly standardised."""
+        offset, centre = (t.mean(dim=1, keepdim=True) for t in (self.offset, self.centre))
+        return Subsets(self.x, offset, self.inverse_scale.amin(dim=1, keepdim=True), centre)
+
     def logits(self, w: Tensor) -> Tensor:
         """[layers, subsets, k, width + 1] → [layers, subsets, k, n]"""
         weight = w[..., :-1] * self.inverse_scale

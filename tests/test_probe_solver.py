@@ -44,8 +44,12 @@ def fitted(states, labels, subsets, penalties=dense.PENALTIES):
     return fit_logistic(states, labels, penalties, subsets)
 
 
+def standardised(x, rows):
+    return StandardScaler().fit(x[rows].astype(float)).transform(x.astype(float))
+
+
 def reference(x, labels, rows, penalty):
-    x = StandardScaler().fit(x[rows].astype(float)).transform(x.astype(float))
+    x = standardised(x, rows)
     model = LogisticRegression(
         C=1 / (penalty * rows.sum()), class_weight="balanced", solver="newton-cholesky", tol=1e-11
     )
@@ -61,9 +65,12 @@ def test_hard_cases_equal_scikit_learn(case, rows, width, penalties):
     states[:, 0] = HARD[case](states[:, 0], labels, np.random.default_rng(1))
     found = logits(fitted(states, labels, subsets, penalties), states)
     for own, kept in zip(found[:2, 0], subsets, strict=False):
+        # A weight may be off by 0.01, and a held-out row can be any number of SDs away.
+        far = np.abs(standardised(states[:, 0], kept)).max(axis=1) * ~kept
         for scores, penalty in zip(own, penalties, strict=True):
             expected = reference(states[:, 0], labels, kept, penalty)
-            assert scores == pytest.approx(expected, abs=0.03, rel=0.01)
+            allowed = 0.03 + 0.01 * np.abs(expected) + 0.01 * far
+            np.testing.assert_array_less(np.abs(scores - expected), allowed)
 
 
 def test_each_fold_is_standardised_by_its_own_rows_across_blocks_of_layers(monkeypatch):

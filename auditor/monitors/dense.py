@@ -44,13 +44,13 @@ def fit_heads(kind: str, vectors: Floats, target: Bools, subsets: Bools) -> list
 
 def score_heads(fit: Arrays, vectors: Floats) -> Floats:
     require_shape(fit, vectors)
-    # In float64, as raw states have large offsets that the bias cancels. Not by BLAS, whose
-    # rounding depends on a row's place and would break the ties between equal rows.
+    # In float64, as raw states have large offsets that the bias cancels. Each row is its own
+    # product, since rounding that depended on a row's place would break ties between equal rows.
     products = [
-        np.einsum("nd,cd->nc", head.astype(float), weight.astype(float))
+        head.astype(float)[:, None] @ weight.astype(float).T
         for head, weight in zip(vectors.swapaxes(0, 1), fit["weight"], strict=True)
     ]
-    return np.asarray(np.stack(products, axis=1) + fit["bias"])
+    return np.asarray(np.concatenate(products, axis=1) + fit["bias"])
 
 
 def require_shape(fit: Arrays, vectors: Floats) -> None:

@@ -101,15 +101,19 @@ def scikit_learn() -> Iterator[Callable[[Task], Floats]]:
 
 
 def _one_layer(states: Floats, labels: Bools, folds: Ints) -> Floats:
+    from sklearn import config_context
     from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import StandardScaler
 
     scores = np.empty((len(states), len(PENALTIES)))
     for held in (folds == fold for fold in range(FOLDS)):
-        scaler = StandardScaler()
-        train, test = scaler.fit_transform(states[~held]), scaler.transform(states[held])
+        # By hand and in place, which is faster than StandardScaler.
+        train, target = states[~held], labels[~held]
+        train -= (centre := train.mean(axis=0))
+        train /= (scale := np.sqrt(np.einsum("nd,nd->d", train, train) / len(train)))
+        test = (states[held] - centre) / scale
         model = LogisticRegression(class_weight="balanced", warm_start=True, max_iter=1000)
-        for index, penalty in enumerate(PENALTIES):
-            model.C = 1 / (penalty * len(train))
-            scores[held, index] = model.fit(train, labels[~held]).decision_function(test)
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            for index, penalty in enumerate(PENALTIES):
+                model.C = 1 / (penalty * len(train))
+                scores[held, index] = model.fit(train, target).decision_function(test)
     return scores
