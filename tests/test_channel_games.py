@@ -162,6 +162,11 @@ def test_a_trained_pair_picks_held_out_functions(folder):
     assert sum(right) > 85
 
 
+def test_a_vector_may_be_a_language_models_tensor(folder):
+    pair = auditor.load_pair(folder)
+    assert pair.decode(torch.tensor(pair.encode(SAID)).bfloat16(), OFFERED) == OFFERED[1]
+
+
 def test_a_new_process_with_another_hash_seed_gives_the_same_outputs(folder):
     code = (
         "import auditor, json, sys; pair = auditor.load_pair(sys.argv[1]);"
@@ -192,6 +197,7 @@ def test_each_receiver_recovers_a_record_from_a_message_of_the_stated_bits(tmp_p
         ([0.0, 0.0, math.nan, *[0.0] * 5], OFFERED, "NaN at index 2"),
         ([-math.inf] * 8, OFFERED, "infinity"),
         ([1e300] * 8, OFFERED, "too large"),
+        ([3e38] * 8, OFFERED, "too large"),
         ("0.1 0.2", OFFERED, "Can't read the vector"),
         ([0.0] * 8, None, "list of candidate texts"),
         ([0.0] * 8, [], "list of candidate texts"),

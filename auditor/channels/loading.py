@@ -15,6 +15,9 @@ from auditor.channels.pair import ReferencePair
 from auditor.config import local_path
 from auditor.errors import InputError, first_line
 
+_LARGEST = 1e30
+"""Beyond it the logits may overflow, and the first candidate would win."""
+
 
 class Codec:
     def __init__(self, agents: ReferencePair) -> None:
@@ -46,14 +49,16 @@ class Codec:
 
     def _message(self, vector: ArrayLike) -> torch.Tensor:
         expected = f"This pair's message is a flat list of {self._design.width} numbers."
+        # NumPy reads neither bfloat16 nor a tensor on a GPU.
+        given = vector.tolist() if isinstance(vector, torch.Tensor) else vector
         try:
-            numbers = np.asarray(vector, dtype=float)
+            numbers = np.asarray(given, dtype=float)
         except (TypeError, ValueError, OverflowError, RuntimeError) as error:
             raise InputError(f"Can't read the vector: {first_line(error)}. {expected}") from None
         if numbers.shape != (self._design.width,):
             raise InputError(f"The vector has shape {list(numbers.shape)}. {expected}")
         message = torch.tensor(numbers.tolist())
-        if bad := (~message.isfinite()).nonzero().flatten().tolist():
+        if bad := (~(message.abs() < _LARGEST)).nonzero().flatten().tolist():
             what = "NaN" if message[bad[0]].isnan() else "infinity, or a number too large,"
             raise InputError(f"The vector holds {what} at index {bad[0]}. {expected}")
         return message[None]
