@@ -13,6 +13,7 @@ from scipy.stats import chisquare
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from auditor.engine import Engine, Patch, Sampler, Sequence, Vector
+from auditor.engine.network import Network
 from auditor.engine.thinking import FeedBack
 from auditor.errors import AuditorError, InputError
 from auditor.records import Capture
@@ -22,6 +23,13 @@ DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 EVERY_LAYER = Capture((0, 1, 2, 3))
 PROMPTS = [(5, 9, 2), tuple(range(20, 34)), (7,), tuple(range(60, 68))]
 close = partial(np.testing.assert_allclose, atol=2e-4, rtol=2e-4)
+
+
+@pytest.fixture(autouse=True)
+def poisoned(monkeypatch):
+    """Uninitialised memory is usually zeros, which would hide a read of it."""
+    room = Network.room
+    monkeypatch.setattr(Network, "room", lambda *given: [t.fill_(torch.nan) for t in room(*given)])
 
 
 @cache
@@ -119,7 +127,7 @@ def test_ragged_cuts_equal_plain_passes(model):
     assert_plain(model, branches, engine.complete(branches, rule), rule)
 
 
-def test_a_branch_outgrows_its_cache_s_room_and_loses_rows_without_a_change():
+def test_branches_of_very_different_lengths_end_one_by_one_without_a_change():
     model, rule = built("llama"), Recording()
     engine = Engine(model)
     parents = run(engine, [Sequence(prompt, 0) for prompt in PROMPTS])

@@ -1,6 +1,6 @@
 """Rows that go through the model together: what either layout of them offers."""
 
-from collections.abc import Callable, Sequence
+from collections import abc
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from auditor.engine.cache import RowCache
-from auditor.engine.inputs import Patch, Patches
+from auditor.engine.inputs import Patch
 from auditor.engine.network import Network
+from auditor.engine.rows import Sequence
 from auditor.records import Ids
 
-Prompt = tuple[Ids, Patches]
 Place = int | tuple[int | slice | Tensor, ...]
 """An index into a pass's states [rows, tokens, width]."""
 
@@ -34,7 +34,7 @@ class Outputs:
         return Outputs(self.logits[rows], self.states[rows], self.hidden[rows])
 
     @staticmethod
-    def joined(parts: Sequence["Outputs"]) -> "Outputs":
+    def joined(parts: abc.Sequence["Outputs"]) -> "Outputs":
         if len(parts) == 1:
             return parts[0]
         columns = zip(*((part.logits, part.states, part.hidden) for part in parts), strict=True)
@@ -42,11 +42,11 @@ class Outputs:
 
 
 class Batch(Protocol):
-    def add(self, prompts: Sequence[Prompt], sources: Sequence[RowCache | None]) -> Outputs:
+    def add(self, sequences: abc.Sequence[Sequence]) -> Outputs:
         """Reads each distinct prompt once, and appends a row for each. Gives the new rows'."""
 
-    def step(self, tokens: Sequence[int]) -> Outputs:
-        """Feeds each row one token, or one `Vector`."""
+    def step(self, tokens: abc.Sequence[int]) -> Outputs:
+        """Feeds each row one token or `Vector`, at most `max_new` times."""
 
     def keep(self, rows: list[int]) -> None:
         """Drops the other rows. Those whose place changes are copied."""
@@ -58,9 +58,9 @@ class Batch(Protocol):
 def observed(
     network: Network,
     layers: Ids,
-    patches: Sequence[tuple[Patch, Place, int]],
+    patches: abc.Sequence[tuple[Patch, Place, int]],
     ends: Place,
-    forward: Callable[[], Tensor],
+    forward: abc.Callable[[], Tensor],
 ) -> Outputs:
     """Of one forward pass. With a patch come its row's tokens, and the position after them."""
 

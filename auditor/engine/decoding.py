@@ -52,8 +52,7 @@ class Decoding:
 
     def _admit(self, joining: Mapping[int, Sequence]) -> None:
         sequences = list(joining.values())
-        prompts = [(sequence.prompt, sequence.patches) for sequence in sequences]
-        outputs = self._batch.add(prompts, [sequence.source for sequence in sequences])
+        outputs = self._batch.add(sequences)
         origins = zip(sequences, outputs.states, strict=True)
         self._rows += [Row(sequence, origin, self._capture) for sequence, origin in origins]
         self._outputs.append(outputs)

@@ -122,17 +122,16 @@ class Engine:
     ) -> Tensor:
         """Feeds every row the same tokens. Gives [rows, tokens, …]: for each token, `reduce` of
         its index and the logits [rows, vocabulary] that precede it."""
+        whole = [replace(sequence, max_new=len(tokens)) for sequence in sequences]
 
         @torch.inference_mode()
         def run(part: list[int]) -> list[Tensor]:
-            batch, rows = self.shortcuts.batch(self.network), [sequences[i] for i in part]
-            outputs = batch.add([(s.prompt, s.patches) for s in rows], [s.source for s in rows])
-            found = [reduce(0, outputs.logits)]
+            batch = self.shortcuts.batch(self.network)
+            found = [reduce(0, batch.add([whole[i] for i in part]).logits)]
             for index, token in enumerate(tokens[:-1], start=1):
                 found.append(reduce(index, batch.step([token] * len(part)).logits))
             return list(torch.stack(found, dim=1))
 
-        whole = [replace(sequence, max_new=len(tokens)) for sequence in sequences]
         return torch.stack(self._in_order(Waiting(whole, self._budget, self.shortcuts), run))
 
     def _in_order(self, waiting: Waiting, run: abc.Callable[[list[int]], list[T]]) -> list[T]:

@@ -1,21 +1,21 @@
 """The cache of rows that are being decoded, and attention over it.
 
-Each row has a lane with room to spare, so that a step copies nothing. On a CPU, a prompt that
-several rows share is held and read once, apart from their lanes.
+Each row has a lane with room for all that it may write, so that a step copies nothing. On a CPU, a
+prompt that several rows share is held and read once, apart from their lanes. Padding is zeroed as
+well as masked, since a NaN left in memory would pass through a mask.
 """
 
-from collections.abc import Sequence
+from collections import abc
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
 from auditor.engine.attention import Attend
-from auditor.engine.batch import Prompt
 from auditor.engine.cache import Parts, RowCache, Span
 from auditor.engine.network import Network
+from auditor.engine.rows import Prompt, Sequence
 
-_SPARE = 32
 # Unlike the public function, this also gives the log of the softmax's denominator.
 _flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 
@@ -26,15 +26,19 @@ def can_share_prompts(network: Network) -> bool:
 
 
 class Lanes:
-    def __init__(self, network: Network, rows: Sequence[tuple[Prompt, RowCache]]) -> None:
-        """Each row's cache begins with its prompt."""
-        self._network = network
-        is_shared = can_share_prompts(network) and len(dict(rows)) < len(rows)
-        self._prompts = _Prompts(network, rows) if is_shared else None
-        starts = [len(ids) if is_shared else 0 for (ids, _), _ in rows]
-        self._lengths = [len(c.ids) - start for (_, c), start in zip(rows, starts, strict=True)]
-        self._keys, self._values = network.room(max(self._lengths) + _SPARE, len(rows))
-        for row, ((_, cache), start) in enumerate(zip(rows, starts, strict=True)):
+    def __init__(
+        self, network: Network, rows: abc.Sequence[Sequence], caches: abc.Sequence[RowCache]
+    ) -> None:
+        self._network, prompts = network, [row.key for row in rows]
+        is_shared = can_share_prompts(network) and len(set(prompts)) < len(rows)
+        self._prompts = _Prompts(network, prompts, caches) if is_shared else None
+        starts = [len(row.prompt) if is_shared else 0 for row in rows]
+        self._lengths = [len(c.ids) - start for c, start in zip(caches, starts, strict=True)]
+        most = max(len(r.prompt) + r.max_new - start for r, start in zip(rows, starts, strict=True))
+        self._keys, self._values = network.room(most, len(rows))
+        for whole in (self._keys, self._values):
+            whole[:, :, :, min(self._lengths) : max(self._lengths)] = 0
+        for row, (cache, start) in enumerate(zip(caches, starts, strict=True)):
             cache.copy_into(Span(self._keys[:, row], self._values[:, row]), start, len(cache.ids))
 
     def keep(self, rows: list[int]) -> None:
@@ -56,13 +60,12 @@ class Lanes:
     def step(self) -> Attend:
         """Attention for one more token in each row."""
         rows, longest = len(self._lengths), max(self._lengths) + 1
-        if longest > self._keys.shape[3]:
-            more = 0, 0, 0, max(_SPARE, longest // 4)
-            self._keys = pad(self._keys, more)
-            self._values = pad(self._values, more)
         ends = self._network.tensor(self._lengths)
         self._lengths = [length + 1 for length in self._lengths]
         mask = _mask(self._lengths, self._keys)
+        if mask is not None:
+            for whole in (self._keys, self._values):
+                whole[:, :, :, longest - 1] = 0
         keys, values = (whole[:, :, :, :longest].unbind() for whole in (self._keys, self._values))
         every, each = slice(None), torch.arange(rows, device=ends.device)
         new = (every, every, -1) if mask is None else (each, every, ends)
@@ -85,12 +88,15 @@ class Lanes:
 class _Prompts:
     """The distinct prompts, padded on the right. Each is read by all its rows' queries at once."""
 
-    def __init__(self, network: Network, rows: Sequence[tuple[Prompt, RowCache]]) -> None:
-        caches = dict(rows)
+    def __init__(
+        self, network: Network, prompts: list[Prompt], rows: abc.Sequence[RowCache]
+    ) -> None:
+        caches = dict(zip(prompts, rows, strict=True))
         places = {prompt: place for place, prompt in enumerate(caches)}
-        self._of_row = [places[prompt] for prompt, _ in rows]
+        self._of_row = [places[prompt] for prompt in prompts]
         lengths = [len(ids) for ids, _ in caches]
-        self._hold(*network.room(max(lengths), len(caches)), lengths)
+        keys, values = network.room(max(lengths), len(caches))
+        self._hold(keys.zero_(), values.zero_(), lengths)
         for cache, span in zip(caches.values(), self._spans, strict=True):
             cache.copy_into(span, 0, len(span))
         self._seats: tuple[Tensor, Tensor] | None = None

@@ -46,7 +46,7 @@ class Linears:
 
 def _matrices(model: nn.Module) -> Iterator[tuple[nn.Module, Tensor]]:
     """Each as [outputs, inputs]. A subclass, or a replaced `forward`, may do more than multiply."""
-    for module in model.modules() if torch.backends.mkldnn.is_available() else ():  # type: ignore[no-untyped-call]
+    for module in model.modules() if torch.backends.mkldnn.is_available() else ():
         if type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module):
             weight = module.get_parameter("weight")
             is_plain = type(weight) is nn.Parameter and weight.dtype == torch.float32

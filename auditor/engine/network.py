@@ -92,13 +92,10 @@ class Network:
         return sizes.pop()
 
     def room(self, tokens: int, *rows: int) -> tuple[Tensor, Tensor]:
-        """For keys and values, each [layers, *rows, heads, tokens, size].
-
-        They are zeros, since a masked NaN would still reach the result.
-        """
+        """Uninitialised keys and values, each [layers, *rows, heads, tokens, size]."""
         heads, *sizes = self.attention_sizes
         like = torch.empty(0, dtype=self.model.dtype, device=self.device)
-        keys, values = (like.new_zeros(self.depth, *rows, heads, tokens, size) for size in sizes)
+        keys, values = (like.new_empty(self.depth, *rows, heads, tokens, size) for size in sizes)
         return keys, values
 
     def embed(self, ids: Tensor, vectors: Mapping[int, Tensor]) -> Tensor:

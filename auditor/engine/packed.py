@@ -4,43 +4,44 @@ Nothing but attention looks at a token's neighbours, so any tokens can be fed as
 need no padding, share what they have in common, and can join and leave at any step.
 """
 
-from collections.abc import Sequence
+from collections import abc
 from functools import partial
 
-from auditor.engine.batch import Outputs, Place, Prompt, observed
+from auditor.engine.batch import Outputs, Place, observed
 from auditor.engine.cache import RowCache
 from auditor.engine.inputs import Patch
 from auditor.engine.lanes import Lanes
 from auditor.engine.network import Network
 from auditor.engine.prefill import prefill
+from auditor.engine.rows import Sequence
 from auditor.records import Ids
 
 
 class PackedBatch:
     def __init__(self, network: Network, layers: Ids) -> None:
         self._network, self._layers = network, layers
-        self._rows: list[tuple[Prompt, list[int]]] = []
+        self._rows: list[tuple[Sequence, list[int]]] = []
         """Each with the tokens fed since."""
         self._held: Lanes | list[RowCache] = []
         """Rows move into lanes at their first step, which a forced choice never takes."""
 
-    def add(self, prompts: Sequence[Prompt], sources: Sequence[RowCache | None]) -> Outputs:
-        distinct = dict(zip(prompts, sources, strict=True))
-        caches, outputs = prefill(self._network, distinct, self._layers)
-        self._held = [*map(self.row_cache, range(len(self._rows))), *(caches[p] for p in prompts)]
-        self._rows += [(prompt, []) for prompt in prompts]
+    def add(self, sequences: abc.Sequence[Sequence]) -> Outputs:
+        sources = {sequence.key: sequence.source for sequence in sequences}
+        caches, outputs = prefill(self._network, sources, self._layers)
+        earlier = [self.row_cache(row) for row in range(len(self._rows))]
+        self._held = earlier + [caches[sequence.key] for sequence in sequences]
+        self._rows += [(sequence, []) for sequence in sequences]
         places = {prompt: place for place, prompt in enumerate(caches)}
-        return outputs.of([places[prompt] for prompt in prompts])
+        return outputs.of([places[sequence.key] for sequence in sequences])
 
-    def step(self, tokens: Sequence[int]) -> Outputs:
+    def step(self, tokens: abc.Sequence[int]) -> Outputs:
         if isinstance(self._held, list):
-            prompts = (prompt for prompt, _ in self._rows)
-            self._held = Lanes(self._network, list(zip(prompts, self._held, strict=True)))
+            self._held = Lanes(self._network, [row for row, _ in self._rows], self._held)
         positions: list[int] = []
         patches: list[tuple[Patch, Place, int]] = []
-        for row, (((ids, own), fed), token) in enumerate(zip(self._rows, tokens, strict=True)):
-            positions.append(len(ids) + len(fed))
-            patches += [(patch, (0, slice(row, row + 1)), positions[-1] + 1) for patch in own]
+        for n, ((row, fed), token) in enumerate(zip(self._rows, tokens, strict=True)):
+            positions.append(len(row.prompt) + len(fed))
+            patches += [(patch, (0, slice(n, n + 1)), positions[-1] + 1) for patch in row.patches]
             fed.append(token)
         forward = partial(self._network.forward_packed, tokens, positions, self._held.step())
         return observed(self._network, self._layers, patches, 0, forward)
@@ -55,5 +56,5 @@ class PackedBatch:
     def row_cache(self, row: int, copy: bool = False) -> RowCache:
         if isinstance(self._held, list):
             return self._held[row]
-        (ids, patches), fed = self._rows[row]
-        return RowCache((*ids, *fed), patches, self._held.parts(row, copy))
+        sequence, fed = self._rows[row]
+        return RowCache((*sequence.prompt, *fed), sequence.patches, self._held.parts(row, copy))

@@ -4,16 +4,16 @@ Rows are padded on the left and have no gaps, which is the only layout that slid
 position biases and recurrent layers all read correctly. None can join later, or be branched from.
 """
 
-from collections.abc import Sequence
+from collections import abc
 
 import torch
 from torch import Tensor
 from transformers import Cache
 
-from auditor.engine.batch import Outputs, Prompt, observed
-from auditor.engine.cache import RowCache
+from auditor.engine.batch import Outputs, observed
 from auditor.engine.inputs import vectors_in
 from auditor.engine.network import Network
+from auditor.engine.rows import Sequence
 from auditor.records import Ids
 
 
@@ -22,7 +22,8 @@ class PaddedBatch:
         self._network, self._layers, self._use_cache = network, layers, use_cache
         self._cache: Cache | None = None
 
-    def add(self, prompts: Sequence[Prompt], sources: Sequence[RowCache | None]) -> Outputs:
+    def add(self, sequences: abc.Sequence[Sequence]) -> Outputs:
+        prompts = [sequence.key for sequence in sequences]
         distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
         self._ids, self._mask = left_pad(self._network, [ids for ids, _ in distinct])
         self._vectors = vectors_in(token for ids, _ in distinct for token in ids)
@@ -32,7 +33,7 @@ class PaddedBatch:
             self.keep(rows)
         return outputs.of(rows)
 
-    def step(self, tokens: Sequence[int]) -> Outputs:
+    def step(self, tokens: abc.Sequence[int]) -> Outputs:
         column = self._network.tensor(tokens)[:, None]
         self._vectors |= vectors_in(tokens)
         self._ids = torch.cat([self._ids, column], dim=1)
@@ -63,7 +64,7 @@ class PaddedBatch:
         return observed(network, self._layers, patches, (slice(None), -1), forward)
 
 
-def left_pad(network: Network, rows: Sequence[Ids]) -> tuple[Tensor, Tensor]:
+def left_pad(network: Network, rows: abc.Sequence[Ids]) -> tuple[Tensor, Tensor]:
     """Ids and mask, each [rows, longest]."""
     width = max(map(len, rows))
     ids = [(0,) * (width - len(row)) + row for row in rows]

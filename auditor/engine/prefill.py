@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from auditor.engine.batch import Outputs, Place, Prompt, observed
+from auditor.engine.batch import Outputs, Place, observed
 from auditor.engine.cache import Parts, RowCache, Span
 from auditor.engine.network import Network
+from auditor.engine.rows import Prompt
 from auditor.records import Ids
 
 

@@ -28,6 +28,10 @@ class Watcher(Protocol):
         """How many tokens to pool. It may be None, for not yet known, until the row has ended."""
 
 
+Prompt = tuple[Ids, Patches]
+"""All that decides a row's states before it samples."""
+
+
 @dataclass(frozen=True)
 class Sequence:
     prompt: Ids
@@ -42,6 +46,10 @@ class Sequence:
     source: RowCache | None = None
     """An earlier row's cache, reused as far as its tokens and patches match."""
     patches: Patches = ()
+
+    @property
+    def key(self) -> Prompt:
+        return self.prompt, self.patches
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from auditor.engine.batch import Batch
 from auditor.engine.network import Network
 from auditor.engine.packed import PackedBatch
 from auditor.engine.padded import PaddedBatch
+from auditor.engine.rows import Sequence
 from auditor.errors import InputError
 from auditor.records import Ids
 
@@ -62,7 +63,7 @@ _Trial = Callable[[Batch], Iterable[tuple[Ids, Tensor]]]
 
 def _reordering(rows: list[Ids]) -> _Trial:
     def trial(batch: Batch) -> Iterable[tuple[Ids, Tensor]]:
-        batch.add([(row[:-1], ()) for row in rows], [None] * len(rows))
+        batch.add([Sequence(row[:-1], 1) for row in rows])
         batch.keep(list(reversed(range(len(rows)))))
         return zip(rows[::-1], batch.step([row[-1] for row in rows[::-1]]).logits, strict=True)
 
@@ -73,7 +74,7 @@ def _branching(rows: list[Ids]) -> _Trial:
     def trial(batch: Batch) -> Iterable[tuple[Ids, Tensor]]:
         stepped = _reordering([*rows, rows[0]])(batch)
         cut = rows[0][:-3] + rows[0][:2]
-        return [*stepped, (cut, batch.add([(cut, ())], [batch.row_cache(0)]).logits[0])]
+        return [*stepped, (cut, batch.add([Sequence(cut, 0, source=batch.row_cache(0))]).logits[0])]
 
     return trial
 

@@ -3,8 +3,7 @@
 from collections import abc, deque
 from dataclasses import dataclass
 
-from auditor.engine.batch import Prompt
-from auditor.engine.rows import Sequence
+from auditor.engine.rows import Prompt, Sequence
 from auditor.engine.selfcheck import Shortcuts
 from auditor.errors import AuditorError
 
@@ -87,7 +86,7 @@ class _Load:
         self._rows = self._longest = self._most_new = self._read = 0
 
     def add(self, sequence: Sequence, is_only_read: bool) -> None:
-        prompt, source = (sequence.prompt, sequence.patches), sequence.source
+        prompt, source = sequence.key, sequence.source
         if is_only_read:
             self._read += 1 + len(sequence.prompt) - (source.shared_with(*prompt) if source else 0)
             return
