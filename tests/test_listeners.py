@@ -25,7 +25,7 @@ NAMES = {"apple": "q", "brick": "x", "cloud": "z", "daisy": "j"}
 
 @pytest.fixture(autouse=True)
 def short_start(monkeypatch):
-    monkeypatch.setattr(adapting, "_START_STEPS", 40)
+    monkeypatch.setattr(adapting, "_START_STEPS", 150)
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def pair(tmp_path_factory):
     # The first of the suite's episodes was trained on.
     game = Game("reference", examples[40:], [examples[-1], *examples[:40]])
     write_episodes(folder, game, {"episodes.jsonl": 4}, 1, 0)
-    write_trained(folder, Design(), game, 30, 0)
+    write_trained(folder, Design(), game, 80, 0)
     return folder
 
 
