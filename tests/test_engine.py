@@ -153,7 +153,7 @@ def test_replay_gives_the_states_of_decoding(model):
         ("gpt2", True, True),
         ("llama", True, True),
         ("qwen3", True, True),
-        ("sliding-window", True, False),
+        ("sliding-window", True, True),
         ("hybrid-recurrent", True, False),
         ("alibi", True, False),
         ("absolute-positions", False, False),
@@ -200,7 +200,7 @@ def test_long_prompts_are_read_without_padding_and_what_they_share_only_once(dev
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("seed", range(6))
 def test_any_tree_of_rows_equals_plain_passes_at_any_budget(seed, device):
-    model, chance = built("qwen3", device), random.Random(seed)
+    model, chance = built("qwen3" if seed < 4 else "sliding-window", device), random.Random(seed)
     engine, known = Engine(model, chance.choice([60, 250, 10_000])), [((4, 4, 5), None)]
     for _ in range(3):
         rule, sequences = Recording(), []
@@ -227,7 +227,7 @@ def test_rows_join_as_others_end():
 @pytest.mark.parametrize(
     ("kind", "changes"),
     [
-        ("mistral", {"sliding_window": 100}),
+        ("llama4_text", {"attention_chunk_size": 100, "intermediate_size_mlp": 8, "head_dim": 8}),
         ("gemma2", {"layer_types": ["full_attention"] * 3, "head_dim": 8}),
     ],
 )
@@ -298,7 +298,7 @@ def limited_to(tokens, architecture):
     return engine
 
 
-@pytest.mark.parametrize("architecture", ["llama", "sliding-window"])
+@pytest.mark.parametrize("architecture", ["llama", "alibi"])
 def test_running_out_of_memory_halves_the_batch_and_changes_nothing(architecture):
     sequences = [replace(s, watcher=partial(Limit, 3, 3)) for s in ragged()]
     expected = [done.tokens for done in run(Engine(built(architecture)), sequences)]
@@ -320,7 +320,7 @@ def test_fed_back_hidden_states_equal_plain_passes(model):
 
 
 @pytest.mark.parametrize("adds", [True, False])
-@pytest.mark.parametrize("architecture", ["llama", "sliding-window"])
+@pytest.mark.parametrize("architecture", ["llama", "hybrid-recurrent"])
 def test_a_patch_equals_a_plain_hook_and_is_not_served_from_an_unpatched_cache(architecture, adds):
     model, rule, vector = tiny.model(architecture), Recording(), torch.linspace(-2, 2, 32)
     engine, spans = Engine(model), [range(1, 5), range(11, 16), range(1, 2), range(9, 9)]

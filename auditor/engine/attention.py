@@ -1,34 +1,66 @@
 """Lends a model the engine's attention, so that many rows can pass through it as one sequence."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
+from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, PreTrainedConfig
-
-Attend = Callable[[int, Tensor, Tensor, Tensor, float | None], Tensor]
-"""From a layer, the new tokens' queries, keys and values, each [heads, tokens, size], and the
-scale. Gives [tokens, heads, size]."""
+from transformers import AttentionInterface, DynamicCache, DynamicLayer, PreTrainedConfig
+from transformers.cache_utils import DynamicSlidingWindowLayer
 
 _NAME = "cot_auditor"  # transformers builds no mask for a name that it doesn't know.
 _HARMLESS = {"dropout", "position_ids", "position_embeddings", "cache_position"}
-_lent: ContextVar[tuple[Attend, Iterator[int]]] = ContextVar("attention")
+
+
+class Call(NamedTuple):
+    """One layer's new tokens. Each tensor is [heads, tokens, size]."""
+
+    layer: int
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    scale: float | None
+    window: int | None
+    """How many of the latest tokens a query sees, its own included."""
+
+
+Attend = Callable[[Call], Tensor]
+"""Gives [tokens, heads, size]."""
+
+_lent: ContextVar[tuple[Attend, Sequence[int | None], Iterator[int]]] = ContextVar("attention")
+
+
+def windows_of(config: PreTrainedConfig) -> list[int | None]:
+    """For each block. Raises NotImplementedError if any keeps more than keys and values."""
+    layers = DynamicCache(config=config).layers
+    if not {type(layer) for layer in layers} <= {DynamicLayer, DynamicSlidingWindowLayer}:
+        raise NotImplementedError("A layer is recurrent, or chooses among its keys.")
+    return [getattr(layer, "sliding_window", None) for layer in layers]
+
+
+def distance_mask(distances: Tensor, like: Tensor, window: int | None = None) -> Tensor:
+    """To add to scores, from how many tokens each key stands before its query."""
+    is_unseen = distances < 0 if window is None else (distances < 0) | (distances >= window)
+    return like.new_zeros(distances.shape).masked_fill_(is_unseen, -torch.inf)
 
 
 @contextmanager
-def attending(config: PreTrainedConfig, depth: int, attend: Attend) -> Iterator[None]:
+def attending(
+    config: PreTrainedConfig, windows: Sequence[int | None], attend: Attend
+) -> Iterator[None]:
     """For one forward pass. Raises NotImplementedError unless each layer's attention is plain."""
     layers, own = count(), config._attn_implementation
-    token = _lent.set((attend, layers))
+    token = _lent.set((attend, windows, layers))
     config._attn_implementation = _NAME
     try:
         yield
     finally:
         config._attn_implementation = own
         _lent.reset(token)
-    if next(layers) != depth:
+    if next(layers) != len(windows):
         raise NotImplementedError("Not every layer attends once through transformers' interface.")
 
 
@@ -39,14 +71,16 @@ def _attention(
     value: Tensor,
     attention_mask: Tensor | None = None,
     scaling: float | None = None,
+    sliding_window: int | None = None,
     **settings: object,
 ) -> tuple[Tensor, None]:
-    # A window or a cap on scores may show only in long rows, where no quick check would see it.
+    attend, windows, layers = _lent.get()
+    layer = next(layers)
+    # Chunks, or a cap on scores, may show only in long rows, where no quick check would see them.
     asked = {name for name, v in settings.items() if not (v is None or isinstance(v, bool))}
-    if attention_mask is not None or asked - _HARMLESS:
+    if attention_mask is not None or asked - _HARMLESS or sliding_window != windows[layer]:
         raise NotImplementedError("This attention is more than a causal softmax.")
-    attend, layers = _lent.get()
-    return attend(next(layers), query[0], key[0], value[0], scaling)[None], None
+    return attend(Call(layer, query[0], key[0], value[0], scaling, sliding_window))[None], None
 
 
 AttentionInterface.register(_NAME, _attention)

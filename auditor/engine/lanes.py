@@ -6,12 +6,13 @@ well as masked, since a NaN left in memory would pass through a mask.
 """
 
 from collections import abc
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from auditor.engine.attention import Attend
+from auditor.engine.attention import Attend, Call, distance_mask
 from auditor.engine.cache import Parts, RowCache, Span
 from auditor.engine.network import Network
 from auditor.engine.rows import Prompt, Sequence
@@ -22,7 +23,7 @@ _flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 
 def can_share_prompts(network: Network) -> bool:
     _, key_size, value_size = network.attention_sizes
-    return network.device.type == "cpu" and key_size == value_size
+    return network.device.type == "cpu" and key_size == value_size and not any(network.windows)
 
 
 class Lanes:
@@ -38,8 +39,8 @@ class Lanes:
         self._keys, self._values = network.room(most, len(rows))
         for whole in (self._keys, self._values):
             whole[:, :, :, min(self._lengths) : max(self._lengths)] = 0
-        for row, (cache, start) in enumerate(zip(caches, starts, strict=True)):
-            cache.copy_into(Span(self._keys[:, row], self._values[:, row]), start, len(cache.ids))
+        for row, (held, start) in enumerate(zip(caches, starts, strict=True)):
+            held.copy_into(Span(self._keys[:, row], self._values[:, row]), start, len(held.ids))
 
     def keep(self, rows: list[int]) -> None:
         longest = max(self._lengths)
@@ -62,19 +63,20 @@ class Lanes:
         rows, longest = len(self._lengths), max(self._lengths) + 1
         ends = self._network.tensor(self._lengths)
         self._lengths = [length + 1 for length in self._lengths]
-        mask = _mask(self._lengths, self._keys)
-        if mask is not None:
+        masks = cache(partial(_mask, self._lengths, self._keys))
+        if is_ragged := min(self._lengths) < longest:
             for whole in (self._keys, self._values):
                 whole[:, :, :, longest - 1] = 0
         keys, values = (whole[:, :, :, :longest].unbind() for whole in (self._keys, self._values))
         every, each = slice(None), torch.arange(rows, device=ends.device)
-        new = (every, every, -1) if mask is None else (each, every, ends)
+        new = (each, every, ends) if is_ragged else (every, every, -1)
 
-        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
+        def attend(call: Call) -> Tensor:
+            layer, q, k, v, scale, window = call
             keys[layer][new], values[layer][new] = k.transpose(0, 1), v.transpose(0, 1)
             # Queries that share a key head stand where a prompt's tokens would.
             q = q.transpose(0, 1).reshape(rows, len(k), -1, q.shape[-1]).contiguous()
-            seen = keys[layer], values[layer]
+            seen, mask = (keys[layer], values[layer]), masks(window)
             if self._prompts is None:
                 return scaled_dot_product_attention(q, *seen, mask, scale=scale).flatten(1, 2)
             own, own_weight = _flash(q, *seen, attn_mask=mask, scale=scale)
@@ -97,8 +99,8 @@ class _Prompts:
         lengths = [len(ids) for ids, _ in caches]
         keys, values = network.room(max(lengths), len(caches))
         self._hold(keys.zero_(), values.zero_(), lengths)
-        for cache, span in zip(caches.values(), self._spans, strict=True):
-            cache.copy_into(span, 0, len(span))
+        for held, span in zip(caches.values(), self._spans, strict=True):
+            held.copy_into(span, 0, len(span))
         self._seats: tuple[Tensor, Tensor] | None = None
 
     def span(self, row: int) -> Span:
@@ -141,9 +143,9 @@ class _Prompts:
         self._spans = [Span(keys[:, n], values[:, n]).part(0, end) for n, end in enumerate(lengths)]
 
 
-def _mask(lengths: list[int], like: Tensor) -> Tensor | None:
-    """[rows, 1, 1, longest], to add to scores, or None if there is no padding."""
-    if min(lengths) == max(lengths):
+def _mask(lengths: list[int], like: Tensor, window: int | None = None) -> Tensor | None:
+    """[rows, 1, 1, longest] for a query at each row's end, or None if all keys are seen."""
+    if min(lengths) == max(lengths) <= (window or max(lengths)):
         return None
-    is_padding = torch.arange(max(lengths)) >= torch.tensor(lengths)[:, None, None, None]
-    return torch.where(is_padding, -torch.inf, 0).to(like)
+    ends = torch.tensor(lengths, device=like.device)[:, None, None, None] - 1
+    return distance_mask(ends - torch.arange(max(lengths), device=like.device), like, window)

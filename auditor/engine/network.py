@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache, PreTrainedModel
 
-from auditor.engine.attention import Attend, attending
+from auditor.engine.attention import Attend, Call, attending, windows_of
 from auditor.engine.inputs import vectors_in
 from auditor.engine.linear import Linears
 from auditor.errors import InputError
@@ -28,7 +28,7 @@ class Network:
         self.model = model
         self.device = model.device
         self.config = model.config.get_text_config(decoder=True)
-        self._linears = linears
+        self._linears, self._passes = linears, passes
         self._accepts = inspect.signature(model.forward).parameters
         self._cache_keyword = next((k for k in _CACHE_KEYWORDS if k in self._accepts), None)
         self._decoder, self._blocks = find_blocks(model)
@@ -67,7 +67,7 @@ class Network:
         Gives the logits [ends, vocabulary] at the indices `ends`, or else at every token.
         """
         inputs = self.embed(self.tensor([tokens]), vectors_in(tokens))
-        with attending(self.config, self.depth, attend):
+        with attending(self.config, self.windows, attend):
             output = self._call(
                 inputs,
                 position_ids=self.tensor([positions]),
@@ -78,13 +78,21 @@ class Network:
         return logits
 
     @cached_property
+    def windows(self) -> list[int | None]:
+        """For each layer. Only a model that can be packed has them."""
+        windows = windows_of(self.config) * self._passes
+        if len(windows) != self.depth:
+            raise NotImplementedError("Some layers have no cache of their own.")
+        return windows
+
+    @cached_property
     def attention_sizes(self) -> tuple[int, int, int]:
-        """Its key heads, and the size of a key and of a value. Only a packed model has them."""
+        """Its key heads, and the size of a key and of a value."""
         sizes = set()
 
-        def attend(_: int, query: Tensor, key: Tensor, value: Tensor, __: float | None) -> Tensor:
-            sizes.add((len(key), key.shape[-1], value.shape[-1]))
-            return value.new_zeros(1, len(query), value.shape[-1])
+        def attend(call: Call) -> Tensor:
+            sizes.add((len(call.key), call.key.shape[-1], call.value.shape[-1]))
+            return call.value.new_zeros(1, len(call.query), call.value.shape[-1])
 
         self.forward_packed([0], [0], attend)
         if len(sizes) != 1:

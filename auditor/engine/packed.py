@@ -1,4 +1,4 @@
-"""A batch for models whose layers all have plain causal attention, which the engine takes over.
+"""A batch for models whose layers all have causal attention, which the engine takes over.
 
 Nothing but attention looks at a token's neighbours, so any tokens can be fed as one sequence. Rows
 need no padding, share what they have in common, and can join and leave at any step.

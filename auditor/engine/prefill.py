@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from auditor.engine.attention import Call, distance_mask
 from auditor.engine.batch import Outputs, Place, observed
 from auditor.engine.cache import Parts, RowCache, Span
 from auditor.engine.network import Network
@@ -26,6 +28,7 @@ class _Sizes:
 
 
 _ON_CPU, _ON_CARD = _Sizes(192, 1024, 2_600), _Sizes(2048, 16_384, 2_000_000)
+_NEVER = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -101,13 +104,12 @@ def _chunks(pieces: Sequence[_Piece], most: int) -> Iterator[list[_Piece]]:
 
 def _feed(network: Network, pieces: list[_Piece], new: Span, layers: Ids, call: int) -> Outputs:
     groups = [_Group(*group, new.keys) for group in _grouped(pieces, call)]
+    sizes = [len(group.positions) for group in groups]
 
-    def attend(
-        layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None
-    ) -> Tensor:
-        new.keys[layer], new.values[layer] = key, value
-        queries = query.unflatten(0, (len(key), -1)).split([g.tokens for g in groups], dim=2)
-        found = [group.attend(layer, q, scale) for group, q in zip(groups, queries, strict=True)]
+    def attend(asked: Call) -> Tensor:
+        new.keys[asked.layer], new.values[asked.layer] = asked.key, asked.value
+        queries = asked.query.unflatten(0, (len(asked.key), -1)).split(sizes, dim=2)
+        found = [group.attend(asked, query) for group, query in zip(groups, queries, strict=True)]
         return torch.cat(found).flatten(1, 2)
 
     ids: list[int] = []
@@ -145,24 +147,25 @@ def _grouped(pieces: list[_Piece], call: int) -> list[tuple[list[_Piece], dict[S
 
 class _Group:
     def __init__(self, pieces: list[_Piece], seen: dict[Span, int], like: Tensor) -> None:
-        self.tokens = sum(map(len, pieces))
+        between = partial(torch.arange, dtype=torch.int32, device=like.device)
+        self.positions = torch.cat([between(piece.start, piece.stop) for piece in pieces])
         self._spans = [span.part(0, length) for span, length in seen.items()]
-        columns, width = {}, 0
-        for span, length in seen.items():
-            columns[span], width = width, width + length
-        mask, at = torch.full((self.tokens, width), -torch.inf), 0
+        columns = dict(zip(seen, accumulate(seen.values(), initial=0), strict=False))
+        # A key of another row stands after every query.
+        shape, at = (len(self.positions), sum(seen.values())), 0
+        keys = torch.full(shape, _NEVER, dtype=torch.int32, device=like.device)
         for piece in pieces:
-            rows, at = mask[at : at + len(piece)], at + len(piece)
+            rows, at, start = keys[at : at + len(piece)], at + len(piece), 0
             for span, length in piece.seen:
-                end = columns[span] + length
-                rows[:, columns[span] : end] = 0
-            rows[:, end - len(piece) : end].fill_(-torch.inf).triu_(1)
-        self._mask = mask.to(like)
+                rows[:, columns[span] :][:, :length] = between(start, start + length)
+                start += length
+        self._mask = cache(partial(distance_mask, self.positions[:, None] - keys, like))
 
-    def attend(self, layer: int, query: Tensor, scale: float | None) -> Tensor:
+    def attend(self, call: Call, query: Tensor) -> Tensor:
         """For queries [key heads, queries to each, tokens, size]. The result has tokens first."""
-        keys = torch.cat([span.keys[layer] for span in self._spans], dim=1)
-        values = torch.cat([span.values[layer] for span in self._spans], dim=1)
+        keys = torch.cat([span.keys[call.layer] for span in self._spans], dim=1)
+        values = torch.cat([span.values[call.layer] for span in self._spans], dim=1)
         keys, values = (t[:, None].expand(-1, query.shape[1], -1, -1) for t in (keys, values))
-        found = scaled_dot_product_attention(query, keys, values, self._mask, scale=scale)
+        mask = self._mask(call.window)
+        found = scaled_dot_product_attention(query, keys, values, mask, scale=call.scale)
         return found.permute(2, 0, 1, 3)

@@ -11,7 +11,6 @@ from functools import cache, partial
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, DynamicLayer
 
 from auditor.engine.batch import Batch
 from auditor.engine.network import Network
@@ -51,7 +50,8 @@ def safe_shortcuts(network: Network) -> Shortcuts:
                 )
                 return shortcuts
             packed = Shortcuts(packing=True)
-            can_pack = _may_pack(network) and _agrees(network, packed, _branching(rows), plain)
+            is_whole = all(p.device == network.device for p in network.model.parameters())
+            can_pack = is_whole and _agrees(network, packed, _branching(rows), plain)
             return packed if can_pack else shortcuts
     raise InputError(f"{name} gives other logits in a batch than alone, so it can't be audited.")
 
@@ -77,14 +77,6 @@ def _branching(rows: list[Ids]) -> _Trial:
         return [*stepped, (cut, batch.add([Sequence(cut, 0, source=batch.row_cache(0))]).logits[0])]
 
     return trial
-
-
-def _may_pack(network: Network) -> bool:
-    """A window or a recurrent layer may act only on rows far longer than the trial's."""
-    is_whole = all(
-        type(kept) is DynamicLayer for kept in DynamicCache(config=network.config).layers
-    )
-    return is_whole and all(p.device == network.device for p in network.model.parameters())
 
 
 def _agrees(

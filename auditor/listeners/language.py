@@ -51,7 +51,9 @@ class FrozenModel:
                 f"{source} doesn't take embeddings in place of tokens, so an adapter can't speak "
                 "to it. Give another model."
             )
-        self._shares_openings = safe_shortcuts(self._network).packing
+        self._shares_openings = safe_shortcuts(self._network).packing and not any(
+            self._network.windows
+        )
         accepted = inspect.signature(self.model.forward).parameters
         self._cache_keyword = "cache" if "cache" in accepted else "past_key_values"
         settings = self.model.config.get_text_config(decoder=True)
