@@ -10,7 +10,7 @@ from torch import Tensor
 
 from probes.subsets import Subsets
 
-_RANK = 48
+_RANK = 64
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
 """Several subsets of the same rows, each standardised by its own rows, without a copy for each."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.backends import mkldnn
 
 from probes.standardising import inverse_of, moments
 
 _FARTHEST = 10
 """In a subset's SDs from its own centre. Beyond it, the shared centre costs float32 its digits."""
+_FEWEST_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,25 @@ class Subsets:
     def logits(self, w: Tensor) -> Tensor:
         """[layers, subsets, k, width + 1] → [layers, subsets, k, n]"""
         weight = w[..., :-1] * self.inverse_scale
-        products = (weight.flatten(1, 2) @ self.x.mT).unflatten(1, w.shape[1:3])
-        return products.add_(w[..., -1:] - weight @ self.offset.mT)
+        flat = weight.flatten(1, 2)
+        products = _by_onednn(self.x, flat).mT.contiguous() if self._large else flat @ self.x.mT
+        return products.unflatten(1, w.shape[1:3]).add_(w[..., -1:] - weight @ self.offset.mT)
 
     def sums(self, by_row: Tensor) -> Tensor:
         """The transpose of `logits`: [layers, subsets, k, n] → [layers, subsets, k, width + 1]"""
-        total = by_row.sum(dim=-1, keepdim=True)
-        products = (by_row.flatten(1, 2) @ self.x).unflatten(1, by_row.shape[1:3])
-        return torch.cat([(products - total * self.offset) * self.inverse_scale, total], dim=-1)
+        total, flat = by_row.sum(dim=-1, keepdim=True), by_row.flatten(1, 2)
+        products = _by_onednn(flat, self.x.mT) if self._large else flat @ self.x
+        products = products.unflatten(1, by_row.shape[1:3]).addcmul_(total, self.offset, value=-1)
+        return torch.cat([products.mul_(self.inverse_scale), total], dim=-1)
+
+    @cached_property
+    def _large(self) -> bool:
+        """Whether oneDNN can multiply these states, and a call for each layer is worth it."""
+        able = self.x.is_cpu and self.x.dtype == torch.float32 and mkldnn.is_available()
+        return bool(able) and self.x[0].numel() >= _FEWEST_VALUES
+
+
+def _by_onednn(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b.mT. Where one is only a few rows, torch's default takes up to twice as long."""
+    linear = torch.ops.mkldnn._linear_pointwise.default
+    return torch.stack([linear(*pair, None, "none", [], "") for pair in zip(a, b, strict=True)])

@@ -84,8 +84,17 @@ def test_each_fold_is_standardised_by_its_own_rows_across_blocks_of_layers(monke
         assert found[fold, layer, index] == pytest.approx(expected, abs=0.02)
 
 
-def test_labels_outside_a_subset_change_no_bit_of_its_fit():
-    states, labels, subsets = folded(150, 40, layers=2, folds=5)
+def test_states_large_enough_for_other_kernels_equal_scikit_learn():
+    states, labels, subsets = folded(1400, 200, layers=2)
+    found = logits(fitted(states, labels, subsets), states)[2, 1]
+    for scores, penalty in zip(found, dense.PENALTIES, strict=True):
+        expected = reference(states[:, 1], labels, subsets[2], penalty)
+        assert scores == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(150, 40), (1400, 200)])
+def test_labels_outside_a_subset_change_no_bit_of_its_fit(rows, width):
+    states, labels, subsets = folded(rows, width, layers=2, folds=5)
     before = fitted(states, labels, subsets)
     after = fitted(states, np.where(subsets[0], labels, states[:, 0, 1] > 0), subsets)
     for old, new in zip(before, after, strict=True):
