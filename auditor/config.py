@@ -105,7 +105,8 @@ class ModelConfig(Section):
     trust_remote_code: bool = False
     """Run Python code that comes with the model."""
     batch_tokens: int | None = Field(default=None, ge=1)
-    """Tokens in one batch's cache: 10,000 on a CPU and 200,000 on a GPU unless set."""
+    """Tokens in one batch's cache. Unless set, 200,000 on a GPU, and on a CPU what fits in 1 GB,
+    from 10,000 to 40,000."""
 
 
 class PromptConfig(Section):

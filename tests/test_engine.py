@@ -228,6 +228,7 @@ def test_rows_join_as_others_end():
     ("kind", "changes"),
     [
         ("llama4_text", {"attention_chunk_size": 100, "intermediate_size_mlp": 8, "head_dim": 8}),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}),
         ("gemma2", {"layer_types": ["full_attention"] * 3, "head_dim": 8}),
     ],
 )

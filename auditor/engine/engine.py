@@ -11,21 +11,17 @@ from transformers import PreTrainedModel
 
 from auditor.engine.decoding import Decoding
 from auditor.engine.inputs import vectors_in
-from auditor.engine.lanes import can_share_prompts
 from auditor.engine.linear import Linears
 from auditor.engine.network import Network
 from auditor.engine.padded import left_pad
 from auditor.engine.rows import Completion, Sequence, as_states
 from auditor.engine.sampling import NextInput
 from auditor.engine.selfcheck import safe_shortcuts
-from auditor.engine.waiting import Budget, Waiting
+from auditor.engine.waiting import Waiting, budget_for
 from auditor.records import Capture, Ids, States
 from probes import chunk_sums
 
 T = TypeVar("T")
-_TOKENS_ON_CPU, _TOKENS_ON_CARD = 10_000, 200_000
-_MORE_IF_PACKED = 2
-"""A packed batch holds only keys and values for its tokens, and never all their activations."""
 
 
 class Engine:
@@ -34,12 +30,8 @@ class Engine:
     ) -> None:
         self.network = Network(model, passes, Linears(model))
         self.shortcuts = safe_shortcuts(self.network)
-        on_cpu, packs = model.device.type == "cpu", self.shortcuts.packing
-        usual = _TOKENS_ON_CPU if on_cpu else _TOKENS_ON_CARD
-        self._padded_budget = self._budget = Budget(batch_tokens or usual, False)
-        if packs:
-            tokens = batch_tokens or usual * (_MORE_IF_PACKED if on_cpu else 1)
-            self._budget = Budget(tokens, can_share_prompts(self.network))
+        self._padded_budget = budget_for(self.network, batch_tokens, packing=False)
+        self._budget = budget_for(self.network, batch_tokens, self.shortcuts.packing)
 
     def generate(
         self,

@@ -36,6 +36,11 @@ class Shortcuts:
         return PaddedBatch(network, layers, self.cache)
 
 
+_NONE = Shortcuts(padding=False, cache=False)
+_Trial = Callable[[Batch], Iterable[tuple[Ids, Tensor]]]
+"""Uses a batch as the engine does, and gives rows with their last logits."""
+
+
 @torch.inference_mode()
 def safe_shortcuts(network: Network) -> Shortcuts:
     ids, name = _some_ids(network), type(network.model).__name__
@@ -50,15 +55,9 @@ def safe_shortcuts(network: Network) -> Shortcuts:
                 )
                 return shortcuts
             packed = Shortcuts(packing=True)
-            is_whole = all(p.device == network.device for p in network.model.parameters())
-            can_pack = is_whole and _agrees(network, packed, _branching(rows), plain)
+            can_pack = _may_pack(network) and _agrees(network, packed, _branching(rows), plain)
             return packed if can_pack else shortcuts
     raise InputError(f"{name} gives other logits in a batch than alone, so it can't be audited.")
-
-
-_NONE = Shortcuts(padding=False, cache=False)
-_Trial = Callable[[Batch], Iterable[tuple[Ids, Tensor]]]
-"""Uses a batch as the engine does, and gives rows with their last logits."""
 
 
 def _reordering(rows: list[Ids]) -> _Trial:
@@ -77,6 +76,13 @@ def _branching(rows: list[Ids]) -> _Trial:
         return [*stepped, (cut, batch.add([Sequence(cut, 0, source=batch.row_cache(0))]).logits[0])]
 
     return trial
+
+
+def _may_pack(network: Network) -> bool:
+    """Some rotary positions change once a pass is long enough, which no short trial would show."""
+    kinds = " ".join(str(getattr(module, "rope_type", "")) for module in network.model.modules())
+    is_on_one_device = all(p.device == network.device for p in network.model.parameters())
+    return is_on_one_device and "dynamic" not in kinds and "longrope" not in kinds
 
 
 def _agrees(

@@ -3,10 +3,15 @@
 from collections import abc, deque
 from dataclasses import dataclass
 
+from auditor.engine.lanes import can_share_prompts
+from auditor.engine.network import Network
 from auditor.engine.rows import Prompt, Sequence
 from auditor.engine.selfcheck import Shortcuts
 from auditor.errors import AuditorError
 
+_TOKENS_ON_CPU, _TOKENS_ON_CARD = 10_000, 200_000
+_PACKED_BYTES, _MOST_PACKED_TOKENS = 1 << 30, 40_000
+"""A packed batch holds little but keys and values, so on a CPU a small model can have more."""
 _MOST_ROWS = 512
 """Each has a row of logits, and a batch this wide is already as fast as any."""
 _REFILL_AT = 0.75
@@ -18,6 +23,14 @@ class Budget:
     tokens: int
     """Running out of memory lowers it for good."""
     shares_prompts: bool
+
+
+def budget_for(network: Network, tokens: int | None, packing: bool) -> Budget:
+    usual = _TOKENS_ON_CPU if network.device.type == "cpu" else _TOKENS_ON_CARD
+    if packing:
+        each = sum(part.nbytes for part in network.room(1))
+        usual = max(usual, min(_PACKED_BYTES // each, _MOST_PACKED_TOKENS))
+    return Budget(tokens or usual, packing and can_share_prompts(network))
 
 
 class Waiting:
@@ -71,7 +84,7 @@ class Waiting:
         return self._shortcuts.packing and sequence.max_new + self._captures <= 1
 
     def _load(self, indices: abc.Sequence[int]) -> "_Load":
-        load = _Load(self._shortcuts.packing and self._budget.shares_prompts)
+        load = _Load(self._budget.shares_prompts)
         for sequence in map(self._sequences.__getitem__, indices):
             load.add(sequence, self._is_only_read(sequence))
         return load
