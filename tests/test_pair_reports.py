@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import auditor
-from auditor.cli.tables import print_result
+from auditor.cli.result_tables import print_result
 from auditor.records import Metric
 from auditor.reports import figures, opening
 from auditor.reports.flaws import flaws_of

@@ -23,7 +23,7 @@ def alerts(
     if context.invoked_subcommand:
         return
     from auditor.alerts.wording import describe
-    from auditor.cli.tables import print_alerts
+    from auditor.cli.run_tables import print_alerts
     from auditor.store import alerts, audits
 
     with o.exit_codes(), o.open_store() as store, store.transaction() as db:

@@ -108,7 +108,7 @@ def demo(
 ) -> None:
     """Train a tiny model to hide its use of a hint, and watch the auditor catch it."""
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # A model this small only loses by threads.
-    from auditor.cli.tables import print_history
+    from auditor.cli.run_tables import print_history
     from auditor.organisms.demo import train_and_watch
     from auditor.settings import Settings
     from auditor.store import Store
@@ -125,7 +125,7 @@ def demo(
 
 
 def _show_forecast(found: list["Forecast"], as_json: bool) -> None:
-    from auditor.cli.tables import print_forecast
+    from auditor.cli.result_tables import print_forecast
 
     if as_json:
         o.print_json({"suites": found})
@@ -134,7 +134,7 @@ def _show_forecast(found: list["Forecast"], as_json: bool) -> None:
 
 
 def _show(result: "Result", as_json: bool) -> None:
-    from auditor.cli.tables import print_result
+    from auditor.cli.result_tables import print_result
 
     if as_json:
         o.print_json(result.to_dict())

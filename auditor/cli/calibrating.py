@@ -48,7 +48,7 @@ def _print(seed: int, outcomes: "list[Outcome]") -> None:
     from rich import box
     from rich.table import Table
 
-    from auditor.cli.tables import plain_console
+    from auditor.cli.console import plain_console
 
     console = plain_console()
     for outcome in outcomes:

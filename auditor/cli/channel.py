@@ -67,7 +67,8 @@ def train(
     from auditor import progress
     from auditor.channels import exporting, plain_code
     from auditor.channels.design import Design
-    from auditor.cli.tables import plain_console, print_result
+    from auditor.cli.console import plain_console
+    from auditor.cli.result_tables import print_result
     from auditor.pipeline.plan import check_place
 
     is_compression = game_name == "compression"
@@ -177,7 +178,7 @@ def _print_sweep(
     from rich import box
     from rich.table import Table
 
-    from auditor.cli.tables import plain_console
+    from auditor.cli.console import plain_console
     from auditor.reports.rounding import of_metric
 
     table = Table("Numbers", *(f"{n} candidates" for n in counts), box=box.SIMPLE_HEAD)

@@ -57,7 +57,7 @@ def _show(found: "Comparison") -> None:
     from rich import box
     from rich.table import Column, Table
 
-    from auditor.cli.tables import plain_console
+    from auditor.cli.console import plain_console
     from auditor.rounding import alone, rounded
 
     console = plain_console()

@@ -63,7 +63,7 @@ def _print(folder: Path, results: "dict[str, Result]") -> None:
     from rich import box
     from rich.table import Table
 
-    from auditor.cli.tables import plain_console
+    from auditor.cli.console import plain_console
     from auditor.reports.rounding import of_metric
 
     table = Table("Receiver", *_COLUMNS.values(), box=box.SIMPLE_HEAD, pad_edge=False)

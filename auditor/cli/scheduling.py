@@ -184,7 +184,7 @@ def _each(store: "Store", change: Callable[["Store", int], "Audit"], ids: list[i
 
 
 def _show(store: "Store", run: str | None, as_json: bool, limit: int = _SHOWN) -> None:
-    from auditor.cli.tables import print_status
+    from auditor.cli.run_tables import print_status
     from auditor.service.status import overview
 
     (o.print_json if as_json else print_status)(overview(store, run, limit))
