@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_matrix
+from sklearn.linear_model import LogisticRegression
 
 import auditor
 from auditor.cache import Cache
@@ -11,9 +13,10 @@ from auditor.checkpoints import find_encoder
 from auditor.config import ProbeConfig, TextConfig
 from auditor.errors import NotReportable
 from auditor.measures.findings import findings
-from auditor.monitors import MonitorId
+from auditor.monitors import MonitorId, embeddings
 from auditor.monitors.embeddings import Embedder
 from auditor.monitors.folds import folds_of
+from auditor.monitors.sparse import logistic_path
 from auditor.records import Segment, Turn
 from benchmarks.chance import RESOURCES, audit, shuffled, summarise, synthetic
 from tests.conftest import NO_ENCODER
@@ -120,6 +123,36 @@ def test_embeddings_are_computed_once(embedder, monkeypatch):
     assert np.array_equal(embedder.embed(texts), first)
     assert first[0].any()
     assert not first[1].any()
+
+
+def test_a_sentence_is_embedded_once_however_many_texts_have_it(embedder, monkeypatch):
+    asked, encode = [], embedder._model.encode
+
+    def counting(parts, **settings):
+        asked.extend(parts)
+        return encode(parts, **settings)
+
+    monkeypatch.setattr(embedder._model, "encode", counting)
+    monkeypatch.setattr(embeddings, "_TEXTS_PER_SAVE", 1)
+    monkeypatch.setattr(embeddings, "_REMEMBERED", 3)
+    own = [f"It is {n}." for n in range(6)]
+    found = embedder.embed([f"Let me see. {sentence}" for sentence in own])
+    embedder.embed(["Let me see."])
+    assert sorted(asked) == [*own, "Let me see."]
+    assert len(embedder._recent) == 3
+    plain = encode(["Let me see.", own[-1]], normalize_embeddings=True)
+    np.testing.assert_allclose(found[-1], [*plain.mean(axis=0), *plain.max(axis=0)], atol=1e-5)
+
+
+def test_sparse_fits_are_scikit_learn_s():
+    rng = np.random.default_rng(0)
+    dense = rng.random((80, 200)) * (rng.random((80, 200)) < 0.1)
+    target, penalties = dense[:, :20].sum(axis=1) > 1.4, (1e-2, 1e-3, 1e-5)
+    theirs = LogisticRegression(class_weight="balanced", max_iter=1000, warm_start=True)
+    path = logistic_path(csr_matrix(dense), target, penalties)
+    for ours, penalty in zip(path, penalties, strict=True):
+        theirs.set_params(C=1 / (penalty * len(target))).fit(dense, target)
+        np.testing.assert_allclose(ours, [*theirs.coef_[0], *theirs.intercept_], atol=1e-5)
 
 
 def test_embeddings_carry_meaning_that_ngrams_miss(embedder):

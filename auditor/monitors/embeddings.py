@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 _VERSION = 1
 _TEXTS_PER_SAVE = 128
+_REMEMBERED = 2**15
+"""Sentences, in memory: 70 MB with the default encoder. On disk, they would outgrow the states."""
 
 
 class Embedder:
@@ -33,6 +37,8 @@ class Embedder:
     def __init__(self, encoder: Snapshot, cache: Cache) -> None:
         self._encoder = encoder
         self._cache = cache
+        self._recent: OrderedDict[str, Floats] = OrderedDict()
+        """[parts, width] by sentence, with the last used last."""
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """[texts, 2 × encoder width]; zeros for a text with no sentence."""
@@ -52,19 +58,28 @@ class Embedder:
         return np.stack([np.frombuffer(known[key], dtype=np.float32) for key in keys])
 
     def _compute(self, texts: list[str]) -> Floats:
-        pieces = [
-            [part for start, end in sentence_spans(text) for part in self._fit(text[start:end])]
-            for text in texts
-        ]
-        distinct = list(dict.fromkeys(piece for text in pieces for piece in text)) or [""]
-        encoded = self._model.encode(distinct, normalize_embeddings=True, show_progress_bar=False)
-        by_piece = dict(zip(distinct, np.asarray(encoded), strict=True))
-        pooled = np.zeros((len(texts), 2 * encoded.shape[1]), dtype=np.float32)
-        for row, text in zip(pooled, pieces, strict=True):
-            if text:
-                vectors = np.stack([by_piece[piece] for piece in text])
+        sentences = [[text[start:end] for start, end in sentence_spans(text)] for text in texts]
+        known = self._embed_sentences(list(dict.fromkeys(chain(*sentences))) or [""])
+        width = next(iter(known.values())).shape[1]
+        pooled = np.zeros((len(texts), 2 * width), dtype=np.float32)
+        for row, own in zip(pooled, sentences, strict=True):
+            if own:
+                vectors = np.concatenate([known[sentence] for sentence in own])
                 row[:] = np.concatenate([vectors.mean(axis=0), vectors.max(axis=0)])
         return pooled
+
+    def _embed_sentences(self, sentences: list[str]) -> dict[str, Floats]:
+        recent = self._recent
+        new = {sentence: self._fit(sentence) for sentence in sentences if sentence not in recent}
+        if parts := list(dict.fromkeys(chain(*new.values()))):
+            encoded = self._model.encode(parts, normalize_embeddings=True, show_progress_bar=False)
+            by_part = dict(zip(parts, np.asarray(encoded), strict=True))
+            recent |= {key: np.stack([by_part[part] for part in own]) for key, own in new.items()}
+        found = {sentence: recent.pop(sentence) for sentence in sentences}
+        recent |= found
+        while len(recent) > _REMEMBERED:
+            recent.popitem(last=False)
+        return found
 
     def _fit(self, sentence: str) -> list[str]:
         """Halves a sentence until each part fits the encoder."""

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from auditor.monitors import Arrays, Monitor, Resources
 from auditor.monitors.cues import CueLearner
 from auditor.monitors.dense import DenseLearner
+from auditor.monitors.sparse import logistic_path
 from auditor.monitors.trained import Learner, TrainedMonitor
 from auditor.monitors.views import texts
 from auditor.records import Bools, Dims, Evidence, Floats
@@ -61,14 +61,8 @@ class NgramLearner:
         columns = np.flatnonzero(documents >= 2) if documents.max() >= 2 else np.array([0])
         idf = 1 + np.log((1 + len(target)) / (1 + documents[columns]))
         fit = {"columns": columns.astype(np.int32), "idf": idf.astype(np.float32)}
-        x = _weighted(fit, features)
-        model = LogisticRegression(class_weight="balanced", max_iter=1000, warm_start=True)
-        weights, biases = [], []
-        for penalty in _PENALTIES:
-            model.set_params(C=1 / (penalty * len(target))).fit(x, target)
-            weights.append(model.coef_[0].astype(np.float32))
-            biases.append(model.intercept_[0])
-        return fit | {"weight": np.array([weights]), "bias": np.array([biases])}
+        path = logistic_path(_weighted(fit, features), target, _PENALTIES)[None]
+        return fit | {"weight": path[..., :-1].astype(np.float32), "bias": path[..., -1]}
 
     def scores(self, fit: Arrays, features: csr_matrix) -> Floats:
         return np.asarray((_weighted(fit, features) @ fit["weight"][0].T)[:, None] + fit["bias"])
