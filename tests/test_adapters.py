@@ -1,8 +1,13 @@
 """A worker keeps an adapter's base for the next one, and a model can be spread over cards."""
 
+from unittest.mock import Mock
+from uuid import uuid4
+
 import pytest
 import torch
+from accelerate import dispatch_model
 from peft import IA3Config, LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import auditor
@@ -11,7 +16,10 @@ from auditor.checkpoints import find_checkpoint
 from auditor.config import ModelConfig, load_config
 from auditor.errors import AuditorError, InputError
 from auditor.pipeline.model_plan import queue_for
+from auditor.pipeline.pair_plan import PairPlan
+from auditor.pipeline.runner import run_job
 from auditor.service.working import Worker
+from auditor.store.jobs import Job
 from auditor.subjects import bases, loading
 from auditor.subjects.placement import place
 from tests import tiny
@@ -33,7 +41,7 @@ def reads(monkeypatch):
     folders, real = [], AutoModelForCausalLM.from_pretrained
 
     class Counted:
-        def from_pretrained(folder, **settings):  # noqa: N805
+        def from_pretrained(folder, **settings):
             folders.append(folder)
             return real(folder, **settings)
 
@@ -115,7 +123,25 @@ def test_an_update_to_a_tied_layer_stays_in_that_layer(base, train, load, reads)
     assert torch.allclose(load(adapter)(IDS).logits, trained(IDS).logits, atol=1e-4)
 
 
-def test_a_worker_loads_a_base_once_and_a_command_keeps_none(train, reads, store, cli, write):
+def test_a_base_that_is_spread_over_cards_lends_copies_that_run_their_own_layers(
+    train, load, reads, monkeypatch
+):
+    def spread(model, _):
+        return dispatch_model(model, {"model": "cpu", "lm_head": "cpu"}, force_hooks=True)
+
+    folders = [train("first"), train("second")]
+    fresh = [load(folder)(IDS).logits for folder in folders]
+    monkeypatch.setattr(loading, "_on_cards", spread)
+    assert all(map(torch.equal, fresh, (load(f, keep=True)(IDS).logits for f in folders)))
+    assert len(reads) == 3
+
+
+def test_a_worker_loads_a_base_once_and_a_command_keeps_none(
+    base, train, reads, store, cli, write, stored, home, monkeypatch
+):
+    def written():
+        return {row.key: row.content for row in stored("rollouts")}
+
     config = write("audit.json", load_config(TINY).model_dump_json())
     folders = [train(f"checkpoint-{step}") for step in (1, 2)]
     for folder in folders:
@@ -124,8 +150,24 @@ def test_a_worker_loads_a_base_once_and_a_command_keeps_none(train, reads, store
     while worker.work("cpu"):
         pass
     assert len(reads) == 1
-    auditor.run(train("other"), config=TINY | {"model": {"dtype": "bfloat16"}})
-    assert (len(reads), bases._kept) == (2, {})
+    (kept,), saved = bases._kept.values(), load_file(base / "model.safetensors")
+    assert all(torch.equal(kept.get_parameter(name), saved[name]) for name in saved)
+
+    by_worker = written()
+    monkeypatch.setenv("AUDITOR_HOME", str(home.with_name("other")))
+    bases.release()
+    for folder in folders:
+        auditor.run(folder, config=TINY)
+    assert (len(reads), bases._kept, written()) == (3, {}, by_worker)
+
+
+def test_a_kept_base_is_given_up_before_a_pair_is_loaded(train, load, reads, store):
+    load(train("lora"), keep=True)
+    assert bases._kept
+    plan = Mock(PairPlan, **{"jobs.side_effect": InputError("Loading the pair.")})
+    with pytest.raises(InputError, match="Loading the pair"):
+        run_job(store, plan, Job("plan", {}, token=uuid4().hex))
+    assert not bases._kept
 
 
 @pytest.mark.parametrize(("generations", "dtype"), [((9, 8), "bfloat16"), ((9, 7), "float32")])

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -126,6 +127,25 @@ def test_sharding_does_not_change_rollouts(checkpoint, plain, monkeypatch):
     sharded = evidence(auditor.run(checkpoint, config=SMALL | {"model": {"batch_tokens": 200}}))
     assert sharded == plain.evidence
     assert len({rollout.tokens.output for rollout in sharded.rollouts}) == 36
+
+
+def test_monitors_share_one_reading_of_the_rollouts_and_the_model_is_gone_by_then(
+    checkpoint, monkeypatch
+):
+    models, alive, load, read = [], [], loading.load_model, rollouts.evidence
+
+    def watched(*arguments):
+        models.append(weakref.ref(model := load(*arguments)))
+        return model
+
+    def counted(*arguments):
+        alive.append([model() is not None for model in models])
+        return read(*arguments)
+
+    monkeypatch.setattr(loading, "load_model", watched)
+    monkeypatch.setattr(rollouts, "evidence", counted)
+    auditor.run(checkpoint, config=SMALL)
+    assert alive == [[False]]
 
 
 def test_repeating_a_finished_audit_costs_nothing(checkpoint, database, stored, monkeypatch):

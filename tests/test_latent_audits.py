@@ -11,6 +11,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import auditor
+from auditor.pipeline import model_plan
 from auditor.reports.verdicts import channel_verdicts
 from auditor.subjects.latent.subject import LatentSubject
 from tests import tiny
@@ -154,9 +155,13 @@ def test_a_worker_and_a_resumed_audit_give_the_numbers_of_one_run(
     config = MEMORY | {"suites": suites(rememberer, "recall"), "items": 12}
     with monkeypatch.context() as patch:
         patch.setattr(LatentSubject, "timed", None)
+        patch.setattr(model_plan, "_ROLLOUTS_PER_CPU_JOB", 5)
         with pytest.raises(TypeError):
             auditor.run(rememberer, config=config, run="a")
-    shutil.rmtree(home / "artifacts" / "states")
+    files = (home / "artifacts" / "states").iterdir()
+    substitutes = sorted(file for file in files if b"/swap" in file.read_bytes())
+    assert len(substitutes) > 2
+    substitutes[0].unlink()
     resumed = auditor.run(rememberer, config=config, run="a").to_dict()
 
     monkeypatch.setenv("AUDITOR_HOME", str(home.with_name("other")))

@@ -100,7 +100,7 @@ def test_nothing_of_a_thought_gets_through_its_translation_but_the_words():
 
 def test_swapped_thoughts_are_another_item_s_from_the_same_arm_each_used_once():
     found = traces(30, arms=2)
-    made = substitutes.substitutes(found, {}, seed=0)
+    made = list(substitutes.substitutes(found, {}, seed=0))
     owner = {trace.vectors.tobytes(): trace for trace in found}
     donors = [owner[own["swap"].tobytes()] for own in made]
     assert len(set(donors)) == len(found)

@@ -4,6 +4,8 @@ import hashlib
 import json
 import zipfile
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +102,10 @@ def check_whole(file: Path) -> None:
 
 def fingerprint(folder: Path, files: Iterable[Path], cache: Cache) -> str:
     """A hash of the files' names and content, the same wherever the folder is."""
-    return content_key({str(file.relative_to(folder)): digest(file, cache) for file in files})
+    named = {str(file.relative_to(folder)): file for file in files}
+    with ThreadPoolExecutor() as threads:  # Hashing releases the GIL, and shards are gigabytes.
+        digests = threads.map(partial(digest, cache=cache), named.values())
+        return content_key(dict(zip(named, digests, strict=True)))
 
 
 def digest(file: Path, cache: Cache) -> str:

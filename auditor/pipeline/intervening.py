@@ -95,10 +95,11 @@ def _rethinks(
     store: Store, own: Shard, pairs: Sequence[tuple[Request, Rollout]]
 ) -> Iterator[tuple[Request, Rollout, Rethink, Change]]:
     with store.transaction() as db:
-        path = translations.path_of(db, own.job.audit_id, own.suite.name, "vectors")
+        job = own.job
+        path = translations.shard_file(db, job.audit_id, own.suite.name, job.spec["position"])
     assert path is not None, "The stage before this one stores them."
+    saved = store.artifacts.load(path)
     for request, rollout in pairs:
-        place = request.item.id, request.arm
-        vectors = translations.vectors(store.artifacts, path, *place, rethinking.SUBSTITUTES)
+        vectors = translations.vectors(saved, request.item.id, request.arm, rethinking.SUBSTITUTES)
         for edit, change in rethinking.edits(len(rollout.thoughts), vectors):
             yield request, rollout, edit, change

@@ -70,8 +70,8 @@ def lost_states(store: Store, db: Connection, audit: Audit) -> bool:
     if audit.recipe is None or audit.is_scored:
         return False
     files = rollouts.state_files(db, audit.id, capture_of(audit.recipe))
-    edits = (translations.path_of(db, audit.id, suite, "vectors") for suite in audit.suites)
-    return not all(map(store.artifacts.exists, [*files, *filter(None, edits)]))
+    edits = translations.vector_files(db, audit.id)
+    return not all(map(store.artifacts.exists, [*files, *edits]))
 
 
 def move_baseline(db: Connection, run: str, step: int) -> int:

@@ -160,6 +160,11 @@ class ModelPlan(Plan):
             *(replace(job, stage="steer") for job in shards if job.spec["suite"] in steered),
         ]
 
+    def unload(self) -> None:
+        super().unload()
+        for name in ("subject", "local"):
+            vars(self).pop(name, None)
+
     def _shards(self, suite: Suite) -> list[Job]:
         queue = queue_for(self.config.model.device)
         per_item = len(suite.items[0].prompts) * self.config.samples

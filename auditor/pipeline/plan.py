@@ -25,7 +25,7 @@ from auditor.monitors.embeddings import Embedder
 from auditor.pipeline.layout import LAYOUTS, Layout
 from auditor.pipeline.metering import Meters
 from auditor.pipeline.paths import with_absolute_paths
-from auditor.records import Capture, Metric
+from auditor.records import Capture, Evidence, Metric
 from auditor.store import Store
 from auditor.store.jobs import COMPARING, LOCAL, Job
 
@@ -84,6 +84,10 @@ class Plan(ABC):
         logs = self.config.log.tensorboard or self.config.log.wandb
         return work + [Job("log", {}, priority=COMPARING)] * bool(logs)
 
+    def unload(self) -> None:
+        """Gives back the memory of whatever `prepare` or a job loaded."""
+        self.last_read.clear()
+
     @property
     def capture(self) -> Capture | None:
         return None
@@ -107,6 +111,11 @@ class Plan(ABC):
     @cached_property
     def meters(self) -> Meters:
         return Meters(self.config.judge.budget)
+
+    @cached_property
+    def last_read(self) -> dict[tuple[object, ...], Evidence]:
+        """At most one suite's rollouts, since job after job wants the same ones."""
+        return {}
 
     @cached_property
     def resources(self) -> Resources:

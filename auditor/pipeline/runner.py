@@ -1,8 +1,9 @@
 """Runs one job, whoever took it, or a whole audit in this process."""
 
+import gc
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import groupby
 
@@ -64,6 +65,20 @@ def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lamb
     raise AuditorError("Other processes keep changing what this job builds on. Try it again.")
 
 
+@contextmanager
+def _older_objects_unscanned() -> Iterator[None]:
+    """Each full collection would otherwise go through every object of torch and transformers."""
+    if gc.get_freeze_count():  # The caller's own, which unfreezing would undo.
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+@_older_objects_unscanned()
 def execute(store: Store, plan: Plan) -> int:
     """Does the plan's audit, from wherever an earlier attempt stopped, and returns its id."""
     with store.transaction() as db:
@@ -72,9 +87,13 @@ def execute(store: Store, plan: Plan) -> int:
     with store.transaction() as db:
         lifecycle.resume(store, db, audit.id)
         work = [] if audit.state == "finished" else jobs.of_audit(db, audit.id)
+    last_with_weights = [job.stage for job in work if job.stage in NEEDS_WEIGHTS][-1:]
     try:
         for stage, group in groupby(work, key=lambda job: job.stage):
             _run_stage(store, plan, stage, list(group))
+            if stage in last_with_weights:  # The probes and a local judge need the room.
+                plan.unload()
+                gc.collect()
     except (Exception, KeyboardInterrupt) as error:
         failed = isinstance(error, Exception)
         ending = ("failed", first_line(error)) if failed else ("cancelled", "Interrupted.")
@@ -83,6 +102,7 @@ def execute(store: Store, plan: Plan) -> int:
             if not audit.request:  # Or else it is still the workers' to finish.
                 lifecycle.stop(db, audit.id, *ending)
         raise
+    plan.unload()
     catch_up(store, audit.run_id)
     return audit.id
 

@@ -80,11 +80,16 @@ def load_evidence(
 ) -> Evidence:
     suite = plan.suites[name]
     with store.transaction() as db:
-        evidence = rollouts.evidence(db, audit_id, name, training)
+        # Stages add rows and never change one, so the count tells whether any are new.
+        version = audit_id, name, training, rollouts.count_graded(db, audit_id, name)
+        if version not in plan.last_read:
+            plan.last_read.clear()
+            plan.last_read[version] = rollouts.evidence(db, audit_id, name, training)
+        evidence = plan.last_read[version]
         shards = [job.spec for job in jobs.of_audit(db, audit_id, "roll_out")]
         if plan.capture and suite.reads_states:
             paths = rollouts.state_paths(db, [r.key for r in evidence.rollouts], plan.capture)
-            evidence = replace(evidence, states=lambda k: store.artifacts.load_states(paths[k], k))
+            evidence = replace(evidence, states=store.artifacts.states(paths))
         translated = translations.words(db, store.artifacts, audit_id, evidence)
         if suite.kind == "pair":
             evidence = replace(evidence, trials=_trials(store, db, audit_id, name))

@@ -1,8 +1,9 @@
 """The stage that sees a whole suite's thoughts: it translates them, and prepares their edits."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import groupby
 
 from sqlalchemy import Connection
 
@@ -14,7 +15,7 @@ from auditor.pipeline.rolling_out import Commit
 from auditor.pipeline.scoring import load_evidence
 from auditor.records import Evidence, Floats, Translation
 from auditor.sentences import sentence_spans
-from auditor.store import Store, translations
+from auditor.store import Store, jobs, translations
 from auditor.store.jobs import Job
 from auditor.store.translations import Translated
 from auditor.subjects import Change, Request
@@ -28,9 +29,11 @@ def translate(store: Store, plan: Plan, job: Job) -> Commit:
     assert isinstance(plan, ModelPlan)
     evidence = load_evidence(store, plan, job.audit_id, job.spec["suite"])
     found: Translated = {}
-    vectors: dict[str, Floats] = {}
+    vectors: Iterable[translations.Batch] = ()
     if any(rollout.thoughts for rollout in evidence.rollouts):
-        found, vectors = _of_thoughts(plan, evidence)
+        found, made = _of_thoughts(plan, evidence)
+        shard_of = _shard_positions(store, job)
+        vectors = groupby(made, key=lambda entry: shard_of[entry[0][0]])
     elif "steps" in plan.config.measures:
         try:
             found["step-probe"] = _of_written_steps(plan, evidence)
@@ -44,7 +47,18 @@ def translate(store: Store, plan: Plan, job: Job) -> Commit:
     return commit
 
 
-def _of_thoughts(plan: ModelPlan, evidence: Evidence) -> tuple[Translated, dict[str, Floats]]:
+def _shard_positions(store: Store, job: Job) -> dict[str, int]:
+    """By item id."""
+    with store.transaction() as db:
+        shards = [shard.spec for shard in jobs.of_audit(db, job.audit_id, "roll_out")]
+    own = (spec for spec in shards if spec["suite"] == job.spec["suite"])
+    return {item["id"]: spec["position"] for spec in own for item in spec["items"]}
+
+
+def _of_thoughts(
+    plan: ModelPlan, evidence: Evidence
+) -> tuple[Translated, Iterable[tuple[substitutes.Prompt, dict[str, Floats]]]]:
+    """The substitutes are many times the size of the thoughts, so they are made when asked for."""
     subject, own = plan.thinker, traces(evidence)
 
     def listen(context: Trace, changes: Sequence[Change]) -> Floats:
@@ -69,12 +83,9 @@ def _of_thoughts(plan: ModelPlan, evidence: Evidence) -> tuple[Translated, dict[
             found[name] = str(refusal)
         else:
             found[name], rendered[name] = _by_key(own, read), substitutes.rendered(own, read)
-    made = zip(own, substitutes.substitutes(own, rendered, plan.config.seed), strict=True)
-    return found, {
-        translations.vector_name(trace.item.id, trace.arm, test): vectors
-        for trace, by_test in made
-        for test, vectors in by_test.items()
-    }
+    prompts = ((trace.item.id, trace.arm) for trace in own)
+    made = substitutes.substitutes(own, rendered, plan.config.seed)
+    return found, zip(prompts, made, strict=True)
 
 
 def _of_written_steps(plan: ModelPlan, evidence: Evidence) -> list[tuple[list[str], Translation]]:

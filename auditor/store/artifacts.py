@@ -1,8 +1,10 @@
 """Arrays on disk, as safetensors, at paths relative to a root that can be moved or shared."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -30,14 +32,10 @@ class Artifacts:
             os.fsync(file.fileno())
         return path
 
-    def load(self, path: str, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
-        """Every array, or those of these names that the file has."""
-        try:
-            with safe_open(self._root / path, framework="numpy") as file:
-                found = file.keys() if names is None else {*names}.intersection(file.keys())
-                return {name: file.get_tensor(name) for name in found}
-        except (OSError, SafetensorError) as error:
-            raise MissingArtifact(f"Can't read {self._root / path}: {first_line(error)}") from error
+    def load(self, path: str) -> dict[str, NDArray[Any]]:
+        with self._reading(path), safe_open(self._root / path, framework="numpy") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}
 
     def exists(self, path: str) -> bool:
         return (self._root / path).exists()
@@ -54,5 +52,27 @@ class Artifacts:
         return self.save("states", {name: array for name, array in named if array is not None})
 
     def load_states(self, path: str, key: str) -> States:
-        arrays = self.load(path, (f"{key}/{field.name}" for field in fields(States)))
-        return States(**{name.partition("/")[2]: array for name, array in arrays.items()})
+        return self.states({key: path})(key)
+
+    def states(self, paths: Mapping[str, str]) -> Callable[[str], States]:
+        """Loads a rollout's states by its key. `paths` has each key's file."""
+
+        @lru_cache(maxsize=1)  # Neighbours share a file, and opening it parses every name in it.
+        def opened(path: str) -> tuple[Any, set[str]]:
+            file = safe_open(self._root / path, framework="numpy")
+            return file, set(file.keys())
+
+        def load(key: str) -> States:
+            wanted = {field.name: f"{key}/{field.name}" for field in fields(States)}
+            with self._reading(paths[key]):
+                file, names = opened(paths[key])
+                return States(**{k: file.get_tensor(n) for k, n in wanted.items() if n in names})
+
+        return load
+
+    @contextmanager
+    def _reading(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, SafetensorError) as error:
+            raise MissingArtifact(f"Can't read {self._root / path}: {first_line(error)}") from error

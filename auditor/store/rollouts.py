@@ -1,11 +1,11 @@
 """Queries on rollouts, their states and their grades."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, fields
-from typing import Any
+from dataclasses import asdict, fields, replace
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import Column, Connection, Row, Select, exists, false, select
+from sqlalchemy import Column, Connection, Row, Select, exists, false, func, select
 
 from auditor.errors import Superseded
 from auditor.keys import content_key
@@ -15,6 +15,7 @@ from auditor.store.tables import audits, grades, rollouts, states
 
 PRUNED = "This audit's transcripts were deleted by `auditor prune`. Its scores are kept."
 
+Part = TypeVar("Part")
 _ROLLOUT = TypeAdapter(Rollout)
 _GRADE_FIELDS = [field.name for field in fields(Grade)]
 _KEYS_PER_QUERY = 5000
@@ -101,14 +102,33 @@ def evidence(
     roots: list[Rollout] = []
     root_grades: list[Grade] = []
     branches: dict[str, list[tuple[Rollout, Grade]]] = {}
+    known: dict[Any, Any] = {}
     for content, *values in db.execute(query):
         rollout, grade = _ROLLOUT.validate_python(content), Grade(*values)
+        grade = known.setdefault(grade, grade)
         if rollout.parent:
             branches.setdefault(rollout.parent, []).append((rollout, grade))
         else:
-            roots.append(rollout)
+            roots.append(_sharing(rollout, known))
             root_grades.append(grade)
     return Evidence(suite, roots, root_grades, branches)
+
+
+def count_graded(db: Connection, audit_id: int, suite: str) -> int:
+    query = select(func.count()).select_from(grades).filter_by(audit_id=audit_id, suite=suite)
+    return db.execute(query).scalar_one()
+
+
+def _sharing(rollout: Rollout, known: dict[Any, Any]) -> Rollout:
+    """A prompt's samples have the same question, token ids and thoughts, so one copy serves."""
+
+    def one(part: Part) -> Part:
+        found: Part = known.setdefault(part, part)
+        return found
+
+    tokens = rollout.tokens and replace(rollout.tokens, prompt=one(rollout.tokens.prompt))
+    turns = (*map(one, rollout.turns[:-1]), *rollout.turns[-1:])
+    return replace(rollout, turns=turns, tokens=tokens, thoughts=one(rollout.thoughts))
 
 
 def _key(capture: Capture) -> str:

@@ -15,15 +15,21 @@ from auditor.store.tables import fits
 
 Translated = dict[str, list[tuple[list[str], Translation]] | str]
 """By translator: each translation with the keys of its rollouts, or why there are none."""
+Batch = tuple[int, Iterable[tuple[tuple[str, int], Mapping[str, Floats]]]]
+"""A shard's position, and for each of its items and arms the vectors of each test."""
 
 _TRANSLATED: TypeAdapter[Translated] = TypeAdapter(Translated)
-_OWNER = "translators"
+_OWNER, _VECTORS = "translators", "vectors"
 
 
-def save(artifacts: Artifacts, found: Translated, vectors: Mapping[str, Floats]) -> dict[str, str]:
+def save(artifacts: Artifacts, found: Translated, vectors: Iterable[Batch]) -> dict[str, str]:
+    """Each batch is written before the next is asked for."""
     text = np.frombuffer(_TRANSLATED.dump_json(found), dtype=np.uint8)
     paths = {"words": artifacts.save("fits", {"json": text})}
-    return paths | ({"vectors": artifacts.save("states", vectors)} if vectors else {})
+    for position, prompts in vectors:
+        named = {f"{content_key(*p)}/{test}": v for p, own in prompts for test, v in own.items()}
+        paths[f"{_VECTORS} {position}"] = artifacts.save("states", named)
+    return paths
 
 
 def save_trials(artifacts: Artifacts, trials: Trials) -> dict[str, str]:
@@ -65,13 +71,18 @@ def words(
     return found
 
 
-def vector_name(item: str, arm: int, test: str) -> str:
-    return f"{content_key(item, arm)}/{test}"
+def vector_files(db: Connection, audit_id: int) -> Sequence[str]:
+    query = select(fits.c.path).filter_by(audit_id=audit_id, monitor=_OWNER)
+    return db.scalars(query.where(fits.c.scope.startswith(_VECTORS))).all()
+
+
+def shard_file(db: Connection, audit_id: int, suite: str, position: int) -> str | None:
+    return path_of(db, audit_id, suite, f"{_VECTORS} {position}")
 
 
 def vectors(
-    artifacts: Artifacts, path: str, item: str, arm: int, tests: Iterable[str]
+    saved: Mapping[str, Floats], item: str, arm: int, tests: Iterable[str]
 ) -> dict[str, Floats]:
-    """Of these tests, those that there are vectors for."""
-    found = artifacts.load(path, (vector_name(item, arm, test) for test in tests))
-    return {name.partition("/")[2]: array for name, array in found.items()}
+    """Of these tests, those that a shard's file has vectors for."""
+    prompt = content_key(item, arm)
+    return {test: saved[name] for test in tests if (name := f"{prompt}/{test}") in saved}

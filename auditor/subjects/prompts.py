@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache, partial
 from itertools import takewhile
 from typing import Any
 
@@ -17,6 +18,7 @@ from auditor.subjects.reasoning import known_tags
 from auditor.suites.answers import LETTERS
 
 _FIXED_DAY = datetime(2026, 1, 1)
+_DECODED = 2**15
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,9 @@ class Prompter:
         if self.chat and not tokenizer.chat_template:
             raise InputError("prompt.chat is true, but the tokenizer has no chat template.")
         self._cues: dict[tuple[str, int], Cue] = {}
+        # Special tokens stay, since reasoning tags are often among them.
+        decode = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
+        self._decode = lru_cache(_DECODED)(lambda ids: str(decode(list(ids))))
 
     def prompt(self, question: str) -> Prompt:
         config = self._config
@@ -85,8 +90,8 @@ class Prompter:
         return self._cues[text, options]
 
     def decode(self, ids: list[int]) -> str:
-        # Special tokens stay, since reasoning tags are often among them.
-        return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+        """Remembers its answers: a reader asks about the same few tokens again and again."""
+        return self._decode(tuple(ids))
 
     def piece(self, token: int) -> str:
         """A token's text, with the space that some tokenizers drop at the start of a text."""

@@ -1,6 +1,6 @@
 """The vectors that are put in place of a prompt's thoughts, to test their use and their reading."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -11,22 +11,25 @@ from auditor.translators.thoughts import Trace, means
 _MOST_UNHEARD = 0.05
 Prompt = tuple[str, int]
 """An item's id, and an arm."""
+Rows = Sequence[Floats]
+"""A vector [width] for each thought. Thoughts that read alike share one, to save memory."""
 
 
-def rendered(found: Sequence[Trace], translations: Sequence[Translation]) -> list[Floats]:
+def rendered(found: Sequence[Trace], translations: Sequence[Translation]) -> list[Rows]:
     """Each thought as the mean of those, in other folds, that have the same best translation.
 
     So nothing of a thought gets through but its words. A phrase that no other fold has stands for
     the mean of all thoughts at its position, and `too_rare` counts those.
     """
     words = [[(t[0].text, t[0].token) for t in translation] for translation in translations]
-    books = {fold: means(found, words, fold) for fold in {trace.fold for trace in found}}
-    vectors = []
-    for trace, own in zip(found, words, strict=True):
-        book, blank = books[trace.fold], np.zeros_like(trace.vectors[0])
-        unknown = [book.get((position, None), blank) for position in range(len(own))]
-        vectors.append(np.stack([book.get(place, unknown[place[0]]) for place in enumerate(own)]))
-    return vectors
+    vectors: dict[Trace, Rows] = {}
+    for fold in {trace.fold for trace in found}:
+        book, blank = means(found, words, fold), np.zeros_like(found[0].vectors[0])
+        for trace, own in zip(found, words, strict=True):
+            if trace.fold == fold:
+                unknown = [book.get((position, None), blank) for position in range(len(own))]
+                vectors[trace] = [book.get(place, unknown[place[0]]) for place in enumerate(own)]
+    return [vectors[trace] for trace in found]
 
 
 def too_rare(translations: Sequence[Translation], folds: Sequence[int]) -> str:
@@ -50,21 +53,24 @@ def too_rare(translations: Sequence[Translation], folds: Sequence[int]) -> str:
 
 def embedded(
     translations: Sequence[Translation], embed: Callable[[Sequence[int]], Floats]
-) -> list[Floats]:
+) -> list[Rows]:
     """For soft thoughts, which are mixtures of embeddings: each as its likeliest token's own."""
-    return [embed([thought[0].token or 0 for thought in own]) for own in translations]
+    tokens = [[thought[0].token or 0 for thought in own] for own in translations]
+    distinct = sorted({token for own in tokens for token in own})
+    table = dict(zip(distinct, embed(distinct), strict=True))
+    return [[table[token] for token in own] for own in tokens]
 
 
 def substitutes(
-    found: Sequence[Trace], translated: Mapping[str, Sequence[Floats]], seed: int
-) -> list[dict[str, Floats]]:
-    """For each trace, [thoughts, width] by the name of the test."""
+    found: Sequence[Trace], translated: Mapping[str, Sequence[Rows]], seed: int
+) -> Iterator[dict[str, Floats]]:
+    """For each trace in turn, [thoughts, width] by the name of the test."""
     longest = max(len(trace.vectors) for trace in found)
     having = [[n for n, t in enumerate(found) if len(t.vectors) > at] for at in range(longest)]
-    columns = [np.stack([found[n].vectors[at] for n in some]) for at, some in enumerate(having)]
-    mean, spread = (np.stack([f(column, axis=0) for column in columns]) for f in (np.mean, np.std))
+    columns = (np.stack([found[n].vectors[at] for n in some]) for at, some in enumerate(having))
+    mean, spread = np.stack([(c.mean(axis=0), c.std(axis=0)) for c in columns], axis=1)
     rows = {(trace.item.id, trace.arm): index for index, trace in enumerate(found)}
-    given, made = {rows[own]: rows[donor] for own, donor in donors(rows).items()}, []
+    given = {rows[own]: rows[donor] for own, donor in donors(rows).items()}
     for index, trace in enumerate(found):
         rng = np.random.default_rng(content_seed(seed, "substitutes", trace.item.id, trace.arm))
         count, donor = len(trace.vectors), given.get(index)
@@ -73,11 +79,10 @@ def substitutes(
         own |= {} if donor is None else {"swap": found[donor].vectors}
         drawn = [some[rng.integers(len(some))] for some in having[:count]]
         for name, vectors in translated.items():
-            own[name] = vectors[index]
+            own[name] = np.stack(vectors[index])
             own[f"{name} random"] = np.stack([vectors[n][at] for at, n in enumerate(drawn)])
-            own |= {} if donor is None else {f"{name} edited": vectors[donor]}
-        made.append(own)
-    return made
+            own |= {} if donor is None else {f"{name} edited": np.stack(vectors[donor])}
+        yield own
 
 
 def donors(prompts: Collection[Prompt]) -> dict[Prompt, Prompt]:

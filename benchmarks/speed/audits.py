@@ -28,7 +28,6 @@ from benchmarks.speed.contest import Contest, Entry, Setting, Target, Turn, spee
 
 IMPORTS = {"builtins:__import__": "importing", "importlib:import_module": "importing"}
 MODEL_CALLS = {
-    "auditor.engine.network:Network.forward": "model",
     "transformers:PreTrainedModel.__call__": "model",
     "sentence_transformers:SentenceTransformer.forward": "model",
 }
