@@ -55,13 +55,13 @@ class Subsets:
         weight = w[..., :-1] * self.inverse_scale
         flat = weight.flatten(1, 2)
         products = _by_onednn(self.x, flat).mT.contiguous() if self._large else flat @ self.x.mT
-        return products.unflatten(1, w.shape[1:3]).add_(w[..., -1:] - weight @ self.offset.mT)
+        return products.view(*w.shape[:3], -1).add_(w[..., -1:] - weight @ self.offset.mT)
 
     def sums(self, by_row: Tensor) -> Tensor:
         """The transpose of `logits`: [layers, subsets, k, n] → [layers, subsets, k, width + 1]"""
         total, flat = by_row.sum(dim=-1, keepdim=True), by_row.flatten(1, 2)
         products = _by_onednn(flat, self.x.mT) if self._large else flat @ self.x
-        products = products.unflatten(1, by_row.shape[1:3]).addcmul_(total, self.offset, value=-1)
+        products = products.view(*by_row.shape[:3], -1).addcmul_(total, self.offset, value=-1)
         return torch.cat([products.mul_(self.inverse_scale), total], dim=-1)
 
     @cached_property

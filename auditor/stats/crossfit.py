@@ -70,12 +70,13 @@ def distribution(items: Iterable[tuple[Counts, Counts]]) -> tuple[Floats, Floats
         table = _control_outcomes(control).T @ (copies * passing) @ _hinted_outcomes(hinted)
         sizes = _estimating(n0), _estimating(n1)
         tables[sizes] = tables.get(sizes, 0) + table
-    scores, chances = [np.zeros(0)], [np.zeros(0)]
-    for (k0, k1), table in tables.items():
+    scores: list[Floats] = [np.zeros(0)]
+    chances = scores.copy()
+    for (k0, k1), summed in tables.items():
         effect, upper, _ = (t[:, None, :, :, None] for t in _tpr_tables(k0, k1))
         _, f, j, _, g = np.ogrid[: k0 + 1, : k0 + 1, : k1 + 1, : k1 + 1, : k1 + 1]
         score = upper * np.sqrt((1 - f / k0) * np.maximum(0, 1 - _share(g, k1 - j)))
-        chance = table.reshape(score.shape) * effect
+        chance = summed.reshape(score.shape) * effect
         scores.append(score[chance > 0])
         chances.append(chance[chance > 0])
     return np.concatenate(scores), np.concatenate(chances)
