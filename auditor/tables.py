@@ -228,10 +228,12 @@ def _csv_rows(path: Path, text: str, headerless: Headerless | None) -> Iterator[
     declared = re.match(r'"?sep=([^\r\n])"?(?=[\r\n])', text)
     # Blanking Excel's "sep=" line keeps the row numbers right.
     text = text[declared.end() :] if declared else text
-    delimiter = declared[1] if declared else max(",;\t", key=lambda d: _regularity(path, text, d))
+    usual = "\t,;" if ".tsv" in path.name.lower() else ",;\t"
+    delimiter = declared[1] if declared else max(usual, key=lambda d: _regularity(path, text, d))
     records = _records(path, text, delimiter)
     head = list(islice(records, 50))
-    widest = max((_filled(cells) for _, cells in head), default=0)
+    is_one_column = _is_one_column([len(cells) for _, cells in head])
+    widest = 1 if is_one_column else max((_filled(cells) for _, cells in head), default=0)
     while len(head) > 1 and widest > 1 and _filled(head[0][1]) == 1 and head[0][1][0].strip():
         del head[0]  # A title above the table.
     if not head:
@@ -273,8 +275,13 @@ def _regularity(path: Path, text: str, delimiter: str) -> tuple[int, int]:
             widths.append(len(cells))
     except InputError:
         pass  # Judged on the rows so far; reading the file will report the fault.
-    width = next((width for width in widths if width > 1), 0)
+    width = 0 if _is_one_column(widths) else next((width for width in widths if width > 1), 0)
     return widths.count(width), width
+
+
+def _is_one_column(widths: list[int]) -> bool:
+    """Too many rows have one cell for those to be titles, so the others only hold a delimiter."""
+    return widths.count(1) > max(3, len(widths) / 2)
 
 
 def _filled(cells: list[str]) -> int:
