@@ -9,7 +9,7 @@ from auditor.pipeline.plan import check_config
 from auditor.suites import Suite, is_file, load_suite, rules_of
 from auditor.suites.answers import GRADER_VERSION
 
-ENGINE_VERSION = 2
+ENGINE_VERSION = 3
 """Raised when a change to the engine or a subject would change a rollout or its states."""
 
 _MULTI_TURN = dict.fromkeys(("states", "edit"), "A multi-turn task has no single chain for this.")
