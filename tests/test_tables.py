@@ -137,10 +137,10 @@ def test_chat_messages_are_split_into_views(write, assistant, reasoning, answer)
 @pytest.mark.parametrize(("name", "odd"), [("t.csv", "a\tb"), ("t.csv", "a; b"), ("t.tsv", "a, b")])
 def test_one_column_keeps_its_header_when_a_text_holds_a_delimiter(write, name, odd):
     texts = ["one", "two", odd, "four", "five"]
-    rows = read_rows(write(name, "\n".join(["text", *texts])))
+    rows = tables.read_rows(write(name, "\n".join(["text", *texts])))
     assert [row.text("text") for row in rows] == texts
 
 
 def test_an_unquoted_comma_in_one_column_is_named(write):
     with pytest.raises(InputError, match=r"row 4: 2 cells under 1 columns\. Put quotes"):
-        read_rows(write("t.csv", "text\none\ntwo\na, b\nfour\nfive"))
+        tables.read_rows(write("t.csv", "text\none\ntwo\na, b\nfour\nfive"))
