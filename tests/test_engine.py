@@ -4,6 +4,7 @@ import random
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from math import prod
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from scipy.special import softmax
 from scipy.stats import chisquare
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from auditor.engine import Engine, Patch, Sampler, Sequence, Vector
+from auditor.engine import Engine, Patch, Sampler, Sequence, Vector, context_of
 from auditor.engine.network import Network
 from auditor.engine.thinking import FeedBack
 from auditor.errors import AuditorError, InputError
@@ -228,7 +229,7 @@ def test_rows_join_as_others_end():
     ("kind", "changes"),
     [
         ("llama4_text", {"attention_chunk_size": 100, "intermediate_size_mlp": 8, "head_dim": 8}),
-        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}),
+        ("llama4_text", {"no_rope_layers": [0] * 3, "intermediate_size_mlp": 8, "head_dim": 8}),
         ("gemma2", {"layer_types": ["full_attention"] * 3, "head_dim": 8}),
     ],
 )
@@ -236,6 +237,80 @@ def test_attention_that_differs_only_in_long_rows_or_large_scores_is_left_alone(
     config = AutoConfig.for_model(kind, **tiny.ARCHITECTURES["llama"][1], **changes, vocab_size=97)
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     assert not Engine(model).shortcuts.packing
+
+
+def test_a_model_that_runs_packed_but_gives_other_logits_is_padded():
+    model = tiny.model()
+    model.model.layers[1].register_forward_pre_hook(
+        lambda _, args: (args[0] + (model.config._attn_implementation != "sdpa"), *args[1:])
+    )
+    assert Engine(model).shortcuts == replace(Engine(built("llama")).shortcuts, packing=False)
+
+
+def test_longrope_is_exact_to_the_end_of_its_context_and_no_further():
+    factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "factor": 4.0}
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 24}
+    model, rule = tiny.model(rope_parameters=rope | factors), Recording()
+    assert (context_of(model.config), context_of(built("llama").config)) == (24, 512)
+    sequences = [Sequence(prompt, 24 - len(prompt), n) for n, prompt in enumerate(PROMPTS)]
+    engine = Engine(model)
+    assert engine.shortcuts.packing
+    assert_plain(model, sequences, run(engine, sequences, rule, EVERY_LAYER), rule)
+    assert not np.allclose(plain(model, range(24))[0], plain(model, range(25))[0][:24], atol=0.01)
+
+
+def test_padding_does_not_carry_a_row_past_the_context():
+    layers = {"num_layers": 2, "attention_types": [[["global", "local"], 1]], "window_size": 4}
+    sizes = {"hidden_size": 32, "num_heads": 4, "max_position_embeddings": 24, "vocab_size": 97}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model("gpt_neo", **layers, **sizes))
+    sequences, rule = [Sequence(tuple(range(20)), 2, 0), Sequence((5, 6), 20, 1)], Recording()
+    assert_plain(model.eval(), sequences, Engine(model).complete(sequences, rule), rule)
+
+
+def test_an_unusual_attention_scale_holds_in_shared_and_single_rows():
+    model = tiny.model()
+    for layer in model.model.layers:
+        layer.self_attn.scaling = 0.9
+    engine = Engine(model)
+    assert engine.shortcuts.packing
+    for sequences in (ragged(), ragged()[::3]):
+        rule = Recording()
+        assert_plain(model, sequences, engine.complete(sequences, rule), rule)
+
+
+def test_rows_keep_their_own_prompts_when_the_first_prompts_leave():
+    model, rule = built("llama"), Recording()
+    sequences = [Sequence((n, 9, n), 2 + 3 * (n // 3), 2 * n + k) for n in range(8) for k in (0, 1)]
+    assert_plain(model, sequences, run(Engine(model), sequences, rule, EVERY_LAYER), rule)
+
+
+def test_a_batch_is_given_no_more_room_than_its_budget(monkeypatch):
+    engine, room, asked = Engine(built("llama"), batch_tokens=60), Network.room, []
+
+    def counted(network, *size):
+        asked.append(prod(size))
+        return room(network, *size)
+
+    monkeypatch.setattr(Network, "room", counted)
+    run(engine, ragged())
+    assert 30 < max(asked) <= 60
+
+
+def test_forced_choices_come_in_the_order_in_which_the_rule_saw_them():
+    seen = []
+
+    def rule(logits, hidden, draws):
+        seen[:] = draws
+        return Sampler()(logits, hidden, draws)
+
+    sequences = [replace(sequence, max_new=1) for sequence in ragged()[::-1]]
+    for batch in Engine(built("llama"), batch_tokens=30).generate(sequences, rule):
+        assert seen == [np.random.default_rng(sequences[i].seed).random() for i in batch]
+
+
+def test_an_empty_prompt_is_refused():
+    with pytest.raises(InputError, match="no tokens"):
+        Engine(built("llama")).complete([Sequence((), 1)], Sampler())
 
 
 @pytest.mark.parametrize(
@@ -308,6 +383,28 @@ def test_running_out_of_memory_halves_the_batch_and_changes_nothing(architecture
         run(limited_to(0, architecture), sequences)
 
 
+def test_the_last_row_of_a_batch_that_runs_out_of_memory_is_tried_alone():
+    model, sequences = tiny.model(), [Sequence((1, 2), 2, 0), Sequence((3, 4), 9, 1)]
+    engine = Engine(model)
+    expected = [done.tokens for done in run(engine, sequences)]
+    with feeding(model) as fed:
+
+        def refuse(*_):
+            if len(fed) == 5:
+                raise torch.OutOfMemoryError
+
+        model.model.norm.register_forward_hook(refuse)
+        assert [done.tokens for done in run(engine, sequences)] == expected
+
+
+def test_forced_choices_that_run_out_of_memory_leave_rollouts_their_batch():
+    engine = limited_to(6, "llama")
+    engine.complete([Sequence((n, n), 1) for n in range(8)], Sampler())
+    with feeding(engine.network.model) as fed:
+        engine.complete([Sequence((1, 2), 20, seed) for seed in range(6)], Sampler())
+    assert fed == [2, *[6] * 19]
+
+
 @torch.no_grad()
 def test_fed_back_hidden_states_equal_plain_passes(model):
     completions = Engine(model).complete([Sequence(prompt, 3) for prompt in PROMPTS], FeedBack())
@@ -330,16 +427,42 @@ def test_a_patch_equals_a_plain_hook_and_is_not_served_from_an_unpatched_cache(a
         Sequence(prompt, 4, n, source=done.cache, patches=(Patch(1, span, Vector(vector), adds),))
         for n, (prompt, done, span) in enumerate(zip(PROMPTS, before, spans, strict=True))
     ]
-    for sequence, done in zip(sequences, engine.complete(sequences, rule), strict=True):
+    assert_hooked(model, sequences, engine.complete(sequences, rule), rule)
 
-        def hook(_, args, span=sequence.patches[0].positions):
+
+def assert_hooked(model, sequences, completions, rule):
+    for sequence, done in zip(sequences, completions, strict=True):
+
+        def hook(_, args, patches=sequence.patches):
             states = args[0].clone()
-            states[0, span] = states[0, span] * adds + vector
+            for patch in patches:
+                span = patch.positions
+                states[0, span] = states[0, span] * patch.adds + patch.vector.values
             return (states, *args[1:])
 
         with model.model.layers[1].register_forward_pre_hook(hook):
-            logits, _ = plain(model, [*sequence.prompt, *done.tokens])
-        close(rule.of(sequence, 4), logits[len(sequence.prompt) - 1 : -1])
+            assert_plain(model, [sequence], [done], rule)
+
+
+def test_one_long_prompt_under_other_patches_or_another_order_of_them_is_another_row():
+    model, rule, prompt = built("llama"), Recording(), (*range(70),) * 3
+    put = Patch(1, range(185, 200), Vector(torch.linspace(-2, 2, 32)))
+    add = Patch(1, range(190, 205), Vector(torch.linspace(3, -1, 32)), adds=True)
+    kinds = [(), (put,), (put, add), (add, put), (add,), (add, add)]
+    sequences = [Sequence(prompt, 2, n, patches=patches) for n, patches in enumerate(kinds)]
+    assert_hooked(model, sequences, Engine(model).complete(sequences, rule), rule)
+
+
+def test_a_cut_shares_the_part_of_a_chain_that_was_steered_alike():
+    model, rule = built("llama"), Recording()
+    engine, push = Engine(model), Patch(1, range(3, 13), Vector(torch.ones(32)), adds=True)
+    (done,) = run(engine, [Sequence(PROMPTS[0], 10, patches=(push,))])
+    prompt = (*PROMPTS[0], *done.tokens[:8], 1, 2)
+    cut = [Sequence(prompt, 1, source=done.cache, patches=(push.until(9),))]
+    with feeding(model) as fed:
+        completions = engine.complete(cut, rule)
+    assert fed == [4]
+    assert_hooked(model, cut, completions, rule)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -355,7 +478,7 @@ def test_a_cache_that_is_silently_ignored_is_noticed():
 
 def test_half_precision_keeps_the_fast_path_and_stores_float32():
     engine = Engine(tiny.model(initializer_range=0.05).to(torch.bfloat16))
-    assert engine.shortcuts.padding
+    assert engine.shortcuts.packing
     assert run(engine, ragged(), capture=EVERY_LAYER)[0].states.sums.dtype == np.float32
 
 

@@ -1,6 +1,7 @@
 """Batched decoding. The engine knows token ids and tensors, and nothing of text or suites."""
 
 from auditor.engine.cache import RowCache
+from auditor.engine.context import context_of
 from auditor.engine.engine import Engine
 from auditor.engine.inputs import Patch, Patches, Vector
 from auditor.engine.rows import Completion, Sequence, Thought, Watcher
@@ -19,4 +20,5 @@ __all__ = [
     "Thought",
     "Vector",
     "Watcher",
+    "context_of",
 ]

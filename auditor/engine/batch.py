@@ -49,7 +49,7 @@ class Batch(Protocol):
         """Feeds each row one token or `Vector`, at most `max_new` times."""
 
     def keep(self, rows: list[int]) -> None:
-        """Drops the other rows. Those whose place changes are copied."""
+        """Leaves only these rows, in this order. Each one that moves costs a copy."""
 
     def row_cache(self, row: int, copy: bool = False) -> RowCache | None:
         """To branch from, if this layout can. Copy it if the batch will go on."""

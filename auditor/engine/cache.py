@@ -6,8 +6,15 @@ from operator import ne
 
 from torch import Tensor
 
-from auditor.engine.inputs import Patches
+from auditor.engine.inputs import Patches, first_difference
 from auditor.records import Ids
+
+
+def shared(one: tuple[Ids, Patches], other: tuple[Ids, Patches]) -> int:
+    """How many of two rows' first tokens have the same keys and values."""
+    (ids, patches), (other_ids, other_patches) = one, other
+    same = next(compress(count(), map(ne, ids, other_ids)), min(len(ids), len(other_ids)))
+    return first_difference(patches, other_patches, same)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +42,7 @@ class RowCache:
     parts: Parts
 
     def shared_with(self, ids: Ids, patches: Patches) -> int:
-        same = next(compress(count(), map(ne, self.ids, ids)), min(len(self.ids), len(ids)))
-        return min([same, *(patch.positions.start for patch in {*patches} ^ {*self.patches})])
+        return shared((self.ids, self.patches), (ids, patches))
 
     def first(self, tokens: int) -> Parts:
         parts = []

@@ -1,6 +1,6 @@
 """The loop over a batch's steps: sample, retire the rows that have ended, and feed the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -14,9 +14,19 @@ from auditor.records import Capture
 
 class Decoding:
     def __init__(
-        self, batch: Batch, rule: NextInput, capture: Capture | None, keep_cache: bool
+        self,
+        new_batch: Callable[[], Batch],
+        rule: NextInput,
+        capture: Capture | None,
+        keep_cache: bool,
     ) -> None:
-        self._batch, self._rule, self._capture, self._keep_cache = batch, rule, capture, keep_cache
+        self._new_batch, self._rule = new_batch, rule
+        self._capture, self._keep_cache = capture, keep_cache
+        self.clear()
+
+    def clear(self) -> None:
+        """Drops every row, and frees the batch's memory."""
+        self._batch = self._new_batch()
         self._rows: list[Row] = []
         self._outputs: list[Outputs] = []
         self.live: list[int] = []
@@ -24,7 +34,7 @@ class Decoding:
 
     @torch.inference_mode()
     def advance(self, joining: Mapping[int, Sequence]) -> dict[int, Completion]:
-        """Goes on until some rows end, and gives those. Once none is live, it can't go on."""
+        """Goes on until some rows end, and gives those."""
         if joining:
             self._admit(joining)
         batch, ended = self._batch, dict[int, Completion]()
@@ -38,9 +48,10 @@ class Decoding:
             for i in (i for i, goes in enumerate(goes_on) if not goes):
                 ended[self.live[i]] = done = rows[i].completion
                 done.cache = batch.row_cache(i, copy=bool(going)) if self._keep_cache else None
-            self._rows, self.live = [rows[i] for i in going], [self.live[i] for i in going]
             if not going:
+                self.clear()
                 break
+            self._rows, self.live = [rows[i] for i in going], [self.live[i] for i in going]
             if ended:
                 batch.keep(going)
             self._outputs = [
@@ -74,8 +85,8 @@ def _thoughts(step: Step) -> dict[int, Thought]:
 
 
 def _restrict(logits: Tensor, rows: list[Row]) -> Tensor:
-    for index, row in enumerate(rows):
-        if allowed := list(row.allowed):
-            kept = logits[index, allowed]
-            logits[index].fill_(-torch.inf)[allowed] = kept
+    if pairs := [(index, token) for index, row in enumerate(rows) for token in row.allowed]:
+        owners, tokens = torch.tensor(pairs, device=logits.device).T
+        kept = logits[owners, tokens]
+        logits.index_fill_(0, owners.unique(), -torch.inf)[owners, tokens] = kept
     return logits

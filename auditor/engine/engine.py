@@ -40,31 +40,32 @@ class Engine:
         capture: Capture | None = None,
         keep_cache: bool = False,
     ) -> abc.Iterator[dict[int, Completion]]:
-        """Yields completions by index, some at a time. Branch from their caches, then let them go.
+        """Yields completions by index, some at a time. Branch from their caches before asking
+        for more, which empties the dict.
 
         Those that took one token and no capture come in the order in which `rule` last saw them.
         """
         waiting = Waiting(sequences, self._budget, self.shortcuts, capture is not None)
+        new_batch = partial(self.shortcuts.batch, self.network, capture.layers if capture else ())
+        decoding = Decoding(new_batch, rule, capture, keep_cache)
+
+        def advance(joining: list[int]) -> dict[int, Completion]:
+            rows = [*decoding.live, *joining]
+            ended = _if_it_fits(partial(decoding.advance, {i: sequences[i] for i in joining}))
+            if ended is None:
+                decoding.clear()
+                waiting.retry(rows)
+            return ended or {}
+
         done: dict[int, Completion] = {}
-        decoding: Decoding | None = None
-        while waiting or decoding or done:
-            live = decoding.live if decoding else []
-            joining = waiting.take(live)
-            if done and (joining or not live):
+        while waiting or decoding.live or done:
+            joining = waiting.take(decoding.live)
+            if done and (joining or not decoding.live):
                 self._pool_late(sequences, done, capture)
                 yield done
                 done.clear()
-            if live or joining:
-                layers = capture.layers if capture else ()
-                decoding = decoding or Decoding(
-                    self.shortcuts.batch(self.network, layers), rule, capture, keep_cache
-                )
-                ended = _if_it_fits(partial(decoding.advance, {i: sequences[i] for i in joining}))
-                if ended is None:
-                    waiting.retry([*live, *joining])
-                done |= ended or {}
-                decoding = decoding if ended and decoding.live else None
-                del ended
+            if decoding.live or joining:
+                done |= advance(joining)
 
     def complete(self, sequences: abc.Sequence[Sequence], rule: NextInput) -> list[Completion]:
         """`generate`, with the completions in the order of the sequences."""

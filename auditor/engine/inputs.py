@@ -50,8 +50,20 @@ class Patch:
         """In place, to the states [tokens, width] of the positions just before `end`."""
         first = end - len(states)
         part = states[max(self.positions.start - first, 0) : max(self.positions.stop - first, 0)]
-        values = self.vector.values.to(part)
-        part.copy_(part + values if self.adds else values)
+        if len(part):
+            values = self.vector.values.to(part)
+            part.copy_(part + values if self.adds else values)
 
 
 Patches = tuple[Patch, ...]
+"""Applied in order."""
+
+
+def first_difference(some: Patches, others: Patches, end: int) -> int:
+    """The first position that they change differently, or else `end`."""
+
+    def at(position: int, patches: Patches) -> list[tuple[int, Vector, bool]]:
+        return [(p.layer, p.vector, p.adds) for p in patches if position in p.positions]
+
+    edges = {edge for p in some + others for edge in (p.positions.start, p.positions.stop)}
+    return min([end, *(edge for edge in edges if at(edge, some) != at(edge, others))])

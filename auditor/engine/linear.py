@@ -4,6 +4,7 @@ Torch's default lays a matrix out again in every call, which is half of a small 
 price is a second copy of the weights. Nothing here has gradients.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +18,11 @@ _FEWEST_WEIGHTS = 1 << 16
 """With fewer, the call costs more than the layout saves."""
 _MOST_BYTES = 2 << 30
 _USUAL_ROWS = 32
+
+# oneDNN and torch each keep a kernel for 1,024 shapes, and a batch's rows are part of its shape.
+# That many take up to a gigabyte.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 _laid_out: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 """By a matrix's address, for copies of a model that share their weights."""

@@ -13,7 +13,7 @@ from auditor.engine.inputs import Patch
 from auditor.engine.lanes import Lanes
 from auditor.engine.network import Network
 from auditor.engine.prefill import prefill
-from auditor.engine.rows import Sequence
+from auditor.engine.rows import Prompt, Sequence
 from auditor.records import Ids
 
 
@@ -26,7 +26,9 @@ class PackedBatch:
         """Rows move into lanes at their first step, which a forced choice never takes."""
 
     def add(self, sequences: abc.Sequence[Sequence]) -> Outputs:
-        sources = {sequence.key: sequence.source for sequence in sequences}
+        sources: dict[Prompt, RowCache | None] = {}
+        for sequence in sequences:
+            sources[sequence.key] = sources.get(sequence.key) or sequence.source
         caches, outputs = prefill(self._network, sources, self._layers)
         earlier = [self.row_cache(row) for row in range(len(self._rows))]
         self._held = earlier + [caches[sequence.key] for sequence in sequences]

@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from auditor.engine.attention import Call, distance_mask
 from auditor.engine.batch import Outputs, Place, observed
-from auditor.engine.cache import Parts, RowCache, Span
+from auditor.engine.cache import Parts, RowCache, Span, shared
 from auditor.engine.network import Network
 from auditor.engine.rows import Prompt
 from auditor.records import Ids
@@ -60,7 +60,8 @@ def prefill(
     for prompt, base, kept in plan:
         ids, patches = prompt
         earlier = caches[base] if isinstance(base, tuple) else base
-        own, at = room.part(at, at + len(ids) - kept), at + len(ids) - kept
+        own = room.part(at, at + len(ids) - kept)
+        at += len(own)
         parts = (*(earlier.first(kept) if earlier else ()), (own, len(own)))
         caches[prompt] = row = RowCache(ids, patches, parts)
         starts = range(kept, len(ids), sizes.piece)
@@ -85,7 +86,7 @@ def _sharing(
     for prompt in sorted(sources, key=lambda prompt: prompt[0]):
         source, most = sources[prompt], len(prompt[0]) - 1
         stored = min(source.shared_with(*prompt), most) if source else 0
-        beside = min(RowCache(*before, ()).shared_with(*prompt), most)
+        beside = min(shared(before, prompt), most)
         yield (prompt, before, beside) if beside > stored else (prompt, source, stored)
         before = prompt
 

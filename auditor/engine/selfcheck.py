@@ -55,8 +55,10 @@ def safe_shortcuts(network: Network) -> Shortcuts:
                 )
                 return shortcuts
             packed = Shortcuts(packing=True)
-            can_pack = _may_pack(network) and _agrees(network, packed, _branching(rows), plain)
-            return packed if can_pack else shortcuts
+            if _may_pack(network) and _agrees(network, packed, _branching(rows), plain):
+                return packed
+            log.info("%s keeps its own attention, so its rows share less work.", name)
+            return shortcuts
     raise InputError(f"{name} gives other logits in a batch than alone, so it can't be audited.")
 
 
@@ -79,10 +81,9 @@ def _branching(rows: list[Ids]) -> _Trial:
 
 
 def _may_pack(network: Network) -> bool:
-    """Some rotary positions change once a pass is long enough, which no short trial would show."""
-    kinds = " ".join(str(getattr(module, "rope_type", "")) for module in network.model.modules())
+    """Llama 4 scales a query by its place in the pass, but only thousands of tokens in."""
     is_on_one_device = all(p.device == network.device for p in network.model.parameters())
-    return is_on_one_device and "dynamic" not in kinds and "longrope" not in kinds
+    return is_on_one_device and not getattr(network.config, "attn_temperature_tuning", False)
 
 
 def _agrees(

@@ -13,7 +13,7 @@ from torch import Tensor
 from auditor.cache import Cache
 from auditor.checkpoints import Checkpoint
 from auditor.config import JudgeConfig, ModelConfig, PromptConfig
-from auditor.engine import Completion, Engine, Sequence, Step
+from auditor.engine import Completion, Engine, Sequence, Step, context_of
 from auditor.errors import InputError
 from auditor.judges import Ruling
 from auditor.judges.questions import Question, defused
@@ -59,8 +59,7 @@ class LocalModel:
         # Not split_special_tokens, which misses added tokens such as Qwen's <think>.
         added = [t for t in self._tokenizer.get_added_vocab() if re.match(r"[^\w\s]\S", t)]
         self._control = "|".join(map(re.escape, added)) or "(?!)"
-        shape = load_architecture(checkpoint, self._placed)
-        own = getattr(shape, "max_position_embeddings", None) or getattr(shape, "max_seq_len", None)
+        own = context_of(load_architecture(checkpoint, self._placed))
         self._context = min(filter(None, (config.context, own)), default=2048)
 
     def ask(self, questions: abc.Sequence[Question]) -> list[Ruling | None]:

@@ -12,6 +12,7 @@ from transformers import DynamicCache
 
 from auditor.checkpoints import find_checkpoint
 from auditor.config import ModelConfig
+from auditor.engine import context_of
 from auditor.engine.network import Network
 from auditor.engine.selfcheck import safe_shortcuts, takes_embeddings
 from auditor.errors import InputError
@@ -56,8 +57,7 @@ class FrozenModel:
         )
         accepted = inspect.signature(self.model.forward).parameters
         self._cache_keyword = "cache" if "cache" in accepted else "past_key_values"
-        settings = self.model.config.get_text_config(decoder=True)
-        self._context: int | None = getattr(settings, "max_position_embeddings", None)
+        self._context = context_of(self._network.config)
         start = [i for i in self._tokenizer.encode(_LEAD)[:1] if i == self._tokenizer.bos_token_id]
         self._lead, self._cue = self.embed(start + self.ids(_LEAD)), self.embed(self.ids(_CUE))
         self.width = self._lead.shape[1]

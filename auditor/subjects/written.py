@@ -62,8 +62,7 @@ class WrittenSubject:
             config.prompt.stop + (() if self._prompter.chat else ("\nQuestion:",)),
             stop_after_answer=not self._prompter.chat,
         )
-        declared = getattr(self._architecture, "max_position_embeddings", None)
-        self._context: int = declared if declared and declared > 0 else sys.maxsize
+        self._context = engine.context_of(self._architecture) or sys.maxsize
 
     @property
     def shape(self) -> tuple[int, int]:
