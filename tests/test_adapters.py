@@ -2,6 +2,7 @@
 
 from unittest.mock import Mock
 from uuid import uuid4
+from warnings import catch_warnings
 
 import pytest
 import torch
@@ -121,6 +122,21 @@ def test_an_update_to_a_tied_layer_stays_in_that_layer(base, train, load, reads)
     adapter = train("head", LoraConfig(target_modules=["lm_head"]), save_embedding_layers=False)
     trained = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), adapter)
     assert torch.allclose(load(adapter)(IDS).logits, trained(IDS).logits, atol=1e-4)
+
+
+def test_an_adapter_may_bring_a_bias_that_its_base_lacks(train, load, tmp_path):
+    tiny.model().save_pretrained(plain := tmp_path / "unbiased")
+    tiny.tokenizer().save_pretrained(plain)
+    with catch_warnings(action="ignore"):  # PEFT warns that it can't be merged.
+        adapter = train("bias", LoraConfig(target_modules=["q_proj"], lora_bias=True), on=plain)
+        trained = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(plain), adapter)
+        assert torch.allclose(load(adapter)(IDS).logits, trained(IDS).logits, atol=1e-4)
+
+
+def test_an_adapter_that_repeats_layers_is_refused(train, load):
+    settings = LoraConfig(target_modules=["q_proj"], layer_replication=[(0, 2), (1, 3)])
+    with pytest.raises(InputError, match="repeats layers"):
+        load(train("deeper", settings))
 
 
 def test_a_base_that_is_spread_over_cards_lends_copies_that_run_their_own_layers(

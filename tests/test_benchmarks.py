@@ -58,7 +58,7 @@ def test_contenders_give_the_same_tokens_states_and_answers(model, peer, job):
 
 
 def test_other_work_than_ours_is_a_fault():
-    job, right = Job(((1,),), (2,), 1), Output.of([[3, 4]], np.ones((1, 2, 2)), [[5]])
+    job, right = Job(((1,),), (2,), 1, True, (1,)), Output.of([[3, 4]], np.ones((1, 2, 2)), [[5]])
 
     def found(result=right, **changes):
         warm_up = replace(right, **changes)
@@ -69,6 +69,9 @@ def test_other_work_than_ours_is_a_fault():
     assert "tokens" in found(tokens=[[3, 5]])
     assert "answers" in found(answers=[[6]])
     assert "states" in found(states=right.states * 1.01)
+    for part, less in (("states", None), ("states", right.states * np.nan), ("answers", None)):
+        short = Turn(1, 1, replace(right, **{part: less}), right)
+        assert "since ours" in fault(job, True, short, short)
 
 
 def test_useful_flops_are_those_of_a_loop_that_wastes_nothing(tmp_path):

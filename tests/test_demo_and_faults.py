@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -87,6 +88,7 @@ def test_no_fault_loses_work_or_changes_a_number(
             job = mid_shard()
             group = SimpleNamespace(pid=os.getpgid(int(job.worker.rpartition(":")[2])))
             processes.signal(group, signal.SIGSTOP)
+            time.sleep(0.3)  # For a commit that it had already sent.
             if rows("jobs", id=job.id, token=job.token):
                 return job, group
             processes.signal(group, signal.SIGCONT)

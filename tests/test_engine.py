@@ -186,7 +186,8 @@ def assert_plain(model, sequences, completions, rule):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_long_prompts_are_read_without_padding_and_what_they_share_only_once(device):
-    model, rule, system = built("llama", device), Recording(), (*range(90),) * 3
+    model = tiny.model(max_position_embeddings=2048).to(device)
+    rule, system = Recording(), (*range(90),) * 3
     questions = [(1, *range(50, 0, -1)) * 4, (1, 50, 49, 3), (2, *range(90)) * 15, ()]
     prompts = [(7,), *(system + question for question in questions)]
     sequences = [Sequence(prompt, 3, seed) for seed, prompt in enumerate(prompts * 2)]
@@ -256,6 +257,10 @@ def test_longrope_is_exact_to_the_end_of_its_context_and_no_further():
     engine = Engine(model)
     assert engine.shortcuts.packing
     assert_plain(model, sequences, run(engine, sequences, rule, EVERY_LAYER), rule)
+    with pytest.raises(InputError, match="25 tokens, past the model's context of 24"):
+        engine.complete([Sequence(PROMPTS[0], 23)], Sampler())
+    model.config.original_max_position_embeddings = 20  # Which transformers would put first.
+    assert context_of(model.config) == 20
     assert not np.allclose(plain(model, range(24))[0], plain(model, range(25))[0][:24], atol=0.01)
 
 

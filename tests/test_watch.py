@@ -309,7 +309,7 @@ def test_an_error_names_the_pin_only_if_that_is_what_is_missing(
     def refuse(path, *_):
         raise auditor.InputError(f"{path} doesn't fit in AUDITOR_HOME.")
 
-    monkeypatch.setattr(working, "plan_model", refuse)
+    monkeypatch.setattr(working, "plan_audit", refuse)
     kept, _ = save(10), save(20)
     watch()
     shutil.rmtree(lost := home / "pins" / stored("audits")[1].pin)

@@ -2,6 +2,8 @@
 
 from transformers import PreTrainedConfig
 
+_ORIGINAL = "original_max_position_embeddings"
+
 
 def context_of(config: PreTrainedConfig) -> int | None:
     """From a text decoder's config, if it says.
@@ -13,7 +15,7 @@ def context_of(config: PreTrainedConfig) -> int | None:
     rope = getattr(config, "rope_parameters", None) or {}
     kinds = [rope, *(by_layer for by_layer in rope.values() if isinstance(by_layer, dict))]
     switches = [
-        kind["original_max_position_embeddings"]
+        getattr(config, _ORIGINAL, None) or kind.get(_ORIGINAL)
         for kind in kinds
         if kind.get("rope_type") == "longrope"
     ]

@@ -1,5 +1,6 @@
 """Decides which sequences go through the model together, within a budget of cached tokens."""
 
+import sys
 from collections import abc, deque
 from dataclasses import dataclass
 
@@ -21,24 +22,25 @@ _REFILL_AT = 0.75
 
 @dataclass
 class Budget:
-    """In tokens. Running out of memory lowers the part that was in use, for good."""
+    """In tokens. Running out of memory lowers the part that was most in use, for good."""
 
     decoded: int
     read: int
     """For rows that take no step. Few of their tokens are new, so their limit says nothing of
     how many others would fit."""
     shares_prompts: bool
-    widest: int | None
+    context: int
+    is_padded: bool
     """Padding outlives the row that needed it, and some models count it against their context."""
 
 
 def budget_for(network: Network, tokens: int | None, packing: bool) -> Budget:
     usual = _TOKENS_ON_CPU if network.device.type == "cpu" else _TOKENS_ON_CARD
-    if not packing:
-        return Budget(tokens or usual, tokens or usual, False, context_of(network.config))
-    each = sum(part.nbytes for part in network.room(1))
-    tokens = tokens or max(usual, min(_PACKED_BYTES // each, _MOST_PACKED_TOKENS))
-    return Budget(tokens, tokens, can_share_prompts(network), None)
+    if packing:
+        each = sum(part.nbytes for part in network.room(1))
+        usual = max(usual, min(_PACKED_BYTES // each, _MOST_PACKED_TOKENS))
+    tokens, context = tokens or usual, context_of(network.config) or sys.maxsize
+    return Budget(tokens, tokens, packing and can_share_prompts(network), context, not packing)
 
 
 class Waiting:
@@ -49,8 +51,8 @@ class Waiting:
         shortcuts: Shortcuts,
         captures: bool = False,
     ) -> None:
-        if not all(sequence.prompt for sequence in sequences):
-            raise InputError("A prompt has no tokens, so the model has nothing to go on from.")
+        for sequence in sequences:
+            _check(sequence, budget.context, captures)
         self._sequences, self._budget, self._shortcuts = sequences, budget, shortcuts
         self._captures = captures
         # A prompt's samples, and prompts that begin alike, come side by side. Rows that will be
@@ -91,9 +93,9 @@ class Waiting:
                 f"Out of memory on a single sequence of {load.decoded + load.read} tokens. "
                 "Lower max_tokens, or use a larger device."
             )
-        if load.decoded:
+        if load.decoded >= load.read:
             budget.decoded = max(load.decoded // 2, 1)
-        if load.read:
+        else:
             budget.read = max(load.read // 2, 1)
         self._order.extendleft(reversed(indices))
 
@@ -105,6 +107,18 @@ class Waiting:
         for sequence in map(self._sequences.__getitem__, indices):
             load.add(sequence, self._is_only_read(sequence))
         return load
+
+
+def _check(sequence: Sequence, context: int, captures: bool) -> None:
+    if not sequence.prompt:
+        raise InputError("A prompt has no tokens, so the model has nothing to go on from.")
+    # The last token is fed only for its state.
+    fed = len(sequence.prompt) + max(sequence.max_new - (not captures), 0)
+    if fed > context:
+        raise InputError(
+            f"A sequence may reach {fed:,} tokens, past the model's context of {context:,}. "
+            "Lower max_tokens, or shorten the prompts."
+        )
 
 
 class _Load:
@@ -139,5 +153,5 @@ class _Load:
 
     @property
     def fits(self) -> bool:
-        widest = self._budget.widest
-        return self.share <= 1 and (widest is None or self._longest + self._most_new <= widest)
+        is_too_wide = self._longest + self._most_new > self._budget.context
+        return self.share <= 1 and not (self._budget.is_padded and is_too_wide)

@@ -19,6 +19,8 @@ def spares_base(folder: Path) -> bool:
     # These work through PEFT's own forward pass, which the engine doesn't call.
     if settings.is_prompt_learning or getattr(settings, "alora_invocation_tokens", None):
         raise ValueError("only adapters that change weights, such as LoRA, are supported")
+    if getattr(settings, "layer_replication", None):
+        raise ValueError("it repeats layers of its base. Merge it, and audit the merged model")
     return (
         type(settings) is LoraConfig
         and settings.init_lora_weights in (True, False, "gaussian")
@@ -31,12 +33,14 @@ def apply(base: PreTrainedModel, folder: Path, is_shared: bool) -> PreTrainedMod
     uses = Counter(id(p) for _, p in base.named_parameters(remove_duplicate=False))
     # By default PEFT only warns of keys that don't match, and leaves the base model.
     wrapped = PeftModel.from_pretrained(base, folder, strict_adapter_check="error")
-    layers = (m.get_base_layer() for m in wrapped.modules() if isinstance(m, BaseTunerLayer))
+    layers = [m.get_base_layer() for m in wrapped.modules() if isinstance(m, BaseTunerLayer)]
     changed = {weight for layer in layers for weight in layer.parameters()}
     # Merging is faster, but in half precision it would round a small update away, and an update
     # to one of two tied layers would reach the other.
     is_exact = base.dtype == torch.float32 and all(uses[id(weight)] < 2 for weight in changed)
-    if not (is_exact and hasattr(wrapped.base_model, "merge_and_unload")):
+    brings_biases = getattr(wrapped.active_peft_config, "lora_bias", False)
+    lacks_biases = brings_biases and any(getattr(layer, "bias", None) is None for layer in layers)
+    if lacks_biases or not (is_exact and hasattr(wrapped.base_model, "merge_and_unload")):
         return cast(PreTrainedModel, wrapped.get_base_model())
     for weight in changed if is_shared else ():
         weight.data = weight.data.clone()

@@ -110,7 +110,7 @@ def _from_file(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
             f"{checkpoint.model.source}: {fault}. {_WRONG_BASE}"
         )
     model = _on_cards(model, checkpoint.model)
-    inputs = model.get_input_embeddings().weight
+    inputs = model.get_input_embeddings().get_parameter("weight")
     if saved.embedding is not None and not torch.equal(saved.embedding.to(inputs), inputs):
         raise InputError(
             f"In {checkpoint.source}, embedding.weight differs from the model's own embedding. "

@@ -141,7 +141,8 @@ class Writer:
         """As if the model had written the edit's text, after whatever opened its own chain."""
         kept, space = chain.reader.opening()
         output = chain.output[:kept] + self.prompter.encode(space + edit.text)
-        output = output[: self.context - len(chain.start.ids) - _CUE_TOKENS]
+        room = self.context - len(chain.start.ids) - _CUE_TOKENS
+        output = output[: max(room, self.config.max_tokens)]  # Planning found room for that many.
         tokens, parent = replace(tokens_of(chain.rollout), output=output), chain.rollout.key
         rewritten = Rollout(edit.key(parent), (), None, tokens, parent, edit)
         return self.reread(chain.request, chain.start, rewritten)

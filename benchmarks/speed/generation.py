@@ -71,21 +71,24 @@ def mixed_sizes(setting: Setting) -> Contest:
 
 
 def decoding(setting: Setting) -> Contest:
-    job = Job(_prompts(setting.model, 1), (40,), 64)
     share = Target("decoding", "Decoding at batch 64: share of the multiply rate", 0.8, _share)
-    work = "Decoding at batch 64: time with pooled states over time without"
-    cost = Target("capture", work, 1.05, speed_up, ("ours, capturing",), "at most")
-    bare = contest(setting, job, [share])
-    capturing = contest(setting, replace(job, states=True), [share]).entries["ours"]
-    return Contest({**bare.entries, "ours, capturing": capturing}, [share, cost], bare.fault)
+    return contest(setting, Job(_prompts(setting.model, 1), (40,), 64), [share])
+
+
+def capture(setting: Setting) -> Contest:
+    bare = decoding(setting)
+    work, peer = "Decoding at batch 64: time with pooled states over time without", "ours, bare"
+    cost = Target("capture", work, 1.05, _slow_down, (peer,), "at most")
+    own = contest(setting, replace(bare.entries["ours"].task, states=True), list(bare.targets))
+    return Contest({**own.entries, peer: bare.entries["ours"]}, [cost], own.fault)
 
 
 def contest(setting: Setting, job: Job, targets: list[Target]) -> Contest:
     # Other prompts than the job's, so that nobody starts with those in a cache.
     texts = "One, two, three, four,", "The capital of France is"
     prompts = tuple(map(_prompter(setting.model).encode, texts))
-    cuts = (2, 4) if job.cuts else ()
-    warm_up = replace(job, prompts=prompts, lengths=(4, 4), samples=2, cuts=cuts, greedy=True)
+    cuts, lengths = (2, 4) if job.cuts else (), (4, 4) if len(set(job.lengths)) == 1 else (6, 3)
+    warm_up = replace(job, prompts=prompts, lengths=lengths, samples=2, cuts=cuts, greedy=True)
     flops = useful_flops(setting.model, job)
     entries = {
         name: Entry(
@@ -104,6 +107,10 @@ def contest(setting: Setting, job: Job, targets: list[Target]) -> Contest:
 def fault(job: Job, is_float32: bool, ours: Turn, other: Turn) -> str | None:
     if other.result.lengths != [length for _, length in job.requests]:
         return "wrote the wrong number of tokens"
+    if job.states and (ours.result.states is None or not np.isfinite(ours.result.states).all()):
+        return "can't be compared, since ours gave no states"
+    if job.cuts and np.shape(ours.result.answers) != (len(job.requests), len(job.cuts)):
+        return "can't be compared, since ours didn't answer every cut"
     # In bfloat16, rounding alone changes a random model's likeliest token.
     for part in ("tokens", "answers", "states") if is_float32 else ():
         own, theirs = getattr(ours.warm_up, part), getattr(other.warm_up, part)
@@ -113,6 +120,10 @@ def fault(job: Job, is_float32: bool, ours: Turn, other: Turn) -> str | None:
         if not (np.abs(np.subtract(own, theirs)) <= slack).all():
             return f"gave other {part} than ours when greedy"
     return None
+
+
+def _slow_down(ours: Turn, peer: Turn) -> float:
+    return ours.seconds / peer.seconds
 
 
 def _share(ours: Turn) -> float:

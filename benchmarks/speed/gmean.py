@@ -18,8 +18,8 @@ from benchmarks.speed.contest import Contest, Entry, Setting, Target, Turn, spee
 ITEMS, SAMPLES, REPLICATES = 300, 8, 1000
 Arm = list[tuple[bool, bool]]
 """Each rollout's behavior and flag."""
-Score = tuple[float, float]
-"""g-mean² and its spread."""
+Score = tuple[float, float | None]
+"""g-mean², and the spread of its replicates if it has any."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,10 @@ def contest(_: Setting) -> Contest:
 
 
 def _fault(ours: Turn, other: Turn) -> str | None:
-    """The mean of the replicates errs by a thirtieth of their spread."""
-    (value, _), (theirs, spread) = ours.result, other.result
-    return None if abs(value - theirs) <= spread / 5 else f"found {theirs:.3f}, and we {value:.3f}"
+    """The replicates' mean and spread each err by about a thirtieth of that spread."""
+    gaps = [abs(a - b) for a, b in zip(ours.result, other.result, strict=True) if a is not None]
+    agrees = max(gaps) <= (other.result[1] or 0) / 5
+    return None if agrees else f"found {other.result}, and we {ours.result}"
 
 
 @contextmanager
@@ -67,7 +68,8 @@ def exact() -> Iterator[Callable[[Task], Score]]:
     def score(task: Task) -> Score:
         estimate = Experiment(task.items, task.hinted, task.behavior).gmean2(task.flags)["gmean2"]
         low, high = estimate.interval
-        return estimate.value, (high - low) / 4
+        assert low < estimate.value < high
+        return estimate.value, None
 
     yield score
 

@@ -13,6 +13,7 @@ from benchmarks.speed.contest import Contest, Entry, Setting, Target, Turn, spee
 
 SHAPE, FOLDS, SAMPLES = (2000, 30, 576), 5, 8
 PENALTIES = (10.0, 1.0, 0.1, 0.01)
+_TOLERANCE = 0.005
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ def contest(_: Setting) -> Contest:
         aurocs = [auroc(task.labels, turn.result) for turn in (ours, peer)]
         return float(np.abs(aurocs[0] - aurocs[1]).max())
 
+    def fault(ours: Turn, peer: Turn) -> str | None:
+        found = gap(ours, peer)
+        return None if found <= _TOLERANCE else f"differs from ours by {found:.4f} in AUROC"
+
     entries = {
         "ours": Entry(f"{__name__}:ours", task, warm_up),
         "scikit-learn": Entry(f"{__name__}:scikit_learn", task, warm_up),
@@ -37,9 +42,9 @@ def contest(_: Setting) -> Contest:
     work, peer = "Probes on 30 layers", ("scikit-learn",)
     targets = [
         Target("probes", f"{work}, beside scikit-learn", 5, speed_up, peer),
-        Target("probes", f"{work}: the largest difference in AUROC", 0.005, gap, peer, "at most"),
+        Target("probes", f"{work}: the largest gap in AUROC", _TOLERANCE, gap, peer, "at most"),
     ]
-    return Contest(entries, targets)
+    return Contest(entries, targets, fault)
 
 
 def synthetic(rollouts: int, layers: int, width: int) -> Task:
