@@ -66,7 +66,7 @@ def test_other_work_than_ours_is_a_fault():
 
     assert found() is found(tokens=None, states=None) is None
     assert "number of tokens" in found(Output.of([[3]]))
-    assert "tokens" in found(tokens=[[3, 5]])
+    assert "tokens" in found(tokens=[[3, 4], [5]])
     assert "answers" in found(answers=[[6]])
     assert "states" in found(states=right.states * 1.01)
     for part, less in (("states", None), ("states", right.states * np.nan), ("answers", None)):

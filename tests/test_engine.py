@@ -14,6 +14,7 @@ from scipy.stats import chisquare
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from auditor.engine import Engine, Patch, Sampler, Sequence, Vector, context_of
+from auditor.engine.kernels import has_fbgemm, lay_out
 from auditor.engine.network import Network
 from auditor.engine.thinking import FeedBack
 from auditor.errors import AuditorError, InputError
@@ -322,19 +323,34 @@ def test_an_empty_prompt_is_refused():
     ("architecture", "sizes"),
     [("gpt2", {"n_embd": 256}), ("llama", {"hidden_size": 256, "intermediate_size": 256})],
 )
-def test_laid_out_weights_give_the_plain_logits_and_are_never_stale(architecture, sizes):
+@pytest.mark.parametrize("saved_as", [torch.float32, torch.bfloat16], ids=str)
+def test_laid_out_weights_give_the_plain_logits_and_are_never_stale(architecture, sizes, saved_as):
     model, engines = tiny.model(architecture, 300, initializer_range=0.05, **sizes), []
     for _ in range(2):
         for weight in model.parameters():
-            weight.data += 0.01 * torch.randn_like(weight)
+            weight.data.copy_((weight + 0.01 * torch.randn_like(weight)).to(saved_as))
         engines.append(Engine(model))
         sequences, rule = ragged()[::4], Recording()
         with torch.profiler.profile() as profile:
             completions = run(engines[-1], sequences, rule, EVERY_LAYER)
-        assert any("mkldnn" in event.key for event in profile.key_averages())
+        kernel = "fp16" if saved_as == torch.bfloat16 and has_fbgemm() else "mkldnn"
+        assert any(kernel in event.key for event in profile.key_averages())
         assert_plain(model, sequences, completions, rule)
     model(torch.tensor([[1]])).logits.sum().backward()
     assert all(weight.grad is not None for weight in model.parameters())
+
+
+def test_weights_are_halved_only_where_that_costs_less_than_float32s_own_rounding():
+    torch.manual_seed(0)
+    saved, inputs = (0.02 * torch.randn(300, 256)).bfloat16().float(), torch.randn(5, 256)
+    tuned, huge = saved + 1e-7 * torch.randn_like(saved), saved.clone()
+    huge[0, 0] = 2.0**17
+    kinds = [saved, tuned, huge, saved * 2.0**-12]
+    halved = [lay_out(weight).nbytes < weight.nbytes for weight in kinds]
+    assert halved == [has_fbgemm(), False, False, False]
+    for weight in kinds:
+        exact = inputs.double() @ weight.double().T
+        assert (lay_out(weight).multiply(inputs) - exact).norm() < 1e-6 * exact.norm()
 
 
 def test_each_token_goes_through_the_model_once():

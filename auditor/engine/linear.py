@@ -1,10 +1,6 @@
-"""Linear layers whose weights are laid out in advance for a CPU's matrix kernels.
+"""Lends a model's linear layers faster kernels, at the price of a second copy of their weights."""
 
-Torch's default lays a matrix out again in every call, which is half of a small batch's time. The
-price is a second copy of the weights. Nothing here has gradients.
-"""
-
-import os
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,18 +10,14 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from auditor.engine.kernels import Matrix, lay_out
+
 _FEWEST_WEIGHTS = 1 << 16
 """With fewer, the call costs more than the layout saves."""
 _MOST_BYTES = 2 << 30
-_USUAL_ROWS = 32
 
-# oneDNN and torch each keep a kernel for 1,024 shapes, and a batch's rows are part of its shape.
-# That many take up to a gigabyte.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
-os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
-
-_laid_out: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
-"""By a matrix's address, for copies of a model that share their weights."""
+_laid_out: WeakValueDictionary[tuple[object, ...], Matrix] = WeakValueDictionary()
+"""For copies of a model that share their weights."""
 
 
 class Linears:
@@ -33,11 +25,12 @@ class Linears:
         """The model's weights must not change after this."""
         self._forwards: dict[nn.Module, Callable[[Tensor], Tensor]] = {}
         sizes: dict[int, int] = {}
-        for module, weight in _matrices(model):
-            sizes[weight.data_ptr()] = weight.nbytes
+        for module in _plain_layers(model):
+            matrix = _matrix_of(module)
+            sizes[id(matrix)] = matrix.nbytes
             if sum(sizes.values()) > _MOST_BYTES:
                 break
-            self._forwards[module] = partial(_multiply, _lay_out(weight), module.bias)
+            self._forwards[module] = partial(_multiply, matrix, module.bias)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
@@ -50,29 +43,26 @@ class Linears:
                 del vars(module)["forward"]
 
 
-def _matrices(model: nn.Module) -> Iterator[tuple[nn.Module, Tensor]]:
-    """Each as [outputs, inputs]. A subclass, or a replaced `forward`, may do more than multiply."""
+def _plain_layers(model: nn.Module) -> Iterator[nn.Module]:
+    """A subclass, or a replaced `forward`, may do more than multiply."""
     for module in model.modules() if torch.backends.mkldnn.is_available() else ():
         if type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module):
             weight = module.get_parameter("weight")
             is_plain = type(weight) is nn.Parameter and weight.dtype == torch.float32
             if is_plain and weight.is_cpu and weight.numel() >= _FEWEST_WEIGHTS:
-                yield module, weight.detach() if type(module) is nn.Linear else weight.detach().T
+                yield module
 
 
-def _lay_out(weight: Tensor) -> Tensor:
-    known = _laid_out.get(weight.data_ptr())
-    if known is not None and torch.equal(known.to_dense(), weight):
-        return known
-    laid_out: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _USUAL_ROWS)
-    _laid_out[weight.data_ptr()] = laid_out
-    return laid_out
+def _matrix_of(module: nn.Module) -> Matrix:
+    stored = module.get_parameter("weight").detach()
+    weight = stored if type(module) is nn.Linear else stored.T
+    # The same address may hold other values by now.
+    key = weight.data_ptr(), weight.shape, zlib.crc32(stored.contiguous().numpy().data)
+    return _laid_out.get(key) or _laid_out.setdefault(key, lay_out(weight))
 
 
-def _multiply(weight: Tensor, bias: object, inputs: Tensor) -> Tensor:
+def _multiply(matrix: Matrix, bias: Tensor | None, inputs: Tensor) -> Tensor:
     if not inputs.numel():
-        return inputs.new_empty(*inputs.shape[:-1], len(weight))
-    product: Tensor = torch.ops.mkldnn._linear_pointwise.default(
-        inputs, weight, bias, "none", [], ""
-    )
-    return product
+        return inputs.new_empty(*inputs.shape[:-1], matrix.outputs)
+    product = matrix.multiply(inputs)
+    return product if bias is None else product.add_(bias.detach())

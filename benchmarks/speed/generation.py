@@ -7,6 +7,7 @@ import numpy as np
 from transformers import AutoTokenizer
 
 from auditor.config import PromptConfig, SuiteConfig
+from auditor.records import Floats
 from auditor.subjects.prompts import Prompter
 from auditor.suites import load_suite
 from benchmarks.speed import models
@@ -116,10 +117,13 @@ def fault(job: Job, is_float32: bool, ours: Turn, other: Turn) -> str | None:
         own, theirs = getattr(ours.warm_up, part), getattr(other.warm_up, part)
         if own is None or theirs is None:
             continue
-        slack = 1e-3 * np.abs(own).max(axis=-1, keepdims=True) if part == "states" else 0
-        if not (np.abs(np.subtract(own, theirs)) <= slack).all():
+        if not (_are_close(own, theirs) if part == "states" else own == theirs):
             return f"gave other {part} than ours when greedy"
     return None
+
+
+def _are_close(own: Floats, theirs: Floats) -> bool:
+    return (np.abs(own - theirs) <= 1e-3 * np.abs(own).max(axis=-1, keepdims=True)).all()
 
 
 def _slow_down(ours: Turn, peer: Turn) -> float:

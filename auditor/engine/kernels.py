@@ -1,0 +1,64 @@
+"""A float32 matrix, laid out in advance for a CPU's kernels. Nothing here has gradients.
+
+Torch's default lays a matrix out again in every call, and a small batch spends much of its time
+reading it. Every product here is computed in float32.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+_USUAL_ROWS = 32
+_ROUNDING = 2.0**-24
+"""The most that float32 itself changes a number by, as a share of it."""
+
+# oneDNN and torch each keep a kernel for 1,024 shapes, and a batch's rows are part of its shape.
+# That many take up to a gigabyte.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+
+
+@dataclass(frozen=True)
+class Matrix:
+    multiply: Callable[[Tensor], Tensor]
+    """[…, inputs] → […, outputs]"""
+    outputs: int
+    nbytes: int
+
+
+def lay_out(weight: Tensor) -> Matrix:
+    """Of weights [outputs, inputs]."""
+    weight = weight.contiguous()
+    if has_fbgemm() and _fits_16_bits(weight):
+        packed = torch.ops.quantized.linear_prepack_fp16(weight, None)
+        return Matrix(partial(_by_fbgemm, packed), len(weight), weight.nbytes // 2)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+    return Matrix(partial(_by_onednn, packed), len(weight), weight.nbytes)
+
+
+def has_fbgemm() -> bool:
+    is_chosen = torch.backends.quantized.engine in ("x86", "fbgemm")
+    return is_chosen and hasattr(torch.ops.quantized, "linear_dynamic_fp16")
+
+
+def _fits_16_bits(weight: Tensor) -> bool:
+    """As weights do that were saved in half precision, and not changed since.
+
+    Of bfloat16's numbers, float16 rounds only those under 2⁻¹⁷, each by 2⁻²⁵ at most.
+    """
+    return bool(weight.half().float().sub_(weight).norm() <= _ROUNDING * weight.norm())
+
+
+def _by_fbgemm(packed: object, inputs: Tensor) -> Tensor:
+    product: Tensor = torch.ops.quantized.linear_dynamic_fp16.default(inputs, packed)
+    return product
+
+
+def _by_onednn(packed: Tensor, inputs: Tensor) -> Tensor:
+    linear = torch.ops.mkldnn._linear_pointwise.default
+    product: Tensor = linear(inputs, packed, None, "none", [], "")
+    return product
