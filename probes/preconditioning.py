@@ -42,6 +42,7 @@ class Preconditioner:
     def divide(self, gradient: Tensor, curvature: Tensor, penalty: Tensor) -> Tensor:
         """By the Hessian, where the rows' second derivatives sum to `curvature`."""
         by_weight, floor = gradient[..., :-1], self.rest + penalty / curvature
-        along = by_weight @ self.axes.mT / (self.variances + floor)
-        by_weight = (by_weight - along @ self.axes) / floor
+        # Where subsets share their axes, `@` would copy them for each.
+        along = torch.einsum("lspw,lsrw->lspr", by_weight, self.axes) / (self.variances + floor)
+        by_weight = (by_weight - torch.einsum("lspr,lsrw->lspw", along, self.axes)) / floor
         return torch.cat([by_weight, gradient[..., -1:]], dim=-1) / curvature

@@ -539,7 +539,8 @@ def test_sampling_follows_the_distribution(sampler, expected):
 
 
 @pytest.mark.parametrize(("top_p", "spread"), [(1, 3), (0.6, 3), (0.9, 0.5)])
-def test_sampling_from_a_large_vocabulary_equals_a_plain_inverse_cdf(top_p, spread):
+def test_sampling_from_a_large_vocabulary_equals_a_plain_inverse_cdf(top_p, spread, monkeypatch):
+    monkeypatch.setattr("auditor.engine.sampling._VALUES_ON_CPU", 70_000)
     chance = np.random.default_rng(0)
     logits = (spread * chance.normal(size=(200, 1000))).astype(np.float32)
     logits[:, :300] = logits[:, -5:] = -np.inf

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 _USUAL_ROWS = 32
+_CACHED_VALUES = 1 << 18
 _ROUNDING = 2.0**-24
 """The most that float32 itself changes a number by, as a share of it."""
 
@@ -50,7 +51,9 @@ def _fits_16_bits(weight: Tensor) -> bool:
 
     Of bfloat16's numbers, float16 rounds only those under 2⁻¹⁷, each by 2⁻²⁵ at most.
     """
-    return bool(weight.half().float().sub_(weight).norm() <= _ROUNDING * weight.norm())
+    parts = weight.flatten().split(_CACHED_VALUES)
+    errors = torch.stack([part.half().float().sub_(part).norm() for part in parts])
+    return bool(errors.norm() <= _ROUNDING * weight.norm())
 
 
 def _by_fbgemm(packed: object, inputs: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import cast
 from weakref import WeakValueDictionary
 
 import torch
@@ -30,7 +31,7 @@ class Linears:
             sizes[id(matrix)] = matrix.nbytes
             if sum(sizes.values()) > _MOST_BYTES:
                 break
-            self._forwards[module] = partial(_multiply, matrix, module.bias)
+            self._forwards[module] = partial(_multiply, matrix, cast(nn.Linear, module).bias)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:

@@ -11,6 +11,8 @@ from torch.nn.functional import pad
 from auditor.errors import InputError
 
 _BLOCK = 256
+_VALUES_ON_CPU = 1 << 21
+"""More at once would take fresh pages, which cost more than the sampling does."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class Sampler:
     top_p: float = 1.0
 
     def __call__(self, logits: Tensor, hidden: Tensor, draws: Sequence[float]) -> Step:
+        points = torch.tensor(draws, dtype=torch.float64, device=logits.device)
+        rows = max(1, _VALUES_ON_CPU // logits.shape[1]) if logits.is_cpu else len(logits)
+        return Step(torch.cat(list(map(self._sample, logits.split(rows), points.split(rows)))))
+
+    def _sample(self, logits: Tensor, points: Tensor) -> Tensor:
         weights = torch.softmax(logits if self.temperature == 1 else logits / self.temperature, -1)
         if self.top_p < 1:
             weights *= weights >= _least_kept(weights, self.top_p)
@@ -43,10 +50,9 @@ class Sampler:
         if lacking := -weights.shape[1] % _BLOCK:
             weights = pad(weights, (0, lacking))
         blocks = weights.unflatten(1, (-1, _BLOCK))
-        points = torch.tensor(draws, dtype=torch.float64, device=logits.device)
         block, points = _invert(require_finite(blocks.sum(dim=-1)), points)
         within, _ = _invert(blocks[torch.arange(len(block)), block], points)
-        return Step(block * _BLOCK + within)
+        return block * _BLOCK + within
 
 
 def _least_kept(weights: Tensor, top_p: float) -> Tensor:
