@@ -110,8 +110,10 @@ class RunningPool:
 
     def _sum_oldest(self) -> None:
         if self._summed == self._size * len(self._sums):
-            merged = self._sums[::2] + self._sums[1::2]
-            self._sums = torch.cat([merged, torch.zeros_like(merged)])
+            half = len(self._sums) // 2
+            for chunk in range(half):  # In place, since fresh pages cost more than the sums do.
+                self._sums[chunk] = self._sums[2 * chunk] + self._sums[2 * chunk + 1]
+            self._sums[half:] = 0
             self._size *= 2
         self.last = self._recent.popleft()
         self._sums[self._summed // self._size] += self.last

@@ -114,8 +114,9 @@ class Row:
 
 
 def as_states(sums: Tensor, counts: Tensor, last: Tensor, prompt: Tensor) -> States:
-    # Copied, since a view would keep its whole batch's states alive.
-    floats = [tensor.to("cpu", torch.float32, copy=True).numpy() for tensor in (sums, last, prompt)]
+    # Copied, since a view would keep its whole batch's states alive. The sums are no view.
+    ends = (state.to("cpu", torch.float32, copy=True) for state in (last, prompt))
+    floats = [tensor.cpu().numpy() for tensor in (sums, *ends)]
     if not all(np.isfinite(array).all() for array in floats):
         raise InputError("The model's hidden states overflowed. Set model.dtype to float32.")
     return States(floats[0], counts.numpy(), floats[1], floats[2])
