@@ -1,6 +1,7 @@
 """Watching, submitting and working, with tiny real models and no broker."""
 
 import json
+import logging
 import os
 import shutil
 from contextlib import nullcontext
@@ -11,7 +12,7 @@ import pytest
 import auditor
 from auditor.checkpoints import Sighting, pins
 from auditor.config import load_config
-from auditor.errors import Unreachable
+from auditor.errors import MissingPin, Unreachable
 from auditor.pipeline import lifecycle, runner
 from auditor.service import selection, submitting, upkeep, watching, working
 from auditor.service.requests import Request
@@ -368,6 +369,25 @@ def test_a_network_error_is_tried_again(save, watch, store, states, monkeypatch)
         drain(store)
     age(store, tables.jobs, "heartbeat", minutes=1)
     upkeep.sweep(store)
+    drain(store)
+    assert states() == [(10, "finished")]
+
+
+def test_an_error_in_a_job_that_was_taken_away_is_logged_and_fails_nothing(
+    save, watch, store, states, monkeypatch, caplog
+):
+    def wake_too_late(*_):
+        age(store, tables.jobs, "heartbeat", minutes=1)
+        upkeep.sweep(store)
+        raise MissingPin("The pin was freed.")
+
+    save(10)
+    watch()
+    with monkeypatch.context() as patch, caplog.at_level(logging.INFO, "auditor"):
+        patch.setitem(runner.STAGES, "plan", ("", wake_too_late))
+        patch.setattr(Worker, "_beat", lambda *_: None)
+        Worker(store).work("cpu")
+    assert "is no longer this worker's" in caplog.text
     drain(store)
     assert states() == [(10, "finished")]
 

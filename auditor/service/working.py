@@ -70,7 +70,7 @@ class Worker:
         if not (plan := self._plan(audit, job)):
             return
         if not run_job(self._store, plan, job, check):
-            log.info("%s: job %d is no longer this worker's.", _name(audit), job.id)
+            _log_lost(audit, job)
         elif job.stage in ("plan", "score"):
             log.info("%s: %s.", _name(audit), "auditing" if job.stage == "plan" else "scored")
         elif job.stage == "compare":
@@ -155,6 +155,7 @@ class Worker:
         with self._store.transaction(brief=True) as db:
             audits.lock_run(db, audit.run_id)
             if not jobs.write(db, job, error=printable(reason)):
+                _log_lost(audit, job)
                 return
             if rewritten and audit.watch_id:
                 outcome = "overtaken"
@@ -170,6 +171,10 @@ class Worker:
 
 def process_name() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def _log_lost(audit: Audit, job: Job) -> None:
+    log.info("%s: job %d is no longer this worker's.", _name(audit), job.id)
 
 
 def _name(audit: Audit) -> str:
