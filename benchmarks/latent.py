@@ -98,7 +98,7 @@ def run() -> list[dict[str, object]]:
     with torch.profiler.profile() as profile:
         ours(decoder, leads, end, lengths)
     spent = {event.key: event.self_cpu_time_total for event in profile.key_averages()}
-    multiplying = sum(own for name, own in spent.items() if re.search("mm$|attention", name))
+    multiplying = sum(own for name, own in spent.items() if re.search("mm$|linear|attention", name))
     ratio = statistics.median(p / e for e, p in zip(*seconds.values(), strict=True))
     weights = sum(p.numel() for p in model.transformer.h.parameters() if p.ndim == 2)
     operations = 2 * weights * (sum(map(len, leads)) + sum(lengths) + THOUGHTS * PROMPTS)
