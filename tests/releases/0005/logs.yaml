@@ -1,0 +1,2 @@
+measures: []
+text: {encoder: null}
