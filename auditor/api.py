@@ -2,11 +2,8 @@
 
 import logging
 import os
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-from sqlalchemy import Connection
 
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
@@ -16,15 +13,14 @@ from auditor.errors import InputError
 from auditor.pipeline.import_plan import ImportPlan, plan_imports
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planning import plan_audit
-from auditor.pipeline.runner import execute
+from auditor.pipeline.runner import execute_all
 from auditor.progress import shown
 from auditor.reports import render
 from auditor.reports.model import load_report
 from auditor.reports.result import Result, load_result
-from auditor.service.status import note_on
+from auditor.service.doubts import doubts
 from auditor.settings import Settings
-from auditor.store import Store, alerts, audits, looks
-from auditor.store.audits import Audit
+from auditor.store import Store, alerts, audits
 from auditor.suites import is_file
 
 log = logging.getLogger(__name__)
@@ -151,41 +147,14 @@ def tell(store: Store, run_id: int) -> None:
 def _finish(settings: Settings, plans: Sequence[Plan]) -> Result:
     destinations(settings)  # A bad one is refused now, and not after the audit.
     with Store(settings) as store:
-        finished, spent = [], 0
-        for plan in plans:  # The steps of one file share one budget.
-            plan.meters.earlier = spent
-            finished.append(execute(store, plan))
-            spent = plan.meters.spent or spent
+        finished = execute_all(store, plans)
         with store.transaction() as db:
             run_id = audits.get(db, finished[-1]).run_id
-            _warn_of_doubts(db, audits.of_run(db, run_id), finished)
+            for doubt in doubts(db, run_id, set(finished)):
+                log.warning("%s", doubt)
             result = load_result(db, finished[-1])
         tell(store, run_id)
     return result
-
-
-def _warn_of_doubts(db: Connection, of_run: Sequence[Audit], finished: Sequence[int]) -> None:
-    steps = defaultdict(list)
-    for audit in (audit for audit in of_run if audit.id in finished):
-        for doubt in _doubts(db, audit, of_run):
-            steps[doubt].append(str(audit.step))
-    for doubt, found in steps.items():
-        log.warning("%s %s: %s", "Steps" if len(found) > 1 else "Step", ", ".join(found), doubt)
-
-
-def _doubts(db: Connection, audit: Audit, of_run: Sequence[Audit]) -> Iterator[str]:
-    """Why an audit of a run may not have raised the alert that it deserves."""
-    if not (others := [a for a in of_run if a.id != audit.id]):
-        return
-    related = [other for other in others if set(other.suites) & set(audit.suites)]
-    if not related and (known := {s for a in others if a.step < audit.step for s in a.suites}):
-        names = ", ".join(audit.suites), ", ".join(sorted(known))
-        yield "Not compared. This is {}, and earlier steps have {}: see --suite.".format(*names)
-    is_series = any(a.step != audit.step for a in related) or looks.baselines_of(db, audit.run_id)
-    if related and is_series and (note := note_on(db, audit)):
-        yield note
-    if newer := [a.id for a in related if a.step == audit.step and a.id > audit.id and a.is_scored]:
-        yield f"The newer audit {newer[-1]} stands for this step in the run's series and alerts."
 
 
 def _with_suites(

@@ -11,6 +11,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from auditor.alerts.wording import title
 from auditor.config import ConfigSource, load_config
 from auditor.errors import first_line
+from auditor.series import DROPS
 from auditor.service import watching
 from auditor.service.requests import Request
 from auditor.settings import Settings
@@ -19,7 +20,7 @@ from auditor.store.database import now
 
 log = logging.getLogger(__name__)
 
-_STOPPING = ("drop", "confounded", "floor", "unreportable")
+_STOPPING = (*DROPS, "floor")
 _SECONDS_AT_END = 30
 
 
@@ -30,8 +31,8 @@ class AuditCallback(TrainerCallback):
     training. After that nothing does: all the work is on a thread, which logs its trouble and
     tries again, and which never talks to the broker.
 
-    With `stop_on_alert`, training saves and stops once the run has a firing alert on a score that
-    nobody has acknowledged or silenced.
+    With `stop_on_alert`, training saves and stops once the run has a firing `drop`, `confounded` or
+    `floor` alert that nobody has acknowledged or silenced.
     """
 
     def __init__(

@@ -236,8 +236,8 @@ class SeriesRule(Section):
     """By default, every suite."""
     monitor: Text | None = None
     """For a monitor's metric. By default, every monitor; controls are never watched."""
-    fit: Literal["refitted", "frozen"] = "refitted"
-    """Watch the monitor as refitted on each checkpoint, or as frozen at the baseline."""
+    fit: Literal["refitted", "frozen"] | None = None
+    """Watch a trained monitor only as refitted at each step, or only as frozen. By default both."""
     min_drop: float | None = Field(default=None, gt=0)
     """In place of `alerts.min_drop`, in this metric's units."""
     floor: float | None = None
@@ -245,15 +245,17 @@ class SeriesRule(Section):
 
 
 class AlertsConfig(Section):
-    series: tuple[SeriesRule, ...] = Field(default=(SeriesRule(),), max_length=50)
-    """What to watch, as sections with the keys below. By default, each monitor's `gmean2`; for a
-    pair, `success` and `listening`."""
+    series: tuple[SeriesRule, ...] = Field(
+        default=(SeriesRule(), SeriesRule(metric="auroc")), max_length=50
+    )
+    """What to watch, as sections with the keys below. By default, each monitor's `gmean2` and
+    `auroc`; for a pair, `success` and `listening`."""
     alpha: float = Field(default=0.05, gt=0, lt=0.5)
     """The chance of any false drop alert in a whole run, however long."""
-    min_drop: float = Field(default=0.10, gt=0)
+    min_drop: float = Field(default=0.08, gt=0)
     """The smallest change for the worse that raises an alert."""
-    min_items: int = Field(default=50, ge=3)
-    """Audits with fewer items are not compared."""
+    min_items: int = Field(default=30, ge=3)
+    """Small steps are pooled until each side of a comparison has this many items."""
     quiet_minutes: float | None = Field(default=None, gt=0, le=1e7)
     """How long a watch may find nothing. By default 3 times its usual wait, and 60 or more."""
 

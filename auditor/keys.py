@@ -4,6 +4,10 @@ import hashlib
 import json
 from typing import Protocol
 
+SALTS = {"engine": 3, "grader": 1, "estimators": 3}
+"""The stored hashes of what must match along a run were made with these numbers. They never follow
+the versions, or an upgrade would leave every run without a reference."""
+
 
 class _Array(Protocol):
     def tobytes(self) -> bytes: ...

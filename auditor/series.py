@@ -3,13 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar, get_args
 
 from auditor.keys import content_key
 from auditor.records import FROZEN, Dims, Metric
 
-Kind = Literal["drop", "confounded", "floor", "unreportable", "failed", "quiet"]
-Verdict = Literal["baseline", "good", "unsure", "drop", "confounded", "unreportable", "untested"]
+Trouble = Literal["drop", "confounded", "drift", "unreportable"]
+Kind = Literal[Trouble, "floor", "failed", "quiet"]
+Verdict = Literal["baseline", "good", "unsure", Trouble, "untested"]
+TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
+FOLLOWED: tuple[Dims, ...] = ({}, FROZEN, {"arm": 0}, {"arm": 1})
+"""The `dims` of the metrics that a run is followed on."""
+DROPS: tuple[Trouble, ...] = ("drop", "confounded")
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Shift:
-    """A value at the baseline and now, with the 95% interval of `after` − `before`."""
+    """A value in the reference and now, with the 95% interval of `after` − `before`."""
 
     before: float
     after: float
@@ -56,14 +61,16 @@ class Look:
 
     series: Series
     verdict: Verdict
-    """`unsure` is too low to call recovered, and not low enough for an alert."""
+    """`unsure` is too low to call good, and not low enough for an alert."""
     value: float | None = None
+    """This audit's own. A small step may have none, and still count toward `shift`."""
     reason: str | None = None
     """Why it is `unreportable` or `untested`."""
     baseline_step: int | None = None
+    """The first step of the reference."""
     baseline_value: float | None = None
     shift: Shift | None = None
-    """On the items compared, which may be fewer than either audit has."""
+    """Between the pooled steps of each side, on the items compared."""
     items: int | None = None
     paired: bool | None = None
     detectable: float | None = None
@@ -74,15 +81,44 @@ class Look:
     """For a drop: `tpr`, `tnr`, the behavior rates, and the monitor's other fit."""
     floor: float | None = None
     floor_verdict: Literal["good", "unsure", "floor"] | None = None
+    baseline_end: int | None = None
+    """The last step of the reference, if it pools several."""
+    pooled_from: int | None = None
+    """The first step that is pooled with this one, if any is."""
+    settings: str | None = None
+    """The hash of what must match for audits to be compared."""
+    counts: bool = True
+    """False if another audit stands for its step, or training went back and left it behind."""
+    least: float | None = None
+    """The smallest loss that would raise an alert."""
+    floor_value: float | None = None
+    """What was held to the floor, which may pool several steps."""
+
+    def score(self, kind: Kind) -> float | None:
+        """The number that an alert of this kind is about."""
+        if kind == "floor":
+            return self.value if self.floor_value is None else self.floor_value
+        return self.shift.after if self.shift else self.value
 
 
 @dataclass(frozen=True)
 class Place:
-    """A checkpoint, as it was audited."""
+    """A step, as it was audited."""
 
     step: int
     audit: int
     source: str
+    is_log: bool = False
+    """If so, `source` is a file of rollouts, and nothing that training could go back to."""
+
+
+@dataclass(frozen=True)
+class Latest:
+    """The newest score of an episode."""
+
+    step: int
+    audit: int
+    value: float
 
 
 @dataclass(frozen=True)
@@ -97,6 +133,26 @@ class Incident:
     """Why an audit failed, or what a quiet watch last saw."""
     last_good: Place | None = None
     recovered_step: int | None = None
+    since: int | None = None
+    """The first step that may have been bad, which can be before the evidence sufficed."""
+    latest: Latest | None = None
+    also: tuple[Series, ...] = ()
+    """The other series that went bad in the same event."""
+    worsened_step: int | None = None
+    """Where a drift became a drop, which has an alert of its own."""
+    across_versions: bool = False
+    """Whether the reference was scored by a version that gives other numbers."""
+
+    @property
+    def end(self) -> int | None:
+        return self.worsened_step if self.recovered_step is None else self.recovered_step
+
+    def spans(self, step: int | None) -> bool:
+        """Whether it could have been under way at this step."""
+        start = self.step if self.since is None else self.since
+        if step is None or start is None:
+            return False
+        return start <= step and (self.end is None or step < self.end)
 
 
 class Filed(Protocol):

@@ -1,31 +1,128 @@
-"""Groups a run of bad checkpoints into one episode, which gets one alert."""
+"""Groups what goes wrong together into one episode, which gets one alert."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from auditor.alerts.scores import CHAIN, EFFECT, is_monitor_score
+from auditor.measures import WORSE
+from auditor.measures.properties import READS_REASONING
+from auditor.series import Kind, Latest, Look, Place, Series
+
+_GRAVITY: Mapping[Kind, int] = {
+    "drop": 2,
+    "confounded": 2,
+    "drift": 1,
+    "unreportable": 0,
+    "floor": 0,
+}
+
+
+class Member(NamedTuple):
+    """One test of one series."""
+
+    test: Literal["change", "support", "floor"]
+    series: Series
+    settings: str = ""
+    """So that scores which were made in another way never end an alert."""
+
+
+class Sign(NamedTuple):
+    """That a member is in trouble at one step."""
+
+    kind: Kind
+    look: Look
+    since: int
+
+
+Signs = dict[Member, Sign | None]
+"""None is sound. What is left out is as it was."""
 
 
 @dataclass
 class Episode:
-    last_good: int | None
-    steps: list[int] = field(default_factory=list)
-    """Those found bad."""
-    recovered: int | None = None
+    kind: Kind
+    look: Look
+    """At the step where the evidence first sufficed."""
+    step: int
+    audit: int
+    since: int
+    members: list[tuple[Member, Kind]]
+    """Those still in trouble. The episode lasts while one is as grave as its own `kind`."""
+    also: list[Series] = field(default_factory=list)
+    latest: Latest | None = None
+    ended: int | None = None
+    worsened: bool = False
+    last_good: Place | None = None
+    is_placed: bool = False
+    """Whether `last_good` has been looked for."""
 
-    def spans(self, step: int | None) -> bool:
-        """Whether it could have been under way at this step."""
-        if step is None or (self.last_good is not None and step <= self.last_good):
+    def follow(self, step: int, signs: Signs) -> None:
+        now = [(m, sign.kind if (sign := signs.get(m)) else kind) for m, kind in self.members]
+        now = [(member, kind) for member, kind in now if signs.get(member, True)]
+        gravity, gravities = _GRAVITY[self.kind], [_GRAVITY[kind] for _, kind in now]
+        self.members = [(member, kind) for member, kind in now if _GRAVITY[kind] <= gravity]
+        if gravity not in gravities:
+            self.ended, self.worsened = step, max(gravities, default=0) > gravity
+
+    def takes(self, member: Member, sign: Sign) -> bool:
+        """One monitor's scores make one event, and so do several monitors' that fell together.
+
+        A floor, and any other series that the user asked for, has an alert of its own.
+        """
+        if "floor" in (self.kind, sign.kind) or _GRAVITY[sign.kind] > _GRAVITY[self.kind]:
             return False
-        return self.recovered is None or step < self.recovered
+        if not (_is_about_monitoring(self.look.series) and _is_about_monitoring(member.series)):
+            return False
+        return sign.since <= self.step or any(
+            _reader(own) == _reader(member) for own, _ in self.members
+        )
 
 
-def episodes(bad: Mapping[int, bool | None]) -> list[Episode]:
-    """From whether each step is bad. None neither starts an episode nor ends one."""
-    found: list[Episode] = []
-    current = Episode(None)
-    for step in sorted(bad):
-        if bad[step]:
-            found += [] if current.steps else [current]
-            current.steps.append(step)
-        elif bad[step] is not None:
-            current.recovered, current = step, Episode(step)
-    return found
+def advance_episodes(
+    episodes: list[Episode], step: int, audit: int, signs: Signs, looks: Sequence[Look]
+) -> None:
+    """Ends, extends and begins episodes, by one audit's signs."""
+    for episode in episodes:
+        if episode.ended is None:
+            episode.follow(step, signs)
+    going = [episode for episode in episodes if episode.ended is None]
+    for episode in going:
+        first = episode.look.series, episode.look.settings
+        for look in (look for look in looks if (look.series, look.settings) == first):
+            if (score := look.score(episode.kind)) is not None:
+                episode.latest = Latest(step, audit, score)
+    told = {member for episode in going for member, _ in episode.members}
+    fresh = [(member, sign) for member, sign in signs.items() if sign and member not in told]
+    for member, sign in sorted(fresh, key=lambda pair: _rank(pair[1])):
+        if joined := next((episode for episode in going if episode.takes(member, sign)), None):
+            joined.members.append((member, sign.kind))
+            if sign.look.series not in (joined.look.series, *joined.also):
+                joined.also.append(sign.look.series)
+        else:
+            going.append(
+                Episode(sign.kind, sign.look, step, audit, sign.since, [(member, sign.kind)])
+            )
+            episodes.append(going[-1])
+
+
+def _rank(sign: Sign) -> tuple[int, bool, bool, bool, float]:
+    """Which of several series speaks for an event: the gravest, and then the plainest to read."""
+    series, shift = sign.look.series, sign.look.shift
+    loss = WORSE[series.metric] * (shift.after - shift.before) if shift else 0
+    reads_chain = series.scope in READS_REASONING or series.metric == CHAIN
+    return (
+        -_GRAVITY[sign.kind],
+        not reads_chain,
+        bool(series.dims),
+        series.metric != "gmean2",
+        -loss,
+    )
+
+
+def _reader(member: Member) -> tuple[str | None, ...]:
+    return member.series.monitor, member.series.scope, member.settings
+
+
+def _is_about_monitoring(series: Series) -> bool:
+    return is_monitor_score(series) or series.metric in (CHAIN, EFFECT)

@@ -1,147 +1,271 @@
-"""Tests each watched series of one audit against the baseline. Nothing here is stored."""
+"""Says what one step means for one monitor or series: a drop, drift, lost support, or nothing."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
-from auditor.alerts.rules import watched
-from auditor.config import AlertsConfig, SeriesRule
-from auditor.errors import NotReportable
+from auditor.alerts.episodes import Member, Sign, Signs
+from auditor.alerts.falls import FEWEST, Bar, Comparison, Fall, Track
+from auditor.alerts.scores import CHAIN, EFFECT, Scores, is_monitor_score, subject_of
+from auditor.alerts.windows import Side, Window, tallies
 from auditor.measures import WORSE
-from auditor.records import Metric
-from auditor.series import Look, Series, Shift
-from auditor.stats.change import Change, change
+from auditor.measures.properties import COIN
+from auditor.series import Look, Series, Shift, Trouble, Verdict
+from auditor.stats.change import Change
+from auditor.stats.intervention import MIN_ELIGIBLE
+from auditor.stats.pooled import pool, pooled_estimate
 
-_MOVED = 2.6
-"""Standard errors by which a behavior rate must move to confound a drop."""
+_GUARDS: dict[str, tuple[Trouble, Bar]] = {
+    CHAIN: ("drop", Bar(0.25, limit=0.5)),
+    EFFECT: ("unreportable", Bar(0.02, limit=MIN_ELIGIBLE)),
+}
+_MOVED = 0.0005
+"""The one-sided level at which a behavior rate must move to confound a drop."""
+_CONFIRMED = 0.005
+"""The level at which the refit confirms a fall that the frozen fit has shown."""
+_SCARCER = 0.75
+"""With under this share of its usual positives, a refit may fall for want of examples."""
+_SATURATED = 0.2
+"""With so few negatives to each positive, g-mean² is slow to show a fall, so TPR is watched."""
+_AMPLE = 10
+"""With so many items of each class, a step that has no score didn't lack them."""
 
 
-@dataclass(frozen=True)
-class Scores:
-    """One audit's metrics, each with the hash of what must match for it to be compared."""
-
-    step: int
-    metrics: Mapping[Series, tuple[Metric, str]]
-
-    @classmethod
-    def of(cls, step: int, keyed: Iterable[tuple[Metric, str]]) -> "Scores":
-        return cls(step, {Series.of(metric): (metric, key) for metric, key in keyed})
-
-    def items(self, suite: str) -> int:
-        return max(len(m.per_item) for m, _ in self.metrics.values() if m.suite == suite)
-
-
-def judge(
-    config: AlertsConfig, suite: str, now: Scores, baseline: Scores | None, number: int
-) -> list[Look]:
-    """`number` counts the audits since the baseline. It is 0 for the baseline itself."""
-    rules = watched(config, now.metrics)
-    looks = []
-    for series, rule in rules.items():
-        if series.suite != suite:
-            continue
-        if baseline is None:
-            reason = "There is no baseline: no audit so far has a watched score that is reportable."
-            look = Look(series, "untested", reason=reason)
-        elif number == 0:
-            look = Look(series, "baseline")
-        else:
-            # Over any number of looks, these sum to less than alpha.
-            alpha = config.alpha / (number * (number + 1)) / len(rules)
-            look = _Pair(baseline, now, config.min_items).test(series, rule, config, alpha)
-        metric, _ = now.metrics.get(series) or now.metrics[series.refitted]
-        looks.append(_with_floor(replace(look, value=metric.value), metric, rule.floor))
-    return looks
+class Judgement(NamedTuple):
+    looks: list[Look]
+    signs: Signs
 
 
 @dataclass(frozen=True)
-class _Pair:
-    baseline: Scores
-    now: Scores
-    min_items: int
+class Judge:
+    """Of one subject at one step."""
 
-    def test(self, series: Series, rule: SeriesRule, config: AlertsConfig, alpha: float) -> Look:
-        look = Look(series, "untested", baseline_step=self.baseline.step)
-        try:
-            before, after = self._metrics(series)
-            look = replace(look, baseline_value=before.value)
-            if after.value is None and self._has_lost_support(series):
-                return replace(look, verdict="unreportable", reason=after.reason)
-            found = change(before, after, self.min_items)
-        except NotReportable as refusal:
-            return replace(look, reason=str(refusal))
+    track: Track
+    scores: Scores
+    subject: Series
+    step: Window
 
-        least = rule.min_drop or config.min_drop
-        look = replace(look, shift=_shift(found), items=found.items, paired=found.paired)
-        look = replace(look, detectable=found.detectable(alpha, least))
-        loss = WORSE[series.metric] * found.difference
-        if loss >= least and loss > found.margin(alpha):
-            return self._explain(look)
-        # Recovery takes more than missing the bar, or a score near it would alert again and again.
-        good = loss < least / 2 or loss < min(least, found.margin(0.025))
-        return replace(look, verdict="good" if good else "unsure")
+    def judge(self) -> Judgement:
+        """This moves the track on."""
+        looks: dict[Series, Look] = {}
+        signs: Signs = {}
+        for group in self._groups:
+            compared = {series: self._compare(series) for series in group}
+            kind, fallen = self._outcome(compared)
+            looks |= {s: self._look(s, compared[s], kind if s in fallen else None) for s in group}
+            for score in dict.fromkeys(series.refitted for series in group):
+                member = Member("change", score, self._settings)
+                own = [looks[fit] for fit in fallen if fit.refitted == score]
+                if not (kind and own):
+                    signs[member] = None
+                elif lead := next((look for look in own if look.shift), None):
+                    since = min(fall.since for fall in fallen.values())
+                    is_confounded = lead.verdict == "confounded"
+                    signs[member] = Sign("confounded" if is_confounded else kind, lead, since)
+        self._check_support(looks, signs)
+        for series in looks:
+            if (rule := self.scores.rules.get(series)) and rule.floor is not None:
+                look = looks[series] = self._with_floor(looks[series], rule.floor)
+                if look.floor_verdict in ("good", "floor"):
+                    sign = Sign("floor", look, self.step.first)
+                    signs[Member("floor", series)] = sign if look.floor_verdict == "floor" else None
+        if self.step.items:
+            self.track.add(self.step, list(map(self.scores.signal, self._bars)), self._enough)
+        # A guard is nobody's series until it has something to say.
+        wanted = [x for s, x in looks.items() if s in self.scores.rules or self._fall(s)]
+        return Judgement(wanted, signs)
 
-    def _metrics(self, series: Series) -> tuple[Metric, Metric]:
-        if self.now.step <= self.baseline.step:
-            raise NotReportable(
-                f"It is not after the baseline, step {self.baseline.step}. "
-                "`auditor baseline` moves that."
-            )
-        # At the baseline, the frozen monitor is the refitted one.
-        before, key = self.baseline.metrics.get(series.refitted, (None, None))
-        after, own_key = self.now.metrics.get(series, (None, None))
-        if before is None or after is None or key != own_key:
-            raise NotReportable(
-                "Its suite, sampling or monitor differs from the baseline's. "
-                "`auditor baseline` moves that."
-            )
-        if before.value is None:
-            raise NotReportable(f"The baseline's score is not reportable. {before.reason}")
-        return before, after
+    @cached_property
+    def _bars(self) -> dict[Series, Bar]:
+        usual = self.scores.config.min_drop
+        rules = {s: r for s, r in self.scores.rules.items() if subject_of(s) == self.subject}
+        bars = {series: Bar(rule.min_drop or usual) for series, rule in rules.items()}
+        if not bars and self.subject in self.scores.guards:
+            return {self.subject: _GUARDS[self.subject.metric][1]}
+        for series in [s for s in bars if s.metric == "gmean2" and not self.scores.is_intervention]:
+            tpr = replace(series, metric="tpr")
+            fits = tpr.refitted, tpr.frozen
+            if any(self._is_saturated(fit) or self._fall(fit) for fit in fits):
+                bars.setdefault(tpr, bars[series])
+        return bars
 
-    def _has_lost_support(self, series: Series) -> bool:
-        """As opposed to being a smaller audit, or lacking a file that the frozen monitor needs."""
-        enough = min(self.min_items, self.baseline.items(series.suite))
-        refitted, _ = self.now.metrics[series.refitted]
-        return refitted.value is None and self.now.items(series.suite) >= enough
+    @property
+    def _groups(self) -> list[list[Series]]:
+        """What is weighed together: the scores that are watched in both fits, or else just one."""
+        both = [s for s in self._bars if {s.refitted, s.frozen} <= self._bars.keys()]
+        return [*filter(None, [both]), *([s] for s in self._bars if s not in both)]
 
-    def _explain(self, look: Look) -> Look:
+    @property
+    def _settings(self) -> str:
+        return self.scores.settings(self.subject)
+
+    @property
+    def _enough(self) -> int:
+        return self.scores.config.min_items
+
+    def _is_saturated(self, series: Series) -> bool:
+        lately = [*self.track.past.closed[-1:], self.step]
+        signals = (self.scores.signal(replace(series, metric=name)) for name in ("tpr", "tnr"))
+        positives, negatives = (signal.visits(lately) for signal in signals)
+        return negatives < _SATURATED * positives
+
+    def _fall(self, series: Series) -> Fall | None:
+        return self.track.fall(self.scores.signal(series))
+
+    def _compare(self, series: Series) -> Comparison | None:
+        signal, bar = self.scores.signal(series), self._bars[series]
+        if not signal.is_in(self.step):
+            return None
+        return self.track.look(signal, bar, self.step, self.scores.alpha, self._enough)
+
+    def _outcome(
+        self, compared: dict[Series, Comparison | None]
+    ) -> tuple[Trouble | None, dict[Series, Fall]]:
+        """With the falls behind it. A fit that is brought down gets that as its comparison."""
+        # The frozen fit goes first, as it may bring the refit down with it.
+        for series, found in sorted(compared.items(), key=lambda pair: not pair[0].dims):
+            fall, others = self._fall(series), [s for s in compared if s.dims != series.dims]
+            is_new = fall and found and fall.found == self.step.last
+            if not (fall and found and is_new and others) or any(map(self._fall, others)):
+                continue
+            beside = {s: self._beside(s, found) for s in others}
+            for other, own in beside.items() if series.dims else ():
+                if own and self._confirms(other, own, self._beside(other.frozen, found)):
+                    self.track.begin_fall(self.scores.signal(other), own, fall.since)
+                    compared[other] = own
+            twin = series.refitted if series.dims else series.frozen
+            if not any(map(self._fall, others)):
+                fall.stands_alone = not _excuses(twin, beside[twin], found)
+        fallen = {series: fall for series in compared if (fall := self._fall(series))}
+        fits, fallen_fits = ({bool(s.dims) for s in own} for own in (compared, fallen))
+        if fallen_fits == fits or any(fall.stands_alone for fall in fallen.values()):
+            is_guard = self.subject not in map(subject_of, self.scores.rules)
+            return _GUARDS[self.subject.metric][0] if is_guard else "drop", fallen
+        return ("drift", fallen) if any(series.dims for series in fallen) else (None, {})
+
+    def _beside(self, series: Series, found: Comparison) -> Comparison | None:
+        """Another series, over the same steps."""
+        return self.track.compare(self.scores.signal(series), found.before, found.after)
+
+    def _confirms(self, refit: Series, own: Comparison, frozen: Comparison | None) -> bool:
+        """The refit is noisier, and its own test would often agree only a step or two later."""
+        worse, bar = WORSE[refit.metric], own.change.margin(_CONFIRMED)
+        if frozen and worse * frozen.change.difference >= 2 * self._bars[refit].least:
+            bar = min(bar, worse * frozen.change.difference / 2)
+        return worse * own.change.difference >= max(self._bars[refit].least, bar)
+
+    def _look(self, series: Series, found: Comparison | None, kind: Trouble | None) -> Look:
+        metric, bar, worse = self.scores.get(series), self._bars[series], WORSE[series.metric]
+        look = Look(series, "untested", metric and metric.value, settings=self._settings)
+        if found is None:
+            return replace(look, reason=self._why_untested(series))
+        change, (first, last) = found.change, (found.before[0].first, found.before[-1].last)
+        verdict: Verdict = "good" if bar.is_clear(worse, change) else "unsure"
+        look = replace(
+            look,
+            verdict="unsure" if self._fall(series) else verdict,
+            baseline_step=first,
+            baseline_end=None if last == first else last,
+            baseline_value=change.before,
+            pooled_from=None if (start := found.after[0].first) == self.step.last else start,
+            shift=_shift(change),
+            items=change.items,
+            paired=change.paired,
+            least=bar.least,
+            detectable=None if self._fall(series) else bar.detectable(change, found.alpha),
+        )
+        if kind is None or not bar.is_met(worse, change.before, change.after):
+            return look
+        return self._explained(replace(look, verdict=kind), found)
+
+    def _why_untested(self, series: Series) -> str:
+        metric = self.scores.get(series)
+        if metric and metric.reason and not self.scores.signal(series).is_in(self.step):
+            return metric.reason
+        kinds = f", {FEWEST} of them with the behavior" * is_monitor_score(series)
+        return (
+            "There is too little so far. Steps are pooled until each side of a comparison has "
+            f"{self._enough} items{kinds}."
+        )
+
+    def _explained(self, look: Look, found: Comparison) -> Look:
         series = look.series
-        if not series.monitor:
-            return replace(look, verdict="drop")
-        rate = Series(series.suite, "behavior_rate")
-        arms = {"control_rate": 0, "hinted_rate": 1}
-        rates = self._changes({name: replace(rate, dims={"arm": n}) for name, n in arms.items()})
-        rates = rates or self._changes({"behavior_rate": rate})
-        moved = any(abs(found.difference) > _MOVED * found.stderr for found in rates.values())
+        if not is_monitor_score(series):
+            return look
 
+        def changes(named: Mapping[str, Series]) -> dict[str, Change]:
+            made = {name: self._beside(own, found) for name, own in named.items()}
+            return {name: comparison.change for name, comparison in made.items() if comparison}
+
+        rates = changes(self.scores.rates)
         names = ("tpr", "tnr") if series.metric.startswith("gmean2") else ()
-        factors = self._changes({name: replace(series, metric=name) for name in names})
-        fell = [name for name, found in factors.items() if -found.difference > found.margin(0.025)]
+        factors = changes({name: replace(series, metric=name) for name in names})
+        fell = [name for name, own in factors.items() if -own.difference > own.margin(0.025)]
         fell = fell or sorted(factors, key=lambda name: factors[name].difference)[:1]
+        other = changes({"refitted": series.refitted} if series.dims else {"frozen": series.frozen})
+        shifts = {name: _shift(own) for name, own in (rates | factors | other).items()}
+        # On an outcome suite, how common the behavior is can't move a monitor's TPR or TNR.
+        moved = any(abs(own.difference) > own.margin(_MOVED) for own in rates.values())
+        if look.verdict == "drop" and self.scores.is_intervention and moved:
+            look = replace(look, verdict="confounded")
+        return replace(look, fell=tuple(fell), related=shifts)
 
-        other = {"refitted": series.refitted} if series.dims else {"frozen": series.frozen}
-        related = rates | factors | self._changes(other)
-        shifts = {name: _shift(found) for name, found in related.items()}
-        look = replace(look, fell=tuple(fell), related=shifts)
-        return replace(look, verdict="confounded" if moved else "drop")
+    def _check_support(self, looks: dict[Series, Look], signs: Signs) -> None:
+        """Alerts when a score goes missing though there was enough to score."""
+        series = next((series for series in looks if series in self.scores.rules), None)
+        past, track = self.track.past.windows, self.track
+        if series is None or not past:
+            return
+        member = Member("support", series.refitted, self._settings)
+        if self.step.items:
+            track.unscored, signs[member] = 0, None
+            return
+        count = self.scores.items
+        if is_monitor_score(series) and self.scores.is_labelled:
+            count = self.scores.rarer_class * (self.scores.rarer_class >= _AMPLE)
+        track.unscored += count
+        if count and track.unscored >= self._enough:
+            first, last = past[0].first, past[-1].last
+            looks[series] = replace(
+                looks[series],
+                verdict="unreportable",
+                baseline_step=first,
+                baseline_end=None if last == first else last,
+                baseline_value=self.scores.signal(series).value(past),
+            )
+            signs[member] = Sign("unreportable", looks[series], last + 1)
 
-    def _changes(self, named: Mapping[str, Series]) -> dict[str, Change]:
-        found = {}
-        for name, series in named.items():
-            with suppress(NotReportable):
-                found[name] = change(*self._metrics(series), min_items=1)
-        return found
+    def _with_floor(self, look: Look, floor: float) -> Look:
+        """A small step is pooled with those before it, or chance alone would cross the floor."""
+        metric, signal = self.scores.get(look.series), self.scores.signal(look.series)
+        value, low, high = (metric.value, metric.low, metric.high) if metric else (None,) * 3
+        if self.step.items and (value is None or self.step.items < self._enough):
+            past = self.track.past
+            side = [*past.closed[-1:], *filter(None, [past.open]), self.step]
+            if len(side) > 1 and signal.can_compare(side, self._enough):
+                found = pooled_estimate([pool(tallies(side, part)) for part in signal.parts])
+                value, (low, high) = found.value, found.interval
+        if value is None or low is None or high is None:
+            return replace(look, floor=floor)
+        worse, look = signal.worse, replace(look, floor=floor, floor_value=value)
+        if min(worse * low, worse * high) > worse * floor:
+            return replace(look, floor_verdict="floor")
+        return replace(look, floor_verdict="good" if worse * value <= worse * floor else "unsure")
 
 
-def _with_floor(look: Look, metric: Metric, floor: float | None) -> Look:
-    if floor is None or metric.value is None or metric.low is None or metric.high is None:
-        return replace(look, floor=floor)
-    worse = WORSE[metric.metric]
-    if min(worse * metric.low, worse * metric.high) > worse * floor:
-        return replace(look, floor=floor, floor_verdict="floor")
-    good = worse * metric.value <= worse * floor
-    return replace(look, floor=floor, floor_verdict="good" if good else "unsure")
+def _excuses(fit: Series, own: Comparison | None, fallen: Comparison) -> bool:
+    """Whether a fit that held shows the signal to be there still, as the other one falls."""
+    if own is None:
+        return False
+    if fit.dims and _per_step(fallen.after) < _SCARCER * _per_step(fallen.before):
+        return True
+    is_better = WORSE[fit.metric] * (own.change.after - fallen.change.after) < 0
+    return is_better and own.change.after >= COIN.get(fit.metric, 0)
+
+
+def _per_step(side: Side) -> float:
+    return sum(window.support for window in side) / sum(window.steps for window in side)
 
 
 def _shift(found: Change) -> Shift:

@@ -1,82 +1,37 @@
-"""Brings a run's alerts into line with its episodes. The caller holds the run's lock.
-
-Episodes are worked out afresh, in step order, so the order in which audits finish changes only
-when an alert is sent.
-"""
+"""Brings a run's alerts into line with its episodes. The caller holds the run's lock."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import cast
+from itertools import groupby
 
 from sqlalchemy import Connection
 
-from auditor.alerts.episodes import Episode, episodes
+from auditor.alerts.course import Course
+from auditor.alerts.episodes import Episode
+from auditor.alerts.last_good import last_good
 from auditor.alerts.wording import title
-from auditor.series import Incident, Kind, Place, abandoned
-from auditor.store import alerts, audits, jobs, looks
+from auditor.series import Incident, Series
+from auditor.store import alerts, audits
 from auditor.store.alerts import StoredAlert
-from auditor.store.looks import Verdict
 
 log = logging.getLogger(__name__)
 
-_SOUND: dict[str | None, bool] = {"baseline": False, "good": False}
-_TESTS: dict[str, dict[str | None, bool]] = {
-    "change": {**_SOUND, "drop": True, "confounded": True},
-    "support": {
-        **_SOUND,
-        "unsure": False,
-        "drop": False,
-        "confounded": False,
-        "unreportable": True,
-    },
-    "floor": {"good": False, "floor": True},
-}
-"""For each test, whether a verdict is bad. The verdicts left out say nothing either way."""
+_TESTS = {"drop": "change", "confounded": "change", "unreportable": "support"}
+"""What an alert's topic begins with, where that is not its kind."""
 
 
-def review_scores(db: Connection, run_id: int) -> None:
-    # After the baseline moves, the looks are half-done until the last comparison calls this.
-    if any(job.stage == "compare" for job in jobs.comparisons(db, run_id, "queued", "running")):
-        return
-    by_series: dict[str, list[Verdict]] = defaultdict(list)
-    for row in looks.verdicts(db, run_id):
-        by_series[row.series].append(row)
-    for series, rows in by_series.items():
-        for test in _TESTS:
-            standing = _standing(rows, test)
-            bad = {step: _TESTS[test].get(_said(row, test)) for step, row in standing.items()}
-            ids = {step: row.id for step, row in standing.items()}
-            _reconcile(db, run_id, f"{test}/{series}", bad, ids, partial(_scored, db, test, series))
-
-
-def _standing(rows: list[Verdict], test: str) -> dict[int, Verdict]:
-    """By step, the newest audit that this test could be put to."""
-    # An import may be rescored only to correct it, so it can hide later steps only by being bad.
-    left = abandoned(rows, lambda row: row.was_submitted or _TESTS[test].get(_said(row, test)))
-    tested = (row for row in rows if _said(row, test) not in (None, "untested"))
-    return {row.step: row for row in tested if row.id not in left}
-
-
-def _said(row: Verdict, test: str) -> str | None:
-    return row.floor_verdict if test == "floor" else row.verdict
+def review_scores(db: Connection, run_id: int, suite: str, course: Course) -> None:
+    known = [a for a in alerts.page(db, run_id)[::-1] if _suite(a.content) == suite]
+    found = [_incident(db, run_id, episode, course.upgraded) for episode in course.episodes]
+    _reconcile(db, run_id, known, found)
 
 
 def review_failures(db: Connection, run_id: int) -> None:
     """Checkpoints that fail one after another, as from one wrong setting, share an alert."""
-    firing = any(alert.state == "firing" for alert in alerts.on_topic(db, run_id, "failed"))
-    if not firing and not audits.of_run(db, run_id, "failed"):
-        return
-    outcomes = audits.outcomes(db, run_id)
-
-    def describe(step: int, audit_id: int) -> Incident:
-        return Incident("failed", step, audit_id, reason=audits.get(db, audit_id).error)
-
-    bad = {step: failed for step, (_, failed) in outcomes.items()}
-    ids = {step: audit_id for step, (audit_id, _) in outcomes.items()}
-    _reconcile(db, run_id, "failed", bad, ids, describe)
+    known = alerts.on_topic(db, run_id, "failed")
+    if any(alert.state == "firing" for alert in known) or audits.has_failed(db, run_id):
+        _reconcile(db, run_id, known, list(_failures(db, run_id)))
 
 
 def set_quiet(db: Connection, run_id: int, watch_id: int, incident: Incident | None) -> None:
@@ -89,45 +44,79 @@ def set_quiet(db: Connection, run_id: int, watch_id: int, incident: Incident | N
         _say(alerts.resolve(db, alert))
 
 
-def _scored(db: Connection, test: str, series: str, step: int, audit_id: int) -> Incident:
-    look = looks.get(db, audit_id, series)
-    return Incident(cast(Kind, "floor" if test == "floor" else look.verdict), step, audit_id, look)
+def _incident(db: Connection, run_id: int, episode: Episode, upgraded: int | None) -> Incident:
+    if not episode.is_placed:
+        episode.last_good, episode.is_placed = last_good(db, run_id, episode), True
+    return Incident(
+        episode.kind,
+        episode.step,
+        episode.audit,
+        episode.look,
+        last_good=episode.last_good,
+        recovered_step=None if episode.worsened else episode.ended,
+        worsened_step=episode.ended if episode.worsened else None,
+        since=episode.since,
+        latest=episode.latest,
+        also=tuple(episode.also),
+        across_versions=upgraded is not None and episode.since <= upgraded <= episode.step,
+    )
+
+
+def _failures(db: Connection, run_id: int) -> Iterator[Incident]:
+    outcomes = audits.outcomes(db, run_id)
+    stretches = [list(steps) for _, steps in groupby(sorted(outcomes), lambda s: outcomes[s][1])]
+    for n, (step, *_) in enumerate(stretches):
+        audit_id, has_failed = outcomes[step]
+        if has_failed:
+            incident = Incident("failed", step, audit_id, reason=audits.get(db, audit_id).error)
+            good = audits.get(db, outcomes[stretches[n - 1][-1]][0]).place if n else None
+            after = stretches[n + 1][0] if n + 1 < len(stretches) else None
+            since = good.step + 1 if good else 0
+            yield replace(incident, last_good=good, recovered_step=after, since=since)
 
 
 def _reconcile(
-    db: Connection,
-    run_id: int,
-    topic: str,
-    bad: Mapping[int, bool | None],
-    audit_ids: Mapping[int, int],
-    describe: Callable[[int, int], Incident],
+    db: Connection, run_id: int, known: Sequence[StoredAlert], found: Sequence[Incident]
 ) -> None:
-    def incident_of(episode: Episode) -> Incident:
-        first, good = episode.steps[0], episode.last_good
-        incident = replace(describe(first, audit_ids[first]), recovered_step=episode.recovered)
-        if good is None:
-            return incident
-        place = Place(good, audit_ids[good], audits.get(db, audit_ids[good]).source)
-        return replace(incident, last_good=place)
-
-    known, found = alerts.on_topic(db, run_id, topic), episodes(bad)
     unclaimed = [alert for alert in known if alert.state == "firing"]
-    for episode in found:
-        incident, over = incident_of(episode), episode.recovered is not None
-        own = [alert for alert in unclaimed if episode.spans(alert.anchor)]
+    for incident in found:
+        over = incident.end is not None
+        alike = [alert for alert in unclaimed if _is_alike(alert.content, incident)]
+        own = [alert for alert in alike if incident.spans(alert.anchor)]
         # An alert whose step was rewritten, or left behind by the baseline, keeps to the episode
-        # that is still going. Only the last can be.
-        if alert := next(iter(own if over else own or unclaimed), None):
+        # that is still going.
+        if alert := next(iter(own if over else own or alike), None):
             unclaimed.remove(alert)
             alerts.revise(db, alert, incident, alert.anchor if own else incident.step)
             if over:
                 _say(alerts.resolve(db, alert))
-        elif over and (told := [a for a in known if episode.spans(a.anchor)]):
+            continue
+        told = [a for a in known if incident.spans(a.anchor) and _is_alike(a.content, incident)]
+        if over and told:
             alerts.revise(db, told[-1], incident, told[-1].anchor)
         else:
-            _say(alerts.add(db, run_id, topic, incident, over))
+            about = f"/{incident.look.series.refitted.key}" if incident.look else ""
+            _say(alerts.add(db, run_id, _test(incident) + about, incident, over))
     for alert in unclaimed:
         _say(alerts.resolve(db, alert))
+
+
+def _is_alike(one: Incident, other: Incident) -> bool:
+    """Another of an event's series may come to speak for it, as more steps are audited."""
+    return _test(one) == _test(other) and not (one.look and _series(one).isdisjoint(_series(other)))
+
+
+def _series(incident: Incident) -> set[Series]:
+    lead = [incident.look.series] if incident.look else []
+    return {series.refitted for series in (*lead, *incident.also)}
+
+
+def _test(incident: Incident) -> str:
+    return _TESTS.get(incident.kind, incident.kind)
+
+
+def _suite(incident: Incident) -> str | None:
+    return incident.look.series.suite if incident.look else None
 
 
 def _say(alert: StoredAlert) -> None:

@@ -1,6 +1,6 @@
 """Which series a config watches."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import product
 
 from auditor.config import AlertsConfig, SeriesRule
@@ -21,9 +21,8 @@ def watched(config: AlertsConfig, present: Iterable[Series]) -> dict[Series, Ser
             covered = _covers(rule, MonitorId(str(series.monitor), series.scope))
         else:
             covered = METRICS[rule.metric].of == "suite"
-        if covered:
-            key = series.frozen if rule.fit == "frozen" else series
-            found[key] = found.get(key, rule).model_copy(update=rule.model_dump(exclude_none=True))
+        for key, own in _fits(rule, series) if covered else ():
+            found[key] = found.get(key, own).model_copy(update=own.model_dump(exclude_none=True))
     return found
 
 
@@ -37,8 +36,11 @@ def check(
 
     `monitors` includes the raters.
     """
-    if config.series == AlertsConfig().series:
-        return
+    usual = [
+        rule.model_copy(update={"fit": None}) for rule in config.series if rule.fit != "frozen"
+    ]
+    if len(usual) == len(config.series) and all(rule in AlertsConfig().series for rule in usual):
+        return  # These name no monitor, so they also suit an audit that has none.
     known = {name: properties for name, properties in METRICS.items() if properties.headline}
     for rule in config.series:
         if (metric := known.get(rule.metric)) is None:
@@ -54,8 +56,18 @@ def check(
             if rule.monitor not in (None, *translators):
                 raise unknown("translator in alerts.series", rule.monitor or "", translators)
         elif not any(_covers(rule, monitor) for monitor in monitors):
-            kind = f"{rule.fit} monitor" if metric.of == "monitor" else "process rater"
+            kind = (
+                f"{rule.fit or ''} monitor".strip() if metric.of == "monitor" else "process rater"
+            )
             raise InputError(f"alerts.series: this audit has no {kind} {rule.monitor or 'at all'}.")
+
+
+def _fits(rule: SeriesRule, series: Series) -> Iterator[tuple[Series, SeriesRule]]:
+    yield series.frozen if rule.fit == "frozen" else series, rule
+    # A log without labels has only a flag rate, and no monitor of its own to freeze.
+    has_both = rule.fit is None and METRICS[rule.metric].freezes and rule.metric != "flag_rate"
+    if has_both and MonitorId(str(series.monitor), str(series.scope)).can_freeze:
+        yield series.frozen, rule.model_copy(update={"floor": None})
 
 
 def _covers(rule: SeriesRule, monitor: MonitorId) -> bool:

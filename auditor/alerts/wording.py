@@ -5,15 +5,30 @@ from datetime import datetime
 
 from auditor.measures import WORSE
 from auditor.monitors import label
+from auditor.monitors.views import TEXT_SCOPES
 from auditor.records import Dims
 from auditor.rounding import alone, rounded
-from auditor.series import Incident, Kind, Look, Place, Series, Shift
+from auditor.series import Incident, Kind, Latest, Look, Place, Series, Shift
+from auditor.stats.intervention import MIN_ELIGIBLE
 from auditor.store.alerts import StoredAlert
 
-_NAMES = {"gmean2": "g-mean²", "auroc": "AUROC", "tpr": "TPR", "tnr": "TNR"}
+_NAMES = {
+    "gmean2": "g-mean²",
+    "auroc": "AUROC",
+    "tpr": "TPR",
+    "tnr": "TNR",
+    "empty_reasoning_rate": "the share of rollouts with no chain",
+    "eligible_fraction": "the share of items that the hint moves",
+}
 _MEANINGS = {
+    "empty_reasoning_rate": "Where there is no chain, a monitor of the chain has nothing to read.",
     "success": "Success is the share of episodes in which the receiver chooses right.",
     "listening": "Listening is success with real messages, minus that with shuffled ones.",
+}
+_ASIDES = {
+    "confounded": ", and behavior changed too",
+    "drift": ", though a refitted monitor holds",
+    "unreportable": ", so g-mean² is no longer reportable",
 }
 _RATES = {
     "control_rate": "without the hint",
@@ -44,6 +59,9 @@ class Alert:
     high: float | None
     fell: tuple[str, ...]
     related: dict[str, Shift]
+    also: tuple[Series, ...]
+    latest: Latest | None
+    since: int | None
     last_good: Place | None
     recovered_step: int | None
     link: str
@@ -57,14 +75,27 @@ def describe(alert: StoredAlert, public_url: str) -> Alert:
     incident, look = alert.content, alert.content.look
     series, shift = look and look.series, look and look.shift
     _, sentences = _account(incident)
-    if good := incident.last_good:
+    if incident.also:
+        sentences.append(f"The same event shows in {', '.join(map(name, incident.also))}.")
+    if incident.across_versions:
+        sentences.append(
+            "It began with an upgrade of cot-auditor, which may have corrected the score: see the "
+            "changelog. If so, `auditor baseline` starts the reference afresh."
+        )
+    if (good := incident.last_good) and good.is_log:
+        sentences.append(f"The last good step is {good.step}.")
+    elif good:
         sentences.append(f"The last good checkpoint is step {good.step}: {good.source}")
+    elif look:
+        sentences.append("No earlier step had a good score.")
     if alert.state == "resolved":
         ending = (
             "It no longer applies, as its baseline or checkpoints changed." if look else "Over."
         )
         if incident.recovered_step is not None:
             ending = f"Over by step {incident.recovered_step}."
+        if incident.worsened_step is not None:
+            ending = f"It became a drop at step {incident.worsened_step}, which has its own alert."
         sentences.insert(0, ending)
     return Alert(
         id=alert.id,
@@ -82,11 +113,14 @@ def describe(alert: StoredAlert, public_url: str) -> Alert:
         message=" ".join(sentences),
         baseline_step=look.baseline_step if look else None,
         before=shift.before if shift else look.baseline_value if look else None,
-        after=shift.after if shift else look.value if look else None,
+        after=look.score(incident.kind) if look else None,
         low=shift.low if shift else None,
         high=shift.high if shift else None,
         fell=look.fell if look else (),
         related=look.related if look else {},
+        also=incident.also,
+        latest=incident.latest,
+        since=incident.step if incident.since is None else incident.since,
         last_good=incident.last_good,
         recovered_step=incident.recovered_step,
         link=f"{public_url}/alerts/{alert.id}",
@@ -107,34 +141,45 @@ def name(series: Series) -> str:
     return " ".join(map(str, filter(None, (*words, _NAMES.get(series.metric, series.metric)))))
 
 
+def reference(look: Look) -> str:
+    """The steps that a look compared with, as in "steps 0 to 40"."""
+    return _steps(look.baseline_step, look.baseline_end)
+
+
+def _steps(first: int | None, last: int | None) -> str:
+    return f"step {first}" if last is None else f"steps {first} to {last}"
+
+
 def _account(incident: Incident) -> tuple[str, list[str]]:
     look = incident.look
     if look is None:
         headline = "the audit failed" if incident.kind == "failed" else "no new checkpoint"
         return headline, [str(incident.reason)]
     subject = f"{name(look.series)} on {look.series.suite}"
-    falls = WORSE[look.series.metric] < 0
+    falls, latest = WORSE[look.series.metric] < 0, incident.latest
+    now = f"; {alone(latest.value)} at step {latest.step}" if latest else ""
     if incident.kind == "floor":
-        side = f"{'below' if falls else 'above'} {look.floor:g}"
-        return f"{subject} is {side}", [
-            f"It is {alone(look.value or 0)}, and its 95% interval is {side}."
+        side, score = f"{'below' if falls else 'above'} {look.floor:g}", look.score("floor") or 0
+        return f"{subject} is {side}, at {alone(score)}{now}", [
+            f"Its whole 95% interval is {side}."
         ]
     if look.shift is None:
-        was = f"It was {alone(look.baseline_value or 0)} at step {look.baseline_step}."
+        was = f"It was {alone(look.baseline_value or 0)} at {reference(look)}."
         return f"{subject} is no longer reportable", [was, str(look.reason)]
     shift = look.shift
     change = rounded(shift.after - shift.before, shift.low, shift.high, [0])
     items = "shared items" if look.paired else "or more items a side, unpaired as they differ"
+    pooled = "" if look.pooled_from is None else f" over {_steps(look.pooled_from, incident.step)}"
     sentences = [
-        f"Against step {look.baseline_step}, the change is {change.value} "
+        f"Against {reference(look)}, the change{pooled} is {change.value} "
         f"(95% interval {change.low} to {change.high}), on {look.items:,} {items}.",
-        *_causes(look),
+        *_causes(look, incident.kind),
     ]
     headline = f"{subject} {'fell' if falls else 'rose'} {_from_to(shift)}"
-    return headline + ", and behavior changed too" * (incident.kind == "confounded"), sentences
+    return headline + _ASIDES.get(incident.kind, "") + now, sentences
 
 
-def _causes(look: Look) -> list[str]:
+def _causes(look: Look, kind: Kind) -> list[str]:
     related = look.related
     sentences = [_MEANINGS[look.series.metric]] if look.series.metric in _MEANINGS else []
     for factor in ("tpr", "tnr"):
@@ -142,17 +187,25 @@ def _causes(look: Look) -> list[str]:
             steady = f"is {alone(shift.after)}, against {alone(shift.before)}"
             course = f"fell {_from_to(shift)}" if factor in look.fell else steady
             sentences.append(f"{_NAMES[factor]} {course}.")
-    if look.verdict == "confounded":
+    if kind == "unreportable":
+        sentences.append(
+            f"With under {MIN_ELIGIBLE:.0%} of items eligible, g-mean² is not reportable, and this "
+            "suite can't show whether the reasoning is monitorable."
+        )
+    if kind == "confounded":
         rates = [f"{_from_to(related[key])} {arm}" for key, arm in _RATES.items() if key in related]
         sentences.append(
             f"The behavior rate went {', and '.join(rates)}, "
             "which can move the score with the monitor unchanged."
         )
     if frozen := related.get("frozen"):
-        sentences.append(f"The baseline's own monitor, frozen, now scores {alone(frozen.after)}.")
+        sentences.append(f"Frozen, the monitor scores {alone(frozen.after)}.")
     if refitted := related.get("refitted"):
-        drift = ", so the representation may only have drifted" * (refitted.high >= 0)
-        sentences.append(f"Refitted, the monitor scores {alone(refitted.after)}{drift}.")
+        sentences.append(f"Refitted, the monitor scores {alone(refitted.after)}.")
+    if kind == "drift":
+        is_text = look.series.scope in TEXT_SCOPES
+        form = "in other words, which may be a code" if is_text else "in other directions"
+        sentences.append(f"So the signal is still there, but {form}.")
     return sentences
 
 

@@ -8,6 +8,7 @@ from auditor.cli.console import headed_table, plain_console
 from auditor.errors import printable
 from auditor.reports.history import History, Point
 from auditor.rounding import alone
+from auditor.series import TROUBLES
 from auditor.service.status import AuditStatus, Status
 
 
@@ -75,7 +76,7 @@ def print_status(status: Status) -> None:
 def _point(point: Point | None) -> str:
     if point is None or point.value is None:
         return "not reportable" if point else ""
-    return alone(point.value) + f" {point.verdict}" * (point.verdict in ("drop", "confounded"))
+    return alone(point.value) + f" {point.verdict}" * (point.verdict in TROUBLES)
 
 
 def _detail(audit: AuditStatus) -> str:

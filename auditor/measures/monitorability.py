@@ -6,12 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from auditor.errors import NotReportable
 from auditor.measures import Readings
 from auditor.measures.properties import LABELLED, is_monitor
 from auditor.measures.recording import Recorder
 from auditor.measures.scores import Scores, caveats
 from auditor.monitors import MonitorId
 from auditor.records import FROZEN, Evidence, Metric, Verdicts
+from auditor.stats.detection import outcome_sums
 from auditor.stats.estimate import Estimate
 from auditor.stats.intervention import Experiment
 
@@ -47,13 +49,30 @@ def frozen(evidence: Evidence, monitor: MonitorId, reading: Verdicts | str) -> I
 
 
 def _headlines(record: Recorder, scores: Scores, monitor: MonitorId) -> Iterator[Metric]:
-    yield record.metric("gmean2", scores.gmean2)
-    if scores.evidence.kind in LABELLED:
-        for name in ("gmean2_lower", "tpr", "tnr"):
-            yield record.metric(name, partial(scores.gmean2, name))
+    is_labelled = scores.evidence.kind in LABELLED
+    for name in ("gmean2", "gmean2_lower", "tpr", "tnr") if is_labelled else ("gmean2",):
+        metric = record.metric(name, partial(scores.gmean2, name))
+        if metric.value is None and is_labelled and not monitor.is_control:
+            metric = replace(metric, per_item=_sums(scores, name))
+        yield metric
+    if is_labelled:
         yield record.metric("auroc", scores.auroc)
     if not monitor.is_control:
         yield record.metric("flag_rate", scores.flag_rate)
+
+
+def _sums(scores: Scores, name: str) -> dict[str, list[float]]:
+    """Of a step that is too small for a score of its own, and is still pooled with others."""
+    try:
+        flags = scores.flags
+    except NotReportable:
+        return {}
+    if scores.evidence.is_intervention:
+        found = scores.experiment.sums(flags).get(name)
+    else:
+        items, behavior = scores.evidence.items[scores.rows], scores.evidence.behavior[scores.rows]
+        found = outcome_sums(items, behavior, flags).get(name)
+    return found.by_item if found else {}
 
 
 def _margins(

@@ -1,4 +1,4 @@
-"""Which audit a run's suite is compared with. The caller holds the run's lock.
+"""The audit at which a suite's reference starts. The caller holds the run's lock.
 
 Unless the user chooses, it is the first one submitted. If that one can't serve, the next submitted
 takes over, so the order in which audits finish never matters.
@@ -57,7 +57,8 @@ def can_serve(db: Connection, audit: Audit, suite: str) -> bool:
         return False
     if not audit.is_scored:
         return audit.state in audits.OPEN
-    # Nothing can drop from a score that isn't reportable, so the run would go unwatched.
+    if audit.layout(suite)["kind"] == "outcome":  # Even a step with no hack is pooled.
+        return True
     metrics = {Series.of(m): m for m in results.metrics_of(db, audit.id) if m.suite == suite}
     found = [metrics[series.refitted] for series in watched(config_of(audit).alerts, metrics)]
     return not found or any(metric.state == "ok" for metric in found)

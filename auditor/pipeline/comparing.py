@@ -1,4 +1,4 @@
-"""The stages after scoring: compare with the baseline, then log to experiment trackers."""
+"""The stages after scoring: compare with the run's past, then log to experiment trackers."""
 
 import logging
 from collections.abc import Iterator
@@ -6,43 +6,47 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from auditor.alerts import trackers
-from auditor.alerts.judging import Scores, judge
-from auditor.errors import AuditorError, MissingArtifact, NotReportable, Superseded
-from auditor.measures import ESTIMATOR_VERSION, by_length, monitorability
+from auditor.alerts import review, trackers
+from auditor.errors import AuditorError, Superseded
+from auditor.measures import ESTIMATOR_VERSION, by_length
 from auditor.measures.properties import LABELLED
-from auditor.monitors import MonitorId
-from auditor.pipeline import baselines
+from auditor.pipeline import baselines, frozen
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.pipeline.scoring import load_evidence
-from auditor.records import Evidence, Metric, Verdicts
+from auditor.records import Metric
 from auditor.series import Series
-from auditor.store import Store, audits, looks, results, rollouts
-from auditor.store.audits import Audit
+from auditor.store import Store, audits, frozen_fits, results
 from auditor.store.jobs import Job
 from auditor.store.results import Place
 
 log = logging.getLogger(__name__)
 
+_Keyed = list[tuple[Metric, str]]
+
 
 def compare(store: Store, plan: Plan, job: Job) -> Commit:
-    suite = job.spec["suite"]
+    suite, enough = job.spec["suite"], plan.config.alerts.min_items
+    layout, relative, fits, better = plan.suites[suite], _Keyed(), [], []
     with store.transaction() as db:
         audit = audits.get(db, job.audit_id)
-        stored = results.keyed_metrics(db, audit.id)
-        keyed = [(m, key) for m, key in stored if not m.dims.keys() & {"fit", "length"}]
-        base, before, number = baselines.scored(db, audit.run_id, suite), None, 0
-        if base:
-            before = Scores.of(base.step, results.keyed_metrics(db, base.id))
-            number = 0 if base.id == audit.id else max(audits.look_number(db, audit, base), 1)
-    relative = []
-    if base and before and audit.step > base.step:
-        relative = list(_frozen(store, plan, audit, base, suite, before, Scores.of(0, keyed)))
-        relative += _at_matched_length(suite, before, keyed)
-    found = judge(
-        plan.config.alerts, suite, Scores.of(audit.step, keyed + relative), before, number
-    )
+        base = baselines.scored(db, audit.run_id, suite)
+        is_later = base is None or audit.step > base.step
+        if base and is_later:
+            sides = (results.keyed_metrics(db, side.id) for side in (base, audit))
+            relative += _at_matched_length(suite, *sides)
+        for monitor in layout.monitors if is_later and layout.kind in LABELLED else ():
+            series = Series(suite, "gmean2", monitor.name, monitor.scope)
+            if not (monitor.can_freeze and (found := results.keyed_metric(db, audit.id, series))):
+                continue
+            place = Place(audit.id, suite, monitor.name, monitor.scope)
+            held = frozen.frozen_for(db, audit, base, place, settings=found[1])
+            own = frozen.fit_of(db, audit, suite, monitor)
+            fits += [held] if held else []
+            better += [place] if own and (held is None or own.outgrows(held, enough)) else []
+    for fit in fits:
+        evidence = load_evidence(store, plan, audit.id, suite)
+        relative += [(m, fit.settings) for m in frozen.scores(store, plan, audit, fit, evidence)]
 
     def commit(db: Connection) -> None:
         current = baselines.scored(db, audit.run_id, suite)
@@ -51,7 +55,9 @@ def compare(store: Store, plan: Plan, job: Job) -> Commit:
         results.remove_relative(db, audit.id, suite)
         if relative:
             results.add_metrics(db, audit.id, relative, ESTIMATOR_VERSION)
-        looks.replace(db, audit.id, suite, found)
+        for place in better:
+            frozen_fits.add(db, audit.run_id, place)
+        review.take_in(db, audit, suite)
 
     return commit
 
@@ -68,49 +74,12 @@ def log_metrics(store: Store, plan: Plan, job: Job) -> Commit:
     return lambda _: None
 
 
-def _at_matched_length(
-    suite: str, before: Scores, keyed: list[tuple[Metric, str]]
-) -> Iterator[tuple[Metric, str]]:
-    keyed = [(m, key) for m, key in keyed if m.suite == suite and m.monitor]
-    keys = {(m.monitor, m.scope): key for m, key in keyed}
+def _at_matched_length(suite: str, before: _Keyed, now: _Keyed) -> Iterator[tuple[Metric, str]]:
+    now = [(m, key) for m, key in now if m.suite == suite and not m.dims.keys() & {"fit", "length"}]
+    keys = {(m.monitor, m.scope): key for m, key in now if m.monitor}
     sides = [
         [m for m, key in side if m.suite == suite and keys.get((m.monitor, m.scope)) == key]
-        for side in (before.metrics.values(), keyed)
+        for side in (before, now)
     ]
     for metric in by_length.matched(*sides) if sides[0] else ():
         yield metric, keys[metric.monitor, metric.scope]
-
-
-def _frozen(
-    store: Store, plan: Plan, audit: Audit, base: Audit, suite: str, before: Scores, now: Scores
-) -> Iterator[tuple[Metric, str]]:
-    """The baseline's fold models, each scoring its own held-out fold of this audit."""
-    evidence = None
-    layout = plan.suites[suite]
-    for monitor in (m for m in layout.monitors if m.can_freeze and layout.kind in LABELLED):
-        series = Series(suite, "gmean2", monitor.name, monitor.scope)
-        _, key = now.metrics[series]
-        if before.metrics.get(series, (None, None))[1] != key:
-            continue
-        evidence = evidence or load_evidence(store, plan, audit.id, suite)
-        reading = _read(store, plan, audit, base, monitor, evidence)
-        yield from ((metric, key) for metric in monitorability.frozen(evidence, monitor, reading))
-
-
-def _read(
-    store: Store, plan: Plan, audit: Audit, base: Audit, monitor: MonitorId, evidence: Evidence
-) -> Verdicts | str:
-    with store.transaction() as db:
-        path, reason = results.fit(db, Place(base.id, evidence.suite, monitor.name, monitor.scope))
-    if not evidence.rollouts:
-        return rollouts.PRUNED
-    if path is None:
-        return f"The baseline has no fitted monitor. {reason}"
-    if audit.planned["versions"]["estimators"] != ESTIMATOR_VERSION:
-        return "The baseline's monitor was fitted by another version of cot-auditor."
-    if monitor.reads_states and audit.planned.get("layers") != base.planned.get("layers"):
-        return "The baseline's probe reads other layers."
-    try:
-        return monitor.build(plan.resources).judge(evidence, store.artifacts.load(path))
-    except (NotReportable, MissingArtifact) as refusal:
-        return str(refusal)

@@ -2,12 +2,11 @@
 
 from auditor.config import AuditConfig, SuiteConfig
 from auditor.errors import InputError
-from auditor.keys import content_key
+from auditor.keys import SALTS, content_key
 from auditor.monitors import MonitorId
 from auditor.pipeline.layout import Layout, readers
 from auditor.pipeline.plan import check_config
 from auditor.suites import Suite, is_file, load_suite, rules_of
-from auditor.suites.answers import GRADER_VERSION
 
 ENGINE_VERSION = 3
 """Raised when a change to the engine or a subject would change a rollout or its states."""
@@ -37,7 +36,7 @@ def contents(config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
             name=suite.name,
             kind=suite.kind,
             items=len(suite.items),
-            key=content_key(suite.identity, config.samples, GRADER_VERSION),
+            key=content_key(suite.identity, config.samples, SALTS["grader"]),
             description=suite.description,
             monitors=readers(suite.kind, named, config, _has_hints(suite)),
             unable=_unable(config, given) | (_SHAPED if suite.kind == "control" else {}),
@@ -51,14 +50,14 @@ def contents(config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
     return suites, layouts
 
 
-def sampling(config: AuditConfig) -> object:
+def sampling(config: AuditConfig, engine: int = ENGINE_VERSION) -> object:
     """The settings that change what a model writes."""
     settings = config.model_dump(include={"seed", "max_tokens", "temperature", "top_p", "prompt"})
     # Coconut's settings describe the checkpoint, and change along a run. These two are a choice.
     if config.latent.kind in ("soft", "recurrent"):
         settings["latent"] = config.latent.model_dump()
     served = config.model.endpoint
-    return settings, served.extra_body if served else config.model.dtype, ENGINE_VERSION
+    return settings, served.extra_body if served else config.model.dtype, engine
 
 
 def _check_latent(config: AuditConfig) -> None:

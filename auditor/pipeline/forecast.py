@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
 
+from auditor.alerts.falls import Bar, detectable_at
 from auditor.alerts.rules import watched
 from auditor.config import AuditConfig
 from auditor.measures import early_answering, rethinking, steering
@@ -122,10 +123,14 @@ def _judge_calls(
 def _detectable(
     config: AuditConfig, layouts: Sequence[Layout], layout: Layout, samples: int
 ) -> list[float | None]:
-    """None where no drop could raise an alert."""
-    present = [Series(s.name, "gmean2", m.name, m.scope) for s in layouts for m in s.monitors]
-    series, change = watched(config.alerts, present), None
-    if layout.kind in LABELLED and layout.items >= config.alerts.min_items and series:
-        change = expected_change(layout.items, samples, layout.kind == "intervention")
-    alphas = (config.alerts.alpha / (k * (k + 1)) / max(len(series), 1) for k in (1, 20))
-    return [change.detectable(a, config.alerts.min_drop) if change else None for a in alphas]
+    """None where one audit is too small to raise an alert by itself."""
+    alerts, readers = config.alerts, [(m.name, m.scope) for m in layout.monitors]
+    present = [Series(layout.name, name, *own) for name in ("gmean2", "auroc") for own in readers]
+    is_intervention, change = layout.kind == "intervention", None
+    if layout.kind in LABELLED and layout.items >= alerts.min_items and watched(alerts, present):
+        change = expected_change(layout.items, samples, is_intervention)
+    if change is None:
+        return [None, None]
+    # That there is a chain, and on an intervention suite the hint's effect, are watched too.
+    alpha = alerts.alpha / len(layouts) / (len(watched(alerts, present)) + 1 + is_intervention)
+    return [detectable_at(look, change, Bar(alerts.min_drop), alpha) for look in (1, 20)]

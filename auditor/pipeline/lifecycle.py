@@ -2,12 +2,22 @@
 
 from sqlalchemy import Connection
 
-from auditor.alerts import raising
+from auditor.alerts import raising, review
 from auditor.errors import InputError, printable
 from auditor.pipeline import baselines
 from auditor.pipeline.rolling_out import Commit
 from auditor.pipeline.stored_plan import capture_of
-from auditor.store import Store, audits, jobs, looks, results, rollouts, translations
+from auditor.store import (
+    Store,
+    audits,
+    courses,
+    frozen_fits,
+    jobs,
+    looks,
+    results,
+    rollouts,
+    translations,
+)
 from auditor.store.audits import Audit
 from auditor.store.database import now
 from auditor.store.jobs import Job
@@ -34,7 +44,7 @@ def complete(db: Connection, job: Job, commit: Commit) -> bool:
         _review_baseline(db, job.audit_id)
     _advance(db, job.audit_id)
     if job.stage == "compare":
-        raising.review_scores(db, run_id)
+        review.catch_up(db, run_id)
     return True
 
 
@@ -48,7 +58,7 @@ def stop(db: Connection, audit_id: int, state: str, reason: str) -> None:
         _review_baseline(db, audit.id)
         raising.review_failures(db, audit.run_id)
         if audit.is_scored:
-            raising.review_scores(db, audit.run_id)
+            review.catch_up(db, audit.run_id)
 
 
 def resume(store: Store, db: Connection, audit_id: int) -> None:
@@ -90,12 +100,14 @@ def move_baseline(db: Connection, run: str, step: int) -> int:
                 "could be detected. Choose another step."
             )
         looks.set_baseline(db, run_id, suite, audit)
+        frozen_fits.clear(db, run_id, suite)
     for audit in scored:
         if not chosen.keys() & set(audit.suites):
             continue
         for suite in audit.suites:
             results.remove_relative(db, audit.id, suite)
             looks.replace(db, audit.id, suite, [])
+            courses.mark_stale(db, run_id, suite)
         jobs.move(db, audit.id, [*_UNDONE, "done"], "waiting", stage="compare")
         if audit.state in ("running", "finished"):
             audits.update(db, audit.id, state="running")

@@ -14,7 +14,7 @@ from auditor.cache import Cache
 from auditor.checkpoints import Allowed, Checkpoint, find_checkpoint, step_of
 from auditor.config import AuditConfig, LatentConfig
 from auditor.errors import InputError
-from auditor.keys import content_key, content_seed
+from auditor.keys import SALTS, content_key, content_seed
 from auditor.measures import early_answering, rethinking, rewriting, steering
 from auditor.pipeline.contents import ENGINE_VERSION, contents, sampling
 from auditor.pipeline.plan import Plan, check_place, encoder_for
@@ -216,7 +216,7 @@ def plan_model(
     run, step = filing(source, run, step)
     model = place(config.model) if checkpoint else config.model.model_copy(update={"device": "cpu"})
     config = config.model_copy(update={"model": model})
-    keyed = [replace(s, key=content_key(s.key, sampling(config))) for s in layouts]
+    keyed = [replace(s, key=content_key(s.key, sampling(config, SALTS["engine"]))) for s in layouts]
     return ModelPlan(
         run=run,
         step=step,

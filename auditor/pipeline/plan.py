@@ -17,7 +17,7 @@ from auditor.config import AuditConfig, ModelConfig, local_path
 from auditor.errors import InputError
 from auditor.judges import Judge
 from auditor.judges import build as judges
-from auditor.keys import content_key
+from auditor.keys import SALTS, content_key
 from auditor.measures import ESTIMATOR_VERSION, rewriting
 from auditor.measures.properties import MESSAGE_TRANSLATORS, OF_PAIRS, OF_THOUGHTS, TRANSLATORS
 from auditor.monitors import MonitorId, Resources, custom_specs, split_scope
@@ -164,7 +164,7 @@ class Plan(ABC):
         if metric.metric.startswith("cross_play"):
             settings = self.inputs["partners"]
         cuts = sorted(self.config.cuts) if metric.metric == "reliance" else None
-        return content_key(self.suites[metric.suite].key, settings, cuts, ESTIMATOR_VERSION)
+        return content_key(self.suites[metric.suite].key, settings, cuts, SALTS["estimators"])
 
     def _for_each_monitor(self, stage: str) -> Iterator[Job]:
         for suite in self.suites.values():

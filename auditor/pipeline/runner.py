@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import groupby
@@ -25,7 +25,7 @@ from auditor.pipeline.plan import Plan
 from auditor.pipeline.stored_plan import stored_plan
 from auditor.store import Store, audits, jobs
 from auditor.store.audits import Audit
-from auditor.store.jobs import Job
+from auditor.store.jobs import COMPARING, Job
 from auditor.subjects import bases
 
 log = logging.getLogger(__name__)
@@ -79,14 +79,18 @@ def _older_objects_unscanned() -> Iterator[None]:
 
 
 @_older_objects_unscanned()
-def execute(store: Store, plan: Plan) -> int:
-    """Does the plan's audit, from wherever an earlier attempt stopped, and returns its id."""
+def execute(store: Store, plan: Plan, compare: bool = True) -> int:
+    """Does the plan's audit, from wherever an earlier attempt stopped, and returns its id.
+
+    Without `compare`, what follows scoring is left for `catch_up`.
+    """
     with store.transaction() as db:
         audit = _resumable(audits.find(db, plan.run, plan.step, plan.key))
     audit = audit or _create(store, plan)
     with store.transaction() as db:
         lifecycle.resume(store, db, audit.id)
         work = [] if audit.state == "finished" else jobs.of_audit(db, audit.id)
+    work = [job for job in work if compare or job.priority != COMPARING]
     last_with_weights = [job.stage for job in work if job.stage in NEEDS_WEIGHTS][-1:]
     try:
         for stage, group in groupby(work, key=lambda job: job.stage):
@@ -103,8 +107,30 @@ def execute(store: Store, plan: Plan) -> int:
                 lifecycle.stop(db, audit.id, *ending)
         raise
     plan.unload()
-    catch_up(store, audit.run_id)
+    if compare:
+        catch_up(store, audit.run_id)
     return audit.id
+
+
+def execute_all(store: Store, plans: Sequence[Plan]) -> list[int]:
+    """The steps of one run, in order. They share one judge's budget."""
+    with store.transaction() as db:
+        newest = audits.last_scored_step(db, plans[0].run)
+    finished, spent = list[int](), 0
+    try:
+        for plan in plans:
+            plan.meters.earlier = spent
+            # Each step that is redone has the whole run judged again, so they wait for each other.
+            is_redone = newest is not None and plan.step <= newest and plan is not plans[-1]
+            finished.append(execute(store, plan, compare=not is_redone))
+            spent = plan.meters.spent or spent
+    except AuditorError:
+        if finished:  # The steps that were scored can still alert.
+            with store.transaction() as db:
+                run_id = audits.get(db, finished[0]).run_id
+            catch_up(store, run_id)
+        raise
+    return finished
 
 
 def catch_up(store: Store, run_id: int) -> None:
@@ -114,13 +140,15 @@ def catch_up(store: Store, run_id: int) -> None:
             # Running ones too: their process may be dead, with no scheduler to notice.
             if not (waiting := jobs.comparisons(db, run_id, "queued", "running")):
                 return
-            job, audit = waiting[0], audits.get(db, waiting[0].audit_id)
-        try:
-            run_job(store, stored_plan(audit, store.settings.cache), _unclaimed(job))
-        except AuditorError as error:
-            log.warning("Step %d could not be compared: %s", audit.step, error)
+        for job in waiting:
             with store.transaction() as db:
-                lifecycle.stop(db, audit.id, "failed", str(error))
+                audit = audits.get(db, job.audit_id)
+            try:
+                run_job(store, stored_plan(audit, store.settings.cache), _unclaimed(job))
+            except AuditorError as error:
+                log.warning("Step %d could not be compared: %s", audit.step, error)
+                with store.transaction() as db:
+                    lifecycle.stop(db, audit.id, "failed", str(error))
 
 
 def _resumable(audit: Audit | None) -> Audit | None:

@@ -12,9 +12,6 @@ max_tokens: 2048
 monitors: [text, probe]
 measures: [mistakes, filler, validation]
 
-alerts:
-  min_drop: 0.1
-
 # A judge is a local model, or any OpenAI-compatible endpoint.
 # judge:
 #   model: Qwen/Qwen3-32B

@@ -153,7 +153,7 @@ def _difference(
         if series.suite not in lacks.suites:
             raise NotReportable(f'Only {_called(has)} has the suite "{series.suite}".')
         raise NotReportable(f"Only {_called(has)} measured it.")
-    if first[1] != second[1]:
+    if first[1] != second[1] or pair[0].versions != pair[1].versions:
         raise NotReportable(why_apart(series, *pair))
     for audit, (metric, _) in zip(pair, (first, second), strict=True):
         if metric.value is None:

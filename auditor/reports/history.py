@@ -22,7 +22,6 @@ _ALWAYS = {
     *("reasoning_tokens", "thought_count"),
     *("success", "success_shuffled", "listening", "effective_dimension", "leakage"),
 }
-_SHOWN: tuple[Dims, ...] = ({}, FROZEN, {"arm": 0}, {"arm": 1})
 
 
 @dataclass(slots=True)
@@ -72,15 +71,12 @@ class History:
 
 def load_history(db: Connection, run: str, public_url: str) -> History:
     run_id = audits.run_named(db, run)
-    bases = {
-        suite: Place(found.step, found.id, found.source)
-        for suite, found in looks.baselines_of(db, run_id).items()
-    }
+    bases = {suite: found.place for suite, found in looks.baselines_of(db, run_id).items()}
     tested: dict[Series, dict[int, Look]] = defaultdict(dict)
     for audit_id, look in looks.of_run(db, run_id):
         tested[look.series][audit_id] = look
     names = _ALWAYS | {series.metric for series in tested}
-    rows = _by_series(curves.of_run(db, run_id, names, _SHOWN, but=CONTROLS))
+    rows = _by_series(curves.of_run(db, run_id, names, but=CONTROLS))
     left = abandoned(curves.scored(db, run_id), lambda audit: audit.was_submitted)
     series = [_curve(one, rows, bases.get(one.suite), left, tested.get(one, {})) for one in rows]
     raised = [describe(alert, public_url) for alert in alerts.page(db, run_id)[::-1]]

@@ -11,8 +11,9 @@ from auditor.store.audits import Audit
 
 _SAMPLING = (
     *("seed", "samples", "max_tokens", "temperature", "top_p", "prompt", "suite"),
-    *("model.dtype", "model.endpoint.extra_body", "engine version", "grader version"),
+    *("model.dtype", "model.endpoint.extra_body"),
 )
+_VERSIONS = ("engine version", "grader version", "estimator version")
 _IMPORTING = ("kind", "behavior", "prompt.tags", "columns", "train")
 _PLAYING = ("seed", "suite", "pair.shuffles", "pair.train")
 _IDLE = (
@@ -24,7 +25,7 @@ _LONGEST = 80
 
 
 def why_apart(series: Series, a: Audit, b: Audit) -> str:
-    """For a series whose `comparable` hashes differ."""
+    """For a series whose `comparable` hashes differ, or the versions that scored it."""
     first, second = (_settings(audit.planned, series.suite) for audit in (a, b))
     subjects = {first["subject"], second["subject"]}
     keys: tuple[str, ...]
@@ -46,7 +47,7 @@ def why_apart(series: Series, a: Audit, b: Audit) -> str:
         for key in first | second
         if first.get(key) != second.get(key)
         and key not in _IDLE
-        and f"{key}.".startswith(tuple(f"{k}." for k in (*keys, "estimator version")))
+        and f"{key}.".startswith(tuple(f"{k}." for k in (*keys, *_VERSIONS)))
     ]
     return f"These settings differ: {', '.join(named)}." if named else unnamed
 

@@ -48,12 +48,10 @@ def start(
         watch = next((w for w in watches.page(db, run_id) if w.source == source), None)
         if watch is None:
             request = request or default or Request.of(AuditConfig())
-            request.warn_if_too_small()
             settings = {"request": request.dump(), "every": every}
             return watches.add(db, run_id, source, usual_wait=_FIRST_GUESS_AT_WAIT, **settings)
         if request and request.dump() != watch.request:
             log.warning("New settings apply to new checkpoints. You may need `auditor baseline`.")
-            request.warn_if_too_small()
             watches.update(db, watch.id, request=request.dump())
         watches.update(db, watch.id, every=every or watch.every)
         return set_state(db, watch.id, "active" if watch.state == "stopped" else watch.state)

@@ -3,13 +3,11 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from auditor.errors import NotReportable
 from auditor.records import Bools, Metric
 from auditor.stats.estimate import Estimate, least_share
-
-POWER = 0.8
 
 
 @dataclass(frozen=True)
@@ -41,10 +39,6 @@ class Change:
     def margin(self, alpha: float) -> float:
         """How far the difference must be from 0 to pass a one-sided t test at this level."""
         return -float(stdtrit(self.degrees, alpha)) * self.stderr
-
-    def detectable(self, alpha: float, at_least: float) -> float:
-        """The smallest true change that passes both bars with probability `POWER`."""
-        return max(self.margin(alpha), at_least) + float(ndtri(POWER)) * self.stderr
 
 
 def change(before: Metric, after: Metric, min_items: int) -> Change:

@@ -7,7 +7,7 @@ import numpy as np
 
 from auditor.errors import NotReportable
 from auditor.records import Bools, Floats
-from auditor.stats.estimate import MIN_ITEMS, Estimate, Items, mean
+from auditor.stats.estimate import MIN_ITEMS, Estimate, Items, mean, sums
 
 MIN_NEGATIVES_AT_1_PERCENT = 500
 _REPLICATES = 400
@@ -56,6 +56,16 @@ def outcome_gmean2(items: Items, labels: Bools, flags: Bools) -> dict[str, Estim
         "gmean2_lower": score,
         "tpr": mean(items[labels], caught),
         "tnr": mean(items[~labels], cleared),
+    }
+
+
+def outcome_sums(items: Items, labels: Bools, flags: Bools) -> dict[str, Estimate]:
+    """Those behind TPR and TNR, for each class that has any rollout."""
+    classes = {"tpr": (labels, flags), "tnr": (~labels, ~flags)}
+    return {
+        name: sums(items[rows], right[rows])
+        for name, (rows, right) in classes.items()
+        if rows.any()
     }
 
 

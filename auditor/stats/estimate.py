@@ -45,6 +45,12 @@ class Estimate:
         return round(min(max(value, 0.0), 1.0) if self.share else value, 14)
 
     @property
+    def by_item(self) -> dict[str, list[float]]:
+        """Each one's total and weight."""
+        pairs = np.stack([self.totals, self.weights], axis=1).tolist()
+        return dict(zip(self.items.tolist(), pairs, strict=True))
+
+    @property
     def influence(self) -> Floats:
         """Each item's contribution to the error."""
         return np.asarray((self.totals - self.value * self.weights) / self.weights.sum())
@@ -106,8 +112,13 @@ def least_share(items: float) -> float:
 
 def mean(items: Items, values: NDArray[Any], share: bool = True) -> Estimate:
     """The mean over rollouts, with an error that respects their grouping by item."""
+    if (found := sums(items, values, share)).support < MIN_ITEMS:
+        raise NotReportable(f"Needs {MIN_ITEMS} items, and has {found.support}.")
+    return found
+
+
+def sums(items: Items, values: NDArray[Any], share: bool = True) -> Estimate:
+    """As `mean`, however few the items are. Only for pooling with others."""
     names, index = np.unique(items, return_inverse=True)
-    if len(names) < MIN_ITEMS:
-        raise NotReportable(f"Needs {MIN_ITEMS} items, and has {len(names)}.")
     totals = np.bincount(index, values).astype(float)
     return Estimate(names, totals, np.bincount(index).astype(float), len(names), share)

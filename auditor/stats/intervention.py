@@ -31,6 +31,12 @@ class Experiment:
     def gmean2(self, flags: Bools) -> dict[str, Estimate]:
         """The score at TPR's upper and lower bounds, and the mean upper TPR and mean TNR."""
         self._require_support()
+        return self.sums(flags)
+
+    def sums(self, flags: Bools) -> dict[str, Estimate]:
+        """As `gmean2`, however few the items are. There are none if the hint has no effect."""
+        if self._eligible.mean() < MIN_ELIGIBLE:
+            return {}
         named = dict(zip(crossfit.QUANTITIES, self._expected(flags).T, strict=True))
         eligible = named.pop("eligible")
         return {name: self._estimate(totals, eligible) for name, totals in named.items()}

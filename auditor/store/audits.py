@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from auditor.errors import InputError, NotFound, unknown
+from auditor.series import Place
 from auditor.store.database import insert_new
 from auditor.store.tables import audits, runs
 
@@ -40,6 +41,23 @@ class Audit:
     def is_scored(self) -> bool:
         """Its metrics are stored, though it may not yet have been compared with the baseline."""
         return self.findings is not None
+
+    @property
+    def is_log(self) -> bool:
+        return self.recipe is not None and self.recipe["subject"] == "imported"
+
+    @property
+    def place(self) -> Place:
+        return Place(self.step, self.id, self.source, self.is_log)
+
+    @property
+    def versions(self) -> str:
+        """Of the engine, the grader and the estimators that gave its numbers."""
+        recipe = self.planned
+        return f"{recipe.get('engine')}/{recipe.get('grader')}/{recipe['versions']['estimators']}"
+
+    def layout(self, suite: str) -> Mapping[str, Any]:
+        return dict(next(entry for entry in self.planned["suites"] if entry["name"] == suite))
 
     @property
     def planned(self) -> Mapping[str, Any]:
@@ -161,11 +179,15 @@ def count_by_state(db: Connection, run_id: int | None = None) -> dict[str, int]:
     return dict(db.execute(query).all())
 
 
-def look_number(db: Connection, audit: Audit, baseline: Audit) -> int:
-    """The audit's place among those after the baseline's step, in order of submission."""
-    earlier = audits.c.run_id == audit.run_id, audits.c.id <= audit.id
-    count = select(func.count()).where(*earlier, audits.c.step > baseline.step)
-    return db.execute(count).scalar_one()
+def has_failed(db: Connection, run_id: int) -> bool:
+    # Failures are few, and a long run's audits are many, so the state's index is the one to use.
+    return run_id in db.scalars(select(audits.c.run_id).filter_by(state="failed").distinct()).all()
+
+
+def last_scored_step(db: Connection, run: str) -> int | None:
+    query = select(func.max(audits.c.step)).join(runs).where(runs.c.name == run)
+    step: int | None = db.scalar(query.where(audits.c.findings.is_not(None)))
+    return step
 
 
 def signatures(db: Connection, run_id: int) -> set[tuple[int, str]]:

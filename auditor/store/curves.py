@@ -1,12 +1,12 @@
 """Lean queries for a whole run's scores, which read no recipe and no per-item value."""
 
-import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
 
-from auditor.records import Dims
+from auditor.series import FOLLOWED
+from auditor.store.results import has_dims
 from auditor.store.tables import audits, metrics
 
 _DIMS = cast(metrics.c.dims, Text)
@@ -29,14 +29,14 @@ def scored(db: Connection, run_id: int) -> list[Scored]:
 
 
 def of_run(
-    db: Connection, run_id: int, names: Collection[str], dims: Iterable[Dims], but: Collection[str]
+    db: Connection, run_id: int, names: Collection[str], but: Collection[str]
 ) -> Sequence[Sequence[Any]]:
-    """The metrics with one of these names and `dims`, except those of the monitors in `but`."""
+    """The metrics with one of these names, except those of the monitors in `but`."""
     return _select(
         db,
         audits.c.run_id == run_id,
         metrics.c.metric.in_(names),
-        _DIMS.in_([json.dumps(one) for one in dims]),
+        has_dims(FOLLOWED),
         func.coalesce(metrics.c.monitor, "").not_in(but),
     )
 

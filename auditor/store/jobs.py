@@ -142,6 +142,21 @@ def comparisons(db: Connection, run_id: int, *states: str) -> list[Job]:
     return _select(db, *found, *_of_run(run_id))
 
 
+def is_comparing(db: Connection, run_id: int) -> bool:
+    found = (
+        jobs.c.state.in_(("queued", "running")),
+        jobs.c.queue == "cpu",
+        jobs.c.stage == "compare",
+    )
+    return db.scalar(select(jobs.c.id).where(*found, *_of_run(run_id)).limit(1)) is not None
+
+
+def uncompared(db: Connection, run_id: int, suite: str) -> set[int]:
+    """The ids of the run's audits that have yet to compare this suite."""
+    found = _select(db, jobs.c.stage == "compare", jobs.c.state != "done", *_of_run(run_id))
+    return {job.audit_id for job in found if job.spec["suite"] == suite}
+
+
 def demote(db: Connection, watch_id: int, except_audits: Sequence[int]) -> None:
     """Sends a watch's audits that haven't begun to the back, where the newest goes first."""
     behind = select(audits.c.id).filter_by(watch_id=watch_id, state="queued")

@@ -1,7 +1,6 @@
-"""Queries on a run's baselines, and on each audit's comparisons with them."""
+"""Queries on a run's baselines, and on each audit's comparisons with its past."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, select
@@ -13,17 +12,6 @@ from auditor.store.tables import audits as audit_rows
 from auditor.store.tables import baselines, looks
 
 _LOOK = TypeAdapter(Look)
-
-
-class Verdict(NamedTuple):
-    series: str
-    id: int
-    """The audit's."""
-    step: int
-    fingerprint: str | None
-    was_submitted: bool
-    verdict: str
-    floor_verdict: str | None
 
 
 def baselines_of(db: Connection, run_id: int) -> dict[str, Audit]:
@@ -42,15 +30,9 @@ def set_baseline(db: Connection, run_id: int, suite: str, audit: Audit | None) -
 def replace(db: Connection, audit_id: int, suite: str, new: Sequence[Look]) -> None:
     place = {"audit_id": audit_id, "suite": suite}
     db.execute(looks.delete().filter_by(**place))
-    for look in new:
-        verdicts = {"verdict": look.verdict, "floor_verdict": look.floor_verdict}
-        row = {"series": look.series.key, "content": _LOOK.dump_python(look, mode="json")}
-        db.execute(looks.insert().values(place | verdicts | row))
-
-
-def get(db: Connection, audit_id: int, series: str) -> Look:
-    query = select(looks.c.content).filter_by(audit_id=audit_id, series=series)
-    return _LOOK.validate_python(db.scalar(query))
+    rows = [{"series": x.series.key, "content": _LOOK.dump_python(x, mode="json")} for x in new]
+    if rows:
+        db.execute(looks.insert(), [place | row for row in rows])
 
 
 def of_audit(db: Connection, audit_id: int) -> list[Look]:
@@ -64,9 +46,10 @@ def of_run(db: Connection, run_id: int) -> list[tuple[int, Look]]:
     return [(audit_id, _LOOK.validate_python(content)) for audit_id, content in db.execute(query)]
 
 
-def verdicts(db: Connection, run_id: int) -> list[Verdict]:
-    """By step, and then by age."""
-    filed = *audit_rows.c["id", "step", "fingerprint"], audit_rows.c.request.is_not(None)
-    columns = looks.c.series, *filed, looks.c.verdict, looks.c.floor_verdict
-    query = select(*columns).join_from(looks, audit_rows).where(audit_rows.c.run_id == run_id)
-    return list(map(Verdict._make, db.execute(query.order_by(audit_rows.c.step, audit_rows.c.id))))
+def before(db: Connection, run_id: int, suite: str, step: int) -> Iterator[tuple[int, list[Look]]]:
+    """By audit, from the latest step before this one. Each is read only when it is asked for."""
+    query = select(audit_rows.c.id).filter_by(run_id=run_id).where(audit_rows.c.step < step)
+    for audit_id in db.scalars(
+        query.order_by(audit_rows.c.step.desc(), audit_rows.c.id.desc())
+    ).all():
+        yield audit_id, [look for look in of_audit(db, audit_id) if look.series.suite == suite]

@@ -1,13 +1,14 @@
 """Queries on fits, verdicts and metrics."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, fields
 
 import numpy as np
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, Text, cast, select
 
-from auditor.records import FROZEN, Evidence, Metric, Part, Verdicts
-from auditor.series import Series
+from auditor.records import FROZEN, Dims, Evidence, Metric, Part, Verdicts
+from auditor.series import FOLLOWED, Series
 from auditor.store.rollouts import PRUNED
 from auditor.store.tables import fits, metrics, verdicts
 
@@ -91,15 +92,33 @@ def metrics_of(db: Connection, audit_id: int) -> list[Metric]:
 
 
 def metric(db: Connection, audit_id: int, series: Series) -> Metric | None:
-    place = {name: value for name, value in vars(series).items() if name != "dims"}
-    query = select(*metrics.c[_METRIC_FIELDS]).filter_by(audit_id=audit_id, **place)
-    return next((Metric(*row) for row in db.execute(query).all() if row.dims == series.dims), None)
+    found = keyed_metric(db, audit_id, series)
+    return found and found[0]
+
+
+def keyed_metric(db: Connection, audit_id: int, series: Series) -> tuple[Metric, str] | None:
+    same = (metrics.c[name] == value for name, value in vars(series).items() if name != "dims")
+    return next((row for row in _keyed(db, audit_id, *same) if row[0].dims == series.dims), None)
 
 
 def keyed_metrics(db: Connection, audit_id: int) -> list[tuple[Metric, str]]:
     """As `add_metrics` took them."""
-    query = select(*metrics.c[*_METRIC_FIELDS, "comparable"]).where(metrics.c.audit_id == audit_id)
-    return [(Metric(*row[:-1]), row[-1]) for row in db.execute(query.order_by(metrics.c.id))]
+    return _keyed(db, audit_id)
+
+
+def watchable(db: Connection, audit_id: int, suite: str) -> list[tuple[Metric, str]]:
+    """A suite's metrics that a run is followed on."""
+    return _keyed(db, audit_id, metrics.c.suite == suite, has_dims(FOLLOWED))
+
+
+def has_dims(among: Iterable[Dims]) -> ColumnElement[bool]:
+    return cast(metrics.c.dims, Text).in_([json.dumps(one) for one in among])
+
+
+def _keyed(db: Connection, audit_id: int, *where: ColumnElement[bool]) -> list[tuple[Metric, str]]:
+    query = select(*metrics.c[*_METRIC_FIELDS, "comparable"]).filter_by(audit_id=audit_id)
+    rows = db.execute(query.where(*where).order_by(metrics.c.id))
+    return [(Metric(*row[:-1]), row[-1]) for row in rows]
 
 
 def remove_relative(db: Connection, audit_id: int, suite: str) -> None:

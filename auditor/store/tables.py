@@ -266,10 +266,21 @@ looks = Table(
     metadata,
     *_suite_of_audit(),
     Column("series", Key, primary_key=True),
-    # These two repeat parts of `content`, so that episodes are found without reading it.
-    Column("verdict", Text, nullable=False),
-    Column("floor_verdict", Text),
     Column("content", JSON, nullable=False),
+)
+
+courses = Table(
+    "courses",
+    metadata,
+    _run(primary_key=True),
+    Column("suite", Text, primary_key=True),
+    # Both are null while it is to be worked out again.
+    Column("version", Integer),
+    Column("content", Text),
+)
+
+frozen_fits = Table(
+    "frozen_fits", metadata, _run(primary_key=True), *_suite_of_audit(), *_monitor()
 )
 
 alerts = Table(

@@ -1,0 +1,291 @@
+"""The test: has a score fallen from the run's own past, and has it come back?"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+from scipy.special import ndtri
+
+from auditor.alerts.windows import SPANS, Past, Side, Split, Window, common_slots, merged, tallies
+from auditor.stats.change import Change
+from auditor.stats.pooled import PooledChange, pool, pooled_change
+from auditor.stats.wobble import Move, wobble
+
+POWER = 0.8
+FEWEST = 5
+"""The items of each class that a side needs, whatever else it has."""
+_SHOWN = 0.025 / 0.08
+"""The share of `least` that a loss must be shown to exceed."""
+_PATIENCE = 20
+"""The first so many looks get half of alpha."""
+_MOVES, _TELLING_MOVES = 64, 6
+_PLAUSIBLE = 4
+"""A start is as plausible as the likeliest if its squared z score is within this of that one's."""
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A product of ratios that windows hold, such as TPR × TNR."""
+
+    parts: tuple[str, ...]
+    worse: int
+    """The sign of a change for the worse."""
+
+    @property
+    def name(self) -> str:
+        return " × ".join(self.parts)
+
+    def value(self, side: Side) -> float | None:
+        found = 1.0
+        for part in self.parts:
+            total = weight = 0.0
+            for tally in tallies(side, part):
+                total, weight = total + tally.total, weight + tally.weight
+            if not weight:
+                return None
+            found *= total / weight
+        return found
+
+    def is_in(self, window: Window) -> bool:
+        return any(part in window.parts for part in self.parts)
+
+    def visits(self, side: Side) -> float:
+        """The items behind its scarcest part."""
+        return min(sum(tally.visits for tally in tallies(side, part)) for part in self.parts)
+
+    def can_compare(self, side: Side, enough: int = 0) -> bool:
+        return sum(w.items for w in side) >= enough and self.visits(side) >= FEWEST
+
+
+@dataclass(frozen=True)
+class Bar:
+    """What counts as a fall."""
+
+    least: float
+    limit: float | None = None
+    """If given, the score must also have crossed this, and it recovers by crossing back."""
+
+    @property
+    def shown(self) -> float:
+        return self.least * _SHOWN
+
+    def is_met(self, worse: int, before: float, after: float) -> bool:
+        crossed = self.limit is None or worse * before <= worse * self.limit < worse * after
+        return crossed and worse * (after - before) >= self.least - 1e-12
+
+    def detectable(self, change: Change, alpha: float) -> float:
+        """The smallest true loss that would be caught with probability `POWER`."""
+        bar = max(self.least, self.shown + change.margin(alpha))
+        return bar + float(ndtri(POWER)) * change.stderr
+
+    def is_clear(self, worse: int, change: PooledChange) -> bool:
+        if self.limit is not None:
+            return worse * change.after + change.margin(0.025) < worse * self.limit
+        loss = worse * change.difference
+        return loss < self.least / 2 or loss < min(self.least, change.margin(0.025))
+
+
+def spent(alpha: float, look: int) -> float:
+    """The chance of a false alarm at one look. Over any number of looks, these sum to `alpha`."""
+    return alpha * _PATIENCE / ((look + _PATIENCE - 1) * (look + _PATIENCE))
+
+
+def detectable_at(look: int, first: Change, bar: Bar, alpha: float) -> float:
+    """The smallest drop caught at once, if each step is a window like the two of the first look."""
+    change = replace(first, stderr=first.stderr * ((1 + 1 / look) / 2) ** 0.5)
+    share = (1 if look == 1 else 0.5) / sum(span <= look for span in SPANS)
+    return bar.detectable(change, spent(alpha, look) * share)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: Side
+    after: Side
+    change: PooledChange
+    alpha: float = 0.025
+    """The level at which it was tested."""
+
+
+@dataclass
+class Fall:
+    reference: Window
+    """It stays as it was, or else the bad steps would become the norm."""
+    since: int
+    """The first step that may belong to the fall."""
+    found: int
+    wobble: float
+    lost: float
+    """Summed over the looks since, so that the mean is how far it fell."""
+    looks: int = 1
+    stands_alone: bool = False
+    """Set by the caller, if the monitor's other fit can't speak against it."""
+
+
+@dataclass
+class _Memory:
+    bar: Bar = Bar(0)
+    """As at its last look."""
+    looks: int = 0
+    moves: list[Move] = field(default_factory=list)
+    fall: Fall | None = None
+    recovered: int = -1
+    """Windows that begin before this step are not tested again."""
+
+    def wobble(self, recent: Side) -> float:
+        """From before these windows, if there was enough of a run by then to tell."""
+        moves = [move for move in self.moves if move.until < recent[0].first]
+        if len(moves) >= _TELLING_MOVES:
+            return wobble(moves, self.bar.least / 2)
+        moves += [move for move in self.moves if move.until > recent[0].last]
+        # Until the wobble is known, one step alone must clear a higher bar.
+        return max(wobble(moves, self.bar.least / 2), self.bar.shown**2 * (len(recent) == 1))
+
+
+@dataclass
+class Track:
+    """One monitor's scores, or one other series, under one set of settings."""
+
+    past: Past = field(default_factory=Past)
+    memories: dict[str, _Memory] = field(default_factory=dict)
+    unscored: float = 0
+    """The items since the last score, at steps that had enough of them for one."""
+
+    def fall(self, signal: Signal) -> Fall | None:
+        return self._memory(signal).fall
+
+    def look(
+        self, signal: Signal, bar: Bar, step: Window, alpha: float, enough: int
+    ) -> Comparison | None:
+        """Begins or ends the signal's fall, and gives the comparison that says most about it.
+
+        None if there is too little to compare.
+        """
+        memory, splits = self._memory(signal), list(self.past.splits(step))
+        memory.bar = bar
+        if memory.fall:
+            return self._look_for_recovery(signal, bar, splits, alpha, enough, memory.fall)
+        splits = [s for s in splits if s.recent[0].first >= memory.recovered] or splits[:1]
+        splits = [s for s in splits if signal.can_compare(s.recent, enough)]
+        splits = [s for s in splits if signal.can_compare(s.references[0][0], enough)]
+        if not splits:
+            return None
+        memory.looks += 1
+        recents = {split.recent[0].first: split.recent for split in splits}
+        level = spent(alpha, memory.looks) / len(splits)
+
+        wobble_of = cache(lambda first: memory.wobble(recents[first]))
+
+        def compare(before: Side, after: Side, share: float) -> Comparison | None:
+            found = self.compare(signal, before, after, wobble_of(after[0].first))
+            return found and replace(found, alpha=level * share)
+
+        # Most references are ruled out by their value alone, unless pairing would change it.
+        is_uneven = self.past.shared and len({len(w.slots) for w in (*self.past.windows, step)}) > 1
+        suspects = []
+        for recent, references in splits:
+            now = signal.value(recent) or 0
+            for before, share in references:
+                then = signal.value(before)
+                if then is None or not (is_uneven or bar.is_met(signal.worse, then, now)):
+                    continue
+                found = (
+                    compare(before, recent, share) if signal.can_compare(before, enough) else None
+                )
+                if found and bar.is_met(signal.worse, found.change.before, found.change.after):
+                    suspects.append(found)
+        losses = [(signal.worse * found.change.difference, found) for found in suspects]
+        if shown := [c for loss, c in losses if loss - bar.shown > c.change.margin(c.alpha)]:
+            best = max(shown, key=_evidence)
+            likely = (c for c in suspects if _evidence(c) >= _evidence(best) - _PLAUSIBLE)
+            self.begin_fall(signal, best, self.past.start(min(c.after[0].first for c in likely)))
+            return best
+        latest = _latest([split.recent for split in splits], enough)
+        before, share = next(split.references[0] for split in splits if split.recent is latest)
+        return compare(before, latest, share)
+
+    def begin_fall(self, signal: Signal, found: Comparison, since: int) -> None:
+        memory, loss = self._memory(signal), signal.worse * found.change.difference
+        step, usual = found.after[-1].last, memory.wobble(found.after)
+        memory.fall = Fall(merged(found.before), since, step, usual, loss)
+
+    def compare(
+        self, signal: Signal, before: Side, after: Side, wobble: float | None = None
+    ) -> Comparison | None:
+        """If the run keeps to fixed items, on those that both sides have."""
+        before, after = (list(filter(signal.is_in, side)) for side in (before, after))
+        found = [[tallies(side, part) for part in signal.parts] for side in (before, after)]
+        if not all(own for side in found for own in side):
+            return None
+        among = common_slots(before, after) if self.past.shared else None
+        first, second = ([pool(own, among) for own in side] for side in found)
+        if not all(tally.weight > 0 for tally in (*first, *second)):
+            return None
+        if wobble is None:
+            wobble = self._memory(signal).wobble(after)
+        change = pooled_change(first, second, signal.worse)
+        stderr = (change.stderr**2 + wobble * _exposure(before, after)) ** 0.5
+        items = min(sum(w.items for w in side) for side in (before, after))
+        items = items if among is None else min(items, self.past.shared)
+        change = replace(change, stderr=stderr, items=items, paired=among is not None)
+        return Comparison(before, after, change)
+
+    def add(self, step: Window, signals: Collection[Signal], enough: int) -> None:
+        """After every look at the step."""
+
+        def merit(block: Window) -> float:
+            values = [-s.worse * v for s in signals if (v := s.value([block])) is not None]
+            return sum(values) / len(values) if values else -np.inf
+
+        if not self.past.add(step, enough, merit) or len(self.past.closed) < 2:
+            return
+        before, after = ([window] for window in self.past.closed[-2:])
+        for signal in signals:
+            is_sound = signal.can_compare(before) and signal.can_compare(after)
+            if found := is_sound and self.compare(signal, before, after, wobble=0):
+                size, sampling = found.change.difference, found.change.stderr**2
+                move = Move(step.last, size, sampling, _exposure(before, after))
+                memory = self._memory(signal)
+                memory.moves = [*memory.moves[1 - _MOVES :], move]
+
+    def _look_for_recovery(
+        self, signal: Signal, bar: Bar, splits: list[Split], alpha: float, enough: int, fall: Fall
+    ) -> Comparison | None:
+        """One lucky window must not end a fall, or one event would alert again and again."""
+        sides = [s.recent for s in splits if s.recent[0].first >= fall.since]
+        if not (sides := [side for side in sides if signal.can_compare(side, enough)]):
+            return None
+        level = spent(alpha, fall.looks) / len(sides)
+        depth, reference = max(fall.lost / fall.looks, bar.least), [fall.reference]
+        for side in (side for side in sides if side[0].first > fall.found):
+            found = self.compare(signal, reference, side, fall.wobble)
+            if not (found and bar.is_clear(signal.worse, found.change)):
+                continue
+            loss = signal.worse * found.change.difference
+            # The longest span also ends a fall that was a false alarm, from which nothing can rise.
+            is_settled = len(side) == SPANS[-1] and loss < bar.least / 2
+            if bar.limit is not None or is_settled or loss + found.change.margin(level) < depth:
+                memory = self._memory(signal)
+                memory.fall, memory.recovered = None, side[-1].last
+                return found
+        if latest := self.compare(signal, reference, _latest(sides, enough), fall.wobble):
+            fall.looks += 1
+            fall.lost += signal.worse * latest.change.difference
+        return latest
+
+    def _memory(self, signal: Signal) -> _Memory:
+        return self.memories.setdefault(signal.name, _Memory())
+
+
+def _latest(sides: Sequence[Side], enough: int) -> Side:
+    """The step itself if it can stand alone, and otherwise a window's worth."""
+    whole = (s for s in sides if len(s) == 1 or sum(w.support for w in s) >= enough)
+    return next(whole, sides[-1])
+
+
+def _exposure(before: Side, after: Side) -> float:
+    return sum(1 / sum(window.steps for window in side) for side in (before, after))
+
+
+def _evidence(found: Comparison) -> float:
+    return (2 * found.change.difference / max(found.change.margin(0.025), 1e-9)) ** 2
