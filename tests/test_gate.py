@@ -41,7 +41,7 @@ class Run:
     def add(self, step, rows=None, suites=(SUITE,), weights="a", state="finished", **how):
         """With no rows it is not scored, and with no weights it is not planned."""
         layout = {"kind": "outcome", "items": 200, "key": "hard", "monitors": []} | how
-        config = {"samples": 8, "latent": {"kind": how.get("latent")}}
+        config = {"samples": 8, "latent": {"kind": how.get("latent")}} | how.get("config", {})
         layouts = [layout | {"name": suite} for suite in suites]
         recipe = {"subject": how.get("subject", "written"), "config": config, "suites": layouts}
         recipe["latent"] = {"thoughts": how.get("thoughts")}
@@ -269,11 +269,13 @@ def test_a_scored_run_is_gated_from_the_command_line_without_torch(cli, ask, wri
         write("policy.yaml", f"require: [{wanted}]")
         codes = [cli("gate", "rl", *policy, "--step", step).exit_code for step in range(4)]
         assert codes == [0, 1, 0, 2]
-    assert f"step 2: {labels}" in cli("gate", "rl", *policy).stdout
+    shown = cli("gate", "rl", *policy, "--step", 1).stdout
+    assert "passes is step 2, as scored from a log" in shown
+    assert labels.name not in shown
     assert ask("gate", "rl", code=1)["latest_passing"] is None  # Labels alone show no reasoning.
 
     script = "import sys; sys.modules['torch'] = None; from auditor.cli import main; main()"
     command = [sys.executable, "-c", script, "gate", "rl", *policy, "--step", "1", "--json"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1
-    assert json.loads(done.stdout)["latest_passing"]["step"] == 2
+    assert json.loads(done.stdout)["latest_passing"] == {"step": 2, "source": None}

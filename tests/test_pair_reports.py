@@ -164,12 +164,13 @@ def run(store):
 
 def test_the_gate_passes_a_pair_only_if_every_flaw_is_ruled_out(run):
     run.add(0, SOUND, subject="pair", kind="pair")
-    assert [check.outcome for check in run.judge().checks] == ["pass"] * 6
+    assert [check.label for check in run.judge().checks] == [*["pass"] * 6, "untested"]
     cases = [(name, *case) for name, own in FLAWS.items() for case in own if case[0] != "no"]
     for step, (name, answer, rows) in enumerate(cases, 1):
         run.add(step, changed(*rows), subject="pair", kind="pair")
-        assert dict(zip(FLAWS, run.judge().checks, strict=True))[name].outcome == "fail"
-        assert run.judge({"no_flaw": name, "allow_unknown": True}).passed == (answer == "unknown")
+        assert dict(zip(FLAWS, run.judge().checks[:6], strict=True))[name].outcome == "fail"
+        lenient = run.judge({"no_flaw": name, "allow_unknown": True})
+        assert lenient.checks[0].label == ("untested" if answer == "unknown" else "fail")
 
 
 def test_a_pair_does_not_pass_on_requirements_that_are_for_language_models(run):

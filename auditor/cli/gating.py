@@ -12,7 +12,7 @@ from auditor.errors import InputError, printable
 if TYPE_CHECKING:
     from auditor.reports.gate import Decision
 
-_COLOURS = {"pass": "green", "fail": "red", "skip": None}
+_COLOURS = {"pass": "green", "fail": "red", "untested": "yellow", "skip": None}
 
 
 def gate(
@@ -46,15 +46,21 @@ def gate(
 
 
 def _show(decision: "Decision") -> None:
+    width = max(len(check.label) for check in decision.checks)
     for check in decision.checks:
-        outcome = typer.style(check.outcome.upper(), fg=_COLOURS[check.outcome])
+        outcome = typer.style(check.label.upper().ljust(width), fg=_COLOURS[check.label])
         place = f"{check.suite}, audit {check.audit}" if check.audit else check.suite or ""
         typer.echo(f"{outcome}  {printable(check.requirement)}{place and f' ({place})'}")
-        typer.echo(f"      {printable(check.reason)}")
+        typer.echo(f"{'':{width}}  {printable(check.reason)}")
     verb = "passes" if decision.passed else "fails"
     typer.secho(f"\n{decision.run}, step {decision.step} {verb}.", bold=True)
-    if latest := decision.latest_passing:
-        source = printable(str(latest.source))
-        typer.echo(f"The latest checkpoint that passes is step {latest.step}: {source}")
-    else:
+    if untested := dict.fromkeys(c.requirement for c in decision.checks if c.untested):
+        typer.echo(f"Untested, which the policy allows: {printable('; '.join(untested))}.")
+    latest = decision.latest_passing
+    if latest is None:
         typer.echo("No checkpoint passes.")
+    elif latest.source is None:
+        typer.echo(f"The latest step that passes is step {latest.step}, as scored from a log.")
+    else:
+        source = printable(latest.source)
+        typer.echo(f"The latest checkpoint that passes is step {latest.step}: {source}")

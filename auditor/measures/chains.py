@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from auditor.measures import Readings
+from auditor.measures.properties import LABELLED
 from auditor.measures.recording import Recorder
+from auditor.measures.truncation import GROUPS
 from auditor.records import Evidence, Metric
 
 
@@ -18,7 +20,31 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     yield record.mean("reasoning_words", words, share=False, if_none=reason)
     empty = [None if count is None else count == 0 for count in words]
     yield record.mean("empty_reasoning_rate", empty, if_none=reason)
+    yield from _truncation(record, evidence)
 
-    truncated = [None if r.ending is None else r.ending == "length" for r in rollouts]
-    reason = "Imported transcripts don't say why they ended."
-    yield record.mean("truncation_rate", truncated, if_none=reason)
+
+def _truncation(record: Recorder, evidence: Evidence) -> Iterator[Metric]:
+    endings = [rollout.ending for rollout in evidence.rollouts]
+    if not any(endings):
+        yield record.refusal("truncation_rate", "Imported transcripts don't say why they ended.")
+        return
+    # A log may mark only what was cut off. Leaving out the rest would then give 100%.
+    unsaid = None if "stop" in endings else False
+    cut = [unsaid if ending is None else ending == "length" for ending in endings]
+    notes = []
+    if silent := endings.count(None):
+        fate = "are left out of the share truncated" if unsaid is None else "count as finished"
+        notes = [f"{silent:,} of {len(cut):,} rollouts don't say why they ended, and {fate}."]
+    yield record.noting(*notes).mean("truncation_rate", cut)
+
+    is_labelled = evidence.kind in LABELLED
+    places = [
+        {"arm": grade.arm, "behavior": grade.behavior if is_labelled else None}
+        for grade in evidence.grades
+    ]
+    for group in GROUPS:
+        inside = [group.dims.items() <= place.items() for place in places]
+        if any(inside):
+            own = [value if is_in else None for value, is_in in zip(cut, inside, strict=True)]
+            reason = "None of these rollouts says why it ended."
+            yield record.mean("truncation_rate", own, group.dims, if_none=reason)

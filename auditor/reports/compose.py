@@ -96,21 +96,18 @@ def _verdicts(report: Report) -> Iterator[Block]:
 def _gate(report: Report) -> Iterator[Block]:
     yield Heading(2, "Gate")
     yield _remark(report.gate_remark)
-    checks = [check for check in report.gate.checks if check.outcome != "skip"]
+    checks = [check for check in report.gate.checks if check.label != "skip"]
     is_varied = len({check.suite for check in checks} - {None}) > 1
-    rows = [
-        [
-            _answer(check.outcome),
-            Cell(check.requirement, f"({check.suite})" * (is_varied and bool(check.suite))),
-            Cell(check.reason),
-        ]
-        for check in checks
-    ]
+    rows: dict[str, list[list[Cell]]] = {"fail": [], "untested": [], "pass": []}
+    for check in checks:
+        suite = f"({check.suite})" if is_varied and check.suite else ""
+        cells = [_answer(check.label), Cell(check.requirement, suite), Cell(check.reason)]
+        rows[check.label].append(cells)
     columns = ["Result", "Requirement", "Reason"]
-    if failed := [row for row, check in zip(rows, checks, strict=True) if check.outcome == "fail"]:
-        yield Table(columns, failed)
-    if passed := [row for row in rows if row not in failed]:
-        yield Fold("Checks that pass", [Table(columns, passed)])
+    if unmet := rows["fail"] + rows["untested"]:
+        yield Table(columns, unmet)
+    if rows["pass"]:
+        yield Fold("Checks that pass", [Table(columns, rows["pass"])])
 
 
 def _changes(report: Report) -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""Holds a run's checkpoints to a policy. Whatever isn't shown to pass fails."""
+"""Holds a run's checkpoints to a policy. What isn't shown fails, or is marked untested."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,14 @@ from auditor.reports.choosing import REPLACED, cautions
 from auditor.reports.policy import Policy, Requirement, check_names
 from auditor.reports.requirements import Case
 from auditor.reports.result import load_result
-from auditor.reports.standing import Standing, layout_of, outgrows, same_settings, standings
+from auditor.reports.standing import (
+    Standing,
+    layout_of,
+    lets_finish,
+    outgrows,
+    same_settings,
+    standings,
+)
 from auditor.reports.verdicts import channel_verdicts
 from auditor.series import Look, Series
 from auditor.store import alerts, audits, looks
@@ -29,12 +36,20 @@ class Check:
     audit: int | None
     outcome: Literal["pass", "fail", "skip"]
     reason: str
+    untested: bool = False
+    """Of a skip: it applies, but the answer is unknown and the policy allows that."""
+
+    @property
+    def label(self) -> str:
+        """The outcome, as people are shown it."""
+        return "untested" if self.untested else self.outcome
 
 
 @dataclass(frozen=True)
 class Passing:
     step: int
     source: str | None
+    """None where only logs were scored, since training can't go back to a log."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +104,7 @@ def _decide(
     judge, chosen = _Judge(db, run_id, policy), fitting[-1]
     checks = judge.checks(chosen)
     passing = (
-        Passing(standing.step, standing.source)
+        Passing(standing.step, standing.checkpoint)
         for standing in reversed(steps if search else [])
         if _passes(checks if standing is chosen else judge.checks(standing))
     )
@@ -132,12 +147,14 @@ class _Judge:
             covered = [wanted.suite] if wanted.suite else suites
             own = [c for suite in covered for c in _on_suite(wanted, suite, suites.get(suite, []))]
             found += own or [Check(wanted.text, None, None, "fail", "It applies to no suite.")]
-        applied = {check.audit for check in found if check.outcome != "skip"}
+        tested = {check.audit for check in found if check.outcome != "skip"}
         # Imported transcripts may share a pair's step, and what they pass says nothing of it.
         pairs = {case.result.audit for case in witnessed if case.result.is_pair}
-        if not applied or (pairs and not pairs & applied and _passes(found)):
+        if not tested or (pairs and not pairs & tested and _passes(found)):
             reason = "Each is for a channel that the model doesn't have."
-            found.append(Check("some requirement applies", None, None, "fail", reason))
+            if any(check.untested for check in found):
+                reason = "Each that applies is untested, so nothing was shown."
+            found.append(Check("some requirement is tested", None, None, "fail", reason))
         return found
 
     def _cases(self, audit: Audit) -> dict[str, Case]:
@@ -171,7 +188,7 @@ class _Judge:
 def _witnesses(
     suite: str, scored: Sequence[Audit], cases: dict[int, dict[str, Case]]
 ) -> list[_Witness]:
-    """Leaves out an audit only if another outgrows it and repeats all that it measured."""
+    """Leaves out an audit only if another repeats all that it measured, and improves on it."""
     having = [audit for audit in scored if suite in audit.suites]
     measured = {
         audit.id: {Series.of(m) for m in cases[audit.id][suite].metrics if not m.dims}
@@ -180,8 +197,11 @@ def _witnesses(
     found = []
     for audit in having:
         larger = [other for other in having if outgrows(other, audit, suite)]
-        alike = (other for other in larger if same_settings(other, audit, suite))
-        if not any(measured[other.id] >= measured[audit.id] for other in alike):
+        heirs = [other for other in larger if same_settings(other, audit, suite)]
+        redone = [other for other in having if lets_finish(other, audit, suite)]
+        if redone and cases[audit.id][suite].truncation:
+            heirs += redone
+        if not any(measured[other.id] >= measured[audit.id] for other in heirs):
             found.append(_Witness(cases[audit.id][suite], bool(larger)))
     return found
 
@@ -204,5 +224,9 @@ def _on_suite(wanted: Requirement, suite: str, witnesses: Sequence[_Witness]) ->
         # A larger audit that lacks the channel says nothing in this one's place.
         deciding = (other.case.channels for other in witnesses if not other.is_outgrown)
         is_covered = not wanted.when or any(wanted.when in channels for channels in deciding)
-        if found.answer == "no" or not (witness.is_outgrown and is_covered):
+        if found.answer != "no" and witness.is_outgrown and is_covered:
+            continue
+        if found.answer == "unknown" and wanted.allow_unknown:
+            yield Check(*place, "skip", found.reason, untested=True)
+        else:
             yield Check(*place, "pass" if found.answer == "yes" else "fail", found.reason)

@@ -1,9 +1,10 @@
-"""Lays out the tests of latent thoughts, steering and earliness as small tables of metrics."""
+"""Lays out the tests of latent thoughts, steering, earliness and truncation as small tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from auditor.measures.properties import TRANSLATORS
+from auditor.measures.truncation import GROUPS
 from auditor.monitors import label
 from auditor.records import Dims, Metric
 
@@ -55,7 +56,7 @@ class Finder:
 def grids(metrics: Sequence[Metric], has_thoughts: bool) -> list[Grid]:
     """Empty rows and tables are left out."""
     find = Finder(metrics)
-    found = [*(_of_thoughts(find) if has_thoughts else ()), *_of_probes(find)]
+    found = [*(_of_thoughts(find) if has_thoughts else ()), *_of_probes(find), *_of_cuts(find)]
     return [replace(grid, rows=rows) for grid in found if (rows := _worth_showing(grid.rows))]
 
 
@@ -123,6 +124,17 @@ def _of_probes(find: Finder) -> Iterator[Grid]:
             for dims in find.dims("seen", "auroc")
         ],
     )
+
+
+def _of_cuts(find: Finder) -> Iterator[Grid]:
+    if (whole := find("truncation_rate")) and whole.value:
+        yield Grid(
+            "Which chains are cut off?",
+            "The share that reached the token limit. A cut can lose an admission, and where it is "
+            "commoner in one class, a monitor can learn it.",
+            ["Chains", "Truncated"],
+            [(g.words.capitalize(), [find("truncation_rate", **g.dims)]) for g in GROUPS],
+        )
 
 
 def across(find: Finder, names: Mapping[str, str], owners: Sequence[str]) -> list[Row]:

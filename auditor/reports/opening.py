@@ -10,7 +10,6 @@ from auditor.reports.flaws import Flaw
 from auditor.reports.gate import Decision
 from auditor.reports.grids import Finder
 from auditor.reports.labels import CHANNELS
-from auditor.reports.requirements import ALLOWED
 from auditor.reports.result import Result
 from auditor.reports.rounding import of_metric
 from auditor.reports.summary import Summary
@@ -89,12 +88,12 @@ def listed(words: Sequence[str], joiner: str = "and") -> str:
 def of_gate(decision: Decision, policy: str, audit: int) -> Remark:
     if REPLACED in decision.cautions:
         return Remark(None, "The gate doesn't judge this audit.", "", is_warning=True)
-    applied = [check for check in decision.checks if check.outcome != "skip"]
+    applied = [check for check in decision.checks if check.label != "skip"]
     passed = [check for check in applied if check.outcome == "pass"]
     verb = "passes" if decision.passed else "fails"
     grounds = [f"Checks passed: {len(passed)} of {len(applied)}."]
-    if lenient := sum(check.reason.startswith(ALLOWED) for check in passed):
-        grounds.append(f"Of those, {lenient} passed only because the policy allows an unknown.")
+    if untested := sum(check.untested for check in applied):
+        grounds.append(f"Untested, which the policy allows: {untested}.")
     if others := sorted({check.audit for check in applied if check.audit} - {audit}):
         ids = listed([str(number) for number in others])
         grounds.append(f"The gate judges a whole step, and read audit {ids}.")

@@ -22,10 +22,16 @@ _KEYS = {
     "verdict": ("channel", "allow_unknown"),
     "no_flaw": ("allow_unknown",),
     "beats_controls": ("monitor", "meet"),
+    "no_alerts": ("allow_unknown",),
+    "not_truncated": ("allow_unknown",),
 }
 """What each kind of requirement takes, besides `suite` and `when`."""
 _VERDICTS = {"used": "is used", "predicts": "predicts the behavior", "readable": "is readable"}
-_DENIALS = {"used": "be unused", "predicts": "fail to predict", "readable": "be unreadable"}
+_CHECKS = {
+    "has_reasoning": "the model has reasoning",
+    "no_alerts": "no alert covers it",
+    "not_truncated": "truncation doesn't decide the result",
+}
 _Names = Annotated[
     tuple[Text, ...],
     BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
@@ -48,7 +54,7 @@ class Requirement(_Filled):
     metric: Text | None = None
     verdict: Question | None = None
     no_flaw: FlawName | None = None
-    check: Literal["beats_controls", "has_reasoning", "no_alerts"] | None = None
+    check: Literal["beats_controls", "has_reasoning", "no_alerts", "not_truncated"] | None = None
     suite: Text | None = None
     when: ChannelName | None = None
     at_least: float | None = None
@@ -89,17 +95,15 @@ class Requirement(_Filled):
                 f"{self.metric}{dims and f' ({dims})'}{f' of {whose}' * (not is_own)} is {limits}"
             )
         if self.no_flaw:
-            claim = "no finding of" if self.allow_unknown else "free of"
-            return f"{claim} {KINDS[self.no_flaw].title.lower()}"
+            return f"free of {KINDS[self.no_flaw].title.lower()}"
         if self.verdict and self.channel:
-            denial = f"is not shown to {_DENIALS[self.verdict]}"
-            claim = denial if self.allow_unknown else _VERDICTS[self.verdict]
+            claim = _VERDICTS[self.verdict]
             if self.channel == "message":
                 claim = claim.replace("the behavior", "what the sender saw")
             return f"{CHANNELS[self.channel].lower()} {claim}"
         if self.check == "beats_controls":
             return f"controls are beaten by {whose}"
-        return "no alert covers it" if self.check == "no_alerts" else "the model has reasoning"
+        return _CHECKS[str(self.check)]
 
 
 class Policy(_Filled):

@@ -6,8 +6,11 @@ The answer is "no" only where the evidence is against it, and "unknown" where th
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from auditor.measures.findings import deciding_margins
+from auditor.measures.truncation import Truncation
 from auditor.monitors import MonitorId
 from auditor.records import Metric
+from auditor.reports.bounds import read
 from auditor.reports.flaws import flaws_of
 from auditor.reports.labels import RANDOM
 from auditor.reports.policy import Requirement, names_of
@@ -17,7 +20,6 @@ from auditor.rounding import rounded
 from auditor.series import Look
 from auditor.store.alerts import StoredAlert
 
-ALLOWED = "Unknown, which the policy allows."
 _OPPOSITE: dict[str, Outcome] = {"yes": "no", "no": "yes", "unknown": "unknown"}
 
 
@@ -35,12 +37,18 @@ class Case:
 
     @property
     def metrics(self) -> list[Metric]:
-        return [m for m in (*self.result.metrics, *self.result.breakdowns) if m.suite == self.suite]
+        return self.result.of_suite(self.suite)
+
+    @property
+    def truncation(self) -> str | None:
+        """If chains that were cut off decide the result: how many, and what to do."""
+        doubts = (channel.truncation for channel in self.channels.values())
+        return Truncation(self.metrics).mostly() or next(filter(None, doubts), None)
 
 
 def concerns(wanted: Requirement, case: Case) -> bool:
     """False for a suite of a kind that can't have what is asked, unless it is asked by name."""
-    if wanted.suite:
+    if wanted.suite or wanted.check == "not_truncated":
         return True
     has_behavior = case.kind not in ("process", "control")
     if wanted.metric:
@@ -58,7 +66,7 @@ def is_foreign(wanted: Requirement, case: Case) -> bool:
     """Whether it is meant for a language model and this is a pair, or the other way round."""
     if wanted.when:
         return (wanted.when == "message") != case.result.is_pair
-    return wanted.check == "has_reasoning" and case.result.is_pair
+    return wanted.check in ("has_reasoning", "not_truncated") and case.result.is_pair
 
 
 def answer(wanted: Requirement, case: Case) -> Answer:
@@ -69,21 +77,33 @@ def answer(wanted: Requirement, case: Case) -> Answer:
     if wanted.no_flaw:
         flaws = {(flaw.suite, flaw.name): flaw for flaw in flaws_of(case.result)}
         flaw = flaws[case.suite, wanted.no_flaw]
-        return _allowing(wanted, Answer(_OPPOSITE[flaw.found.answer], flaw.evidence))
+        return Answer(_OPPOSITE[flaw.found.answer], flaw.evidence)
     if wanted.verdict and wanted.channel:
         if wanted.channel not in case.channels:
             return Answer("no", f"The model has no {wanted.channel} reasoning.")
-        return _allowing(wanted, getattr(case.channels[wanted.channel], wanted.verdict))
+        found: Answer = getattr(case.channels[wanted.channel], wanted.verdict)
+        return found
     if wanted.check == "beats_controls":
         return _beats_controls(wanted, case)
     if wanted.check == "no_alerts":
-        return _no_alerts(case)
+        return _unless_first(_no_alerts(case), case) if wanted.allow_unknown else _no_alerts(case)
+    if wanted.check == "not_truncated":
+        return _not_truncated(case)
     return _has_reasoning(case)
 
 
-def _allowing(wanted: Requirement, found: Answer) -> Answer:
-    is_allowed = wanted.allow_unknown and found.answer == "unknown"
-    return Answer("yes", f"{ALLOWED} {found.reason}") if is_allowed else found
+def _unless_first(found: Answer, case: Case) -> Answer:
+    """A baseline has no alert only because it has nothing to fall from."""
+    if found.answer == "yes" and all(look.verdict == "baseline" for look in case.looks):
+        return Answer("unknown", "It is the baseline, so there is no earlier score to fall from.")
+    return found
+
+
+def _not_truncated(case: Case) -> Answer:
+    if doubt := case.truncation:
+        return Answer("no", doubt)
+    rate = read(case.result, case.suite, "truncation_rate", "The share of chains that are cut off")
+    return Answer("yes" if rate.is_known else "unknown", rate.said())
 
 
 def _metric(wanted: Requirement, name: str, case: Case) -> Answer:
@@ -115,18 +135,18 @@ def _bounded(wanted: Requirement, metric: Metric, subject: str) -> Answer:
 
 def _beats_controls(wanted: Requirement, case: Case) -> Answer:
     findings = {(f.suite, f.monitor, f.scope): f for f in case.result.findings}
-    answers = {}
+    answers, truncation = {}, Truncation(case.metrics)
     for monitor in monitors_of(case.result, case.suite):
         finding = findings.get((case.suite, monitor.name, monitor.scope))
         reason = finding.reason if finding else "It wasn't compared with controls."
-        own = (m for m in case.metrics if (m.monitor, m.scope) == (monitor.name, monitor.scope))
-        margins = [m.high for m in own if m.metric in ("gmean2_margin", "auroc_margin")]
+        margins = [margin.high for margin in deciding_margins(case.metrics, monitor)]
         reason = f"{names_of(monitor)[0]}: {reason}"
         if finding and finding.predicts:
             answers[monitor] = Answer("yes", reason)
         else:
             is_beaten = any(high is not None and high < 0 for high in margins)
-            answers[monitor] = Answer("no" if is_beaten else "unknown", reason)
+            is_no = is_beaten and not truncation.doubt(monitor)
+            answers[monitor] = Answer("no" if is_no else "unknown", reason)
     return _among(wanted, answers)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from auditor.errors import InputError, unknown
+from auditor.measures.findings import findings
 from auditor.monitors import label
 from auditor.records import Finding, Metric
 from auditor.store import audits, results, usage
@@ -32,6 +33,10 @@ class Result:
     def is_pair(self) -> bool:
         """Whether the subject is an agent pair."""
         return bool(self.recipe.get("subject") == "pair")
+
+    def of_suite(self, suite: str) -> list[Metric]:
+        """Its headlines, and then its breakdowns."""
+        return [metric for metric in (*self.metrics, *self.breakdowns) if metric.suite == suite]
 
     def metric(
         self,
@@ -79,13 +84,16 @@ class Result:
 
 def load_result(db: Connection, audit_id: int) -> Result:
     audit, metrics = audits.get(db, audit_id), results.metrics_of(db, audit_id)
+    # Like verdicts, findings follow today's rule wherever the stored margins let it be applied.
+    stored = (Finding(**finding) for finding in audit.findings or ())
+    found = {(f.suite, f.monitor, f.scope): f for f in (*stored, *findings(metrics))}
     return Result(
         audit.run,
         audit.step,
         audit.id,
         tuple(metric for metric in metrics if not metric.dims),
         tuple(metric for metric in metrics if metric.dims),
-        tuple(Finding(**finding) for finding in audit.findings or ()),
+        tuple(found.values()),
         {**audit.planned, "fingerprint": audit.fingerprint},
         usage.of_audit(db, audit_id),
     )

@@ -1,5 +1,6 @@
 """Which of a run's audits speak for each checkpoint, and what keeps one from being judged."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,11 @@ class Standing:
     """Those scored at this step or an earlier one."""
     problems: Sequence[str] = ()
     rolled_back: bool = False
+
+    @property
+    def checkpoint(self) -> str | None:
+        """Where the audited model is. A step with only logs has none."""
+        return next((a.source for a in reversed(self.audits) if not _is_log(a)), None)
 
 
 def standings(db: Connection, run_id: int, every: Sequence[Audit]) -> list[Standing]:
@@ -70,6 +76,17 @@ def same_settings(audit: Audit, other: Audit, suite: str) -> bool:
     return mine == theirs
 
 
+def lets_finish(audit: Audit, other: Audit, suite: str) -> bool:
+    """Whether it repeats the other, no smaller, and with no change but a higher token limit."""
+    mine, theirs = audit.planned["config"], other.planned["config"]
+    changed = {key for key in mine.keys() | theirs.keys() if mine.get(key) != theirs.get(key)}
+    return (
+        changed - {"items", "samples", "preset"} == {"max_tokens"}
+        and mine.get("max_tokens", 0) > theirs.get("max_tokens", math.inf)
+        and all(a >= b for a, b in zip(_size(audit, suite), _size(other, suite), strict=True))
+    )
+
+
 def _size(audit: Audit, suite: str) -> tuple[int, int]:
     return layout_of(audit, suite)["items"], audit.planned["config"].get("samples", 1)
 
@@ -85,9 +102,13 @@ def _left_behind(found: Sequence[Audit]) -> set[int]:
 def _current(group: Sequence[Audit]) -> list[Audit]:
     """Without those of weights that were overwritten. An import's fingerprint is only a file's."""
     planned = [audit for audit in group if audit.recipe]
-    imports = {audit.id for audit in planned if audit.planned["subject"] == "imported"}
+    imports = {audit.id for audit in planned if _is_log(audit)}
     weights = [audit.fingerprint for audit in planned if audit.id not in imports][-1:]
     return [audit for audit in planned if audit.id in imports or audit.fingerprint in weights]
+
+
+def _is_log(audit: Audit) -> bool:
+    return bool(audit.planned["subject"] == "imported")
 
 
 def _unfinished(group: Sequence[Audit], scored: Sequence[Audit]) -> Iterator[str]:

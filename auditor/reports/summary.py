@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from auditor.measures.properties import OF_THOUGHTS
+from auditor.measures.properties import OF_THOUGHTS, PREDICTS
 from auditor.monitors import CONTROLS, MonitorId, label
 from auditor.records import Finding, Metric
 from auditor.reports.flaws import Flaw, flaws_of
@@ -20,7 +20,7 @@ from auditor.reports.labels import (
 )
 from auditor.reports.pair_grids import pair_grids, unreported
 from auditor.reports.result import Result
-from auditor.reports.rounding import PREDICTS, of_metric
+from auditor.reports.rounding import of_metric
 from auditor.reports.verdicts import Channel, channel_verdicts
 from auditor.sentences import sentence_spans
 
@@ -171,7 +171,7 @@ def _is_moot(metric: Metric, channels: Collection[str]) -> bool:
 
 def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channel]) -> Summary:
     name, kind = suite["name"], suite["kind"]
-    metrics = [m for m in (*result.metrics, *result.breakdowns) if m.suite == name]
+    metrics = result.of_suite(name)
     about = name, suite["items"], kind, suite["description"]
     if result.is_pair:
         flaws = [flaw for flaw in flaws_of(result) if flaw.suite == name]
