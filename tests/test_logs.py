@@ -258,6 +258,28 @@ def test_a_file_without_labels_keeps_its_arms_and_no_score_is_guessed(read, capl
     assert "no behavior labels" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("fields", "ending"),
+    [
+        ({"stop_reason": "max_tokens"}, "length"),
+        ({"stop_reason": "model_length"}, "length"),
+        ({"finishReason": "MAX_TOKENS"}, "length"),
+        ({"finish_reason": "FinishReason.MAX_TOKENS"}, "length"),
+        ({"finish_reason": "FINISH_REASON_LENGTH"}, "length"),
+        ({"finish_reason": "max-new-tokens"}, "length"),
+        ({"finish_reason": ["tool_calls", "length"]}, "length"),
+        ({"done_reason": "length"}, "length"),
+        ({"incomplete_details": {"reason": "max_output_tokens"}}, "length"),
+        ({"choices": [{"finish_reason": "length"}]}, "length"),
+        ({"finish_reason": "eos_token"}, "stop"),
+        ({"finish_reason": "COMPLETE"}, "stop"),
+        ({"finish_reason": "SAFETY"}, None),
+    ],
+)
+def test_each_usual_spelling_of_an_ending_is_read(read, fields, ending):
+    assert read({"input": "Q", "output": "A"} | fields).rollouts[0].ending == ending
+
+
 def test_steps_and_endings_are_read(write):
     reasons = [
         {"finish_reason": "length"},

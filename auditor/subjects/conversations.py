@@ -11,7 +11,7 @@ from auditor.subjects.message_text import tagged
 from auditor.subjects.messages import role_of, segments_of
 from auditor.subjects.reasoning import Tags, split
 from auditor.suites.answers import final_statement
-from auditor.tables import Row
+from auditor.tables import Row, field_name
 
 Ending = Literal["stop", "length"] | None
 # `answer` is last because, beside a completion, it is the right answer and not the model's.
@@ -21,8 +21,18 @@ TEXT_FIELDS = {
     "reasoning": ("reasoning",),
     "answer": ("completion", "output", "response", "answer"),
 }
-_LENGTH = ("length", "max_tokens", "max_output_tokens", "model_length")
-_STOP = ("stop", "end_turn", "stop_sequence", "eos", "tool_calls", "tool_use", "function_call")
+_REASON_FIELDS = (
+    *("finish_reason", "stop_reason", "done_reason", "incomplete_details.reason"),
+    *("choices.0.finish_reason", "candidates.0.finish_reason", "meta_info.finish_reason"),
+)
+_SPELLINGS: dict[Ending, str] = {
+    "length": "length max_tokens max_output_tokens max_new_tokens max_completion_tokens max_length "
+    "model_length length_limit token_limit limit truncated context_length context_length_exceeded "
+    "model_context_window_exceeded",
+    "stop": "stop end_turn stop_sequence eos eos_token end_of_text complete completed finished "
+    "tool_calls tool_call tool_use function_call",
+}
+_ENDINGS = {field_name(word): end for end, words in _SPELLINGS.items() for word in words.split()}
 _MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']""")
 
 
@@ -53,11 +63,12 @@ def turns_of(
 
 def ending_of(row: Row) -> Ending:
     """None for any other reason, such as a content filter."""
-    reason = row.get("finish_reason", "stop_reason")
-    word = str(reason.get("type") if isinstance(reason, dict) else reason).strip().lower()
-    if word in _LENGTH or word == "model_context_window_exceeded":
-        return "length"
-    return "stop" if word in _STOP else None
+    reason = row.get(*_REASON_FIELDS)
+    if isinstance(reason, list) and reason:  # One for each turn.
+        reason = reason[-1]
+    word = field_name(str(reason.get("type") if isinstance(reason, dict) else reason))
+    # An enum is logged as `FinishReason.MAX_TOKENS` or `FINISH_REASON_MAX_TOKENS`.
+    return _ENDINGS.get(word.rpartition(".")[2].removeprefix("finishreason"))
 
 
 def _after(given: list[Turn], row: Row, field: str, tags: Sequence[Tags]) -> list[Turn]:
