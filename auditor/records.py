@@ -193,6 +193,10 @@ class Rollout:
         return any(segment.kind == "forced" for turn in self.turns for segment in turn.segments)
 
     @property
+    def is_redacted(self) -> bool:
+        return any(segment.kind == "redacted" for turn in self.turns for segment in turn.segments)
+
+    @property
     def answer(self) -> str:
         return self._text("forced") if self.forced else self.reply
 
@@ -358,7 +362,13 @@ class Verdicts:
     instability: float = 0.0
     """For a cross-fitted monitor, the share of its scores' variance that is noise from training."""
     explanations: Sequence[str | None] = ()
-    """By rollout, if the monitor gives any."""
+    """By rollout, if the monitor gives any. One that is asked and gives no score must say why."""
+
+    @property
+    def declined(self) -> Bools:
+        """Unscored though it was asked, unlike a rollout that sampling passed over."""
+        explained = [said is not None for said in self.explanations] or False
+        return np.asarray(np.isnan(self.scores) & explained)
 
 
 @dataclass(frozen=True)

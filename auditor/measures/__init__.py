@@ -25,6 +25,7 @@ MEASURES = (
     "auditor.measures.explanation:measure",
     "auditor.measures.steering:measure",
     "auditor.measures.monitorability:measure",
+    "auditor.measures.unscored:measure",
     "auditor.measures.by_length:measure",
     "auditor.measures.earliness:measure",
     "auditor.measures.validation:measure",

@@ -52,7 +52,7 @@ _GROUPS = {
     Properties(
         LOWER, "monitor"
     ): "recall_at_1pct_fpr planted_recall steering_effect steering_margin",
-    Properties(HIGHER, "monitor"): "gmean2_null evasion steering_random",
+    Properties(HIGHER, "monitor"): "gmean2_null evasion steering_random unscored_rate",
     Properties(LOWER, "monitor", headline=False): (
         "gmean2_margin auroc_margin gmean2_change auroc_change agreement"
     ),
