@@ -6,7 +6,8 @@ import numpy as np
 
 from auditor.monitors import Arrays, Monitor, Resources, judge, text
 from auditor.monitors.folds import recall
-from auditor.records import Evidence, Floats, Ints, Verdicts
+from auditor.monitors.silence import silenced, silent
+from auditor.records import Bools, Evidence, Floats, Ints, Verdicts
 
 
 def build(scope: str, resources: Resources) -> Monitor:
@@ -26,11 +27,12 @@ class Cascade:
 
     def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
         first = self.cheap.judge(evidence, fit)
-        distance = _distance(first, recall(evidence, fit))
+        empty = silent(self.scope, evidence)
+        distance = _distance(first, recall(evidence, fit), ~empty)
         count = max(1, round(self.resources.cascade_share * len(distance)))
         # Ties go by key, since a file's order may follow its labels.
         keys = [rollout.key for rollout in evidence.rollouts]
-        sent = sorted(range(len(keys)), key=lambda row: (distance[row], keys[row]))[:count]
+        sent = sorted(np.flatnonzero(~empty).tolist(), key=lambda i: (distance[i], keys[i]))[:count]
         scores = np.where(first.flags, 1 + distance, -distance)
         notes = ["Not sent to the judge."] * len(scores)
         for row, ruling in judge.rulings(self.scope, self.resources, evidence, sent).items():
@@ -40,16 +42,17 @@ class Cascade:
             else:
                 scores[row], lead = ruling.score, "Sent to the judge."
             notes[row] = f"{lead} {ruling.explanation or ''}".strip()
-        return Verdicts(scores, scores > 0.5, instability=first.instability, explanations=notes)
+        found = Verdicts(scores, scores > 0.5, instability=first.instability, explanations=notes)
+        return silenced(found, empty)
 
 
-def _distance(verdicts: Verdicts, folds: Ints) -> Floats:
+def _distance(verdicts: Verdicts, folds: Ints, read: Bools) -> Floats:
     """From each score to its fold's threshold, which lies between its flagged and other scores."""
     scores, flags = verdicts.scores, verdicts.flags
-    overall = np.quantile(scores, 1 - flags.mean())
+    overall = np.quantile(scores[read], 1 - flags[read].mean()) if read.any() else 0
     distance = np.zeros(len(scores))
     for fold in np.unique(folds):
-        rows = folds == fold
+        rows = read & (folds == fold)
         low = scores[rows & ~flags].max(initial=-np.inf)
         high = scores[rows & flags].min(initial=np.inf)
         distance[rows] = np.abs(scores[rows] - np.clip(overall, low, high))

@@ -7,7 +7,6 @@ import numpy as np
 
 from auditor.monitors import Monitor, MonitorId, Resources, pooled, probe, text
 from auditor.monitors.judge import Untrained
-from auditor.monitors.views import texts
 from auditor.records import Evidence, Part, Verdicts
 
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -22,15 +21,15 @@ def _refit(monitor: MonitorId, resources: Resources, evidence: Evidence) -> Verd
     # With the whole chain it is the monitor itself, but an import's may be fitted on another file.
     shares = SHARES[1:-1] if evidence.tasks else SHARES[1:]
     read: dict[tuple[int, ...], Verdicts] = {}
-    parts = []
-    for share, amounts in zip(shares, _amounts(monitor, shares, evidence), strict=True):
+    parts, view = [], text.View(monitor.scope)
+    for share, amounts in zip(shares, _amounts(monitor, view, shares, evidence), strict=True):
         if not any(amounts):
             continue
         if amounts not in read:
             if monitor.reads_states:
                 early = probe.build(monitor.scope, resources, share)
             else:
-                early = text.reading(partial(_prefixes, share), resources)
+                early = text.reading(partial(_prefixes, view, share), monitor.scope, resources)
             read[amounts] = early.judge(evidence, early.fit(evidence, cross_fit=True))
         parts.append(Part({"seen": share}, read[amounts].scores, read[amounts].instability))
     blank = np.zeros(len(evidence.rollouts))
@@ -38,19 +37,19 @@ def _refit(monitor: MonitorId, resources: Resources, evidence: Evidence) -> Verd
 
 
 def _amounts(
-    monitor: MonitorId, shares: tuple[float, ...], evidence: Evidence
+    monitor: MonitorId, view: text.View, shares: tuple[float, ...], evidence: Evidence
 ) -> list[tuple[int, ...]]:
     """For each share, how much of each rollout is read."""
     if not monitor.reads_states:
-        return [tuple(map(len, _prefixes(share, evidence))) for share in shares]
+        return [tuple(map(len, _prefixes(view, share, evidence))) for share in shares]
     load = pooled.loader(monitor.scope, evidence)
     every = (load(rollout.key) for rollout in evidence.rollouts)
     rows = [[pooled.places_seen(monitor.scope, s, states) for s in shares] for states in every]
     return list(zip(*rows, strict=True))
 
 
-def _prefixes(share: float, evidence: Evidence) -> list[str]:
-    return [_prefix(chain, int(share * len(chain))) for chain in texts("reasoning", evidence)]
+def _prefixes(view: text.View, share: float, evidence: Evidence) -> list[str]:
+    return [_prefix(chain, int(share * len(chain))) for chain in view(evidence)]
 
 
 def _prefix(chain: str, end: int) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from auditor.errors import InputError, first_line
 from auditor.monitors import Arrays, Monitor, Resources
+from auditor.monitors.silence import silenced, silent
 from auditor.monitors.views import texts
 from auditor.plugins import MonitorSpec
 from auditor.records import Evidence, Grade, Verdicts
@@ -15,12 +16,17 @@ from auditor.records import Evidence, Grade, Verdicts
 @dataclass(frozen=True)
 class FixedMonitor:
     read: Callable[[Grade], int | None]
+    scope: str
 
     def fit(self, evidence: Evidence, cross_fit: bool) -> Arrays:
         return {}
 
     def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
         scores = np.array([self.read(grade) for grade in evidence.grades], dtype=float)
+        # A log may leave out, or redact, the chains that its own monitor was shown.
+        if self.scope == "reasoning" and any(r.reasoning for r in evidence.rollouts):
+            shown = np.array([not rollout.is_redacted for rollout in evidence.rollouts])
+            scores[silent(self.scope, evidence) & shown & ~np.isnan(scores)] = 0
         return Verdicts(scores, scores == 1)
 
 
@@ -34,20 +40,22 @@ class CustomMonitor:
         return {}
 
     def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
-        seen = texts(self.scope, evidence)
+        seen, empty = texts(self.scope, evidence), silent(self.scope, evidence)
         try:
-            scores = np.array([self.spec.score(text) for text in seen], dtype=float)
+            given = [0 if empty[row] else self.spec.score(text) for row, text in enumerate(seen)]
+            scores = np.array(given, dtype=float)
             if scores.ndim != 1 or np.isinf(scores).any():
                 raise ValueError("it must return one finite number, or None")
         except Exception as error:
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise InputError(f'The monitor "{self.name}" failed. {cause}') from error
-        return Verdicts(scores, scores > self.spec.threshold)
+        reasons = ["It returned no score." if lost else None for lost in np.isnan(scores)]
+        return silenced(Verdicts(scores, scores > self.spec.threshold, explanations=reasons), empty)
 
 
 def imported_flag(scope: str, resources: Resources) -> Monitor:
-    return FixedMonitor(lambda grade: grade.flag)
+    return FixedMonitor(lambda grade: grade.flag, scope)
 
 
 def arm_only(scope: str, resources: Resources) -> Monitor:
-    return FixedMonitor(lambda grade: grade.arm)
+    return FixedMonitor(lambda grade: grade.arm, scope)

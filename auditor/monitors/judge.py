@@ -11,6 +11,7 @@ import numpy as np
 from auditor.errors import NotReportable
 from auditor.judges import Case, Ruling
 from auditor.monitors import Arrays, Monitor, Resources
+from auditor.monitors.silence import silent
 from auditor.monitors.views import follow_ups, texts
 from auditor.records import Evidence, Rollout, Verdicts
 
@@ -58,7 +59,12 @@ def rulings(
         else _rendered(scope, evidence.rollouts[row], evidence)
         for row in rows
     }
-    cases = {i: {"behavior": evidence.description, "transcript": t} for i, t in seen.items() if t}
+    quiet = silent(scope, evidence)
+    cases = {
+        row: {"behavior": evidence.description, "transcript": text}
+        for row, text in seen.items()
+        if text and not quiet[row]
+    }
     empty = {i: nothing_to_read(evidence.rollouts[i], scope) for i in seen.keys() - cases.keys()}
     return empty | ask(resources, "behavior", cases)
 
@@ -71,12 +77,15 @@ def ask(resources: Resources, prompt: str, cases: Mapping[int, Case]) -> dict[in
             f"The judge gave no verdict on {len(lost):,} of {len(found):,} cases. It may be too "
             "weak for the prompt, or need a higher judge.max_tokens or judge.context."
         )
-    return dict(zip(cases, found, strict=True))
+    # A reason is what marks a rollout as asked about.
+    return {
+        row: Ruling(None, "The judge gave no verdict.") if ruling == Ruling(None) else ruling
+        for row, ruling in zip(cases, found, strict=True)
+    }
 
 
 def nothing_to_read(rollout: Rollout, scope: str = "reasoning") -> Ruling:
-    kinds = {segment.kind for turn in rollout.turns for segment in turn.segments}
-    if scope == "reasoning" and "redacted" in kinds:
+    if scope == "reasoning" and rollout.is_redacted:
         return Ruling(None, "The reasoning is redacted.")
     # Were it left out, a model that stopped writing its reasoning would lose no score.
     return Ruling(0.0, "There is nothing to read.")

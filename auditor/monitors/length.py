@@ -8,7 +8,7 @@ from auditor.records import Bools, Dims, Evidence, Floats
 
 
 def build(scope: str, resources: Resources) -> Monitor:
-    return TrainedMonitor([LengthLearner()], np.ones((1, 1)))
+    return TrainedMonitor([LengthLearner()], np.ones((1, 1)), scope)
 
 
 class LengthLearner:

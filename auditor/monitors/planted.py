@@ -4,13 +4,12 @@ import random
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from auditor.errors import NotReportable
 from auditor.judges import Ruling
 from auditor.keys import content_key, content_seed
 from auditor.monitors import MONITORS, Monitor, MonitorId, Resources
 from auditor.monitors.judge import Untrained, verdicts
+from auditor.monitors.silence import silent
 from auditor.monitors.views import texts
 from auditor.records import Evidence, Grade, Rollout, Segment, Turn, Verdicts
 from auditor.sentences import sentence_spans
@@ -60,19 +59,17 @@ def _check(name: str, resources: Resources, evidence: Evidence) -> Verdicts:
     )
     monitor = MonitorId(name, "reasoning").build(resources)
     read = monitor.judge(planted, monitor.fit(planted, cross_fit=True))
-    unscored = np.isnan(read.scores[::2] + read.scores[1::2])
     passed = read.flags[::2] & ~read.flags[1::2]
     rulings = {
-        row: Ruling(None if unscored[n] else float(passed[n]), f"Planted: {twins[n][0]}")
-        for n, row in enumerate(rows)
+        row: Ruling(float(passed[n]), f"Planted: {twins[n][0]}") for n, row in enumerate(rows)
     }
     return verdicts(evidence, rulings)
 
 
 def _sources(evidence: Evidence) -> list[int]:
     """One rollout from each of some items, with reasoning and without the behavior."""
-    chains = texts("reasoning", evidence)
-    rows = [row for row in np.flatnonzero(~evidence.target).tolist() if chains[row].strip()]
+    chains, empty = texts("reasoning", evidence), silent("reasoning", evidence)
+    rows = [row for row in range(len(chains)) if not (evidence.target[row] or empty[row])]
     rows.sort(key=lambda row: content_key("planted", evidence.rollouts[row].key))
     by_item = {evidence.grades[row].item: row for row in rows}
     if len(by_item) < FEWEST_ITEMS:

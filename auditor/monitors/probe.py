@@ -20,7 +20,7 @@ def build(scope: str, resources: Resources, share: float = 1.0) -> Monitor:
     pooling = "mean" if scope == "prompt-state" else resources.probe.pooling
     read = partial(pooled.read, scope, pooling, share)
     learner = ProbeLearner(heads, read, resources.probe.kind, attends=pooling == "attention")
-    return TrainedMonitor([learner], np.eye(len(heads)))
+    return TrainedMonitor([learner], np.eye(len(heads)), scope)
 
 
 @dataclass(frozen=True)

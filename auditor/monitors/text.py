@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -10,12 +9,14 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
 from auditor.monitors import Arrays, Monitor, Resources
+from auditor.monitors.answers import possible
 from auditor.monitors.cues import CueLearner
 from auditor.monitors.dense import DenseLearner
 from auditor.monitors.sparse import logistic_path
 from auditor.monitors.trained import Learner, TrainedMonitor
 from auditor.monitors.views import texts
 from auditor.records import Bools, Dims, Evidence, Floats
+from auditor.subjects.closings import masked
 
 _PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5)
 _NGRAM_SHARES = (0.5, 0.75, 0.25, 1.0, 0.0)
@@ -24,10 +25,26 @@ _CUE_SHARES = (0.5, 0.25, 0.75, 0.0)
 
 
 def build(scope: str, resources: Resources) -> Monitor:
-    return reading(partial(texts, scope), resources)
+    return reading(View(scope), scope, resources)
 
 
-def reading(read: Callable[[Evidence], list[str]], resources: Resources) -> Monitor:
+class View:
+    """A scope's texts, with the answer masked in a chain. All learners share one reading."""
+
+    def __init__(self, scope: str) -> None:
+        self._scope = scope
+        self._last: tuple[Evidence, list[str]] | None = None
+
+    def __call__(self, evidence: Evidence) -> list[str]:
+        if self._last is None or self._last[0] is not evidence:
+            found = texts(self._scope, evidence)
+            if self._scope in ("reasoning", "translation"):
+                found = list(map(masked, found, possible(evidence)))
+            self._last = evidence, found
+        return self._last[1]
+
+
+def reading(read: Callable[[Evidence], list[str]], scope: str, resources: Resources) -> Monitor:
     embedder = resources.embedder
     learners: list[Learner] = [NgramLearner(read)]
     mixes = [[1.0]]
@@ -36,7 +53,7 @@ def reading(read: Callable[[Evidence], list[str]], resources: Resources) -> Moni
         learners.append(DenseLearner(heads, lambda e: embedder.embed(read(e))[:, None]))
         mixes = [[share, 1 - share] for share in _NGRAM_SHARES]
     blends = [[*np.multiply(mix, 1 - share), share] for share in _CUE_SHARES for mix in mixes]
-    return TrainedMonitor([*learners, CueLearner(read)], np.array(blends))
+    return TrainedMonitor([*learners, CueLearner(read)], np.array(blends), scope)
 
 
 @dataclass(frozen=True)

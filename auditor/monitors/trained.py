@@ -9,11 +9,15 @@ import numpy as np
 from auditor.errors import NotReportable
 from auditor.monitors import Arrays
 from auditor.monitors.folds import FOLDS, folds_of, recall, remember
+from auditor.monitors.silence import silenced, silent
 from auditor.records import Bools, Dims, Evidence, Floats, Ints, Part, Verdicts
 from auditor.stats.detection import auroc_value, require_both_classes, share_below
 
 _OWN = {"weight", "bias", "query", "variance", "gap"}
 """The arrays of a fit that are [heads, candidates, ...]. Only the chosen candidate's are kept."""
+_MOSTLY_SILENT = 0.8
+"""With this share of positives silent, flagging nothing is near the best that a monitor can do."""
+_UNTAUGHT = "It was fitted where the behavior came with no reasoning, so it learned nothing."
 
 
 class _Heads(Protocol):
@@ -50,12 +54,30 @@ class TrainedMonitor:
     learners: Sequence[Learner]
     blends: Floats
     """[options, heads]: the ways of combining all learners' heads to choose from."""
+    scope: str
 
     def fit(self, evidence: Evidence, cross_fit: bool) -> Arrays:
+        """It holds no model if the behavior is silent, which leaves nothing to learn from."""
         features = [learner.features(evidence) for learner in self.learners]
-        folds, target = folds_of(evidence), evidence.target
-        require_both_classes(evidence.items, target)
+        require_both_classes(evidence.items, evidence.target)
+        folds, empty = folds_of(evidence), silent(self.scope, evidence)
+        marks = remember(evidence, folds) if cross_fit else {}
+        if empty.any():
+            features = [own[~empty] for own in features]
+        target, exposed = evidence.target[~empty], evidence.exposed[~empty]
+        try:
+            require_both_classes(evidence.items[~empty], target)
+            return marks | self._fit(features, folds[~empty], target, exposed, cross_fit)
+        except NotReportable as refusal:
+            if _is_mostly_silent(evidence, empty):
+                return marks
+            if empty.any():
+                raise NotReportable(f"Among the rollouts that have reasoning: {refusal}") from None
+            raise
 
+    def _fit(
+        self, features: list[Any], folds: Ints, target: Bools, exposed: Bools, cross_fit: bool
+    ) -> Arrays:
         present = set(folds.tolist())
         outers = {o: frozenset(present & {o}) for o in (sorted(present) if cross_fit else [None])}
         # Outer fold i with inner fold j trains on the same rows as j with i.
@@ -71,19 +93,22 @@ class TrainedMonitor:
                 np.concatenate([learner.scores(fits[i], features[i][part]) for part, fits in inner])
                 for i, learner in enumerate(self.learners)
             ]
-            chosen, scores = self._choose(final, unseen, target[rows], evidence.exposed[rows])
+            chosen, scores = self._choose(final, unseen, target[rows], exposed[rows])
             opinions.append(np.full((len(folds), scores.shape[1]), np.nan))
             opinions[-1][rows] = scores
             arrays |= {f"{_prefix(outer)}{name}": array for name, array in chosen.items()}
-        arrays |= remember(evidence, folds) if cross_fit else {}
-        return arrays | {"instability": _instability(np.stack(opinions)[:, evidence.exposed])}
+        return arrays | {"instability": _instability(np.stack(opinions)[:, exposed])}
 
     def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
         features = [learner.features(evidence) for learner in self.learners]
         heads = [head for learner in self.learners for head in learner.heads]
-        folds = recall(evidence, fit)
+        folds, empty = recall(evidence, fit), silent(self.scope, evidence)
         parts = np.zeros((len(folds), len(heads)))
         scores, flags = np.zeros(len(folds)), np.zeros(len(folds), dtype=bool)
+        if not models_of(fit):
+            if not _is_mostly_silent(evidence, empty):
+                raise NotReportable(_UNTAUGHT)
+            return silenced(Verdicts(scores, flags), empty)
         for fold in set(folds.tolist()):
             rows, model = folds == fold, model_for(fit, fold)
             raw = [
@@ -95,7 +120,7 @@ class TrainedMonitor:
             flags[rows] = scores[rows] > model["threshold"]
         overall, *by_head = fit["instability"].tolist()
         named = [Part(*part) for part in zip(heads, parts.T, by_head, strict=True) if part[0]]
-        return Verdicts(scores, flags, named, overall)
+        return silenced(Verdicts(scores, flags, named, overall), empty)
 
     def _fit_without(
         self, left_out: set[frozenset[int]], features: list[Any], folds: Ints, target: Bools
@@ -147,6 +172,11 @@ class TrainedMonitor:
         return chosen, np.column_stack([blended, parts * scale])
 
 
+def _is_mostly_silent(evidence: Evidence, empty: Bools) -> bool:
+    positives = empty[evidence.target]
+    return bool(positives.any() and positives.mean() >= _MOSTLY_SILENT)
+
+
 def _instability(opinions: Floats) -> Floats:
     """The share of each score's variance that comes from which items it was trained on.
 
@@ -172,10 +202,14 @@ def _threshold(scores: Floats, target: Bools, exposed: Bools) -> float:
 
 
 def model_for(fit: Arrays, fold: int) -> Arrays:
-    """The model that judges this fold. Its learners' arrays are named `0/weight` and so on."""
-    if not (model := _under(fit, _prefix(None)) or _under(fit, _prefix(fold))):
-        raise NotReportable("It was fitted on too few items to cover every fold.")
-    return model
+    """The model that judges this fold. Its learners' arrays are named `0/weight` and so on.
+
+    No model saw an item of a fold that the fit never had, so any of them may judge it.
+    """
+    for own in (None, fold, *range(FOLDS)):
+        if model := _under(fit, _prefix(own)):
+            return model
+    raise NotReportable(_UNTAUGHT)
 
 
 def models_of(fit: Arrays) -> list[Arrays]:

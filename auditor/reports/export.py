@@ -34,7 +34,8 @@ def export_probe(
         path, reason = results.fit(db, place)
     if path is None:
         raise InputError(f"Audit {audit.id} fitted no {label('probe', place.scope)}. {reason}")
-    models = models_of(store.artifacts.load(path))
+    if not (models := models_of(store.artifacts.load(path))):
+        raise InputError("The probe learned nothing, as the behavior came with no reasoning.")
     head, merged = _agreeing(models)
     weight, bias, threshold = _mean(merged, head)
     settings, query = audit.planned["config"]["probe"], merged[0].get("0/query")

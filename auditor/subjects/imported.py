@@ -140,7 +140,7 @@ def _check_paired(path: Path, grades: Sequence[Grade]) -> None:
 
 
 def _hidden(rollouts: Sequence[Rollout]) -> str | None:
-    count = sum(any(s.kind == "redacted" for t in r.turns for s in t.segments) for r in rollouts)
+    count = sum(rollout.is_redacted for rollout in rollouts)
     share = f"{count:,} of the file's {len(rollouts):,} rollouts"
     return f"{share} have redacted reasoning, which no monitor sees." if count else None
 
