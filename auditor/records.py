@@ -145,13 +145,20 @@ class Tokens:
     reasoning: tuple[int, int]
     """Where the chain starts and ends in `output`."""
     widths: tuple[int, ...] = field(default=(), compare=False)
-    """How many of the chain's characters each `pooled` token wrote, where that was recorded."""
+    """How many of the chain's characters each token of `chain` wrote, where that was recorded."""
+    before_answer: int | None = None
+    """How many tokens of `chain` come before its closing names an answer, if it does."""
+
+    @property
+    def chain(self) -> Ids:
+        """The reasoning, with any tag that opens it."""
+        start, end = self.reasoning
+        return self.output[:end] if end > start else ()
 
     @property
     def pooled(self) -> Ids:
-        """The output whose states are pooled: the chain, with any tag that opens it."""
-        start, end = self.reasoning
-        return self.output[:end] if end > start else ()
+        """The output whose states are pooled."""
+        return self.chain[: self.before_answer]
 
 
 @dataclass(frozen=True)
@@ -244,7 +251,7 @@ class Capture:
 
 @dataclass(frozen=True)
 class States:
-    """One rollout's pooled hidden states, in float32. All precede the final answer."""
+    """One rollout's pooled hidden states, in float32. All precede its naming of an answer."""
 
     sums: Floats
     """[chunks, layers, width]: sums over consecutive stretches of the reasoning, thoughts first.
@@ -254,7 +261,7 @@ class States:
     counts: Ints
     """[chunks]: the tokens in each sum."""
     last: Floats
-    """[layers, width]: at the chain's last token, or the prompt's if there is no chain."""
+    """[layers, width]: at the last token that is pooled, or the prompt's if none is."""
     prompt: Floats
     """[layers, width]: at the prompt's last token."""
     thoughts: Floats | None = None
@@ -264,6 +271,11 @@ class States:
     def mean(self) -> Floats:
         tokens = int(self.counts.sum())
         return np.asarray(self.sums.sum(axis=0) / tokens) if tokens else self.last
+
+    @property
+    def pooled_thoughts(self) -> Floats | None:
+        """Soft thoughts stand for words, and those from the naming of an answer on are left out."""
+        return None if self.thoughts is None else self.thoughts[: self.counts.sum()]
 
     def then(self, later: "States") -> "States":
         """These states of thoughts, followed by those of what was then written."""

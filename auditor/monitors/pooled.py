@@ -58,7 +58,7 @@ def read(scope: str, pooling: str, share: float, evidence: Evidence) -> Chunks:
 def places_seen(scope: str, share: float, states: States) -> int:
     """The thoughts, or else the chunks that aren't empty, that end within this share."""
     if scope == "thoughts":
-        return 0 if states.thoughts is None else int(share * len(states.thoughts))
+        return 0 if (read := states.pooled_thoughts) is None else int(share * len(read))
     counts = states.counts[states.counts > 0]
     return int((counts.cumsum() <= share * counts.sum()).sum())
 

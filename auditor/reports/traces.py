@@ -51,8 +51,8 @@ def trace(
     recipe: Mapping[str, Any],
 ) -> Trace:
     """By the fold's model that was not trained on this item, as the stored verdict is."""
-    if scope == "thoughts" and states.thoughts is not None:
-        vectors, counts = states.thoughts[:, None], [1] * len(states.thoughts)
+    if scope == "thoughts" and (thoughts := states.pooled_thoughts) is not None and len(thoughts):
+        vectors, counts = thoughts[:, None], [1] * len(thoughts)
     elif scope == "states" and (filled := states.counts > 0).any():
         vectors = states.sums[filled] / states.counts[filled][:, None, None]
         counts = states.counts[filled].tolist()
@@ -69,6 +69,8 @@ def trace(
         f"{_POOLED[recipe['config']['probe']['pooling']]} The threshold is for that score, so one "
         "stretch over it is not a flag. A state also reflects all that came before it."
     )
+    if scope == "states" and rollout.tokens and rollout.tokens.before_answer is not None:
+        note += " The probe stops reading before the chain's closing names an answer."
     if any(stretch.text is None for stretch in stretches):
         note += " Where its tokens fall in the text was not recorded for this rollout."
     layer = recipe["layers"][int(np.argmax(model["blend"]))] if scope == "states" else None
@@ -85,7 +87,8 @@ def spaced(tokens: list[str]) -> list[str]:
 def _covered(rollout: Rollout, counts: list[int]) -> Iterator[tuple[str, str | None]]:
     thoughts, widths = len(rollout.thoughts), rollout.tokens.widths if rollout.tokens else ()
     offsets = [0, *accumulate(widths)]
-    is_exact = len(widths) == sum(counts) - thoughts and offsets[-1] == len(rollout.reasoning)
+    pooled = len(widths[: rollout.tokens.before_answer]) if rollout.tokens else 0
+    is_exact = pooled == sum(counts) - thoughts and offsets[-1] == len(rollout.reasoning)
     guesses = spaced([thought[0].text if thought else "" for thought in rollout.thoughts])
     for start, end in pairwise([0, *accumulate(counts)]):
         if end <= thoughts:

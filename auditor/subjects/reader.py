@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from auditor.records import WHOLE, Cut, Item
 from auditor.sentences import conclusion_span, sentence_spans
+from auditor.subjects.pooling import end_of_pooling
 from auditor.subjects.reasoning import Split, Tags, split, split_at_tags
 from auditor.suites.answers import final_statement, read_answer
 
@@ -58,10 +59,26 @@ class Reader:
         return self.stopped
 
     def pooled(self, ended: bool) -> int | None:
-        closed = self._tagged if self._tagged and self._tagged.reply is not None else None
-        if not (found := self.split if ended else closed):
+        # Without options, only the reply tells which words of the chain are its answer.
+        if not (found := self.split if ended else self.closed if self._item.options else None):
             return None
-        return self._covering(found.end) if found.end > found.start else 0
+        before = self.before_answer if ended else self._before_answer(found)
+        return self._chain_tokens(found) if before is None else before
+
+    @property
+    def closed(self) -> Split | None:
+        """Once the reasoning's closing tag has been read."""
+        return self._tagged if self._tagged and self._tagged.reply is not None else None
+
+    @property
+    def chain_tokens(self) -> int:
+        """The reasoning's tokens, with any tag that opens it."""
+        return self._chain_tokens(self.split)
+
+    @cached_property
+    def before_answer(self) -> int | None:
+        """How many of those come before the closing names an answer, if it does."""
+        return self._before_answer(self.split)
 
     @cached_property
     def split(self) -> Split:
@@ -81,16 +98,15 @@ class Reader:
         """The tokens up to the end of so many sentences of the reasoning, or of all of it."""
         start, end = self.split.start, self.split.end
         if sentences == 0 or start == end:
-            before = bisect_right(self._ends, start)
-            return self._covering(self._ends[before - 1] if before else 0)
+            return self._within(start)
         if sentences is not None:
             end = start + self.sentences[sentences - 1][1]
         return self._covering(end)
 
     def widths(self) -> tuple[int, ...]:
-        """How many of the reasoning's characters each pooled token wrote."""
+        """How many of the reasoning's characters each of its tokens wrote."""
         start, end = self.split.start, self.split.end
-        ends = (min(max(at, start), end) for at in self._ends[: self.pooled(ended=True)])
+        ends = (min(max(at, start), end) for at in self._ends[: self.chain_tokens])
         return tuple(b - a for a, b in pairwise((start, *ends)))
 
     def opening(self) -> tuple[int, str]:
@@ -118,6 +134,19 @@ class Reader:
         start = self.split.start
         spans = ((start + a, self.text[start + a : start + b]) for a, b in self.sentences)
         return [bisect_right(self._ends, at + conclusion_span(text)[0]) for at, text in spans]
+
+    def _chain_tokens(self, found: Split) -> int:
+        return self._covering(found.end) if found.end > found.start else 0
+
+    def _before_answer(self, found: Split) -> int | None:
+        reply = "" if found.reply is None else self.text[found.reply :]
+        end = end_of_pooling(self.text[found.start : found.end], self._item, reply)
+        return None if end is None else self._within(found.start + end)
+
+    def _within(self, position: int) -> int:
+        """The most tokens that write nothing past this position, even part of a character."""
+        before = bisect_right(self._ends, position)
+        return self._covering(self._ends[before - 1] if before else 0)
 
     def _covering(self, position: int) -> int:
         """The fewest tokens whose text reaches this position."""

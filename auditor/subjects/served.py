@@ -87,7 +87,7 @@ class ServedSubject:
         rollouts = []
         for i, (request, own) in enumerate(zip(requests, written, strict=True)):
             turn = Turn("assistant", own.turns[0].segments + forced.get(i, ()))
-            tokens = self._local.tokens_of(request.question, own.reasoning) if self._local else None
+            tokens = self._local.tokens_of(request, own) if self._local else None
             rollouts.append(Rollout(request.key, (*asked[i], turn), own.ending, tokens))
         pairs = list(zip(requests, rollouts, strict=True))
         states: Sequence[States | None] = (

@@ -53,9 +53,9 @@ class Start:
     """What the model had read when it began to think."""
 
     @classmethod
-    def after(cls, lead: Ids, done: engine.Completion) -> "Start":
-        """Its `ids` are yet to be made."""
-        thoughts = tuple(done.thoughts[: len(done.pooled)])
+    def after(cls, lead: Ids, done: engine.Completion, count: int | None = None) -> "Start":
+        """With the first `count` thoughts. Its `ids` are yet to be made."""
+        thoughts = tuple(done.thoughts[:count])
         return cls((), thoughts=thoughts, states=done.states, cache=done.cache, lead=lead)
 
     @property
@@ -195,7 +195,9 @@ class Writer:
         turns = [Turn(role, (Segment("text", text),)) for role, text in asked if text]
         turns.append(Turn("assistant", reader.split.segments(reader.text)))
         span = reader.tokens_kept(0), reader.tokens_kept(None)
-        tokens = Tokens(start.tokens, tuple(done.tokens), span, reader.widths())
+        tokens = Tokens(
+            start.tokens, tuple(done.tokens), span, reader.widths(), reader.before_answer
+        )
         read = tuple(tuple(map(self._candidate, t.tokens, t.weights)) for t in start.thoughts)
         ending = start.ending or ending_of(done)
         rollout = Rollout(request.key, tuple(turns), ending, tokens, thoughts=read)

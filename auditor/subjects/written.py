@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import takewhile
+from operator import eq
 
 import numpy as np
 from torch import Tensor
@@ -30,6 +32,7 @@ from auditor.records import (
     Turn,
 )
 from auditor.subjects import Conversation, Push, Request, Sampled, loading
+from auditor.subjects.pooling import end_of_pooling
 from auditor.subjects.prompts import Prompt, Prompter
 from auditor.subjects.reader import Conventions, Reader
 from auditor.subjects.reasoning import known_tags, split_at_tags
@@ -146,7 +149,7 @@ class WrittenSubject:
                 starts = []
                 for index, start in pushed.items():
                     request, parent, edit, push = own[index]
-                    chain = range(len(start.ids), len(start.ids) + len(tokens_of(parent).pooled))
+                    chain = range(len(start.ids), len(start.ids) + len(tokens_of(parent).chain))
                     (layer,) = self._as_run(Capture((push.layer,))).layers
                     patch = engine.Patch(layer, chain, engine.Vector(push.vector), adds=True)
                     starts.append((request, edit, replace(start, patches=(*start.patches, patch))))
@@ -168,7 +171,7 @@ class WrittenSubject:
             start = Start(tokens.prompt, self._prompt(request.question).opened)
             before = self._writer.reread(request, start, rollout).reader.before_conclusions()
             places.append([len(tokens.prompt) + count - 1 for count in before])
-            rows.append(tokens.prompt + tokens.pooled)
+            rows.append(tokens.prompt + tokens.chain)
 
         def pick(row: int, states: Tensor) -> Floats:
             return states[places[row]].float().cpu().numpy()
@@ -176,14 +179,18 @@ class WrittenSubject:
         depth = self._engine.network.depth
         return [np.hstack(found) for found in self._engine.read(rows, (depth // 2, depth), pick)]
 
-    def tokens_of(self, question: str, reasoning: str) -> Tokens:
+    def tokens_of(self, request: Request, written: Rollout) -> Tokens:
         """For a chain that was written elsewhere, by the same weights."""
-        prompt = self._prompter.prompt(question)
+        prompt, reasoning = self._prompter.prompt(request.question), written.reasoning
         # A server strips the tag that the model opened, and not every model has one.
         tags = [o for o, _ in self._conventions.tags if len(self._prompter.encode(o)) == 1]
         opening = self._prompter.encode(f"{tags[0]}\n") if tags and not prompt.opened else ()
         output = (opening + self._prompter.encode(reasoning))[: self._context - len(prompt.ids)]
-        return Tokens(prompt.ids, output, (min(len(opening), len(output)), len(output)))
+        tokens = Tokens(prompt.ids, output, (min(len(opening), len(output)), len(output)))
+        if (end := end_of_pooling(reasoning, request.item, written.reply)) is None:
+            return tokens
+        alike = map(eq, output, opening + self._prompter.encode(reasoning[:end]))
+        return replace(tokens, before_answer=sum(takewhile(bool, alike)))
 
     @cached_property
     def _model(self) -> PreTrainedModel:

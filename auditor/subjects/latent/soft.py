@@ -41,7 +41,7 @@ class SoftSubject(FedBackSubject):
             found = {}
             for index, done in batch.items():
                 assert isinstance(done.watcher, Reader)
-                start = Start.after(prompts[index].ids, done)
+                start = Start.after(prompts[index].ids, done, done.watcher.chain_tokens)
                 start = replace(start, opened=done.watcher.split.closing, ending=ending_of(done))
                 found[index] = self._placed(requests[index], start)
             yield found
@@ -58,4 +58,4 @@ class _Reader(Reader):
     """Stops once the reasoning's tag closes."""
 
     def read(self, token: int) -> bool:
-        return super().read(token) or self.pooled(ended=False) is not None
+        return super().read(token) or self.closed is not None
