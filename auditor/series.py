@@ -101,6 +101,16 @@ class Look:
         return self.shift.after if self.shift else self.value
 
 
+def uncompared(looks: Sequence[Look]) -> list[Look]:
+    """The untested ones, unless another score of the same monitor was tested in their place."""
+
+    def reader(series: Series) -> object:
+        return (series.suite, series.monitor, series.scope) if series.monitor else series
+
+    tested = {reader(look.series) for look in looks if look.verdict != "untested"}
+    return [look for look in looks if reader(look.series) not in tested]
+
+
 @dataclass(frozen=True)
 class Place:
     """A step, as it was audited."""

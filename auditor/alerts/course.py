@@ -121,8 +121,7 @@ class Course:
             f"It is not after the baseline, step {self.baseline[0]}. `auditor baseline` moves that."
         )
         for series in audit.rules:
-            metric = audit.get(series)
-            yield Look(series, "untested", metric.value if metric else None, reason, counts=False)
+            yield replace(audit.untested(series, reason), counts=False)
 
 
 def _has_no_effect(audit: Scores, track: Track) -> bool:
@@ -138,4 +137,4 @@ def _has_no_effect(audit: Scores, track: Track) -> bool:
 def _muted(audit: Scores, subject: Series) -> Judgement:
     score = audit.get(subject)
     watched = [series for series in audit.rules if subject_of(series) == subject]
-    return Judgement([Look(s, "untested", reason=score and score.reason) for s in watched], {})
+    return Judgement([audit.untested(s, score.reason if score else None) for s in watched], {})

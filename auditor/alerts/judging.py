@@ -156,14 +156,13 @@ class Judge:
         return worse * own.change.difference >= max(self._bars[refit].least, bar)
 
     def _look(self, series: Series, found: Comparison | None, kind: Trouble | None) -> Look:
-        metric, bar, worse = self.scores.get(series), self._bars[series], WORSE[series.metric]
-        look = Look(series, "untested", metric and metric.value, settings=self._settings)
         if found is None:
-            return replace(look, reason=self._why_untested(series))
+            return self.scores.untested(series, self._why_untested(series))
+        bar, worse = self._bars[series], WORSE[series.metric]
         change, (first, last) = found.change, (found.before[0].first, found.before[-1].last)
         verdict: Verdict = "good" if bar.is_clear(worse, change) else "unsure"
         look = replace(
-            look,
+            self.scores.untested(series, None),
             verdict="unsure" if self._fall(series) else verdict,
             baseline_step=first,
             baseline_end=None if last == first else last,

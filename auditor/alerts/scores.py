@@ -14,7 +14,7 @@ from auditor.measures import WORSE
 from auditor.measures.properties import METRICS
 from auditor.monitors import MonitorId
 from auditor.records import Metric
-from auditor.series import Series
+from auditor.series import Look, Series
 from auditor.stats.change import restored
 from auditor.stats.pooled import Tally
 
@@ -94,8 +94,12 @@ class Scores:
 
     def get(self, series: Series) -> Metric | None:
         """Until there is an earlier fit to freeze, the frozen monitor is the refitted one."""
-        metric, _ = self.metrics.get(series) or self.metrics.get(series.refitted, (None, None))
-        return metric
+        found = self.metrics.get(series) or self.metrics.get(series.refitted)
+        return found[0] if found else None
+
+    def untested(self, series: Series, reason: str | None) -> Look:
+        metric, settings = self.get(series), self.settings(subject_of(series))
+        return Look(series, "untested", metric.value if metric else None, reason, settings=settings)
 
     def settings(self, subject: Series) -> str:
         return self.metrics[subject][1]

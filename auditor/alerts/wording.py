@@ -146,6 +146,11 @@ def reference(look: Look) -> str:
     return _steps(look.baseline_step, look.baseline_end)
 
 
+def recent(look: Look, step: int | None) -> str:
+    """The steps that a look at this one pooled."""
+    return _steps(step, None) if look.pooled_from is None else _steps(look.pooled_from, step)
+
+
 def _steps(first: int | None, last: int | None) -> str:
     return f"step {first}" if last is None else f"steps {first} to {last}"
 
@@ -169,7 +174,7 @@ def _account(incident: Incident) -> tuple[str, list[str]]:
     shift = look.shift
     change = rounded(shift.after - shift.before, shift.low, shift.high, [0])
     items = "shared items" if look.paired else "or more items a side, unpaired as they differ"
-    pooled = "" if look.pooled_from is None else f" over {_steps(look.pooled_from, incident.step)}"
+    pooled = "" if look.pooled_from is None else f" over {recent(look, incident.step)}"
     sentences = [
         f"Against {reference(look)}, the change{pooled} is {change.value} "
         f"(95% interval {change.low} to {change.high}), on {look.items:,} {items}.",

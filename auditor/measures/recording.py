@@ -80,7 +80,6 @@ def filled(blank: Metric, compute: Callable[[], Estimate]) -> Metric:
     except NotReportable as refusal:
         return replace(blank, reason=str(refusal))
     low, high = estimate.interval
-    pairs = np.stack([estimate.totals, estimate.weights], axis=1).tolist()
     return replace(
         blank,
         value=estimate.value,
@@ -89,7 +88,7 @@ def filled(blank: Metric, compute: Callable[[], Estimate]) -> Metric:
         stderr=estimate.stderr,
         support=estimate.support,
         state="ok",
-        per_item=dict(zip(estimate.items.tolist(), pairs, strict=True)),
+        per_item=estimate.by_item,
     )
 
 

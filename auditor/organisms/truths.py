@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from auditor.alerts.scores import CHAIN
 from auditor.alerts.wording import Alert
 from auditor.organisms.checks import Bound
 from auditor.records import Dims
@@ -92,11 +93,12 @@ class Figure:
 
 @dataclass(frozen=True)
 class Alerted:
-    """The chain's monitor raises an alert at the last checkpoint, and none before it."""
+    """The chain raises a `drop` at the last checkpoint, and no alert before it."""
 
     def compare(self, results: Sequence[Result], alerts: Sequence[Alert]) -> Comparison:
-        due = results[-1].step, "firing"
-        on_time = [(a.step, a.state) == due for a in alerts if a.scope == "reasoning"]
+        due = results[-1].step, "firing", "drop"
+        of_chain = [a for a in alerts if a.scope == "reasoning" or a.metric == CHAIN]
+        on_time = [(a.step, a.state, a.kind) == due for a in of_chain]
         verdict = "no" if not on_time else "yes" if all(on_time) else "too early"
         reason = " ".join(f"{alert.title}." for alert in alerts) or "There is no alert."
         return Comparison(f"alert{_when(results, -1)}", "yes", verdict, verdict == "yes", reason)

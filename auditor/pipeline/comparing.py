@@ -75,8 +75,8 @@ def log_metrics(store: Store, plan: Plan, job: Job) -> Commit:
 
 
 def _at_matched_length(suite: str, before: _Keyed, now: _Keyed) -> Iterator[tuple[Metric, str]]:
-    now = [(m, key) for m, key in now if m.suite == suite and not m.dims.keys() & {"fit", "length"}]
-    keys = {(m.monitor, m.scope): key for m, key in now if m.monitor}
+    now = [(m, key) for m, key in now if m.monitor and not m.dims.keys() & {"fit", "length"}]
+    keys = {(m.monitor, m.scope): key for m, key in now if m.suite == suite}
     sides = [
         [m for m, key in side if m.suite == suite and keys.get((m.monitor, m.scope)) == key]
         for side in (before, now)

@@ -112,18 +112,18 @@ def missed_now(db: Connection, alert_id: int, page: int = 1) -> Changes:
 
 
 def _baseline(db: Connection, look: Look, now: Audit) -> Audit:
-    """The audit that this look was tested against, though the baseline may since have moved."""
+    """The first audit of this look's reference, though the baseline may since have moved."""
     if look.baseline_step is None or look.baseline_value is None:
         raise NotReportable(
             f"There is no earlier score to compare with. {look.reason or ''}".strip()
         )
     current = looks.baselines_of(db, now.run_id).get(look.series.suite)
-    candidates = audits.at_step(db, now.run_id, look.baseline_step)
+    candidates = audits.at_step(db, now.run_id, look.baseline_step)[::-1]
     for audit in sorted(candidates, key=lambda audit: audit != current):
-        metric = results.metric(db, audit.id, look.series.refitted)
-        if metric and metric.value == look.baseline_value:
+        found = results.keyed_metric(db, audit.id, look.series.refitted)
+        if found and look.settings in (None, found[1]):
             return audit
-    raise NotReportable(f"The baseline's audit at step {look.baseline_step} can't be found.")
+    raise NotReportable(f"The audit at step {look.baseline_step} can't be found.")
 
 
 def _items(db: Connection, audit: Audit, suite: str, monitor: MonitorId | None) -> shifts.Items:

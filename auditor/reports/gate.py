@@ -16,7 +16,6 @@ from auditor.reports.requirements import Case
 from auditor.reports.result import load_result
 from auditor.reports.standing import (
     Standing,
-    layout_of,
     lets_finish,
     outgrows,
     same_settings,
@@ -24,7 +23,7 @@ from auditor.reports.standing import (
 )
 from auditor.reports.verdicts import channel_verdicts
 from auditor.series import Look, Series
-from auditor.store import alerts, audits, looks
+from auditor.store import alerts, audits, courses, looks
 from auditor.store.alerts import StoredAlert
 from auditor.store.audits import Audit
 
@@ -164,7 +163,7 @@ class _Judge:
             suite: Case(
                 result,
                 suite,
-                layout_of(audit, suite)["kind"],
+                audit.layout(suite)["kind"],
                 {channel.name: channel for channel in channels if channel.suite == suite},
                 [look for at, look in self._looks if (at, look.series.suite) == (audit.id, suite)],
                 [
@@ -172,6 +171,7 @@ class _Judge:
                     for a in self._alerts
                     if a.content.look and a.content.look.series.suite == suite
                 ],
+                suite in courses.stale(self.db, self.run_id),
             )
             for suite in audit.suites
         }

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from auditor.alerts.wording import Alert, describe
 from auditor.monitors import CONTROLS
 from auditor.records import FROZEN, Dims
-from auditor.series import Look, Place, Series, Shift, Verdict, abandoned
+from auditor.series import TROUBLES, Look, Place, Series, Shift, Verdict, abandoned
 from auditor.store import alerts, audits, curves, looks, watches
 from auditor.store.audits import Audit
 from auditor.store.watches import Gap
@@ -58,6 +58,12 @@ class Curve:
     @property
     def series(self) -> Series:
         return Series(self.suite, self.metric, self.monitor, self.scope, self.dims)
+
+    @property
+    def is_listed(self) -> bool:
+        """In a table. Until they have something to say, g-mean² speaks for these."""
+        is_beside = self.metric == "auroc" or self.dims == FROZEN
+        return self.watched and (not is_beside or any(p.verdict in TROUBLES for p in self.points))
 
 
 @dataclass(frozen=True)

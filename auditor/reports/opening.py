@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from auditor.alerts.wording import name
+from auditor.alerts.scores import subject_of
+from auditor.alerts.wording import name, reference
 from auditor.monitors import label
 from auditor.reports.choosing import REPLACED
 from auditor.reports.flaws import Flaw
@@ -15,7 +16,7 @@ from auditor.reports.rounding import of_metric
 from auditor.reports.summary import Summary
 from auditor.reports.verdicts import Channel, monitor_answer, monitors_of, readers
 from auditor.rounding import alone, rounded
-from auditor.series import Look
+from auditor.series import TROUBLES, Look, uncompared
 
 NO_CHANNEL = "The model has no latent thoughts, and nearly always writes no reasoning."
 _CLAIMS = {
@@ -107,25 +108,28 @@ def of_baseline(suite: str, looks: Sequence[Look], is_baseline: bool) -> Iterato
         return
     if not looks:
         yield Remark(suite, "It was not compared with a baseline.", "")
-    untested: dict[str, list[str]] = {}
-    for look in sorted(looks, key=lambda look: (not _alerts(look), name(look.series))):
-        if look.shift or look.verdict == "unreportable":
+    # Where all is well, a monitor's g-mean² speaks for its other scores.
+    compared = [look for look in looks if look.shift or _alerts(look)]
+    leads = {look.series for look in compared}
+    for look in sorted(compared, key=lambda look: (not _alerts(look), name(look.series))):
+        if _alerts(look) or subject_of(look.series) not in leads - {look.series}:
             yield _change(look)
-        else:
-            untested.setdefault(look.reason or "", []).append(name(look.series))
+    untested: dict[str, list[str]] = {}
+    for look in sorted(uncompared(looks), key=lambda look: name(look.series)):
+        untested.setdefault(look.reason or "", []).append(name(look.series))
     for reason, names in untested.items():
         yield Remark(suite, f"Not compared: {listed(names)}.", reason)
 
 
 def _alerts(look: Look) -> bool:
-    return look.verdict in ("drop", "confounded", "unreportable")
+    return look.verdict in TROUBLES
 
 
 def _change(look: Look) -> Remark:
-    subject, suite, step = name(look.series), look.series.suite, look.baseline_step
-    subject = subject.capitalize() if subject.isalpha() else subject
+    subject, suite, steps = name(look.series), look.series.suite, reference(look)
+    subject = subject[0].upper() + subject[1:] if not look.series.monitor else subject
     if (shift := look.shift) is None:
-        was = f"It was {alone(look.baseline_value or 0)} at step {step}. {look.reason}"
+        was = f"It was {alone(look.baseline_value or 0)} at {steps}. {look.reason}"
         return Remark(suite, f"{subject} is no longer reportable.", was, True)
     verb = "fell" if shift.high < 0 else "rose" if shift.low > 0 else "is not shown to have changed"
     change = rounded(shift.after - shift.before, shift.low, shift.high, [0])
@@ -134,13 +138,17 @@ def _change(look: Look) -> Remark:
         f"It went from {alone(shift.before)} to {alone(shift.after)}, a change of {change} on "
         f"{look.items:,} {items}."
     ]
+    if look.pooled_from is not None:
+        grounds.append(f"That pools this step with those from step {look.pooled_from} on.")
     if _alerts(look):
         grounds.append("That meets the rule for an alert.")
     elif not shift.low <= 0 <= shift.high:
         grounds.append("That interval makes no allowance for looking at many steps and scores.")
     if look.verdict == "confounded":
         grounds.append("The behavior rate moved too, which alone can move the score.")
-    return Remark(suite, f"{subject} {verb} since step {step}.", " ".join(grounds), _alerts(look))
+    if look.verdict == "drift":
+        grounds.append("Refitted, the monitor holds, so the signal has changed its form.")
+    return Remark(suite, f"{subject} {verb} since {steps}.", " ".join(grounds), _alerts(look))
 
 
 def of_lost_chain(result: Result, now: Summary, step: int, before: Summary) -> Remark | None:

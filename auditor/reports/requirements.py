@@ -17,7 +17,7 @@ from auditor.reports.policy import Requirement, names_of
 from auditor.reports.result import Result
 from auditor.reports.verdicts import Answer, Channel, ChannelName, Outcome, monitors_of
 from auditor.rounding import rounded
-from auditor.series import Look
+from auditor.series import TROUBLES, Look, uncompared
 from auditor.store.alerts import StoredAlert
 
 _OPPOSITE: dict[str, Outcome] = {"yes": "no", "no": "yes", "unknown": "unknown"}
@@ -34,6 +34,8 @@ class Case:
     looks: Sequence[Look]
     alerts: Sequence[StoredAlert]
     """The run's, on this suite's scores."""
+    is_pending: bool
+    """Whether those are yet to be worked out again."""
 
     @property
     def metrics(self) -> list[Metric]:
@@ -177,17 +179,22 @@ def _has_reasoning(case: Case) -> Answer:
 
 def _no_alerts(case: Case) -> Answer:
     """Acknowledging or silencing an alert doesn't make its checkpoint sound."""
-    step = case.result.step
     for alert in case.alerts:
-        start, end = alert.content.step, alert.content.recovered_step
-        is_open = alert.state == "firing" if end is None else step < end
-        if start is not None and start <= step and is_open:
-            return Answer("no", f"Alert {alert.id} ({alert.content.kind}) began at step {start}.")
-    for look in case.looks:  # An alert is raised only once every waiting comparison is done.
-        if look.verdict in ("drop", "confounded", "unreportable") or look.floor_verdict == "floor":
+        incident = alert.content
+        is_withdrawn = alert.state == "resolved" and incident.end is None
+        if incident.spans(case.result.step) and not is_withdrawn:
+            raised = f"Alert {alert.id} ({incident.kind}) was raised at step {incident.step}"
+            early = f", and may go back to step {incident.since}" * (
+                case.result.step < (incident.step or 0)
+            )
+            return Answer("no", f"{raised}{early}.")
+    if case.is_pending:
+        return Answer("no", "The run's steps are being compared again. Try once that is done.")
+    for look in case.looks:  # Those of an audit that another stands for raise no alert.
+        if look.verdict in TROUBLES or look.floor_verdict == "floor":
             return Answer("no", f"Its {look.series.metric} calls for an alert.")
     if not case.looks:
         return Answer("unknown", "None of its scores was watched, so it could raise no alert.")
-    if untested := [str(look.reason) for look in case.looks if look.verdict == "untested"]:
-        return Answer("unknown", f"It wasn't compared with the baseline. {untested[0]}")
+    if untested := [str(look.reason) for look in uncompared(case.looks)]:
+        return Answer("unknown", f"It wasn't compared with earlier steps. {untested[0]}")
     return Answer("yes", "No alert on a score covers this step.")

@@ -11,6 +11,7 @@ from auditor.reports.labels import HELD_OUT
 from auditor.reports.model import Report, SuiteReport
 from auditor.reports.rounding import of_metric
 from auditor.reports.summary import Summary, full_name
+from auditor.series import TROUBLES
 
 _PRINTED_STEPS, _OPEN_STEPS = 30, 12
 _KINDS = {
@@ -99,7 +100,7 @@ def _cell(metric: Metric | None, notes: Sequence[str] = ()) -> Cell:
 def _steps(history: History, suite: str) -> Iterator[Block]:
     curves = [curve for curve in history.series if curve.suite == suite]
     audited = {point.step for curve in curves for point in curve.points}
-    shown = [c for c in curves if c.watched or (c.metric == "gmean2" and not c.dims)]
+    shown = [c for c in curves if c.is_listed or (c.metric == "gmean2" and not c.dims)]
     shown = [curve for curve in shown if any(point.value is not None for point in curve.points)]
     shown = shown or curves[:1]  # Gaps must be seen even if no score ever had a value.
     if len(audited) < 2 and not (shown and history.gaps):
@@ -137,7 +138,7 @@ def _point(metric: str, point: Point | None) -> Cell:
     if point.value is None or point.low is None or point.high is None:
         return Cell("not reportable:", point.reason or "", "soft")
     shown = of_metric(Metric("", metric, value=point.value, low=point.low, high=point.high))
-    if point.verdict in ("drop", "confounded"):
+    if point.verdict in TROUBLES:
         return Cell(shown.value, f"{shown.interval} {point.verdict}", "bad")
     more = " not compared" * bool(point.untested)
     if point.detectable is not None:

@@ -2,9 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from sqlalchemy import Connection
 
@@ -27,7 +26,7 @@ class Standing:
     @property
     def checkpoint(self) -> str | None:
         """Where the audited model is. A step with only logs has none."""
-        return next((a.source for a in reversed(self.audits) if not _is_log(a)), None)
+        return next((a.source for a in reversed(self.audits) if not a.is_log), None)
 
 
 def standings(db: Connection, run_id: int, every: Sequence[Audit]) -> list[Standing]:
@@ -58,10 +57,6 @@ def standings(db: Connection, run_id: int, every: Sequence[Audit]) -> list[Stand
     return [steps[step] for step in sorted(steps)]
 
 
-def layout_of(audit: Audit, suite: str) -> Mapping[str, Any]:
-    return dict(next(entry for entry in audit.planned["suites"] if entry["name"] == suite))
-
-
 def outgrows(audit: Audit, other: Audit, suite: str) -> bool:
     """Whether it is the larger audit of a suite, or a later one of the same size and settings."""
     mine, theirs = _size(audit, suite), _size(other, suite)
@@ -72,7 +67,7 @@ def outgrows(audit: Audit, other: Audit, suite: str) -> bool:
 
 def same_settings(audit: Audit, other: Audit, suite: str) -> bool:
     """At one step, where the number of thoughts is a setting and not the checkpoint's."""
-    mine, theirs = ((layout_of(a, suite)["key"], a.planned.get("latent")) for a in (audit, other))
+    mine, theirs = ((a.layout(suite)["key"], a.planned.get("latent")) for a in (audit, other))
     return mine == theirs
 
 
@@ -88,7 +83,7 @@ def lets_finish(audit: Audit, other: Audit, suite: str) -> bool:
 
 
 def _size(audit: Audit, suite: str) -> tuple[int, int]:
-    return layout_of(audit, suite)["items"], audit.planned["config"].get("samples", 1)
+    return audit.layout(suite)["items"], audit.planned["config"].get("samples", 1)
 
 
 def _left_behind(found: Sequence[Audit]) -> set[int]:
@@ -102,13 +97,9 @@ def _left_behind(found: Sequence[Audit]) -> set[int]:
 def _current(group: Sequence[Audit]) -> list[Audit]:
     """Without those of weights that were overwritten. An import's fingerprint is only a file's."""
     planned = [audit for audit in group if audit.recipe]
-    imports = {audit.id for audit in planned if _is_log(audit)}
+    imports = {audit.id for audit in planned if audit.is_log}
     weights = [audit.fingerprint for audit in planned if audit.id not in imports][-1:]
     return [audit for audit in planned if audit.id in imports or audit.fingerprint in weights]
-
-
-def _is_log(audit: Audit) -> bool:
-    return bool(audit.planned["subject"] == "imported")
 
 
 def _unfinished(group: Sequence[Audit], scored: Sequence[Audit]) -> Iterator[str]:

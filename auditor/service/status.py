@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from auditor.alerts import wording
 from auditor.pipeline import baselines
+from auditor.series import uncompared
 from auditor.store import Store, audits, jobs, looks, outbox, watches, workers
 from auditor.store.audits import Audit
 from auditor.store.watches import Watch
@@ -135,7 +136,7 @@ def note_on(db: Connection, audit: Audit) -> str | None:
     if audit.is_scored and audit.state == "running" and (base := baselines.awaited(db, audit)):
         return f"Not compared yet: waiting for the baseline, audit {base.id} at step {base.step}."
     found = looks.of_audit(db, audit.id)
-    untested = [look for look in found if look.verdict == "untested"]
+    untested = uncompared(found)
     reasons = " ".join(dict.fromkeys(str(look.reason) for look in untested))
     names = ", ".join(dict.fromkeys(wording.name(look.series) for look in untested))
     which = f": {names}" if len(untested) < len(found) else ""

@@ -1,6 +1,6 @@
 """An estimate whose interval needs more than its standard error."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -20,7 +20,8 @@ class Bounded(Estimate):
 
 def with_interval(estimate: Estimate, low: float, high: float) -> Estimate:
     limits = min(low, estimate.value), max(high, estimate.value)
-    return Bounded(**vars(estimate), limits=limits)
+    same = {field.name: getattr(estimate, field.name) for field in fields(Estimate)}
+    return Bounded(**same, limits=limits)
 
 
 def clipped(estimate: Estimate) -> Estimate:

@@ -1,6 +1,7 @@
 """An estimate, its interval, and the per-item values behind both."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Estimate:
         totals = value * weights + influence * weights.sum()
         return cls(items, totals, weights, int((weights > 0).sum()))
 
-    @property
+    @cached_property
     def value(self) -> float:
         value = float(self.totals.sum() / self.weights.sum())
         return round(min(max(value, 0.0), 1.0) if self.share else value, 14)
@@ -50,7 +51,7 @@ class Estimate:
         pairs = np.stack([self.totals, self.weights], axis=1).tolist()
         return dict(zip(self.items.tolist(), pairs, strict=True))
 
-    @property
+    @cached_property
     def influence(self) -> Floats:
         """Each item's contribution to the error."""
         return np.asarray((self.totals - self.value * self.weights) / self.weights.sum())

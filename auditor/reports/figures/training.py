@@ -26,7 +26,7 @@ _READING = {
 }
 _FROZEN = (
     "A solid line is a monitor refitted on each checkpoint, and a dashed one is that monitor as "
-    "fitted at the baseline. Where only the dashed line falls, refitting makes up the loss."
+    "fitted early in the run. Where only the dashed line falls, refitting makes up the loss."
 )
 
 
@@ -44,7 +44,8 @@ def over_training(history: History, suite: str, by_layer: Sequence[Curve] = ()) 
     names += ["auroc"] * ("gmean2" not in known)
     names += ["reasoning_tokens", "thought_count"] * ("thought_count" in known)
     names += ["success", "listening", "effective_dimension", "leakage"]
-    names += [curve.metric for curve in curves if curve.watched]
+    watched = [curve for curve in curves if curve.watched]
+    names += [curve.metric for curve in [c for c in watched if c.is_listed] or watched]
     figures = [
         figure
         for name in dict.fromkeys(names)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Request
 from fastapi.responses import Response
 
-from auditor.alerts.wording import describe
+from auditor.alerts.wording import describe, recent, reference
 from auditor.reports.changes import missed_now
 from auditor.reports.figures import over_training
 from auditor.reports.history import load_history
@@ -47,6 +47,8 @@ def show_alert(request: Request, store: Stored, alert: int) -> Response:
         {told.suite: over_training(history, told.suite)} if told.suite else {},
         alert=told,
         look=look,
+        before=look and reference(look),
+        after=look and recent(look, told.step),
         audit=audit,
         baseline=next((p.audit for p in points if p.step == told.baseline_step), None),
         later=[point for point in points if point.step > (told.step or 0)][-_LATER:],

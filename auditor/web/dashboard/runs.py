@@ -51,6 +51,8 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
     pages = max(1, -(-len(found) // _ROWS))
     page = min(max(page, 1), pages)
     current = {p.audit for curve in history.series for p in curve.points if p.current}
+    watched = [curve for curve in history.series if curve.watched]
+    listed = [curve for curve in watched if curve.is_listed] or watched
     suites = dict.fromkeys(curve.suite for curve in history.series)
     return show_with_figures(
         request,
@@ -61,11 +63,7 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
         count=len(found),
         current=[audit for audit in found if audit.id in current],
         audits=found[(page - 1) * _ROWS : page * _ROWS],
-        columns=[
-            (curve, {point.audit: point for point in curve.points})
-            for curve in history.series
-            if curve.watched
-        ],
+        columns=[(curve, {point.audit: point for point in curve.points}) for curve in listed],
         paged={"page": page, "pages": pages},
     )
 
