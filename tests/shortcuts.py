@@ -12,7 +12,7 @@ import pytest
 from auditor.settings import Settings
 from auditor.store import Store
 
-SLOWEST = ("demo_and_faults", "web", "audit", "battery", "docs", "alerts", "monitors", "compose")
+SLOWEST = ("demo_and_faults", "web", "audit", "battery", "docs", "runs", "monitors", "compose")
 SLOWEST += ("pairs", "commands", "latent_audits", "packaging", "watch", "engine")
 SLOWEST += ("browser", "reports")
 """These files start first, so that no process is left with one after the others have finished."""

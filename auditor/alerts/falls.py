@@ -79,11 +79,13 @@ class Bar:
         bar = max(self.least, self.shown + change.margin(alpha))
         return bar + float(ndtri(POWER)) * change.stderr
 
-    def is_clear(self, worse: int, change: PooledChange) -> bool:
+    def is_clear(self, worse: int, change: PooledChange, depth: float = 0) -> bool:
+        """`depth` is that of a fall from which the score is coming back."""
         if self.limit is not None:
             return worse * change.after + change.margin(0.025) < worse * self.limit
         loss = worse * change.difference
-        return loss < self.least / 2 or loss < min(self.least, change.margin(0.025))
+        by_chance = min(max(self.least, depth / 4), change.margin(0.025))
+        return loss < max(self.least / 2, by_chance)
 
 
 def spent(alpha: float, look: int) -> float:
@@ -154,6 +156,9 @@ class Track:
     def fall(self, signal: Signal) -> Fall | None:
         return self._memory(signal).fall
 
+    def has_recovered(self, signal: Signal, step: Window) -> bool:
+        return self._memory(signal).recovered == step.last
+
     def look(
         self, signal: Signal, bar: Bar, step: Window, alpha: float, enough: int
     ) -> Comparison | None:
@@ -196,9 +201,10 @@ class Track:
                     suspects.append(found)
         losses = [(signal.worse * found.change.difference, found) for found in suspects]
         if shown := [c for loss, c in losses if loss - bar.shown > c.change.margin(c.alpha)]:
-            best = max(shown, key=_evidence)
-            likely = (c for c in suspects if _evidence(c) >= _evidence(best) - _PLAUSIBLE)
-            self.begin_fall(signal, best, self.past.start(min(c.after[0].first for c in likely)))
+            best = max(shown, key=_fit)
+            self.begin_fall(
+                signal, best, self._start(signal, best, _earliest(signal, bar, best, suspects))
+            )
             return best
         latest = _latest([split.recent for split in splits], enough)
         before, share = next(split.references[0] for split in splits if split.recent is latest)
@@ -241,12 +247,26 @@ class Track:
             return
         before, after = ([window] for window in self.past.closed[-2:])
         for signal in signals:
-            is_sound = signal.can_compare(before) and signal.can_compare(after)
+            memory = self._memory(signal)
+            # A fall and the rise from it are events, and no sign of how much the score wobbles.
+            is_sound = not memory.fall and before[0].first >= memory.recovered
+            is_sound &= signal.can_compare(before) and signal.can_compare(after)
             if found := is_sound and self.compare(signal, before, after, wobble=0):
-                size, sampling = found.change.difference, found.change.stderr**2
+                size, sampling = signal.worse * found.change.difference, found.change.stderr**2
                 move = Move(step.last, size, sampling, _exposure(before, after))
-                memory = self._memory(signal)
                 memory.moves = [*memory.moves[1 - _MOVES :], move]
+
+    def _start(self, signal: Signal, best: Comparison, first: int) -> int:
+        """The fall shows from `first` on, and may have begun within the window before that."""
+        before = [window for window in self.past.windows if window.last < first][-1]
+        if (value := signal.value([before])) is None or before.steps == 1:
+            return first
+        change, support = best.change, sum(window.support for window in best.after)
+        doubt = 2 * change.stderr * (support / max(before.support, 1)) ** 0.5
+        fallen = (signal.worse * (value - change.before) + doubt) / abs(change.difference)
+        if (steps := min(round(fallen * before.steps), before.steps - 1)) < 1:
+            return first
+        return before.last - (steps - 1) * (before.last - before.first) // (before.steps - 1)
 
     def _look_for_recovery(
         self, signal: Signal, bar: Bar, splits: list[Split], alpha: float, enough: int, fall: Fall
@@ -259,7 +279,7 @@ class Track:
         depth, reference = max(fall.lost / fall.looks, bar.least), [fall.reference]
         for side in (side for side in sides if side[0].first > fall.found):
             found = self.compare(signal, reference, side, fall.wobble)
-            if not (found and bar.is_clear(signal.worse, found.change)):
+            if not (found and bar.is_clear(signal.worse, found.change, depth)):
                 continue
             loss = signal.worse * found.change.difference
             # The longest span also ends a fall that was a false alarm, from which nothing can rise.
@@ -287,5 +307,19 @@ def _exposure(before: Side, after: Side) -> float:
     return sum(1 / sum(window.steps for window in side) for side in (before, after))
 
 
-def _evidence(found: Comparison) -> float:
-    return (2 * found.change.difference / max(found.change.margin(0.025), 1e-9)) ** 2
+def _fit(found: Comparison) -> float:
+    """How much of the scores' spread is explained by one change between these two sides."""
+    sizes = (sum(window.support for window in side) for side in (found.before, found.after))
+    return found.change.difference**2 / sum(1 / size for size in sizes)
+
+
+def _earliest(signal: Signal, bar: Bar, best: Comparison, suspects: Sequence[Comparison]) -> int:
+    """The first step of the longest span that fits the fall about as well as the best does."""
+    z = best.change.difference / max(best.change.stderr, 1e-9)
+    least = _fit(best) * (1 - _PLAUSIBLE / z**2)
+    firsts = [found.after[0] for found in suspects if _fit(found) >= least]
+    values = ((window.first, signal.value([window])) for window in firsts)
+    losses = (
+        (first, signal.worse * (v - best.change.before)) for first, v in values if v is not None
+    )
+    return min([best.after[0].first, *(first for first, loss in losses if loss >= bar.least / 2)])

@@ -160,7 +160,8 @@ class Judge:
             return self.scores.untested(series, self._why_untested(series))
         bar, worse = self._bars[series], WORSE[series.metric]
         change, (first, last) = found.change, (found.before[0].first, found.before[-1].last)
-        verdict: Verdict = "good" if bar.is_clear(worse, change) else "unsure"
+        is_back = self.track.has_recovered(self.scores.signal(series), self.step)
+        verdict: Verdict = "good" if is_back or bar.is_clear(worse, change) else "unsure"
         look = replace(
             self.scores.untested(series, None),
             verdict="unsure" if self._fall(series) else verdict,

@@ -12,7 +12,7 @@ from auditor.stats.pooled import SLOTS, Tally, pool
 
 SPANS = (1, 2, 3, 4, 6, 10, 16)
 """How many of the latest windows are tested together."""
-_BLOCKS = (3, 8)
+_BLOCKS = (1, 3, 8)
 """How many of the windows just before those serve as a reference."""
 
 
@@ -113,14 +113,6 @@ class Past:
                 others.append(([self.peak], 1 / self.blocks))
             shares = [(side, share / (2 * len(others))) for side, share in others]
             yield Split(windows[-span:], [(earlier, 0.5 if others else 1.0), *shares])
-
-    def start(self, first: int) -> int:
-        """The earliest that a fall may have begun, if it shows in the window with this first step.
-
-        One that began late in the window before would hardly show there.
-        """
-        before = [window for window in (*self.closed, self.open) if window and window.last < first]
-        return before[-1].first + 1 if before and before[-1].steps > 1 else first
 
     def add(self, step: Window, enough: int, merit: Callable[[Window], float]) -> bool:
         """True if that closed a window. Only labels decide that, so no score is selected for."""

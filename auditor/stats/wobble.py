@@ -7,6 +7,8 @@ import numpy as np
 
 _JUMP = 3.5
 """Standard deviations beyond which a move is a real change, and not wobble."""
+_WIDEST = 2
+"""In telling a jump, the wobble is taken to be at most so many times the usual one."""
 _MEDIAN_SQUARE = 0.455
 """Of a standard normal."""
 
@@ -17,6 +19,7 @@ class Move(NamedTuple):
     until: int
     """The later window's last step."""
     size: float
+    """Above 0 if it is for the worse."""
     sampling: float
     """Its variance if the true score never moved."""
     exposure: float
@@ -32,16 +35,17 @@ def wobble(moves: Sequence[Move], usual: float) -> float:
     if not moves:
         return 0.0
     _, sizes, sampling, exposure = np.array(moves).T
-    squares = sizes**2
     # Start from the lower median, which jumps don't reach. One move alone may itself be a jump.
-    guesses = np.sort((squares / _MEDIAN_SQUARE - sampling) / exposure)
+    guesses = np.sort((sizes**2 / _MEDIAN_SQUARE - sampling) / exposure)
     found = max(float(guesses[(len(moves) - 1) // 2]), 0.0) if len(moves) > 1 else 0.0
     for _ in range(2):
-        variance = sampling + found * exposure + 1e-12
-        weights = (squares <= _JUMP**2 * variance) * exposure / variance**2
-        if not weights.any():
+        expected = sampling + min(found, (_WIDEST * usual) ** 2) * exposure
+        if not (kept := sizes**2 <= _JUMP**2 * expected).any():
             return 0.0
+        # A score that climbs step after step isn't wobbling, and may then have far to fall.
+        trend = min(sizes[kept].mean(), 0) if kept.sum() > 1 else 0
+        weights = kept * exposure / (sampling + found * exposure + 1e-12) ** 2
         weights /= weights @ exposure
-        found = max(float(weights @ (squares - sampling)), 0.0)
+        found = max(float(weights @ ((sizes - trend) ** 2 - sampling)), 0.0)
     # A square's variance is twice its mean squared, and neighbours share a window, which adds half.
     return max(found - float(3 * weights**2 @ sampling**2) ** 0.5, min(found, usual**2))

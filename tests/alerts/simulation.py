@@ -23,6 +23,14 @@ DEFAULTS = AlertsConfig()
 _WIDTH, _FOLDS, _SEPARATION = 16, 5, 4.0
 
 
+def switch(at, before, after):
+    return lambda step: before if step < at else after
+
+
+def emerging(middle, pace):
+    return lambda step: 0.3 * expit((step - middle) / pace)
+
+
 @dataclass(frozen=True)
 class Run:
     """Of an outcome suite, such as an RL run's own rollouts. Each function takes the step."""
