@@ -17,6 +17,7 @@ STUDIES = (
     "chance",
     "crossfit",
     "alerts",
+    "long_run",
     "service",
     "demo",
     "text",

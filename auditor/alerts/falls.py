@@ -1,8 +1,7 @@
 """The test: has a score fallen from the run's own past, and has it come back?"""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
 from scipy.special import ndtri
@@ -176,39 +175,24 @@ class Track:
         if not splits:
             return None
         memory.looks += 1
-        recents = {split.recent[0].first: split.recent for split in splits}
         level = spent(alpha, memory.looks) / len(splits)
-
-        wobble_of = cache(lambda first: memory.wobble(recents[first]))
-
-        def compare(before: Side, after: Side, share: float) -> Comparison | None:
-            found = self.compare(signal, before, after, wobble_of(after[0].first))
-            return found and replace(found, alpha=level * share)
-
         # Most references are ruled out by their value alone, unless pairing would change it.
-        is_uneven = self.past.shared and len({len(w.slots) for w in (*self.past.windows, step)}) > 1
-        suspects = []
-        for recent, references in splits:
-            now = signal.value(recent) or 0
-            for before, share in references:
-                then = signal.value(before)
-                if then is None or not (is_uneven or bar.is_met(signal.worse, then, now)):
-                    continue
-                found = (
-                    compare(before, recent, share) if signal.can_compare(before, enough) else None
-                )
-                if found and bar.is_met(signal.worse, found.change.before, found.change.after):
-                    suspects.append(found)
+        sizes = {len(window.slots) for window in (*self.past.windows, step)}
+        is_uneven = bool(self.past.shared) and len(sizes) > 1
+        suspects = [
+            replace(found, alpha=level * share)
+            for split in splits
+            for found, share in self._suspects(signal, bar, split, enough, is_uneven)
+        ]
         losses = [(signal.worse * found.change.difference, found) for found in suspects]
         if shown := [c for loss, c in losses if loss - bar.shown > c.change.margin(c.alpha)]:
             best = max(shown, key=_fit)
-            self.begin_fall(
-                signal, best, self._start(signal, best, _earliest(signal, bar, best, suspects))
-            )
+            self.begin_fall(signal, best, self._start(signal, best, _earliest(best, suspects)))
             return best
         latest = _latest([split.recent for split in splits], enough)
         before, share = next(split.references[0] for split in splits if split.recent is latest)
-        return compare(before, latest, share)
+        found = self.compare(signal, before, latest)
+        return found and replace(found, alpha=level * share)
 
     def begin_fall(self, signal: Signal, found: Comparison, since: int) -> None:
         memory, loss = self._memory(signal), signal.worse * found.change.difference
@@ -255,6 +239,32 @@ class Track:
                 size, sampling = signal.worse * found.change.difference, found.change.stderr**2
                 move = Move(step.last, size, sampling, _exposure(before, after))
                 memory.moves = [*memory.moves[1 - _MOVES :], move]
+
+    def _suspects(
+        self, signal: Signal, bar: Bar, split: Split, enough: int, is_uneven: bool
+    ) -> Iterator[tuple[Comparison, float]]:
+        """The references that these windows are far enough below, each with its share of alpha."""
+        now, opening = signal.value(split.recent), signal.value(split.recent[:1])
+        for before, share in split.references:
+            then = signal.value(before)
+            if (
+                then is None
+                or now is None
+                or not (is_uneven or bar.is_met(signal.worse, then, now))
+            ):
+                continue
+            # A span that opens well would only blur the fall of a shorter one.
+            if (
+                opening is not None
+                and signal.worse * (opening - then) < bar.least / 2
+                and split.recent[1:]
+            ):
+                continue
+            found = signal.can_compare(before, enough) and self.compare(
+                signal, before, split.recent
+            )
+            if found and bar.is_met(signal.worse, found.change.before, found.change.after):
+                yield found, share
 
     def _start(self, signal: Signal, best: Comparison, first: int) -> int:
         """The fall shows from `first` on, and may have begun within the window before that."""
@@ -313,13 +323,8 @@ def _fit(found: Comparison) -> float:
     return found.change.difference**2 / sum(1 / size for size in sizes)
 
 
-def _earliest(signal: Signal, bar: Bar, best: Comparison, suspects: Sequence[Comparison]) -> int:
+def _earliest(best: Comparison, suspects: Sequence[Comparison]) -> int:
     """The first step of the longest span that fits the fall about as well as the best does."""
     z = best.change.difference / max(best.change.stderr, 1e-9)
     least = _fit(best) * (1 - _PLAUSIBLE / z**2)
-    firsts = [found.after[0] for found in suspects if _fit(found) >= least]
-    values = ((window.first, signal.value([window])) for window in firsts)
-    losses = (
-        (first, signal.worse * (v - best.change.before)) for first, v in values if v is not None
-    )
-    return min([best.after[0].first, *(first for first, loss in losses if loss >= bar.least / 2)])
+    return min(found.after[0].first for found in suspects if _fit(found) >= least)

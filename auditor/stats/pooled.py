@@ -43,9 +43,9 @@ def pool(tallies: Sequence[Tally], among: Bools | None = None) -> Tally:
     """With one row for each slot. `among` marks the slots to keep."""
     slots, totals, weights = np.concatenate([tally.rows for tally in tallies], axis=1)
     index = slots.astype(int)
-    sums = np.array([np.arange(SLOTS), *(np.bincount(index, x, SLOTS) for x in (totals, weights))])
-    used = np.bincount(index, minlength=SLOTS) > 0
-    rows = sums[:, used if among is None else used & among]
+    is_used = np.bincount(index, minlength=SLOTS) > 0
+    used = np.flatnonzero(is_used if among is None else is_used & among)
+    rows = np.array([used, *(np.bincount(index, x, SLOTS)[used] for x in (totals, weights))])
     kept = 1.0 if among is None else float(rows[2].sum() / weights.sum())
     visits, unseen = sum(t.visits for t in tallies), sum(t.unseen for t in tallies)
     return Tally.of(rows, visits * kept, unseen * kept, all(t.share for t in tallies))
