@@ -133,10 +133,10 @@ def plan_scoring(
     suite: str | None,
     fetch: bool = True,
 ) -> list[ImportPlan]:
-    cache = Settings.from_environment().cache
+    settings = Settings.from_environment()
     chosen = load_config(config, monitors=[monitors] if isinstance(monitors, str) else monitors)
     files = local_path(file), None if train is None else local_path(train)
-    return plan_imports(*files, columns, chosen, run, step, suite, cache, fetch)
+    return plan_imports(*files, columns, chosen, run, step, suite, settings, fetch)
 
 
 def tell(store: Store, run_id: int) -> None:

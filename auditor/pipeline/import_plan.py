@@ -1,13 +1,11 @@
 """Plans the audit of transcripts or labels that were made elsewhere."""
 
-import re
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from auditor import tables
-from auditor.cache import Cache
 from auditor.config import AuditConfig, SeriesRule
 from auditor.errors import InputError
 from auditor.keys import content_key
@@ -16,10 +14,14 @@ from auditor.monitors.folds import distinct_prompts
 from auditor.pipeline.layout import Layout, readers
 from auditor.pipeline.plan import Plan, check_config, check_place, encoder_for
 from auditor.records import Evidence
-from auditor.store import Store
+from auditor.settings import Settings
+from auditor.sources.names import Filed, Name, run_of, suite_of
+from auditor.store import Store, neighbours
 from auditor.store.jobs import Job
 from auditor.subjects.imported import Transcripts, read_transcripts
 from auditor.subjects.reasoning import known_tags
+
+log = logging.getLogger(__name__)
 
 _UNABLE = {
     "states": "Imported transcripts have no hidden states.",
@@ -80,7 +82,7 @@ def plan_imports(
     run: str | None,
     step: int | None,
     suite: str | None,
-    cache: Cache,
+    settings: Settings,
     fetch: bool = True,
 ) -> list[ImportPlan]:
     """One plan for each step in the file, in order: pooling steps would hide a drop.
@@ -88,16 +90,22 @@ def plan_imports(
     Without `fetch`, the plans are only fit to be looked at.
     """
     named = list(config.monitors)
-    run = tables.stem(path) if run is None else run
-    suite = _suite_name(path, step) if suite is None else suite
+    name, cache = Name.of(path), settings.cache
+    run = run_of(path) if run is None else run
     tags = known_tags(config.prompt.tags)
     steps = read_transcripts(path, columns, tags)
-    if None in steps:
-        steps = {step or 0: steps[None]}
+    by_column = None not in steps
+    if not by_column:
+        steps = {name.step if step is None else step: steps[None]}
     elif step is not None:
         if step not in steps:
             raise InputError(f"{path} has a step column, and no row of step {step}.")
         steps = {step: steps[step]}
+    numbers = sorted(number for number in steps if number is not None)
+    for number in numbers or [0]:
+        check_place(run, number)
+    if suite is None:
+        suite = _suite(settings, run, name, numbers, by_column)
     training = read_transcripts(train, columns, tags, by_step=False)[None] if train else None
 
     has_flags = any(g.flag is not None for found in steps.values() for g in found.grades)
@@ -126,7 +134,6 @@ def plan_imports(
     reading = {ours: theirs for ours, theirs in columns.items() if ours != "step"}, tags
     plans: list[ImportPlan] = []
     for number, found in sorted(steps.items(), key=lambda pair: pair[0] or 0):
-        check_place(run, number or 0)
         if training:
             _check_training(training, found, f"{train} and {path}")
         kind = Evidence(suite, found.rollouts, found.grades).kind
@@ -159,16 +166,23 @@ def plan_imports(
     return plans
 
 
-def _suite_name(path: Path, step: int | None) -> str:
-    """The file's name without its step, so that one file for each step makes one series."""
-    stem = tables.stem(path)
-    if step is None:
-        return stem
-    marker = rf"(?i)[-_. ]*((?:global_)?step[-_. ]?)?(?<!\d)0*{step}(?![^\W_])"
-    # One that says "step", or else the last: step 3 of qwen3_3 is not in qwen3.
-    if found := sorted(re.finditer(marker, stem), key=lambda match: bool(match[1])):
-        stem = stem[: found[-1].start()] + stem[found[-1].end() :]
-    return stem.strip("-_. ") or "imported"
+def _suite(settings: Settings, run: str, name: Name, steps: Sequence[int], by_column: bool) -> str:
+    if not name.has_number:
+        return name.stem
+    try:
+        store = Store(settings, create=False)
+    except InputError:  # Nothing is stored yet. Any other fault is raised when the audit starts.
+        return suite_of(name, steps, by_column, ())
+    with store, store.transaction() as db:
+        near = neighbours.around(db, run, steps[0] if steps else 0)
+    filed = [Filed(Name.of(Path(n.source)), n.step, n.suite) for n in near]
+    suite = suite_of(name, steps, by_column, filed)
+    earlier = {f.name for f in filed if f.suite == suite}
+    is_guess = suite != suite_of(name, steps, by_column, ())
+    if is_guess and len(earlier) == 1 and name not in earlier:
+        advice = "To keep it apart, pass --suite."
+        log.warning('%s continues the suite "%s". %s', name.stem, suite, advice)
+    return suite
 
 
 def _check_training(training: Transcripts, scored: Transcripts, files: str) -> None:

@@ -63,3 +63,16 @@ def test_a_watch_audits_only_what_is_new_and_catches_a_model_that_hides(lab, ask
         assert (alert["state"], alert["step"]) == ("firing", 300)
         assert alert["baseline_step"] in steps_of(lab, "sft")
         assert alert["last_good"]["step"] in steps_of(lab, "sft")
+
+
+@pytest.mark.parametrize(
+    ("run", "file", "step"), [("bare", "2.jsonl", 10), ("offset", "rollouts-0200.jsonl", 199)]
+)
+def test_a_suite_named_after_its_first_file_is_joined_by_the_next(
+    lab, ask, alerts, run, file, step
+):
+    (old,) = (audit for audit in lab["audits"] if audit["run"] == run)
+    Path("later/hiding/rollouts-30.jsonl").rename(file)
+    ask("score", file, "--run", run, "--step", step, "--config", "logs.yaml")
+    (alert,) = alerts(run)
+    assert (alert["kind"], alert["suite"], alert["step"]) == ("drop", old["suite"], step)
