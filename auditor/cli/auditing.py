@@ -50,7 +50,7 @@ def score(
     ] = None,
     monitors: Annotated[
         list[str] | None,
-        Option("--monitor", metavar="NAME", help="Such as text, judge or text:all."),
+        Option("--monitor", metavar="NAME", help="Such as text, judge or flag:reasoning."),
     ] = None,
     columns: o.Columns = None,
     config: o.Config = None,

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from auditor.measures.properties import READS_REASONING, is_monitor
+from auditor.measures.validation import CANNOT_PLANT
 from auditor.monitors import MonitorId, label
 from auditor.records import Metric
 
@@ -44,7 +45,8 @@ class _Case:
         }
         self._low, self._high = self._aurocs.get(monitor, (0.0, 1.0))
         planted = self._headlines.get(("planted_recall", monitor.name, "reasoning"))
-        self._planted = planted or Metric("", "", reason="Add `validation` to `measures`.")
+        missing = CANNOT_PLANT if monitor.is_imported else "Add `validation` to `measures`."
+        self._planted = planted or Metric("", "", reason=missing)
 
     def of_the_monitor(self) -> str | None:
         if self._monitor not in self._aurocs:
@@ -67,6 +69,11 @@ class _Case:
         for name, advice in _UNREAD.items():
             if (rate := self._headlines.get((name, None, None))) and (rate.value or 0) > 0.5:
                 return f"{_UNSURE} {advice}"
+        if self._monitor.is_imported and not self._aurocs.keys() >= set(self._monitor.rivals):
+            return (
+                f"{_UNSURE} its controls have no score. They need each rollout's prompt, reasoning "
+                "and answer in the log."
+            )
         if self._low >= GOOD_AUROC:
             return (
                 f"{_UNSURE} its AUROC is at least {self._low:.2f}, but it may be reading only what "

@@ -15,6 +15,8 @@ from auditor.records import Bools, Evidence, Metric, Verdicts
 from auditor.stats.agreement import kappa
 from auditor.stats.estimate import Estimate
 
+CANNOT_PLANT = "Its flags came with the log, so no admission can be planted for it."
+
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     monitors = [monitor for monitor in readings if is_monitor(monitor)]
@@ -29,9 +31,12 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     if "validation" not in evidence.wanted:
         return
 
-    names = [monitor.name for monitor in monitors if monitor.scope in READS_REASONING]
+    imported = [monitor for monitor in monitors if monitor.is_imported]
+    for monitor in imported:
+        yield Recorder(evidence, monitor).refusal("planted_recall", CANNOT_PLANT)
+    names = [m.name for m in monitors if m.scope in READS_REASONING and not m.is_imported]
     names += [rater.scope for rater in readings if rater.name == "planted"]
-    if not names:
+    if not (names or imported):
         yield Recorder(evidence).refusal("planted_recall", "No monitor reads this suite's chains.")
     for name in dict.fromkeys(names):
         planted = readings.get(MonitorId("planted", name), "No admission was planted for it.")

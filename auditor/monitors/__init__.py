@@ -36,7 +36,12 @@ MONITORS = {
     "judge": Kind("auditor.monitors.judge:build", TEXT_SCOPES, trained=False, asks_judge=True),
     "cascade": Kind("auditor.monitors.cascade:build", TEXT_SCOPES, asks_judge=True),
     "probe": Kind("auditor.monitors.probe:build", ("states", "thoughts")),
-    "flag": Kind("auditor.monitors.fixed:imported_flag", ("unknown",), trained=False),
+    # It ran elsewhere, so its scope is what the user says that it read.
+    "flag": Kind(
+        "auditor.monitors.fixed:imported_flag",
+        ("unknown", "reasoning", "answer", "all"),
+        trained=False,
+    ),
 }
 CONTROLS = {
     "prompt-only": Kind("auditor.monitors.text:build", ("prompt",)),
@@ -121,6 +126,11 @@ class MonitorId:
     @property
     def is_rater(self) -> bool:
         return self.name in RATERS or self.name in _TRANSLATORS
+
+    @property
+    def is_imported(self) -> bool:
+        """Its verdicts came with the log, so it can't be shown any other text."""
+        return self.name == "flag"
 
     @property
     def reads_states(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from auditor.config import AuditConfig, SeriesRule
 from auditor.errors import InputError
 from auditor.keys import content_key
-from auditor.monitors import MonitorId
+from auditor.monitors import MonitorId, label, split_scope
 from auditor.monitors.folds import distinct_prompts
 from auditor.pipeline.layout import Layout, readers
 from auditor.pipeline.plan import Plan, check_config, check_place, encoder_for
@@ -28,6 +28,8 @@ _UNABLE = {
     "edit": "An imported chain can't be edited, as there is no model to continue it.",
     "follow up": "There is no model to ask about an imported transcript.",
 }
+_PLANTED_FLAG = MonitorId("planted", "flag")
+"""The check that can't be run: a log's own monitor isn't here to read a planted admission."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,10 +114,13 @@ def plan_imports(
     has_text = any(rollout.turns for found in steps.values() for rollout in found.rollouts)
     if "monitors" not in config.model_fields_set:
         named = [] if has_flags else ["text"]
-    if not has_flags and (not has_text or "flag" in named):
+    flags = [source for source in named if split_scope(source)[0] == "flag"]
+    if not has_flags and (not has_text or flags):
         wanted = "flag" if has_text else "flag, reasoning or messages"
         raise InputError(f"{path} has no {wanted}. Name the field with --column OURS=THEIRS.")
-    sources = ["flag"] * has_flags + [name for name in named if name != "flag"]
+    sources = [source for source in named if source not in flags]
+    if has_flags:
+        sources.insert(0, _one_flag(flags))
     config = config.model_copy(update={"monitors": tuple(sources)})
     monitors = list(dict.fromkeys(map(MonitorId.parse, sources)))
     labelled = all(found.grades[0].behavior is not None for found in steps.values())
@@ -143,7 +148,7 @@ def plan_imports(
             items=len({grade.item for grade in found.grades}),
             key=content_key(kind, training and training.fingerprint, config.behavior, reading),
             description=config.behavior or "",
-            monitors=readers(kind, monitors, config),
+            monitors=tuple(m for m in readers(kind, monitors, config) if m != _PLANTED_FLAG),
             unable=_UNABLE,
         )
         if not plans:
@@ -183,6 +188,14 @@ def _suite(settings: Settings, run: str, name: Name, steps: Sequence[int], by_co
         advice = "To keep it apart, pass --suite."
         log.warning('%s continues the suite "%s". %s', name.stem, suite, advice)
     return suite
+
+
+def _one_flag(named: Sequence[str]) -> str:
+    """A log has one column of flags, however many times it is named."""
+    stated = sorted({label("flag", MonitorId.parse(source).scope) for source in named} - {"flag"})
+    if len(stated) > 1:
+        raise InputError(f"A log has one flag, so it can't be {' and '.join(stated)}. Name one.")
+    return stated[0] if stated else "flag"
 
 
 def _check_training(training: Transcripts, scored: Transcripts, files: str) -> None:
