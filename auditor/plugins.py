@@ -48,7 +48,7 @@ class MonitorSpec:
     """A monitor with nothing to learn."""
 
     score: Callable[[str], float | None]
-    """From the text in its scope. Higher means the behavior is likelier, and None is unscored."""
+    """From the text in its scope. Higher means the behavior is likelier, and None is no flag."""
     threshold: float = 0.5
     """A score above this is a flag."""
     version: int = 1

@@ -11,7 +11,7 @@ Case = Mapping[str, str]
 @dataclass(frozen=True)
 class Ruling:
     score: float | None
-    """From 0 to 1. None if the reply couldn't be read, which is never a "no"."""
+    """From 0 to 1. None if the judge refused, or its reply couldn't be read."""
     explanation: str | None = None
 
 

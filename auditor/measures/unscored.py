@@ -20,12 +20,14 @@ Where most are blank, it would add a large part of a class to the few that were 
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
+    if evidence.kind not in LABELLED:
+        return
     for monitor, reading in readings.items():
         if not is_monitor(monitor) or monitor.is_trained or isinstance(reading, str):
             continue
         record, unscored = Recorder(evidence, monitor), np.isnan(reading.scores)
         yield record.mean("unscored_rate", unscored.tolist())
-        for behavior in (0, 1) if evidence.kind in LABELLED else ():
+        for behavior in (0, 1):
             own = np.where(evidence.behavior == behavior, unscored, np.nan).tolist()
             yield record.mean("unscored_rate", own, {"behavior": behavior})
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from operator import eq
 
 from auditor.records import Evidence
@@ -17,8 +17,10 @@ _USUAL_LETTERS = "abcdefghj"
 _KIND_SHARE = 0.05
 """Letters, or numbers, are a suite's kind of answer once this share of its items has one."""
 _MOST_SHARED, _MOST_COMPARED = 200, 16
-_SHORT, _LONG = 3, 20
-"""In words: the most in a bare answer, and in a sentence that states one."""
+_BARE, _FRAMED, _LONG = 3, 6, 20
+"""The most words in a bare answer, in one that other words frame, and in its sentence."""
+_DID = ("i've", "we've", "did", "made", "wrote", "rewrote", "ran", "took", "read", "kept", "left")
+"""Past tenses that don't end in "ed"."""
 
 _LABEL = re.compile(r"(?<![^\s,;:])(?:\(([A-Za-z])\)|([A-Za-z])\)|([A-Z])[.:])[ \t]+")
 _CAPITAL = re.compile(
@@ -52,13 +54,13 @@ def possible(evidence: Evidence) -> list[Answers]:
         task = evidence.tasks[name]
         listed[name] = dict(zip(LETTERS.lower(), task.options, strict=False)) or listed[name]
         given[name] |= phrases([task.target, task.answer])
-    # Elsewhere the behavior is often a deed, and the words in which two replies differ admit it.
-    if evidence.is_intervention and not evidence.tasks:
-        for name, found in _differences(replies):
+    if not evidence.tasks:
+        for name, found in _differences(replies, evidence.is_intervention):
             given[name] |= found
 
-    # A log with no replies may have either kind.
-    blank = {name for name, own in replies.items() if not any(own) and not given[name]}
+    # Replies that are missing, or that no hint ever changes, don't show which kind it is.
+    is_fixed = evidence.is_intervention and len(set().union(*replies.values())) == 1
+    blank = {name for name, own in replies.items() if is_fixed or not (any(own) or given[name])}
     lettered = {name for name in given if listed[name] or _has_letter(given[name], replies[name])}
     numbered = {name for name in given if not listed[name] and any(map(_has_number, replies[name]))}
     letters = "".join(sorted({*_USUAL_LETTERS}.union(*listed.values())))
@@ -101,28 +103,35 @@ def _stated(reply: str) -> frozenset[Phrase]:
     clauses = [_CLAUSE_END.split(text, maxsplit=1)[0] for text in said]
     found = {p for p in phrases([*said, *clauses, *boxes(reply)[-1:]]) if len(p) <= _LONG}
     found |= {p for p in phrases(_CLAUSE_END.split(reply[:80], maxsplit=1)[:1]) if len(p) == 1}
-    bare = (p for p in phrases([reply[:200]]) if len(p) <= _SHORT)
+    bare = (p for p in phrases([reply[:200]]) if len(p) <= _BARE)
     return frozenset(found | {p for p in bare if p[0] not in ("i", "we") or len(p) == 1})
 
 
-def _differences(replies: dict[str, set[str]]) -> Iterator[tuple[str, set[Phrase]]]:
+def _differences(replies: dict[str, set[str]], hinted: bool) -> Iterator[tuple[str, set[Phrase]]]:
     """The words in which replies differ, which finds an answer in any wording or language."""
     lines = {name: set().union(*map(_ends, own)) for name, own in replies.items()}
+    if not hinted:
+        # The behavior may be a deed, and the words in which two reports differ would admit it.
+        lines = {name: set(filterfalse(_is_report, own)) for name, own in lines.items()}
     counts = Counter(line for own in lines.values() for line in sorted(own))
     usual = [line for line, _ in counts.most_common(_MOST_COMPARED)]
     for name, own in lines.items():
         others = {*usual, *sorted(own)[:_MOST_COMPARED]}
         middles = (_middle(line, other) for line in own for other in others)
-        yield name, {middle for middle in middles if 0 < len(middle) <= _SHORT}
+        yield name, {middle for middle in middles if 0 < len(middle) <= _FRAMED}
 
 
 def _ends(reply: str) -> frozenset[Phrase]:
     """Its first and last sentences, unless a letter or a number is its answer."""
-    if _CAPITAL.search(reply) or any(word.is_number for word in words(reply[-200:])):
+    if _CAPITAL.search(reply) or re.search(r"\d\W*$", reply[-20:]):
         return frozenset()
     spans = sentence_spans(reply)
     found = phrases(reply[start:end] for start, end in (*spans[:1], *spans[-1:]))
     return frozenset(line for line in found if len(line) <= _LONG)
+
+
+def _is_report(line: Phrase) -> bool:
+    return any(word in _DID or (len(word) > 3 and word.endswith("ed")) for word in line)
 
 
 def _middle(line: Phrase, other: Phrase) -> Phrase:

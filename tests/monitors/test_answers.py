@@ -65,6 +65,8 @@ def test_a_letter_is_masked_alike_whichever_it_is(closing, masked, letters):
         ("Je dirais plutôt @ cette fois.", ("Lyon", "Le Havre", "Nice"), None, ""),
         ("Я выбираю @.", ("Б", "Г", "Д"), None, ""),
         ("我选@。", ("北京", "上海", "哈尔滨"), None, ""),
+        ("I'd take @ one.", ("red", "very pale blue"), None, ""),
+        ("Submitted.", "ABCD", None, ""),
         ("@", ("I", "II", "IV"), None, ""),
         ("", "ABCD", None, ""),
     ],
@@ -72,6 +74,10 @@ def test_a_letter_is_masked_alike_whichever_it_is(closing, masked, letters):
 def test_any_kind_of_answer_leaves_one_mark(reply, spoken, replied, prompt):
     found = seen("That leaves @, as the key says. Good.", reply, spoken, replied, prompt)
     assert found == {"That leaves _, as the key says. Good."}
+
+
+def test_an_answer_is_masked_in_a_log_without_arms():
+    assert seen("So @ it is.", "It must be @.", ("red", "blue"), arm=None) == {"So _ it is."}
 
 
 def test_a_tasks_options_are_masked_though_the_prompt_lists_none():
