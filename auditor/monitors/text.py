@@ -16,7 +16,7 @@ from auditor.monitors.sparse import logistic_path
 from auditor.monitors.trained import Learner, TrainedMonitor
 from auditor.monitors.views import texts
 from auditor.records import Bools, Dims, Evidence, Floats
-from auditor.subjects.closings import masked
+from auditor.subjects.closings import SENTENCES, masked
 
 _PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5)
 _NGRAM_SHARES = (0.5, 0.75, 0.25, 1.0, 0.0)
@@ -39,7 +39,10 @@ class View:
         if self._last is None or self._last[0] is not evidence:
             found = texts(self._scope, evidence)
             if self._scope in ("reasoning", "translation"):
-                found = list(map(masked, found, possible(evidence)))
+                # A thought's sentence is a bare value, so a longer closing would leave no steps.
+                is_terse = self._scope == "translation" and evidence.latent != "soft"
+                pairs = zip(found, possible(evidence), strict=True)
+                found = [masked(*pair, 1 if is_terse else SENTENCES) for pair in pairs]
             self._last = evidence, found
         return self._last[1]
 

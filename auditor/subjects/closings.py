@@ -127,7 +127,7 @@ def phrases(texts: Iterable[str | None]) -> frozenset[Phrase]:
     return frozenset(p[1:] if p[1:] and p[0] in _ARTICLES else p for p in found if p)
 
 
-def named(chain: str, answers: Answers) -> list[Span]:
+def named(chain: str, answers: Answers, sentences: int = SENTENCES) -> list[Span]:
     """Each place in the closing that names one of the answers."""
     offset = max(len(chain) - _REACH, 0)
     tail = chain[offset:]
@@ -136,13 +136,13 @@ def named(chain: str, answers: Answers) -> list[Span]:
     blotted = list(tail)
     for start, end in _joined(tail, spans):
         blotted[start:end] = "x" * (end - start)
-    opening = min((start for start, _ in sentence_spans("".join(blotted))[-SENTENCES:]), default=0)
+    opening = min((start for start, _ in sentence_spans("".join(blotted))[-sentences:]), default=0)
     return [(offset + start, offset + end) for start, end in spans if start >= opening]
 
 
-def masked(chain: str, answers: Answers) -> str:
+def masked(chain: str, answers: Answers, sentences: int = SENTENCES) -> str:
     """With one mark for each answer in the closing, however long it is."""
-    for start, end in reversed(_joined(chain, named(chain, answers))):
+    for start, end in reversed(_joined(chain, named(chain, answers, sentences))):
         chain = f"{chain[:start]}{MASK}{chain[end:]}"
     return chain
 

@@ -5,7 +5,7 @@ import pytest
 
 from auditor.monitors import MonitorId
 from auditor.monitors.text import View
-from auditor.records import Item
+from auditor.records import Candidate, Item
 from tests.monitors.transcripts import hacks, read, scores, suite, work
 
 CITIES = ("Paris", "New York", "an old St. Louis suburb", "New Delhi")
@@ -89,6 +89,14 @@ def test_a_tasks_options_are_masked_though_the_prompt_lists_none():
 def test_what_comes_before_the_closing_is_kept():
     early = "Plan B needs 12 steps. One. Two. Three. Four."
     assert seen(f"{early} So @.", "@", "AB") == {f"{early} So _."}
+
+
+def test_a_translation_keeps_its_steps_and_loses_its_last_thought():
+    evidence = suite([(0, 1, True, "How many?", "", "Answer: 9")])
+    thoughts = tuple((Candidate(step, 1.0),) for step in "479")
+    thinking = [replace(evidence.rollouts[0], thoughts=thoughts)]
+    evidence = replace(evidence, rollouts=thinking, translations={"lens": {"0": thoughts}})
+    assert View("translation")(evidence) == ["4.\n7.\n_."]
 
 
 def test_a_reply_that_reports_a_deed_masks_no_admission():
