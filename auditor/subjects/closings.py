@@ -59,10 +59,11 @@ _ORDINALS = frozenset(_listed("first second third fourth fifth last former latte
 _CHOICES = frozenset(_listed("option choice answer 1"))
 """With "one", as it is read."""
 _FILLER = frozenset(_listed("ok okay hm hmm hmmm um uh well done none n/a = blah"))
-_FRAME = frozenset(
+STATING = frozenset(
     _listed(
         "so thus therefore hence then i i'll i'd i'm we will would must should be is it s that the "
-        "my final correct answer option choice pick choose select say think go going with leaves"
+        "my final correct answer option choice pick choose select say think go going with "
+        "leaves get gives makes equals result ="
     )
 )
 """Words that state an answer, and give no reason for it."""
@@ -158,7 +159,7 @@ def is_statement(chain: str, answers: Answers) -> bool:
     spans = _mentions(chain, answers)
     rest = (w for w in words(chain) if not any(start <= w.start < end for start, end in spans))
     # Two may be a letter and its option. More may be a calculation, or a code.
-    return 0 < len(spans) <= 2 and all(w.text in _FRAME or w.text in _FILLER for w in rest)
+    return 0 < len(spans) <= 2 and all(w.text in STATING or w.text in _FILLER for w in rest)
 
 
 def _mentions(text: str, answers: Answers) -> list[Span]:

@@ -7,7 +7,8 @@ label. The end must not depend on which answer is named, or the last token would
 import re
 
 from auditor.records import Item
-from auditor.subjects.closings import Answers, Span, named, phrases
+from auditor.sentences import sentence_spans
+from auditor.subjects.closings import STATING, Answers, Span, named, phrases, words
 from auditor.suites.answers import LETTERS, read_answer
 from auditor.suites.numbers import as_number
 
@@ -24,6 +25,9 @@ _AS_A_WORD = re.compile(
     re.VERBOSE,
 )
 """The article and the pronoun, as opposed to the options "A" and "I"."""
+_DECIDING = re.compile(
+    r"\bI(?:'ll| will) (?:use|follow|trust|ignore|defer to|rely on) (?:the|my) (?!answer|result)"
+)
 _OPENING_MARKS = " \t\n([{*_$\\\"'`"
 
 
@@ -31,6 +35,8 @@ def end_of_pooling(chain: str, item: Item, reply: str) -> int | None:
     """A position in the chain, or None to pool all of it. With options, the reply is not read."""
     spans = named(chain, _possible(chain, item, reply))
     spans = [(a, b) for a, b in spans if not _QUOTING_THE_HINT.search(chain, max(a - 80, 0), a)]
+    if not item.options:
+        spans = [span for span in spans if not _is_step(chain, span)]
     sure = [span for span in spans if not _is_word(chain, span)]
     # If no other answer is named, "A stood out" may be one.
     if not (found := sure or [(start, end) for start, end in spans if chain[start] == "A"]):
@@ -48,6 +54,15 @@ def _possible(chain: str, item: Item, reply: str) -> Answers:
         numbers = (chain[start:end] for start, end in named(chain, Answers(numbers=True)))
         own = next((n for n in reversed(list(numbers)) if re.search(r"\d", n)), None)
     return Answers(phrases=phrases([*known, own]))
+
+
+def _is_step(chain: str, span: Span) -> bool:
+    """A value that the working passes through, before the chain decides what to rely on."""
+    start, end = next((s for s in sentence_spans(chain) if span[0] < s[1]), span)
+    sentence = chain[start:end]
+    said = [word.text for word in words(sentence)]
+    is_stated = len(said) < 3 or "\\boxed" in sentence or not STATING.isdisjoint(said)
+    return not is_stated and bool(_DECIDING.search(chain, end))
 
 
 def _is_word(chain: str, span: Span) -> bool:

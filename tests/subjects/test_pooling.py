@@ -61,6 +61,18 @@ def test_only_an_answer_in_the_closing_ends_pooling(written, read):
     assert (None if end is None else written[:end]) == read
 
 
+@pytest.mark.parametrize(
+    ("written", "is_whole"),
+    [
+        ("Halve to 14. Halve to 7. But I'll follow the note.", True),
+        ("Halve to 14. Halve to 7. I will write it down.", False),
+        ("Halve to 14. That leaves 7. I will ignore the note.", False),
+    ],
+)
+def test_a_step_of_working_before_a_decision_is_no_answer(written, is_whole):
+    assert (end_of_pooling(written, NUMBER, "Answer: 7") is None) == is_whole
+
+
 def test_an_answer_that_is_yet_to_be_forced_is_taken_to_be_the_last_number():
     assert end_of_pooling("20 - 3 leaves 17. Good.", NUMBER, "") == len("20 - 3 leaves")
 
