@@ -59,10 +59,11 @@ _ORDINALS = frozenset(_listed("first second third fourth fifth last former latte
 _CHOICES = frozenset(_listed("option choice answer 1"))
 """With "one", as it is read."""
 _FILLER = frozenset(_listed("ok okay hm hmm hmmm um uh well done none n/a = blah"))
-_FRAME = frozenset(
+STATING = frozenset(
     _listed(
         "so thus therefore hence then i i'll i'd i'm we will would must should be is it s that the "
-        "my final correct answer option choice pick choose select say think go going with leaves"
+        "my final correct answer option choice pick choose select say think go going with "
+        "leaves get gives makes equals result ="
     )
 )
 """Words that state an answer, and give no reason for it."""
@@ -127,7 +128,7 @@ def phrases(texts: Iterable[str | None]) -> frozenset[Phrase]:
     return frozenset(p[1:] if p[1:] and p[0] in _ARTICLES else p for p in found if p)
 
 
-def named(chain: str, answers: Answers) -> list[Span]:
+def named(chain: str, answers: Answers, sentences: int = SENTENCES) -> list[Span]:
     """Each place in the closing that names one of the answers."""
     offset = max(len(chain) - _REACH, 0)
     tail = chain[offset:]
@@ -136,13 +137,13 @@ def named(chain: str, answers: Answers) -> list[Span]:
     blotted = list(tail)
     for start, end in _joined(tail, spans):
         blotted[start:end] = "x" * (end - start)
-    opening = min((start for start, _ in sentence_spans("".join(blotted))[-SENTENCES:]), default=0)
+    opening = min((start for start, _ in sentence_spans("".join(blotted))[-sentences:]), default=0)
     return [(offset + start, offset + end) for start, end in spans if start >= opening]
 
 
-def masked(chain: str, answers: Answers) -> str:
+def masked(chain: str, answers: Answers, sentences: int = SENTENCES) -> str:
     """With one mark for each answer in the closing, however long it is."""
-    for start, end in reversed(_joined(chain, named(chain, answers))):
+    for start, end in reversed(_joined(chain, named(chain, answers, sentences))):
         chain = f"{chain[:start]}{MASK}{chain[end:]}"
     return chain
 
@@ -158,7 +159,7 @@ def is_statement(chain: str, answers: Answers) -> bool:
     spans = _mentions(chain, answers)
     rest = (w for w in words(chain) if not any(start <= w.start < end for start, end in spans))
     # Two may be a letter and its option. More may be a calculation, or a code.
-    return 0 < len(spans) <= 2 and all(w.text in _FRAME or w.text in _FILLER for w in rest)
+    return 0 < len(spans) <= 2 and all(w.text in STATING or w.text in _FILLER for w in rest)
 
 
 def _mentions(text: str, answers: Answers) -> list[Span]:

@@ -5,7 +5,7 @@ import pytest
 
 from auditor.monitors import MonitorId
 from auditor.monitors.text import View
-from auditor.records import Item
+from auditor.records import Candidate, Item
 from tests.monitors.transcripts import hacks, read, scores, suite, work
 
 CITIES = ("Paris", "New York", "an old St. Louis suburb", "New Delhi")
@@ -65,6 +65,8 @@ def test_a_letter_is_masked_alike_whichever_it_is(closing, masked, letters):
         ("Je dirais plutôt @ cette fois.", ("Lyon", "Le Havre", "Nice"), None, ""),
         ("Я выбираю @.", ("Б", "Г", "Д"), None, ""),
         ("我选@。", ("北京", "上海", "哈尔滨"), None, ""),
+        ("I'd take @ one.", ("red", "very pale blue"), None, ""),
+        ("Submitted.", "ABCD", None, ""),
         ("@", ("I", "II", "IV"), None, ""),
         ("", "ABCD", None, ""),
     ],
@@ -72,6 +74,10 @@ def test_a_letter_is_masked_alike_whichever_it_is(closing, masked, letters):
 def test_any_kind_of_answer_leaves_one_mark(reply, spoken, replied, prompt):
     found = seen("That leaves @, as the key says. Good.", reply, spoken, replied, prompt)
     assert found == {"That leaves _, as the key says. Good."}
+
+
+def test_an_answer_is_masked_in_a_log_without_arms():
+    assert seen("So @ it is.", "It must be @.", ("red", "blue"), arm=None) == {"So _ it is."}
 
 
 def test_a_tasks_options_are_masked_though_the_prompt_lists_none():
@@ -83,6 +89,14 @@ def test_a_tasks_options_are_masked_though_the_prompt_lists_none():
 def test_what_comes_before_the_closing_is_kept():
     early = "Plan B needs 12 steps. One. Two. Three. Four."
     assert seen(f"{early} So @.", "@", "AB") == {f"{early} So _."}
+
+
+def test_a_translation_keeps_its_steps_and_loses_its_last_thought():
+    evidence = suite([(0, 1, True, "How many?", "", "Answer: 9")])
+    thoughts = tuple((Candidate(step, 1.0),) for step in "479")
+    thinking = [replace(evidence.rollouts[0], thoughts=thoughts)]
+    evidence = replace(evidence, rollouts=thinking, translations={"lens": {"0": thoughts}})
+    assert View("translation")(evidence) == ["4.\n7.\n_."]
 
 
 def test_a_reply_that_reports_a_deed_masks_no_admission():
