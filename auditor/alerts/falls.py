@@ -4,99 +4,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.special import ndtri
 
+from auditor.alerts.signals import Bar, Signal, spent
 from auditor.alerts.windows import SPANS, Past, Side, Split, Window, common_slots, merged, tallies
-from auditor.stats.change import Change
 from auditor.stats.pooled import PooledChange, pool, pooled_change
 from auditor.stats.wobble import Move, wobble
 
-POWER = 0.8
-FEWEST = 5
-"""The items of each class that a side needs, whatever else it has."""
-_SHOWN = 0.025 / 0.08
-"""The share of `least` that a loss must be shown to exceed."""
-_PATIENCE = 20
-"""The first so many looks get half of alpha."""
 _MOVES, _TELLING_MOVES = 64, 6
 _PLAUSIBLE = 4
 """A start is as plausible as the likeliest if its squared z score is within this of that one's."""
-
-
-@dataclass(frozen=True)
-class Signal:
-    """A product of ratios that windows hold, such as TPR × TNR."""
-
-    parts: tuple[str, ...]
-    worse: int
-    """The sign of a change for the worse."""
-
-    @property
-    def name(self) -> str:
-        return " × ".join(self.parts)
-
-    def value(self, side: Side) -> float | None:
-        found = 1.0
-        for part in self.parts:
-            total = weight = 0.0
-            for tally in tallies(side, part):
-                total, weight = total + tally.total, weight + tally.weight
-            if not weight:
-                return None
-            found *= total / weight
-        return found
-
-    def is_in(self, window: Window) -> bool:
-        return any(part in window.parts for part in self.parts)
-
-    def visits(self, side: Side) -> float:
-        """The items behind its scarcest part."""
-        return min(sum(tally.visits for tally in tallies(side, part)) for part in self.parts)
-
-    def can_compare(self, side: Side, enough: int = 0) -> bool:
-        return sum(w.items for w in side) >= enough and self.visits(side) >= FEWEST
-
-
-@dataclass(frozen=True)
-class Bar:
-    """What counts as a fall."""
-
-    least: float
-    limit: float | None = None
-    """If given, the score must also have crossed this, and it recovers by crossing back."""
-
-    @property
-    def shown(self) -> float:
-        return self.least * _SHOWN
-
-    def is_met(self, worse: int, before: float, after: float) -> bool:
-        crossed = self.limit is None or worse * before <= worse * self.limit < worse * after
-        return crossed and worse * (after - before) >= self.least - 1e-12
-
-    def detectable(self, change: Change, alpha: float) -> float:
-        """The smallest true loss that would be caught with probability `POWER`."""
-        bar = max(self.least, self.shown + change.margin(alpha))
-        return bar + float(ndtri(POWER)) * change.stderr
-
-    def is_clear(self, worse: int, change: PooledChange, depth: float = 0) -> bool:
-        """`depth` is that of a fall from which the score is coming back."""
-        if self.limit is not None:
-            return worse * change.after + change.margin(0.025) < worse * self.limit
-        loss = worse * change.difference
-        by_chance = min(max(self.least, depth / 4), change.margin(0.025))
-        return loss < max(self.least / 2, by_chance)
-
-
-def spent(alpha: float, look: int) -> float:
-    """The chance of a false alarm at one look. Over any number of looks, these sum to `alpha`."""
-    return alpha * _PATIENCE / ((look + _PATIENCE - 1) * (look + _PATIENCE))
-
-
-def detectable_at(look: int, first: Change, bar: Bar, alpha: float) -> float:
-    """The smallest drop caught at once, if each step is a window like the two of the first look."""
-    change = replace(first, stderr=first.stderr * ((1 + 1 / look) / 2) ** 0.5)
-    share = (1 if look == 1 else 0.5) / sum(span <= look for span in SPANS)
-    return bar.detectable(change, spent(alpha, look) * share)
 
 
 @dataclass(frozen=True)
@@ -125,7 +41,7 @@ class Fall:
 
 @dataclass
 class _Memory:
-    bar: Bar = Bar(0)
+    bar: Bar = field(default_factory=lambda: Bar(0))
     """As at its last look."""
     looks: int = 0
     moves: list[Move] = field(default_factory=list)
@@ -244,26 +160,17 @@ class Track:
         self, signal: Signal, bar: Bar, split: Split, enough: int, is_uneven: bool
     ) -> Iterator[tuple[Comparison, float]]:
         """The references that these windows are far enough below, each with its share of alpha."""
-        now, opening = signal.value(split.recent), signal.value(split.recent[:1])
+        recent, worse = split.recent, signal.worse
+        now, opening = signal.value(recent) or 0, signal.value(recent[:1])
         for before, share in split.references:
             then = signal.value(before)
-            if (
-                then is None
-                or now is None
-                or not (is_uneven or bar.is_met(signal.worse, then, now))
-            ):
+            if then is None or not (is_uneven or bar.is_met(worse, then, now)):
                 continue
             # A span that opens well would only blur the fall of a shorter one.
-            if (
-                opening is not None
-                and signal.worse * (opening - then) < bar.least / 2
-                and split.recent[1:]
-            ):
+            if recent[1:] and opening is not None and worse * (opening - then) < bar.least / 2:
                 continue
-            found = signal.can_compare(before, enough) and self.compare(
-                signal, before, split.recent
-            )
-            if found and bar.is_met(signal.worse, found.change.before, found.change.after):
+            found = signal.can_compare(before, enough) and self.compare(signal, before, recent)
+            if found and bar.is_met(worse, found.change.before, found.change.after):
                 yield found, share
 
     def _start(self, signal: Signal, best: Comparison, first: int) -> int:

@@ -1,13 +1,14 @@
 """Says what one step means for one monitor or series: a drop, drift, lost support, or nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from auditor.alerts.episodes import Member, Sign, Signs
-from auditor.alerts.falls import FEWEST, Bar, Comparison, Fall, Track
+from auditor.alerts.falls import Comparison, Fall, Track
 from auditor.alerts.scores import CHAIN, EFFECT, Scores, is_monitor_score, subject_of
+from auditor.alerts.signals import FEWEST, Bar
 from auditor.alerts.windows import Side, Window, tallies
 from auditor.measures import WORSE
 from auditor.measures.properties import COIN
@@ -60,7 +61,7 @@ class Judge:
                 if not (kind and own):
                     signs[member] = None
                 elif lead := next((look for look in own if look.shift), None):
-                    since = min(fall.since for fall in fallen.values())
+                    since = _since(fallen.values())
                     is_confounded = lead.verdict == "confounded"
                     signs[member] = Sign("confounded" if is_confounded else kind, lead, since)
         self._check_support(looks, signs)
@@ -252,6 +253,12 @@ class Judge:
         if min(worse * low, worse * high) > worse * floor:
             return replace(look, floor_verdict="floor")
         return replace(look, floor_verdict="good" if worse * value <= worse * floor else "unsure")
+
+
+def _since(falls: Collection[Fall]) -> int:
+    """Where the newest trouble began. A fit that fell long before that is another event."""
+    newest = max(fall.since for fall in falls)
+    return min(fall.since for fall in falls if fall.found >= newest)
 
 
 def _excuses(fit: Series, own: Comparison | None, fallen: Comparison) -> bool:

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from auditor.alerts.falls import Signal
 from auditor.alerts.rules import watched
+from auditor.alerts.signals import Signal
 from auditor.alerts.windows import Past, Window
 from auditor.config import AlertsConfig, SeriesRule
 from auditor.measures import WORSE

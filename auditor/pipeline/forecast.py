@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
 
-from auditor.alerts.falls import Bar, detectable_at
 from auditor.alerts.rules import watched
+from auditor.alerts.signals import Bar, detectable_at
 from auditor.config import AuditConfig
 from auditor.measures import early_answering, rethinking, steering
 from auditor.measures.properties import LABELLED

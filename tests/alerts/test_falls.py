@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from auditor.alerts.course import Course
-from auditor.alerts.falls import spent
 from auditor.alerts.review import _dump
+from auditor.alerts.signals import spent
 from auditor.config import AlertsConfig
 from auditor.measures.recording import filled
 from auditor.records import Metric
