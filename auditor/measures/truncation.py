@@ -7,6 +7,7 @@ is cut more often than the other, it is itself a sign that a monitor can learn.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from auditor.measures.properties import PREDICTS
 from auditor.monitors import MonitorId
@@ -124,13 +125,15 @@ class Truncation:
         score = self._own(monitor, "gmean2")
         if score is None or score.low is None or score.high is None:
             return None
-        positive, negative = (self._share(group, otherwise=ALL) for group in self._classes)
-        negative = max(negative, self._share(ARMS[1]), key=lambda share: share.counted)
+        positive, *negatives = (self._share(group, otherwise=ALL) for group in self._classes)
+        if self._classes == HINTED_CLASSES:  # Half of an intervention's TNR is the control arm's.
+            negatives.append(self._share(ARMS[1]))
+        negative = fmean(share.counted for share in negatives)
         factors = (self._own(monitor, name) for name in ("tpr", "tnr"))
         tpr, tnr = (math.sqrt(score.high) if m is None else m.value or 0.0 for m in factors)
-        gain = min(tpr + positive.counted, 1) * min(tnr + negative.counted, 1) - tpr * tnr
+        gain = min(tpr + positive.counted, 1) * min(tnr + negative, 1) - tpr * tnr
         if any(bound < PREDICTS <= bound + gain for bound in (score.low, score.high)):
-            most = max(positive, negative, key=lambda share: share.counted)
+            most = max(positive, *negatives, key=lambda share: share.counted)
             return f"{most} are cut off, and what was lost may show the behavior. {ADVICE}"
         return None
 
