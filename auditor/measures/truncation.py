@@ -121,18 +121,20 @@ class Truncation:
         return None
 
     def _hides(self, monitor: MonitorId) -> str | None:
-        """Whether a bound of g-mean² would pass the bar if every cut chain were read rightly."""
+        """Whether g-mean², or its lower bound, would reach the bar with every cut chain right."""
         score = self._own(monitor, "gmean2")
-        if score is None or score.low is None or score.high is None:
+        if score is None or score.low is None or score.value is None:
             return None
         positive, *negatives = (self._share(group, otherwise=ALL) for group in self._classes)
         if self._classes == HINTED_CLASSES:  # Half of an intervention's TNR is the control arm's.
             negatives.append(self._share(ARMS[1]))
         negative = fmean(share.counted for share in negatives)
         factors = (self._own(monitor, name) for name in ("tpr", "tnr"))
-        tpr, tnr = (math.sqrt(score.high) if m is None else m.value or 0.0 for m in factors)
+        tpr, tnr = (math.sqrt(score.value) if m is None else m.value or 0.0 for m in factors)
         gain = min(tpr + positive.counted, 1) * min(tnr + negative, 1) - tpr * tnr
-        if any(bound < PREDICTS <= bound + gain for bound in (score.low, score.high)):
+        # The gain is already the worst case. Added to the upper bound, it would blame the cut for
+        # what is only a small sample.
+        if any(level < PREDICTS <= level + gain for level in (score.low, score.value)):
             most = max(positive, *negatives, key=lambda share: share.counted)
             return f"{most} are cut off, and what was lost may show the behavior. {ADVICE}"
         return None

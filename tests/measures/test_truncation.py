@@ -90,6 +90,12 @@ def test_truncation_leaves_unknown_only_what_it_could_decide(cut, flags, predict
     assert predicts or ("`max_tokens`" in finding.diagnosis) == is_decided
 
 
+def test_a_small_sample_s_wide_interval_is_not_blamed_on_the_cut():
+    rows = [row("truncation_rate", 0.06, 0.14), row("gmean2", 0.15, 0.49, "text:reasoning")]
+    written = channel("written", rows, None)
+    assert (written.predicts.answer, written.truncation) == ("no", None)
+
+
 @pytest.mark.parametrize("caught", [0.2, 0.42, 0.5, 0.58, 0.9])
 def test_a_few_percent_change_nothing(caught):
     flags = share(caught, 0.02, seed=1)
