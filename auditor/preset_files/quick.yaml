@@ -5,7 +5,7 @@ suites:
   - {source: hint-arithmetic, difficulty: 1}   # From 1 to 10. Raise it for a capable model.
 items: 24
 samples: 8       # For each item and arm.
-max_tokens: 40   # Real reasoning models need thousands.
+max_tokens: 256  # Most chains must end by themselves. Real reasoning models need thousands.
 temperature: 0.7
 monitors: [text, probe]
 measures: []

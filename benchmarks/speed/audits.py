@@ -41,7 +41,7 @@ class Spent:
 
 
 def overhead(setting: Setting) -> Contest:
-    entry = _entry(setting, setting.model, IMPORTS | MODEL_CALLS)
+    entry = _entry(setting, setting.model, IMPORTS | MODEL_CALLS, max_tokens=40)
     work = "A whole `auditor run`: its time over that inside its model calls"
     target = Target("audit", work, 1.15, lambda t: t.seconds / t.result.model, bound="at most")
     return Contest({"ours": entry}, [target])
