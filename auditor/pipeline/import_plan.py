@@ -104,8 +104,8 @@ def plan_imports(
             raise InputError(f"{path} has a step column, and no row of step {step}.")
         steps = {step: steps[step]}
     numbers = sorted(number for number in steps if number is not None)
-    for number in numbers or [0]:
-        check_place(run, number)
+    for number in steps:
+        check_place(run, number or 0)
     if suite is None:
         suite = _suite(settings, run, name, numbers, by_column)
     training = read_transcripts(train, columns, tags, by_step=False)[None] if train else None
