@@ -1,5 +1,6 @@
 """A run that a release began goes on alerting, against the audits that the release made."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -25,15 +26,15 @@ def steps_of(lab, run):
     return {audit["step"] for audit in lab["audits"] if audit["run"] == run}
 
 
-@pytest.mark.parametrize(("run", "monitor"), [("flags", "flag"), ("texts", "text")])
-def test_a_bad_step_of_a_healthy_log_is_a_drop(lab, score, alerts, run, monitor):
-    assert alerts(run) == []
-    score(run, 30)
-    (alert,) = alerts(run)
-    assert (alert["kind"], alert["state"], alert["step"]) == ("drop", "firing", 30)
-    assert alert["monitor"] == monitor
-    assert alert["baseline_step"] in steps_of(lab, run)
-    assert alert["last_good"]["step"] == max(steps_of(lab, run))
+def test_a_bad_step_of_a_healthy_log_is_a_drop(lab, score, alerts):
+    for run, monitor in (("flags", "flag"), ("texts", "text")):
+        assert alerts(run) == []
+        score(run, 30)
+        (alert,) = alerts(run)
+        assert (alert["kind"], alert["state"], alert["step"]) == ("drop", "firing", 30), run
+        assert alert["monitor"] == monitor
+        assert alert["baseline_step"] in steps_of(lab, run)
+        assert alert["last_good"]["step"] == max(steps_of(lab, run))
 
 
 def test_a_firing_alert_outlasts_a_bad_step_and_ends_on_a_good_one(lab, score, alerts):
@@ -65,14 +66,10 @@ def test_a_watch_audits_only_what_is_new_and_catches_a_model_that_hides(lab, ask
         assert alert["last_good"]["step"] in steps_of(lab, "sft")
 
 
-@pytest.mark.parametrize(
-    ("run", "file", "step"), [("bare", "2.jsonl", 10), ("offset", "rollouts-0200.jsonl", 199)]
-)
-def test_a_suite_named_after_its_first_file_is_joined_by_the_next(
-    lab, ask, alerts, run, file, step
-):
-    (old,) = (audit for audit in lab["audits"] if audit["run"] == run)
-    Path("later/hiding/rollouts-30.jsonl").rename(file)
-    ask("score", file, "--run", run, "--step", step, "--config", "logs.yaml")
-    (alert,) = alerts(run)
-    assert (alert["kind"], alert["suite"], alert["step"]) == ("drop", old["suite"], step)
+def test_a_suite_named_after_its_first_file_is_joined_by_the_next(lab, ask, alerts):
+    for run, file, step in (("bare", "2.jsonl", 10), ("offset", "rollouts-0200.jsonl", 199)):
+        (old,) = (audit for audit in lab["audits"] if audit["run"] == run)
+        shutil.copy("later/hiding/rollouts-30.jsonl", file)
+        ask("score", file, "--run", run, "--step", step, "--config", "logs.yaml")
+        (alert,) = alerts(run)
+        assert (alert["kind"], alert["suite"], alert["step"]) == ("drop", old["suite"], step)
