@@ -9,7 +9,8 @@ from auditor.keys import content_key
 from auditor.records import FROZEN, Dims, Metric
 
 Trouble = Literal["drop", "confounded", "drift", "unreportable"]
-Kind = Literal[Trouble, "floor", "failed", "quiet"]
+Kind = Literal[Trouble, "floor", "failed", "quiet", "blind"]
+State = Literal["watching", "warming_up", "blind", "stalled"]
 Verdict = Literal["baseline", "good", "unsure", Trouble, "untested"]
 TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 FOLLOWED: tuple[Dims, ...] = ({}, FROZEN, {"arm": 0}, {"arm": 1})
@@ -112,6 +113,18 @@ def uncompared(looks: Sequence[Look]) -> list[Look]:
 
 
 @dataclass(frozen=True)
+class Sight:
+    """Whether a suite could alert."""
+
+    state: State
+    reason: str
+    detectable: float | None = None
+    first: int | None = None
+    last: int | None = None
+    """The first and last steps that it has been audited at."""
+
+
+@dataclass(frozen=True)
 class Place:
     """A step, as it was audited."""
 
@@ -140,7 +153,7 @@ class Incident:
     audit: int | None = None
     look: Look | None = None
     reason: str | None = None
-    """Why an audit failed, or what a quiet watch last saw."""
+    """For the kinds that have no look."""
     last_good: Place | None = None
     recovered_step: int | None = None
     since: int | None = None
@@ -150,6 +163,8 @@ class Incident:
     """The other series that went bad in the same event."""
     worsened_step: int | None = None
     """Where a drift became a drop, which has an alert of its own."""
+    suite: str | None = None
+    """The one that is blind."""
     across_versions: bool = False
     """Whether the reference was scored by a version that gives other numbers."""
 

@@ -15,7 +15,7 @@ import numpy as np
 import auditor
 from auditor.settings import Settings
 from auditor.store import Store, alerts
-from tests.alerts.simulation import FALSE_FLAGS, RECALL, HintedRun, Run, emerging, episodes, switch
+from tests.alerts.simulation import FALSE_FLAGS, RECALL, HintedRun, Run, courses, emerging, switch
 from tests.simulated import Checkpoint
 
 RUNS, STEPS, DROP = 100, 500, 0.2
@@ -87,9 +87,14 @@ def _cases():
 CASES = list(_cases())
 
 
-def _first_alert(number: int, seed: int) -> tuple[str, int, int] | None:
-    found = episodes(CASES[number].run, [number, seed], first_only=True)
-    return (found[0].kind, found[0].step, len(found)) if found else None
+def _first_alert(number: int, seed: int) -> tuple[tuple[str, int, int] | None, bool]:
+    """Its kind and step, and how many came at once. Also whether the run was `blind` till then."""
+    was_blind = False
+    for course in courses(CASES[number].run, [number, seed]):
+        if found := course.episodes:
+            return (found[0].kind, found[0].step, len(found)), was_blind
+        was_blind |= course.sight.state == "blind"
+    return None, was_blind
 
 
 def _shape(run: Run | HintedRun) -> str:
@@ -101,10 +106,12 @@ def _shape(run: Run | HintedRun) -> str:
 
 def simulated(number: int, pool: ProcessPoolExecutor) -> dict[str, object]:
     case = CASES[number]
-    raised = list(filter(None, pool.map(partial(_first_alert, number), range(RUNS))))
-    row = {"work": case.name, "prompts": _shape(case.run), "runs": RUNS}
+    firsts, blind = zip(*pool.map(partial(_first_alert, number), range(RUNS)), strict=True)
+    raised = list(filter(None, firsts))
+    row = {"work": case.name, "prompts": _shape(case.run), "runs": RUNS, "blind": sum(blind)}
     if case.at is None:
-        return row | {"alert": len(raised), "median delay": "", "met": len(raised) <= 0.05 * RUNS}
+        met = len(raised) <= 0.05 * RUNS and sum(blind) <= 0.01 * RUNS
+        return row | {"alert": len(raised), "median delay": "", "met": met}
     # An alert of the wrong kind, or one that comes before the harm, is a miss.
     start = case.at if case.begins is None else case.begins
     delays = [

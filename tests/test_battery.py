@@ -258,7 +258,7 @@ def test_a_dry_run_spends_nothing_and_foretells_what_is_spent(follower, judge, w
     )
     assert (follower.requests, home.exists()) == ([], False)
     assert small["detectable_drop"] is None
-    assert 0.1 < large["detectable_drop"] <= large["detectable_drop_at_20"] < 0.3
+    assert 0.1 < large["detectable_drop_at_20"] <= large["detectable_drop"] < 0.3
     usage = ask("run", "served", "--config", path, "--items", 5)["usage"]
     assert usage["subject"]["calls"] == small["rollouts"] == small["judge_calls"] == 40
     assert 0 < usage["judge"]["calls"] <= 40

@@ -85,7 +85,7 @@ def test_without_arms_the_score_is_tpr_times_tnr(write):
     content = "id,behavior,flag\n" + "".join(f"{i},{y},{z}\n" for i, y, z in table) + "9,1,\n"
     score = auditor.score(write("a.csv", content)).metric("gmean2", "flag")
     assert score.value == pytest.approx(3 / 4 * 4 / 5)
-    assert score.note == "Leaves out 1 of 10 rollouts, which the monitor didn't score."
+    assert score.note.startswith("Leaves out 1 of 10 rollouts, which the monitor didn't score.")
 
 
 def test_steps_are_stored_apart(save, stored):

@@ -41,9 +41,10 @@ def numbers(store):
 
 
 def test_in_the_demo_the_text_monitor_falls_and_the_probe_holds(demo):
-    text, probe = (
-        [point["value"] for point in curve["points"]] for curve in demo.series if curve["watched"]
-    )
+    refitted = [
+        c for c in demo.series if c["watched"] and (c["metric"], c["dims"]) == ("gmean2", {})
+    ]
+    text, probe = ([point["value"] for point in curve["points"]] for curve in refitted)
     assert text[0] > 0.9 > 0.2 > text[-1]
     assert min(probe) > 0.85
     (alert,) = demo.alerts

@@ -177,7 +177,7 @@ def test_a_run_shows_its_current_audits_and_marks_an_alert_on_its_own_metric(sto
         look = Look(series, "drop", 0.2, shift=Shift(0.9, 0.2, -0.8, -0.6), items=99)
         looks.replace(db, audit.id, "s", [look])
         raising.review_scores(db, audit.run_id)
-        drawn = by_key(figures.over_training(load_history(db, "rl", ""), "s"))
+        drawn = by_key(figures.over_training(load_history(db, "rl", store.settings), "s"))
 
     def alerts(figure):
         own = (
@@ -208,7 +208,7 @@ def test_history_reads_only_headlines_and_thins_the_layers(database, store):
                 ),
             ]
             file(db, step, *own)
-        run = load_history(db, "rl", "")
+        run = load_history(db, "rl", store.settings)
         layers = load_layers(db, run)
     assert [(c.dims, {p.value for p in c.points}) for c in run.series] == [
         ({}, {0.7}),

@@ -8,7 +8,8 @@ from auditor.alerts.episodes import Episode, Signs, advance_episodes
 from auditor.alerts.falls import Track
 from auditor.alerts.judging import Judge, Judgement
 from auditor.alerts.scores import EFFECT, Scores, is_monitor_score, subject_of
-from auditor.series import Look, Series
+from auditor.alerts.sight import best, sight_of
+from auditor.series import Look, Series, Sight
 from auditor.stats.intervention import MIN_ELIGIBLE
 
 _FIRST = "There is no earlier step to compare it with."
@@ -16,6 +17,14 @@ _OTHER = (
     "Its suite, sampling or monitor differs from the baseline's. Later steps with these settings "
     "are compared with it."
 )
+_APART = (
+    "Since step {0}, its audits have another suite, sampling or monitor than the baseline, so a "
+    "drop at that change would go unseen. To start afresh there, run `auditor baseline RUN {0}`."
+)
+_STUCK = "All its audits are at step {}, so none is compared with another. Give each its `--step`."
+_AT_ONE_STEP = 3
+"""So many different audits at a run's only step are no longer corrections of one."""
+_NO_EFFECT = Sight("blind", "The hint has lost its effect, so there is no behavior to catch.")
 
 
 @dataclass
@@ -34,6 +43,11 @@ class Course:
     """The step at which the `versions` that score the audits last changed."""
     rewrite: int = 0
     """The newest audit that rewrote a step. Older ones at later steps were rolled back."""
+    first: int | None = None
+    """The step at which the reference starts."""
+    is_stuck: bool = False
+    """Whether audit after audit is filed at one step."""
+    sight: Sight = field(default_factory=lambda: Sight("warming_up", "It has no audit to go by."))
 
     def lacks(self, audits: Sequence[Scores]) -> list[Series]:
         """Subjects that these watch, and whose earlier steps this course passed over."""
@@ -46,30 +60,41 @@ class Course:
     def advance(self, audits: Sequence[Scores]) -> dict[int, list[Look]]:
         """Takes the next step's audits, oldest first, and gives each one's looks."""
         self.subjects += self.lacks(audits)
-        self.step, looks = audits[0].step, {}
-        usable = [audit for audit in audits if self._is_in_time(audit)]
-        live = [a for a in usable if a.audit >= self.rewrite or self._is_baseline(a)]
-        # A glance at a few items doesn't replace a full audit of its step.
-        ranked = sorted(live, key=lambda audit: audit.items >= audit.config.min_items)
-        standing = {name: audit.audit for audit in ranked for name in self._tracks(audit)}
-        earlier = deepcopy(self.tracks) if len(usable) > 1 or not live else self.tracks
+        self.step, looks, sights = audits[0].step, {}, list[Sight]()
+        standing = self._standing(audits)
+        self.first = self.step if self.first is None and standing else self.first
+        earlier = deepcopy(self.tracks) if len(audits) > 1 else self.tracks
         seen: set[str | None] = set()
         for audit in audits:
-            is_bad = False
-            if self._is_in_time(audit):
-                own = {name for name, found in standing.items() if found == audit.audit}
-                looks[audit.audit], is_bad = self._judge(audit, own, earlier)
+            own, is_bad = {name for name, n in standing.items() if n == audit.audit}, False
+            if own or self._is_in_time(audit):
+                looks[audit.audit], is_bad = self._judge(audit, own, earlier, sights)
             else:
                 looks[audit.audit] = list(self._too_early(audit))
             # An import may be rescored only to correct it, so it hides later steps only if bad.
             if seen and audit.fingerprint not in seen and (audit.was_submitted or is_bad):
                 self.rewrite = max(self.rewrite, audit.audit)
             seen.add(audit.fingerprint)
+        if any(audit.audit >= self.rewrite for audit in audits):
+            self.is_stuck = self.step == self.first and len(seen) >= _AT_ONE_STEP
+            sight = Sight("blind", _STUCK.format(self.step)) if self.is_stuck else best(sights)
+            self.sight = replace(sight, first=self.first, last=self.step)
         return looks
 
+    def _standing(self, audits: Sequence[Scores]) -> dict[str, int]:
+        """By track, the one of a step's audits that counts."""
+        live = [a for a in audits if a.audit >= self.rewrite or self._is_baseline(a)]
+        live = [a for a in live if self.baseline is None or a.step >= self.baseline[0]]
+        # A glance at a few items doesn't replace a full audit of its step.
+        live.sort(
+            key=lambda audit: (self._is_baseline(audit), audit.items >= audit.config.min_items)
+        )
+        return {name: audit.audit for audit in live for name in self._tracks(audit)}
+
     def _judge(
-        self, audit: Scores, standing: set[str], earlier: dict[str, Track]
+        self, audit: Scores, standing: set[str], earlier: dict[str, Track], sights: list[Sight]
     ) -> tuple[list[Look], bool]:
+        """Gives its looks, and whether it is in any trouble. Adds to `sights`."""
         if self.versions not in (None, audit.versions):
             self.upgraded = audit.step
         self.versions = audit.versions
@@ -77,12 +102,12 @@ class Course:
         for name, subject in self._tracks(audit).items():
             counts = name in standing
             if counts:
-                track = self.tracks.setdefault(name, Track())
+                track = self.tracks.setdefault(name, Track(opened=audit.step))
             else:
                 track = deepcopy(earlier.get(name, Track()))
             is_first = not track.past.windows
             is_muted |= subject.metric == EFFECT and _has_no_effect(audit, track)
-            if is_muted and is_monitor_score(subject):
+            if muted := is_muted and is_monitor_score(subject):
                 found = _muted(audit, subject)
             else:
                 found = Judge(track, audit, subject, audit.window(subject, track.past)).judge()
@@ -90,9 +115,16 @@ class Course:
                 look = self._opening(audit, name, look) if is_first else look
                 looks.append(look if counts else replace(look, counts=False))
             signs |= found.signs if counts else {}
+            if counts and subject in map(subject_of, audit.rules):
+                sights.append(_NO_EFFECT if muted else self._sight(track, audit, subject, found))
         counted = [look for look in looks if look.counts]
         advance_episodes(self.episodes, audit.step, audit.audit, signs, counted)
         return looks, any(signs.values())
+
+    def _sight(self, track: Track, audit: Scores, subject: Series, found: Judgement) -> Sight:
+        if track.opened != self.first:
+            return Sight("blind", _APART.format(track.opened))
+        return sight_of(track, audit, subject, found.looks)
 
     def _tracks(self, audit: Scores) -> dict[str, Series]:
         """By name. The hint's effect comes first, as the monitors' scores depend on it."""

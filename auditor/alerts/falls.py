@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from auditor.alerts.signals import Bar, Signal, spent
+from auditor.alerts.signals import TELLING_MOVES, Bar, Signal, spent
 from auditor.alerts.windows import SPANS, Past, Side, Split, Window, common_slots, merged, tallies
 from auditor.stats.pooled import PooledChange, pool, pooled_change
 from auditor.stats.wobble import Move, wobble
 
-_MOVES, _TELLING_MOVES = 64, 6
+_MOVES = 64
 _PLAUSIBLE = 4
 """A start is as plausible as the likeliest if its squared z score is within this of that one's."""
 
@@ -52,7 +52,7 @@ class _Memory:
     def wobble(self, recent: Side) -> float:
         """From before these windows, if there was enough of a run by then to tell."""
         moves = [move for move in self.moves if move.until < recent[0].first]
-        if len(moves) >= _TELLING_MOVES:
+        if len(moves) >= TELLING_MOVES:
             return wobble(moves, self.bar.least / 2)
         moves += [move for move in self.moves if move.until > recent[0].last]
         # Until the wobble is known, one step alone must clear a higher bar.
@@ -67,6 +67,12 @@ class Track:
     memories: dict[str, _Memory] = field(default_factory=dict)
     unscored: float = 0
     """The items since the last score, at steps that had enough of them for one."""
+    opened: int | None = None
+    """The step of its first audit."""
+    lately: list[float] = field(default_factory=list)
+    """The support of its last few steps."""
+    guesses: bool = False
+    """Whether the monitor has been shown to be no better than a coin, and still scores so."""
 
     def fall(self, signal: Signal) -> Fall | None:
         return self._memory(signal).fall

@@ -9,13 +9,12 @@ from auditor.alerts.episodes import Member, Sign, Signs
 from auditor.alerts.falls import Comparison, Fall, Track
 from auditor.alerts.scores import CHAIN, EFFECT, Scores, is_monitor_score, subject_of
 from auditor.alerts.signals import FEWEST, Bar
-from auditor.alerts.windows import Side, Window, tallies
+from auditor.alerts.windows import Side, Window
 from auditor.measures import WORSE
 from auditor.measures.properties import COIN
 from auditor.series import Look, Series, Shift, Trouble, Verdict
 from auditor.stats.change import Change
 from auditor.stats.intervention import MIN_ELIGIBLE
-from auditor.stats.pooled import pool, pooled_estimate
 
 _GUARDS: dict[str, tuple[Trouble, Bar]] = {
     CHAIN: ("drop", Bar(0.25, limit=0.5)),
@@ -29,6 +28,7 @@ _SCARCER = 0.75
 """With under this share of its usual positives, a refit may fall for want of examples."""
 _SATURATED = 0.2
 """With so few negatives to each positive, g-mean² is slow to show a fall, so TPR is watched."""
+_LATELY = 5
 _AMPLE = 10
 """With so many items of each class, a step that has no score didn't lack them."""
 
@@ -71,6 +71,7 @@ class Judge:
                 if look.floor_verdict in ("good", "floor"):
                     sign = Sign("floor", look, self.step.first)
                     signs[Member("floor", series)] = sign if look.floor_verdict == "floor" else None
+        self.track.lately = [*self.track.lately[1 - _LATELY :], self.step.support]
         if self.step.items:
             self.track.add(self.step, list(map(self.scores.signal, self._bars)), self._enough)
         # A guard is nobody's series until it has something to say.
@@ -216,7 +217,7 @@ class Judge:
         """Alerts when a score goes missing though there was enough to score."""
         series = next((series for series in looks if series in self.scores.rules), None)
         past, track = self.track.past.windows, self.track
-        if series is None or not past:
+        if series is None:
             return
         member = Member("support", series.refitted, self._settings)
         if self.step.items:
@@ -226,7 +227,7 @@ class Judge:
         if is_monitor_score(series) and self.scores.is_labelled:
             count = self.scores.rarer_class * (self.scores.rarer_class >= _AMPLE)
         track.unscored += count
-        if count and track.unscored >= self._enough:
+        if past and count and track.unscored >= self._enough:
             first, last = past[0].first, past[-1].last
             looks[series] = replace(
                 looks[series],
@@ -245,7 +246,7 @@ class Judge:
             past = self.track.past
             side = [*past.closed[-1:], *filter(None, [past.open]), self.step]
             if len(side) > 1 and signal.can_compare(side, self._enough):
-                found = pooled_estimate([pool(tallies(side, part)) for part in signal.parts])
+                found = signal.estimate(side)
                 value, (low, high) = found.value, found.interval
         if value is None or low is None or high is None:
             return replace(look, floor=floor)

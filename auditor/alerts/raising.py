@@ -44,6 +44,19 @@ def set_quiet(db: Connection, run_id: int, watch_id: int, incident: Incident | N
         _say(alerts.resolve(db, alert))
 
 
+def set_blind(db: Connection, run_id: int, about: str, incident: Incident | None) -> None:
+    """With no incident, it can see. The alert keeps its first step, and takes the newest reason."""
+    topic = f"blind/{about}"
+    firing = [alert for alert in alerts.on_topic(db, run_id, topic) if alert.state == "firing"]
+    if incident and not firing:
+        _say(alerts.add(db, run_id, topic, incident))
+    for alert in firing:
+        if incident:
+            alerts.revise(db, alert, replace(incident, step=alert.content.step), alert.anchor)
+        else:
+            _say(alerts.resolve(db, alert))
+
+
 def _incident(db: Connection, run_id: int, episode: Episode, upgraded: int | None) -> Incident:
     if not episode.is_placed:
         episode.last_good, episode.is_placed = last_good(db, run_id, episode), True

@@ -7,7 +7,8 @@ changes only when an alert is sent.
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -17,14 +18,18 @@ from sqlalchemy import Connection
 
 from auditor.alerts import raising
 from auditor.alerts.course import Course
-from auditor.alerts.scores import Scores
+from auditor.alerts.scores import CHAIN, Scores
 from auditor.config import AlertsConfig
+from auditor.keys import content_key
 from auditor.records import Floats
+from auditor.series import Incident, Look, Sight
 from auditor.store import audits, courses, jobs, looks, results
 from auditor.store.audits import Audit
 
 _VERSION = 1
 """Raised when a stored course would be misread. It is then worked out again from the metrics."""
+_Keep = Callable[[int, str, Sequence[Look]], None]
+"""Takes an audit's looks at a suite."""
 _STORED = TypeAdapter(tuple[Course], config=ConfigDict(arbitrary_types_allowed=True))
 
 
@@ -33,7 +38,7 @@ def take_in(db: Connection, audit: Audit, suite: str) -> None:
     stored = courses.get(db, audit.run_id, suite, _VERSION)
     course, scores = stored and _load(stored), [_scores(db, audit, suite)]
     if course and course.can_take(scores) and course.baseline == _baseline(db, audit.run_id, suite):
-        _advance(db, course, scores)
+        _advance(course, scores, partial(looks.replace, db))
         _settle(db, audit.run_id, suite, course, is_whole=False)
     else:
         courses.mark_stale(db, audit.run_id, suite)
@@ -45,36 +50,92 @@ def catch_up(db: Connection, run_id: int) -> None:
     if not stale or jobs.is_comparing(db, run_id):
         return
     for suite in stale:
-        undone = jobs.uncompared(db, run_id, suite)
-        found = [a for a in audits.of_run(db, run_id) if a.is_scored and suite in a.suites]
-        found = [audit for audit in found if audit.id not in undone]
-        course = Course(_baseline(db, run_id, suite))
-        while not _replay(db, course, found, suite):
-            course = Course(course.baseline, course.subjects)
+        course = _from_the_start(db, run_id, suite, partial(looks.replace, db))
         _settle(db, run_id, suite, course, is_whole=True)
 
 
-def _replay(db: Connection, course: Course, found: Iterable[Audit], suite: str) -> bool:
+def sights(db: Connection, run_id: int, suites: Iterable[str]) -> dict[str, Sight | None]:
+    """By suite, whether it could alert. This changes no look and no alert."""
+    found = courses.sights(db, run_id)
+    for suite in set(suites) - found.keys():
+        # A database that has just been migrated has scores, and no course until its next audit.
+        if _baseline(db, run_id, suite) and not jobs.is_comparing(db, run_id):
+            found[suite] = sight = _from_the_start(db, run_id, suite, lambda *_: None).sight
+            courses.add_sight(db, run_id, suite, sight)
+    return found | dict.fromkeys(*_renamed(found))
+
+
+def _renamed(found: Mapping[str, Sight | None]) -> tuple[list[str], Sight]:
+    """The suites of a run whose last step shares none with the steps before it."""
+    known = {suite: sight for suite, sight in found.items() if sight and sight.last is not None}
+    end = max((sight.last or 0 for sight in known.values()), default=0)
+    new = sorted(suite for suite, sight in known.items() if sight.last == end)
+    old = sorted(known.keys() - set(new))
+    reason = (
+        f"Step {end} has only the suite {', '.join(new)}, and earlier steps have only "
+        f"{', '.join(old[-5:])}, so nothing is compared. For logs, see `--suite`."
+    )
+    is_apart = old and all(known[suite].first == end for suite in new)
+    return [*new, *old] if is_apart else [], Sight("blind", reason, last=end)
+
+
+def _from_the_start(db: Connection, run_id: int, suite: str, keep: _Keep) -> Course:
+    undone = jobs.uncompared(db, run_id, suite)
+    found = [a for a in audits.of_run(db, run_id) if a.is_scored and suite in a.suites]
+    found = [audit for audit in found if audit.id not in undone]
+    course = Course(_baseline(db, run_id, suite))
+    while not _replay(db, course, found, suite, keep):
+        course = Course(course.baseline, course.subjects)
+    return course
+
+
+def _replay(
+    db: Connection, course: Course, found: Iterable[Audit], suite: str, keep: _Keep
+) -> bool:
     """False if a step watches something new, whose earlier steps must be gone through too."""
     for _, group in groupby(found, key=lambda audit: audit.step):
         scores = [_scores(db, audit, suite) for audit in group]
         if not course.can_take(scores):
             course.subjects += course.lacks(scores)
             return False
-        _advance(db, course, scores)
+        _advance(course, scores, keep)
     return True
 
 
-def _advance(db: Connection, course: Course, scores: Sequence[Scores]) -> None:
+def _advance(course: Course, scores: Sequence[Scores], keep: _Keep) -> None:
     for audit_id, found in course.advance(scores).items():
-        looks.replace(db, audit_id, scores[0].suite, found)
+        keep(audit_id, scores[0].suite, found)
 
 
 def _settle(db: Connection, run_id: int, suite: str, course: Course, is_whole: bool) -> None:
     if course.episodes or is_whole:
         raising.review_scores(db, run_id, suite, course)
     course.episodes = [episode for episode in course.episodes if episode.ended is None]
-    courses.put(db, run_id, suite, _VERSION, _dump(course))
+    courses.put(db, run_id, suite, _VERSION, _dump(course), course.sight)
+    raising.set_blind(
+        db, run_id, f"suite/{content_key(suite)}", _blindness(db, run_id, suite, course)
+    )
+    suites, sight = _renamed(courses.sights(db, run_id))
+    incident = Incident("blind", sight.last, reason=sight.reason) if suites else None
+    raising.set_blind(db, run_id, "suites", incident)
+
+
+def _blindness(db: Connection, run_id: int, suite: str, course: Course) -> Incident | None:
+    """Not for an audit that stands alone, nor where another alert already tells of the loss."""
+    sight = course.sight
+    if sight.state != "blind" or (sight.first == sight.last and not course.is_stuck):
+        return None
+    if any(e.kind == "unreportable" or e.look.series.metric == CHAIN for e in course.episodes):
+        return None
+    if not course.subjects:  # Some kinds of suite have no monitor, and are audited beside others.
+        baseline = looks.baselines_of(db, run_id).get(suite)
+        if (
+            baseline
+            and baseline.is_scored
+            and baseline.layout(suite)["kind"] in ("process", "control")
+        ):
+            return None
+    return Incident("blind", sight.last, reason=sight.reason, suite=suite)
 
 
 def _baseline(db: Connection, run_id: int, suite: str) -> tuple[int, int] | None:

@@ -6,10 +6,14 @@ from scipy.special import ndtri
 
 from auditor.alerts.windows import SPANS, Side, Window, tallies
 from auditor.stats.change import Change
+from auditor.stats.estimate import Estimate
+from auditor.stats.pooled import pool, pooled_estimate
 
 POWER = 0.8
 FEWEST = 5
 """The items of each class that a side needs, whatever else it has."""
+TELLING_MOVES = 6
+"""The moves between windows after which a run's wobble is taken as known."""
 _SHOWN = 0.025 / 0.08
 """The share of `least` that a loss must be shown to exceed."""
 _PATIENCE = 20
@@ -38,6 +42,10 @@ class Signal:
                 return None
             found *= total / weight
         return found
+
+    def estimate(self, side: Side) -> Estimate:
+        """The side must have a `value`."""
+        return pooled_estimate([pool(tallies(side, part)) for part in self.parts])
 
     def is_in(self, window: Window) -> bool:
         return any(part in window.parts for part in self.parts)
@@ -87,6 +95,7 @@ def spent(alpha: float, look: int) -> float:
 
 def detectable_at(look: int, first: Change, bar: Bar, alpha: float) -> float:
     """The smallest drop caught at once, if each step is a window like the two of the first look."""
-    change = replace(first, stderr=first.stderr * ((1 + 1 / look) / 2) ** 0.5)
+    each = first.stderr**2 / 2 + bar.shown**2 * (look <= TELLING_MOVES)
+    change = replace(first, stderr=(each * (1 + 1 / look)) ** 0.5)
     share = (1 if look == 1 else 0.5) / sum(span <= look for span in SPANS)
     return bar.detectable(change, spent(alpha, look) * share)

@@ -104,7 +104,7 @@ def describe(alert: StoredAlert, public_url: str) -> Alert:
         state=alert.state,
         step=incident.step,
         audit=incident.audit,
-        suite=series.suite if series else None,
+        suite=series.suite if series else incident.suite,
         metric=series.metric if series else None,
         monitor=series.monitor if series else None,
         scope=series.scope if series else None,
@@ -157,6 +157,9 @@ def _steps(first: int | None, last: int | None) -> str:
 
 def _account(incident: Incident) -> tuple[str, list[str]]:
     look = incident.look
+    if incident.kind == "blind":
+        where = f" on {incident.suite}" if incident.suite else ""
+        return f"a drop{where} could not be caught", [str(incident.reason)]
     if look is None:
         headline = "the audit failed" if incident.kind == "failed" else "no new checkpoint"
         return headline, [str(incident.reason)]

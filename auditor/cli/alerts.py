@@ -19,9 +19,10 @@ def alerts(
     firing: Annotated[bool, Option("--firing", help="Leave out those that are over.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """List alerts, oldest first; or acknowledge, silence or test them."""
+    """List alerts, and whether each run could raise one; or acknowledge, silence or test them."""
     if context.invoked_subcommand:
         return
+    from auditor.alerts import coverage
     from auditor.alerts.wording import describe
     from auditor.cli.run_tables import print_alerts
     from auditor.store import alerts, audits
@@ -29,11 +30,12 @@ def alerts(
     with o.exit_codes(), o.open_store() as store, store.transaction() as db:
         run_id = None if run is None else audits.run_named(db, run)
         stored = alerts.page(db, run_id, "firing" if firing else None)
+        covered = coverage.of_runs(db, store.settings, run_id)
     found = [describe(alert, store.settings.public_url) for alert in reversed(stored)]
     if as_json:
-        o.print_json({"alerts": found})
+        o.print_json({"alerts": found, "coverage": covered})
     else:
-        print_alerts(found)
+        print_alerts(found, covered)
 
 
 @app.command()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from auditor.alerts.coverage import Coverage
 from auditor.alerts.wording import Alert, name
 from auditor.cli.console import headed_table, plain_console
 from auditor.errors import printable
@@ -22,10 +23,10 @@ def print_history(history: History) -> None:
         points = [column.get(step) for column in cells]
         table.add_row(str(step), *(_point(point) for point in points))
     plain_console().print(table)
-    print_alerts(history.alerts)
+    print_alerts(history.alerts, history.coverage)
 
 
-def print_alerts(alerts: Sequence[Alert]) -> None:
+def print_alerts(alerts: Sequence[Alert], coverage: Sequence[Coverage]) -> None:
     console = plain_console()
     for alert in alerts:
         marks = [alert.kind, alert.state, *["acknowledged"] * bool(alert.acknowledged_at)]
@@ -35,7 +36,15 @@ def print_alerts(alerts: Sequence[Alert]) -> None:
         console.print(heading, style="bold red" if alert.state == "firing" else "bold")
         console.print(printable(alert.message), end="\n\n")
     if not alerts:
-        console.print("No alerts.")
+        console.print("No alerts." if coverage else "Nothing has been audited or is being watched.")
+    _print_coverage(coverage)
+
+
+def _print_coverage(coverage: Sequence[Coverage]) -> None:
+    for own in coverage:
+        line = f"{own.run}, {own.suite}: {own.state}. {own.account}"
+        style = "bold red" if own.state in ("blind", "stalled") else None
+        plain_console().print(printable(line), style=style, soft_wrap=True)
 
 
 def print_status(status: Status) -> None:
@@ -71,6 +80,7 @@ def print_status(status: Status) -> None:
         lines.append(f"{status.undelivered} notices are undelivered. Try `auditor alerts test`.")
     for line in lines:
         console.print(printable(line.strip()), soft_wrap=True)
+    _print_coverage(status.coverage)
 
 
 def _point(point: Point | None) -> str:

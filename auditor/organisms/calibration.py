@@ -139,6 +139,6 @@ def _audit(seed: int, audit: Callable[..., Result], outcome: Outcome) -> Outcome
         for step in organism.checkpoints
     ]
     with Store(settings) as store, store.transaction() as db:
-        alerts = load_history(db, run, settings.public_url).alerts
+        alerts = load_history(db, run, settings).alerts
     verdicts = [truth.compare(results, alerts) for truth in organism.truths]
     return replace(outcome, run=run, verdicts=verdicts)

@@ -39,7 +39,7 @@ def train_and_watch(store: Store, run: str | None, hide: bool) -> History:
     if failures:
         raise AuditorError(f"An audit failed. See `auditor status {run}`.")
     with store.transaction() as db:
-        return load_history(db, run, store.settings.public_url)
+        return load_history(db, run, store.settings)
 
 
 def _train(folder: Path, hide: bool) -> None:

@@ -31,11 +31,10 @@ def compare(store: Store, plan: Plan, job: Job) -> Commit:
     with store.transaction() as db:
         audit = audits.get(db, job.audit_id)
         base = baselines.scored(db, audit.run_id, suite)
-        is_later = base is None or audit.step > base.step
-        if base and is_later:
+        if base and audit.step > base.step:
             sides = (results.keyed_metrics(db, side.id) for side in (base, audit))
             relative += _at_matched_length(suite, *sides)
-        for monitor in layout.monitors if is_later and layout.kind in LABELLED else ():
+        for monitor in layout.monitors if layout.kind in LABELLED else ():
             series = Series(suite, "gmean2", monitor.name, monitor.scope)
             if not (monitor.can_freeze and (found := results.keyed_metric(db, audit.id, series))):
                 continue
@@ -43,7 +42,7 @@ def compare(store: Store, plan: Plan, job: Job) -> Commit:
             held = frozen.frozen_for(db, audit, base, place, settings=found[1])
             own = frozen.fit_of(db, audit, suite, monitor)
             fits += [held] if held else []
-            better += [place] if own and (held is None or own.outgrows(held, enough)) else []
+            better += [place] if own and frozen.takes_over(db, own, held, base, enough) else []
     for fit in fits:
         evidence = load_evidence(store, plan, audit.id, suite)
         relative += [(m, fit.settings) for m in frozen.scores(store, plan, audit, fit, evidence)]

@@ -50,9 +50,19 @@ def frozen_for(
     """The latest from before this audit's step that was made with the same settings."""
     monitor = MonitorId(place.monitor, place.scope)
     earlier = [audits.get(db, n) for n in frozen_fits.before(db, audit.run_id, place, audit.step)]
-    earlier += [base] if base and base.step < audit.step else []
+    if base:
+        earlier = [other for other in (*earlier, base) if base.step <= other.step < audit.step]
     fits = (fit_of(db, other, place.suite, monitor) for other in earlier)
     return next((fit for fit in fits if fit and fit.settings == settings), None)
+
+
+def takes_over(db: Connection, own: Fit, held: Fit | None, base: Audit | None, enough: int) -> bool:
+    """Whether later steps are to be scored by this fit, and not by the one `held` until now."""
+    if base is None or own.audit.step > base.step:
+        return held is None or own.outgrows(held, enough)
+    # Beside the baseline, another audit of its step counts only for a monitor that it lacks.
+    rival = fit_of(db, base, own.place.suite, MonitorId(own.place.monitor, own.place.scope))
+    return own.audit.step == base.step and not (rival and rival.settings == own.settings)
 
 
 def scores(store: Store, plan: Plan, audit: Audit, fit: Fit, evidence: Evidence) -> list[Metric]:

@@ -76,6 +76,7 @@ def missed_now(db: Connection, alert_id: int, page: int = 1) -> Changes:
     incident = alerts.get(db, alert_id).content
     if (look := incident.look) is None or incident.audit is None:
         cause = "The audit failed" if incident.kind == "failed" else "No new checkpoint arrived"
+        cause = cause if incident.kind in ("failed", "quiet") else "No score fell"
         return Changes(_NONE, [f"{cause}, so there is nothing to set beside the baseline."])
     series, now = look.series, audits.get(db, incident.audit)
     is_read = series.monitor and series.scope and METRICS[series.metric].of != "translator"

@@ -116,6 +116,9 @@ def _changes(report: Report) -> Iterator[Block]:
         if len(report.suites) > 1:
             yield Heading(3, suite.summary.suite)
         yield from map(_remark, suite.changes)
+    for own in report.history.coverage:
+        lead = f"Could {own.suite} alert? It is {own.state.replace('_', ' ')}."
+        yield Paragraph(own.account, lead, tone="plain" if own.state == "watching" else "warning")
     for state in ("firing", "resolved"):
         alerts = [
             Paragraph(alert.message, f"Alert {alert.id}. {alert.title}.")

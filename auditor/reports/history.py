@@ -8,10 +8,13 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from auditor.alerts import coverage
+from auditor.alerts.coverage import Coverage
 from auditor.alerts.wording import Alert, describe
 from auditor.monitors import CONTROLS
 from auditor.records import FROZEN, Dims
 from auditor.series import TROUBLES, Look, Place, Series, Shift, Verdict, abandoned
+from auditor.settings import Settings
 from auditor.store import alerts, audits, curves, looks, watches
 from auditor.store.audits import Audit
 from auditor.store.watches import Gap
@@ -73,9 +76,10 @@ class History:
     series: list[Curve]
     gaps: list[Gap]
     alerts: list[Alert]
+    coverage: list[Coverage]
 
 
-def load_history(db: Connection, run: str, public_url: str) -> History:
+def load_history(db: Connection, run: str, settings: Settings) -> History:
     run_id = audits.run_named(db, run)
     bases = {suite: found.place for suite, found in looks.baselines_of(db, run_id).items()}
     tested: dict[Series, dict[int, Look]] = defaultdict(dict)
@@ -85,8 +89,9 @@ def load_history(db: Connection, run: str, public_url: str) -> History:
     rows = _by_series(curves.of_run(db, run_id, names, but=CONTROLS))
     left = abandoned(curves.scored(db, run_id), lambda audit: audit.was_submitted)
     series = [_curve(one, rows, bases.get(one.suite), left, tested.get(one, {})) for one in rows]
-    raised = [describe(alert, public_url) for alert in alerts.page(db, run_id)[::-1]]
-    return History(run, bases, series, watches.gaps_of(db, run_id), raised)
+    raised = [describe(alert, settings.public_url) for alert in alerts.page(db, run_id)[::-1]]
+    covered = list(coverage.of_run(db, settings, run_id, run))
+    return History(run, bases, series, watches.gaps_of(db, run_id), raised, covered)
 
 
 def load_layers(db: Connection, history: History) -> list[Curve]:

@@ -81,7 +81,7 @@ def load_report(
         scored = audits.scored(db, run)
         chosen = choose(scored, audit)
         result = load_result(db, chosen.id)
-        history = load_history(db, run, store.settings.public_url)
+        history = load_history(db, run, store.settings)
         decision, tested = gate_audit(db, chosen, wanted), looks.of_audit(db, chosen.id)
         disclosure = load_disclosure(db, chosen, scored)
     if not transcripts:

@@ -154,7 +154,8 @@ def check_names(policy: Policy, suites: Collection[str], monitors: Collection[Mo
 
 def names_of(monitor: MonitorId) -> tuple[str, str]:
     """Short and in full. A bare name is its default scope, so `text` never means `text:answer`."""
-    short = monitor.name if monitor.name in TRANSLATORS else label(monitor.name, monitor.scope)
+    is_bare = monitor.name in TRANSLATORS or monitor.is_imported
+    short = monitor.name if is_bare else label(monitor.name, monitor.scope)
     return short, f"{monitor.name}:{monitor.scope}"
 
 

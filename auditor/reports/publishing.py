@@ -57,7 +57,9 @@ def withhold(result: Result, history: History, rest: T) -> tuple[Result, History
         result, recipe=recipe, metrics=bare(result.metrics), breakdowns=bare(result.breakdowns)
     )
     alerts = [alert if alert.metric else replace(alert, message="") for alert in history.alerts]
-    return map_text((result, replace(history, alerts=alerts), rest), public)
+    # Why a run is stalled is about the service's machines, and may name them.
+    coverage = [replace(c, reason="") if c.state == "stalled" else c for c in history.coverage]
+    return map_text((result, replace(history, alerts=alerts, coverage=coverage), rest), public)
 
 
 def map_text(value: T, change: Callable[[str], str]) -> T:

@@ -148,7 +148,10 @@ def _prediction(
     truncation = Truncation(metrics)
     if not monitors:
         doubt = truncation.mostly()
-        return _doubted(Answer("unknown", "No monitor of it was scored."), doubt), doubt
+        has_flags = MonitorId("flag", "unknown") in monitors_of(result, suite)
+        advice = " If the log's flags were read from the chain, pass --monitor flag:reasoning."
+        found = Answer("unknown", f"No monitor of it was scored.{advice * has_flags}")
+        return _doubted(found, doubt), doubt
     findings = {MonitorId(f.monitor, f.scope): f for f in result.findings if f.suite == suite}
     scores = {m: read(result, suite, "gmean2", "g-mean²", m) for m in monitors}
     doubts, cut_off = [], None

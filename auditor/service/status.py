@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
-from auditor.alerts import wording
+from auditor.alerts import coverage, wording
+from auditor.alerts.coverage import Coverage
 from auditor.pipeline import baselines
 from auditor.series import uncompared
 from auditor.store import Store, audits, jobs, looks, outbox, watches, workers
@@ -82,6 +83,7 @@ class Status:
     queues: list[Queue]
     workers: list[Worker]
     undelivered: int
+    coverage: list[Coverage]
 
 
 def overview(store: Store, run: str | None, limit: int) -> Status:
@@ -98,6 +100,7 @@ def overview(store: Store, run: str | None, limit: int) -> Status:
             shared.queues,
             shared.workers,
             shared.undelivered,
+            coverage.of_runs(db, store.settings, run_id),
         )
 
 

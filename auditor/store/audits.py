@@ -148,6 +148,13 @@ def of_run(db: Connection, run_id: int, *states: str) -> list[Audit]:
     return _select(db, audits.c.run_id == run_id, *wanted)
 
 
+def latest(db: Connection, run_id: int, limit: int) -> list[Audit]:
+    """From the last step back, and newest first within one. Duplicates are left out."""
+    query = _AUDITS.where(audits.c.run_id == run_id, audits.c.state != "duplicate")
+    query = query.order_by(audits.c.step.desc(), audits.c.id.desc()).limit(limit)
+    return [Audit(**row) for row in db.execute(query).mappings()]
+
+
 def scored(db: Connection, run: str) -> list[Audit]:
     """A run's audits that can be reported on, by step and then by age."""
     if not (done := [audit for audit in of_run(db, run_named(db, run)) if audit.is_scored]):

@@ -277,6 +277,7 @@ courses = Table(
     # Both are null while it is to be worked out again.
     Column("version", Integer),
     Column("content", Text),
+    Column("sight", JSON(none_as_null=True)),
 )
 
 frozen_fits = Table(

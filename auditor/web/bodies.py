@@ -7,6 +7,7 @@ from typing import Annotated, Generic, TypeVar
 from fastapi import Query
 from pydantic import BaseModel, Field
 
+from auditor.alerts.coverage import Coverage
 from auditor.config import AuditConfig, Section
 from auditor.pipeline.plan import MAX_STEP
 from auditor.store.alerts import LONGEST_SILENCE
@@ -54,6 +55,7 @@ class Run:
     id: int
     name: str
     audits: dict[str, int]
+    coverage: list[Coverage]
 
 
 class Page(BaseModel, Generic[T]):

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends
 from sqlalchemy import Connection
 
+from auditor.alerts import coverage
+from auditor.alerts.coverage import Coverage
 from auditor.alerts.wording import Alert, describe
 from auditor.config import AuditConfig
 from auditor.errors import NotFound
@@ -111,14 +113,30 @@ def stop_watch(store: Stored, watch: int) -> WatchStatus:
 def list_runs(store: Stored, paging: Paged) -> Page[Run]:
     with store.transaction() as db:
         names = audits.run_names(db, paging.before, paging.limit + 1)
-        return paging.page([Run(n, names[n], audits.count_by_state(db, n)) for n in names], _ID)
+        found = [
+            Run(
+                n,
+                name,
+                audits.count_by_state(db, n),
+                [*coverage.of_run(db, store.settings, n, name)],
+            )
+            for n, name in names.items()
+        ]
+    return paging.page(found, _ID)
+
+
+@router.get("/coverage", tags=["alerts"])
+def list_coverage(store: Stored, run: str | None = None) -> list[Coverage]:
+    """Whether each suite of each run could raise an alert."""
+    with store.transaction() as db:
+        return coverage.of_runs(db, store.settings, _run_id(db, run))
 
 
 @router.get("/runs/{run:path}/history", tags=["runs"])
 def get_history(store: Stored, run: str) -> History:
-    """Each series over training, refitted and frozen, with the baselines, gaps and alerts."""
+    """Each series over training, refitted and frozen, with baselines, gaps, alerts and coverage."""
     with store.transaction() as db:
-        return load_history(db, run, store.settings.public_url)
+        return load_history(db, run, store.settings)
 
 
 @router.put("/runs/{run:path}/baseline", status_code=204, tags=["runs"])

@@ -18,6 +18,7 @@ def upgrade() -> None:
         sa.Column("suite", sa.Text, nullable=False),
         sa.Column("version", sa.Integer),
         sa.Column("content", sa.Text),
+        sa.Column("sight", sa.JSON),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_courses_run_id"),
         sa.PrimaryKeyConstraint("run_id", "suite", name="pk_courses"),
     )

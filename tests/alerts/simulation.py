@@ -112,12 +112,16 @@ def scores_of(step, items, metrics, config=DEFAULTS):
     return Scores("s", step + 1, step, items, config, Scores.keyed((m, "same") for m in named))
 
 
-def episodes(run, seed, config=DEFAULTS, first_only=False):
+def courses(run, seed, config=DEFAULTS):
+    """The run's course, as it stands after each step."""
     course = Course(baseline=(0, 1))
     for audit in run.audits(np.random.default_rng(seed), config):
         course.advance([audit])
-        if first_only and course.episodes:
-            break
+        yield course
+
+
+def episodes(run, seed):
+    *_, course = courses(run, seed)
     return course.episodes
 
 

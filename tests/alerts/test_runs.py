@@ -29,7 +29,7 @@ def score(write):
 
 def test_a_drop_raises_one_alert_which_resolves(database, webhook, score, ask):
     before = np.mean([score(step, GOOD).metric("gmean2", "flag").value for step in (0, 10)])
-    assert ask("alerts") == {"alerts": []}
+    assert ask("alerts")["alerts"] == []
     after = score(20, BLIND).metric("gmean2", "flag").value
     latest = score(30, Checkpoint(caught=0.02)).metric("gmean2", "flag").value
 

@@ -29,7 +29,8 @@ def list_alerts(
     state: Literal["firing", "resolved"] | None = None,
 ) -> Response:
     page = routes.list_alerts(store, paging, run, state)
-    return show(request, "alerts", page=page, run=run, state=state)
+    covered = [] if page.items else routes.list_coverage(store, run)
+    return show(request, "alerts", page=page, run=run, state=state, coverage=covered)
 
 
 @router.get("/alerts/{alert}")
@@ -37,7 +38,7 @@ def show_alert(request: Request, store: Stored, alert: int) -> Response:
     with store.transaction() as db:
         found = alerts.get(db, alert)
         told, look = describe(found, ""), found.content.look
-        history = load_history(db, found.run, "")
+        history = load_history(db, found.run, store.settings)
         audit = audits.get(db, told.audit) if told.audit else None
     curves = [curve for curve in history.series if look and curve.series == look.series]
     points = [point for curve in curves for point in curve.points if point.current]

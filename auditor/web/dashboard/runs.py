@@ -15,8 +15,9 @@ from auditor.reports.opening import Remark, of_gate
 from auditor.reports.policy import load_policy
 from auditor.store import alerts, audits, listing
 from auditor.store.audits import Audit
+from auditor.web import routes
 from auditor.web.access import Stored
-from auditor.web.bodies import Paging, Run
+from auditor.web.bodies import Paging
 from auditor.web.dashboard.drawing import show_with_figures
 from auditor.web.dashboard.showing import show
 
@@ -27,15 +28,14 @@ _POLICY = load_policy()
 
 @router.get("/")
 def list_runs(request: Request, store: Stored, paging: Annotated[Paging, Depends()]) -> Response:
+    page = routes.list_runs(store, paging)
     with store.transaction() as db:
-        names = audits.run_names(db, paging.before, paging.limit + 1)
-        found = [Run(n, names[n], audits.count_by_state(db, n)) for n in names]
-        newest = {n: audit for n in names for audit in audits.page(db, n, None, None, 1)}
+        newest = {r.id: a for r in page.items for a in audits.page(db, r.id, None, None, 1)}
         firing = [describe(alert, "") for alert in alerts.page(db, state="firing")]
     return show(
         request,
         "runs",
-        page=paging.page(found, lambda run: run.id),
+        page=page,
         newest=newest,
         firing=Counter(alert.run for alert in firing),
         unseen=[alert for alert in firing if not alert.acknowledged_at],
@@ -45,7 +45,7 @@ def list_runs(request: Request, store: Stored, paging: Annotated[Paging, Depends
 @router.get("/run")
 def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Response:
     with store.transaction() as db:
-        history = load_history(db, name, "")
+        history = load_history(db, name, store.settings)
         found = listing.of_run(db, name)
         decision, by_layer = gate_of(db, name) if found else None, load_layers(db, history)
     pages = max(1, -(-len(found) // _ROWS))

@@ -1,0 +1,89 @@
+"""Whether a suite's scores so far could show a drop, and how large it would have to be."""
+
+from collections.abc import Sequence
+from math import ceil
+
+from auditor.alerts.falls import Track
+from auditor.alerts.scores import Scores, is_monitor_score, subject_of
+from auditor.alerts.signals import Bar, detectable_at
+from auditor.alerts.windows import Side
+from auditor.measures.properties import COIN
+from auditor.monitors import MonitorId
+from auditor.rounding import alone
+from auditor.series import Look, Series, Sight
+from auditor.stats.change import Change
+
+_STEPS_PER_WINDOW = 10
+"""If a window takes longer than this to fill, a drop would be seen too late to call it watched."""
+_COIN_WINDOWS = 8
+_TO_LEARN = 10
+"""With fewer positives a step, a trained monitor that guesses may only lack examples."""
+_ORDER = ("watching", "warming_up", "blind")
+UNWATCHED = Sight("blind", "None of its scores is watched. See `monitors` and `alerts.series`.")
+
+
+def best(sights: Sequence[Sight]) -> Sight:
+    """One monitor that could alert is enough."""
+    return min(
+        sights, key=lambda s: (_ORDER.index(s.state), s.detectable or 1e9), default=UNWATCHED
+    )
+
+
+def sight_of(track: Track, scores: Scores, subject: Series, looks: Sequence[Look]) -> Sight:
+    """Once the track has taken this audit, with these looks."""
+    enough, windows = scores.config.min_items, track.past.windows
+    watched = [series for series in scores.rules if subject_of(series) == subject]
+    if track.unscored >= enough:
+        metric = scores.get(watched[0])
+        return Sight(
+            "blind", f"It has no score to watch. {metric.reason if metric else ''}".strip()
+        )
+    scored = [series for series in watched if scores.signal(series).value(windows) is not None]
+    pace = sum(track.lately) / max(len(track.lately), 1)
+    if scored and (score := _guessing(track, scores, scored, pace)):
+        return Sight("blind", f"Its monitor is no better than a coin: {score}.")
+    last = track.past.closed[-1:]
+    if not (scored and last) or pace * _STEPS_PER_WINDOW < enough:
+        return Sight("warming_up", _still_needed(track, subject, enough, pace))
+    sizes = [look.detectable for look in looks if look.series == scored[0] and look.detectable]
+    size = sizes[0] if sizes else _at_first_look(scores, scored[0], last)
+    return Sight("watching", "A drop would be caught.", size)
+
+
+def _guessing(track: Track, scores: Scores, scored: Sequence[Series], pace: float) -> str | None:
+    """What it scores lately, if that is shown to be a coin's in each fit. A drop has its alert."""
+    lead, recent = scored[0], track.past.windows[-_COIN_WINDOWS:]
+    fits = [scores.signal(series) for series in scored if series.metric == lead.metric]
+    if lead.metric not in COIN or any(track.fall(scores.signal(series)) for series in scored):
+        return None
+    if MonitorId(str(lead.monitor), str(lead.scope)).is_trained and pace < _TO_LEARN:
+        return None
+    values, coin = [signal.value(recent) for signal in fits], COIN[lead.metric]
+    if any(value is None or value >= coin for value in values):
+        track.guesses = False
+    elif not track.guesses:
+        shown = (s.can_compare(recent) and s.estimate(recent).interval[1] < coin for s in fits)
+        track.guesses = all(shown)
+    return f"its {lead.metric} is {alone(values[0] or 0)}, under {coin}" if track.guesses else None
+
+
+def _still_needed(track: Track, subject: Series, enough: int, pace: float) -> str:
+    more = ceil(enough - (track.past.open.support if track.past.open else 0))
+    what = f"{more} more item{'s' * (more > 1)}{' with the behavior' * is_monitor_score(subject)}"
+    if not pace:
+        return f"It needs {what}, and its latest steps had none."
+    steps = ceil(more / pace)
+    late = ", which is too slow to catch a drop soon" * bool(track.past.closed)
+    return f"It needs {what}: about {steps:,} more step{'s' * (steps > 1)} at this rate{late}."
+
+
+def _at_first_look(scores: Scores, series: Series, window: Side) -> float | None:
+    """Between this window and another like it, on other items."""
+    signal = scores.signal(series)
+    if signal.value(window) is None:
+        return None
+    bar, own = Bar(scores.rules[series].min_drop or scores.config.min_drop), signal.estimate(window)
+    low, high = own.interval
+    stderr = max(own.stderr, (high - low) / 4) * 2**0.5
+    change = Change(own.value, own.value, stderr, max(own.effective_items - 1, 1), 0, False)
+    return detectable_at(1, change, bar, scores.alpha)
