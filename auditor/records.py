@@ -275,7 +275,7 @@ class States:
     @property
     def pooled_thoughts(self) -> Floats | None:
         """Soft thoughts stand for words, and those from the naming of an answer on are left out."""
-        return None if self.thoughts is None else self.thoughts[: self.counts.sum()]
+        return None if self.thoughts is None else self.thoughts[: int(self.counts.sum())]
 
     def then(self, later: "States") -> "States":
         """These states of thoughts, followed by those of what was then written."""
