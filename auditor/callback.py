@@ -132,6 +132,7 @@ class _Link(threading.Thread):
                 self._watch = watching.set_state(db, watch.id, "active")
         watch = watching.poll(store, self._watch.id)
         with store.transaction(brief=True) as db:
+            watches.follow(db, watch.id, store.settings.stale_after)
             if last and watch.state == "active":
                 watching.set_state(db, watch.id, "ended")
             time = now(db)

@@ -13,7 +13,7 @@ from auditor.cache import Cache
 from auditor.config import local_path
 from auditor.errors import InputError
 
-_MISSED_HEARTBEATS = 6
+MISSED_HEARTBEATS = 6
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Settings:
     @property
     def stale_after(self) -> float:
         """The seconds of silence after which a worker is taken for dead."""
-        return _MISSED_HEARTBEATS * self.heartbeat
+        return MISSED_HEARTBEATS * self.heartbeat
 
     @property
     def cache(self) -> Cache:

@@ -1,6 +1,7 @@
 """The Celery app. Each pool process imports it afresh, and opens its own store."""
 
 import logging
+import os
 from functools import cache
 
 from auditor.errors import InputError
@@ -25,7 +26,7 @@ app = broker.connect(_settings.broker_url)
 def _worker() -> tuple[Store, Worker]:
     log_to_stderr(timed=True)
     store = Store(_settings, patience=PATIENCE)
-    return store, Worker(store)
+    return store, Worker(store, announcer=os.getppid())
 
 
 def work(queue: str) -> None:

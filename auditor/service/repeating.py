@@ -11,8 +11,13 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def repeating(chore: Callable[[], object], seconds: float, wait: bool = False) -> Iterator[None]:
-    """No error ends it, and one that persists is logged once. With `wait`, it pauses first."""
+def repeating(
+    chore: Callable[[], object], seconds: float, wait: bool = False, linger: float = 0
+) -> Iterator[None]:
+    """No error ends it, and one that persists is logged once. With `wait`, it pauses first.
+
+    At the end, a turn that is under way gets `linger` seconds to finish.
+    """
     stopped = threading.Event()
 
     def loop() -> None:
@@ -27,8 +32,9 @@ def repeating(chore: Callable[[], object], seconds: float, wait: bool = False) -
                     log.warning("%s", error, exc_info=not isinstance(error, AuditorError | OSError))
                 last = str(error)
 
-    threading.Thread(target=loop, daemon=True).start()
+    (thread := threading.Thread(target=loop, daemon=True)).start()
     try:
         yield
     finally:
         stopped.set()
+        thread.join(linger)

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -21,8 +21,6 @@ from auditor.store.watches import Watch
 from auditor.subjects.placement import queues
 
 log = logging.getLogger(__name__)
-
-_HEARTBEATS_PER_HUB_POLL = 30
 
 
 def check(store: Store, source: str | None, once: bool) -> None:
@@ -50,7 +48,7 @@ def follow(store: Store, watch: Watch | None, is_over: Callable[[], bool]) -> in
     run_id, pause = watch.run_id if watch else None, min(store.settings.heartbeat / 2, 1)
     failed = _failed(store, run_id)
     log.info("Watching %s.", watch.source if watch else "every stored watch")
-    with upkeep.running(store, queues() if worker else ()):
+    with _following(store, watch), upkeep.running(store, queues() if worker else (), run_id):
         with ExitStack() as stack:
             if not is_over():
                 # On a thread: checkpoints must be pinned even while a long job is running here.
@@ -66,6 +64,27 @@ def follow(store: Store, watch: Watch | None, is_over: Callable[[], bool]) -> in
     broker.nudge(store)
     deliver(store, destinations(store.settings))
     return max(_failed(store, run_id) - failed, 0)
+
+
+def release(store: Store, watch: Watch | None) -> None:
+    """For a follower that ends on purpose: nothing is now expected to poll its watches."""
+    for each in _chosen(store, watch):
+        with store.transaction(brief=True) as db:
+            watches.update(db, each.id, followed_at=None)
+
+
+@contextmanager
+def _following(store: Store, watch: Watch | None) -> Iterator[None]:
+    """Apart from polling, which takes long when a checkpoint has to be copied."""
+
+    def show_life() -> None:
+        for each in _chosen(store, watch):
+            with store.transaction(brief=True) as db:
+                watches.follow(db, each.id, store.settings.stale_after)
+
+    with repeating(show_life, store.settings.heartbeat, linger=store.settings.stale_after):
+        yield
+    release(store, watch)
 
 
 def _failed(store: Store, run_id: int | None) -> int:
@@ -99,7 +118,9 @@ def _chosen(store: Store, watch: Watch | None) -> list[Watch]:
 
 def _poll_due(store: Store, only: Watch | None) -> None:
     with store.transaction() as db:
-        recently = now(db) - timedelta(seconds=_HEARTBEATS_PER_HUB_POLL * store.settings.heartbeat)
+        recently = now(db) - timedelta(
+            seconds=watches.HEARTBEATS_PER_HUB_POLL * store.settings.heartbeat
+        )
     for watch in _chosen(store, only):
         if Path(watch.source).is_absolute() or (watch.polled_at or recently) <= recently:
             try:

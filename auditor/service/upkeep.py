@@ -25,14 +25,14 @@ _LEAST_QUIET = timedelta(hours=1)
 
 
 @contextmanager
-def running(store: Store, queues: Sequence[str]) -> Iterator[None]:
+def running(store: Store, queues: Sequence[str], run_id: int | None = None) -> Iterator[None]:
     """On threads of their own, so that no audit and no slow receiver holds the others up."""
     beat, places = store.settings.heartbeat, destinations(store.settings)
     home.require_shared(store)
     with ExitStack() as stack:
-        _announce(store, queues)
+        _announce(store, queues, run_id)
         stack.callback(_withdraw, store)
-        stack.enter_context(repeating(partial(_announce, store, queues), beat, wait=True))
+        stack.enter_context(repeating(partial(_announce, store, queues, run_id), beat, wait=True))
         for chore, seconds in (
             (partial(sweep, store), beat),
             (partial(broker.top_up, store), beat / 2),
@@ -86,9 +86,9 @@ def _silence(watch: Watch, time: datetime) -> Incident | None:
     return Incident("quiet", watch.newest[0] if watch.newest else None, reason=reason)
 
 
-def _announce(store: Store, queues: Sequence[str]) -> None:
+def _announce(store: Store, queues: Sequence[str], run_id: int | None) -> None:
     with store.transaction(brief=True) as db:
-        workers.announce(db, process_name(), queues)
+        workers.announce(db, process_name(), queues, run_id)
 
 
 def _withdraw(store: Store) -> None:

@@ -1,6 +1,7 @@
 """Stores watches, and submits the checkpoints that they find."""
 
 import logging
+import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -111,8 +112,12 @@ class _Poll:
     """Each with the reason why it fails at once, if there is one."""
     waiting: list[dict[str, Any]] = field(default_factory=list)
     error: str | None = None
+    is_early: bool = False
+    """Whether training is yet to make the folder."""
 
     def look(self) -> None:
+        is_local = Path(source := self.watch.source).is_absolute()
+        self.is_early = is_local and not (self.watch.newest or os.path.lexists(source))
         self.seen = [s for s in discover(self.watch.source, self.known) if s.step <= MAX_STEP]
         first_seen = {(w["step"], w["signature"]): w["since"] for w in self.watch.waiting}
         taken = {step for step, _ in self.known}
@@ -157,7 +162,7 @@ class _Poll:
         """Gives the pins that turned out not to be needed."""
         if watch.state == "stopped":
             return [submission.pin for _, submission, _ in self.ready]
-        watches.update(db, watch.id, polled_at=now(db), error=self.error)
+        watches.note_poll(db, watch.id, self.error, self.is_early)
         if self.error:
             return []
         present = {sighting.step for sighting in self.seen}

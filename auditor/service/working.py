@@ -30,6 +30,7 @@ from auditor.service.requests import Request
 from auditor.service.status import note_on
 from auditor.store import Store, audits, jobs, workers
 from auditor.store.audits import Audit
+from auditor.store.database import now
 from auditor.store.jobs import Job
 
 log = logging.getLogger(__name__)
@@ -39,8 +40,10 @@ PATIENCE = 600
 
 
 class Worker:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, announcer: int | None = None) -> None:
+        """`announcer` is the id of the process that reports for it, if that is another."""
         self._store, self.name = store, process_name()
+        self._announced_as = process_name(announcer)
         self._loaded: dict[int, Plan] = {}  # At most one, by audit id.
         self._judging: dict[int, Plan] = {}  # Likewise, since it may hold a local judge.
 
@@ -50,6 +53,7 @@ class Worker:
             if not (job := jobs.claim(db, queue, self.name, run_id)):
                 return False
             audit = audits.get(db, job.audit_id)
+            workers.update(db, self._announced_as, active_at=now(db))
         try:
             # From this process, since a worker whose child is frozen still answers Celery's ping.
             with repeating(partial(self._beat, job), self._store.settings.heartbeat, wait=True):
@@ -128,6 +132,8 @@ class Worker:
     def _beat(self, job: Job) -> None:
         with self._store.transaction(brief=True) as db:
             jobs.beat(db, job)
+            # Also for a job that was cancelled, which keeps it busy all the same.
+            workers.update(db, self._announced_as, active_at=now(db))
 
     def _has_changed(self, audit: Audit, job: Job) -> bool:
         """Even a pin can change: a hard link follows a file that is rewritten in place."""
@@ -169,8 +175,8 @@ class Worker:
         log.warning("%s: %s. %s", _name(audit), outcome, reason)
 
 
-def process_name() -> str:
-    return f"{socket.gethostname()}:{os.getpid()}"
+def process_name(pid: int | None = None) -> str:
+    return f"{socket.gethostname()}:{pid or os.getpid()}"
 
 
 def _log_lost(audit: Audit, job: Job) -> None:

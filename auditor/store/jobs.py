@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from auditor.store.audits import LARGEST_ID
 from auditor.store.database import now
@@ -35,6 +35,21 @@ class Job:
     token: str | None = None
     """Names one worker's attempt. Every write that the attempt makes is conditional on it."""
     error: str | None = None
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """Those of a run's open jobs that are alike."""
+
+    queue: str
+    state: str
+    is_submitted: bool
+    was_taken: bool
+    is_open_to_commands: bool
+    """Comparisons that no worker has tried, which a command may be doing without claiming them."""
+    oldest: datetime
+    """Of the running jobs' heartbeats, or of the times at which the others became ready."""
+    newest: datetime
 
 
 _COLUMNS = jobs.c[tuple(field.name for field in fields(Job))]
@@ -71,7 +86,7 @@ def sizes(db: Connection, audit_id: int, stage: str) -> dict[str, int]:
 def move(db: Connection, audit_id: int, old: Sequence[str], new: str, **same: object) -> None:
     """Changes the state of an audit's jobs that have these values. It ends any attempt on them."""
     update = jobs.update().filter_by(audit_id=audit_id, **same).where(jobs.c.state.in_(old))
-    db.execute(update.values(state=new, token=None, attempts=0, error=None))
+    db.execute(update.values(state=new, token=None, attempts=0, error=None, queued_at=now(db)))
 
 
 def claim(db: Connection, queue: str, worker: str, run_id: int | None = None) -> Job | None:
@@ -134,6 +149,24 @@ def count_open(db: Connection) -> dict[tuple[str, str], int]:
     groups = jobs.c["queue", "state"]
     query = select(*groups, func.count()).where(jobs.c.state.in_(("queued", "running")))
     return {(row[0], row[1]): row[2] for row in db.execute(query.group_by(*groups))}
+
+
+def backlog(db: Connection, run_id: int) -> list[Backlog]:
+    """It reads only open jobs, however many the run has done."""
+    since = case((jobs.c.state == "running", jobs.c.heartbeat), else_=jobs.c.queued_at)
+    found = select(
+        jobs.c.queue,
+        jobs.c.state,
+        audits.c.request.is_not(None).label("is_submitted"),
+        (jobs.c.attempts > 0).label("was_taken"),
+        ((jobs.c.priority == COMPARING) & (jobs.c.attempts == 0)).label("is_open_to_commands"),
+        func.coalesce(since, audits.c.created_at).label("since"),
+    ).join(audits)
+    # With the sum, SQLite can't start from the index of the run's audits.
+    mine = jobs.c.state.in_(("queued", "running", "blocked")), audits.c.run_id + 0 == run_id
+    *alike, time = found.where(*mine).subquery().c
+    query = select(*alike, func.min(time), func.max(time)).group_by(*alike).order_by(*alike)
+    return [Backlog(*row) for row in db.execute(query)]
 
 
 def comparisons(db: Connection, run_id: int, *states: str) -> list[Job]:

@@ -93,6 +93,9 @@ watches = Table(
     Column("found_at", Time, nullable=False),  # Its newest checkpoint's arrival, or its own start.
     Column("newest", JSON(none_as_null=True)),  # That checkpoint's step and signature.
     Column("usual_wait", Double, nullable=False),  # Seconds between arrivals.
+    # Its follower's last sign of life. Null if none is expected, as after `--once` or Ctrl-C.
+    Column("followed_at", Time),
+    Column("read_at", Time),  # Its last poll that went well, or when it was last taken up.
     UniqueConstraint("run_id", "source"),
 )
 
@@ -151,6 +154,7 @@ jobs = Table(
     Column("heartbeat", Time),
     Column("worker", Text),
     Column("error", Text),
+    Column("queued_at", Time),  # When its stage became ready.
     Index(None, "state", "queue", "priority", "id"),
 )
 
@@ -160,6 +164,9 @@ workers = Table(
     Column("name", Text, primary_key=True),
     Column("queues", JSON, nullable=False),
     Column("seen_at", Time, nullable=False),
+    Column("run_id", Integer),  # The only run whose jobs it takes, if it is kept to one.
+    Column("active_at", Time, nullable=False),  # When it last had a job, or else started.
+    Column("trouble", Text),  # Why it can't take jobs.
 )
 
 # Rollouts and their states belong to no audit: any audit that needs the same key reuses them.

@@ -12,6 +12,8 @@ from auditor.store.audits import is_id
 from auditor.store.database import insert_new, now
 from auditor.store.tables import audits, gaps, runs, watches
 
+HEARTBEATS_PER_HUB_POLL = 30
+
 
 @dataclass(frozen=True)
 class Watch:
@@ -28,6 +30,8 @@ class Watch:
     found_at: datetime
     newest: Sequence[Any] | None
     usual_wait: float
+    followed_at: datetime | None
+    read_at: datetime | None
 
 
 @dataclass(frozen=True)
@@ -39,13 +43,28 @@ class Gap:
 
 
 def add(db: Connection, run_id: int, source: str, **values: object) -> Watch:
-    fresh = {"state": "active", "waiting": [], "found_at": now(db)}
+    fresh = {"state": "active", "waiting": [], "found_at": now(db), "followed_at": now(db)}
     insert = watches.insert().values(run_id=run_id, source=source, **fresh, **values)
     return get(db, db.execute(insert.returning(watches.c.id)).scalar_one())
 
 
 def update(db: Connection, watch_id: int, **values: object) -> None:
     db.execute(watches.update().where(watches.c.id == watch_id).values(**values))
+
+
+def follow(db: Connection, watch_id: int, stale_after: float) -> None:
+    """A follower's sign of life. One that takes a watch up gets time for its first poll."""
+    watch, time = get(db, watch_id), now(db)
+    update(db, watch_id, followed_at=time)
+    is_new = not watch.followed_at or (time - watch.followed_at).total_seconds() > stale_after
+    if is_new and not watch.error:
+        update(db, watch_id, read_at=time)
+
+
+def note_poll(db: Connection, watch_id: int, error: str | None, is_harmless: bool = False) -> None:
+    time = now(db)
+    read = {"read_at": time} if is_harmless or not error else {}
+    update(db, watch_id, polled_at=time, error=error, **read)
 
 
 def get(db: Connection, watch_id: int) -> Watch:

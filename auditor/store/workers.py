@@ -17,13 +17,21 @@ class Worker:
     name: str
     queues: list[str]
     seen_at: datetime
+    run_id: int | None
+    active_at: datetime
+    trouble: str | None
 
 
-def announce(db: Connection, name: str, queues: Sequence[str]) -> None:
+def announce(db: Connection, name: str, queues: Sequence[str], run_id: int | None = None) -> None:
     time = now(db)
     if not db.execute(workers.update().filter_by(name=name).values(seen_at=time)).rowcount:
         db.execute(workers.delete().where(workers.c.seen_at < time - REMEMBERED))
-        db.execute(workers.insert().values(name=name, queues=list(queues), seen_at=time))
+        fresh = {"queues": list(queues), "run_id": run_id, "seen_at": time, "active_at": time}
+        db.execute(workers.insert().values(name=name, **fresh))
+
+
+def update(db: Connection, name: str, **values: object) -> None:
+    db.execute(workers.update().filter_by(name=name).values(**values))
 
 
 def withdraw(db: Connection, name: str) -> None:

@@ -1,0 +1,21 @@
+"""Whether there is room under AUDITOR_HOME."""
+
+import os
+
+from auditor.settings import Settings
+
+_ENOUGH_BYTES = 16 * 2**20
+_ENOUGH_SHARE = 0.02
+"""Either will do. A write that fails is undone, so a full disk seldom has nothing free."""
+
+
+def shortage(settings: Settings) -> str | None:
+    """Writes nothing, so any reader can ask. A filesystem that gives no size is never full."""
+    try:
+        disk = os.statvfs(settings.home)
+    except OSError:
+        return None
+    free, size = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
+    if free >= min(_ENOUGH_BYTES, _ENOUGH_SHARE * size) and (disk.f_favail or not disk.f_files):
+        return None
+    return f"The disk that holds {settings.home} is full. Free some space, and audits will go on."
