@@ -6,26 +6,21 @@ A destination's URL is a credential, so no library's message or log record gets 
 import base64
 import html
 import json
-import logging
-import os
 import re
-import ssl
-import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from socket import gaierror
 from typing import Any, Protocol
 
-from auditor.errors import AuditorError, InputError
+from auditor.core.http import refusal
+from auditor.core.secrecy import discreetly, unlogged
+from auditor.errors import InputError
 from auditor.settings import Settings
 
 DEADLINE = 15.0
-"""Seconds for a whole attempt. A socket's timeout starts again with every byte that arrives."""
+"""Seconds for a whole attempt."""
 _MAKE_A_SECRET = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
 # What Apprise's paging services call the key that ties a resolution to its incident.
 _INCIDENT_KEYS = ("dedup", "thirdparty", "external_id", "entity_id", "alias")
@@ -109,10 +104,9 @@ class _Webhook:
     key: bytes = field(repr=False)
 
     def send(self, notice: Notice) -> None:
-        _attempt(lambda: self._post(notice))
+        discreetly(DEADLINE, self.url, lambda: self._post(notice))
 
     def _post(self, notice: Notice) -> str | None:
-        import httpx
         from standardwebhooks import Webhook
 
         body, now = json.dumps(dict(notice.payload), allow_nan=False), datetime.now(UTC)
@@ -122,9 +116,7 @@ class _Webhook:
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": Webhook(self.key).sign(notice.id, now, body),
         }
-        with httpx.stream("POST", self.url, content=body, headers=headers, timeout=10) as response:
-            hint = " (redirects are not followed)" if response.has_redirect_location else ""
-            return None if response.is_success else f"HTTP {response.status_code}{hint}"
+        return refusal("POST", self.url, DEADLINE, body, headers)
 
 
 @dataclass(frozen=True)
@@ -133,7 +125,7 @@ class _Apprise:
     url: str = field(repr=False)
 
     def send(self, notice: Notice) -> None:
-        _attempt(lambda: self._notify(notice))
+        discreetly(DEADLINE, self.url, lambda: self._notify(notice))
 
     def _notify(self, notice: Notice) -> str | None:
         from apprise import Apprise, NotifyType
@@ -151,7 +143,7 @@ class _Apprise:
         else:
             body = f"{text}\n\n[{link}]({link})" if markup == "markdown" else f"{text}\n{link}"
         kind = NotifyType.SUCCESS if notice.resolved else NotifyType.FAILURE
-        with _unlogged() as said:
+        with unlogged() as said:
             if Apprise(service).notify(body, title, kind, body_format=markup):
                 return None
         if status := re.search(r"error=([1-5]\d\d)\b", "\n".join(said)):
@@ -204,74 +196,6 @@ def _service(url: str) -> Any:
 
 def _scheme(url: str) -> str | None:
     """From the parsed service, since Apprise also takes a service's own https:// address."""
-    with _unlogged(), suppress(Exception):
+    with unlogged(), suppress(Exception):
         return str(_service(url).url(privacy=True)).partition(":")[0]
     return None
-
-
-def _attempt(send: Callable[[], str | None]) -> None:
-    """Runs a function that returns the cause of its failure, unlogged and under the deadline."""
-    outcome: Future[str | None] = Future()
-
-    def run() -> None:
-        with _unlogged():
-            try:
-                outcome.set_result(send())
-            except Exception as error:
-                outcome.set_result(_cause(error))
-
-    thread = threading.Thread(target=run, name="notice", daemon=True)
-    thread.start()
-    thread.join(DEADLINE)
-    if cause := outcome.result() if outcome.done() else "timed out":
-        raise AuditorError(cause)
-
-
-def _cause(error: BaseException) -> str:
-    """From types and error numbers alone: a message may quote the URL or the response."""
-    link: BaseException | None = error
-    while link:
-        if isinstance(link, TimeoutError):
-            return "timed out"
-        if isinstance(link, gaierror):
-            return "host name not found"
-        if isinstance(link, ssl.SSLCertVerificationError):
-            return "TLS certificate not trusted"
-        if isinstance(link, ssl.SSLError):
-            return "TLS failed"
-        if isinstance(link, OSError) and link.errno:
-            return os.strerror(link.errno).lower()
-        link = link.__cause__ or link.__context__
-    return f"failed with {type(error).__name__}"
-
-
-_withheld: ContextVar[list[str] | None] = ContextVar("withheld", default=None)
-
-
-@dataclass(frozen=True)
-class _Withholder:
-    """A record factory, because a filter would miss the loggers that a plugin imports late."""
-
-    make: Callable[..., logging.LogRecord]
-
-    def __call__(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
-        record = self.make(*args, **kwargs)
-        if (said := _withheld.get()) is not None:
-            with suppress(TypeError, ValueError):
-                said.append(record.getMessage())
-            record.msg, record.args, record.exc_info = "", (), None
-            record.levelno = logging.NOTSET - 1  # Below every handler's level.
-        return record
-
-
-@contextmanager
-def _unlogged() -> Iterator[list[str]]:
-    """Collects what this thread logs, in place of the handlers. Other threads log as before."""
-    if not isinstance(make := logging.getLogRecordFactory(), _Withholder):
-        logging.setLogRecordFactory(_Withholder(make))
-    said: list[str] = []
-    token = _withheld.set(said)
-    try:
-        yield said
-    finally:
-        _withheld.reset(token)
