@@ -36,7 +36,7 @@ def label_of(decision, requirement):
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("kind", ["drop", "confounded"])
+@pytest.mark.parametrize("kind", ["drop", "confounded", "drift"])
 def test_a_firing_alert_fails_every_kind_of_model(run, model, kind):
     rows, how = MODELS[model]
     for step, verdict in enumerate(["baseline", "untested", "good", kind]):
