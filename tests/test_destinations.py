@@ -3,7 +3,6 @@ import json
 import logging
 import re
 import threading
-import time
 import traceback
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -20,6 +19,7 @@ from auditor.alerts.destinations import Notice, destinations, inert
 from auditor.errors import AuditorError, InputError
 from auditor.settings import Settings
 from tests.receiver import Receiver
+from tests.trickling import Trickle
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 TOKEN = "hunter2token"
@@ -153,23 +153,13 @@ def test_other_threads_still_log_during_a_send(webhook, receiver, caplog):
 def test_a_dribbling_receiver_holds_up_neither_the_sender_nor_its_exit(
     destination, receiver, monkeypatch
 ):
-    done, before = threading.Event(), set(threading.enumerate())
-
-    def dribble(handler, _):
-        handler.wfile.write(b"HTTP/1.1 200 OK\r\nx-slow: ")
-        while not done.wait(0.02):
-            handler.wfile.write(b"x")
-
-    receiver.answer = dribble
+    before = set(threading.enumerate())
+    receiver.answer = trickle = Trickle("headers")
     monkeypatch.setattr(module, "DEADLINE", 0.3)
-    start = time.monotonic()
-    try:
-        with pytest.raises(AuditorError, match="timed out"):
-            destination.send(NOTICE)
-        assert time.monotonic() - start < 3
-        assert all(thread.daemon for thread in set(threading.enumerate()) - before)
-    finally:
-        done.set()
+    with pytest.raises(AuditorError, match="timed out"):
+        destination.send(NOTICE)
+    assert all(thread.daemon for thread in set(threading.enumerate()) - before)
+    assert trickle.was_hung_up_on()
 
 
 def test_names_count_within_a_scheme(receiver):

@@ -1,3 +1,4 @@
+import fcntl
 import gzip
 import json
 import math
@@ -166,6 +167,16 @@ def test_a_write_cut_short_does_not_hide_later_steps(board, tmp_path):
     assert curve(EventMultiplexer().AddRunsFromDirectory(board.tensorboard)) == [(1, 0.5), (3, 0.5)]
 
 
+def test_the_wait_for_a_folder_that_hangs_is_bounded(board, tmp_path, monkeypatch):
+    log_metrics(board, 1, [metric()])
+    [path] = (tmp_path / "runs" / "monitorability").iterdir()
+    monkeypatch.setattr(trackers, "TENSORBOARD_DEADLINE", 0.1)
+    with path.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with pytest.raises(AuditorError, match=r"timed out after 0\.1 s\. Check log\.tensorboard"):
+            log_metrics(board, 2, [metric()])
+
+
 @pytest.mark.parametrize(("name", "target"), [("tensorboard", "runs"), ("wandb", "a/b/c")])
 def test_a_missing_library_names_its_extra(name, target, monkeypatch, tmp_path):
     config = LogConfig(**{name: target})
@@ -223,7 +234,7 @@ def test_a_refused_key_is_not_shown(wandb_server):
 def test_the_wait_for_wandb_is_bounded(wandb_server, monkeypatch):
     wandb_server.down()
     monkeypatch.setattr(trackers, "WANDB_DEADLINE", 0.2)
-    with pytest.raises(AuditorError, match=r"no answer in 0\.2 s"):
+    with pytest.raises(AuditorError, match=r"W&B: timed out after 0\.2 s\. Check log\.wandb"):
         log_metrics(wandb_server.config, 1, [metric()])
 
 

@@ -4,28 +4,30 @@ Audits finish in any order and in any process, and the trainer may still be writ
 """
 
 import fcntl
-import json
 import math
 import os
 import re
 import struct
-import subprocess
-import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
 
 from auditor.config import LogConfig, local_path
+from auditor.core.children import in_child
+from auditor.core.deadlines import Overdue, within
 from auditor.errors import AuditorError, InputError, first_line
 from auditor.monitors import CONTROLS, MONITORS
 from auditor.records import Metric
 
 WANDB_DEADLINE = 60.0
 """In seconds. Left alone, W&B retries for days."""
+TENSORBOARD_DEADLINE = 60.0
+"""In seconds. A mount can hang, and so can a writer that holds the file's lock."""
 _SCORES = ("gmean2", "auroc")
 _X_AXIS = "train/global_step"
 # Any other variable may describe the trainer's own run, and would rename, resume or reuse it.
@@ -48,13 +50,15 @@ def log_metrics(config: LogConfig, step: int, metrics: Sequence[Metric]) -> None
     if not (values := scalars(metrics)):
         return
     failures = []
-    for name, target, write in (
-        ("TensorBoard", config.tensorboard, _to_tensorboard),
-        ("W&B", config.wandb, _to_wandb),
+    for name, setting, write in (
+        ("TensorBoard", "tensorboard", _to_tensorboard),
+        ("W&B", "wandb", _to_wandb),
     ):
         try:
-            if target:
+            if target := getattr(config, setting):
                 write(target, step, values)
+        except Overdue as error:
+            failures.append(f"Couldn't log to {name}: {error}. Check log.{setting}.")
         except Exception as error:
             failures.append(f"Couldn't log to {name}: {first_line(error).rstrip('.')}.")
     if failures:
@@ -81,6 +85,10 @@ def scalars(metrics: Sequence[Metric]) -> dict[str, float]:
 
 
 def _to_tensorboard(folder: str, step: int, values: dict[str, float]) -> None:
+    within(TENSORBOARD_DEADLINE, folder, partial(_append_events, folder, step, values))
+
+
+def _append_events(folder: str, step: int, values: dict[str, float]) -> None:
     """Appends to one file in a subfolder: TensorBoard follows only a folder's newest file.
 
     It also takes an earlier step for a restart and drops the later ones, so those are repeated.
@@ -137,24 +145,14 @@ def _to_wandb(run: str, step: int, values: dict[str, float]) -> None:
         for name, value in os.environ.items()
         if not name.startswith("WANDB_") or _WANDB_ACCESS.fullmatch(name)
     }
-    env |= {"WANDB_SILENT": "true", "PYTHONPATH": os.pathsep.join(sys.path)}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        join = partial(_join_wandb_run, run, folder, {**values, _X_AXIS: step})
         try:
-            child = subprocess.run(
-                [sys.executable, "-P", "-m", __name__, run, folder],
-                input=json.dumps({**values, _X_AXIS: step}),
-                env=env,
-                capture_output=True,
-                text=True,
-                timeout=WANDB_DEADLINE,
-            )
-        except subprocess.TimeoutExpired:
-            raise AuditorError(f"no answer in {WANDB_DEADLINE:g} s") from None
-    if child.returncode:
-        cause = re.sub(r"\w+://\S+", "(URL)", child.stdout.strip())
-        key = env.get("WANDB_API_KEY", "").strip()
-        cause = cause.replace(key, "(key)") if key else cause
-        raise AuditorError(cause or f"its process ended with status {child.returncode}")
+            in_child(WANDB_DEADLINE, join, env | {"WANDB_SILENT": "true"}, quiet=True)
+        except AuditorError as error:
+            cause = re.sub(r"\w+://\S+", "(URL)", str(error))
+            key = env.get("WANDB_API_KEY", "").strip()
+            raise AuditorError(cause.replace(key, "(key)") if key else cause) from None
 
 
 def _join_wandb_run(path: str, folder: str, row: dict[str, float]) -> None:
@@ -188,11 +186,3 @@ def _join_wandb_run(path: str, folder: str, row: dict[str, float]) -> None:
     # Finishing succeeds even after W&B has given up on the upload, which only its log tells.
     if log.exists() and b"filestream: fatal error" in log.read_bytes():
         raise AuditorError("the server refused the metrics; check that the key may write there")
-
-
-if __name__ == "__main__":
-    try:
-        _join_wandb_run(sys.argv[1], sys.argv[2], json.load(sys.stdin))
-    except Exception as failure:
-        print(str(failure) or type(failure).__name__)
-        sys.exit(1)

@@ -37,10 +37,9 @@ def within(seconds: float, peer: str, call: Callable[[], T]) -> T:
     a few calls to one `peer` are stuck like that, the next is overdue at once.
     """
     _watch_connections()
-    with _lock:
-        _stuck[:] = [thread for thread in _stuck if thread.is_alive()]
-        if sum(thread.name == peer for thread in _stuck) >= _MOST_STUCK:
-            raise Overdue(seconds)
+    _stuck.difference_update([thread for thread in _stuck.copy() if not thread.is_alive()])
+    if sum(thread.name == peer for thread in _stuck.copy()) >= _MOST_STUCK:
+        raise Overdue(seconds)
     outcome: Future[T] = Future()
     sockets = _Sockets()
 
@@ -63,8 +62,7 @@ def within(seconds: float, peer: str, call: Callable[[], T]) -> T:
     if in_time:
         return outcome.result()
     thread.join(_UNWINDING)
-    with _lock:
-        _stuck.append(thread)
+    _stuck.add(thread)
     raise Overdue(seconds)
 
 
@@ -94,8 +92,8 @@ class _Sockets:
 
 
 _current: ContextVar[_Sockets | None] = ContextVar("sockets", default=None)
-_stuck: list[threading.Thread] = []
-_lock = threading.Lock()
+_stuck: set[threading.Thread] = set()
+"""Without a lock, which a forked worker could inherit while it was held."""
 
 
 @cache
