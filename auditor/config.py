@@ -84,7 +84,7 @@ class EndpointConfig(Section):
     retries: int = Field(default=6, ge=0, le=20)
     """For each request that meets an overloaded or unreachable server."""
     timeout: float = Field(default=600, gt=0)
-    """Seconds for one request."""
+    """Seconds for each try of a request, from connecting to the last byte of its answer."""
     extra_body: dict[str, JsonValue] = {}
     """More fields for each request, such as `reasoning_effort`."""
 

@@ -3,17 +3,22 @@
 import logging
 import os
 import re
+from functools import partial
 from typing import Any
 
+import httpx
 import openai
 
 from auditor.config import EndpointConfig
+from auditor.core.deadlines import Overdue, within
+from auditor.core.http import ONE_USE, Oversized, buffered
 from auditor.endpoint.calls import Call, Completion
 from auditor.errors import InputError, Unreachable, printable
 
 log = logging.getLogger(__name__)
 
 _HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host", "user-agent"}
+_HEADERS |= set(ONE_USE)
 _HEADERS |= {"x-stainless-raw-response"}  # The client reads this one back itself.
 _TOO_LONG = re.compile(
     r"(?i)context[ _](?:length|size|window)|max(?:imum)?[ _-](?:model[ _-]len|allowed length)"
@@ -28,6 +33,25 @@ _CONCESSIONS = {
 """A word in a refusal, and the field that is then changed."""
 
 
+class _Http(openai.DefaultHttpxClient):
+    """Ends each attempt at its deadline, with an error that the official client retries."""
+
+    def __init__(self, config: EndpointConfig, **options: Any) -> None:
+        super().__init__(**options)
+        self._endpoint = config
+
+    def send(self, request: Any, **options: Any) -> Any:
+        request.headers.update(ONE_USE)
+        options["stream"] = True
+        send = partial(super().send, request, **options)
+        try:
+            return within(self._endpoint.timeout, self._endpoint.url, lambda: buffered(send()))
+        except Overdue as error:
+            raise httpx.ReadTimeout(str(error)) from None
+        except Oversized as error:
+            raise httpx.ReadError(str(error)) from None
+
+
 class Connection:
     """Safe to share between threads. `conceded` gathers the fields that the server refuses."""
 
@@ -39,7 +63,8 @@ class Connection:
             api_key="unused",
             max_retries=config.retries,
             timeout=openai.Timeout(config.timeout, connect=min(config.timeout, 10)),
-            http_client=openai.DefaultHttpxClient(
+            http_client=_Http(
+                config,
                 event_hooks={"request": [self._sign]},
                 # A redirect would take the key to another host.
                 follow_redirects=False,
@@ -125,7 +150,7 @@ class Connection:
         rerun = "then rerun: the replies so far are kept."
         if isinstance(error, openai.APITimeoutError):
             return Unreachable(
-                f"{url} didn't answer in time. Check it, or raise endpoint.timeout (now "
+                f"{url} didn't finish an answer in time. Check it, or raise endpoint.timeout (now "
                 f"{self._config.timeout:g} s) or lower endpoint.concurrency, {rerun}"
             )
         if not isinstance(error, openai.APIStatusError):
