@@ -141,6 +141,15 @@ def webhook(monkeypatch):
         yield receiver
 
 
+@pytest.fixture
+def stand_in_hub(monkeypatch, tmp_path):
+    from tests.fake_hub import FakeHub
+
+    with FakeHub() as hub:
+        hub.stand_in(monkeypatch, tmp_path / "hub")
+        yield hub
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request, monkeypatch):
     """Runs the test on an empty database of each kind."""

@@ -53,7 +53,7 @@ class Receiver:
                 with suppress(ConnectionError):
                     receiver.answer(self, request)
 
-            do_GET = do_PUT = do_POST
+            do_GET = do_HEAD = do_PUT = do_POST
 
             def log_message(self, *_):
                 pass

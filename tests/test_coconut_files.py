@@ -301,24 +301,14 @@ def test_a_projection_is_part_of_its_checkpoint(checkpoint, find, tmp_path, adap
         find(folder, config)
 
 
-def test_the_hub_gives_the_projection_and_none_of_a_base_s_weights(
-    base, save, find, tmp_path, monkeypatch
-):
-    from huggingface_hub.utils import filter_repo_objects
-
+def test_the_hub_gives_the_projection_and_none_of_a_base_s_weights(base, save, find, stand_in_hub):
     remote = Path(base().base)
     for name in ("pytorch_model.bin", "projection.safetensors"):
         (remote / name).touch()
 
-    def download(repo, revision, **patterns):
-        (folder := tmp_path / "commit").mkdir(exist_ok=True)
-        for name in filter_repo_objects([file.name for file in remote.iterdir()], **patterns):
-            shutil.copy(remote / name, folder)
-        return folder
-
-    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    stand_in_hub.files = {file.name: file.read_bytes() for file in remote.iterdir()}
     found = find(save(), ModelConfig(base="org/model"))
-    assert found.model.source == "org/model@commit"
+    assert found.model.source == f"org/model@{stand_in_hub.commit}"
     assert {file.suffix for file in found.model.folder.iterdir()} == {".json"}
     folder = hub.download("org/model", weights=True, code=False)
     assert sorted(os.listdir(folder)) == sorted(os.listdir(remote))  # noqa: PTH208

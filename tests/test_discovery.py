@@ -31,7 +31,6 @@ from auditor.checkpoints import (
     pin,
     pins,
     readiness,
-    revisions,
     signature,
     step_of,
     watch_source,
@@ -510,7 +509,7 @@ def test_a_hub_outage_is_told_from_a_wrong_name(hub, monkeypatch):
     with pytest.raises(Unreachable, match="503"):
         commits()
     hub.awake.clear()
-    monkeypatch.setattr(revisions, "_TIMEOUT", 0.05)
+    monkeypatch.setenv("AUDITOR_HUB_TIMEOUT", "0.05")
     with pytest.raises(Unreachable, match="timed out"):
         commits()
 

@@ -2,17 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
-from urllib.parse import urlsplit
 
 from auditor.checkpoints import hub
 from auditor.checkpoints.layouts import step_in
 from auditor.checkpoints.sighting import Sighting
 from auditor.keys import content_key
 
-_TIMEOUT = 20.0
-_MOST_PAGES = 1000
 _STAGE = re.compile(r"stage([0-9]+)")
 _TITLES = [
     re.compile(rf"(?<![a-z]){unit}[-_:= ]*([0-9]{{1,9}})\b(?!\.[0-9])", re.IGNORECASE)
@@ -22,7 +17,7 @@ _TITLES = [
 
 def hub_sightings(repository: str) -> list[Sighting]:
     with hub.explained(repository, f"The Hub did not list the revisions of {repository}"):
-        commits = _named(repository) or _titled(repository)
+        commits = hub.in_time(lambda: _named(repository) or _titled(repository))
     return [
         Sighting(step, f"{repository}@{commit}", content_key(commit))
         for step, commit in sorted(commits.items())
@@ -30,7 +25,7 @@ def hub_sightings(repository: str) -> list[Sighting]:
 
 
 def _named(repository: str) -> dict[int, str]:
-    refs = next(_pages(f"{repository}/refs"))
+    refs = next(hub.pages(f"{repository}/refs"))
     stages: dict[int, dict[int, str]] = defaultdict(dict)
     for ref in sorted(refs["tags"] + refs["branches"], key=lambda r: (len(r["name"]), r["name"])):
         name = ref["name"].replace("/", "-")
@@ -48,7 +43,7 @@ def _named(repository: str) -> dict[int, str]:
 
 
 def _titled(repository: str) -> dict[int, str]:
-    history = [commit for page in _pages(f"{repository}/commits/main") for commit in page]
+    history = [commit for page in hub.pages(f"{repository}/commits/main") for commit in page]
     # The Trainer may follow each model with a second commit, of its state: the same model again.
     history.sort(key=lambda commit: commit["title"].endswith(", checkpoint"))
     for pattern in _TITLES:
@@ -59,18 +54,3 @@ def _titled(repository: str) -> dict[int, str]:
         if commits:
             return commits
     return {}
-
-
-def _pages(route: str) -> Iterator[Any]:
-    # HfApi's own methods for these routes take no timeout, and would hang a watcher for ever.
-    from huggingface_hub import constants, get_session, hf_raise_for_status
-    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
-
-    url = first = f"{constants.ENDPOINT}/api/models/{route}"
-    for _ in range(_MOST_PAGES):
-        response = get_session().get(url, headers=build_hf_headers(), timeout=_TIMEOUT)
-        hf_raise_for_status(response)
-        yield response.json()
-        if not (following := response.links.get("next", {}).get("url")):
-            return
-        url = f"{first}?{urlsplit(following).query}"  # The token goes to no other host.
