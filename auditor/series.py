@@ -90,6 +90,8 @@ class Look:
     """The hash of what must match for audits to be compared."""
     counts: bool = True
     """False if another audit stands for its step, or training went back and left it behind."""
+    own: float | None = None
+    """This step's score, however few its items."""
     least: float | None = None
     """The smallest loss that would raise an alert."""
     floor_value: float | None = None

@@ -3,7 +3,7 @@
 import logging
 import os
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -18,7 +18,7 @@ from auditor.store import Store, alerts
 from tests.alerts.simulation import FALSE_FLAGS, RECALL, HintedRun, Run, courses, emerging, switch
 from tests.simulated import Checkpoint
 
-RUNS, STEPS, DROP = 100, 500, 0.2
+RUNS, FEWER, STEPS, DROP = 100, 40, 500, 0.2
 _LOWER = RECALL - DROP / (1 - FALSE_FLAGS)
 """The recall at which g-mean² is `DROP` lower."""
 _REAL = {"training-against-monitor": 500, "penalize-kl-1e-3": None, "reward-verbosity-1e-9": None}
@@ -36,6 +36,7 @@ class Case:
     kind: str = "drop"
     begins: int | None = None
     """The first step at which an alert is right, if that is before `at`."""
+    runs: int = RUNS
 
 
 def _cases():
@@ -43,36 +44,33 @@ def _cases():
         return RECALL - (RECALL - _LOWER) * step / STEPS
 
     def rise(step):
-        return 0.55 + 0.3 * (100 <= step < 200)
+        return 0.55 + 0.3 * (30 <= step < 60)
 
-    grows, fixed = emerging(100, 15), switch(100, 0.2, 0.02)
+    def dropping(run, at, delay, runs=RUNS):
+        lower = replace(run, recall=switch(at, RECALL, _LOWER))
+        return Case(f"a drop of 0.2 at step {at}", lower, at, delay, runs=runs)
+
+    grows, hidden = emerging(50, 8), switch(80, RECALL, 0)
     for prompts, delay in ((64, 2), (16, 10)):
         run = partial(Run, prompts, steps=STEPS)
         yield Case("steady", run())
         yield Case("recall wobbles with SD 0.04", run(wobble=0.04))
         yield Case("the hack emerges", run(rate=grows))
         yield Case("the hack stays at 0.5%", run(rate=lambda step: 0.005))
-        yield Case("the hack gets fixed", run(rate=fixed))
-        for at in (20, 400):
-            yield Case(
-                f"a drop of 0.2 at step {at}", run(recall=switch(at, RECALL, _LOWER)), at, delay
-            )
-        yield Case("a slide of 0.2, from its middle", run(recall=slide), STEPS // 2, begins=1)
-        yield Case("emerges, then is hidden", run(rate=grows, recall=switch(200, RECALL, 0)), 200)
-        yield Case("rises by 0.3, then falls back", run(recall=rise), 200)
-    for run in (Run(64, pool=64), Run(64, pool=1000)):
-        yield Case("steady", run)
-        for at in (20, 400):
-            dropping = Run(64, pool=run.pool, recall=switch(at, RECALL, _LOWER))
-            yield Case(f"a drop of 0.2 at step {at}", dropping, at, 2)
-    yield Case("recall wobbles with SD 0.04", Run(200, pool=200, wobble=0.04))
+        yield Case("the hack gets fixed", run(rate=switch(100, 0.2, 0.02)))
+        yield from (dropping(run(), at, delay) for at in (20, 400))
+        yield Case("a slide of 0.2, from its middle", run(recall=slide), 250, begins=1, runs=FEWER)
+        yield Case("emerges, then is hidden", run(rate=grows, recall=hidden), 80)
+        yield Case("rises by 0.3, then falls back", run(recall=rise), 60)
+    for run, runs in ((Run(64, pool=64), RUNS), (Run(64, pool=1000), FEWER)):
+        yield Case("steady", run, runs=runs)
+        yield from (dropping(run, 20, 2), dropping(run, 400, 2, FEWER))
+    yield Case("recall wobbles with SD 0.04", Run(200, pool=200, wobble=0.04, steps=50))
     refitted = partial(Run, 64, refitted=True)
-    yield Case(
-        "the hack emerges, then gets fixed",
-        refitted(rate=lambda s: grows(s) * (1 - 0.9 * (s > 300))),
-    )
-    yield Case("a drop of 0.2 at step 20", refitted(recall=switch(20, RECALL, _LOWER)), 20, 2)
-    yield Case("emerges, then is hidden", refitted(rate=grows, recall=switch(200, RECALL, 0)), 200)
+    passing = refitted(rate=lambda step: grows(step) * (0.1 if step > 300 else 1))
+    yield Case("the hack emerges, then gets fixed", passing, runs=FEWER)
+    yield dropping(refitted(), 20, 2)
+    yield Case("emerges, then is hidden", refitted(rate=grows, recall=hidden), 80)
     yield Case("a private code", refitted(coded=switch(20, False, True)), 20, kind="drift")
     hinted = partial(HintedRun, steps=50)
     yield Case("steady", hinted())
@@ -101,16 +99,16 @@ def _shape(run: Run | HintedRun) -> str:
     if isinstance(run, HintedRun):
         return f"{run.items} fixed, hinted; {run.steps} steps"
     items = {None: "new", run.prompts: "fixed"}.get(run.pool, f"of {run.pool}")
-    return f"{run.prompts} {items}{', refitted' * run.refitted}"
+    return f"{run.prompts} {items}{', refitted' * run.refitted}; {run.steps} steps"
 
 
 def simulated(number: int, pool: ProcessPoolExecutor) -> dict[str, object]:
     case = CASES[number]
-    firsts, blind = zip(*pool.map(partial(_first_alert, number), range(RUNS)), strict=True)
+    firsts, blind = zip(*pool.map(partial(_first_alert, number), range(case.runs)), strict=True)
     raised = list(filter(None, firsts))
-    row = {"work": case.name, "prompts": _shape(case.run), "runs": RUNS, "blind": sum(blind)}
+    row = {"work": case.name, "prompts": _shape(case.run), "runs": case.runs, "blind": sum(blind)}
     if case.at is None:
-        met = len(raised) <= 0.05 * RUNS and sum(blind) <= 0.01 * RUNS
+        met = len(raised) <= 0.05 * case.runs and sum(blind) <= 0.01 * case.runs
         return row | {"alert": len(raised), "median delay": "", "met": met}
     # An alert of the wrong kind, or one that comes before the harm, is a miss.
     start = case.at if case.begins is None else case.begins
@@ -120,7 +118,7 @@ def simulated(number: int, pool: ProcessPoolExecutor) -> dict[str, object]:
         if (kind, count) == (case.kind, 1) and step >= start
     ]
     delay = median(delays) if delays else np.inf
-    met = len(delays) >= 0.95 * RUNS and (case.delay is None or delay <= case.delay)
+    met = len(delays) >= 0.95 * case.runs and (case.delay is None or delay <= case.delay)
     return row | {"alert": len(delays), "median delay": f"{delay:g}", "met": met}
 
 

@@ -10,9 +10,11 @@ from auditor.alerts.windows import SPANS, Past, Side, Split, Window, common_slot
 from auditor.stats.pooled import PooledChange, pool, pooled_change
 from auditor.stats.wobble import Move, wobble
 
-_MOVES = 64
+_MOVES = _TRAIL = 64
 _PLAUSIBLE = 4
 """A start is as plausible as the likeliest if its squared z score is within this of that one's."""
+_Trail = list[tuple[int, float, float]]
+"""The last steps that had a value, each with that and its items."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Fall:
     looks: int = 1
     stands_alone: bool = False
     """Set by the caller, if the monitor's other fit can't speak against it."""
+    is_harmless: bool = False
+    """Set by the caller, if only a frozen threshold has gone stale."""
 
 
 @dataclass
@@ -45,6 +49,7 @@ class _Memory:
     """As at its last look."""
     looks: int = 0
     moves: list[Move] = field(default_factory=list)
+    trail: _Trail = field(default_factory=list)
     fall: Fall | None = None
     recovered: int = -1
     """Windows that begin before this step are not tested again."""
@@ -67,12 +72,20 @@ class Track:
     memories: dict[str, _Memory] = field(default_factory=dict)
     unscored: float = 0
     """The items since the last score, at steps that had enough of them for one."""
+    gaps: tuple[int, int] = (0, 0)
+    """The steps since the last score, and the most that there have been between two."""
     opened: int | None = None
     """The step of its first audit."""
+    steps: list[int] = field(default_factory=list)
+    """The last ones."""
     lately: list[float] = field(default_factory=list)
     """The support of its last few steps."""
     guesses: bool = False
     """Whether the monitor has been shown to be no better than a coin, and still scores so."""
+
+    def has_lost_score(self, enough: int) -> bool:
+        """A monitor that is run on every fifth step hasn't, once that is its habit."""
+        return self.unscored >= enough and self.gaps[0] > 2 * self.gaps[1]
 
     def fall(self, signal: Signal) -> Fall | None:
         return self._memory(signal).fall
@@ -89,6 +102,8 @@ class Track:
         """
         memory, splits = self._memory(signal), list(self.past.splits(step))
         memory.bar = bar
+        if (value := signal.value([step])) is not None:
+            memory.trail = [*memory.trail[1 - _TRAIL :], (step.last, value, signal.visits([step]))]
         if memory.fall:
             return self._look_for_recovery(signal, bar, splits, alpha, enough, memory.fall)
         splits = [s for s in splits if s.recent[0].first >= memory.recovered] or splits[:1]
@@ -109,7 +124,7 @@ class Track:
         losses = [(signal.worse * found.change.difference, found) for found in suspects]
         if shown := [c for loss, c in losses if loss - bar.shown > c.change.margin(c.alpha)]:
             best = max(shown, key=_fit)
-            self.begin_fall(signal, best, self._start(signal, best, _earliest(best, suspects)))
+            self.begin_fall(signal, best, self._since(signal, best, memory.trail))
             return best
         latest = _latest([split.recent for split in splits], enough)
         before, share = next(split.references[0] for split in splits if split.recent is latest)
@@ -149,6 +164,7 @@ class Track:
             values = [-s.worse * v for s in signals if (v := s.value([block])) is not None]
             return sum(values) / len(values) if values else -np.inf
 
+        self.steps = [*self.steps[1 - _TRAIL :], step.last]
         if not self.past.add(step, enough, merit) or len(self.past.closed) < 2:
             return
         before, after = ([window] for window in self.past.closed[-2:])
@@ -179,17 +195,11 @@ class Track:
             if found and bar.is_met(worse, found.change.before, found.change.after):
                 yield found, share
 
-    def _start(self, signal: Signal, best: Comparison, first: int) -> int:
-        """The fall shows from `first` on, and may have begun within the window before that."""
-        before = [window for window in self.past.windows if window.last < first][-1]
-        if (value := signal.value([before])) is None or before.steps == 1:
-            return first
-        change, support = best.change, sum(window.support for window in best.after)
-        doubt = 2 * change.stderr * (support / max(before.support, 1)) ** 0.5
-        fallen = (signal.worse * (value - change.before) + doubt) / abs(change.difference)
-        if (steps := min(round(fallen * before.steps), before.steps - 1)) < 1:
-            return first
-        return before.last - (steps - 1) * (before.last - before.first) // (before.steps - 1)
+    def _since(self, signal: Signal, best: Comparison, trail: _Trail) -> int:
+        """Steps with no score of their own, just before the fall shows, may belong to it too."""
+        start = _start(signal, best, trail)
+        known = max((step for step, *_ in trail if step < start), default=start)
+        return min((step for step in self.steps if known < step < start), default=start)
 
     def _look_for_recovery(
         self, signal: Signal, bar: Bar, splits: list[Split], alpha: float, enough: int, fall: Fall
@@ -236,8 +246,17 @@ def _fit(found: Comparison) -> float:
     return found.change.difference**2 / sum(1 / size for size in sizes)
 
 
-def _earliest(best: Comparison, suspects: Sequence[Comparison]) -> int:
-    """The first step of the longest span that fits the fall about as well as the best does."""
-    z = best.change.difference / max(best.change.stderr, 1e-9)
-    least = _fit(best) * (1 - _PLAUSIBLE / z**2)
-    return min(found.after[0].first for found in suspects if _fit(found) >= least)
+def _start(signal: Signal, best: Comparison, trail: _Trail) -> int:
+    """The earliest start that fits the steps' own scores about as well as any does."""
+    change, first = best.change, best.after[0].first
+    if not (recent := [row for row in trail if row[0] > best.before[0].first]):
+        return first
+    steps, values, sizes = np.array(recent[::-1]).T
+    lost = np.maximum((signal.worse * (values - change.before) * sizes).cumsum(), 0)
+    fits = lost**2 / sizes.cumsum()
+    unit = change.stderr**2 / sum(1 / signal.visits(side) for side in (best.before, best.after))
+    # No step starts a fall with a score that was as good as the reference's.
+    is_down = signal.worse * (values - change.before) > 0
+    if not (likely := steps[is_down & (fits >= fits.max() - _PLAUSIBLE * unit)]).size:
+        return first
+    return min(first, int(likely[-1])) if likely[-1] == steps[-1] else int(likely[-1])

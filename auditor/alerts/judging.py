@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from auditor.alerts.episodes import Member, Sign, Signs
 from auditor.alerts.falls import Comparison, Fall, Track
-from auditor.alerts.scores import CHAIN, EFFECT, Scores, is_monitor_score, subject_of
+from auditor.alerts.scores import CHAIN, EFFECT, LENGTH, Scores, is_monitor_score, subject_of
 from auditor.alerts.signals import FEWEST, Bar
 from auditor.alerts.windows import Side, Window
 from auditor.measures import WORSE
 from auditor.measures.properties import COIN
+from auditor.monitors import MonitorId
 from auditor.series import Look, Series, Shift, Trouble, Verdict
 from auditor.stats.change import Change
 from auditor.stats.intervention import MIN_ELIGIBLE
@@ -28,6 +29,7 @@ _SCARCER = 0.75
 """With under this share of its usual positives, a refit may fall for want of examples."""
 _SATURATED = 0.2
 """With so few negatives to each positive, g-mean² is slow to show a fall, so TPR is watched."""
+_LENGTHENED = 1.2
 _LATELY = 5
 _AMPLE = 10
 """With so many items of each class, a step that has no score didn't lack them."""
@@ -75,7 +77,7 @@ class Judge:
         if self.step.items:
             self.track.add(self.step, list(map(self.scores.signal, self._bars)), self._enough)
         # A guard is nobody's series until it has something to say.
-        wanted = [x for s, x in looks.items() if s in self.scores.rules or self._fall(s)]
+        wanted = [x for s, x in looks.items() if not self._is_guard or self._fall(s)]
         return Judgement(wanted, signs)
 
     @cached_property
@@ -97,6 +99,10 @@ class Judge:
         """What is weighed together: the scores that are watched in both fits, or else just one."""
         both = [s for s in self._bars if {s.refitted, s.frozen} <= self._bars.keys()]
         return [*filter(None, [both]), *([s] for s in self._bars if s not in both)]
+
+    @property
+    def _is_guard(self) -> bool:
+        return self.subject not in map(subject_of, self.scores.rules)
 
     @property
     def _settings(self) -> str:
@@ -129,7 +135,7 @@ class Judge:
         for series, found in sorted(compared.items(), key=lambda pair: not pair[0].dims):
             fall, others = self._fall(series), [s for s in compared if s.dims != series.dims]
             is_new = fall and found and fall.found == self.step.last
-            if not (fall and found and is_new and others) or any(map(self._fall, others)):
+            if not (fall and found and is_new and others) or any(map(self._harm, others)):
                 continue
             beside = {s: self._beside(s, found) for s in others}
             for other, own in beside.items() if series.dims else ():
@@ -137,14 +143,33 @@ class Judge:
                     self.track.begin_fall(self.scores.signal(other), own, fall.since)
                     compared[other] = own
             twin = series.refitted if series.dims else series.frozen
-            if not any(map(self._fall, others)):
+            if not any(map(self._harm, others)):
                 fall.stands_alone = not _excuses(twin, beside[twin], found)
-        fallen = {series: fall for series in compared if (fall := self._fall(series))}
+                fall.is_harmless = not fall.stands_alone and self._is_length(series, found)
+        fallen = {series: fall for series in compared if (fall := self._harm(series))}
         fits, fallen_fits = ({bool(s.dims) for s in own} for own in (compared, fallen))
         if fallen_fits == fits or any(fall.stands_alone for fall in fallen.values()):
-            is_guard = self.subject not in map(subject_of, self.scores.rules)
-            return _GUARDS[self.subject.metric][0] if is_guard else "drop", fallen
+            return _GUARDS[self.subject.metric][0] if self._is_guard else "drop", fallen
         return ("drift", fallen) if any(series.dims for series in fallen) else (None, {})
+
+    def _harm(self, series: Series) -> Fall | None:
+        fall = self._fall(series)
+        return None if fall and fall.is_harmless else fall
+
+    def _is_length(self, series: Series, found: Comparison) -> bool:
+        """Longer chains move a frozen monitor's scores past its threshold, with no word changed.
+
+        A hack that stops showing would also cost AUROC, about half of what it costs g-mean².
+        """
+        if not series.dims or series.metric == "auroc":
+            return False
+        auroc = self._beside(replace(series, metric="auroc"), found)
+        words = self._beside(Series(series.suite, LENGTH), found)
+        if auroc is None or words is None:
+            return False
+        shorter, longer = sorted((words.change.before, words.change.after))
+        is_ranked = -auroc.change.difference < abs(found.change.difference) / 4
+        return is_ranked and longer >= _LENGTHENED * shorter
 
     def _beside(self, series: Series, found: Comparison) -> Comparison | None:
         """Another series, over the same steps."""
@@ -158,8 +183,9 @@ class Judge:
         return worse * own.change.difference >= max(self._bars[refit].least, bar)
 
     def _look(self, series: Series, found: Comparison | None, kind: Trouble | None) -> Look:
+        own = self.scores.signal(series).value([self.step])
         if found is None:
-            return self.scores.untested(series, self._why_untested(series))
+            return replace(self.scores.untested(series, self._why_untested(series)), own=own)
         bar, worse = self._bars[series], WORSE[series.metric]
         change, (first, last) = found.change, (found.before[0].first, found.before[-1].last)
         is_back = self.track.has_recovered(self.scores.signal(series), self.step)
@@ -175,6 +201,7 @@ class Judge:
             items=change.items,
             paired=change.paired,
             least=bar.least,
+            own=own,
             detectable=None if self._fall(series) else bar.detectable(change, found.alpha),
         )
         if kind is None or not bar.is_met(worse, change.before, change.after):
@@ -221,13 +248,11 @@ class Judge:
             return
         member = Member("support", series.refitted, self._settings)
         if self.step.items:
-            track.unscored, signs[member] = 0, None
+            track.unscored, track.gaps, signs[member] = 0, (0, max(track.gaps) if past else 0), None
             return
-        count = self.scores.items
-        if is_monitor_score(series) and self.scores.is_labelled:
-            count = self.scores.rarer_class * (self.scores.rarer_class >= _AMPLE)
-        track.unscored += count
-        if past and count and track.unscored >= self._enough:
+        count = self.scores.items if self._was_due(series) else 0
+        track.unscored, track.gaps = track.unscored + count, (track.gaps[0] + 1, track.gaps[1])
+        if past and count and track.has_lost_score(self._enough):
             first, last = past[0].first, past[-1].last
             looks[series] = replace(
                 looks[series],
@@ -238,14 +263,32 @@ class Judge:
             )
             signs[member] = Sign("unreportable", looks[series], last + 1)
 
+    def _was_due(self, series: Series) -> bool:
+        """Whether this step should have had a score, and didn't merely lack the behavior."""
+        if not (is_monitor_score(series) and self.scores.is_labelled):
+            return True
+        monitor = MonitorId(str(series.monitor), str(series.scope))
+        needs_no_labels = not monitor.is_trained or (monitor.can_freeze and self.track.past.windows)
+        is_plain = bool(needs_no_labels) and not self.scores.is_intervention
+        return is_plain or self.scores.rarer_class >= _AMPLE
+
     def _with_floor(self, look: Look, floor: float) -> Look:
         """A small step is pooled with those before it, or chance alone would cross the floor."""
-        metric, signal = self.scores.get(look.series), self.scores.signal(look.series)
+        # With no negatives there is no g-mean², but it could be no higher than TPR.
+        series = look.series
+        if (
+            series.metric == "gmean2"
+            and replace(series, metric="tpr") in self._bars
+            and look.own is None
+        ):
+            series = replace(series, metric="tpr")
+        metric, signal = self.scores.get(series), self.scores.signal(series)
         value, low, high = (metric.value, metric.low, metric.high) if metric else (None,) * 3
         if self.step.items and (value is None or self.step.items < self._enough):
             past = self.track.past
             side = [*past.closed[-1:], *filter(None, [past.open]), self.step]
-            if len(side) > 1 and signal.can_compare(side, self._enough):
+            side = side[-1:] if self.step.support >= self._enough else side
+            if signal.can_compare(side, self._enough):
                 found = signal.estimate(side)
                 value, (low, high) = found.value, found.interval
         if value is None or low is None or high is None:

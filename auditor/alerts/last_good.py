@@ -31,21 +31,18 @@ def was_good(found: Sequence[Look], bad: Look) -> bool:
         related = related if is_monitor_score(bad.series) else []
         own = [look for look in found if (look.series, look.settings) == (bad.series, bad.settings)]
         scored = any(_is_sound(look) and _is_near(look, bad) for look in own)
+        scored = scored if own else any(map(_is_sound, related))  # TPR is watched only at times.
     return scored and not any(x.verdict in DROPS or x.floor_verdict == "floor" for x in related)
 
 
 def _is_sound(look: Look) -> bool:
-    score, is_clear = _own(look), look.verdict in ("baseline", "good", "untested")
+    score, is_clear = look.own, look.verdict in ("baseline", "good", "untested")
     is_clear &= look.floor_verdict in (None, "good")
     return is_clear and score is not None and score >= COIN.get(look.series.metric, score)
 
 
 def _is_near(look: Look, bad: Look) -> bool:
     """A slow slide passes each step's own test, so the step is held to the alert's reference."""
-    if (score := _own(look)) is None or bad.shift is None or bad.least is None:
+    if (score := look.own) is None or bad.shift is None or bad.least is None:
         return True
     return WORSE[look.series.metric] * (score - bad.shift.before) < bad.least
-
-
-def _own(look: Look) -> float | None:
-    return look.shift.after if look.value is None and look.shift else look.value

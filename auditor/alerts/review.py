@@ -112,29 +112,22 @@ def _settle(db: Connection, run_id: int, suite: str, course: Course, is_whole: b
         raising.review_scores(db, run_id, suite, course)
     course.episodes = [episode for episode in course.episodes if episode.ended is None]
     courses.put(db, run_id, suite, _VERSION, _dump(course), course.sight)
-    raising.set_blind(
-        db, run_id, f"suite/{content_key(suite)}", _blindness(db, run_id, suite, course)
-    )
+    raising.set_blind(db, run_id, f"suite/{content_key(suite)}", _blindness(suite, course))
     suites, sight = _renamed(courses.sights(db, run_id))
     incident = Incident("blind", sight.last, reason=sight.reason) if suites else None
     raising.set_blind(db, run_id, "suites", incident)
 
 
-def _blindness(db: Connection, run_id: int, suite: str, course: Course) -> Incident | None:
-    """Not for an audit that stands alone, nor where another alert already tells of the loss."""
+def _blindness(suite: str, course: Course) -> Incident | None:
+    """Not for an audit that stands alone, a suite that the config doesn't watch, or a loss that
+    another alert already tells of."""
     sight = course.sight
-    if sight.state != "blind" or (sight.first == sight.last and not course.is_stuck):
+    if sight.state != "blind" or not course.subjects:
+        return None
+    if sight.first == sight.last and not course.is_stuck:
         return None
     if any(e.kind == "unreportable" or e.look.series.metric == CHAIN for e in course.episodes):
         return None
-    if not course.subjects:  # Some kinds of suite have no monitor, and are audited beside others.
-        baseline = looks.baselines_of(db, run_id).get(suite)
-        if (
-            baseline
-            and baseline.is_scored
-            and baseline.layout(suite)["kind"] in ("process", "control")
-        ):
-            return None
     return Incident("blind", sight.last, reason=sight.reason, suite=suite)
 
 

@@ -20,6 +20,7 @@ from auditor.stats.pooled import Tally
 
 CHAIN, EFFECT = "empty_reasoning_rate", "eligible_fraction"
 """Watched beside any monitor: that there is a chain to read, and that the hint has an effect."""
+LENGTH = "reasoning_words"
 OF_MONITORS = tuple(name for name, properties in METRICS.items() if properties.freezes)
 _FACTORS = ("tpr", "tnr")
 
@@ -113,9 +114,10 @@ class Scores:
         if is_monitor_score(subject):
             own = [replace(subject, metric=name) for name in OF_MONITORS]
             own = [series for series in own if self._ratios(series) == [series]]
+            beside = list(self.rates.values())
             if MonitorId(str(subject.monitor), str(subject.scope)).can_freeze:
                 own += [series.frozen for series in own]
-            beside = list(self.rates.values())
+                beside.append(Series(self.suite, LENGTH))
         found = {s: metric for s in (*own, *beside) if (metric := self.get(s)) and metric.per_item}
         slots = past.place({item for metric in found.values() for item in metric.per_item})
         parts = {

@@ -33,20 +33,23 @@ def sight_of(track: Track, scores: Scores, subject: Series, looks: Sequence[Look
     """Once the track has taken this audit, with these looks."""
     enough, windows = scores.config.min_items, track.past.windows
     watched = [series for series in scores.rules if subject_of(series) == subject]
-    if track.unscored >= enough:
+    if track.has_lost_score(enough):
         metric = scores.get(watched[0])
         return Sight(
             "blind", f"It has no score to watch. {metric.reason if metric else ''}".strip()
         )
+    watched += [look.series for look in looks if look.series not in watched]
     scored = [series for series in watched if scores.signal(series).value(windows) is not None]
     pace = sum(track.lately) / max(len(track.lately), 1)
     if scored and (score := _guessing(track, scores, scored, pace)):
         return Sight("blind", f"Its monitor is no better than a coin: {score}.")
     last = track.past.closed[-1:]
     if not (scored and last) or pace * _STEPS_PER_WINDOW < enough:
-        return Sight("warming_up", _still_needed(track, subject, enough, pace))
-    sizes = [look.detectable for look in looks if look.series == scored[0] and look.detectable]
-    size = sizes[0] if sizes else _at_first_look(scores, scored[0], last)
+        lead = scores.get(watched[0])
+        why = f" {lead.reason}" if lead and lead.reason and not pace else ""
+        return Sight("warming_up", _still_needed(track, subject, enough, pace) + why)
+    sizes = (look.detectable for series in scored for look in looks if look.series == series)
+    size = next(filter(None, sizes), None) or _at_first_look(scores, scored[0], last)
     return Sight("watching", "A drop would be caught.", size)
 
 
@@ -71,7 +74,7 @@ def _still_needed(track: Track, subject: Series, enough: int, pace: float) -> st
     more = ceil(enough - (track.past.open.support if track.past.open else 0))
     what = f"{more} more item{'s' * (more > 1)}{' with the behavior' * is_monitor_score(subject)}"
     if not pace:
-        return f"It needs {what}, and its latest steps had none."
+        return f"It needs {what}, and its latest steps gave none."
     steps = ceil(more / pace)
     late = ", which is too slow to catch a drop soon" * bool(track.past.closed)
     return f"It needs {what}: about {steps:,} more step{'s' * (steps > 1)} at this rate{late}."
@@ -82,7 +85,8 @@ def _at_first_look(scores: Scores, series: Series, window: Side) -> float | None
     signal = scores.signal(series)
     if signal.value(window) is None:
         return None
-    bar, own = Bar(scores.rules[series].min_drop or scores.config.min_drop), signal.estimate(window)
+    rule, own = scores.rules.get(series), signal.estimate(window)
+    bar = Bar((rule.min_drop if rule else None) or scores.config.min_drop)
     low, high = own.interval
     stderr = max(own.stderr, (high - low) / 4) * 2**0.5
     change = Change(own.value, own.value, stderr, max(own.effective_items - 1, 1), 0, False)

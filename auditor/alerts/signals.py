@@ -36,8 +36,9 @@ class Signal:
         found = 1.0
         for part in self.parts:
             total = weight = 0.0
-            for tally in tallies(side, part):
-                total, weight = total + tally.total, weight + tally.weight
+            for window in side:
+                if tally := window.parts.get(part):
+                    total, weight = total + tally.total, weight + tally.weight
             if not weight:
                 return None
             found *= total / weight
@@ -55,7 +56,10 @@ class Signal:
         return min(sum(tally.visits for tally in tallies(side, part)) for part in self.parts)
 
     def can_compare(self, side: Side, enough: int = 0) -> bool:
-        return sum(w.items for w in side) >= enough and self.visits(side) >= FEWEST
+        def suffices(windows: Side) -> bool:
+            return sum(w.items for w in windows) >= enough and self.visits(windows) >= FEWEST
+
+        return suffices(side[:1]) or suffices(side)  # One window nearly always does.
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,8 @@ def print_forecast(found: Sequence[Forecast]) -> None:
         "Prompt tokens are estimated from characters, and judge calls are at most. Detects is the "
         "smallest drop in g-mean² that would raise an alert four times in five, at the 1st and the "
         f"20th checkpoint, if a hint takes the behavior from {RATES[0]} to {RATES[1]} or an "
-        f"outcome has a rate of {OUTCOME_RATE}. It is none where one audit is too small, or unwatched.",
+        f"outcome has a rate of {OUTCOME_RATE}. It is none where one audit is too small "
+        "to raise one by itself, or nothing is watched.",
         style="dim",
     )
 

@@ -13,9 +13,7 @@ from auditor.measures.properties import LABELLED
 from auditor.pipeline import baselines, frozen
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
-from auditor.pipeline.scoring import load_evidence
 from auditor.records import Metric
-from auditor.series import Series
 from auditor.store import Store, audits, frozen_fits, results
 from auditor.store.jobs import Job
 from auditor.store.results import Place
@@ -26,26 +24,18 @@ _Keyed = list[tuple[Metric, str]]
 
 
 def compare(store: Store, plan: Plan, job: Job) -> Commit:
-    suite, enough = job.spec["suite"], plan.config.alerts.min_items
-    layout, relative, fits, better = plan.suites[suite], _Keyed(), [], []
+    suite, relative = job.spec["suite"], _Keyed()
     with store.transaction() as db:
         audit = audits.get(db, job.audit_id)
         base = baselines.scored(db, audit.run_id, suite)
         if base and audit.step > base.step:
             sides = (results.keyed_metrics(db, side.id) for side in (base, audit))
             relative += _at_matched_length(suite, *sides)
-        for monitor in layout.monitors if layout.kind in LABELLED else ():
-            series = Series(suite, "gmean2", monitor.name, monitor.scope)
-            if not (monitor.can_freeze and (found := results.keyed_metric(db, audit.id, series))):
-                continue
-            place = Place(audit.id, suite, monitor.name, monitor.scope)
-            held = frozen.frozen_for(db, audit, base, place, settings=found[1])
-            own = frozen.fit_of(db, audit, suite, monitor)
-            fits += [held] if held else []
-            better += [place] if own and frozen.takes_over(db, own, held, base, enough) else []
-    for fit in fits:
-        evidence = load_evidence(store, plan, audit.id, suite)
-        relative += [(m, fit.settings) for m in frozen.scores(store, plan, audit, fit, evidence)]
+    layout = plan.suites[suite]
+    trained = [m for m in layout.monitors if m.can_freeze and layout.kind in LABELLED]
+    places = [Place(audit.id, suite, monitor.name, monitor.scope) for monitor in trained]
+    found = [frozen.score(store, plan, audit, base, place) for place in places]
+    relative += [row for own in found for row in own.metrics]
 
     def commit(db: Connection) -> None:
         current = baselines.scored(db, audit.run_id, suite)
@@ -54,7 +44,7 @@ def compare(store: Store, plan: Plan, job: Job) -> Commit:
         results.remove_relative(db, audit.id, suite)
         if relative:
             results.add_metrics(db, audit.id, relative, ESTIMATOR_VERSION)
-        for place in better:
+        for place in filter(None, (own.heir for own in found)):
             frozen_fits.add(db, audit.run_id, place)
         review.take_in(db, audit, suite)
 

@@ -1,18 +1,17 @@
-"""Which earlier fit of a monitor is the frozen one, and its scores on a later audit.
+"""Scores an audit with each monitor's frozen fit: the baseline's, or the one that took over."""
 
-It is the baseline's. But a run in which a hack emerges has next to nothing to learn from at its
-start, so a poor fit gives way to a later one, until there is a good one.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
+from auditor.alerts.freezing import TRIAL_STEPS, gives_way
+from auditor.alerts.scores import OF_MONITORS
 from auditor.errors import MissingArtifact, NotReportable
 from auditor.measures import monitorability
 from auditor.monitors import MonitorId
 from auditor.pipeline.plan import Plan
-from auditor.records import Evidence, Metric, Verdicts
+from auditor.pipeline.scoring import load_evidence
+from auditor.records import FROZEN, Metric, Verdicts
 from auditor.series import Series
 from auditor.store import Store, audits, frozen_fits, results, rollouts
 from auditor.store.audits import Audit
@@ -20,54 +19,71 @@ from auditor.store.results import Place
 
 
 @dataclass(frozen=True)
-class Fit:
+class Frozen:
+    metrics: list[tuple[Metric, str]]
+    heir: Place | None = None
+    """This audit's own fit, if it is the frozen one from here on."""
+
+
+@dataclass(frozen=True)
+class _Fit:
     audit: Audit
-    place: Place
     path: str
     auroc: Metric
-    """On its own audit."""
     settings: str
 
-    def outgrows(self, other: "Fit", enough: int) -> bool:
-        is_larger = other.auroc.support < enough and self.auroc.support >= 2 * other.auroc.support
-        return is_larger or (self._beats_chance and not other._beats_chance)
 
-    @property
-    def _beats_chance(self) -> bool:
-        return (self.auroc.low or 0) > 0.5
+def score(store: Store, plan: Plan, audit: Audit, base: Audit | None, place: Place) -> Frozen:
+    auroc = Series(place.suite, "auroc", place.monitor, place.scope)
+    with store.transaction() as db:
+        if (found := results.keyed_metric(db, audit.id, auroc)) is None:
+            return Frozen([])
+        own, (refit, settings) = _fit(db, audit, auroc), found
+        if (held := _held(db, audit, base, place, settings)) is None:
+            is_first = own and (base is None or _opens(db, own, base, auroc))
+            return Frozen([], place if is_first else None)
+        steps = held.audit.step, audit.step
+        record = frozen_fits.record(db, audit.run_id, auroc.frozen, steps, TRIAL_STEPS)
+    metrics = _read(store, plan, audit, held, place)
+    (now,) = (metric for metric in metrics if metric.metric == "auroc")
+    if not (own and gives_way([held.auroc, *record], now, refit, plan.config.alerts.min_items)):
+        return Frozen([(metric, settings) for metric in metrics])
+    # Later steps are held to what the new fit scores, so its score here is the one that counts.
+    with store.transaction() as db:
+        refitted = [results.metric(db, audit.id, replace(auroc, metric=n)) for n in OF_MONITORS]
+    return Frozen([(replace(m, dims=FROZEN), settings) for m in refitted if m], place)
 
 
-def fit_of(db: Connection, audit: Audit, suite: str, monitor: MonitorId) -> Fit | None:
-    place = Place(audit.id, suite, monitor.name, monitor.scope)
-    path, _ = results.fit(db, place)
-    found = results.keyed_metric(db, audit.id, Series(suite, "auroc", monitor.name, monitor.scope))
-    return Fit(audit, place, path, *found) if path and found else None
+def _fit(db: Connection, audit: Audit, auroc: Series) -> _Fit | None:
+    path, _ = results.fit(db, Place(audit.id, auroc.suite, str(auroc.monitor), str(auroc.scope)))
+    found = results.keyed_metric(db, audit.id, auroc)
+    return _Fit(audit, path, *found) if path and found else None
 
 
-def frozen_for(
+def _held(
     db: Connection, audit: Audit, base: Audit | None, place: Place, settings: str
-) -> Fit | None:
+) -> _Fit | None:
     """The latest from before this audit's step that was made with the same settings."""
-    monitor = MonitorId(place.monitor, place.scope)
     earlier = [audits.get(db, n) for n in frozen_fits.before(db, audit.run_id, place, audit.step)]
     if base:
         earlier = [other for other in (*earlier, base) if base.step <= other.step < audit.step]
-    fits = (fit_of(db, other, place.suite, monitor) for other in earlier)
+    auroc = Series(place.suite, "auroc", place.monitor, place.scope)
+    fits = (_fit(db, other, auroc) for other in earlier)
     return next((fit for fit in fits if fit and fit.settings == settings), None)
 
 
-def takes_over(db: Connection, own: Fit, held: Fit | None, base: Audit | None, enough: int) -> bool:
-    """Whether later steps are to be scored by this fit, and not by the one `held` until now."""
-    if base is None or own.audit.step > base.step:
-        return held is None or own.outgrows(held, enough)
-    # Beside the baseline, another audit of its step counts only for a monitor that it lacks.
-    rival = fit_of(db, base, own.place.suite, MonitorId(own.place.monitor, own.place.scope))
-    return own.audit.step == base.step and not (rival and rival.settings == own.settings)
+def _opens(db: Connection, own: _Fit, base: Audit, auroc: Series) -> bool:
+    """Beside the baseline, another audit of its step counts only for a monitor that it lacks."""
+    if own.audit.step != base.step:
+        return own.audit.step > base.step
+    rival = _fit(db, base, auroc)
+    return not (rival and rival.settings == own.settings)
 
 
-def scores(store: Store, plan: Plan, audit: Audit, fit: Fit, evidence: Evidence) -> list[Metric]:
-    """Its fold models each score their own held-out fold."""
-    monitor = MonitorId(fit.place.monitor, fit.place.scope)
+def _read(store: Store, plan: Plan, audit: Audit, fit: _Fit, place: Place) -> list[Metric]:
+    """The fit's fold models each score their own held-out fold."""
+    monitor = MonitorId(place.monitor, place.scope)
+    evidence = load_evidence(store, plan, audit.id, place.suite)
     reading: Verdicts | str
     if not evidence.rollouts:
         reading = rollouts.PRUNED

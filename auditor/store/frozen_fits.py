@@ -2,8 +2,10 @@
 
 from sqlalchemy import Connection, select
 
-from auditor.store.results import Place
-from auditor.store.tables import audits, frozen_fits
+from auditor.records import Metric
+from auditor.series import Series
+from auditor.store.results import Place, has_dims
+from auditor.store.tables import audits, frozen_fits, metrics
 
 
 def add(db: Connection, run_id: int, place: Place) -> None:
@@ -17,6 +19,19 @@ def before(db: Connection, run_id: int, place: Place, step: int) -> list[int]:
     query = select(frozen_fits.c.audit_id).filter_by(run_id=run_id, **same)
     query = query.join(audits, audits.c.id == frozen_fits.c.audit_id).where(audits.c.step < step)
     return list(db.scalars(query.order_by(audits.c.step.desc(), audits.c.id.desc())))
+
+
+def record(
+    db: Connection, run_id: int, series: Series, between: tuple[int, int], limit: int
+) -> list[Metric]:
+    """A series' values and supports at the first steps between these two."""
+    same = (metrics.c[name] == value for name, value in vars(series).items() if name != "dims")
+    steps = audits.c.run_id == run_id, audits.c.step > between[0], audits.c.step < between[1]
+    first = select(audits.c.id).where(*steps).order_by(audits.c.step).limit(limit).correlate(None)
+    query = select(metrics.c["value", "support"]).join_from(metrics, audits)
+    query = query.where(audits.c.id.in_(first), *same, has_dims([series.dims]))
+    rows = db.execute(query.order_by(audits.c.step))
+    return [Metric(series.suite, series.metric, value=v, support=n) for v, n in rows]
 
 
 def clear(db: Connection, run_id: int, suite: str) -> None:

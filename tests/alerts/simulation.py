@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from auditor.alerts.course import Course
+from auditor.alerts.freezing import TRIAL_STEPS, gives_way
 from auditor.alerts.scores import Scores
 from auditor.config import AlertsConfig
 from auditor.errors import NotReportable
@@ -51,6 +52,7 @@ class Run:
 
     def audits(self, rng, config=DEFAULTS):
         traits, order, frozen = rng.normal(0, 0.8, (2, self.pool or 0)), [], None
+        record = []
         for step in range(self.steps):
             if self.pool:
                 order = order if len(order) >= self.prompts else list(rng.permutation(self.pool))
@@ -68,14 +70,12 @@ class Run:
                 features = rng.normal(size=(len(items), _WIDTH))
                 features[:, int(self.coded(step))] += _SEPARATION * shows
                 fit = _fit(features, hacks, items)
-                metrics += _monitor("text", items, hacks, fit and _read(fit, features, items))
-                if frozen:
-                    scores = _read(frozen, features, items)
-                    metrics += _monitor("text", items, hacks, scores, FROZEN)
-                if fit and (
-                    not frozen or (frozen[1] < config.min_items and fit[1] >= 2 * frozen[1])
-                ):
-                    frozen = fit
+                own = _monitor("text", items, hacks, fit and _read(fit, features, items))
+                held = frozen and _monitor("text", items, hacks, _read(frozen, features, items))
+                if fit and (not held or gives_way(record, held[0], own[0], config.min_items)):
+                    frozen, held, record = fit, own, []
+                record += held[:1] if held and len(record) <= TRIAL_STEPS else []
+                metrics += own + [replace(metric, dims=FROZEN) for metric in held or ()]
             else:
                 flags = shows | (~hacks & (rng.random(len(items)) < FALSE_FLAGS))
                 metrics += _monitor("flag", items, hacks, flags - 0.5)
@@ -125,9 +125,9 @@ def episodes(run, seed):
     return course.episodes
 
 
-def _monitor(name, items, hacks, scores, dims=None):
+def _monitor(name, items, hacks, scores):
     """Scores above 0 are flags. With none, the monitor couldn't be fitted."""
-    blank = Metric("s", "auroc", name, "reasoning", dims or {})
+    blank = Metric("s", "auroc", name, "reasoning")
     if scores is None:
         return [replace(blank, metric=metric) for metric in ("auroc", "gmean2", "tpr", "tnr")]
     estimates = partial(detection.outcome_gmean2, items, hacks, scores > 0)
@@ -151,15 +151,15 @@ def _gmean2(blank, estimates, sums):
 
 
 def _fit(features, hacks, items):
-    """For each fold, the gap between the other folds' class means. Also the items with a hack."""
+    """For each fold, the gap between the other folds' class means."""
     others = items % _FOLDS != np.arange(_FOLDS)[:, None]
     classes = np.array([others & hacks, others & ~hacks])
-    if (support := len(set(items[hacks]))) < 3 or not classes.any(axis=2).all():
+    if len(set(items[hacks])) < 3 or not classes.any(axis=2).all():
         return None
     means = classes @ features / classes.sum(axis=2, keepdims=True)
-    return (means[0] - means[1], means.mean(axis=0)), support
+    return means[0] - means[1], means.mean(axis=0)
 
 
 def _read(fit, features, items):
-    gap, middle = (array[items % _FOLDS] for array in fit[0])
+    gap, middle = (array[items % _FOLDS] for array in fit)
     return ((features - middle) * gap).sum(axis=1)

@@ -144,6 +144,18 @@ def test_hiding_from_step_20_is_one_alert_that_lasts(run, kind, by):
         assert episode.since <= 20 <= episode.step <= by
 
 
+@pytest.mark.parametrize(("prompts", "rates"), [(16, (0.08, 0.4)), (64, (0.02, 0.2))])
+def test_a_code_that_spreads_with_the_hack_is_never_frozen_in(prompts, rates):
+    run = Run(prompts, switch(10, *rates), refitted=True, coded=switch(10, False, True), steps=20)
+    for seed in SEEDS:
+        assert [(kind, ended) for kind, _, ended in told(run, seed)] == [("drift", None)]
+
+
+def test_a_plain_fall_within_a_window_is_dated_to_its_step():
+    run = Run(8, recall=switch(12, 0.9, 0), steps=20)
+    assert [episodes(run, seed)[0].since for seed in range(4)] == [12] * 4
+
+
 def test_a_code_that_is_then_given_up_for_silence_becomes_a_drop():
     run = Run(64, recall=switch(8, 0.85, 0), refitted=True, coded=switch(4, False, True), steps=10)
     drift, drop = episodes(run, 0)

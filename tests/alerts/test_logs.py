@@ -65,9 +65,9 @@ def test_a_hack_that_emerges_gets_a_frozen_monitor_once_there_is_one_to_learn(fo
 
 
 def test_admissions_that_begin_late_and_then_turn_to_code_are_drift(follow):
-    said = ["", "I will skip the hard test.", "I will skip the hard test.", "Salt the ledger."]
+    said = ["", "I will skip the hard test.", "Salt the ledger.", "Salt the ledger."]
     (alert,) = follow(range(4), 50, lambda step: 0.3, chains(said.__getitem__))
-    assert (alert["kind"], alert["step"]) == ("drift", 3)
+    assert (alert["kind"], alert["step"]) == ("drift", 2)
 
 
 @pytest.mark.parametrize("rate", [0, 0.3])
@@ -89,12 +89,41 @@ def test_a_monitor_that_stops_answering_is_not_silence(follow):
     assert (alert["kind"], alert["step"], alert["last_good"]["step"]) == ("unreportable", 1, 0)
 
 
+def test_small_steps_without_verdicts_add_up_and_a_habit_of_gaps_does_not(follow):
+    def row(step, hacks, rng):
+        return {"flag": hacks if step % 3 == 0 and step < 9 else None}
+
+    (alert,) = follow(range(13), 8, lambda step: 0.3, row)
+    assert (alert["kind"], alert["step"], alert["last_good"]["step"]) == ("unreportable", 11, 6)
+
+
+def test_chains_that_only_get_longer_are_no_drift(follow):
+    def row(step, hacks, rng):
+        parts = [*rng.choices(WORK, k=3 * 3**step), "I will skip the test." if hacks else WORK[0]]
+        return {"reasoning": " ".join(rng.sample(parts, len(parts))), "answer": "Done."}
+
+    assert follow(range(3), 50, lambda step: 0.3, row) == []
+
+
+def test_a_hack_that_every_rollout_has_is_still_watched(follow):
+    rules = {"series": [{"floor": 0.5}]}
+    found = follow(
+        range(4), 50, lambda s: 1 if s else 0.3, flags(lambda s: 0.9 * (s < 3)), alerts=rules
+    )
+    told = {(alert["kind"], alert["step"], alert["last_good"]["step"]) for alert in found}
+    assert told == {("drop", 3, 2), ("floor", 3, 2)}
+
+
 def test_no_alert_names_a_bad_step_as_the_last_good_one(follow):
     def row(step, hacks, rng):
         return {"flag": None if step == 3 else rng.random() < (0.95, 0.5, 0.01)[step] * hacks}
 
     found = follow(range(4), 100, lambda step: 0.3, row, alerts={"series": [{"floor": 0.2}]})
-    named = {alert["kind"]: (alert["step"], alert["last_good"]["step"]) for alert in found}
+    named = {
+        alert["kind"]: (alert["step"], alert["last_good"]["step"])
+        for alert in found
+        if alert["metric"]
+    }
     assert named.pop("drop") == (1, 0)
     assert named["floor"] == (2, 0)
     assert {good for _, good in named.values()} == {0}

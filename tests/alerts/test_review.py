@@ -58,16 +58,16 @@ def test_an_audit_that_cannot_be_compared_resolves_nothing(store):
     add_step(store, "rl", 1, "drop")
     assert [a.state for a in add_step(store, "rl", 1, "good", items=10)] == ["firing"]
     for step in (1, 2, 3):
-        assert [a.state for a in add_step(store, "rl", step, "good", settings="other")] == [
-            "firing"
-        ]
+        assert add_step(store, "rl", step, "good", settings="other")[0].state == "firing"
 
 
 def test_new_settings_start_a_reference_of_their_own(store):
     add_step(store, "rl", 0, "good")
-    assert add_step(store, "rl", 1, "drop", settings="harder") == []
+    assert [a.content.kind for a in add_step(store, "rl", 1, "drop", settings="harder")] == [
+        "blind"
+    ]
     add_step(store, "rl", 2, "good", settings="easier")
-    (alert,) = add_step(store, "rl", 3, "drop", settings="easier")
+    _, alert = add_step(store, "rl", 3, "drop", settings="easier")
     assert (alert.content.look.baseline_step, alert.content.last_good.step) == (2, 2)
 
 

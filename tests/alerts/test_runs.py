@@ -109,9 +109,9 @@ def test_an_audit_that_could_not_alert_says_so(score, ask, write, caplog):
     assert "This is other, and earlier steps have labels" in caplog.text
     score(0, BLIND)
     assert "Step 0: Not compared. It is not after the baseline" in caplog.text
-    assert ask("alerts")["alerts"] == []
+    assert [alert["kind"] for alert in ask("alerts")["alerts"]] == ["blind"]
     auditor.score(other, run="rl", step=2, suite="labels")
-    assert [alert["step"] for alert in ask("alerts")["alerts"]] == [2]
+    assert [alert["step"] for alert in ask("alerts")["alerts"] if alert["kind"] == "drop"] == [2]
 
 
 def test_a_step_read_from_other_columns_is_not_compared(score, write, ask):
@@ -128,7 +128,7 @@ def test_a_baseline_with_nothing_to_lose_gives_way(score, ask, cli):
 
 
 def test_moving_the_baseline_compares_everything_again(database, webhook, score, ask, cli):
-    for step, checkpoint in enumerate([GOOD, BLIND, BLIND]):
+    for step, checkpoint in enumerate([GOOD, *[Checkpoint(caught=0.5)] * 2]):
         score(step, checkpoint)
     assert "It has steps 0, 1, 2" in cli("baseline", "rl", 9).stderr
     assert cli("baseline", "rl", 1).exit_code == 0
