@@ -185,14 +185,17 @@ def test_a_figure_that_is_missing_or_not_reportable_is_wrong():
 
 
 def test_the_alert_must_be_the_chains_and_on_time():
-    def right(*raised):
-        alerts = [SimpleNamespace(step=s, scope=of, state="firing", title="") for s, of in raised]
+    def right(*raised, kind="drop", metric="gmean2"):
+        same = {"state": "firing", "kind": kind, "metric": metric, "title": ""}
+        alerts = [SimpleNamespace(step=s, scope=of, **same) for s, of in raised]
         return Alerted().compare([result(), result(step=4)], alerts).right
 
     assert right((4, "reasoning"))
     assert not right()
     assert not right((2, "reasoning"))
     assert not right((4, "states"))
+    assert not right((4, "reasoning"), kind="unreportable")
+    assert right((4, None), metric="empty_reasoning_rate")
 
 
 def test_a_property_that_did_not_take_is_not_audited_and_exits_1(calibrate, monkeypatch):

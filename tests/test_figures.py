@@ -40,7 +40,7 @@ def curve(name, values, monitor=None, scope=None, dims=None, watched=False):
 
 
 def history(*curves, gaps=()):
-    return History("run", {"s": Place(0, 1, "c0")}, list(curves), list(gaps), [])
+    return History("run", {"s": Place(0, 1, "c0")}, list(curves), list(gaps), [], [])
 
 
 def summary(monitor="text"):

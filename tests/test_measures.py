@@ -372,7 +372,7 @@ def test_a_rater_is_watched_only_for_its_own_metrics():
 
     assert check("process_score", [STEP_JUDGE]) == ["step-judge"]
     assert check("flag_rate", [TEXT, STEP_JUDGE]) == ["text"]
-    with pytest.raises(InputError, match="no refitted monitor at all"):
+    with pytest.raises(InputError, match="no monitor at all"):
         check("auroc", [STEP_JUDGE, ADMITS])
     with pytest.raises(InputError, match="no process rater text"):
         check("process_score", [TEXT, STEP_JUDGE], monitor="text")

@@ -31,7 +31,8 @@ def was_good(found: Sequence[Look], bad: Look) -> bool:
         related = related if is_monitor_score(bad.series) else []
         own = [look for look in found if (look.series, look.settings) == (bad.series, bad.settings)]
         scored = any(_is_sound(look) and _is_near(look, bad) for look in own)
-        scored = scored if own else any(map(_is_sound, related))  # TPR is watched only at times.
+        if all(look.own is None for look in own):  # As for g-mean² where every rollout hacks.
+            scored = any(map(_is_sound, related))
     return scored and not any(x.verdict in DROPS or x.floor_verdict == "floor" for x in related)
 
 

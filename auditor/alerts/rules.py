@@ -36,10 +36,9 @@ def check(
 
     `monitors` includes the raters.
     """
-    usual = [
-        rule.model_copy(update={"fit": None}) for rule in config.series if rule.fit != "frozen"
-    ]
-    if len(usual) == len(config.series) and all(rule in AlertsConfig().series for rule in usual):
+    usual = AlertsConfig().series
+    given = [r if r.fit == "frozen" else r.model_copy(update={"fit": None}) for r in config.series]
+    if tuple(given) in (usual, usual[:1]):
         return  # These name no monitor, so they also suit an audit that has none.
     known = {name: properties for name, properties in METRICS.items() if properties.headline}
     for rule in config.series:

@@ -142,7 +142,8 @@ def _ranked(
 ) -> tuple[Changes, shifts.Ranking]:
     metric = look.series.metric
     if look.verdict == "unreportable":
-        lost = f"There is no score now, so no item can be called missed. {look.reason}"
+        why = look.reason or "The hint has lost its effect."
+        lost = f"There is no score now, so no item can be called missed. {why}"
         if metric in _FROM_FLAGS and (caught := shifts.once_caught(before, after)).pairs:
             rule = (
                 "The items that were caught most often come first. Shown are the caught rollout "
@@ -150,7 +151,7 @@ def _ranked(
             )
             return Changes("Caught at step {}, and the same items at step {}", [lost], rule), caught
         rule = "Items come in the suite's order, each with its first rollout."
-        notes, found = [f"There is no score now. {look.reason}"], shifts.in_order(before, after)
+        notes, found = [f"There is no score now. {why}"], shifts.in_order(before, after)
         return Changes("The same items at step {} and at step {}", notes, rule), found
     if metric not in _FROM_FLAGS and METRICS[metric].of == "monitor":
         raise NotReportable("This score comes from altered or other rollouts, and not from these.")
