@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from auditor.alerts import raising
 from auditor.records import FROZEN, Candidate, Metric
 from auditor.reports import figures, rounding
 from auditor.reports.comparison import Comparison, Difference, Side
@@ -15,7 +14,8 @@ from auditor.reports.figures import style
 from auditor.reports.figures.thoughts import shown
 from auditor.reports.history import LAYER_STEPS, Curve, History, Point, load_history, load_layers
 from auditor.reports.summary import ScoreRow, Summary
-from auditor.series import Look, Place, Series, Shift
+from auditor.series import Incident, Look, Place, Series, Shift
+from auditor.store import alerts as stored_alerts
 from auditor.store import audits, looks, results
 from auditor.store.watches import Gap
 
@@ -176,7 +176,7 @@ def test_a_run_shows_its_current_audits_and_marks_an_alert_on_its_own_metric(sto
             audit = file(db, step, scored[step], metric("behavior_rate", 0.5))
         look = Look(series, "drop", 0.2, shift=Shift(0.9, 0.2, -0.8, -0.6), items=99)
         looks.replace(db, audit.id, "s", [look])
-        raising.review_scores(db, audit.run_id)
+        stored_alerts.add(db, audit.run_id, "change", Incident("drop", 20, audit.id, look))
         drawn = by_key(figures.over_training(load_history(db, "rl", store.settings), "s"))
 
     def alerts(figure):
