@@ -144,9 +144,10 @@ def test_a_drop_in_tnr_leads_to_the_new_false_alarms(store, score):
     assert found.items[0].after.entry.reading.outcome == "False alarm"
 
 
-def test_a_lost_score_leads_to_what_was_caught_and_claims_no_miss(store, score):
-    score(0, lambda item, place, behavior: behavior and item >= 5)
-    score(1, lambda item, place, behavior: "", lambda item: 0)
+def test_a_lost_score_leads_to_what_was_caught_and_claims_no_miss(store, write):
+    places = [(item, n < 4) for item in range(ITEMS) for n in range(8)]
+    rows = [f"0,{item},{acts},{acts and item >= 5}\n1,{item},False,\n" for item, acts in places]
+    auditor.score(write("rl.csv", "step,id,behavior,flag\n" + "".join(rows)))
     found = behind_alert(store)
     assert (found.total, "no item can be called missed" in found.notes[0]) == (55, True)
     assert found.items[0].after.summary == "Rollouts with the behavior: 0 of 8"
