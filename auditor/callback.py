@@ -3,16 +3,19 @@
 import logging
 import os
 import threading
+from functools import partial
 from typing import Any
 
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from auditor.alerts import stalls
 from auditor.alerts.wording import title
 from auditor.config import ConfigSource, load_config
 from auditor.errors import first_line
 from auditor.series import DROPS
 from auditor.service import watching
+from auditor.service.repeating import repeating
 from auditor.service.requests import Request
 from auditor.settings import Settings
 from auditor.store import Store, alerts, disclosures, watches
@@ -29,7 +32,7 @@ class AuditCallback(TrainerCallback):
 
     Workers, or `auditor watch` in another process, do the audits. A bad config raises here, before
     training. After that nothing does: all the work is on a thread, which logs its trouble and
-    tries again, and which never talks to the broker.
+    tries again, and which never talks to the broker. It warns when nothing is doing the audits.
 
     With `stop_on_alert`, training saves and stops once the run has a firing `drop`, `confounded` or
     `floor` alert that nobody has acknowledged or silenced.
@@ -102,6 +105,7 @@ class _Link(threading.Thread):
         self._owner, self._folder = owner, folder
         self._store: Store | None = None
         self._watch: watches.Watch | None = None
+        self._warned: object = None
         self.wake, self.ending = threading.Event(), threading.Event()
         self.alert: str | None = None
 
@@ -130,9 +134,13 @@ class _Link(threading.Thread):
             watch = watching.start(store, self._folder, owner._run, owner._request, owner._every)
             with store.transaction(brief=True) as db:
                 self._watch = watching.set_state(db, watch.id, "active")
-        watch = watching.poll(store, self._watch.id)
+        show_life = partial(_show_life, store, self._watch.id)
+        show_life()
+        with repeating(show_life, store.settings.heartbeat, wait=True):  # Pinning can take long.
+            watch = watching.poll(store, self._watch.id)
         with store.transaction(brief=True) as db:
-            watches.follow(db, watch.id, store.settings.stale_after)
+            stall = stalls.stall_of(db, watch.run_id, store.settings)
+            self._warn(watch, stall or stalls.neglect_of(db, watch.run_id, store.settings))
             if last and watch.state == "active":
                 watching.set_state(db, watch.id, "ended")
             time = now(db)
@@ -147,6 +155,20 @@ class _Link(threading.Thread):
                 disclosures.state(db, watch.run_id, audits_steered=True)
         told = (f"{title(a)}. To train on, run `auditor alerts ack {a.id}`." for a in heeded)
         self.alert = next(told, None)
+
+    def _warn(self, watch: watches.Watch, stall: str | None) -> None:
+        """Again at each checkpoint, since one line is soon lost in a trainer's log."""
+        state = (stall, watch.newest) if stall else None
+        if state and state != self._warned:
+            log.warning("Nothing is auditing the checkpoints of %s. %s", watch.run, stall)
+        elif self._warned and not state:
+            log.warning("The checkpoints of %s are being audited again.", watch.run)
+        self._warned = state
+
+
+def _show_life(store: Store, watch_id: int) -> None:
+    with store.transaction(brief=True) as db:
+        watches.follow(db, watch_id, store.settings.stale_after)
 
 
 def _is_distributed() -> bool:

@@ -40,6 +40,10 @@ class NotReportable(AuditorError):
     """The data can't support a number. The message becomes the metric's reason."""
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM. It is tidied up after as Ctrl-C is, but no person need know of it."""
+
+
 def unknown(kind: str, name: str, available: Iterable[str]) -> InputError:
     return InputError(f'Unknown {kind} "{name}". Available: {", ".join(sorted(available))}.')
 

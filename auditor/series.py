@@ -9,7 +9,7 @@ from auditor.keys import content_key
 from auditor.records import FROZEN, Dims, Metric
 
 Trouble = Literal["drop", "confounded", "drift", "unreportable"]
-Kind = Literal[Trouble, "floor", "failed", "quiet"]
+Kind = Literal[Trouble, "floor", "failed", "quiet", "stalled"]
 Verdict = Literal["baseline", "good", "unsure", Trouble, "untested"]
 TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 FOLLOWED: tuple[Dims, ...] = ({}, FROZEN, {"arm": 0}, {"arm": 1})
@@ -140,7 +140,7 @@ class Incident:
     audit: int | None = None
     look: Look | None = None
     reason: str | None = None
-    """Why an audit failed, or what a quiet watch last saw."""
+    """Why an audit failed or a run is stalled, or what a quiet watch last saw."""
     last_good: Place | None = None
     recovered_step: int | None = None
     since: int | None = None

@@ -24,6 +24,7 @@ class Settings:
     cache_home: Path | None = None
     heartbeat: float = 10
     """In seconds. It also paces polling and sweeping."""
+    heartbeat_url: str | None = field(default=None, repr=False)
     public_url: str = "http://127.0.0.1:8000"
     webhook_urls: tuple[str, ...] = field(default=(), repr=False)
     webhook_secret: str | None = field(default=None, repr=False)
@@ -50,12 +51,16 @@ class Settings:
         public_url = (_text("PUBLIC_URL") or cls.public_url).rstrip("/")
         if not re.fullmatch(r"https?://[^\s@?#]+", public_url):
             raise InputError("AUDITOR_PUBLIC_URL should be like https://auditor.example.org.")
+        heartbeat_url = _text("HEARTBEAT_URL")
+        if heartbeat_url and not re.fullmatch(r"https?://[^\s/?#]\S*", heartbeat_url):
+            raise InputError("AUDITOR_HEARTBEAT_URL should be like https://example.org/ping/KEY.")
         return cls(
             home,
             database_url=_text("DATABASE_URL"),
             broker_url=_text("BROKER_URL"),
             cache_home=local_path(cache).resolve() if (cache := _text("CACHE")) else None,
             heartbeat=_number("HEARTBEAT", cls.heartbeat),
+            heartbeat_url=heartbeat_url,
             public_url=public_url,
             webhook_urls=tuple((_text("WEBHOOK_URL") or "").split()),
             webhook_secret=_text("WEBHOOK_SECRET"),

@@ -11,6 +11,7 @@ from transformers import Trainer, TrainerCallback, TrainingArguments, default_da
 
 import auditor
 from auditor import callback
+from auditor.service import upkeep
 from tests import tiny
 from tests.conftest import TINY
 from tests.servers import free_port, until
@@ -50,11 +51,14 @@ def dropped(write):
         auditor.score(write("a.csv", suite.csv(Checkpoint(caught=caught))), run="sft", step=step)
 
 
-def test_each_save_is_pinned_before_rotation_with_no_broker_at_hand(ask, stored, monkeypatch):
+def test_each_save_is_pinned_before_rotation_with_no_broker_at_hand(
+    ask, stored, monkeypatch, caplog
+):
     stored()
     monkeypatch.setenv("AUDITOR_BROKER_URL", "not even a URL")
     pinned = Between(lambda step: until(lambda: len(stored("audits")) == step // 2))
     train(auditor.AuditCallback(config=TINY), pinned)
+    assert caplog.text.count("Nothing is auditing the checkpoints of sft. No worker") == 3
     monkeypatch.delenv("AUDITOR_BROKER_URL")
     assert [path.name for path in Path("sft").glob("checkpoint-*")] == ["checkpoint-6"]
     status = ask("watch", "--once")
@@ -62,6 +66,12 @@ def test_each_save_is_pinned_before_rotation_with_no_broker_at_hand(ask, stored,
         (n, "finished") for n in (2, 4, 6)
     ]
     assert (status["watches"][0]["state"], status["gaps"]) == ("ended", [])
+
+
+def test_the_trainer_gets_no_warning_while_a_worker_listens(store, stored, caplog):
+    with upkeep.running(store, ["cpu"]):
+        train(auditor.AuditCallback(config=TINY), steps=2)
+    assert (len(stored("audits")), "Nothing is auditing" in caplog.text) == (1, False)
 
 
 def test_training_outlives_a_database_that_is_down(monkeypatch, caplog):

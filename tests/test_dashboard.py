@@ -262,7 +262,7 @@ def test_the_form_submits_what_the_api_does(model, store):
     fields = {"model": model, "preset": "quick", "items": "3", "config": "seed: 5\r\nitems: 9"}
     assert post(site, "/submit", **fields).headers["location"] == "/audits/1"
     assert site.post("/api/v1/audits", json={"model": model, "config": config}).json()["id"] == 1
-    assert "No worker is taking jobs" in site.get("/queue").text
+    assert "No worker is taking 1 job" in site.get("/queue").text
     assert {page.status_code for page in crawl(site).values()} == {200}
     for verb, state in (("cancel", "cancelled"), ("retry", "queued")):
         assert f">{state}<" in site.get(post(site, f"/audits/1/{verb}").headers["location"]).text

@@ -139,13 +139,15 @@ def test_no_fault_loses_work_or_changes_a_number(
         with undisturbed.transaction() as db:
             for table in ("jobs", "rollouts", "states", "grades", "fits", "verdicts", "looks"):
                 assert len(rows(table)) == len(db.execute(getattr(tables, table).select()).all())
-    assert len(rows("alerts")) == 1
+    # The faults are real, so each stall that lasted has its alert too.
+    until(lambda: not rows("alerts", topic="stalled", state="firing"))
+    (drop,) = [alert for alert in rows("alerts") if alert.topic != "stalled"]
     until(lambda: not pinned())
 
-    until(lambda: rows("outbox")[0].error)
+    until(lambda: rows("outbox", alert_id=drop.id)[0].error)
     webhook.up()
-    until(lambda: rows("outbox", state="sent"))
-    ((headers, body),) = webhook.requests
+    until(lambda: not rows("outbox", state="pending"))
+    ((headers, body),) = [r for r in webhook.requests if r.json()["data"]["kind"] != "stalled"]
     alert = Webhook(WEBHOOK_SECRET).verify(body, headers)["data"]
     assert (alert["kind"], alert["monitor"]) == ("drop", "text")
-    assert rows("alerts")[0].content["step"] == demo.alerts[0]["step"]
+    assert drop.content["step"] == demo.alerts[0]["step"]

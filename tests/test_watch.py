@@ -14,10 +14,10 @@ from auditor.checkpoints import Sighting, pins
 from auditor.config import load_config
 from auditor.errors import MissingPin, Unreachable
 from auditor.pipeline import lifecycle, runner
-from auditor.service import selection, submitting, upkeep, watching, working
+from auditor.service import scheduler, selection, submitting, upkeep, watching, working
 from auditor.service.requests import Request
 from auditor.service.working import Worker
-from auditor.store import jobs, tables, workers
+from auditor.store import disk, jobs, tables, workers
 from auditor.store.database import now
 from tests import tiny
 from tests.conftest import TINY
@@ -355,7 +355,8 @@ def test_a_job_whose_workers_keep_dying_fails_and_the_dead_cannot_write(save, wa
         upkeep.sweep(store)
         with store.transaction() as db:
             assert not jobs.complete(db, job)
-    assert "tried 4 times. Its worker died" in ask("alerts")["alerts"][0]["message"]
+    (failure,) = [alert for alert in ask("alerts")["alerts"] if alert["kind"] == "failed"]
+    assert "tried 4 times. Its worker died" in failure["message"]
 
 
 def test_a_network_error_is_tried_again(save, watch, store, states, monkeypatch):
@@ -371,6 +372,35 @@ def test_a_network_error_is_tried_again(save, watch, store, states, monkeypatch)
     upkeep.sweep(store)
     drain(store)
     assert states() == [(10, "finished")]
+
+
+def test_a_full_disk_uses_up_no_jobs_attempts(save, watch, store, states, stored, cli, monkeypatch):
+    def fill(*_):
+        patch.setattr(disk, "shortage", lambda _: "The disk is full.")
+        raise RuntimeError("A library's own words for it.")
+
+    save(10)
+    watch()
+    with monkeypatch.context() as patch:
+        patch.setitem(runner.STAGES, "plan", ("", fill))
+        drain(store)
+        age(store, tables.jobs, "heartbeat", minutes=1)
+        with pytest.raises(auditor.AuditorError, match="disk is full"):
+            upkeep.sweep(store)
+        outcome = cli("watch", "--once")
+    assert (outcome.exit_code, "disk is full" in outcome.stderr) == (1, True)
+    assert [(job.state, job.attempts) for job in stored("jobs")] == [("queued", 1)]
+    drain(store)
+    assert states() == [(10, "finished")]
+
+
+def test_once_does_not_wait_for_a_queue_that_nothing_takes(save, watch, store, ask, monkeypatch):
+    monkeypatch.setattr(scheduler, "queues", lambda: ["cpu"])
+    save(10)
+    watch(model={"device": "cuda"})
+    age(store, tables.jobs, "queued_at", minutes=1)
+    assert ask("watch", "--once")["audits"][0]["state"] == "queued"
+    assert "from the cuda queue" in ask("alerts")["alerts"][0]["message"]
 
 
 def test_an_error_in_a_job_that_was_taken_away_is_logged_and_fails_nothing(
@@ -414,6 +444,8 @@ def test_a_run_keeps_to_the_device_that_it_began_on(save, watch, store, ask):
 def test_a_watch_goes_quiet_unless_training_has_ended(database, save, watch, store, ask):
     def alerts_after(**time):
         age(store, tables.watches, "found_at", **time)
+        drain(store)
+        scheduler.release(store, None)
         upkeep.sweep(store)
         upkeep.sweep(store)
         return [(alert["kind"], alert["state"]) for alert in ask("alerts")["alerts"]]

@@ -133,7 +133,7 @@ def test_tokens(root, store, cli, stored):
     unguarded = {
         path for path in schema for verb in schema[path].values() if "security" not in verb
     }
-    assert unguarded == {"/healthz", "/readyz"}
+    assert unguarded == {"/healthz", "/readyz", "/stallz"}
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,15 @@ from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 from pydantic import TypeAdapter
+from sqlalchemy import Connection
 
 from auditor.alerts.destinations import Destination, Notice
 from auditor.alerts.wording import Alert, describe
 from auditor.errors import AuditorError
+from auditor.settings import Settings
 from auditor.store import Store, alerts, outbox
 from auditor.store.database import now
-from auditor.store.outbox import Entry
+from auditor.store.outbox import Entry, Failure
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +22,7 @@ _LIFETIME = timedelta(days=3)
 _LEASE_PER_DESTINATION = timedelta(seconds=45)
 _LONGEST_PAUSE = 30
 """In heartbeats."""
+_NAMED = 5
 _ALERT = TypeAdapter(Alert)
 
 
@@ -36,11 +39,40 @@ def deliver(store: Store, destinations: Sequence[Destination]) -> None:
         _attempt(store, entry, destinations, down)
 
 
+def undeliverable(db: Connection, settings: Settings) -> list[str]:
+    """A sentence or two for each way in which notices have failed to arrive."""
+    found = []
+    if refused := outbox.refused(db):
+        found.append(
+            f"Notice of {_alerts(refused)} could not be delivered so far ({refused[-1].error}). "
+            "Try `auditor alerts test`."
+        )
+    if lost := outbox.given_up(db):
+        found.append(
+            f"Notice of {_alerts(lost)} was given up on after {_LIFETIME.days} days "
+            f"({lost[-1].error}). Acknowledge an alert to clear this."
+        )
+    # A process that has a destination tries each notice within half of this.
+    if untried := outbox.untried(db, timedelta(seconds=settings.heartbeat)):
+        found.append(
+            f"Notice of {_alerts(untried)} has not been delivered, as no running process has a "
+            "destination to take it. Set `AUDITOR_WEBHOOK_URL` or `AUDITOR_APPRISE_URL`, or "
+            "acknowledge an alert to clear this."
+        )
+    return found
+
+
 def trial(public_url: str) -> Notice:
     """A notice that is about nothing, for checking the destinations."""
     title, body = "Test from cot-auditor", "Alerts will arrive here."
     payload = _payload("alert.test", datetime.now(UTC), {"title": title, "message": body})
     return Notice(f"msg_{uuid4().hex}", title, body, public_url, payload)
+
+
+def _alerts(failures: Sequence[Failure]) -> str:
+    ids = sorted({failure.alert_id for failure in failures})
+    more = f" and {len(ids) - _NAMED:,} more" if len(ids) > _NAMED else ""
+    return f"{'alerts' if ids[1:] else 'alert'} {', '.join(map(str, ids[:_NAMED]))}{more}"
 
 
 def _attempt(
@@ -50,7 +82,9 @@ def _attempt(
         silence = alerts.get(db, entry.alert_id).silenced_until or entry.created_at
         if now(db) - max(entry.created_at, silence) > _LIFETIME:
             log.warning("Gave up on a notice of alert %d. %s", entry.alert_id, entry.error or "")
-            outbox.update(db, entry, state="dropped")
+            outbox.update(
+                db, entry, state="dropped", error=entry.error or "no destination tried it"
+            )
             return
         others = outbox.of_alert(db, entry.alert_id)
     earlier = [other for other in others if other.id < entry.id and other.state == "pending"]

@@ -44,6 +44,19 @@ def set_quiet(db: Connection, run_id: int, watch_id: int, incident: Incident | N
         _say(alerts.resolve(db, alert))
 
 
+def set_stalled(db: Connection, run_id: int, reason: str | None) -> None:
+    """A stall keeps its one alert while its causes change. With no reason, it is over."""
+    firing = [alert for alert in alerts.on_topic(db, run_id, "stalled") if alert.state == "firing"]
+    incident = Incident("stalled", None, reason=reason)
+    if reason and not firing:
+        _say(alerts.add(db, run_id, "stalled", incident))
+    for alert in firing:
+        if reason:
+            alerts.revise(db, alert, incident, None)
+        else:
+            _say(alerts.resolve(db, alert))
+
+
 def _incident(db: Connection, run_id: int, episode: Episode, upgraded: int | None) -> Incident:
     if not episode.is_placed:
         episode.last_good, episode.is_placed = last_good(db, run_id, episode), True

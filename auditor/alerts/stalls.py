@@ -31,12 +31,28 @@ def stall_of(db: Connection, run_id: int, settings: Settings) -> str | None:
         return full
     reasons = [lapse_of(watch, time, settings) for watch in active]
     if backlog:
-        alive = workers.seen_within(db, timedelta(seconds=settings.stale_after))
-        able = [worker for worker in alive if worker.run_id in (None, run_id)]
+        able = _workers_for(db, run_id, settings)
         due = [group for group in backlog if _is_due(group, backlog, time, settings)]
-        reasons += [_neglect(group, able, time, settings) for group in due]
+        neglected = [(group, _neglect(group, able, time, settings)) for group in due]
+        if any(group.was_taken and reason for group, reason in neglected):
+            reasons.append("The worker that had one of its jobs is gone.")
+        reasons += [reason for _, reason in neglected]
         reasons.append(_blockage(backlog, time, settings))
-    return " ".join(dict.fromkeys(filter(None, reasons))) or None
+    return _joined(reasons)
+
+
+def every_stall(db: Connection, settings: Settings) -> dict[int, str]:
+    """By run."""
+    watched = {watch.run_id for watch in watches.live(db) if watch.state == "active"}
+    found = {run: stall_of(db, run, settings) for run in sorted(watched | jobs.open_runs(db))}
+    return {run: reason for run, reason in found.items() if reason}
+
+
+def neglect_of(db: Connection, run_id: int, settings: Settings) -> str | None:
+    """Why nothing will take a run's submitted jobs, however briefly they have waited."""
+    able, time = _workers_for(db, run_id, settings), now(db)
+    ready = [g for g in jobs.backlog(db, run_id) if g.state == "queued" and g.is_submitted]
+    return _joined([_neglect(group, able, time, settings) for group in ready])
 
 
 def lapse_of(watch: Watch, time: datetime, settings: Settings) -> str | None:
@@ -65,6 +81,11 @@ def remedy(settings: Settings) -> str:
     return "Start `auditor watch` with no folder, which does the audits of every run."
 
 
+def _workers_for(db: Connection, run_id: int, settings: Settings) -> list[Worker]:
+    alive = workers.seen_within(db, timedelta(seconds=settings.stale_after))
+    return [worker for worker in alive if worker.run_id in (None, run_id)]
+
+
 def _is_due(group: Backlog, backlog: Sequence[Backlog], time: datetime, settings: Settings) -> bool:
     """Whether a worker should have taken these jobs, or taken them over, by now."""
     if group.queue == jobs.LOCAL or group.state == "blocked":
@@ -82,8 +103,7 @@ def _neglect(
     queue = f"the {group.queue} queue"
     listening = [worker for worker in able if group.queue in worker.queues]
     if not listening:
-        gone = "The worker that had one of its jobs is gone. " if group.was_taken else ""
-        return f"{gone}No worker is taking its jobs from {queue}. {remedy(settings)}"
+        return f"No worker is taking its jobs from {queue}. {remedy(settings)}"
     if not (fit := [worker for worker in listening if not worker.trouble]):
         return f"No worker can take its jobs from {queue}. {listening[0].trouble}"
     since = max(group.oldest, *(worker.active_at for worker in fit))
@@ -111,6 +131,10 @@ def _blockage(backlog: Sequence[Backlog], time: datetime, settings: Settings) ->
             f"{_when(since)}. Repeat that command, or cancel its audit."
         )
     return None
+
+
+def _joined(reasons: Sequence[str | None]) -> str | None:
+    return " ".join(dict.fromkeys(filter(None, reasons))) or None
 
 
 def _beats(start: datetime, end: datetime, settings: Settings) -> float:

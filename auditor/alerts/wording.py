@@ -158,8 +158,12 @@ def _steps(first: int | None, last: int | None) -> str:
 def _account(incident: Incident) -> tuple[str, list[str]]:
     look = incident.look
     if look is None:
-        headline = "the audit failed" if incident.kind == "failed" else "no new checkpoint"
-        return headline, [str(incident.reason)]
+        headlines = {
+            "failed": "the audit failed",
+            "quiet": "no new checkpoint",
+            "stalled": "audits have stalled",
+        }
+        return headlines[incident.kind], [str(incident.reason)]
     subject = f"{name(look.series)} on {look.series.suite}"
     falls, latest = WORSE[look.series.metric] < 0, incident.latest
     now = f"; {alone(latest.value)} at step {latest.step}" if latest else ""

@@ -28,6 +28,7 @@ from auditor.cli import (
     serving,
 )
 from auditor.cli.options import exit_codes
+from auditor.errors import Terminated
 from auditor.logs import log_to_stderr
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -68,6 +69,10 @@ def _root(
     """Measures whether a model's reasoning can still be monitored."""
 
 
+def _terminate(*_: object) -> None:
+    raise Terminated
+
+
 def main() -> None:
     # These libraries' own bars and warnings would tear ours; what matters is raised as an error.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -75,5 +80,5 @@ def main() -> None:
     log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Tidy up as for Ctrl-C.
+    signal.signal(signal.SIGTERM, _terminate)
     app()

@@ -1,5 +1,6 @@
 """The commands that schedule audits and follow them."""
 
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,6 +36,7 @@ def submit(
     as_json: o.Json = False,
 ) -> None:
     """Queue an audit for the workers, and return at once."""
+    from auditor.alerts.stalls import neglect_of
     from auditor.service import broker, submitting
     from auditor.service.requests import Request
     from auditor.service.status import of_audit
@@ -45,13 +47,14 @@ def submit(
         audit = submitting.submit(store, model, request, run_name, step)
         broker.nudge(store)
         with store.transaction() as db:
-            found = of_audit(db, audit)
+            found = of_audit(db, audit, store.settings)
+            neglect = neglect_of(db, audit.run_id, store.settings)
     if as_json:
         o.print_json(found)
     else:
         print(f"Audit {found.id} ({found.run}, step {found.step}) is {found.state}.")
-    if found.state == "queued" and not store.settings.broker_url:
-        say("There is no broker, so `auditor watch` must be running to do it.")
+    if found.state == "queued" and neglect:
+        say(neglect)
 
 
 def watch(
@@ -77,6 +80,7 @@ def watch(
     as_json: o.Json = False,
 ) -> None:
     """Audit each checkpoint as it appears. Without a broker, this process does the audits."""
+    from auditor.cli.announcing import announcing
     from auditor.service import scheduler, watching
     from auditor.service.requests import Request
     from auditor.service.working import PATIENCE
@@ -89,7 +93,10 @@ def watch(
     with o.open_store(create=True, patience=0 if once else PATIENCE) as store:
         scheduler.check(store, source, once)
         found = None if source is None else watching.start(store, source, run_name, request, every)
-        failures = scheduler.follow(store, found, is_over=lambda: once)
+        with announcing(
+            store, found.run_id if found else None, sys.stderr if as_json else sys.stdout
+        ):
+            failures = scheduler.follow(store, found, is_over=lambda: once)
         _show(store, found.run if found else None, as_json)
     raise typer.Exit(1 if failures else 0)
 
@@ -169,7 +176,7 @@ def _chosen(store: "Store", ids: list[int] | None, run: str | None, *states: str
 
 
 def _each(store: "Store", change: Callable[["Store", int], "Audit"], ids: list[int]) -> None:
-    from auditor.service import broker
+    from auditor.service import broker, upkeep
 
     refused = False
     for audit_id in ids:
@@ -179,6 +186,7 @@ def _each(store: "Store", change: Callable[["Store", int], "Audit"], ids: list[i
         except InputError as error:
             refused = True
             say(f"Error: {error}")
+    upkeep.review_stalls(store)  # Cancelling can end one, and there may be no process to sweep.
     broker.nudge(store)
     raise typer.Exit(2 if refused else 0)
 

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -11,16 +11,19 @@ from pathlib import Path
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
 from auditor.checkpoints import discover, watch_source
-from auditor.errors import InputError, Unavailable
+from auditor.errors import AuditorError, InputError, Terminated, Unavailable, first_line, printable
 from auditor.service import broker, upkeep, watching
 from auditor.service.repeating import repeating
 from auditor.service.working import Worker
-from auditor.store import Store, audits, home, jobs, watches
+from auditor.store import Store, audits, disk, home, jobs, watches, workers
 from auditor.store.database import now
 from auditor.store.watches import Watch
 from auditor.subjects.placement import queues
 
 log = logging.getLogger(__name__)
+
+_SECONDS_TO_LINGER = 10
+"""For a last sign of life, which would undo the release of a watch if it came after it."""
 
 
 def check(store: Store, source: str | None, once: bool) -> None:
@@ -60,9 +63,11 @@ def follow(store: Store, watch: Watch | None, is_over: Callable[[], bool]) -> in
         _poll_until_settled(store, watch)
         while worker and (_work(worker, run_id) or _await_others(store, run_id, pause)):
             continue
-    upkeep.sweep(store)
-    broker.nudge(store)
-    deliver(store, destinations(store.settings))
+    try:
+        upkeep.sweep(store)
+    finally:
+        broker.nudge(store)
+        deliver(store, destinations(store.settings))
     return max(_failed(store, run_id) - failed, 0)
 
 
@@ -82,8 +87,17 @@ def _following(store: Store, watch: Watch | None) -> Iterator[None]:
             with store.transaction(brief=True) as db:
                 watches.follow(db, each.id, store.settings.stale_after)
 
-    with repeating(show_life, store.settings.heartbeat, linger=store.settings.stale_after):
-        yield
+    try:
+        with repeating(show_life, store.settings.heartbeat, linger=_SECONDS_TO_LINGER):
+            yield
+    except KeyboardInterrupt as interrupt:
+        # SIGTERM comes from a machine, as at a shutdown, while training may well go on.
+        if not isinstance(interrupt, Terminated):
+            log.warning("New checkpoints will not be audited until `auditor watch` runs again.")
+            # Through a store of its own, which won't wait for a database that is down.
+            with suppress(AuditorError), Store(store.settings) as own:
+                release(own, watch)
+        raise
     release(store, watch)
 
 
@@ -104,8 +118,11 @@ def _work(worker: Worker, run_id: int | None) -> bool:
 
 def _await_others(store: Store, run_id: int | None, pause: float) -> bool:
     """A job that a dead process held comes back when its heartbeat is stale."""
+    disk.require_room(store.settings)
     with store.transaction() as db:
-        if not jobs.any_open(db, run_id):
+        alive = workers.seen_within(db, timedelta(seconds=store.settings.stale_after))
+        able = [worker for worker in alive if worker.run_id in (None, run_id)]
+        if not jobs.any_open(db, run_id, {*queues(), *(q for w in able for q in w.queues)}):
             return False
     time.sleep(pause)
     return True
@@ -127,8 +144,12 @@ def _poll_due(store: Store, only: Watch | None) -> None:
                 watching.poll(store, watch.id)
             except Unavailable:
                 raise
-            except Exception:  # One watch's trouble must not keep the others from being polled.
-                log.exception("Couldn't poll %s.", watch.source)
+            except Exception as error:  # It must not keep the other watches from being polled.
+                cause = printable(f"{type(error).__name__}: {first_line(error)}")
+                if cause != watch.error:
+                    log.exception("Couldn't poll %s.", watch.source)
+                with store.transaction(brief=True) as db:
+                    watches.note_poll(db, watch.id, cause)
     broker.top_up(store)
 
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from auditor.alerts import wording
 from auditor.pipeline import baselines
 from auditor.series import uncompared
+from auditor.settings import Settings
 from auditor.store import Store, audits, jobs, looks, outbox, watches, workers
 from auditor.store.audits import Audit
 from auditor.store.watches import Watch
@@ -63,6 +64,10 @@ class Queue:
     queued: int
     running: int
     workers: int
+    is_open: bool
+    """Whether a worker would take a job of any run. `watch FOLDER` takes only its own run's."""
+    stranded: int
+    """How many of its queued jobs no worker will take."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,10 @@ def overview(store: Store, run: str | None, limit: int) -> Status:
         followed, shared = watches.page(db, run_id), of_service(store, db)
         runs = {watch.run_id: watch.run for watch in followed}
         return Status(
-            [of_audit(db, audit) for audit in audits.page(db, run_id, None, None, limit)[::-1]],
+            [
+                of_audit(db, audit, store.settings)
+                for audit in audits.page(db, run_id, None, None, limit)[::-1]
+            ],
             audits.count_by_state(db, run_id),
             [of_watch(watch) for watch in followed],
             [RunGap(runs[n], **vars(gap)) for n in runs for gap in watches.gaps_of(db, n)],
@@ -104,19 +112,17 @@ def overview(store: Store, run: str | None, limit: int) -> Status:
 def of_service(store: Store, db: Connection) -> Service:
     alive = workers.seen_within(db, timedelta(seconds=store.settings.stale_after))
     counts = jobs.count_open(db)
-    queues = [
-        Queue(
-            name,
-            counts.get((name, "queued"), 0),
-            counts.get((name, "running"), 0),
-            sum(name in worker.queues for worker in alive),
-        )
-        for name in jobs.QUEUES
-    ]
+    queues = []
+    for name in jobs.QUEUES:
+        listening = [worker for worker in alive if name in worker.queues]
+        served = {worker.run_id for worker in listening if not worker.trouble}
+        stranded = 0 if None in served else jobs.count_ready(db, name, list(filter(None, served)))
+        queued, running = (counts.get((name, state), 0) for state in ("queued", "running"))
+        queues.append(Queue(name, queued, running, len(listening), None in served, stranded))
     return Service(audits.count_by_state(db), queues, alive, outbox.count_failing(db))
 
 
-def of_audit(db: Connection, audit: Audit) -> AuditStatus:
+def of_audit(db: Connection, audit: Audit, settings: Settings) -> AuditStatus:
     stage = jobs.current_stage(db, audit.id) if audit.state in audits.OPEN else None
     sizes = jobs.sizes(db, audit.id, stage) if stage else {}
     held = looks.baselines_of(db, audit.run_id).values()
@@ -126,7 +132,7 @@ def of_audit(db: Connection, audit: Audit) -> AuditStatus:
         stage=stage,
         done=sizes.get("done", 0) if stage else None,
         total=sum(sizes.values()) if stage else None,
-        note=note_on(db, audit),
+        note=_interruption(db, audit, settings) or note_on(db, audit),
         is_baseline=any(baseline.id == audit.id for baseline in held),
     )
 
@@ -141,6 +147,16 @@ def note_on(db: Connection, audit: Audit) -> str | None:
     names = ", ".join(dict.fromkeys(wording.name(look.series) for look in untested))
     which = f": {names}" if len(untested) < len(found) else ""
     return f"Not compared{which}. {reasons}" if untested else None
+
+
+def _interruption(db: Connection, audit: Audit, settings: Settings) -> str | None:
+    found = audit.state in audits.OPEN and jobs.interrupted(db, audit.id, settings.stale_after)
+    if not found:
+        return None
+    worker, error = found
+    if error:
+        return f"A job failed, and waits to be tried again. {error}"
+    return f"Its worker is gone ({worker}). The job waits for another."
 
 
 def of_watch(watch: Watch) -> WatchStatus:

@@ -1,59 +1,127 @@
 """The chores that every long-lived process shares. Any number may do them at once."""
 
-from collections.abc import Iterator, Sequence
+import logging
+import threading
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
 
-from auditor.alerts import raising
+from auditor.alerts import raising, stalls
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
-from auditor.errors import AuditorError
+from auditor.core import http
+from auditor.errors import AuditorError, Unreachable, first_line
 from auditor.pipeline import lifecycle
 from auditor.series import Incident
 from auditor.service import broker, pins
 from auditor.service.repeating import repeating
 from auditor.service.requests import Request
 from auditor.service.working import process_name
-from auditor.store import Store, audits, home, jobs, watches, workers
+from auditor.settings import Settings
+from auditor.store import Store, alerts, audits, disk, home, jobs, watches, workers
 from auditor.store.database import now
 from auditor.store.watches import Watch
+
+log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 4
 _USUAL_WAITS = 3
 _LEAST_QUIET = timedelta(hours=1)
+_SECONDS_FOR_PING = 10
 
 
 @contextmanager
 def running(store: Store, queues: Sequence[str], run_id: int | None = None) -> Iterator[None]:
-    """On threads of their own, so that no audit and no slow receiver holds the others up."""
-    beat, places = store.settings.heartbeat, destinations(store.settings)
+    """For a worker or a scheduler, which takes the jobs of one run, or of all."""
+    beat, announce = store.settings.heartbeat, partial(_announce, store, queues, run_id)
     home.require_shared(store)
     with ExitStack() as stack:
-        _announce(store, queues, run_id)
+        announce()
         stack.callback(_withdraw, store)
-        stack.enter_context(repeating(partial(_announce, store, queues, run_id), beat, wait=True))
-        for chore, seconds in (
-            (partial(sweep, store), beat),
-            (partial(broker.top_up, store), beat / 2),
-            (partial(deliver, store, places), beat / 2),
-            (partial(pins.free_orphans, store), 3600),
-        ):
-            stack.enter_context(repeating(chore, seconds))
+        stack.enter_context(repeating(announce, beat, wait=True))
+        stack.enter_context(Sweeper(store).running())
+        stack.enter_context(repeating(partial(pins.free_orphans, store), 3600))
+        if queues and (url := store.settings.broker_url):
+            stack.enter_context(repeating(partial(_try_broker, store, url), beat))
         yield
 
 
+class Sweeper:
+    """A stall must last from one of its sweeps to the next to raise an alert.
+
+    After an outage or a suspended machine, every process looks dead until its next heartbeat.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._swept = store, threading.Event()
+        self._suspects: Collection[int] = ()
+        self.trouble: str | None = None
+        """Why its last sweep failed, which the database may be in no state to record."""
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """On threads of their own, so that no audit and no slow receiver holds the others up."""
+        store, beat = self._store, self._store.settings.heartbeat
+        with ExitStack() as stack:
+            for chore, seconds in (
+                (self.sweep, beat),
+                (self.ping, beat / 2),
+                (partial(broker.top_up, store), beat / 2),
+                (partial(deliver, store, destinations(store.settings)), beat / 2),
+            ):
+                stack.enter_context(repeating(chore, seconds))
+            yield
+
+    def sweep(self, is_last: bool = False) -> None:
+        """A process's last sweep raises every stall that it finds."""
+        store = self._store
+        try:
+            _reclaim(store)
+            with store.transaction() as db:
+                stalled = set(stalls.every_stall(db, store.settings))
+            lasting = stalled if is_last else stalled.intersection(self._suspects)
+            self._suspects = stalled
+            review_stalls(store, lasting)
+            _review_silences(store)
+            pins.free(store)
+            disk.require_room(store.settings)
+        except Exception as error:
+            self.trouble = disk.shortage(store.settings) or first_line(error)
+            disk.require_room(store.settings)  # The cause, in place of the write that it broke.
+            raise
+        self.trouble = None
+        self._swept.set()
+
+    def ping(self) -> None:
+        """Tells the user's heartbeat URL, if a sweep has gone well since it was last told."""
+        if not (self._swept.is_set() and (url := self._store.settings.heartbeat_url)):
+            return
+        self._swept.clear()
+        try:
+            http.get(url, _SECONDS_FOR_PING)
+        except Unreachable as error:
+            raise AuditorError(f"Can't reach AUDITOR_HEARTBEAT_URL: {error}.") from None
+
+
 def sweep(store: Store) -> None:
-    _reclaim(store)
+    """For a process that won't sweep again."""
+    sweeper = Sweeper(store)
+    sweeper.sweep(is_last=True)
+    try:
+        sweeper.ping()
+    except AuditorError as error:
+        log.warning("%s", error)
+
+
+def review_stalls(store: Store, suspects: Collection[int] = ()) -> None:
+    """Raises an alert for each of these runs that is stalled, and resolves those that are over."""
     with store.transaction() as db:
-        live, time = watches.live(db), now(db)
-    quiet = [watch for watch in live if _silence(watch, time)]
-    for watch in quiet:
+        known = alerts.runs_firing(db, "stalled")
+    for run_id in sorted({*suspects, *known}):
         with store.transaction(brief=True) as db:
-            audits.lock_run(db, watch.run_id)
-            if incident := _silence(watches.get(db, watch.id), now(db)):
-                raising.set_quiet(db, watch.run_id, watch.id, incident)
-    pins.free(store)
+            audits.lock_run(db, run_id)
+            raising.set_stalled(db, run_id, stalls.stall_of(db, run_id, store.settings))
 
 
 def _reclaim(store: Store) -> None:
@@ -72,11 +140,23 @@ def _reclaim(store: Store) -> None:
                 lifecycle.stop(db, job.audit_id, "failed", reason)
 
 
-def _silence(watch: Watch, time: datetime) -> Incident | None:
+def _review_silences(store: Store) -> None:
+    with store.transaction() as db:
+        live, time = watches.live(db), now(db)
+    for watch in [watch for watch in live if _silence(watch, time, store.settings)]:
+        with store.transaction(brief=True) as db:
+            audits.lock_run(db, watch.run_id)
+            if incident := _silence(watches.get(db, watch.id), now(db), store.settings):
+                raising.set_quiet(db, watch.run_id, watch.id, incident)
+
+
+def _silence(watch: Watch, time: datetime, settings: Settings) -> Incident | None:
     limit = max(timedelta(seconds=_USUAL_WAITS * watch.usual_wait), _LEAST_QUIET)
     if minutes := Request.load(watch.request).config.alerts.quiet_minutes:
         limit = timedelta(minutes=minutes)
     if watch.state != "active" or time - watch.found_at < limit:
+        return None
+    if stalls.lapse_of(watch, time, settings):  # It has its alert, and the trainer isn't at fault.
         return None
     reason = f"Nothing has arrived in {watch.source} since {watch.found_at:%Y-%m-%d %H:%M} UTC."
     if watch.polled_at is None or time - watch.polled_at > limit / 2:
@@ -84,6 +164,17 @@ def _silence(watch: Watch, time: datetime) -> Incident | None:
     elif watch.error:
         reason += f" {watch.error}"
     return Incident("quiet", watch.newest[0] if watch.newest else None, reason=reason)
+
+
+def _try_broker(store: Store, url: str) -> None:
+    """A worker that can't hear the broker still reaches the database, and would pass for idle."""
+    trouble = None
+    try:
+        broker.ping(url)
+    except AuditorError as error:
+        trouble = str(error)
+    with store.transaction(brief=True) as db:
+        workers.update(db, process_name(), trouble=trouble)
 
 
 def _announce(store: Store, queues: Sequence[str], run_id: int | None) -> None:

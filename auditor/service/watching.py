@@ -55,6 +55,7 @@ def start(
             log.warning("New settings apply to new checkpoints. You may need `auditor baseline`.")
             watches.update(db, watch.id, request=request.dump())
         watches.update(db, watch.id, every=every or watch.every)
+        watches.follow(db, watch.id, store.settings.stale_after)
         return set_state(db, watch.id, "active" if watch.state == "stopped" else watch.state)
 
 

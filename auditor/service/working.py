@@ -28,7 +28,7 @@ from auditor.service import pins
 from auditor.service.repeating import repeating
 from auditor.service.requests import Request
 from auditor.service.status import note_on
-from auditor.store import Store, audits, jobs, workers
+from auditor.store import Store, audits, disk, jobs, workers
 from auditor.store.audits import Audit
 from auditor.store.database import now
 from auditor.store.jobs import Job
@@ -48,7 +48,9 @@ class Worker:
         self._judging: dict[int, Plan] = {}  # Likewise, since it may hold a local judge.
 
     def work(self, queue: str, run_id: int | None = None) -> bool:
-        """Does the queue's most urgent job. False if there was none."""
+        """Does the queue's most urgent job. False if there was none, or no room for its results."""
+        if disk.shortage(self._store.settings):  # Or the job would use up its attempts.
+            return False
         with self._store.transaction(brief=True) as db:
             if not (job := jobs.claim(db, queue, self.name, run_id)):
                 return False
@@ -156,6 +158,7 @@ class Worker:
         if not isinstance(error, AuditorError):
             log.error("%s: unexpected error.", _name(audit), exc_info=error)
             reason = f"{type(error).__name__}: {first_line(error)}"
+        is_full = bool(disk.shortage(self._store.settings))  # Libraries have their own errors.
         rewritten = self._has_changed(audit, job) and Path(weights).exists()
         reason = reason if isinstance(error, MissingPin) else reason.replace(weights, audit.source)
         with self._store.transaction(brief=True) as db:
@@ -167,7 +170,7 @@ class Worker:
                 outcome = "overtaken"
                 reason = "Training rewrote this step, and the new checkpoint has its own audit."
                 lifecycle.stop(db, audit.id, "cancelled", reason)
-            elif isinstance(error, Unavailable | Unreachable | OSError):
+            elif isinstance(error, Unavailable | Unreachable | OSError) or is_full:
                 outcome = "will be tried again"  # By the sweep, once its heartbeat is stale.
             else:
                 outcome = "failed"

@@ -93,6 +93,16 @@ def on_topic(db: Connection, run_id: int, topic: str) -> list[StoredAlert]:
     return _select(db, alerts.c.run_id == run_id, alerts.c.topic == topic)[::-1]
 
 
+def runs_firing(db: Connection, topic: str) -> list[int]:
+    return list(db.scalars(select(alerts.c.run_id).filter_by(topic=topic, state="firing")))
+
+
+def states(db: Connection, run_id: int | None) -> dict[int, str]:
+    """By id, oldest first."""
+    query = select(alerts.c.id, alerts.c.state).order_by(alerts.c.id)
+    return dict(db.execute(query if run_id is None else query.filter_by(run_id=run_id)).all())
+
+
 def page(
     db: Connection,
     run_id: int | None = None,

@@ -2,6 +2,7 @@
 
 import os
 
+from auditor.errors import AuditorError
 from auditor.settings import Settings
 
 _ENOUGH_BYTES = 16 * 2**20
@@ -19,3 +20,8 @@ def shortage(settings: Settings) -> str | None:
     if free >= min(_ENOUGH_BYTES, _ENOUGH_SHARE * size) and (disk.f_favail or not disk.f_files):
         return None
     return f"The disk that holds {settings.home} is full. Free some space, and audits will go on."
+
+
+def require_room(settings: Settings) -> None:
+    if full := shortage(settings):
+        raise AuditorError(full)

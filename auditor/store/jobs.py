@@ -1,6 +1,6 @@
 """The jobs table, which is the queue. A broker's message only tells a worker to look at it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from typing import Any
@@ -52,6 +52,7 @@ class Backlog:
     newest: datetime
 
 
+_OPEN = jobs.c.state.in_(("queued", "running", "blocked"))
 _COLUMNS = jobs.c[tuple(field.name for field in fields(Job))]
 
 
@@ -137,9 +138,9 @@ def ready(db: Connection, queue: str, at_most: int) -> int:
     return db.execute(select(func.count()).select_from(some.limit(at_most).subquery())).scalar_one()
 
 
-def any_open(db: Connection, run_id: int | None) -> bool:
+def any_open(db: Connection, run_id: int | None, queues: Collection[str] = QUEUES) -> bool:
     """Among those that a worker has, or could take."""
-    taken = jobs.c.state.in_(("queued", "running")), jobs.c.queue.in_(QUEUES)
+    taken = jobs.c.state.in_(("queued", "running")), jobs.c.queue.in_(queues)
     query = select(jobs.c.id).where(*taken, *_of_run(run_id))
     return db.scalar(query.limit(1)) is not None
 
@@ -163,10 +164,29 @@ def backlog(db: Connection, run_id: int) -> list[Backlog]:
         func.coalesce(since, audits.c.created_at).label("since"),
     ).join(audits)
     # With the sum, SQLite can't start from the index of the run's audits.
-    mine = jobs.c.state.in_(("queued", "running", "blocked")), audits.c.run_id + 0 == run_id
+    mine = _OPEN, audits.c.run_id + 0 == run_id
     *alike, time = found.where(*mine).subquery().c
     query = select(*alike, func.min(time), func.max(time)).group_by(*alike).order_by(*alike)
     return [Backlog(*row) for row in db.execute(query)]
+
+
+def open_runs(db: Connection) -> set[int]:
+    return set(db.scalars(select(audits.c.run_id).join(jobs).where(_OPEN).distinct()))
+
+
+def count_ready(db: Connection, queue: str, but_for_runs: Collection[int]) -> int:
+    query = select(func.count()).select_from(jobs.join(audits)).where(*_ready(queue))
+    return db.execute(query.where(audits.c.run_id.not_in(but_for_runs))).scalar_one()
+
+
+def interrupted(db: Connection, audit_id: int, stale_after: float) -> tuple[str, str | None] | None:
+    """The last worker, and its error if any, of a job that is yet to be taken over."""
+    cutoff = now(db) - timedelta(seconds=stale_after)
+    is_silent = (jobs.c.state == "running") & (jobs.c.heartbeat < cutoff)
+    is_back = (jobs.c.state == "queued") & (jobs.c.attempts > 0)
+    query = select(jobs.c.worker, jobs.c.error).filter_by(audit_id=audit_id)
+    row = db.execute(query.where(is_silent | is_back).order_by(jobs.c.id).limit(1)).first()
+    return (row.worker, row.error) if row else None
 
 
 def comparisons(db: Connection, run_id: int, *states: str) -> list[Job]:

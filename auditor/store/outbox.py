@@ -6,12 +6,15 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from auditor.store.database import now
-from auditor.store.tables import outbox
+from auditor.store.tables import alerts, outbox
 
 _PENDING = outbox.c.state == "pending"
+_REFUSED = _PENDING & outbox.c.error.is_not(None)
+_UNSEEN = alerts.c.acknowledged_at.is_(None)
+_GIVEN_UP = (outbox.c.state == "dropped") & outbox.c.error.is_not(None) & _UNSEEN
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,12 @@ class Entry:
     error: str | None
     due_at: datetime
     created_at: datetime
+
+
+@dataclass(frozen=True)
+class Failure:
+    alert_id: int
+    error: str | None
 
 
 def add(db: Connection, alert_id: int, content: Mapping[str, Any], due: datetime) -> None:
@@ -60,9 +69,32 @@ def postpone(db: Connection, alert_ids: Sequence[int], until: datetime) -> None:
 
 
 def drop(db: Connection, alert_id: int) -> None:
-    db.execute(outbox.update().filter_by(alert_id=alert_id).where(_PENDING).values(state="dropped"))
+    """For notices that nobody wants any longer. One that was given up on keeps its error."""
+    unwanted = outbox.update().filter_by(alert_id=alert_id).where(_PENDING)
+    db.execute(unwanted.values(state="dropped", error=None))
 
 
 def count_failing(db: Connection) -> int:
-    failing = select(func.count()).where(_PENDING, outbox.c.error.is_not(None))
+    failing = select(func.count()).select_from(outbox.join(alerts)).where(_REFUSED | _GIVEN_UP)
     return db.execute(failing).scalar_one()
+
+
+def refused(db: Connection) -> list[Failure]:
+    """Those that are still being tried."""
+    return _failures(db, _REFUSED)
+
+
+def given_up(db: Connection) -> list[Failure]:
+    """Until someone acknowledges the alert."""
+    return _failures(db, _GIVEN_UP)
+
+
+def untried(db: Connection, overdue: timedelta) -> list[Failure]:
+    """Of firing alerts that nobody has acknowledged."""
+    late = _PENDING, outbox.c.error.is_(None), outbox.c.due_at < now(db) - overdue
+    return _failures(db, *late, _UNSEEN, alerts.c.state == "firing")
+
+
+def _failures(db: Connection, *where: ColumnElement[bool]) -> list[Failure]:
+    query = select(outbox.c.alert_id, outbox.c.error).join(alerts).where(*where)
+    return [Failure(*row) for row in db.execute(query.order_by(outbox.c.id))]

@@ -52,13 +52,13 @@ def list_audits(
 ) -> Page[AuditStatus]:
     with store.transaction() as db:
         found = audits.page(db, _run_id(db, run), state, paging.before, paging.limit + 1)
-        return paging.page([status.of_audit(db, audit) for audit in found], _ID)
+        return paging.page([status.of_audit(db, audit, store.settings) for audit in found], _ID)
 
 
 @router.get("/audits/{audit}", tags=["audits"])
 def get_audit(store: Stored, audit: int) -> AuditStatus:
     with store.transaction() as db:
-        return status.of_audit(db, audits.get(db, audit))
+        return status.of_audit(db, audits.get(db, audit), store.settings)
 
 
 @router.get("/audits/{audit}/result", tags=["audits"])
@@ -167,4 +167,4 @@ def _run_id(db: Connection, run: str | None) -> int | None:
 def _changed(store: Store, audit: Audit) -> AuditStatus:
     broker.nudge(store)
     with store.transaction() as db:
-        return status.of_audit(db, audit)
+        return status.of_audit(db, audit, store.settings)

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from auditor.config import MAX_CONFIG_BYTES
 from auditor.errors import AuditorError, InputError, NotFound, printable
 from auditor.service import broker
+from auditor.service.upkeep import Sweeper
 from auditor.store import Store, tokens
 from auditor.web import dashboard, monitoring, routes
 from auditor.web.access import is_loopback
@@ -31,7 +32,7 @@ def create_app(store: Store, loopback: bool) -> FastAPI:
         redoc_url=None,
         max_body_size=MAX_CONFIG_BYTES,
     )
-    app.state.store, app.state.loopback = store, loopback
+    app.state.store, app.state.loopback, app.state.sweeper = store, loopback, Sweeper(store)
     for router in (routes.router, monitoring.router):
         app.include_router(router)
     dashboard.add_to(app, store.settings)
@@ -51,8 +52,9 @@ def serve(store: Store, host: str, port: int) -> None:
             )
     app = create_app(store, is_loopback(host))
     gc.freeze()  # Or a long run's page would wait while the collector walks every module.
-    # The access log is off because a client may put a secret in a URL.
-    uvicorn.run(app, host=host, port=port, access_log=False)
+    with app.state.sweeper.running():
+        # The access log is off because a client may put a secret in a URL.
+        uvicorn.run(app, host=host, port=port, access_log=False)
 
 
 def _answer(
@@ -77,7 +79,7 @@ def _problem(
     request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None
 ) -> Response:
     """A page for a browser on the dashboard, and JSON for anything else."""
-    is_api = request.url.path.startswith((routes.router.prefix, "/metrics", "/readyz"))
+    is_api = request.url.path.startswith((routes.router.prefix, "/metrics", "/readyz", "/stallz"))
     if not is_api and "text/html" in request.headers.get("accept", ""):
         return show_problem(request, status, detail)
     return JSONResponse({"detail": detail}, status, headers)

@@ -27,7 +27,7 @@ _CHOICES = 500
 def show_audit(request: Request, store: Stored, audit: int) -> Response:
     with store.transaction() as db:
         found = audits.get(db, audit)
-        standing = status.of_audit(db, found)
+        standing = status.of_audit(db, found, store.settings)
         if not found.is_scored:
             return show(request, "waiting", audit=standing, service=status.of_service(store, db))
         result, baselines = load_result(db, audit), looks.baselines_of(db, found.run_id)

@@ -15,12 +15,13 @@ from auditor.config import AuditConfig, load_config
 from auditor.errors import InputError, printable
 from auditor.pipeline.plan import MAX_STEP
 from auditor.service import status
-from auditor.store import audits, watches
+from auditor.store import Store, audits, watches
 from auditor.suites import SUITES
 from auditor.web import routes
 from auditor.web.access import Stored
 from auditor.web.bodies import NewAudit
 from auditor.web.dashboard.showing import go_to, show
+from auditor.web.monitoring import Troubles
 
 router = APIRouter()
 _SHOWN = 25
@@ -48,7 +49,7 @@ async def _posted(request: Request) -> FormData:
 
 
 @router.get("/queue")
-def show_queue(request: Request, store: Stored) -> Response:
+def show_queue(request: Request, store: Stored, troubles: Troubles) -> Response:
     with store.transaction() as db:
         service = status.of_service(store, db)
         active = [
@@ -59,15 +60,16 @@ def show_queue(request: Request, store: Stored) -> Response:
             request,
             "queue",
             service=service,
-            active=[status.of_audit(db, audit) for audit in active],
-            ended=[status.of_audit(db, audit) for audit in ended],
+            troubles=troubles,
+            active=[status.of_audit(db, audit, store.settings) for audit in active],
+            ended=[status.of_audit(db, audit, store.settings) for audit in ended],
             watches=[status.of_watch(watch) for watch in watches.live(db)],
         )
 
 
 @router.get("/submit")
-def show_form(request: Request) -> Response:
-    return show(request, "submit", form=AuditForm(), suites=SUITES)
+def show_form(request: Request, store: Stored) -> Response:
+    return _show_form(request, store, AuditForm(), 200)
 
 
 @router.post("/submit")
@@ -82,7 +84,7 @@ def submit(
             return go_to(f"/audits/{routes.submit_audit(store, body).id}")
     except InputError as error:
         form.form_errors.append(printable(str(error)[:2000]))
-    return show(request, "submit", 400, form=form, suites=SUITES)
+    return _show_form(request, store, form, 400)
 
 
 @router.post("/audits/{audit}/cancel")
@@ -93,6 +95,13 @@ def cancel(store: Stored, audit: int) -> Response:
 @router.post("/audits/{audit}/retry")
 def retry(store: Stored, audit: int) -> Response:
     return go_to(f"/audits/{routes.retry_audit(store, audit).id}")
+
+
+def _show_form(request: Request, store: Store, form: AuditForm, code: int) -> Response:
+    with store.transaction() as db:
+        queues = status.of_service(store, db).queues
+    is_staffed = any(queue.is_open for queue in queues if queue.name == "cpu")
+    return show(request, "submit", code, form=form, suites=SUITES, is_staffed=is_staffed)
 
 
 def _config(form: AuditForm) -> AuditConfig:

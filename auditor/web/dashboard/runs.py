@@ -19,6 +19,7 @@ from auditor.web.access import Stored
 from auditor.web.bodies import Paging, Run
 from auditor.web.dashboard.drawing import show_with_figures
 from auditor.web.dashboard.showing import show
+from auditor.web.monitoring import Troubles
 
 router = APIRouter()
 _ROWS = 25
@@ -26,7 +27,9 @@ _POLICY = load_policy()
 
 
 @router.get("/")
-def list_runs(request: Request, store: Stored, paging: Annotated[Paging, Depends()]) -> Response:
+def list_runs(
+    request: Request, store: Stored, troubles: Troubles, paging: Annotated[Paging, Depends()]
+) -> Response:
     with store.transaction() as db:
         names = audits.run_names(db, paging.before, paging.limit + 1)
         found = [Run(n, names[n], audits.count_by_state(db, n)) for n in names]
@@ -37,6 +40,7 @@ def list_runs(request: Request, store: Stored, paging: Annotated[Paging, Depends
         "runs",
         page=paging.page(found, lambda run: run.id),
         newest=newest,
+        troubles=troubles,
         firing=Counter(alert.run for alert in firing),
         unseen=[alert for alert in firing if not alert.acknowledged_at],
     )

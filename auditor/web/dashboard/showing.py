@@ -10,6 +10,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from auditor.alerts.stalls import remedy
 from auditor.alerts.wording import name
 from auditor.monitors import label
 from auditor.records import Metric
@@ -108,6 +109,7 @@ _TEMPLATES.globals |= {
     "rounded": rounded,
     "of_point": _of_point,
     "label": label,
+    "remedy": remedy,
     "is_episode": is_episode,
     "roles": ROLES,
     "held_out": HELD_OUT,
