@@ -394,15 +394,6 @@ def test_a_full_disk_uses_up_no_jobs_attempts(save, watch, store, states, stored
     assert states() == [(10, "finished")]
 
 
-def test_once_does_not_wait_for_a_queue_that_nothing_takes(save, watch, store, ask, monkeypatch):
-    monkeypatch.setattr(scheduler, "queues", lambda: ["cpu"])
-    save(10)
-    watch(model={"device": "cuda"})
-    age(store, tables.jobs, "queued_at", minutes=1)
-    assert ask("watch", "--once")["audits"][0]["state"] == "queued"
-    assert "from the cuda queue" in ask("alerts")["alerts"][0]["message"]
-
-
 def test_an_error_in_a_job_that_was_taken_away_is_logged_and_fails_nothing(
     save, watch, store, states, monkeypatch, caplog
 ):

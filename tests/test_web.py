@@ -253,6 +253,7 @@ def test_schemathesis_finds_no_server_error(
     command += ["--header", f"Authorization: Bearer {token}", "--max-examples", "15", "--seed", "0"]
     command += ["--phases", "coverage,fuzzing", "--generation-database", "none"]
     command += ["--suppress-health-check", "filter_too_much"]  # It avoids slashes in run names.
+    command += ["--exclude-path", "/stallz"]  # Nothing does these audits, so 503 is its answer.
     outcome = subprocess.run(command, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stdout
     assert len(stored("audits")) > 10, "Too few requests got as far as submitting."

@@ -37,7 +37,11 @@ def stall_of(db: Connection, run_id: int, settings: Settings) -> str | None:
         if any(group.was_taken and reason for group, reason in neglected):
             reasons.append("The worker that had one of its jobs is gone.")
         reasons += [reason for _, reason in neglected]
-        reasons.append(_blockage(backlog, time, settings))
+        if all(group.state == "blocked" for group in backlog):
+            reasons.append(
+                "Its audits wait for a baseline that nothing is auditing. "
+                "Choose another with `auditor baseline`."
+            )
     return _joined(reasons)
 
 
@@ -111,24 +115,6 @@ def _neglect(
         return (
             f"Its jobs wait on {queue}, whose workers have done nothing since {_when(since)}. "
             "Check that every process has the same broker, and restart the workers."
-        )
-    return None
-
-
-def _blockage(backlog: Sequence[Backlog], time: datetime, settings: Settings) -> str | None:
-    others = [group for group in backlog if group.state != "blocked"]
-    if len(others) == len(backlog) or any(group.queue != jobs.LOCAL for group in others):
-        return None
-    if not others:
-        return (
-            "Its audits wait for a baseline that nothing is auditing. "
-            "Choose another with `auditor baseline`."
-        )
-    since = max(group.newest for group in others)
-    if _beats(since, time, settings) > _HEARTBEATS_STUCK:
-        return (
-            "Its audits wait for a baseline whose command has stored nothing since "
-            f"{_when(since)}. Repeat that command, or cancel its audit."
         )
     return None
 

@@ -15,7 +15,7 @@ from auditor.errors import AuditorError, InputError, Terminated, Unavailable, fi
 from auditor.service import broker, upkeep, watching
 from auditor.service.repeating import repeating
 from auditor.service.working import Worker
-from auditor.store import Store, audits, disk, home, jobs, watches, workers
+from auditor.store import Store, audits, disk, home, jobs, watches
 from auditor.store.database import now
 from auditor.store.watches import Watch
 from auditor.subjects.placement import queues
@@ -120,9 +120,7 @@ def _await_others(store: Store, run_id: int | None, pause: float) -> bool:
     """A job that a dead process held comes back when its heartbeat is stale."""
     disk.require_room(store.settings)
     with store.transaction() as db:
-        alive = workers.seen_within(db, timedelta(seconds=store.settings.stale_after))
-        able = [worker for worker in alive if worker.run_id in (None, run_id)]
-        if not jobs.any_open(db, run_id, {*queues(), *(q for w in able for q in w.queues)}):
+        if not jobs.any_open(db, run_id):
             return False
     time.sleep(pause)
     return True

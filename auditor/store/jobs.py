@@ -138,9 +138,9 @@ def ready(db: Connection, queue: str, at_most: int) -> int:
     return db.execute(select(func.count()).select_from(some.limit(at_most).subquery())).scalar_one()
 
 
-def any_open(db: Connection, run_id: int | None, queues: Collection[str] = QUEUES) -> bool:
+def any_open(db: Connection, run_id: int | None) -> bool:
     """Among those that a worker has, or could take."""
-    taken = jobs.c.state.in_(("queued", "running")), jobs.c.queue.in_(queues)
+    taken = jobs.c.state.in_(("queued", "running")), jobs.c.queue.in_(QUEUES)
     query = select(jobs.c.id).where(*taken, *_of_run(run_id))
     return db.scalar(query.limit(1)) is not None
 
@@ -166,8 +166,9 @@ def backlog(db: Connection, run_id: int) -> list[Backlog]:
     # With the sum, SQLite can't start from the index of the run's audits.
     mine = _OPEN, audits.c.run_id + 0 == run_id
     *alike, time = found.where(*mine).subquery().c
-    query = select(*alike, func.min(time), func.max(time)).group_by(*alike).order_by(*alike)
-    return [Backlog(*row) for row in db.execute(query)]
+    query = select(*alike, func.min(time).label("oldest"), func.max(time).label("newest"))
+    rows = db.execute(query.group_by(*alike).order_by(*alike)).mappings()
+    return [Backlog(**row) for row in rows]
 
 
 def open_runs(db: Connection) -> set[int]:

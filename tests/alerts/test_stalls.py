@@ -99,7 +99,7 @@ def test_waiting_behind_other_work_is_no_stall_but_beside_idle_workers_is(
     assert "workers have done nothing since" in stall()
 
 
-def test_a_commands_own_work_stalls_only_once_it_has_long_stood_still(run, do, wait, stall):
+def test_a_commands_comparisons_can_stall_and_its_rollouts_may_take_any_time(run, do, wait, stall):
     def add(job, state):
         audit = do(audits.add, run, step=1, source="log", suites=["a"], state="running")
         do(jobs.add, audit.id, [job])
@@ -115,9 +115,8 @@ def test_a_commands_own_work_stalls_only_once_it_has_long_stood_still(run, do, w
     do(jobs.move, comparison, ["queued"], "blocked")
     assert "a baseline that nothing is auditing" in stall()
     add(Job("roll_out", {}, queue=LOCAL), "queued")
+    wait(86400)
     assert stall() is None
-    wait(1900)
-    assert "whose command has stored nothing" in stall()
 
 
 def test_a_watch_stalls_if_its_follower_dies_and_not_if_it_was_ended(

@@ -51,7 +51,7 @@ def heartbeat(monkeypatch):
 @pytest.fixture
 def serve(processes):
     def start(launch=processes.start):
-        launch("serve", "--port", port := free_port())
+        server = launch("serve", "--port", port := free_port())
         site = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120)
 
         def is_up():
@@ -59,6 +59,7 @@ def serve(processes):
                 return site.get("/healthz")
 
         until(is_up, every=0.1)
+        site.libraries = Path(f"/proc/{server.pid}/maps")
         return site
 
     return start
@@ -108,6 +109,7 @@ def test_with_no_worker_the_server_pages_until_the_audit_is_done(
     heartbeat.down()
     until(lambda: "Can't reach AUDITOR_HEARTBEAT_URL: connection refused" in processes.log)
     assert "s3cret" not in processes.log + str(stored())
+    assert "libtorch" not in site.libraries.read_text()
 
 
 def test_the_form_says_that_a_watch_on_one_folder_will_not_run_its_audit(
