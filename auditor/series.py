@@ -9,7 +9,7 @@ from auditor.keys import content_key
 from auditor.records import FROZEN, Dims, Metric
 
 Trouble = Literal["drop", "confounded", "drift", "unreportable"]
-Kind = Literal[Trouble, "floor", "failed", "quiet", "blind"]
+Kind = Literal[Trouble, "floor", "failed", "quiet", "blind", "stalled"]
 State = Literal["watching", "warming_up", "blind", "stalled"]
 Verdict = Literal["baseline", "good", "unsure", Trouble, "untested"]
 TROUBLES: tuple[Trouble, ...] = get_args(Trouble)

@@ -34,19 +34,11 @@ def review_failures(db: Connection, run_id: int) -> None:
         _reconcile(db, run_id, known, list(_failures(db, run_id)))
 
 
-def set_quiet(db: Connection, run_id: int, watch_id: int, incident: Incident | None) -> None:
-    """With no incident, the watch is not quiet."""
-    topic = f"quiet/{watch_id}"
-    firing = [alert for alert in alerts.on_topic(db, run_id, topic) if alert.state == "firing"]
-    if incident and not firing:
-        _say(alerts.add(db, run_id, topic, incident))
-    for alert in [] if incident else firing:
-        _say(alerts.resolve(db, alert))
+def set_condition(db: Connection, run_id: int, topic: str, incident: Incident | None) -> None:
+    """For what lasts, as being blind does. With no incident, it is over.
 
-
-def set_blind(db: Connection, run_id: int, about: str, incident: Incident | None) -> None:
-    """With no incident, it can see. The alert keeps its first step, and takes the newest reason."""
-    topic = f"blind/{about}"
+    It keeps one alert, with its first step and its newest reason.
+    """
     firing = [alert for alert in alerts.on_topic(db, run_id, topic) if alert.state == "firing"]
     if incident and not firing:
         _say(alerts.add(db, run_id, topic, incident))
@@ -55,6 +47,16 @@ def set_blind(db: Connection, run_id: int, about: str, incident: Incident | None
             alerts.revise(db, alert, replace(incident, step=alert.content.step), alert.anchor)
         else:
             _say(alerts.resolve(db, alert))
+
+
+def set_quiet(db: Connection, run_id: int, watch_id: int, incident: Incident | None) -> None:
+    set_condition(db, run_id, f"quiet/{watch_id}", incident)
+
+
+def set_stalled(db: Connection, run_id: int, reason: str | None) -> None:
+    set_condition(
+        db, run_id, "stalled", Incident("stalled", None, reason=reason) if reason else None
+    )
 
 
 def _incident(db: Connection, run_id: int, episode: Episode, upgraded: int | None) -> Incident:

@@ -112,10 +112,10 @@ def _settle(db: Connection, run_id: int, suite: str, course: Course, is_whole: b
         raising.review_scores(db, run_id, suite, course)
     course.episodes = [episode for episode in course.episodes if episode.ended is None]
     courses.put(db, run_id, suite, _VERSION, _dump(course), course.sight)
-    raising.set_blind(db, run_id, f"suite/{content_key(suite)}", _blindness(suite, course))
+    raising.set_condition(db, run_id, f"blind/{content_key(suite)}", _blindness(suite, course))
     suites, sight = _renamed(courses.sights(db, run_id))
     incident = Incident("blind", sight.last, reason=sight.reason) if suites else None
-    raising.set_blind(db, run_id, "suites", incident)
+    raising.set_condition(db, run_id, "blind", incident)
 
 
 def _blindness(suite: str, course: Course) -> Incident | None:

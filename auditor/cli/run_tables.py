@@ -74,8 +74,8 @@ def print_status(status: Status) -> None:
     for queue in status.queues:
         if queue.queued or queue.running or queue.workers:
             counts = f"{queue.queued:,} queued, {queue.running:,} running; {queue.workers} workers"
-            advice = " Start `auditor worker`, or without a broker `auditor watch`."
-            lines.append(f"Jobs for {queue.name}: {counts}.{'' if queue.workers else advice}")
+            advice = " Start `auditor worker`, or without a broker `auditor watch` with no folder."
+            lines.append(f"Jobs for {queue.name}: {counts}.{advice if queue.stranded else ''}")
     if status.undelivered:
         lines.append(f"{status.undelivered} notices are undelivered. Try `auditor alerts test`.")
     for line in lines:

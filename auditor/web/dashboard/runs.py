@@ -20,6 +20,7 @@ from auditor.web.access import Stored
 from auditor.web.bodies import Paging
 from auditor.web.dashboard.drawing import show_with_figures
 from auditor.web.dashboard.showing import show
+from auditor.web.monitoring import Troubles
 
 router = APIRouter()
 _ROWS = 25
@@ -27,7 +28,9 @@ _POLICY = load_policy()
 
 
 @router.get("/")
-def list_runs(request: Request, store: Stored, paging: Annotated[Paging, Depends()]) -> Response:
+def list_runs(
+    request: Request, store: Stored, troubles: Troubles, paging: Annotated[Paging, Depends()]
+) -> Response:
     page = routes.list_runs(store, paging)
     with store.transaction() as db:
         newest = {r.id: a for r in page.items for a in audits.page(db, r.id, None, None, 1)}
@@ -37,6 +40,7 @@ def list_runs(request: Request, store: Stored, paging: Annotated[Paging, Depends
         "runs",
         page=page,
         newest=newest,
+        troubles=troubles,
         firing=Counter(alert.run for alert in firing),
         unseen=[alert for alert in firing if not alert.acknowledged_at],
     )
