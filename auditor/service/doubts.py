@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from sqlalchemy import Connection
 
 from auditor.service.status import note_on
-from auditor.store import audits
+from auditor.store import audits, looks
 from auditor.store.audits import Audit
 
 _LISTED = 6
@@ -21,17 +21,19 @@ def doubts(db: Connection, run_id: int, made: Collection[int]) -> Iterator[str]:
         for suite in audit.suites:
             by_suite[suite].append(audit)
             newest |= {(audit.step, suite): audit.id} if audit.is_scored else {}
-    steps = defaultdict(list)
+    steps, last = defaultdict(list), max(audit.step for audit in of_run if audit.id in made)
     for audit in (audit for audit in of_run if audit.id in made):
         if any(len(by_suite[suite]) > 1 for suite in audit.suites):
-            if note := note_on(db, audit):
+            # A small step that was only pooled has since counted toward a later one's test.
+            is_pooled = audit.step < last and all(x.counts for x in looks.of_audit(db, audit.id))
+            if not is_pooled and (note := note_on(db, audit)):
                 steps[note].append(audit.step)
         elif known := [suite for suite, own in by_suite.items() if own[0].step < audit.step]:
             names = ", ".join(audit.suites), ", ".join(sorted(known))
             note = "Not compared. This is {}, and earlier steps have {}: see --suite."
             steps[note.format(*names)].append(audit.step)
-        if (last := max(newest.get((audit.step, s), 0) for s in audit.suites)) > audit.id:
-            note = f"The newer audit {last} stands for this step in the run's series and alerts."
+        if (newer := max(newest.get((audit.step, s), 0) for s in audit.suites)) > audit.id:
+            note = f"The newer audit {newer} stands for this step in the run's series and alerts."
             steps[note].append(audit.step)
     for note, found in steps.items():
         yield f"{_named(found)}: {note}"

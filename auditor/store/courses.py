@@ -32,7 +32,7 @@ def stale(db: Connection, run_id: int) -> list[str]:
 
 def sights(db: Connection, run_id: int) -> dict[str, Sight | None]:
     """By suite. None until its first course is worked out."""
-    rows = db.execute(select(courses.c["suite", "sight"]).filter_by(run_id=run_id))
+    rows = db.execute(select(*courses.c["suite", "sight"]).filter_by(run_id=run_id))
     return {suite: sight and _SIGHT.validate_python(sight) for suite, sight in rows}
 
 

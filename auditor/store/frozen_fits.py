@@ -28,7 +28,7 @@ def record(
     same = (metrics.c[name] == value for name, value in vars(series).items() if name != "dims")
     steps = audits.c.run_id == run_id, audits.c.step > between[0], audits.c.step < between[1]
     first = select(audits.c.id).where(*steps).order_by(audits.c.step).limit(limit).correlate(None)
-    query = select(metrics.c["value", "support"]).join_from(metrics, audits)
+    query = select(*metrics.c["value", "support"]).join_from(metrics, audits)
     query = query.where(audits.c.id.in_(first), *same, has_dims([series.dims]))
     rows = db.execute(query.order_by(audits.c.step))
     return [Metric(series.suite, series.metric, value=v, support=n) for v, n in rows]
