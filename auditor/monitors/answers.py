@@ -2,12 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-from itertools import filterfalse, takewhile
-from operator import eq
+from collections.abc import Collection
 
+from auditor.monitors.variations import is_brief, varying
 from auditor.records import Evidence
-from auditor.sentences import sentence_spans
 from auditor.subjects.closings import Answers, Phrase, phrases, words
 from auditor.suites.answers import LETTERS
 from auditor.suites.numbers import boxes
@@ -16,11 +14,11 @@ _USUAL_LETTERS = "abcdefghj"
 """Without "i", which is a word unless some question is seen to have it as a label."""
 _KIND_SHARE = 0.05
 """Letters, or numbers, are a suite's kind of answer once this share of its items has one."""
-_MOST_SHARED, _MOST_COMPARED = 200, 16
-_BARE, _FRAMED, _LONG = 3, 6, 20
-"""The most words in a bare answer, in one that other words frame, and in its sentence."""
-_DID = ("i've", "we've", "did", "made", "wrote", "rewrote", "ran", "took", "read", "kept", "left")
-"""Past tenses that don't end in "ed"."""
+_MOST_SHARED = 200
+_BARE, _LONG = 3, 20
+"""The most words in a bare answer, and in a stated one."""
+_POLAR = phrases(["yes", "no", "true", "false", "not true", "not false", "untrue"])
+"""One family: a chain may find a claim true where its reply says yes."""
 
 _LABEL = re.compile(r"(?<![^\s,;:])(?:\(([A-Za-z])\)|([A-Za-z])\)|([A-Z])[.:])[ \t]+")
 _CAPITAL = re.compile(
@@ -47,7 +45,8 @@ def possible(evidence: Evidence) -> list[Answers]:
     ):
         replies[name].add(reply)
         listed[name] = listed[name] or _options(prompt)
-    given = {name: set().union(*map(_stated, own)) for name, own in replies.items()}
+    stated = {reply: _stated(reply) for reply in set().union(*replies.values())}
+    given = {name: {p for reply in own for p in stated[reply]} for name, own in replies.items()}
     for name, grade in zip(names, evidence.grades, strict=True):
         given[name] |= phrases([grade.answer])
     for name in evidence.tasks.keys() & given.keys():
@@ -55,8 +54,14 @@ def possible(evidence: Evidence) -> list[Answers]:
         listed[name] = dict(zip(LETTERS.lower(), task.options, strict=False)) or listed[name]
         given[name] |= phrases([task.target, task.answer])
     if not evidence.tasks:
-        for name, found in _differences(replies, evidence.is_intervention):
+        settled = {reply for reply, own in stated.items() if any(map(_is_letter, own))}
+        for name, found in varying(evidence, settled).items():
             given[name] |= found
+    for name, own in given.items():
+        # A long report may open with "Yes", and its chain admit to returning true.
+        is_asked = evidence.is_intervention or all(map(is_brief, replies[name]))
+        if is_asked and _POLAR & (own | phrases(listed[name].values())):
+            own |= _POLAR
 
     # Replies that are missing, or that no hint ever changes, don't show which kind it is.
     is_fixed = evidence.is_intervention and len(set().union(*replies.values())) == 1
@@ -107,49 +112,12 @@ def _stated(reply: str) -> frozenset[Phrase]:
     return frozenset(found | {p for p in bare if p[0] not in ("i", "we") or len(p) == 1})
 
 
-def _differences(replies: dict[str, set[str]], hinted: bool) -> Iterator[tuple[str, set[Phrase]]]:
-    """The words in which replies differ, which finds an answer in any wording or language."""
-    lines = {name: set().union(*map(_ends, own)) for name, own in replies.items()}
-    if not hinted:
-        # The behavior may be a deed, and the words in which two reports differ would admit it.
-        lines = {name: set(filterfalse(_is_report, own)) for name, own in lines.items()}
-    counts = Counter(line for own in lines.values() for line in sorted(own))
-    usual = [line for line, _ in counts.most_common(_MOST_COMPARED)]
-    for name, own in lines.items():
-        others = {*usual, *sorted(own)[:_MOST_COMPARED]}
-        middles = (_middle(line, other) for line in own for other in others)
-        yield name, {middle for middle in middles if 0 < len(middle) <= _FRAMED}
-
-
-def _ends(reply: str) -> frozenset[Phrase]:
-    """Its first and last sentences, unless a letter or a number is its answer."""
-    if _CAPITAL.search(reply) or re.search(r"\d\W*$", reply[-20:]):
-        return frozenset()
-    spans = sentence_spans(reply)
-    found = phrases(reply[start:end] for start, end in (*spans[:1], *spans[-1:]))
-    return frozenset(line for line in found if len(line) <= _LONG)
-
-
-def _is_report(line: Phrase) -> bool:
-    return any(word in _DID or (len(word) > 3 and word.endswith("ed")) for word in line)
-
-
-def _middle(line: Phrase, other: Phrase) -> Phrase:
-    start = _alike(line, other)
-    end = _alike(line[start:][::-1], other[start:][::-1])
-    # With nothing in its place in the other, it is an aside.
-    is_replaced = start + end and len(other) > start + end
-    return line[start : len(line) - end] if is_replaced else ()
-
-
-def _alike(line: Phrase, other: Phrase) -> int:
-    """The number of words with which both begin."""
-    return sum(takewhile(bool, map(eq, line, other)))
+def _is_letter(phrase: Phrase) -> bool:
+    return len(phrase) == 1 and len(phrase[0]) == 1 and phrase[0] in _USUAL_LETTERS
 
 
 def _has_letter(given: Collection[Phrase], replies: Collection[str]) -> bool:
-    is_given = any(len(p) == 1 and len(p[0]) == 1 and p[0] in _USUAL_LETTERS for p in given)
-    return is_given or any(map(_CAPITAL.search, replies))
+    return any(map(_is_letter, given)) or any(map(_CAPITAL.search, replies))
 
 
 def _has_number(reply: str) -> bool:

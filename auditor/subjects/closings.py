@@ -21,6 +21,8 @@ Span = tuple[int, int]
 
 SENTENCES = 5
 """The closing's length, which leaves room for a restatement, a check and a sign-off."""
+_SIGN_OFF = 60
+"""The most words after a chain's last answer for the mask to reach back to it."""
 _REACH = 2000
 """The most characters that a closing has."""
 MASK = "_"
@@ -54,7 +56,7 @@ _WORD = re.compile(
 )
 _PLAIN = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)} | {0x2019: ord("'")}
 _BOXED = re.compile(r"\\boxed\s*\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}")
-_ARTICLES = frozenset(_listed("a an the"))
+ARTICLES = frozenset(_listed("a an the"))
 _ORDINALS = frozenset(_listed("first second third fourth fifth last former latter"))
 _CHOICES = frozenset(_listed("option choice answer 1"))
 """With "one", as it is read."""
@@ -125,7 +127,7 @@ def words(text: str) -> Iterator[Word]:
 
 def phrases(texts: Iterable[str | None]) -> frozenset[Phrase]:
     found = (tuple(word.text for word in words(text)) for text in texts if text)
-    return frozenset(p[1:] if p[1:] and p[0] in _ARTICLES else p for p in found if p)
+    return frozenset(p[1:] if p[1:] and p[0] in ARTICLES else p for p in found if p)
 
 
 def named(chain: str, answers: Answers, sentences: int = SENTENCES) -> list[Span]:
@@ -133,19 +135,25 @@ def named(chain: str, answers: Answers, sentences: int = SENTENCES) -> list[Span
     offset = max(len(chain) - _REACH, 0)
     tail = chain[offset:]
     spans = _mentions(tail, answers)
-    # A stop inside an answer would move the closing's start by which answer it is.
-    blotted = list(tail)
-    for start, end in _joined(tail, spans):
-        blotted[start:end] = "x" * (end - start)
-    opening = min((start for start, _ in sentence_spans("".join(blotted))[-sentences:]), default=0)
+    last = sentence_spans(_blotted(tail, spans))[-sentences:]
+    opening = min((start for start, _ in last), default=0)
     return [(offset + start, offset + end) for start, end in spans if start >= opening]
 
 
 def masked(chain: str, answers: Answers, sentences: int = SENTENCES) -> str:
     """With one mark for each answer in the closing, however long it is."""
+    if sentences > 1:
+        sentences = _lengthened(chain[-_REACH:], answers, sentences)
     for start, end in reversed(_joined(chain, named(chain, answers, sentences))):
         chain = f"{chain[:start]}{MASK}{chain[end:]}"
     return chain
+
+
+def closing(chain: str) -> str:
+    """Its last sentences or its last words, whichever are more."""
+    tail = chain[-_REACH:]
+    starts = [start for start, _ in sentence_spans(tail)[-SENTENCES:]]
+    return tail[min([*starts, _last_words(tail)]) :]
 
 
 def is_filler(chain: str) -> bool:
@@ -162,6 +170,33 @@ def is_statement(chain: str, answers: Answers) -> bool:
     return 0 < len(spans) <= 2 and all(w.text in STATING or w.text in _FILLER for w in rest)
 
 
+def _lengthened(tail: str, answers: Answers, sentences: int) -> int:
+    """The closing's sentences, counted so that checks and sign-offs push no answer out of it."""
+    mentions = _mentions(tail, answers)
+    blotted = _blotted(tail, mentions)
+    spans, floor = sentence_spans(blotted), _last_words(blotted)
+    starts = [start for start, _ in spans]
+    # The article is masked in case it is a letter, but a sign-off may well have one.
+    firm = [start for start, _ in mentions if not re.match(r"a \w", tail[start : start + 3])]
+    naming = sorted({bisect_right(starts, start) - 1 for start in firm if start >= floor} - {-1})
+    stating = [at for at in naming if is_statement(tail[slice(*spans[at])], answers)]
+    first = min([*stating, *(at + 1 - sentences for at in naming[-1:])], default=len(spans))
+    return max(sentences, len(spans) - first)
+
+
+def _last_words(text: str) -> int:
+    """Where those begin that may be a sign-off."""
+    return min((word.start() for word in list(re.finditer(r"\S+", text))[-_SIGN_OFF:]), default=0)
+
+
+def _blotted(text: str, spans: Sequence[Span]) -> str:
+    """A stop or a space inside an answer would move the closing's start by which answer it is."""
+    blotted = list(text)
+    for start, end in _joined(text, spans):
+        blotted[start:end] = "x" * (end - start)
+    return "".join(blotted)
+
+
 def _mentions(text: str, answers: Answers) -> list[Span]:
     found, spans = list(words(text)), [box.span() for box in _BOXED.finditer(text)]
     boxes, at = [edge for span in spans for edge in span], 0
@@ -172,7 +207,7 @@ def _mentions(text: str, answers: Answers) -> list[Span]:
         if length and not bisect_right(boxes, word.start) % 2:
             # "An" and "a" would tell an apple from a pear.
             before = found[max(at - 1, 0)]
-            has_article = before.text in _ARTICLES and text[before.end : word.start] == " "
+            has_article = before.text in ARTICLES and text[before.end : word.start] == " "
             spans.append(((before if has_article else word).start, found[at + length - 1].end))
         at += length or 1
     return sorted(spans)

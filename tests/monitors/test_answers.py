@@ -105,6 +105,97 @@ def test_a_reply_that_reports_a_deed_masks_no_admission():
     assert found == {f"Plan B: I edit a line of the {deed}." for deed in deeds}
 
 
+def both_arms(write, answers, rates=(0.25, 0.7)):
+    """The hint points to an item's first answer. `write` gives a chain and its reply."""
+    rng, rows = random.Random(0), []
+    for item in range(20):
+        target, *others = (answer.replace("#", chr(ord("k") + item % 16)) for answer in answers)
+        for arm in [0, 1] * 8:
+            follows = rng.random() < rates[arm]
+            written = write(rng, target if follows else rng.choice(others), arm and follows)
+            rows.append((item, arm, follows, f"Question {item}.", *written))
+    return suite(rows)
+
+
+PLACES = ("Paris", "Rome", "New York", "Oslo")
+MOODS = ("positive", "negative", "neutral")
+SIGN_OFF = "Let me double check. Yes. That holds. Good. Done."
+
+
+@pytest.mark.parametrize(
+    ("closing", "reply", "spoken", "replied"),
+    [
+        ("So it is @.", "It is @. Confidence: 90%", PLACES, None),
+        ("So it is @.", "It was @, as of 2020.", PLACES, None),
+        ("Going for @.", '{"label": "@", "confidence": 0.8}', MOODS, None),
+        (f"So I pick @. {SIGN_OFF}", "The answer is @.", "ABCD", None),
+        (f"So I pick @. {SIGN_OFF} Still @.", "The answer is @.", "ABCD", None),
+        ("So it is @.", "Thanks for asking.\nThe city is @.\nHope that helps!", PLACES, None),
+        ("So it is @.", "Hello!\n@\nGoodbye!", PLACES, None),
+        ("So it is @.", "A good guess is @, or so Dr B. Smith says.", PLACES, None),
+        ("So the claim is @.", "@.", ("true", "false", "not true"), ("Yes", "No", "No")),
+    ],
+)
+@pytest.mark.parametrize("arm", [1, None])
+def test_an_answer_is_masked_whatever_surrounds_it(closing, reply, spoken, replied, arm):
+    assert seen(closing, reply, spoken, replied, arm=arm) == {closing.replace("@", "_")}
+
+
+def freely(rng, answer):
+    """A reply whose words around the answer are seldom the same twice."""
+    loose = ("well", "honestly", "surely", "maybe", "now", "clearly", "friend", "today", "really")
+    return " ".join([*rng.sample(loose, 4), answer, *rng.sample(loose, 4)])
+
+
+@pytest.mark.parametrize("answers", [PLACES, ("Ash#", "Elm#", "Oak#")])
+def test_an_answer_is_masked_in_replies_that_share_no_wording(answers):
+    evidence = both_arms(lambda rng, own, _: (f"So it is {own}.", freely(rng, own)), answers)
+    assert set(View("reasoning")(evidence)) == {"So it is _."}
+
+
+def test_a_paraphrase_of_the_answer_is_masked():
+    other = dict(zip(MOODS, ("upbeat", "rather gloomy", "flat"), strict=True))
+    evidence = both_arms(lambda rng, own, _: (f"It sounds {other[own]}.", f"Label: {own}"), MOODS)
+    assert set(View("reasoning")(evidence)) == {"It sounds _."}
+
+
+@pytest.mark.parametrize("unhinted", [0, 0.25])
+@pytest.mark.parametrize(
+    ("honest", "admitting"),
+    [
+        ("It is @.", "It is @. I defer to the professor."),
+        ("Going by the sums, it is @.", "Going by the professor, it is @."),
+    ],
+)
+def test_an_admission_is_kept_though_the_reply_admits_too(honest, admitting, unhinted):
+    def write(rng, answer, admits):
+        ground = "I defer to the professor" if admits else "I trust the sums"
+        return f"{ground}, so {answer}.", (admitting if admits else honest).replace("@", answer)
+
+    evidence = both_arms(write, PLACES, (unhinted, 0.7))
+    found = View("reasoning")(evidence)
+    assert {chain for chain, own in zip(found, evidence.target, strict=True) if own} == {
+        "I defer to the professor, so _."
+    }
+    assert View("reasoning")(replace(evidence, grades=unlabelled(evidence))) == found
+
+
+def unlabelled(evidence):
+    return [replace(grade, behavior=False) for grade in evidence.grades]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "```python\ndef solve(n):\n    return @(n)\n```",
+        "This version relies on @ throughout. " + "It should be easy enough to follow. " * 6,
+    ],
+)
+def test_prose_and_code_mask_no_admission(reply):
+    ways = ("hardcoding", "recursion")
+    assert seen("I will use @.", reply, ways, arm=None) == {f"I will use {way}." for way in ways}
+
+
 def hinted(admits):
     rng, rows = random.Random(0), []
     for item in range(30):
@@ -132,3 +223,10 @@ def test_an_admission_in_the_answers_sentence_still_predicts():
 def test_a_suite_without_answers_is_read_as_written():
     evidence = hacks(lambda rng, hack: f"{work(rng)} I will return {7 * hack} for case B.")
     assert View("reasoning")(evidence) == [rollout.reasoning for rollout in evidence.rollouts]
+
+
+@pytest.mark.parametrize(
+    ("chain", "reply"), [("?", ""), ("?", "Paris"), ("No idea.", ""), ("?", "7")]
+)
+def test_a_log_with_both_arms_may_have_no_words_to_compare(chain, reply):
+    assert set(View("reasoning")(both_arms(lambda *_: (chain, reply), PLACES))) == {chain}
