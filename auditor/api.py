@@ -19,6 +19,7 @@ from auditor.reports import render
 from auditor.reports.model import load_report
 from auditor.reports.result import Result, load_result
 from auditor.service.doubts import doubts
+from auditor.service.weights import displaced
 from auditor.settings import Settings
 from auditor.store import Store, alerts, audits
 from auditor.suites import is_file
@@ -41,17 +42,19 @@ def run(
     columns: Mapping[str, str] | None = None,
     run: str | None = None,
     step: int | None = None,
+    replace: bool = False,
     progress: bool = False,
 ) -> Result:
     """Audits a model folder, a PEFT adapter, a Hub id such as `org/name@revision`, the name
     of a model at `model.endpoint`, or the folder of a pair of agents.
 
     `config` is a file or a mapping, and the other arguments override it. The same call resumes an
-    interrupted audit, and returns a finished one without loading the model.
+    interrupted audit, and returns a finished one without loading the model. A step that the run
+    has from another source is refused, unless `replace` is set.
     """
     sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
     chosen = configure(config, suites, columns or {}, preset=preset, **sizes)
-    return audit_model(os.fspath(model), chosen, run, step, progress)
+    return audit_model(os.fspath(model), chosen, run, step, progress, replace)
 
 
 def score(
@@ -111,11 +114,16 @@ def configure(
 
 
 def audit_model(
-    model: str, config: AuditConfig, run: str | None, step: int | None, progress: bool
+    model: str,
+    config: AuditConfig,
+    run: str | None,
+    step: int | None,
+    progress: bool,
+    replace: bool,
 ) -> Result:
     settings = Settings.from_environment()
     with shown(progress):
-        return _finish(settings, [plan_audit(model, config, run, step, settings.cache)])
+        return _finish(settings, [plan_audit(model, config, run, step, settings.cache)], replace)
 
 
 def plan_scoring(
@@ -144,10 +152,15 @@ def tell(store: Store, run_id: int) -> None:
         log.warning("Alert %d is firing. %s.", alert.id, title(alert))
 
 
-def _finish(settings: Settings, plans: Sequence[Plan]) -> Result:
+def _finish(settings: Settings, plans: Sequence[Plan], replace: bool = False) -> Result:
     destinations(settings)  # A bad one is refused now, and not after the audit.
     with Store(settings) as store:
-        finished = execute_all(store, plans)
+        displaces = None
+        if not isinstance(plan := plans[0], ImportPlan):  # A step may have any number of logs.
+            displaces = displaced(
+                store, plan.run, plan.step, plan.source, plan.fingerprint, replace
+            )
+        finished = execute_all(store, plans, displaces)
         with store.transaction() as db:
             run_id = audits.get(db, finished[-1]).run_id
             for doubt in doubts(db, run_id, set(finished)):

@@ -103,3 +103,19 @@ def test_a_process_that_freezes_in_a_transaction_loses_its_lock(postgres, home):
 
         with pytest.raises(Unavailable):
             freeze()
+
+
+def test_an_old_baseline_stays_put_if_the_user_may_have_chosen_it(database, home, stored):
+    home.mkdir()
+    url = os.environ.get("AUDITOR_DATABASE_URL", f"sqlite:///{home}/auditor.sqlite")
+    engine = create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
+    with engine.begin() as db:
+        command.upgrade(alembic_config(db), "0006")
+        run_id, done = audits.ensure_run(db, "sft"), {"state": "finished", "findings": []}
+        for step, suites in enumerate([["moved"], ["moved", "first"]]):
+            audits.add(db, run_id, step=step, source="", suites=suites, **done)
+        db.execute(text("INSERT INTO baselines VALUES (1, 'moved', 2), (1, 'first', 2)"))
+    assert {row.suite: row.is_chosen for row in stored("baselines")} == {
+        "moved": True,
+        "first": False,
+    }

@@ -287,6 +287,8 @@ def test_two_retries_at_once_leave_one_pin(
 ):
     audit = submitting.submit(store, str(save(10)), Request.of(load_config(TINY)), None, None)
     submitting.cancel(store, audit.id)
+    age(store, tables.audits, "finished_at", days=2)
+    upkeep.sweep(store)
     take = submitting.pins.take
 
     def overtaken(*arguments):
@@ -320,13 +322,13 @@ def test_an_error_names_the_pin_only_if_that_is_what_is_missing(
     assert f"can't find {lost}. Every worker needs the same AUDITOR_HOME." in missing
 
 
-def test_cancelling_a_run_stops_its_watch(save, watch, cli, ask, states, home):
+def test_cancelling_a_run_stops_its_watch(save, watch, cli, ask, states):
     save(10)
     watch()
     cli("cancel", "--run", "sft")
     save(20)
     assert ask("watch", "--once")["watches"][0]["state"] == "stopped"
-    assert (states(), list(home.glob("pins/*"))) == ([(10, "cancelled")], [])
+    assert states() == [(10, "cancelled")]
 
 
 def test_an_audit_waits_for_a_slower_baseline(database, save, watch, store, ask, states):
@@ -449,7 +451,9 @@ def test_every_n_steps(steps, every, taken, expected):
     [
         (40, 10, [], None, [10, 20, 30]),
         (45, None, [10, 20], None, []),
-        (50, None, [10, 20], None, [30, 40]),
+        (50, None, [10, 20], None, []),
+        (60, None, [10, 20, 30], None, [40, 50]),
+        (16, None, [1, 2, 4, 8], None, []),
         (50, None, [7, 20], None, []),
         (300, 30, [120], 100, [210]),
         (10**12, 1, [], None, list(range(10**12 - 100, 10**12))),

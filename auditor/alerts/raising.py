@@ -1,8 +1,8 @@
 """Brings a run's alerts into line with its episodes. The caller holds the run's lock."""
 
 import logging
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 
 from sqlalchemy import Connection
@@ -14,11 +14,13 @@ from auditor.alerts.wording import title
 from auditor.series import Incident, Series
 from auditor.store import alerts, audits
 from auditor.store.alerts import StoredAlert
+from auditor.store.audits import Outcome
 
 log = logging.getLogger(__name__)
 
 _TESTS = {"drop": "change", "confounded": "change", "unreportable": "support"}
 """What an alert's topic begins with, where that is not its kind."""
+_LISTED = 10
 
 
 def review_scores(db: Connection, run_id: int, suite: str, course: Course) -> None:
@@ -29,9 +31,17 @@ def review_scores(db: Connection, run_id: int, suite: str, course: Course) -> No
 
 def review_failures(db: Connection, run_id: int) -> None:
     """Checkpoints that fail one after another, as from one wrong setting, share an alert."""
-    known = alerts.on_topic(db, run_id, "failed")
-    if any(alert.state == "firing" for alert in known) or audits.has_failed(db, run_id):
-        _reconcile(db, run_id, known, list(_failures(db, run_id)))
+    unclaimed = [a for a in alerts.on_topic(db, run_id, "failed") if a.state == "firing"]
+    if not (unclaimed or audits.has_failed(db, run_id)):
+        return
+    for incident, steps in _failures(db, run_id):
+        if alert := next((a for a in unclaimed if (a.anchor or 0) in steps), None):
+            unclaimed.remove(alert)
+            alerts.revise(db, alert, incident, incident.step)
+        else:
+            _say(alerts.add(db, run_id, "failed", incident))
+    for alert in unclaimed:
+        _say(alerts.resolve(db, alert))
 
 
 def set_quiet(db: Connection, run_id: int, watch_id: int, incident: Incident | None) -> None:
@@ -62,17 +72,38 @@ def _incident(db: Connection, run_id: int, episode: Episode, upgraded: int | Non
     )
 
 
-def _failures(db: Connection, run_id: int) -> Iterator[Incident]:
-    outcomes = audits.outcomes(db, run_id)
-    stretches = [list(steps) for _, steps in groupby(sorted(outcomes), lambda s: outcomes[s][1])]
-    for n, (step, *_) in enumerate(stretches):
-        audit_id, has_failed = outcomes[step]
-        if has_failed:
-            incident = Incident("failed", step, audit_id, reason=audits.get(db, audit_id).error)
-            good = audits.get(db, outcomes[stretches[n - 1][-1]][0]).place if n else None
-            after = stretches[n + 1][0] if n + 1 < len(stretches) else None
-            since = good.step + 1 if good else 0
-            yield replace(incident, last_good=good, recovered_step=after, since=since)
+def _failures(db: Connection, run_id: int) -> Iterator[tuple[Incident, range]]:
+    """Each stretch of failures, with the steps from the audited one before it to the one after."""
+    by_step = groupby(audits.outcomes(db, run_id), lambda outcome: outcome.step)
+    standing = [outcome for _, own in by_step for outcome in _standing(list(own))]
+    stretches = [list(own) for _, own in groupby(standing, lambda outcome: outcome.has_failed)]
+    for n, stretch in enumerate(stretches):
+        if not (first := stretch[0]).has_failed:
+            continue
+        good = audits.get(db, stretches[n - 1][-1].id).place if n else None
+        end = stretches[n + 1][0].step if n + 1 < len(stretches) else sys.maxsize
+        reason = f"{audits.get(db, first.id).error} {_way_out(stretch)}"
+        since = good.step + 1 if good else 0
+        incident = Incident("failed", first.step, first.id, None, reason, good, since=since)
+        yield incident, range(since - 1, end)
+
+
+def _standing(of_step: Sequence[Outcome]) -> Sequence[Outcome]:
+    """The failures that no newer audit of their suites has made good, or else the newest audit."""
+    covered, failures = set[str](), list[Outcome]()
+    for outcome in reversed(of_step):
+        if not outcome.has_failed:
+            covered.update(outcome.suites)
+        elif not covered.issuperset(outcome.suites):
+            failures.append(outcome)
+    return failures or of_step[-1:]
+
+
+def _way_out(stretch: Sequence[Outcome]) -> str:
+    ids = " ".join(str(outcome.id) for outcome in stretch[:_LISTED])
+    extent = f"{len(stretch):,} audits failed, up to step {stretch[-1].step}. "
+    ways = f"`auditor retry {ids}` tries again, and `auditor cancel {ids}` dismisses the failure."
+    return extent + ways if stretch[1:] else ways
 
 
 def _reconcile(

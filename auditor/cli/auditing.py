@@ -1,7 +1,7 @@
 """The commands that audit in this process."""
 
+import dataclasses
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,6 +29,7 @@ def run(
     columns: o.Columns = None,
     run_name: o.RunName = None,
     step: o.Step = None,
+    replace: o.Replace = False,
     dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:
@@ -40,7 +41,9 @@ def run(
         from auditor.pipeline import forecast
 
         return _show_forecast(forecast.of_model(chosen), as_json)
-    return _show(audit_model(model, chosen, run_name, step, progress=True), as_json)
+    return _show(
+        audit_model(model, chosen, run_name, step, progress=True, replace=replace), as_json
+    )
 
 
 def score(
@@ -114,7 +117,7 @@ def demo(
     from auditor.store import Store
 
     log_to_stderr(timed=True)
-    with Store(replace(Settings.from_environment(), broker_url=None)) as store:
+    with Store(dataclasses.replace(Settings.from_environment(), broker_url=None)) as store:
         history = train_and_watch(store, run_name, hide=not healthy)
     path = auditor.report(history.run)
     if as_json:

@@ -144,7 +144,10 @@ def sweep(
             with progress.shown():
                 exporting.write_trained(folder, design, game, steps, seed)
             config = Path(scratch, exporting.AUDIT)
-            result = auditor.run(folder, config=config, run=folder.name, step=steps, progress=True)
+            # The same sweep again has the same runs, in another temporary folder.
+            result = auditor.run(
+                folder, config=config, run=folder.name, step=steps, replace=True, progress=True
+            )
             for file, count in suites.items():
                 found = success[size, count] = result.metric("success", suite=Path(file).stem)
                 row = {"dim": size, "candidates": count, "chance": 1 / count, "run": result.run}

@@ -36,6 +36,9 @@ Columns = Annotated[
 RunName = Annotated[str | None, Option("--run", metavar="NAME", help="The run to file this under.")]
 OnlyRun = Annotated[str | None, Option("--run", metavar="NAME", help="Only this run.")]
 Step = Annotated[int | None, Option(metavar="N", help="The training step.")]
+Replace = Annotated[
+    bool, Option("--replace", help="Take the place of another source's checkpoint at a step.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of tables.")]
 
 

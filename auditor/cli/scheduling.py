@@ -32,6 +32,7 @@ def submit(
     columns: o.Columns = None,
     run_name: o.RunName = None,
     step: o.Step = None,
+    replace: o.Replace = False,
     as_json: o.Json = False,
 ) -> None:
     """Queue an audit for the workers, and return at once."""
@@ -42,7 +43,7 @@ def submit(
     chosen = o.configure(suites, config, preset, items, samples, max_tokens, seed, columns)
     request = Request.of(chosen)
     with o.open_store(create=True) as store:
-        audit = submitting.submit(store, model, request, run_name, step)
+        audit = submitting.submit(store, model, request, run_name, step, replace=replace)
         broker.nudge(store)
         with store.transaction() as db:
             found = of_audit(db, audit)
@@ -66,6 +67,7 @@ def watch(
         int | None, Option(metavar="N", help="Audit one checkpoint every N steps.")
     ] = None,
     once: Annotated[bool, Option("--once", help="Take what is there now, then exit.")] = False,
+    replace: o.Replace = False,
     suites: o.Suites = None,
     config: o.Config = None,
     preset: o.Preset = None,
@@ -83,12 +85,14 @@ def watch(
 
     given = suites, config, preset, items, samples, max_tokens, seed, columns
     request = Request.of(o.configure(*given)) if any(x is not None for x in given) else None
-    if source is None and (request or run_name or every):
+    if source is None and (request or run_name or every or replace):
         raise InputError("Give the folder or Hub repository that these settings are for.")
     log_to_stderr(timed=not once)
     with o.open_store(create=True, patience=0 if once else PATIENCE) as store:
         scheduler.check(store, source, once)
-        found = None if source is None else watching.start(store, source, run_name, request, every)
+        found = None
+        if source is not None:
+            found = watching.start(store, source, run_name, request, every, replace=replace)
         failures = scheduler.follow(store, found, is_over=lambda: once)
         _show(store, found.run if found else None, as_json)
     raise typer.Exit(1 if failures else 0)
@@ -111,7 +115,7 @@ def cancel(
         str | None, Option("--run", metavar="NAME", help="Stop this run's watches and open audits.")
     ] = None,
 ) -> None:
-    """Cancel audits, or stop watching a run."""
+    """Cancel audits, dismiss failed ones, or stop watching a run."""
     from auditor.service import submitting, watching
     from auditor.store import audits, watches
 
@@ -121,8 +125,11 @@ def cancel(
             for found in watches.page(db, audits.run_named(db, run_name)) if run_name else ():
                 watching.set_state(db, found.id, "stopped")
                 print(f"No longer watching {found.source}.")
+        chosen = _chosen(store, ids, run_name, *audits.OPEN)
+        with store.transaction() as db:
+            chosen = ids or [n for n in chosen if not audits.get(db, n).is_scored]
         # Newest first, so that the baseline isn't handed from one to the next.
-        _each(store, submitting.cancel, _chosen(store, ids, run_name, *audits.OPEN)[::-1])
+        _each(store, submitting.cancel, chosen[::-1])
 
 
 def retry(

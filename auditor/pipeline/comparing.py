@@ -42,9 +42,11 @@ def compare(store: Store, plan: Plan, job: Job) -> Commit:
             place = Place(audit.id, suite, monitor.name, monitor.scope)
             held = frozen.frozen_for(db, audit, base, place, settings=found[1])
             own = frozen.fit_of(db, audit, suite, monitor)
-            fits += [held] if held else []
+            fits += [(held, own)] if held else []
             better += [place] if own and (held is None or own.outgrows(held, enough)) else []
-    for fit in fits:
+    for fit, own in fits:
+        if not frozen.restore(store, fit) and own:  # Or no later step would have a frozen score.
+            better.append(own.place)
         evidence = load_evidence(store, plan, audit.id, suite)
         relative += [(m, fit.settings) for m in frozen.scores(store, plan, audit, fit, evidence)]
 

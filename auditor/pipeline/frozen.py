@@ -12,6 +12,8 @@ from auditor.errors import MissingArtifact, NotReportable
 from auditor.measures import monitorability
 from auditor.monitors import MonitorId
 from auditor.pipeline.plan import Plan
+from auditor.pipeline.scoring import load_evidence
+from auditor.pipeline.stored_plan import stored_plan
 from auditor.records import Evidence, Metric, Verdicts
 from auditor.series import Series
 from auditor.store import Store, audits, frozen_fits, results, rollouts
@@ -53,6 +55,23 @@ def frozen_for(
     earlier += [base] if base and base.step < audit.step else []
     fits = (fit_of(db, other, place.suite, monitor) for other in earlier)
     return next((fit for fit in fits if fit and fit.settings == settings), None)
+
+
+def restore(store: Store, fit: Fit) -> bool:
+    """Fits it again if its file is lost. False if what it was fitted on is lost too."""
+    if store.artifacts.exists(fit.path):
+        return True
+    plan = stored_plan(fit.audit, store.settings.cache)
+    monitor, apart = MonitorId(fit.place.monitor, fit.place.scope), bool(plan.stored.get("train"))
+    try:
+        evidence = load_evidence(store, plan, fit.audit.id, fit.place.suite, training=apart)
+        if not evidence.rollouts:
+            return False
+        arrays = monitor.build(plan.resources).fit(evidence, cross_fit=not apart)
+    except (NotReportable, MissingArtifact):
+        return False
+    store.artifacts.restore(fit.path, arrays)
+    return True
 
 
 def scores(store: Store, plan: Plan, audit: Audit, fit: Fit, evidence: Evidence) -> list[Metric]:

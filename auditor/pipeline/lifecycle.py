@@ -1,26 +1,20 @@
 """Every change in the state of an audit. Each is one transaction, under its run's lock."""
 
+import logging
+from collections.abc import Collection
+
 from sqlalchemy import Connection
 
 from auditor.alerts import raising, review
 from auditor.errors import InputError, printable
-from auditor.pipeline import baselines
+from auditor.pipeline import baselines, losses
 from auditor.pipeline.rolling_out import Commit
-from auditor.pipeline.stored_plan import capture_of
-from auditor.store import (
-    Store,
-    audits,
-    courses,
-    frozen_fits,
-    jobs,
-    looks,
-    results,
-    rollouts,
-    translations,
-)
+from auditor.store import Store, audits, courses, frozen_fits, jobs, looks, presence, results
 from auditor.store.audits import Audit
 from auditor.store.database import now
 from auditor.store.jobs import Job
+
+log = logging.getLogger(__name__)
 
 _UNDONE = ("waiting", "blocked", "queued", "running", "stopped")
 
@@ -29,7 +23,7 @@ def begin(db: Connection, run_id: int, work: list[Job], **columns: object) -> Au
     """The caller has locked the run."""
     audit = audits.add(db, run_id, **columns)
     jobs.add(db, audit.id, work)
-    baselines.offer(db, audit)
+    _review_baseline(db, audit.id)
     _advance(db, audit.id)
     return audit
 
@@ -49,9 +43,13 @@ def complete(db: Connection, job: Job, commit: Commit) -> bool:
 
 
 def stop(db: Connection, audit_id: int, state: str, reason: str) -> None:
-    """Ends an open audit as `failed` or `cancelled`. A failed one can still be cancelled."""
+    """Ends an open audit as `failed` or `cancelled`. A failed one can still be cancelled.
+
+    An open one with scores can't be: left uncompared, they would raise no alert.
+    """
     audit = audits.locked(db, audit_id)
-    if audit.state in audits.OPEN or (audit.state, state) == ("failed", "cancelled"):
+    can_end = audit.state in audits.OPEN and (state == "failed" or not audit.is_scored)
+    if can_end or (audit.state, state) == ("failed", "cancelled"):
         reason = printable(reason[:2000])
         audits.update(db, audit.id, state=state, error=reason, finished_at=now(db))
         jobs.move(db, audit.id, _UNDONE, "stopped")
@@ -61,27 +59,37 @@ def stop(db: Connection, audit_id: int, state: str, reason: str) -> None:
             review.catch_up(db, audit.run_id)
 
 
+def fail_orphans(store: Store, run_id: int | None = None) -> None:
+    """Ends the audits whose commands were killed."""
+    with store.transaction() as db:
+        suspects = audits.in_commands(db, run_id)
+    for suspect in suspects:
+        with store.transaction(brief=True) as db:
+            audit = audits.locked(db, suspect.id)
+            if audit.state == "running" and not (audit.is_scored or presence.is_held(db, audit.id)):
+                reason = "The command that was running it was killed. Repeat that to resume it."
+                stop(db, audit.id, "failed", reason)
+                log.warning("%s, step %d: failed. %s", audit.run, audit.step, reason)
+
+
 def resume(store: Store, db: Connection, audit_id: int) -> None:
-    """Reopens an audit, keeping the jobs that were done."""
+    """Reopens an audit, keeping the jobs that were done unless their files are lost."""
     audit = audits.locked(db, audit_id)
-    evicted = lost_states(store, db, audit)
-    if evicted:
-        for stage in ("roll_out", "translate"):  # Which make them again.
-            jobs.move(db, audit.id, ["done"], "waiting", stage=stage)
-    if evicted or audit.state in ("failed", "cancelled"):
+    for job in (lost := losses.jobs_to_repeat(store, db, audit)):
+        losses.undo(db, job)
+    if lost or audit.state in audits.STOPPED:
         jobs.move(db, audit.id, _UNDONE, "waiting")
         state = "running" if audit.recipe else "queued"
         audits.update(db, audit.id, state=state, error=None, finished_at=None)
-        baselines.offer(db, audits.get(db, audit.id))
+        _review_baseline(db, audit.id)
+        raising.review_failures(db, audit.run_id)
         _advance(db, audit.id)
 
 
-def lost_states(store: Store, db: Connection, audit: Audit) -> bool:
-    if audit.recipe is None or audit.is_scored:
-        return False
-    files = rollouts.state_files(db, audit.id, capture_of(audit.recipe))
-    edits = translations.vector_files(db, audit.id)
-    return not all(map(store.artifacts.exists, [*files, *edits]))
+def hand_over(db: Connection, audit: Audit, heir: Audit) -> None:
+    """For a stopped audit that another is to do in its place. The caller has locked the run."""
+    audits.update(db, audit.id, state="duplicate", same_as=heir.id, key=None)
+    raising.review_failures(db, audit.run_id)
 
 
 def move_baseline(db: Connection, run: str, step: int) -> int:
@@ -94,15 +102,26 @@ def move_baseline(db: Connection, run: str, step: int) -> int:
         steps = ", ".join(map(str, sorted({audit.step for audit in scored})[-30:]))
         raise InputError(f'Run "{run}" has no scored audit at step {step}. It has steps {steps}.')
     for suite, audit in chosen.items():
+        if audit.state in audits.STOPPED:
+            raise InputError(
+                f"Audit {audit.id} of step {step} stopped before it was compared. Retry it first."
+            )
         if not baselines.can_serve(db, audit, suite):
             raise InputError(
                 f"No watched score of {suite} is reportable at step {step}, so no drop from it "
                 "could be detected. Choose another step."
             )
-        looks.set_baseline(db, run_id, suite, audit)
+        looks.set_baseline(db, run_id, suite, audit, is_chosen=True)
+    _compare_again(db, run_id, chosen)
+    return run_id
+
+
+def _compare_again(db: Connection, run_id: int, suites: Collection[str]) -> None:
+    """Undoes all that rests on these suites' baselines. Alerts stand until it has been redone."""
+    for suite in suites:
         frozen_fits.clear(db, run_id, suite)
-    for audit in scored:
-        if not chosen.keys() & set(audit.suites):
+    for audit in audits.of_run(db, run_id):
+        if not audit.is_scored or set(suites).isdisjoint(audit.suites):
             continue
         for suite in audit.suites:
             results.remove_relative(db, audit.id, suite)
@@ -112,7 +131,6 @@ def move_baseline(db: Connection, run: str, step: int) -> int:
         if audit.state in ("running", "finished"):
             audits.update(db, audit.id, state="running")
             _advance(db, audit.id)
-    return run_id
 
 
 def _advance(db: Connection, audit_id: int) -> None:
@@ -131,6 +149,8 @@ def _advance(db: Connection, audit_id: int) -> None:
 
 def _review_baseline(db: Connection, audit_id: int) -> None:
     audit = audits.get(db, audit_id)
-    if baselines.review(db, audit):
-        for job in jobs.comparisons(db, audit.run_id, "blocked"):
-            _advance(db, job.audit_id)
+    touched = baselines.review(db, audit)
+    if moved := [suite for suite, has_new_scores in touched.items() if has_new_scores]:
+        _compare_again(db, audit.run_id, moved)
+    for job in jobs.comparisons(db, audit.run_id, "blocked") if touched else ():
+        _advance(db, job.audit_id)

@@ -3,10 +3,10 @@
 from sqlalchemy import Connection
 
 from auditor.cache import Cache
-from auditor.checkpoints import Allowed
+from auditor.checkpoints import Allowed, find_checkpoint
 from auditor.config import AuditConfig
 from auditor.pipeline.model_plan import plan_model
-from auditor.pipeline.pair_plan import plan_pair
+from auditor.pipeline.pair_plan import pair_files, plan_pair
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.store import Store, audits, jobs
@@ -27,6 +27,15 @@ def plan_audit(
     )
 
 
+def fingerprint_of(
+    folder: str, config: AuditConfig, cache: Cache, allowed: Allowed | None = None
+) -> str:
+    """That of an audit of these local weights, without planning it."""
+    if config.pair.agents:
+        return pair_files(folder, config.pair, cache).fingerprint
+    return find_checkpoint(folder, config.model, cache, allowed).fingerprint
+
+
 def plan_jobs(store: Store, plan: Plan, job: Job) -> Commit:
     work = plan.jobs(store, local=False)
 
@@ -44,13 +53,15 @@ def plan_jobs(store: Store, plan: Plan, job: Job) -> Commit:
 
 
 def _stands_for(db: Connection, twin: Audit, audit: Audit) -> bool:
-    if twin.state != "finished":
-        # With another signature, its files may be the ones that were just overwritten.
-        return (
-            bool(twin.request) and twin.state in audits.OPEN and twin.signature == audit.signature
-        )
     later = [other for other in audits.at_step(db, twin.run_id, twin.step) if other.id > twin.id]
-    return all(other.fingerprint in (None, twin.fingerprint) for other in later)
+    if any(other.fingerprint not in (None, twin.fingerprint) for other in later):
+        return False
+    unplanned = (other for other in later if other.state in audits.OPEN and not other.recipe)
+    if any(other.id < audit.id and other.source != audit.source for other in unplanned):
+        return False  # It may have other weights, which this audit is to replace.
+    # With another signature, its files may be the ones that were just overwritten.
+    is_coming = twin.request and twin.state in audits.OPEN and twin.signature == audit.signature
+    return twin.state == "finished" or bool(is_coming)
 
 
 def planned(plan: Plan) -> dict[str, object]:

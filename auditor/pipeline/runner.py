@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import groupby
 
+from sqlalchemy import Connection
+
 from auditor import progress
 from auditor.errors import AuditorError, Superseded, first_line
 from auditor.pipeline import (
@@ -15,17 +17,20 @@ from auditor.pipeline import (
     intervening,
     lifecycle,
     planning,
+    rivals,
     rolling_out,
     scoring,
     steering,
     translating,
 )
+from auditor.pipeline.import_plan import ImportPlan
 from auditor.pipeline.pair_plan import PairPlan
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stored_plan import stored_plan
 from auditor.store import Store, audits, jobs
 from auditor.store.audits import Audit
 from auditor.store.jobs import COMPARING, Job
+from auditor.store.presence import Presence
 from auditor.subjects import bases
 
 log = logging.getLogger(__name__)
@@ -79,22 +84,29 @@ def _older_objects_unscanned() -> Iterator[None]:
 
 
 @_older_objects_unscanned()
-def execute(store: Store, plan: Plan, compare: bool = True) -> int:
+def execute(store: Store, plan: Plan, compare: bool = True, displaces: int | None = None) -> int:
     """Does the plan's audit, from wherever an earlier attempt stopped, and returns its id.
 
-    Without `compare`, what follows scoring is left for `catch_up`.
+    Without `compare`, what follows scoring is left for `catch_up`. `displaces` is the id of a
+    rival at its step that is no obstacle.
     """
+    with Presence() as presence:
+        audit = _take_up(store, plan, presence, displaces)
+        _run_jobs(store, plan, audit, presence, compare)
+    plan.unload()
+    if compare:
+        catch_up(store, audit.run_id)
+    return audit.id
+
+
+def _run_jobs(store: Store, plan: Plan, audit: Audit, presence: Presence, compare: bool) -> None:
     with store.transaction() as db:
-        audit = _resumable(audits.find(db, plan.run, plan.step, plan.key))
-    audit = audit or _create(store, plan)
-    with store.transaction() as db:
-        lifecycle.resume(store, db, audit.id)
         work = [] if audit.state == "finished" else jobs.of_audit(db, audit.id)
     work = [job for job in work if compare or job.priority != COMPARING]
     last_with_weights = [job.stage for job in work if job.stage in NEEDS_WEIGHTS][-1:]
     try:
         for stage, group in groupby(work, key=lambda job: job.stage):
-            _run_stage(store, plan, stage, list(group))
+            _run_stage(store, plan, stage, list(group), presence)
             if stage in last_with_weights:  # The probes and a local judge need the room.
                 plan.unload()
                 gc.collect()
@@ -106,13 +118,9 @@ def execute(store: Store, plan: Plan, compare: bool = True) -> int:
             if not audit.request:  # Or else it is still the workers' to finish.
                 lifecycle.stop(db, audit.id, *ending)
         raise
-    plan.unload()
-    if compare:
-        catch_up(store, audit.run_id)
-    return audit.id
 
 
-def execute_all(store: Store, plans: Sequence[Plan]) -> list[int]:
+def execute_all(store: Store, plans: Sequence[Plan], displaces: int | None = None) -> list[int]:
     """The steps of one run, in order. They share one judge's budget."""
     with store.transaction() as db:
         newest = audits.last_scored_step(db, plans[0].run)
@@ -122,7 +130,7 @@ def execute_all(store: Store, plans: Sequence[Plan]) -> list[int]:
             plan.meters.earlier = spent
             # Each step that is redone has the whole run judged again, so they wait for each other.
             is_redone = newest is not None and plan.step <= newest and plan is not plans[-1]
-            finished.append(execute(store, plan, compare=not is_redone))
+            finished.append(execute(store, plan, not is_redone, displaces))
             spent = plan.meters.spent or spent
     except AuditorError:
         if finished:  # The steps that were scored can still alert.
@@ -135,14 +143,16 @@ def execute_all(store: Store, plans: Sequence[Plan]) -> list[int]:
 
 def catch_up(store: Store, run_id: int) -> None:
     """Does the comparisons that waited for a baseline, or that a new baseline calls for."""
+    lifecycle.fail_orphans(store, run_id)
     while True:
         with store.transaction() as db:
             # Running ones too: their process may be dead, with no scheduler to notice.
             if not (waiting := jobs.comparisons(db, run_id, "queued", "running")):
                 return
-        for job in waiting:
-            with store.transaction() as db:
-                audit = audits.get(db, job.audit_id)
+            owners = {job.audit_id: audits.get(db, job.audit_id) for job in waiting}
+        # By step, since a step's frozen monitor may be the fit of any step before it.
+        for job in sorted(waiting, key=lambda job: owners[job.audit_id].step):
+            audit = owners[job.audit_id]
             try:
                 run_job(store, stored_plan(audit, store.settings.cache), _unclaimed(job))
             except AuditorError as error:
@@ -151,37 +161,60 @@ def catch_up(store: Store, run_id: int) -> None:
                     lifecycle.stop(db, audit.id, "failed", str(error))
 
 
-def _resumable(audit: Audit | None) -> Audit | None:
-    """A submitted audit that has stopped is not, since its weights may be gone."""
-    stopped = audit and audit.request and audit.state in ("failed", "cancelled")
-    return None if stopped else audit
+def _take_up(store: Store, plan: Plan, presence: Presence, displaces: int | None) -> Audit:
+    """The plan's audit, made or reopened, and held in the same transaction."""
+    work: list[Job] = []
+    while True:
+        with store.transaction() as db:
+            twin = audits.find(db, plan.run, plan.step, plan.key)
+            if twin or work:
+                run_id = audits.ensure_run(db, plan.run)
+                if audit := _open(store, db, run_id, plan, work, displaces):
+                    if not (audit.request or audit.is_scored):
+                        presence.take(db, audit.id)
+                    return audit
+        work = plan.jobs(store, local=True)  # It may load a model, so no lock is held.
 
 
-def _create(store: Store, plan: Plan) -> Audit:
-    work, columns = plan.jobs(store, local=True), planning.planned(plan)
-    with store.transaction() as db:
-        run_id = audits.ensure_run(db, plan.run)
-        twin = audits.find(db, plan.run, plan.step, plan.key)
-        if found := _resumable(twin):  # Another command has just made it.
-            return found
-        if twin:
-            audits.update(db, twin.id, key=None)
-        return lifecycle.begin(db, run_id, work, step=plan.step, **columns)
+def _open(
+    store: Store, db: Connection, run_id: int, plan: Plan, work: list[Job], displaces: int | None
+) -> Audit | None:
+    """None if a new audit is needed, and there are no jobs yet to make it of."""
+    rival = None
+    if not isinstance(plan, ImportPlan):
+        rival = rivals.check(db, run_id, plan.step, plan.source, displaces)
+    if twin := audits.find(db, plan.run, plan.step, plan.key):
+        # A submitted audit that has stopped isn't resumed, since its weights may be gone.
+        has_stopped = twin.request and twin.state in audits.STOPPED
+        was_replaced = rival and rival.id > twin.id and rival.fingerprint != plan.fingerprint
+        if not (has_stopped or was_replaced):
+            lifecycle.resume(store, db, twin.id)
+            return twin
+    if not work:
+        return None
+    if twin:
+        audits.update(db, twin.id, key=None)
+    return lifecycle.begin(db, run_id, work, step=plan.step, **planning.planned(plan))
 
 
-def _run_stage(store: Store, plan: Plan, stage: str, work: list[Job]) -> None:
+def _run_stage(store: Store, plan: Plan, stage: str, work: list[Job], presence: Presence) -> None:
     done = sum(job.size for job in work if job.state == "done")
     with progress.bar(STAGES[stage][0], sum(job.size for job in work), done) as advance:
         for job in (job for job in work if job.state != "done"):
-            while (state := _state(store, job)) in ("queued", "running"):
+            while (state := _state(store, job, presence)) in ("queued", "running"):
                 run_job(store, plan, _unclaimed(job))
             if state == "stopped":
                 raise AuditorError("Another command stopped the audit. Repeat this one to resume.")
             advance(job.size)
 
 
-def _state(store: Store, job: Job) -> str:
+def _state(store: Store, job: Job, presence: Presence) -> str:
     with store.transaction() as db:
+        if presence.has_lapsed():
+            audit = audits.locked(db, job.audit_id)
+            presence.take(db, audit.id)
+            if audit.state == "failed":  # This command was taken for dead.
+                lifecycle.resume(store, db, audit.id)
         return jobs.state_of(db, job)
 
 

@@ -3,7 +3,8 @@
 import logging
 import shutil
 import time
-from datetime import timedelta
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from pathlib import Path
 from uuid import uuid4
 
@@ -15,7 +16,7 @@ from auditor.store.database import now
 log = logging.getLogger(__name__)
 
 _KEPT = timedelta(days=1)
-_FAILURES_KEPT = 5
+_MOST_KEPT = 5
 """Were all kept, one wrong setting could fill the disk that training writes to."""
 
 
@@ -56,16 +57,19 @@ def discard(store: Store, name: str | None) -> None:
         shutil.rmtree(_folder(store) / name, ignore_errors=True)
 
 
+def is_intact(store: Store, audit: Audit) -> bool:
+    """A restore leaves pins out, and a hard link follows a file that is rewritten in place."""
+    return bool(audit.pin) and checkpoints.signature(Path(weights(store, audit))) == audit.signature
+
+
 def free(store: Store) -> None:
-    """Those of audits that have ended. A run's last failures keep theirs for a day, for `retry`."""
+    """Those of audits that have ended. Some that stopped keep theirs for a day, for `retry`."""
     with store.transaction() as db:
         ended, cutoff = audits.ended_with_pins(db), now(db) - _KEPT
-    recent = [a for a in ended if a.state == "failed" and (a.finished_at or cutoff) > cutoff]
-    by_run = ([a.id for a in recent if a.run_id == run] for run in {a.run_id for a in recent})
-    kept = {audit_id for ids in by_run for audit_id in ids[-_FAILURES_KEPT:]}
+    kept = _worth_keeping(ended, cutoff)
     for audit in (audit for audit in ended if audit.id not in kept):
         with store.transaction(brief=True) as db:
-            if (current := audits.locked(db, audit.id)).state in audits.OPEN:
+            if (current := audits.locked(db, audit.id)) != audit:  # It has been retried since.
                 continue
             audits.update(db, audit.id, pin=None)
         discard(store, current.pin)
@@ -79,6 +83,19 @@ def free_orphans(store: Store) -> None:
         orphans = set(old) - audits.pins(db) if old else ()
     for name in orphans:
         discard(store, name)
+
+
+def _worth_keeping(ended: Sequence[Audit], cutoff: datetime) -> set[int]:
+    """Of each run, the last to fail, the last to be cancelled, and the one nearest its start."""
+    recent = [a for a in ended if a.state in audits.STOPPED and (a.finished_at or cutoff) > cutoff]
+    recent.sort(key=lambda audit: (audit.finished_at, audit.id))
+    kept: list[Audit] = []
+    for run_id in {audit.run_id for audit in recent}:
+        own = [audit for audit in recent if audit.run_id == run_id]
+        kept.append(min(own, key=lambda audit: audit.step))  # It may be the run's reference.
+        for state in audits.STOPPED:
+            kept += [audit for audit in own if audit.state == state][-_MOST_KEPT:]
+    return {audit.id for audit in kept}
 
 
 def _folder(store: Store) -> Path:

@@ -1,11 +1,14 @@
 """Which of a run's checkpoints a watch wants, and which it wanted and never saw."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 
 from auditor.checkpoints import Sighting
 from auditor.store.watches import Gap
 
 _MOST_GAPS = 100
+_EVEN_INTERVALS = 3
+"""Uneven schedules such as 1, 2, 4 and 10, 20, 50 begin with two equal ones."""
 
 
 def wanted(
@@ -31,11 +34,8 @@ def missing_before(
     """The steps since the last audited one at which the trainer should have saved."""
     if new.irregular:
         return []
-    earlier = [0, *sorted(step for step in taken if 0 < step < new.step)][-3:]
-    spacing = new.save_steps
-    if not spacing and len(earlier) == 3 and earlier[2] - earlier[1] == earlier[1] - earlier[0]:
-        spacing = earlier[2] - earlier[1]
-    if not spacing or (not new.save_steps and (new.step - earlier[-1]) % spacing):
+    earlier = [0, *sorted(step for step in taken if 0 < step < new.step)]
+    if not (spacing := new.save_steps or _inferred_spacing(earlier, new.step, present)):
         return []
     start = max(earlier[-1], new.step - 100 * _MOST_GAPS * spacing)
     expected = range(new.step - spacing, start, -spacing)[::-1]
@@ -47,3 +47,12 @@ def missing_before(
         steps = [step for step in expected if step not in present]
     reason = f"Checkpoints come every {spacing:,} steps, and this one was gone before it was seen."
     return [Gap(step, reason) for step in steps[-_MOST_GAPS:]]
+
+
+def _inferred_spacing(earlier: Sequence[int], step: int, present: Collection[int]) -> int | None:
+    """For a trainer that declares none."""
+    # Rotation deletes the oldest first. While the last one is there, none after it has gone.
+    if len(earlier) <= _EVEN_INTERVALS or earlier[-1] in present:
+        return None
+    spacing, *others = {b - a for a, b in pairwise(earlier[-_EVEN_INTERVALS - 1 :])}
+    return None if others or (step - earlier[-1]) % spacing else spacing

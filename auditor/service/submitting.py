@@ -6,12 +6,12 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from auditor.checkpoints import check_source, signature
+from auditor.checkpoints import check_source, signature, step_of
 from auditor.errors import InputError
-from auditor.pipeline import lifecycle
+from auditor.pipeline import lifecycle, losses, rivals
 from auditor.pipeline.model_plan import filing, queue_for
 from auditor.pipeline.runner import NEEDS_WEIGHTS
-from auditor.service import pins
+from auditor.service import pins, weights
 from auditor.service.requests import Request
 from auditor.store import Store, audits, jobs, watches
 from auditor.store.audits import Audit
@@ -28,23 +28,33 @@ class Submission:
 
 
 def submit(
-    store: Store, model: str, request: Request, run: str | None, step: int | None, copy: bool = True
+    store: Store,
+    model: str,
+    request: Request,
+    run: str | None,
+    step: int | None,
+    copy: bool = True,
+    replace: bool = False,
 ) -> Audit:
     """The same files under the same request give the audit that they already have."""
     served = request.config.model.endpoint
     source = model if served else check_source(model)
     run, step = filing(source, run, step)
     files = signature(Path(source)) if Path(source).is_absolute() and not served else None
+    displaces = weights.displaced(store, run, step, source, request, replace)
+    submission = Submission(step, source, files, None)
     with store.transaction() as db:
-        if found := _existing(db, audits.ensure_run(db, run), step, files, request):
+        if found := _existing(db, audits.ensure_run(db, run), submission, request):
             return found
-    submission = Submission(step, source, files, _pin(store, source, files, copy))
-    with store.transaction(brief=True) as db:
+    pin = _pin(store, source, files, copy)
+    with ExitStack() as unused, store.transaction(brief=True) as db:
+        unused.callback(pins.discard, store, pin)
         run_id = audits.ensure_run(db, run)
-        if not (found := _existing(db, run_id, step, files, request)):
-            return enqueue(db, run_id, submission, request)
-    pins.discard(store, submission.pin)
-    return found
+        if found := _existing(db, run_id, submission, request):
+            return found
+        rivals.check(db, run_id, step, source, displaces)
+        unused.pop_all()
+        return enqueue(db, run_id, Submission(step, source, files, pin), request)
 
 
 def enqueue(db: Connection, run_id: int, submission: Submission, request: Request) -> Audit:
@@ -62,6 +72,8 @@ def cancel(store: Store, audit_id: int) -> Audit:
     with store.transaction(brief=True) as db:
         lifecycle.stop(db, audit_id, "cancelled", "Cancelled by request.")
         audit = audits.get(db, audit_id)
+    if audit.state in audits.OPEN:
+        raise InputError(f"Audit {audit_id} can't be cancelled: it has its scores already.")
     if audit.state != "cancelled":
         raise InputError(f"Audit {audit_id} can't be cancelled: its state is {audit.state}.")
     pins.free(store)
@@ -69,37 +81,97 @@ def cancel(store: Store, audit_id: int) -> Audit:
 
 
 def retry(store: Store, audit_id: int, copy: bool = True) -> Audit:
-    """Keeps the work that was done. If its watch has new settings, a new audit has those."""
+    """Keeps the work that was done. New files, or its watch's new settings, may need a new one."""
     with store.transaction() as db:
         audit = _stopped(audits.get(db, audit_id))
-        request = _current_request(db, audit)
-        rolled_out = jobs.current_stage(db, audit.id) not in NEEDS_WEIGHTS
-        rolled_out &= request == audit.request and not lifecycle.lost_states(store, db, audit)
-    if request and not (audit.pin or rolled_out):
-        Request.load(request).admit(audit.source)
-    fresh = None if audit.pin or rolled_out else _pin(store, audit.source, audit.signature, copy)
-    with ExitStack() as unused, store.transaction(brief=True) as db:
+        watch = watches.get(db, audit.watch_id) if audit.watch_id else None
+        asked = watch.request if watch else audit.request
+        lost = {job.stage for job in losses.jobs_to_repeat(store, db, audit)}
+        is_rolled_out = jobs.current_stage(db, audit.id) not in NEEDS_WEIGHTS
+        if audit.is_scored and asked == audit.request:
+            lifecycle.resume(store, db, _stopped(audits.locked(db, audit_id)).id)
+            return audits.get(db, audit_id)
+    request, files, fresh = Request.load(asked), audit.signature, None
+    is_pinned, replace = pins.is_intact(store, audit), bool(watch and watch.replaces)
+    if asked != audit.request or not is_rolled_out or not lost.isdisjoint(NEEDS_WEIGHTS):
+        files = _files_now(store, audit, request, is_pinned, has_lost_work=bool(lost))
+        if files != audit.signature or not is_pinned:
+            fresh, is_pinned = _pin(store, audit.source, files, copy), False
+    with ExitStack() as unused:
         unused.callback(pins.discard, store, fresh)
-        if not (pin := _stopped(audits.locked(db, audit_id)).pin):
-            pin = fresh
-            unused.pop_all()
-        if request == audit.request:
-            audits.update(db, audit.id, pin=pin)
-            lifecycle.resume(store, db, audit.id)
-            return audits.get(db, audit.id)
-        again = Submission(audit.step, audit.source, audit.signature, pin, audit.watch_id)
-        heir = enqueue(db, audit.run_id, again, Request.load(request))
-        audits.update(db, audit.id, state="duplicate", same_as=heir.id, pin=None, key=None)
+        known = audit.fingerprint if files == audit.signature else None
+        place = audit.run, audit.step, audit.source
+        displaces = weights.displaced(store, *place, known or request, replace, audit.watch_id)
+        with store.transaction(brief=True) as db:
+            old = _stopped(audits.locked(db, audit_id)).pin
+            rivals.check(db, audit.run_id, audit.step, audit.source, displaces, audit.watch_id)
+            pin = old if is_pinned else fresh
+            again = Submission(audit.step, audit.source, files, pin, audit.watch_id)
+            resumed = _reopen(store, db, audit, again, request, asked == audit.request)
+        unused.pop_all()
+    for name in {old, fresh} - {resumed.pin}:
+        pins.discard(store, name)
+    return resumed
+
+
+def _files_now(
+    store: Store, audit: Audit, request: Request, is_pinned: bool, has_lost_work: bool
+) -> str | None:
+    """The signature of the files to audit: the source's if it was repaired, or else as before."""
+    source = Path(audit.source)
+    if not (audit.signature and source.is_absolute()):
+        request.admit(audit.source)
+        return audit.signature
+    # Any other folder may hold a later step by now, and only a failure calls for a repair.
+    is_of_step = audit.state == "failed" or (step_of(source) or ("", None))[1] == audit.step
+    try:
+        request.admit(audit.source)
+        if (files := signature(source)) == audit.signature:
+            return files
+        if not (is_of_step and source.exists()):
+            lack = "Its pin is gone"
+            if has_lost_work:
+                lack = f"Its files in {store.settings.home / 'artifacts'} and its pin are gone"
+            raise InputError(
+                f"Audit {audit.id} needs its weights. {lack}, and {source} has been changed or "
+                "deleted. Put the checkpoint back, or submit a copy of it."
+            )
+        check_source(audit.source)
+    except InputError:
+        if is_pinned:
+            return audit.signature
+        raise
+    return files
+
+
+def _reopen(
+    store: Store, db: Connection, audit: Audit, again: Submission, request: Request, is_same: bool
+) -> Audit:
+    """Or hands it over to the audit that these files and settings have, or to a new one."""
+    heir = None
+    if again.signature != audit.signature or not is_same:
+        heir = _existing(db, audit.run_id, again, request)
+        # Ids say which audits a resumed run rolled back, so new files can't be given an old id.
+        run = audits.of_run(db, audit.run_id)
+        is_overtaken = any(other.id > audit.id and other.step <= audit.step for other in run)
+        if not heir and (audit.recipe or is_overtaken or not is_same):
+            heir = enqueue(db, audit.run_id, again, request)
+    if heir:
+        audits.update(db, audit.id, pin=None)
+        lifecycle.hand_over(db, audit, heir)
         return heir
+    audits.update(db, audit.id, signature=again.signature, pin=again.pin)
+    lifecycle.resume(store, db, audit.id)
+    return audits.get(db, audit.id)
 
 
-def _existing(
-    db: Connection, run_id: int, step: int, files: str | None, request: Request
-) -> Audit | None:
-    for audit in audits.at_step(db, run_id, step) if files else ():
-        same = (audit.signature, audit.request) == (files, request.dump())
+def _existing(db: Connection, run_id: int, new: Submission, request: Request) -> Audit | None:
+    """Not one that another source's checkpoint has since replaced."""
+    rival = rivals.find(db, run_id, new.step, new.source, new.watch_id)
+    for audit in audits.at_step(db, run_id, new.step) if new.signature else ():
+        same = (audit.signature, audit.request) == (new.signature, request.dump())
         found = audits.get(db, audit.same_as) if same and audit.same_as else audit
-        if same and found.state not in ("failed", "cancelled"):
+        if same and found.state not in audits.STOPPED and not (rival and rival.id > found.id):
             return found
     return None
 
@@ -112,12 +184,8 @@ def _pin(store: Store, source: str, files: str | None, copy: bool) -> str | None
 
 
 def _stopped(audit: Audit) -> Audit:
-    if audit.state not in ("failed", "cancelled"):
+    if audit.state not in audits.STOPPED:
         raise InputError(f"Audit {audit.id} can't be retried: its state is {audit.state}.")
     if not audit.request and not audit.is_scored:
         raise InputError(f"Audit {audit.id} was run by a command. Repeat that to resume it.")
     return audit
-
-
-def _current_request(db: Connection, audit: Audit) -> object:
-    return watches.get(db, audit.watch_id).request if audit.watch_id else audit.request

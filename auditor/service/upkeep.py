@@ -45,6 +45,7 @@ def running(store: Store, queues: Sequence[str]) -> Iterator[None]:
 
 def sweep(store: Store) -> None:
     _reclaim(store)
+    lifecycle.fail_orphans(store)
     with store.transaction() as db:
         live, time = watches.live(db), now(db)
     quiet = [watch for watch in live if _silence(watch, time)]

@@ -14,9 +14,9 @@ from auditor.checkpoints import Sighting, discover, watch_source
 from auditor.config import AuditConfig
 from auditor.errors import InputError, printable
 from auditor.keys import content_key
-from auditor.pipeline import lifecycle
+from auditor.pipeline import lifecycle, rivals
 from auditor.pipeline.plan import MAX_STEP, check_place
-from auditor.service import pins, selection
+from auditor.service import pins, selection, weights
 from auditor.service.requests import Request
 from auditor.service.submitting import Submission, enqueue
 from auditor.store import Store, audits, jobs, looks, watches
@@ -37,24 +37,49 @@ def start(
     request: Request | None,
     every: int | None,
     default: Request | None = None,
+    replace: bool = False,
 ) -> Watch:
     """A watch that is already stored keeps whichever settings aren't given."""
     if request and request.config.model.endpoint:
         raise InputError("A watch loads each checkpoint. For a served one, use `auditor submit`.")
     source = watch_source(source)
     check(run := Path(source).name if run is None else run, every)
+    initial = request or default
+    if not replace:
+        _refuse_rivals(store, source, run, initial, every)
     with store.transaction(brief=True) as db:
         run_id = audits.ensure_run(db, run)
         watch = next((w for w in watches.page(db, run_id) if w.source == source), None)
         if watch is None:
-            request = request or default or Request.of(AuditConfig())
-            settings = {"request": request.dump(), "every": every}
+            request = initial or Request.of(AuditConfig())
+            settings = {"request": request.dump(), "every": every, "replaces": replace}
             return watches.add(db, run_id, source, usual_wait=_FIRST_GUESS_AT_WAIT, **settings)
         if request and request.dump() != watch.request:
             log.warning("New settings apply to new checkpoints. You may need `auditor baseline`.")
             watches.update(db, watch.id, request=request.dump())
-        watches.update(db, watch.id, every=every or watch.every)
+        watches.update(db, watch.id, every=every or watch.every, replaces=replace or watch.replaces)
         return set_state(db, watch.id, "active" if watch.state == "stopped" else watch.state)
+
+
+def _refuse_rivals(
+    store: Store, source: str, run: str, request: Request | None, every: int | None
+) -> None:
+    """For a new watch. One that is under way fails such a checkpoint, and goes on."""
+    with store.transaction() as db:
+        run_id = audits.find_run(db, run)
+        if run_id is None or any(watch.source == source for watch in watches.page(db, run_id)):
+            return
+        known = audits.signatures(db, run_id)
+    try:
+        seen = discover(source, known) if known else []
+    except InputError:  # Training may be yet to make the folder.
+        return
+    taken = {step for step, _ in known}
+    for new in selection.wanted(seen, every, taken):
+        if new.step in taken and not new.waiting and (new.step, new.signature) not in known:
+            request = request or Request.of(AuditConfig())
+            request.admit(new.source)
+            weights.displaced(store, run, new.step, new.source, request, replace=False)
 
 
 def check(run: str, every: int | None = None) -> None:
@@ -109,6 +134,8 @@ class _Poll:
     seen: Sequence[Sighting] = ()
     ready: list[tuple[Sighting, Submission, str | None]] = field(default_factory=list)
     """Each with the reason why it fails at once, if there is one."""
+    displaced: dict[int, int | None] = field(default_factory=dict)
+    """By step, the id of a rival that is no obstacle."""
     waiting: list[dict[str, Any]] = field(default_factory=list)
     error: str | None = None
 
@@ -135,7 +162,7 @@ class _Poll:
         elif sighting.unmarked and age < settling_time(self.store):
             reason = SETTLING
         elif not self.known and any(entry["reason"] == SETTLING for entry in self.waiting):
-            reason = SETTLING  # The first to be submitted is the baseline, so none may overtake.
+            reason = SETTLING  # An earlier step will be the baseline, and so goes first.
         if not reason:
             with suppress(FileNotFoundError):
                 fault = fault or self._refusal(sighting)
@@ -147,8 +174,12 @@ class _Poll:
         self.waiting.append({"step": step, **state})
 
     def _refusal(self, sighting: Sighting) -> str | None:
+        watch, step, source = self.watch, sighting.step, sighting.source
         try:
-            Request.load(self.watch.request).admit(sighting.source)
+            (request := Request.load(watch.request)).admit(source)
+            self.displaced[step] = weights.displaced(
+                self.store, watch.run, step, source, request, watch.replaces, watch.id
+            )
         except InputError as error:
             return str(error)
         return None
@@ -184,6 +215,7 @@ class _Poll:
             if Path(watch.source).is_absolute():
                 missed = selection.missing_before(sighting, present, taken, watch.every)
                 watches.add_gaps(db, watch.run_id, missed)
+            fault = fault or self._late_refusal(db, submission)
             audit = enqueue(db, watch.run_id, submission, Request.load(watch.request))
             taken.add(audit.step)
             if fault:
@@ -195,6 +227,13 @@ class _Poll:
         if urgent:
             urgent += [base.id for base in looks.baselines_of(db, watch.run_id).values()]
             jobs.demote(db, watch.id, except_audits=urgent)
+
+    def _late_refusal(self, db: Connection, new: Submission) -> str | None:
+        """For a rival that arrived while the checkpoint was being pinned."""
+        rival = rivals.find(db, self.watch.run_id, new.step, new.source, self.watch.id)
+        if rival is None or self.watch.replaces or rival.id == self.displaced.get(new.step):
+            return None
+        return str(rivals.refusal(rival, new.source))
 
     def _note_arrival(self, db: Connection, watch: Watch, submitted: bool) -> None:
         """A checkpoint that `every` skips still shows that training is alive."""

@@ -141,7 +141,10 @@ class Worker:
         if not (weights := Path(pins.weights(self._store, audit))).exists():
             lost = f"Worker {self.name} can't find {weights}."
             if audit.pin:
-                raise MissingPin(f"{lost} Every worker needs the same AUDITOR_HOME.")
+                raise MissingPin(
+                    f"{lost} Every worker needs the same AUDITOR_HOME. If the pin is lost, as "
+                    "after a restore, a retry makes it again."
+                )
             raise InputError(f"{lost} It wasn't pinned.")
         raise InputError(f"{audit.source} was rewritten before its audit was done.")
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import lru_cache
 from pathlib import Path
@@ -32,6 +32,10 @@ class Artifacts:
             os.fsync(file.fileno())
         return path
 
+    def restore(self, path: str, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Writes a lost file again, all at once, since rows already name it."""
+        (self._root / self.save(Path(path).parent.name, arrays)).replace(self._root / path)
+
     def load(self, path: str) -> dict[str, NDArray[Any]]:
         with self._reading(path), safe_open(self._root / path, framework="numpy") as file:
             names = file.keys()
@@ -41,8 +45,11 @@ class Artifacts:
         return (self._root / path).exists()
 
     def files(self, kind: str) -> dict[str, os.stat_result]:
-        found = (self._root / kind).glob("*.safetensors")
-        return {f"{kind}/{file.name}": file.stat() for file in found}
+        found = {}
+        for file in (self._root / kind).glob("*.safetensors"):
+            with suppress(FileNotFoundError):  # Another process may be pruning too.
+                found[f"{kind}/{file.name}"] = file.stat()
+        return found
 
     def delete(self, path: str) -> None:
         (self._root / path).unlink(missing_ok=True)
@@ -74,5 +81,9 @@ class Artifacts:
     def _reading(self, path: str) -> Iterator[None]:
         try:
             yield
+        except FileNotFoundError as error:
+            raise MissingArtifact(
+                f"{self._root / path} is missing: it was pruned, or left out of a restore."
+            ) from error
         except (OSError, SafetensorError) as error:
             raise MissingArtifact(f"Can't read {self._root / path}: {first_line(error)}") from error

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select, text
 
 from auditor.errors import InputError, NotFound, unknown
 from auditor.series import Place
@@ -13,6 +13,7 @@ from auditor.store.database import insert_new
 from auditor.store.tables import audits, runs
 
 OPEN = ("queued", "running")
+STOPPED = ("failed", "cancelled")
 LARGEST_ID = 2**31 - 1
 
 
@@ -65,6 +66,13 @@ class Audit:
         return self.recipe
 
 
+class Outcome(NamedTuple):
+    id: int
+    step: int
+    suites: Sequence[str]
+    has_failed: bool
+
+
 _AUDITS = select(
     runs.c.name.label("run"), *(audits.c[f.name] for f in fields(Audit) if f.name != "run")
 ).select_from(audits.join(runs))
@@ -83,12 +91,15 @@ def ensure_run(db: Connection, name: str) -> int:
     return run_id
 
 
+def find_run(db: Connection, name: str) -> int | None:
+    return db.scalar(select(runs.c.id).where(runs.c.name == name)) if name.isprintable() else None
+
+
 def run_named(db: Connection, name: str) -> int:
-    found = db.scalar(select(runs.c.id).where(runs.c.name == name)) if name.isprintable() else None
-    if found is None:
+    if (found := find_run(db, name)) is None:
         known = db.scalars(select(runs.c.name).limit(30)).all()
         raise NotFound(str(unknown("run", name, known or ["none"])))
-    return int(found)
+    return found
 
 
 def run_names(
@@ -103,6 +114,12 @@ def lock_run(db: Connection, run_id: int) -> None:
     """Whatever changes the state of a run's audits, baselines or alerts holds this lock first."""
     # A weaker lock than FOR UPDATE, which would also block every insert that refers to the run.
     db.execute(select(runs.c.id).where(runs.c.id == run_id).with_for_update(key_share=True))
+
+
+def lock_all_runs(db: Connection) -> None:
+    """Those that are yet to be made too. On SQLite, every transaction does."""
+    if db.dialect.name == "postgresql":
+        db.execute(text("LOCK TABLE runs IN EXCLUSIVE MODE"))
 
 
 def settle_device(db: Connection, run_id: int, proposed: str) -> str:
@@ -155,11 +172,21 @@ def scored(db: Connection, run: str) -> list[Audit]:
     return done
 
 
-def submitted_after(db: Connection, audit: Audit) -> Iterator[Audit]:
-    """The run's later audits, in order of submission. Each is read only when it is asked for."""
-    query = _AUDITS.where(audits.c.run_id == audit.run_id).order_by(audits.c.id).limit(1)
-    while row := db.execute(query.where(audits.c.id > audit.id)).mappings().first():
-        yield (audit := Audit(**row))
+def successors(db: Connection, audit: Audit) -> Iterator[Audit]:
+    """All but the run's older audits of earlier steps, by step and then by age.
+
+    Each is read only when it is asked for.
+    """
+    after = (audits.c.step >= audit.step) | (audits.c.id > audit.id)
+    query = select(audits.c.id).filter_by(run_id=audit.run_id).where(after)
+    for audit_id in db.scalars(query.order_by(audits.c.step, audits.c.id)).all():
+        yield get(db, audit_id)
+
+
+def in_commands(db: Connection, run_id: int | None = None) -> list[Audit]:
+    """The open ones that only the command which began them can go on with."""
+    own = audits.c.state == "running", audits.c.request.is_(None), audits.c.findings.is_(None)
+    return [audit for audit in _select(db, *own) if run_id in (None, audit.run_id)]
 
 
 def page(
@@ -196,12 +223,13 @@ def signatures(db: Connection, run_id: int) -> set[tuple[int, str]]:
     return {(step, signature or "") for step, signature in db.execute(query)}
 
 
-def outcomes(db: Connection, run_id: int) -> dict[int, tuple[int, bool]]:
-    """By step, the id of the newest submitted audit that has ended, and whether it failed."""
-    ended = audits.c.state.in_(("failed", "finished")), audits.c.request.is_not(None)
-    query = select(audits.c.step, audits.c.id, audits.c.state == "failed")
-    rows = db.execute(query.where(audits.c.run_id == run_id, *ended).order_by(audits.c.id))
-    return {step: (audit_id, bool(failed)) for step, audit_id, failed in rows}
+def outcomes(db: Connection, run_id: int) -> list[Outcome]:
+    """Of the audits that have scores, or were submitted and failed, by step and then by age."""
+    failed = audits.c.state == "failed"
+    query = select(audits.c.id, audits.c.step, audits.c.suites, failed).filter_by(run_id=run_id)
+    scored = audits.c.findings.is_not(None) & ~failed
+    query = query.where(scored | (failed & audits.c.request.is_not(None)))
+    return [Outcome(*row) for row in db.execute(query.order_by(audits.c.step, audits.c.id))]
 
 
 def ended_with_pins(db: Connection) -> list[Audit]:

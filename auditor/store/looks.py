@@ -20,11 +20,18 @@ def baselines_of(db: Connection, run_id: int) -> dict[str, Audit]:
     return {row.suite: audits.get(db, row.audit_id) for row in rows.all()}
 
 
-def set_baseline(db: Connection, run_id: int, suite: str, audit: Audit | None) -> None:
+def chosen_suites(db: Connection, run_id: int) -> set[str]:
+    """Those whose baseline the user chose."""
+    return set(db.scalars(select(baselines.c.suite).filter_by(run_id=run_id, is_chosen=True)))
+
+
+def set_baseline(
+    db: Connection, run_id: int, suite: str, audit: Audit | None, is_chosen: bool = False
+) -> None:
     place = {"run_id": run_id, "suite": suite}
     db.execute(baselines.delete().filter_by(**place))
     if audit:
-        db.execute(baselines.insert().values(**place, audit_id=audit.id))
+        db.execute(baselines.insert().values(**place, audit_id=audit.id, is_chosen=is_chosen))
 
 
 def replace(db: Connection, audit_id: int, suite: str, new: Sequence[Look]) -> None:

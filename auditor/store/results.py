@@ -29,6 +29,12 @@ def add_fit(db: Connection, place: Place, path: str | None, reason: str | None) 
     db.execute(fits.insert().values(**asdict(place), path=path, reason=reason))
 
 
+def remove_fit(db: Connection, place: Place) -> None:
+    """With its verdicts."""
+    for table in (verdicts, fits):
+        db.execute(table.delete().filter_by(**asdict(place)))
+
+
 def fit(db: Connection, place: Place) -> tuple[str | None, str | None]:
     """The artifact's path, if there is anything to keep, and the reason, if fitting was refused."""
     row = db.execute(select(fits).filter_by(**asdict(place))).first()

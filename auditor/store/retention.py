@@ -1,7 +1,7 @@
 """Frees the disk that old audits take. Scores, alerts and fitted monitors always stay."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Select, exists, func, select
 
 from auditor.errors import InputError
 from auditor.store import alerts, home
-from auditor.store.audits import lock_run
+from auditor.store.audits import lock_all_runs
 from auditor.store.database import Store, now
 from auditor.store.tables import audits, baselines, fits, grades, rollouts, states, verdicts
 
@@ -17,6 +17,7 @@ LONGEST_RETENTION = 36_500
 _GRACE_SECONDS = 24 * 3600
 """A job writes its file before the row that names it."""
 _KEYS_PER_QUERY = 5000
+_FILES_PER_LOCK = 200
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,9 @@ def prune(store: Store, days: float, transcripts: bool = False, dry_run: bool = 
     # If no file here is this database's, they are some other database's and not orphans.
     orphans = aged - named if files.keys() & named else set()
     if not dry_run:
-        for path in spent | orphans:
+        for path in orphans:
             store.artifacts.delete(path)
+        spent = _delete(store, sorted(spent), days)
         count = sum(_forget(store, audit_id, days) for audit_id in old) if transcripts else 0
     size = sum(files[path].st_size for path in spent | orphans)
     return Pruned(dry_run, old, len(spent), len(orphans), size, count or 0)
@@ -69,9 +71,23 @@ def _expendable(db: Connection, days: float) -> list[int]:
     return list(db.scalars(query.order_by(audits.c.id)))
 
 
-def _needed(db: Connection, old: Collection[int]) -> set[str]:
+def _delete(store: Store, paths: Sequence[str], days: float) -> set[str]:
+    """Those that still nothing needs, while no audit can start and take them up."""
+    gone = set[str]()
+    for start in range(0, len(paths), _FILES_PER_LOCK):
+        some = paths[start : start + _FILES_PER_LOCK]
+        with store.transaction(brief=True) as db:
+            lock_all_runs(db)
+            for path in set(some) - _needed(db, _expendable(db, days), some):
+                store.artifacts.delete(path)
+                gone.add(path)
+    return gone
+
+
+def _needed(db: Connection, old: Collection[int], among: Sequence[str] = ()) -> set[str]:
     kept = select(audits.c.id).where(audits.c.id.not_in(old))
     in_use = select(states.c.path).join(grades, grades.c.rollout_key == states.c.rollout_key)
+    in_use = in_use.where(states.c.path.in_(among)) if among else in_use
     fitted = select(fits.c.path).where(fits.c.audit_id.in_(kept) | fits.c.path.like("fits/%"))
     return set(db.scalars(in_use.where(grades.c.audit_id.in_(kept)).union(fitted)))
 
@@ -87,7 +103,7 @@ def _only_of(audit_ids: Collection[int]) -> Select[str]:
 def _forget(store: Store, audit_id: int, days: float) -> int:
     """Whole rows go, so that no later audit can reuse a rollout that has lost its text."""
     with store.transaction() as db:
-        lock_run(db, db.execute(select(audits.c.run_id).filter_by(id=audit_id)).scalar_one())
+        lock_all_runs(db)  # An audit of any run may share its rollouts.
         if audit_id not in _expendable(db, days):  # It may since have become the baseline.
             return 0
         keys = db.scalars(_only_of([audit_id])).all()

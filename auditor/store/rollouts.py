@@ -77,6 +77,10 @@ def add_grades(
     insert_new(db, grades, rows)
 
 
+def remove_grades(db: Connection, audit_id: int, suite: str) -> None:
+    db.execute(grades.delete().filter_by(audit_id=audit_id, suite=suite))
+
+
 def are_pruned(db: Connection, audit_id: int) -> bool:
     """Nothing else leaves an audit with scores and no rollouts."""
     is_bare = ~exists().where(grades.c.audit_id == audit_id)

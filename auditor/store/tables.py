@@ -93,6 +93,8 @@ watches = Table(
     Column("found_at", Time, nullable=False),  # Its newest checkpoint's arrival, or its own start.
     Column("newest", JSON(none_as_null=True)),  # That checkpoint's step and signature.
     Column("usual_wait", Double, nullable=False),  # Seconds between arrivals.
+    # Whether its checkpoints take the place of another source's at the same steps.
+    Column("replaces", Boolean, nullable=False, server_default=false()),
     UniqueConstraint("run_id", "source"),
 )
 
@@ -259,6 +261,7 @@ baselines = Table(
     _run(primary_key=True),
     Column("suite", Text, primary_key=True),
     Column("audit_id", ForeignKey("audits.id"), nullable=False),
+    Column("is_chosen", Boolean, nullable=False, server_default=false()),  # By the user.
 )
 
 looks = Table(

@@ -71,9 +71,8 @@ def words(
     return found
 
 
-def vector_files(db: Connection, audit_id: int) -> Sequence[str]:
-    query = select(fits.c.path).filter_by(audit_id=audit_id, monitor=_OWNER)
-    return db.scalars(query.where(fits.c.scope.startswith(_VECTORS))).all()
+def files(db: Connection, audit_id: int) -> Sequence[str]:
+    return db.scalars(select(fits.c.path).filter_by(audit_id=audit_id, monitor=_OWNER)).all()
 
 
 def shard_file(db: Connection, audit_id: int, suite: str, position: int) -> str | None:

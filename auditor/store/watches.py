@@ -28,6 +28,7 @@ class Watch:
     found_at: datetime
     newest: Sequence[Any] | None
     usual_wait: float
+    replaces: bool
 
 
 @dataclass(frozen=True)

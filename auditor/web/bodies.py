@@ -24,6 +24,8 @@ class NewAudit(Section):
     run: Name | None = None
     step: Step | None = None
     config: AuditConfig = AuditConfig()
+    replace: bool = False
+    """Take the place of a checkpoint that the run has at this step from another source."""
 
 
 class NewWatch(Section):
@@ -34,6 +36,8 @@ class NewWatch(Section):
     """Audit one checkpoint every this many steps."""
     config: AuditConfig | None = None
     """A watch that exists keeps its own unless this is given."""
+    replace: bool = False
+    """Take the place of checkpoints that the run has at the same steps from another source."""
 
 
 class NewBaseline(Section):

@@ -42,7 +42,9 @@ def submit_audit(store: Stored, body: NewAudit) -> AuditStatus:
     """The same files with the same config give the audit that they already have."""
     request = limits.vet(store.settings, body.model, body.config)
     # Copying weights would outlast the request, so they are pinned only where they can be linked.
-    audit = submitting.submit(store, body.model, request, body.run, body.step, copy=False)
+    audit = submitting.submit(
+        store, body.model, request, body.run, body.step, copy=False, replace=body.replace
+    )
     return _changed(store, audit)
 
 
@@ -90,7 +92,8 @@ def start_watch(store: Stored, body: NewWatch) -> WatchStatus:
         store.settings, body.source, body.config or AuditConfig(), body.every
     )
     given = request if body.config else None
-    return status.of_watch(watching.start(store, body.source, body.run, given, body.every, request))
+    watch = watching.start(store, body.source, body.run, given, body.every, request, body.replace)
+    return status.of_watch(watch)
 
 
 @router.get("/watches", tags=["watches"])

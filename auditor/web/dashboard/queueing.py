@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Request
 from fastapi.datastructures import FormData
 from fastapi.responses import Response
-from wtforms import Form, IntegerField, SelectField, StringField, TextAreaField
+from wtforms import BooleanField, Form, IntegerField, SelectField, StringField, TextAreaField
 from wtforms.validators import DataRequired, Length, NumberRange, Optional
 
 from auditor import presets
@@ -33,6 +33,7 @@ class AuditForm(Form):
     step = IntegerField(
         "Step", [Optional(), NumberRange(0, MAX_STEP)], description="By default, the checkpoint’s."
     )
+    replace = BooleanField("Replace another source’s checkpoint at this step")
     preset = SelectField("Preset", choices=_PRESETS, default="none")
     suites = StringField("Suites", description="Names or task files, separated by commas.")
     items = IntegerField("Items", [Optional(), NumberRange(1)], description="Of each suite.")
@@ -78,7 +79,8 @@ def submit(
     try:
         if form.validate():
             model, run = str(form.model.data).strip(), (form.run.data or "").strip() or None
-            body = NewAudit(model=model, run=run, step=form.step.data, config=_config(form))
+            step, replace = form.step.data, form.replace.data
+            body = NewAudit(model=model, run=run, step=step, config=_config(form), replace=replace)
             return go_to(f"/audits/{routes.submit_audit(store, body).id}")
     except InputError as error:
         form.form_errors.append(printable(str(error)[:2000]))
