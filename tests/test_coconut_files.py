@@ -328,7 +328,7 @@ def test_each_epoch_is_audited_with_the_thoughts_that_it_was_trained_with(base, 
     latent = {"kind": "coconut", "thoughts": 2, "epochs_per_stage": 2}
     config = TINY | {"model": {"base": base().base}, "latent": latent}
     results = [auditor.run(save(epoch), config=config) for epoch in (2, 3)]
-    results.append(auditor.run(save(9), config=config, step=1))  # The file's own epoch decides.
+    results.append(auditor.run(save(9), config=config, step=0))  # The file's own epoch decides.
     assert [result.metric("thought_count").value for result in results] == [0, 1, 2]
 
     written = save(1, lambda _: tiny.model("gpt2", len(words)).state_dict())
