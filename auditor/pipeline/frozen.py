@@ -11,6 +11,7 @@ from auditor.measures import monitorability
 from auditor.monitors import MonitorId
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.scoring import load_evidence
+from auditor.pipeline.stored_plan import stored_plan
 from auditor.records import FROZEN, Metric, Verdicts
 from auditor.series import Series
 from auditor.store import Store, audits, frozen_fits, results, rollouts
@@ -44,8 +45,11 @@ def score(store: Store, plan: Plan, audit: Audit, base: Audit | None, place: Pla
             return Frozen([], place if is_first else None)
         steps = held.audit.step, audit.step
         record = frozen_fits.record(db, audit.run_id, auroc.frozen, steps, TRIAL_STEPS)
+    is_lost = not _restore(store, held, place)
     metrics = _read(store, plan, audit, held, place)
     (now,) = (metric for metric in metrics if metric.metric == "auroc")
+    if is_lost:  # This audit's fit takes over, or no later step would have a frozen score.
+        return Frozen([(metric, settings) for metric in metrics], place if own else None)
     if not (own and gives_way([held.auroc, *record], now, refit, plan.config.alerts.min_items)):
         return Frozen([(metric, settings) for metric in metrics])
     # Later steps are held to what the new fit scores, so its score here is the one that counts.
@@ -70,6 +74,23 @@ def _held(
     auroc = Series(place.suite, "auroc", place.monitor, place.scope)
     fits = (_fit(db, other, auroc) for other in earlier)
     return next((fit for fit in fits if fit and fit.settings == settings), None)
+
+
+def _restore(store: Store, fit: _Fit, place: Place) -> bool:
+    """Fits it again if its file is lost. False if what it was fitted on is lost too."""
+    if store.artifacts.exists(fit.path):
+        return True
+    plan = stored_plan(fit.audit, store.settings.cache)
+    monitor, apart = MonitorId(place.monitor, place.scope), bool(plan.stored.get("train"))
+    try:
+        evidence = load_evidence(store, plan, fit.audit.id, place.suite, training=apart)
+        if not evidence.rollouts:
+            return False
+        arrays = monitor.build(plan.resources).fit(evidence, cross_fit=not apart)
+    except (NotReportable, MissingArtifact):
+        return False
+    store.artifacts.restore(fit.path, arrays)
+    return True
 
 
 def _opens(db: Connection, own: _Fit, base: Audit, auroc: Series) -> bool:

@@ -78,6 +78,7 @@ class Sweeper:
         store = self._store
         try:
             _reclaim(store)
+            lifecycle.fail_orphans(store)
             with store.transaction() as db:
                 stalled = set(stalls.every_stall(db, store.settings))
             lasting = stalled if is_last else stalled.intersection(self._suspects)

@@ -96,6 +96,8 @@ watches = Table(
     # Its follower's last sign of life. Null if none is expected, as after `--once` or Ctrl-C.
     Column("followed_at", Time),
     Column("read_at", Time),  # Its last poll that went well, or when it was last taken up.
+    # Whether its checkpoints take the place of another source's at the same steps.
+    Column("replaces", Boolean, nullable=False, server_default=false()),
     UniqueConstraint("run_id", "source"),
 )
 
@@ -266,6 +268,7 @@ baselines = Table(
     _run(primary_key=True),
     Column("suite", Text, primary_key=True),
     Column("audit_id", ForeignKey("audits.id"), nullable=False),
+    Column("is_chosen", Boolean, nullable=False, server_default=false()),  # By the user.
 )
 
 looks = Table(

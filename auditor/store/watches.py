@@ -32,6 +32,7 @@ class Watch:
     usual_wait: float
     followed_at: datetime | None
     read_at: datetime | None
+    replaces: bool
 
 
 @dataclass(frozen=True)
