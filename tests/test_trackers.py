@@ -205,7 +205,8 @@ def test_wandb_gets_a_row_and_the_run_stays_the_trainers(
     files = [sent.get("files", {}) for sent in wandb_server.streamed]
     [[line]] = [f["wandb-history.jsonl"]["content"] for f in files if "wandb-history.jsonl" in f]
     row = json.loads(line)
-    assert {k: v for k, v in row.items() if k[0] != "_"} == {TAG: 0.5, "train/global_step": 20}
+    axes = {"train/global_step": 20, "training/global_step": 20}  # The Trainer's, and verl's.
+    assert {k: v for k, v in row.items() if k[0] != "_"} == {TAG: 0.5} | axes
     assert "_step" not in row
     assert not any(sent.get("complete") or "exitcode" in sent for sent in wandb_server.streamed)
     for upsert in wandb_server.upserts:

@@ -29,7 +29,8 @@ WANDB_DEADLINE = 60.0
 TENSORBOARD_DEADLINE = 60.0
 """In seconds. A mount can hang, and so can a writer that holds the file's lock."""
 _SCORES = ("gmean2", "auroc")
-_X_AXIS = "train/global_step"
+_X_AXES = ("train/global_step", "training/global_step")
+"""The Trainer's and verl's. A shared run ignores `step=`, so only these line its curves up."""
 # Any other variable may describe the trainer's own run, and would rename, resume or reuse it.
 _WANDB_ACCESS = re.compile(
     r"WANDB_(API_KEY|BASE_URL|MODE|ERROR_REPORTING|IDENTITY_TOKEN_FILE|CREDENTIALS_FILE"
@@ -146,7 +147,7 @@ def _to_wandb(run: str, step: int, values: dict[str, float]) -> None:
         if not name.startswith("WANDB_") or _WANDB_ACCESS.fullmatch(name)
     }
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        join = partial(_join_wandb_run, run, folder, {**values, _X_AXIS: step})
+        join = partial(_join_wandb_run, run, folder, values | dict.fromkeys(_X_AXES, step))
         try:
             in_child(WANDB_DEADLINE, join, env | {"WANDB_SILENT": "true"}, quiet=True)
         except AuditorError as error:
@@ -180,7 +181,7 @@ def _join_wandb_run(path: str, folder: str, row: dict[str, float]) -> None:
         sagemaker_disable=True,
     )
     with wandb.init(entity, project, folder, run_id, settings=settings) as run:
-        run.define_metric("monitorability/*", step_metric=_X_AXIS)
+        run.define_metric("monitorability/*", step_metric=_X_AXES[0])
         run.log(row)
         log = Path(run.settings.log_internal)
     # Finishing succeeds even after W&B has given up on the upload, which only its log tells.
