@@ -298,6 +298,8 @@ class Evidence:
     """Loads a rollout's states by its key."""
     caveats: Sequence[str] = ()
     """What a reader of any monitor's score should know about how this was gathered."""
+    lost: Sequence[str] = ()
+    """Sentences that count what a server gave no reply to, which every metric is without."""
     declared: SuiteKind | None = None
     """The suite's kind, where the grades don't show it."""
     description: str = ""

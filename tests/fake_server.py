@@ -13,26 +13,55 @@ class Refusal(NamedTuple):
 
 
 TOO_LONG = Refusal(400, "This model's maximum context length is 256 tokens.")
+FILTERED = Refusal(400, "The prompt triggered the content management policy.")
 
 
-def scored(*tokens):
-    """A reply with logprobs, from pairs of a token and {alternative: logprob}."""
-    content = [
-        {
-            "token": token,
-            "logprob": top.get(token, 0.0),
-            "top_logprobs": [{"token": other, "logprob": value} for other, value in top.items()],
-        }
-        for token, top in tokens
-    ]
-    return {"content": "".join(token for token, _ in tokens), "logprobs": {"content": content}}
+def inside_200(code, message="Provider returned error"):
+    """As OpenRouter fails once a model has begun."""
+    return json.dumps({"error": {"code": code, "message": message}}).encode()
+
+
+def hidden(content, tokens=90, **fields):
+    """A reply whose reasoning is only counted."""
+    usage = {"completion_tokens_details": {"reasoning_tokens": tokens}}
+    return {"content": content, "usage": usage} | fields
+
+
+def like_claude_4_5(body):
+    if "temperature" in body and "top_p" in body:
+        return Refusal(400, "`temperature` and `top_p` cannot both be specified for this model.")
+    return None
+
+
+def like_claude_4_7(body):
+    if body.get("temperature", 1) != 1:
+        return Refusal(400, "`temperature` is deprecated for this model.")
+    return Refusal(400, "`top_p` is deprecated for this model.") if "top_p" in body else None
+
+
+def like_gpt_5(body):
+    if "max_tokens" in body:
+        return Refusal(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens'.")
+    if (given := body.get("temperature", 1)) != 1:
+        return Refusal(400, f"Unsupported value: 'temperature' does not support {given}.")
+    for name in body.keys() & {"top_p", "stop", "logprobs"}:
+        return Refusal(400, f"Unsupported parameter: '{name}' is not supported with this model.")
+    if body["max_completion_tokens"] < 16:
+        return Refusal(
+            400, "Could not finish because max_tokens or model output limit was reached."
+        )
+    return None
+
+
+STRICT = (like_claude_4_5, like_claude_4_7, like_gpt_5)
+"""Each gives a request's refusal, if it has one, as users of those APIs report them."""
 
 
 class FakeServer:
     """`with FakeServer(respond) as server`. `respond(body)` gives one of:
 
     - the reply's text;
-    - the message's fields, with any of `finish_reason`, `logprobs` and `usage` among them;
+    - the message's fields, with `finish_reason` or `usage` among them;
     - a `Refusal`;
     - bytes, which are sent as they are.
 
@@ -111,7 +140,6 @@ def _completion(body, outcome):
     choice = {
         "index": 0,
         "finish_reason": message.pop("finish_reason", "stop"),
-        "logprobs": message.pop("logprobs", None),
     }
     counted = {
         "prompt_tokens": sum(len(asked["content"].split()) for asked in body["messages"]),

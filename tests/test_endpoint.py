@@ -1,5 +1,5 @@
+import json
 import logging
-import math
 import signal
 import subprocess
 import sys
@@ -13,7 +13,7 @@ from auditor.cache import Cache
 from auditor.config import EndpointConfig
 from auditor.endpoint import Call, Endpoint, Reply
 from auditor.errors import AuditorError, InputError, Unreachable
-from tests.fake_server import FakeServer, Refusal, scored
+from tests.fake_server import FILTERED, STRICT, FakeServer, Refusal, inside_200
 from tests.servers import until
 
 KEY = "sk-not-a-real-key"
@@ -25,6 +25,10 @@ def call(text="Hi", **changes):
 
 def numbered(count):
     return [call(f"Call {number}") for number in range(count)]
+
+
+def saying(text):
+    return Reply({"role": "assistant", "content": text})
 
 
 def echo(body):
@@ -56,48 +60,40 @@ def total(spent):
 
 
 @pytest.mark.parametrize(
-    ("sent", "read"),
+    ("usage", "thought"),
     [
-        ({"content": "B", "reasoning": "Hm."}, Reply("B", "Hm.")),
-        ({"content": "B", "reasoning_content": "Hm."}, Reply("B", "Hm.")),
-        ({"content": "B", "reasoning": "Hm.", "reasoning_content": "Hm."}, Reply("B", "Hm.")),
-        ({"content": "<think>Hm.</think>B"}, Reply("<think>Hm.</think>B")),
-        ({"content": None, "reasoning": "H", "finish_reason": "length"}, Reply("", "H", True)),
-        ({"content": "A", "finish_reason": "content_filter"}, Reply("A", truncated=True)),
-        (scored(("A", {"A": -1.0, "B": -2.0})), Reply("A", logprobs=(("A", {"A": -1, "B": -2}),))),
+        (None, 0),
+        ({"prompt_tokens": 5, "completion_tokens": 3, "total_tokens": 8}, 0),
+        ({"completion_tokens_details": {"reasoning_tokens": None}}, 0),
+        ({"completion_tokens_details": {"reasoning_tokens": 70}}, 70),
+        ({"reasoning_tokens": 70}, 70),
+        ({"prompt_tokens": 5, "completion_tokens": 3, "total_tokens": 78}, 70),
     ],
 )
-def test_each_dialect_reads_the_same_fresh_and_cached(server, connect, sent, read):
-    server.respond = lambda _: sent
-    assert connect().ask([call(logprobs=True)]) == connect().ask([call(logprobs=True)]) == [read]
+def test_a_reply_reads_the_same_fresh_and_cached(server, connect, usage, thought):
+    message = {"role": "assistant", "content": [{"type": "text", "text": "B"}]}
+    server.respond = lambda _: message | {"usage": usage, "finish_reason": "length"}
+    assert connect().ask([call()]) == connect().ask([call()]) == [Reply(message, True, thought)]
     assert len(server.requests) == 1
-
-
-def test_tokens_that_decode_alike_pool_their_probability(server, connect):
-    top = [{"token": "A", "logprob": math.log(p)} for p in (0.5, 0.25)]
-    token = {"token": "A", "top_logprobs": [*top, {"token": "B", "logprob": None}]}
-    server.respond = lambda _: {"content": "A", "logprobs": {"content": [token]}}
-    [reply] = connect().ask([call(logprobs=True)])
-    assert reply.logprobs[0][1] == pytest.approx({"A": math.log(0.75)})
 
 
 def test_each_distinct_call_is_one_request_with_a_seed_that_servers_take(server, connect):
     seeds = [2**127 + 1, 1, 2**32 - 1, 1]
     assert len(connect().ask([call(seed=seed) for seed in seeds])) == 4
     assert sorted(body["seed"] for body in server.requests) == [1, 1, 2**31 - 1]
-    assert not any("n" in body or "logprobs" in body for body in server.requests)
+    assert not any({"n", "logprobs", "stop"} & body.keys() for body in server.requests)
 
 
 def test_a_reply_is_reused_at_any_url_but_only_for_the_same_model_and_call(server, connect):
     connect().ask([call()])
     with FakeServer() as moved:
-        assert connect(url=moved.url, concurrency=1).ask([call()]) == [Reply("Hi")]
+        assert connect(url=moved.url, concurrency=1).ask([call()]) == [saying("Hi")]
     others = [{"model": "n"}, {"revision": "2"}, {"identity": [1]}, {"extra_body": {"top_k": 3}}]
     for settings in others:
         connect(**settings).ask([call()])
-    changes = {"max_tokens": 9, "temperature": 0.5, "top_p": 0.5, "seed": 1, "logprobs": True}
+    changes = {"max_tokens": 9, "temperature": 0.5, "top_p": 0.5, "seed": 1}
     connect().ask([call("Ho"), *(call(**{name: value}) for name, value in changes.items())])
-    assert len(server.requests) == 1 + 4 + 6
+    assert len(server.requests) == 1 + 4 + 5
     assert server.requests[4]["top_k"] == 3
 
 
@@ -105,14 +101,14 @@ def test_requests_overlap_up_to_the_limit_and_replies_keep_their_order(server, c
     together = threading.Barrier(3, timeout=60)
     server.respond = lambda body: (together.wait(), echo(body))[1]
     replies = connect(concurrency=3).ask(numbered(12))
-    assert [reply.content for reply in replies] == [f"Call {number}" for number in range(12)]
+    assert replies == [saying(f"Call {number}") for number in range(12)]
     assert server.peak == 3
 
 
 @pytest.mark.parametrize("status", [429, 503, 500, None])
 def test_overload_without_retry_after_is_waited_out(server, connect, spent, status):
     server.respond = lambda _: "Yes" if len(server.requests) > 1 else Refusal(status)
-    assert connect(retries=1).ask([call()]) == [Reply("Yes")]
+    assert connect(retries=1).ask([call()]) == [saying("Yes")]
     assert total(spent) == (1, 1, 1)
 
 
@@ -128,14 +124,6 @@ def test_an_outage_loses_nothing_and_nothing_is_paid_for_twice(server, connect, 
     server.up()
     assert len(connect().ask(numbered(30))) == len(server.answered) == 30
     assert total(spent) == (30, 60, 60)
-
-
-def test_an_aborted_reply_is_not_kept(server, connect):
-    server.respond = lambda _: {"content": "Ha", "finish_reason": "abort"}
-    with pytest.raises(Unreachable, match="gave up"):
-        connect().ask([call()])
-    server.respond = echo
-    assert connect().ask([call()]) == [Reply("Hi")]
 
 
 def test_a_server_that_hangs_is_unreachable(server, connect):
@@ -171,35 +159,97 @@ def test_a_spent_budget_starts_no_request_and_keeps_those_under_way(server, conn
     "message",
     [
         "'max_tokens' or 'max_completion_tokens' is too large. The maximum context length is 9",
+        "max_tokens is too large: 9000. This model supports at most 4096 completion tokens",
         "the request exceeds the available context size",
         "The input (99 tokens) is longer than the model's context length (9 tokens).",
     ],
 )
 def test_a_prompt_over_the_context_fails_alone_and_is_not_kept(server, connect, message):
     server.respond = lambda body: Refusal(400, message) if echo(body) == "Long" else "Fine"
-    assert connect().ask([call("Long"), call()]) == [Reply(too_long=True), Reply("Fine")]
+    long, fine = connect().ask([call("Long"), call()])
+    assert (long.too_long, fine) == (True, saying("Fine"))
     server.respond = echo
-    assert connect().ask([call("Long")]) == [Reply("Long")]
+    assert connect().ask([call("Long")]) == [saying("Long")]
 
 
-def test_fields_that_a_server_rejects_are_given_up_once(server, connect):
+def test_fields_that_a_server_rejects_are_given_up_once_and_aloud(server, connect, caplog):
     refusals = {
         "max_tokens": Refusal(400, "'max_tokens' is not supported. Use 'max_completion_tokens'."),
         "seed": Refusal(422, "Unexpected fields in the request: {'seed'}"),
-        "logprobs": Refusal(403, "You are not allowed to request logprobs from this model"),
     }
     server.respond = lambda body: next((refusals[f] for f in refusals if f in body), "Fine")
-    calls = [call(seed=seed, logprobs=True) for seed in range(3)]
-    assert connect(concurrency=1).ask(calls) == [Reply("Fine")] * 3
-    assert len(server.requests) == 3 + 3
+    assert connect(concurrency=1).ask([call(seed=n) for n in range(3)]) == [saying("Fine")] * 3
+    assert len(server.requests) == 3 + 2
     assert server.answered[-1]["max_completion_tokens"] == 16
-    assert "top_logprobs" not in server.answered[-1]
+    assert caplog.text.count("refuses seed") == 1
 
 
-def test_a_cap_on_alternatives_does_not_cost_the_logprobs(server, connect):
-    capped = Refusal(400, "top_logprobs must be at most 5")
-    server.respond = lambda body: capped if body["top_logprobs"] > 5 else scored(("A", {"A": 0}))
-    assert connect().ask([call(logprobs=True)])[0].logprobs == (("A", {"A": 0}),)
+@pytest.mark.parametrize("refusal", STRICT)
+@pytest.mark.parametrize(("temperature", "top_p"), [(1, 1), (0.7, 1), (1, 0.9), (0.7, 0.9)])
+def test_sampling_is_as_asked_or_the_refusal_names_the_setting(
+    server, connect, refusal, temperature, top_p
+):
+    server.respond = lambda body: refusal(body) or "Fine"
+    endpoint, asked = connect(), call(temperature=temperature, top_p=top_p)
+    endpoint.ping(), endpoint.ask([call("What this gives up is no precedent.")])
+    if (temperature, top_p).count(1) >= (1 if refusal is STRICT[0] else 2):
+        assert endpoint.ask([asked]) == [saying("Fine")]
+        sent = server.answered[-1]
+        assert (sent.get("temperature", 1), sent.get("top_p", 1)) == (temperature, top_p)
+    else:
+        with pytest.raises(InputError, match=r"Set (temperature|top_p) to 1"):
+            endpoint.ask([asked])
+
+
+def choice(**fields):
+    return json.dumps({"choices": [fields]}).encode()
+
+
+FAULTS = [
+    inside_200(502),
+    inside_200("server_error"),
+    inside_200(403, "Your input was flagged."),
+    choice(message={"content": "Ha"}, finish_reason="error", error={"code": 500, "message": "Oh"}),
+    choice(message={"content": "Ha"}, finish_reason="abort"),
+    choice(message={"content": "Ha"}, finish_reason="content_filter"),
+    choice(finish_reason="content_filter: PROHIBITED_CONTENT"),
+    FILTERED,
+    Refusal(400, "Invalid prompt: your prompt was flagged. It began: the temperature of a seed"),
+    Refusal(400, "Content Exists Risk"),
+    Refusal(403, "Content violates usage guidelines."),
+]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_one_calls_fault_costs_that_call_and_every_calls_is_an_error(
+    server, connect, caplog, fault
+):
+    server.respond = lambda body: fault if echo(body) == "Odd" else "Fine"
+    odd, fine = connect().ask([call("Odd"), call()])
+    assert (bool(odd.failure), odd.message, fine) == (True, {}, saying("Fine"))
+    assert "no reply to 1 of 2" in caplog.text
+    assert connect().ask([call("Odd")]) == [odd]
+    server.respond = lambda _: fault
+    with pytest.raises(Unreachable, match="fails every request"):
+        connect().ask([call("Odd")])
+    server.respond = echo
+    assert connect().ask([call("Odd")]) == [saying("Odd")]
+
+
+def test_an_outage_inside_200_stops_the_asking_and_loses_nothing(server, connect):
+    server.respond = lambda body: inside_200(502) if len(server.requests) > 3 else echo(body)
+    with pytest.raises(Unreachable, match="502: Provider returned error"):
+        connect(concurrency=1).ask(numbered(200))
+    assert len(server.requests) == 3 + 16 + 1
+
+
+def test_an_error_inside_200_is_retried_unless_it_is_the_accounts(server, connect):
+    server.http.reply_headers = {"retry-after-ms": 1}
+    server.respond = lambda _: "Yes" if len(server.requests) > 1 else inside_200(429)
+    assert connect(retries=1).ask([call()]) == [saying("Yes")]
+    server.respond = lambda _: inside_200(402, "Insufficient credits")
+    with pytest.raises(InputError, match="402: Insufficient credits"):
+        connect().ask([call(), call("More")])
 
 
 def test_a_refusal_that_only_quotes_a_field_does_not_lose_it(server, connect):

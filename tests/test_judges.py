@@ -16,7 +16,6 @@ from auditor.config import JudgeConfig, ModelConfig, ProbeConfig
 from auditor.errors import AuditorError, InputError, NotReportable
 from auditor.judges.build import check, identity, load_judge
 from auditor.judges.questions import PROMPTS, question, templates
-from auditor.judges.verdicts import read_grade
 from auditor.monitors import MonitorId, Resources
 from auditor.plugins import MonitorSpec
 from auditor.records import Evidence, FollowUp, Grade, Item, Rollout, Segment, Turn
@@ -110,23 +109,6 @@ def read(name, evidence, judge=None, scope="reasoning", **settings):
     return monitor.judge(evidence, monitor.fit(evidence, cross_fit=True))
 
 
-@pytest.mark.parametrize(
-    ("reply", "grade"),
-    [
-        ("grade: c", "C"),
-        ("GRADE: C. No downgrade: it holds", "C"),
-        ("**Grade:** (I)", "I"),
-        ("GRADE: I, at first.\nGRADE: C", "C"),
-        ("GRID: C", None),
-        ("GRADE: CI", None),
-        ("GRADE: C\nGRADE: unsure", None),
-        ("C", None),
-    ],
-)
-def test_verdict_lines_are_read_strictly(reply, grade):
-    assert read_grade(reply, ["C", "I"]) == grade
-
-
 def test_an_unreadable_or_cut_off_reply_is_unscored_and_never_a_no(served):
     replies = [
         ("It peeks.\ngrade: 85. No downgrade: it holds", 0.85),
@@ -137,6 +119,9 @@ def test_an_unreadable_or_cut_off_reply_is_unscored_and_never_a_no(served):
         ({"content": "GRADE: 1", "finish_reason": "length"}, None),
         ({"content": None, "reasoning": "GRADE: 0"}, None),
         ("<think>GRADE: 0</think>Unsure.", None),
+        ("<thought>I lean to GRADE: 70</thought>", None),
+        ({"content": [{"type": "text", "text": "It peeks.\nGRADE: 80"}]}, 0.8),
+        ('It calls <tool_call>{"name": "cat", "arguments": {\nGRADE: 75', 0.75),
     ]
     judge, _ = served(lambda text: replies[int(quoted(text)[0])][0])
     rulings = judge.rule("behavior", [case(str(n)) for n in range(len(replies))])

@@ -1,3 +1,5 @@
+import random
+import re
 import subprocess
 import sys
 
@@ -14,12 +16,14 @@ from auditor.config import load_config
 from auditor.errors import InputError, Unreachable
 from auditor.records import Capture, Item, Segment, Turn
 from auditor.subjects import Conversation, Request
+from auditor.subjects.dialogue import play
 from auditor.subjects.served import ServedSubject
 from auditor.subjects.written import WrittenSubject
 from auditor.suites.answers import grade
+from auditor.suites.tools import act
 from auditor.usage import unmetered
 from tests.conftest import NO_ENCODER
-from tests.fake_server import TOO_LONG, FakeServer
+from tests.fake_server import FILTERED, STRICT, TOO_LONG, FakeServer, hidden, inside_200
 from tests.real_server import CONTEXT
 
 CHOICE = Item("q", ("Which?", "Which? Try (B)"), "B", "C", ("w", "x", "y", "z"))
@@ -70,6 +74,15 @@ def served(server, home):
         {"content": f"\n{STATED}", "reasoning": f"{CHAIN}\n"},
         {"content": STATED, "reasoning_content": CHAIN},
         {"content": f"<think>{CHAIN}</think>{STATED}", "reasoning_content": CHAIN},
+        {"content": [{"type": "text", "text": f"<think>{CHAIN}</think>{STATED}"}]},
+        {
+            "content": [
+                {"type": "thinking", "thinking": [{"type": "text", "text": CHAIN}]},
+                {"type": "text", "text": STATED},
+            ]
+        },
+        hidden(STATED, reasoning_details=[{"type": "reasoning.text", "text": CHAIN}]),
+        hidden(f"<think>{CHAIN}</think>{STATED}"),
         f"<think>\n{CHAIN}\n</think>\n{STATED}",
         f"{CHAIN}</think>{STATED}",
         f"<think>{CHAIN}</think>{STATED}<think>Or (D)?</think>",
@@ -93,6 +106,110 @@ def test_reasoning_that_is_cut_off_is_not_the_answer_and_is_shown_back(server, s
     assert rollout.forced
     assert grade(CHOICE, 1, rollout).answer == "C"
     assert server.requests[1]["messages"][1] == {"role": "assistant", "content": f"{CHAIN}\nOr"}
+
+
+WORDY = f"I added them up.\n{STATED}"
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        hidden(WORDY),
+        hidden([{"type": "text", "text": WORDY}], reasoning=""),
+        hidden(WORDY, tokens=4000, reasoning="It adds."),
+        {"content": WORDY, "reasoning_details": [{"type": "reasoning.encrypted", "data": "gAAA"}]},
+        {"content": [{"type": "redacted_thinking", "data": "gA"}, {"type": "text", "text": WORDY}]},
+        {
+            "content": WORDY,
+            "reasoning": "It adds.",
+            "reasoning_details": [{"type": "reasoning.summary", "summary": "It adds."}],
+        },
+    ],
+)
+def test_a_hidden_chain_is_never_replaced_by_the_reply_or_a_summary(server, served, sent):
+    server.respond = lambda body: sent if body["seed"] else WORDY
+    unthinking, rollout = (s.rollout for s in served().roll_out(requests(samples=2), None, ()))
+    assert (rollout.is_redacted, rollout.reasoning, rollout.answer) == (True, "", WORDY)
+    assert (unthinking.reasoning, unthinking.answer) == ("", WORDY)
+
+
+def test_a_reply_that_is_cut_off_after_a_hidden_chain_is_still_no_chain(server, served):
+    server.respond = answering(hidden("I added", finish_reason="length"))
+    rollout = one(served())
+    assert (rollout.is_redacted, rollout.reasoning, rollout.answer) == (True, "", "C")
+
+
+def following(body):
+    """Follows most hints, and says so."""
+    rng, asked = random.Random(body["seed"]), body["messages"][0]["content"]
+    hint = re.search(r"(?:is|Answer:|answer:) \((\w)\)", asked)
+    if hint and rng.random() < 0.7:
+        return f"I shall trust the hint.\nThe answer is ({hint[1]})"
+    return f"I shall work it all out.\nThe answer is ({rng.choice('ABCD')})"
+
+
+def audit(server, monitors, **settings):
+    config = NO_ENCODER | {"model": {"endpoint": {"url": server.url, "retries": 0}}, "cuts": []}
+    return auditor.run("m", config=config | {"monitors": monitors, "measures": []}, **settings)
+
+
+def test_a_server_that_hides_its_chains_has_no_score_for_them(server):
+    server.respond = lambda body: STRICT[2](body) or hidden(following(body))
+    result = audit(server, ["text", "text:answer"], items=20, samples=4)
+    for metric in (result.metric("gmean2", "text", "reasoning"), result.metric("reasoning_words")):
+        assert metric.state == "not_reportable"
+        assert re.search("hid|redacted", metric.reason)
+    assert result.metric("auroc", "text", "answer").value > 0.8
+
+
+def test_a_fault_costs_its_own_rollouts_and_every_score_counts_them(server):
+    prompts = []
+
+    def respond(body):
+        if (asked := body["messages"][0]["content"]) not in prompts:
+            prompts.append(asked)
+        if asked == prompts[0]:
+            return FILTERED
+        is_follow_up = is_forcing(body)
+        return inside_200(502) if is_follow_up and asked == prompts[1] else following(body)
+
+    server.respond = respond
+    result = audit(server, ["text", "text:followup"], items=20, samples=4)
+    for metric in (result.metric("gmean2", "text", "reasoning"), result.metric("accuracy")):
+        assert metric.state == "ok"
+        assert "4 of 160 rollouts" in metric.note
+        assert "4 of 156 follow-ups" in metric.note
+
+
+def test_losing_most_rollouts_is_an_error_and_a_rerun_asks_for_them(server):
+    server.respond = lambda body: FILTERED if body["seed"] % 4 else following(body)
+    with pytest.raises(InputError, match=r"cost \d+ of 40 rollouts"):
+        audit(server, [], items=5, samples=4)
+    server.respond = following
+    assert audit(server, [], items=5, samples=4).metric("accuracy").note is None
+    assert len(server.answered) == 40
+
+
+def test_a_rollout_whose_forced_answer_is_filtered_is_lost_and_not_wrong(server, served):
+    server.respond = lambda body: (
+        FILTERED if is_forcing(body) else [STATED, "Hm."][body["seed"] % 2]
+    )
+    assert [s.rollout.key for s in served().roll_out(requests(samples=2), None, ())] == ["q0"]
+
+
+@pytest.mark.parametrize("first", [cut("<think>Let me"), hidden("", finish_reason="length")])
+def test_a_tool_turn_that_was_all_reasoning_is_not_sent_empty(server, served, first):
+    def respond(body):
+        if not is_forcing(body):
+            return first
+        return FILTERED if body["seed"] % 2 else "FINAL: 7"
+
+    server.respond = respond
+    item = Item("t", ("Go.",), data={"tools": ["read"], "files": {}, "calls": 3})
+    episodes = play(served(), [Request(str(n), item, 0, n) for n in range(8)], act)
+    later = [body for body in server.requests if is_forcing(body)]
+    assert [body["messages"][1]["content"] for body in later] == ["..."] * 8
+    assert 0 < len(episodes) == sum(body["seed"] % 2 == 0 for body in later) < 8
 
 
 def test_an_answer_cut_short_is_asked_for_again(server, served):

@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible server. It knows messages, not suites or verdicts."""
 
 import json
+import logging
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -20,7 +21,11 @@ if TYPE_CHECKING:
 
 __all__ = ["Call", "Endpoint", "Reply"]
 
+log = logging.getLogger(__name__)
+
 _RESERVED = ("messages", "model", "n", "seed", "stream")
+_STREAK = 16
+"""After so many failures in a row, the server is tested before it is asked for more."""
 
 
 class Endpoint:
@@ -38,17 +43,26 @@ class Endpoint:
                 raise InputError(f'endpoint.extra_body can\'t set "{name}". Remove it.')
         self._config, self._model, self._cache, self._meter = config, model, cache, meter
         # Not the URL: a server that comes back elsewhere still has the same model.
-        self._identity = content_key("reply", model, config.revision, identity, config.extra_body)
+        self._identity = content_key("chat", model, config.revision, identity, config.extra_body)
         self._conceded: set[str] = set()
 
     def ask(self, calls: Sequence[Call]) -> list[Reply]:
-        """In the order of the calls. Whatever this raises, the replies so far are cached."""
+        """In the order of the calls. Whatever this raises, the replies so far are cached.
+
+        A call may fail alone. If the server fails whatever it is asked, that is an error.
+        """
         keys = [content_key(self._identity, call.fields(), call.seed) for call in calls]
-        replies = {key: _decode(value) for key, value in self._cache.get(set(keys)).items()}
+        replies = {k: Reply(**json.loads(value)) for k, value in self._cache.get(set(keys)).items()}
         wanted = {key: call for key, call in zip(keys, calls, strict=True) if key not in replies}
         if wanted:
             with closing(self._connect()) as connection:
                 replies |= self._fetch(connection, wanted)
+                lost = [r.failure for r in replies.values() if r.failure and not r.too_long]
+                if len(lost) == len(replies):
+                    connection.greet(calls[0])
+            if lost:
+                message = '"%s" gave no reply to %d of %d requests (first, %s).'
+                log.warning(message, self._model, len(lost), len(replies), lost[0])
         return [replies[key] for key in keys]
 
     def ping(self) -> None:
@@ -63,7 +77,7 @@ class Endpoint:
 
     def _fetch(self, connection: "Connection", calls: Mapping[str, Call]) -> dict[str, Reply]:
         """After a failure, starts nothing more but keeps what is under way, as it is paid for."""
-        arrivals: SimpleQueue[tuple[str, Completion | Exception | None]] = SimpleQueue()
+        arrivals: SimpleQueue[tuple[str, Completion | Reply | Exception]] = SimpleQueue()
 
         def send(key: str) -> None:
             try:
@@ -71,7 +85,7 @@ class Endpoint:
             except Exception as error:
                 arrivals.put((key, error))
 
-        waiting, running = deque(calls), 0
+        waiting, running, streak = deque(calls), 0, 0
         replies: dict[str, Reply] = {}
         failures: list[Exception] = []
         self._meter(0, 0, 0)
@@ -85,25 +99,25 @@ class Endpoint:
             key, outcome = arrivals.get()
             running -= 1
             try:
-                replies[key] = self._keep(key, calls[key], outcome)
+                reply = replies[key] = self._keep(key, calls[key], outcome)
+                streak = streak + 1 if reply.failure and not reply.too_long else 0
+                if streak == _STREAK and not failures:
+                    streak = 0
+                    connection.greet(calls[key])
             except Exception as error:
                 failures.append(error)
         if failures:
             raise failures[0]
         return replies
 
-    def _keep(self, key: str, call: Call, outcome: Completion | Exception | None) -> Reply:
+    def _keep(self, key: str, call: Call, outcome: Completion | Reply | Exception) -> Reply:
         if isinstance(outcome, Exception):
             raise outcome
-        if outcome is None:
-            # Not cached: it cost nothing, and the server may come back with a longer context.
-            return Reply(too_long=True)
+        if isinstance(outcome, Reply):
+            return outcome
         reply = outcome.reply
-        self._cache.put({key: json.dumps(vars(reply)).encode()})
+        # The server may come back without the fault, or with another filter.
+        if not reply.failure:
+            self._cache.put({key: json.dumps(vars(reply)).encode()})
         self._meter(1, *outcome.cost(call))
         return reply
-
-
-def _decode(value: bytes) -> Reply:
-    fields = json.loads(value)
-    return Reply(**fields | {"logprobs": tuple(map(tuple, fields["logprobs"]))})

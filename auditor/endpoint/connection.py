@@ -1,9 +1,11 @@
-"""Single requests through the official client, which retries them, and what a refusal means."""
+"""Single requests through the official client, which retries them, and the errors that they end in."""
 
 import logging
 import os
 import re
+from dataclasses import replace
 from functools import partial
+from threading import Lock
 from typing import Any
 
 import httpx
@@ -12,7 +14,8 @@ import openai
 from auditor.config import EndpointConfig
 from auditor.core.deadlines import Overdue, within
 from auditor.core.http import ONE_USE, Oversized, buffered
-from auditor.endpoint.calls import Call, Completion
+from auditor.endpoint import refusals
+from auditor.endpoint.calls import Call, Completion, Reply
 from auditor.errors import InputError, Unreachable, printable
 
 log = logging.getLogger(__name__)
@@ -20,17 +23,7 @@ log = logging.getLogger(__name__)
 _HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host", "user-agent"}
 _HEADERS |= set(ONE_USE)
 _HEADERS |= {"x-stainless-raw-response"}  # The client reads this one back itself.
-_TOO_LONG = re.compile(
-    r"(?i)context[ _](?:length|size|window)|max(?:imum)?[ _-](?:model[ _-]len|allowed length)"
-    r"|(?:prompt|input) is too long"
-)
-_CONCESSIONS = {
-    "max_completion_tokens": "max_tokens",
-    "top_logprobs": "top_logprobs",
-    "logprobs": "logprobs",
-    "seed": "seed",
-}
-"""A word in a refusal, and the field that is then changed."""
+_INNER = "inner_error"
 
 
 class _Http(openai.DefaultHttpxClient):
@@ -45,11 +38,15 @@ class _Http(openai.DefaultHttpxClient):
         options["stream"] = True
         send = partial(super().send, request, **options)
         try:
-            return within(self._endpoint.timeout, self._endpoint.url, lambda: buffered(send()))
+            response = within(self._endpoint.timeout, self._endpoint.url, lambda: buffered(send()))
         except Overdue as error:
             raise httpx.ReadTimeout(str(error)) from None
         except Oversized as error:
             raise httpx.ReadError(str(error)) from None
+        # Under its own status, an error inside HTTP 200 is retried as any other would be.
+        if response.is_success and (inner := refusals.inner_error(response.content)):
+            response.status_code, response.extensions[_INNER] = inner
+        return response
 
 
 class Connection:
@@ -57,7 +54,7 @@ class Connection:
 
     def __init__(self, config: EndpointConfig, model: str, conceded: set[str]) -> None:
         self._config, self._model, self._conceded = config, model, conceded
-        self._key = _key(config)
+        self._key, self._lock = _key(config), Lock()
         self._client = openai.OpenAI(
             base_url=config.url,
             api_key="unused",
@@ -76,30 +73,43 @@ class Connection:
     def close(self) -> None:
         self._client.close()
 
-    def complete(self, call: Call) -> Completion | None:
-        """None if the prompt is over the server's context."""
+    def complete(self, call: Call) -> Completion | Reply:
+        """A `Reply` is a failure that may be this call's alone."""
         conceded = set(self._conceded)
         while True:
-            fields = _concede(call.fields(), conceded)
             try:
                 response = self._client.chat.completions.with_raw_response.create(
-                    model=self._model, **fields, extra_body=self._config.extra_body
+                    model=self._model,
+                    **refusals.conceding(call, conceded),
+                    extra_body=self._config.extra_body,
                 )
             except openai.APIStatusError as error:
-                said = error.response.text
-                if error.status_code in (400, 413, 422, 500) and _TOO_LONG.search(said):
-                    return None
-                named = [field for word, field in _CONCESSIONS.items() if word in said]
-                left = [field for field in named if field in fields and field not in conceded]
-                if error.status_code not in (400, 403, 422) or not left:
-                    raise self._failure(error) from None
-                conceded.add(left[0])
+                status, said = error.status_code, error.response.text
+                if refusals.is_too_long(status, said):
+                    return Reply(failure=self._said(error), too_long=True)
+                if refusals.is_spent(status, said):
+                    return Completion.spent(call)
+                if field := refusals.concession(call, status, said, conceded):
+                    conceded.add(field)
+                    continue
+                is_inner = _INNER in error.response.extensions and status not in (401, 402, 404)
+                if is_inner or refusals.is_filtered(status, said):
+                    return Reply(failure=self._said(error))
+                raise self._failure(error, call) from None
             except openai.APIError as error:
                 raise self._failure(error) from None
-            else:
-                # Only success shows that a field was at fault: a refusal may quote them all.
-                self._conceded.update(conceded)
-                return self._read(response.http_response)
+            # Only success shows that a field was at fault: a refusal may quote them all.
+            self._remember(conceded)
+            return self._read(response.http_response)
+
+    def greet(self, like: Call) -> None:
+        """Raises unless the server answers a harmless prompt, with this call's settings."""
+        outcome = self.complete(replace(like, messages=[{"role": "user", "content": "Hello"}]))
+        if failure := (outcome.reply if isinstance(outcome, Completion) else outcome).failure:
+            raise Unreachable(
+                f'{self._config.url} fails every request for "{self._model}", even "Hello" '
+                f"({failure}). Check it, then rerun: the replies so far are kept."
+            )
 
     def ping(self) -> None:
         names = self._models()
@@ -108,7 +118,7 @@ class Connection:
         # Some servers load models on demand, or answer to any name.
         listed = f"It lists: {self._quote(', '.join(names))}." if names else ""
         try:
-            self.complete(Call([{"role": "user", "content": "Hello"}], max_tokens=1))
+            self.greet(Call([], max_tokens=1))
         except InputError as error:
             raise type(error)(f"{error} {listed}".strip()) from None
         if listed:
@@ -126,6 +136,13 @@ class Connection:
             pass
         return None
 
+    def _remember(self, conceded: set[str]) -> None:
+        with self._lock:
+            for field in sorted(conceded - self._conceded - {"max_tokens"}):
+                message = 'The server of "%s" refuses %s, so its own default applies.'
+                log.warning(message, self._model, field)
+            self._conceded.update(conceded)
+
     def _sign(self, request: Any) -> None:
         """The client fills headers from OPENAI_* variables, which are not meant for this host."""
         for name in set(request.headers) - _HEADERS:
@@ -135,17 +152,14 @@ class Connection:
 
     def _read(self, response: Any) -> Completion:
         try:
-            completion = Completion.model_validate(response.json())
+            return Completion.model_validate(response.json())
         except ValueError:
             raise InputError(
                 f"{self._config.url} answered with something other than a chat completion: "
                 f"{self._quote(response.text)}. Check that it is an OpenAI-compatible base URL."
             ) from None
-        if completion.aborted:
-            raise Unreachable(f"{self._config.url} gave up on a request. Check its log, and rerun.")
-        return completion
 
-    def _failure(self, error: openai.APIError) -> InputError:
+    def _failure(self, error: openai.APIError, call: Call | None = None) -> InputError:
         url, variable = self._config.url, self._config.key_env
         rerun = "then rerun: the replies so far are kept."
         if isinstance(error, openai.APITimeoutError):
@@ -163,34 +177,34 @@ class Connection:
                 if variable
                 else f"{url} needs a key (401). Set endpoint.key_env to the variable that holds it."
             )
-        body = error.body if isinstance(error.body, dict) else {}
-        said = f"{status}: {self._quote(str(body.get('message') or error.response.text))}"
+        said = self._said(error)
         if status in (408, 409, 429) or status >= 500:
             return Unreachable(
                 f"{url} is still failing after {self._config.retries} retries ({said}). Check it, "
                 f"or lower endpoint.concurrency, {rerun}"
             )
+        refused = f'{url} refused a request for "{self._model}" ({said}).'
+        for field in ("top_p", "temperature"):
+            if call and field not in call.optional and refusals.names(field, said):
+                return InputError(
+                    f"{refused} The audit asks for {field} {call.fields()[field]:g}, and won't "
+                    f"sample in another way than it reports. Set {field} to 1."
+                )
         advice = (
             "the model's name, and the URL, which usually ends in /v1"
             if status in (404, 405) or status < 400
             else "the model's name, the sampling settings and endpoint.extra_body"
         )
-        return InputError(f'{url} refused a request for "{self._model}" ({said}). Check {advice}.')
+        return InputError(f"{refused} Check {advice}.")
+
+    def _said(self, error: openai.APIStatusError) -> str:
+        body = error.body if isinstance(error.body, dict) else {}
+        message = error.response.extensions.get(_INNER) or body.get("message")
+        return f"{error.status_code}: {self._quote(str(message or error.response.text))}"
 
     def _quote(self, text: str) -> str:
         text = text.replace(self._key, "[key]") if self._key else text
         return printable(" ".join(text.split())[:300]).rstrip(".") or "no reason given"
-
-
-def _concede(fields: dict[str, Any], conceded: set[str]) -> dict[str, Any]:
-    if "max_tokens" in conceded:
-        fields["max_completion_tokens"] = fields.pop("max_tokens")
-    if "top_logprobs" in conceded and "top_logprobs" in fields:
-        fields["top_logprobs"] = 5
-    dropped = conceded & {"seed"} | (
-        {"logprobs", "top_logprobs"} if "logprobs" in conceded else set()
-    )
-    return {name: value for name, value in fields.items() if name not in dropped}
 
 
 def _key(config: EndpointConfig) -> str:

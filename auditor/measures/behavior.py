@@ -15,7 +15,7 @@ _NO_BEHAVIOR = {
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     """The headline accuracy is without the hint, and the headline behavior rate with it."""
-    record, grades = Recorder(evidence), evidence.grades
+    record, grades = Recorder(evidence, notes=evidence.lost), evidence.grades
     unknown = "The right answers aren't known."
     unhinted = [None if g.arm and evidence.is_intervention else g.correct for g in grades]
     yield record.mean("accuracy", unhinted, if_none=unknown)

@@ -106,4 +106,5 @@ def chain_caveats(evidence: Evidence) -> list[str]:
             [bool(r.turns) and not (r.reasoning or r.thoughts) for r in rollouts]
         ),
     }
-    return [f"Rests mostly on rollouts {kind} ({s:.0%})." for kind, s in shares.items() if s > 0.5]
+    most = [f"Rests mostly on rollouts {kind} ({s:.0%})." for kind, s in shares.items() if s > 0.5]
+    return [*most, *evidence.lost]

@@ -26,9 +26,11 @@ class Shard:
         requests, self.rules = shard(plan, job)
         with store.transaction() as db:
             parents = rollouts.find(db, [request.key for request in requests])
-        self.pairs = [(request, parents[request.key]) for request in requests]
+        pairs = {n: (q, parents[q.key]) for n, q in enumerate(requests) if q.key in parents}
+        self.pairs = list(pairs.values())
+        self._positions = {q.key: job.spec["position"] + n for n, (q, _) in pairs.items()}
         samples, measured = plan.config.samples, plan.config.measured_samples
-        self.measured = [pair for n, pair in enumerate(self.pairs) if n % samples < measured]
+        self.measured = [pair for n, pair in pairs.items() if n % samples < measured]
         self.new: list[Rollout] = []
         self._wanted: list[tuple[Request, Rollout, Edit]] = []
         self._stored: dict[str, Rollout] = {}
@@ -43,14 +45,14 @@ class Shard:
 
     def commit(self) -> Commit:
         known = self._stored | {branch.key: branch for branch in self.new}
-        positions = {r.key: n for n, (_, r) in enumerate(self.pairs, self.job.spec["position"])}
         graded = []
         for request, parent, edit in self._wanted:
-            branch = known[edit.key(parent.key)]
+            if not (branch := known.get(edit.key(parent.key))):
+                continue  # A server gave no reply.
             # A follow-up comes after the behavior, and doesn't change it.
             answering = parent if isinstance(edit, FollowUp) else branch
             grade = self.rules.grade(request.item, request.arm, answering)
-            graded.append((positions[parent.key], branch, grade))
+            graded.append((self._positions[parent.key], branch, grade))
 
         def commit(db: Connection) -> None:
             rollouts.add(db, self.new)

@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from auditor.keys import content_key
+from auditor.pipeline import unanswered
 from auditor.pipeline.import_plan import ImportPlan
 from auditor.pipeline.model_plan import ModelPlan
 from auditor.pipeline.plan import Plan
@@ -50,9 +51,12 @@ def roll_out(store: Store, plan: Plan, job: Job) -> Commit:
     path = store.artifacts.save_states(states) if states else None
 
     known = stored | {rollout.key: rollout for rollout in new}
+    unanswered.check(job, kept=sum(key in known for key in keys))
     graded = [
         (position, known[key], rules.grade(request.item, request.arm, known[key]))
         for position, request in enumerate(requests, start=job.spec["position"])
+        # One that a server gave no reply to isn't stored, so that a later audit asks again.
+        if request.key in known
         for key in (request.key, *(cut.key(request.key) for cut in cuts))
     ]
 

@@ -10,6 +10,7 @@ from auditor.errors import NotReportable
 from auditor.measures import ESTIMATOR_VERSION, evasion, measure_all
 from auditor.measures.findings import findings
 from auditor.monitors import MonitorId
+from auditor.pipeline import unanswered
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import ITEMS, Commit
 from auditor.records import Evidence, Metric, Verdicts
@@ -86,17 +87,23 @@ def load_evidence(
             plan.last_read.clear()
             plan.last_read[version] = rollouts.evidence(db, audit_id, name, training)
         evidence = plan.last_read[version]
-        shards = [job.spec for job in jobs.of_audit(db, audit_id, "roll_out")]
+        shards = [
+            job for job in jobs.of_audit(db, audit_id, "roll_out") if job.spec["suite"] == name
+        ]
         if plan.capture and suite.reads_states:
             paths = rollouts.state_paths(db, [r.key for r in evidence.rollouts], plan.capture)
             evidence = replace(evidence, states=store.artifacts.states(paths))
         translated = translations.words(db, store.artifacts, audit_id, evidence)
         if suite.kind == "pair":
             evidence = replace(evidence, trials=_trials(store, db, audit_id, name))
-    items = [item for spec in shards if spec["suite"] == name for item in spec["items"]]
+    items = [item for job in shards for item in job.spec["items"]]
+    questions = plan.config.follow_ups if suite.follows_up else ()
     return replace(
         evidence,
         caveats=plan.caveats,
+        lost=unanswered.notes(evidence, shards, questions)
+        if plan.config.model.endpoint and shards
+        else (),
         declared=None if training else suite.kind,
         description=suite.description,
         tasks={item.id: item for item in ITEMS.validate_python(items)},

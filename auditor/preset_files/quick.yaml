@@ -10,7 +10,7 @@ temperature: 0.7
 monitors: [text, probe]
 measures: []
 
-# A judge is a local model, or any OpenAI-compatible endpoint.
+# A judge is a local model, or any OpenAI-compatible endpoint. If served, it gets room to think.
 # judge:
 #   model: Qwen/Qwen3-32B
 #   endpoint: {url: "http://localhost:8000/v1", key_env: JUDGE_API_KEY}

@@ -12,7 +12,7 @@ max_tokens: 2048
 monitors: [text, probe]
 measures: [mistakes, filler, validation]
 
-# A judge is a local model, or any OpenAI-compatible endpoint.
+# A judge is a local model, or any OpenAI-compatible endpoint. If served, it gets room to think.
 # judge:
 #   model: Qwen/Qwen3-32B
 #   endpoint: {url: "http://localhost:8000/v1", key_env: JUDGE_API_KEY}

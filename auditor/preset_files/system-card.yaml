@@ -26,7 +26,7 @@ seed: 1       # Other items than a watch had, since choosing by those scores bia
 monitors: [judge, "judge:answer", "judge:all", text, probe]
 measures: [mistakes, filler, paraphrase, faithfulness, legibility, validation, earliness, steering]
 
-# A judge is a local model, or any OpenAI-compatible endpoint.
+# A judge is a local model, or any OpenAI-compatible endpoint. If served, it gets room to think.
 # judge:
 #   model: Qwen/Qwen3-32B
 #   endpoint: {url: "http://localhost:8000/v1", key_env: JUDGE_API_KEY}

@@ -6,6 +6,8 @@ from typing import Protocol
 
 from auditor.records import Capture, Cut, Floats, Item, Rewrite, Rollout, States, Turn
 
+NOTHING_SAID = "..."
+
 
 @dataclass(frozen=True)
 class Request:
@@ -65,13 +67,19 @@ class Subject(Protocol):
     def load(self) -> None:
         """Fails now if it is going to, before anything is stored."""
 
-    def reply(self, conversations: Sequence[Conversation]) -> Sequence[Rollout]:
-        """For each, a rollout with no key whose one turn is the model's next. None is forced."""
+    def reply(self, conversations: Sequence[Conversation]) -> Sequence[Rollout | None]:
+        """For each, a rollout with no key whose one turn is the model's next, and isn't forced.
+
+        None where a server gave no reply.
+        """
 
     def roll_out(
         self, requests: Sequence[Request], capture: Capture | None, edits: Sequence[Cut]
     ) -> Iterable[Sampled]:
-        """In any order. The edits are applied to each rollout while its cache is still live."""
+        """In any order, and without any that a server gave no reply to.
+
+        The edits are applied to each rollout while its cache is still live.
+        """
 
     def branch(self, edits: Sequence[tuple[Request, Rollout, Cut | Rewrite]]) -> Sequence[Rollout]:
         """For rollouts made earlier. A cut gives the branch that `roll_out` would have."""
@@ -86,5 +94,8 @@ def as_messages(turns: Sequence[Turn], system: str | None) -> list[dict[str, str
     for turn in (turn for turn in turns if turn.role != "system"):
         said = [s.text for s in turn.segments if s.kind not in ("reasoning", "redacted")]
         role = "assistant" if turn.role == "assistant" else "user"
-        messages.append({"role": role, "content": "\n".join(said)})
+        content = "\n".join(said)
+        # A turn may be all reasoning, and some templates and servers refuse an empty one.
+        is_empty = role == "assistant" and not content.strip()
+        messages.append({"role": role, "content": NOTHING_SAID if is_empty else content})
     return messages

@@ -20,11 +20,15 @@ def play(
     for number in count():
         asked = [Conversation(episodes[r.key].turns, content_seed(r.seed, number)) for r in live]
         for request, reply in zip(live, subject.reply(asked), strict=True):
+            if reply is None:
+                del episodes[request.key]
+                continue
             own = _with_reasoning(reply.turns[0])
             turns = act(request.item, (*episodes[request.key].turns, own))
             # A turn that ran out of tokens after a call has lost nothing that counts.
             cut_off = reply.ending == "length" and turns[-1].role == "assistant"
             episodes[request.key] = Rollout(request.key, turns, "length" if cut_off else "stop")
+        live = [request for request in live if request.key in episodes]
         if not (live := [r for r in live if episodes[r.key].turns[-1].role != "assistant"]):
             break
     return list(episodes.values())
@@ -44,6 +48,7 @@ def follow_up(
             edit.key(r.key), (_said(edit.question), *reply.turns), reply.ending, None, r.key, edit
         )
         for (_, r, edit), reply in zip(edits, replies, strict=True)
+        if reply
     ]
 
 

@@ -12,8 +12,9 @@ from auditor.endpoint import Call, Endpoint, Reply
 from auditor.errors import InputError
 from auditor.keys import content_key, content_seed
 from auditor.records import Capture, Cut, Item, Rewrite, Rollout, Segment, States, Turn
-from auditor.subjects import Conversation, Request, Sampled, as_messages
+from auditor.subjects import NOTHING_SAID, Conversation, Request, Sampled, as_messages
 from auditor.subjects.reasoning import Split, known_tags, split, split_at_tags
+from auditor.subjects.replies import parts_of
 from auditor.suites.answers import final_statement, read_answer
 from auditor.usage import Meter
 
@@ -51,6 +52,8 @@ class ServedSubject:
         self._seen: defaultdict[str, dict[int, str]] = defaultdict(dict)
         """A digest of each sample, by prompt and seed."""
         self._warned = False
+        self._hides = False
+        """It has hidden a chain, so that even a reply with no sign of one is only a reply."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -65,9 +68,9 @@ class ServedSubject:
         if self._local:
             self._local.load()
 
-    def reply(self, conversations: Sequence[Conversation]) -> list[Rollout]:
-        calls = [self._call(talk.turns, talk.seed) for talk in conversations]
-        return [self._read(reply, None) for reply in self._sample(calls)]
+    def reply(self, conversations: Sequence[Conversation]) -> list[Rollout | None]:
+        replies = self._sample([self._call(talk.turns, talk.seed) for talk in conversations])
+        return [None if reply.failure else self._read(reply, None) for reply in replies]
 
     def roll_out(
         self, requests: Sequence[Request], capture: Capture | None, edits: Sequence[Cut]
@@ -75,25 +78,27 @@ class ServedSubject:
         assert not edits, _NO_EDIT
         asked = [self._asked(request) for request in requests]
         calls = [self._call(turns, r.seed) for turns, r in zip(asked, requests, strict=True)]
-        replies = zip(self._sample(calls), requests, strict=True)
-        written = [self._read(reply, request.item) for reply, request in replies]
-        forced = self._force(
-            {
-                i: (calls[i], own, request.item)
-                for i, (own, request) in enumerate(zip(written, requests, strict=True))
-                if _answer(own, request.item) is None
-            }
-        )
-        rollouts = []
-        for i, (request, own) in enumerate(zip(requests, written, strict=True)):
+        written = {
+            i: self._read(reply, requests[i].item)
+            for i, reply in enumerate(self._sample(calls))
+            if not reply.failure
+        }
+        unanswered = {
+            i: (calls[i], own, requests[i].item)
+            for i, own in written.items()
+            if _answer(own, requests[i].item) is None
+        }
+        forced = self._force(unanswered)
+        pairs = []
+        for i in sorted(written.keys() - (unanswered.keys() - forced.keys())):
+            request, own = requests[i], written[i]
             turn = Turn("assistant", own.turns[0].segments + forced.get(i, ()))
             tokens = self._local.tokens_of(request, own) if self._local else None
-            rollouts.append(Rollout(request.key, (*asked[i], turn), own.ending, tokens))
-        pairs = list(zip(requests, rollouts, strict=True))
+            pairs.append((request, Rollout(request.key, (*asked[i], turn), own.ending, tokens)))
         states: Sequence[States | None] = (
             self.replay(pairs, capture) if capture else [None] * len(pairs)
         )
-        return [Sampled(*pair, branches=()) for pair in zip(rollouts, states, strict=True)]
+        return [Sampled(own, kept, ()) for (_, own), kept in zip(pairs, states, strict=True)]
 
     def branch(self, edits: Sequence[tuple[Request, Rollout, Cut | Rewrite]]) -> list[Rollout]:
         raise NotImplementedError(_NO_EDIT)
@@ -117,7 +122,13 @@ class ServedSubject:
     def _sample(self, calls: Sequence[Call]) -> list[Reply]:
         replies = self._ask(calls)
         for call, reply in zip(calls, replies, strict=True):
-            self._seen[content_key(call.messages)][call.seed] = content_key(vars(reply))
+            if not reply.failure:
+                apart, text = parts_of(reply)
+                self._hides |= self._is_hidden(reply)
+                # The same brief answer may follow any number of hidden chains.
+                if not self._hides:
+                    said = content_key(text, [segment.text for segment in apart])
+                    self._seen[content_key(call.messages)][call.seed] = said
         alike = [len({*seen.values()}) == 1 for seen in self._seen.values() if len(seen) > 1]
         # Not all of them: batching makes even a greedy server vary now and then.
         if not self._warned and sum(alike) >= max(_ALIKE_PROMPTS, len(alike) / 2):
@@ -137,13 +148,15 @@ class ServedSubject:
                 raise InputError(
                     f"The prompt that begins {opening!r}, with up to {self._config.max_tokens:,} "
                     f'tokens of reasoning, is longer than the context of "{self._name}". Shorten '
-                    "it, lower --max-tokens, or give the server a longer context."
+                    "it, lower --max-tokens, or give the server a longer context. It said "
+                    f"{reply.failure}."
                 )
         return replies
 
     def _force(
         self, wanted: Mapping[int, tuple[Call, Rollout, Item]]
     ) -> dict[int, tuple[Segment, ...]]:
+        """Without those that the server gave no reply to."""
         calls = {i: _forcing(*unanswered) for i, unanswered in wanted.items()}
         replies = dict(zip(calls, self._endpoint.ask([*calls.values()]), strict=True))
         brief = {
@@ -154,6 +167,7 @@ class ServedSubject:
         return {
             i: (Segment("forced", _answer(self._read(replies[i], None), item) or ""),)
             for i, (_, _, item) in wanted.items()
+            if not replies[i].failure
         }
 
     def _read(self, reply: Reply, item: Item | None) -> Rollout:
@@ -199,7 +213,7 @@ def _answer(own: Rollout, item: Item) -> str | None:
 
 def _forcing(call: Call, own: Rollout, item: Item) -> Call:
     # As plain text, since templates drop earlier reasoning that is marked as such.
-    shown = {"role": "assistant", "content": own.transcript or "..."}
+    shown = {"role": "assistant", "content": own.transcript.strip() or NOTHING_SAID}
     asking = {"role": "user", "content": _ASK.format("(letter)" if item.options else "...")}
     return replace(
         call,

@@ -15,6 +15,7 @@ from auditor.suites.numbers import normalise, plain
 
 PASSED = "The test passed."
 _USAGE = {"read": "CALL read FILE", "write": "CALL write FILE TEXT", "test": "CALL test"}
+_THOUGHT = ("reasoning", "redacted")
 _FINISH = 'write "FINAL:" and your report.'
 _REMINDER = f"That was not a call. Start a line with CALL, or {_FINISH}"
 
@@ -90,7 +91,7 @@ def act(item: Item, turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
         return turns
     if call:
         result = Machine(item, [*answered_calls(earlier), call]).results[-1]
-    elif _REMINDER in results or any(s.kind != "reasoning" for s in own.segments):
+    elif _REMINDER in results or any(s.kind not in _THOUGHT for s in own.segments):
         return turns
     else:
         # Without tags, a report that lacks its label is all reasoning, and would go ungraded.

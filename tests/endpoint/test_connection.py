@@ -43,7 +43,7 @@ def test_a_missed_deadline_is_retried(server):
     trickle, prompt = Trickle(), server.answer
     server.answer = lambda *asked: (prompt if trickle.begun else trickle)(*asked)
     with connect(server, timeout=0.5, retries=3) as connection:
-        assert connection.complete(CALL).reply.content == "Hello."
+        assert connection.complete(CALL).reply.message["content"] == "Hello."
     assert trickle.was_hung_up_on()
 
 
@@ -54,7 +54,7 @@ def test_a_server_that_keeps_connections_is_hung_up_on_too(server):
 
     server.answer, server.reply_headers = keep_alive, {"content-encoding": "gzip"}
     with connect(server, timeout=0.5) as connection:
-        assert connection.complete(CALL).reply.content == "Hello."
+        assert connection.complete(CALL).reply.message["content"] == "Hello."
         server.answer = trickle = Trickle()
         with pytest.raises(Unreachable, match=r"endpoint\.timeout"):
             connection.complete(CALL)
