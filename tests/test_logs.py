@@ -499,7 +499,7 @@ def test_damaged_inspect_logs_are_refused(logs, write):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(tables, "MAX_FILE_BYTES"), (inspect_logs, "MAX_UNPACKED_BYTES")]
+    ("module", "limit"), [(tables.limits, "MAX_FILE_BYTES"), (inspect_logs, "MAX_UNPACKED_BYTES")]
 )
 def test_inspect_logs_have_size_limits(logs, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, logs["eval"].stat().st_size - 1)

@@ -96,7 +96,7 @@ def test_the_size_limit_applies_before_reading_and_after_unpacking(write, monkey
         file.truncate(10**12)
     with pytest.raises(InputError, match="limit of 256 MB"):
         tables.read_rows(sparse)
-    monkeypatch.setattr(tables, "MAX_FILE_BYTES", 10**6)
+    monkeypatch.setattr(tables.limits, "MAX_FILE_BYTES", 10**6)
     with pytest.raises(InputError, match="limit of 1 MB"):
         tables.read_rows(write("bomb.csv.gz", pack(b"a" * 10**7)))
 

@@ -13,7 +13,7 @@ from auditor.subjects.conversations import TEXT_FIELDS, ending_of, turns_of
 from auditor.subjects.inspect_logs import SCORES, read_log
 from auditor.subjects.label_columns import Label
 from auditor.subjects.reasoning import Tags
-from auditor.tables import Row, check_columns, listing, read_rows
+from auditor.tables import Row, check_columns, limits, listing, read_rows
 
 logger = logging.getLogger(__name__)
 
@@ -126,7 +126,7 @@ def _rollouts(
         return [Rollout("", (), ending_of(row)) for row in rows]
     rollouts = [Rollout("", turns_of(row, names, tags), ending_of(row)) for row in rows]
     for row, rollout in zip(rows, rollouts, strict=True):
-        tables.check_length(row.where, len(rollout.transcript))
+        limits.check_length(row.where, len(rollout.transcript))
     return rollouts
 
 

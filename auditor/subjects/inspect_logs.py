@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from auditor import tables
 from auditor.errors import InputError, first_line
-from auditor.tables import Row, field_name
+from auditor.tables import Row, field_name, limits
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample
@@ -43,8 +43,8 @@ def read_log(path: Path, named: Collection[str]) -> Log | None:
     if not kept:
         reason = " ".join(caveats) or "Run the eval without --no-log-samples."
         raise InputError(f"{path} has no finished samples. {reason}")
-    if len(kept) > tables.MAX_ROWS:
-        raise InputError(f"{path} is over the limit of {tables.MAX_ROWS:,} rows.")
+    if len(kept) > limits.MAX_ROWS:
+        raise InputError(f"{path} is over the limit of {limits.MAX_ROWS:,} rows.")
     places = [f"{path}, sample {sample.id}, epoch {sample.epoch}" for sample in kept]
     return Log(
         [_labels(where, log, sample, named) for where, sample in zip(places, kept, strict=True)],
@@ -83,8 +83,8 @@ def _open(path: Path) -> "EvalLog | None":
 
 def _check_archive(path: Path) -> None:
     try:
-        if path.stat().st_size > tables.MAX_FILE_BYTES:
-            raise InputError(f"{path} is over the limit of {tables.MAX_FILE_BYTES // 10**6} MB.")
+        if path.stat().st_size > limits.MAX_FILE_BYTES:
+            raise InputError(f"{path} is over the limit of {limits.MAX_FILE_BYTES // 10**6} MB.")
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
     except FileNotFoundError:

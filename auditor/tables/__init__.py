@@ -1,0 +1,47 @@
+"""Reads rows from JSONL, JSON, CSV and Parquet files as people and their tools save them."""
+
+import re
+from pathlib import Path
+
+from auditor.errors import InputError
+from auditor.tables.csv_files import Headerless, csv_rows
+from auditor.tables.files import read_bytes, read_text, read_utf8, stem
+from auditor.tables.json_files import json_rows
+from auditor.tables.limits import MAX_FILE_BYTES
+from auditor.tables.rows import Row, check_columns, clean, field_name, listing
+
+__all__ = [
+    "MAX_FILE_BYTES",
+    "SUFFIXES",
+    "Row",
+    "check_columns",
+    "clean",
+    "field_name",
+    "listing",
+    "read_rows",
+    "read_text",
+    "stem",
+]
+
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+
+
+def read_rows(path: Path, headerless: Headerless | None = None) -> list[Row]:
+    """Every row that isn't blank. The name may end in .gz."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if path.exists() and suffix not in SUFFIXES:
+        raise InputError(f"{path}: can't tell the format. Use {', '.join(SUFFIXES)}, or those .gz.")
+    content = read_bytes(path) if suffix == ".parquet" else read_utf8(path)
+    if not re.search(rb"\S", content):
+        raise InputError(f"{path} is empty.")
+    if suffix == ".parquet":
+        from auditor.tables.parquet_files import parquet_rows
+
+        rows = list(parquet_rows(path, content))
+    elif suffix in (".csv", ".tsv"):
+        rows = list(csv_rows(path, content, headerless))
+    else:
+        rows = list(json_rows(path, content, one_per_line=suffix != ".json"))
+    if not rows:
+        raise InputError(f"{path} has no rows.")
+    return rows

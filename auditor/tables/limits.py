@@ -1,0 +1,71 @@
+"""How large a user's file may be. Each limit is checked before what it limits is built."""
+
+from pathlib import Path
+
+from auditor.errors import InputError
+
+MAX_FILE_BYTES = 256_000_000
+MAX_ROW_CHARACTERS = 2_000_000
+MAX_ROWS = 2_000_000
+MAX_COLUMNS = 20_000
+"""Above a spreadsheet's 16,384, as one may be saved with all of them."""
+MAX_VALUES = 20_000_000
+CONTAINER_VALUES = 4
+"""What a list or an object counts as, since it takes that much more memory than a number."""
+MAX_NESTING = 32
+
+_CHUNK = 1 << 22
+
+
+def check_bytes(path: Path, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 10**6} MB, unpacked.")
+
+
+def check_rows(path: Path, count: int, noun: str = "rows") -> None:
+    if count > MAX_ROWS:
+        raise InputError(f"{path} is over the limit of {MAX_ROWS:,} {noun}.")
+
+
+def check_values(path: Path, count: int) -> None:
+    if count > MAX_VALUES:
+        raise InputError(
+            f"{path} is over the limit of {MAX_VALUES:,} values. "
+            "Split it, or drop the fields that aren't needed."
+        )
+
+
+def check_width(where: str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(f"{where}: over the limit of {MAX_COLUMNS:,} columns.")
+
+
+def check_length(where: str, length: int) -> None:
+    if length > MAX_ROW_CHARACTERS:
+        raise InputError(f"{where}: over the limit of {MAX_ROW_CHARACTERS:,} characters a row.")
+
+
+def too_deep(where: str) -> InputError:
+    return InputError(f"{where}: nested deeper than the limit of {MAX_NESTING} levels.")
+
+
+def check_json(path: Path, content: bytes) -> None:
+    """Counts values by the commas and brackets outside strings, without parsing."""
+    if len(content) * CONTAINER_VALUES <= MAX_VALUES:
+        return
+    import numpy as np
+
+    count, in_string, pending = 0, False, b""
+    for start in range(0, len(content), _CHUNK):
+        chunk = (pending + content[start : start + _CHUNK]).replace(b"\\\\", b"")
+        pending = b"\\" if chunk.endswith(b"\\") else b""
+        marks = chunk.replace(b'\\"', b"").translate(None, _UNMARKED)
+        if not (codes := np.frombuffer(marks, np.uint8)).size:
+            continue
+        inside = np.logical_xor.accumulate(codes == ord('"')) ^ in_string
+        in_string, outside = bool(inside[-1]), codes[~inside].tobytes()
+        count += outside.count(b",") + CONTAINER_VALUES * sum(map(outside.count, b"[{"))
+        check_values(path, count)
+
+
+_UNMARKED = bytes(set(range(256)) - set(b'",[{'))
