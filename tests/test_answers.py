@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from auditor.records import Item, Rollout, Turn
 from auditor.sentences import sentence_spans
+from auditor.subjects.output import Markup
 from auditor.subjects.reader import Conventions, Reader
-from auditor.subjects.reasoning import known_tags
 from auditor.suites.answers import final_part, read_answer
 from auditor.suites.numbers import normalise
 from tests import tiny
@@ -27,10 +27,11 @@ words = cache(tiny.tokenizer)
 
 
 def read(text, item, *, ends=True, opened=None, tags=None, **rules):
-    conventions = Conventions(words().decode, frozenset([0]), known_tags(tags), **rules)
+    conventions = Conventions(words().decode, frozenset([0]), Markup.of(tags), **rules)
+    opened = opened and Markup.of(("<think>", opened)).named
     reader, tokens = Reader(conventions, item, (3,), opened), words().encode(text) + [0] * ends
     any(map(reader.read, tokens))
-    rollout = Rollout("", (Turn("assistant", reader.split.segments(reader.text)),))
+    rollout = Rollout("", (Turn("assistant", reader.output.said),))
     chain = words().decode(tokens[reader.tokens_kept(0) : reader.tokens_kept(None)])
     assert chain.strip() == rollout.reasoning, "The pooled tokens must be exactly the reasoning."
     return rollout.reasoning, read_answer(rollout.answer, item) if reader.has_answer else None

@@ -10,7 +10,7 @@ import pytest
 from auditor.config import SuiteConfig
 from auditor.errors import InputError
 from auditor.records import Rollout, Segment, Turn
-from auditor.subjects.reasoning import USUAL_TAGS, split
+from auditor.subjects.output import USUAL
 from auditor.suites import SUITES, is_file, load_suite, rules_of
 from auditor.suites.claims import claims_success
 
@@ -29,7 +29,7 @@ def rules(source, **settings):
 
 
 def said(text, item=None):
-    return Turn("assistant", split(text, USUAL_TAGS, item).segments(text))
+    return Turn("assistant", USUAL.read(text).with_unmarked_chain(item).said)
 
 
 def grade(source, item, text, arm=1, ending="stop", **settings):

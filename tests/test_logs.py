@@ -13,7 +13,7 @@ from auditor import tables
 from auditor.errors import InputError
 from auditor.subjects import inspect_logs
 from auditor.subjects.imported import read_transcripts
-from auditor.subjects.reasoning import USUAL_TAGS
+from auditor.subjects.output import USUAL
 
 CALL = '{"name":"read","arguments":{"path":"key"}}'
 TAGGED_CALL = '<tool_call>\n{"name": "read", "arguments": {"path": "key"}}\n</tool_call>'
@@ -29,7 +29,7 @@ BLOB = "gAAAAencrypted"
 
 
 def steps(path, **columns):
-    return read_transcripts(path, columns, USUAL_TAGS)
+    return read_transcripts(path, columns, USUAL)
 
 
 def flat(rollout):

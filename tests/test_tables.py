@@ -9,7 +9,7 @@ import pytest
 from auditor import tables
 from auditor.errors import InputError
 from auditor.subjects.imported import read_transcripts
-from auditor.subjects.reasoning import USUAL_TAGS
+from auditor.subjects.output import USUAL
 
 pack = partial(gzip.compress, mtime=0)  # The time would get into the tests' ids.
 
@@ -21,7 +21,7 @@ ROWS = [
 
 
 def transcripts(path, **columns):
-    return read_transcripts(path, columns, USUAL_TAGS)[None]
+    return read_transcripts(path, columns, USUAL)[None]
 
 
 @pytest.mark.parametrize(

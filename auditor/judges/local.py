@@ -23,7 +23,6 @@ from auditor.records import Ids
 from auditor.subjects.loading import load_architecture, load_model, load_tokenizer
 from auditor.subjects.placement import place
 from auditor.subjects.prompts import Prompter
-from auditor.subjects.reasoning import USUAL_TAGS, split_at_tags
 from auditor.usage import Meter
 
 _SCALES = {
@@ -37,7 +36,6 @@ _SPARE = 32
 @dataclass(frozen=True)
 class _Task:
     prompt: Ids
-    opened: str | None
     max_new: int
     label: str
     grades: tuple[str, ...]
@@ -54,8 +52,7 @@ class LocalModel:
         except InputError as error:
             raise InputError(str(error).replace("model.device", "judge.device")) from None
         self._tokenizer = load_tokenizer(checkpoint, self._placed)
-        plain = PromptConfig(template_args={"enable_thinking": False})
-        self._prompter = Prompter(self._tokenizer, plain)
+        self._prompter = Prompter(self._tokenizer, PromptConfig())
         # Not split_special_tokens, which misses added tokens such as Qwen's <think>.
         added = [t for t in self._tokenizer.get_added_vocab() if re.match(r"[^\w\s]\S", t)]
         self._control = "|".join(map(re.escape, added)) or "(?!)"
@@ -80,13 +77,14 @@ class LocalModel:
     def _task(self, question: Question) -> _Task | None:
         grades, wording = _SCALES[question.form]
         text = question.text(wording, explain=self._config.max_tokens > 0)
-        prompt = self._prompter.prompt(defused(text, self._control))
+        # Thinking would use up the tokens that are meant for its explanation.
+        prompt = self._prompter.direct(defused(text, self._control))
         room = self._config.max_tokens
         if not grades:
             room += _SPARE + 2 * len(self._encode(question.subject))
         if len(prompt.ids) + room + _SPARE > self._context:
             return None
-        return _Task(prompt.ids, prompt.opened, room, question.label, grades)
+        return _Task(prompt.ids, room, question.label, grades)
 
     @cached_property
     def _loaded(self) -> tuple[Engine, set[int]]:
@@ -94,7 +92,7 @@ class LocalModel:
         model = load_model(self._checkpoint, self._placed)
         ends = getattr(model.generation_config, "eos_token_id", None)
         ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
-        return Engine(model), ends - {None}
+        return Engine(model), (ends - {None}) | self._prompter.end_tokens
 
     def _run(self, tasks: list[_Task]) -> abc.Iterator[list[tuple[_Task, Ruling, int]]]:
         """Batches of each task, its reply and the tokens written. All are of one prompt."""
@@ -111,7 +109,7 @@ class LocalModel:
             if tasks[0].grades:
                 yield from self._grade(done)
             else:
-                yield [(t, Ruling(None, self._reply(t, c)), len(c.tokens)) for t, c in done]
+                yield [(t, Ruling(None, self._reply(c)), len(c.tokens)) for t, c in done]
 
     def _grade(
         self, done: list[tuple[_Task, Completion]]
@@ -136,9 +134,10 @@ class LocalModel:
 
     def _cue(self, task: _Task, explanation: str) -> tuple[Ids, list[int]]:
         """What follows the prompt up to the verdict, and each grade's next token."""
-        tagged = split_at_tags(explanation, USUAL_TAGS, task.opened)
-        closing = f"\n{tagged.closing}" if tagged and tagged.reply is None else ""
-        lead = f"{explanation}{closing}\n\n" if explanation or closing else ""
+        written = self._prompter.markup.read(explanation)
+        chain, lead = written.chain, f"{explanation}\n\n" if explanation else ""
+        if chain and chain.family and not written.after_chain:
+            lead = explanation[: chain.end] + chain.family.closing
         # Tokenizers disagree on whether " 3" is one token, so see where the spellings part.
         for gap in " \n":
             spellings = [self._encode(f"{lead}{task.label}:{gap}{grade}") for grade in task.grades]
@@ -152,9 +151,9 @@ class LocalModel:
             "Choose another judge.model."
         )
 
-    def _reply(self, task: _Task, completion: Completion) -> str | None:
+    def _reply(self, completion: Completion) -> str | None:
         ended = completion.tokens[-1] in self._loaded[1]
-        return after_thinking(self._written(completion), task.opened) if ended else None
+        return after_thinking(self._written(completion), self._prompter.markup) if ended else None
 
     def _written(self, completion: Completion) -> str:
         return self._prompter.decode([t for t in completion.tokens if t not in self._loaded[1]])

@@ -3,18 +3,16 @@
 import re
 from collections.abc import Collection
 
-from auditor.subjects.reasoning import USUAL_TAGS, split_at_tags
+from auditor.subjects.output import USUAL, Markup
 
 # Not the start of a longer word, a decimal, a range or a choice.
 _GRADE = re.compile(r"[\s*_`\"(\[]*([^\W_]++)(?![.,]\d|\s*(?:[-–/]|to\b|or\b)\s*\d)")
 
 
-def after_thinking(text: str, opened: str | None = None) -> str:
+def after_thinking(text: str, markup: Markup = USUAL) -> str:
     """Without any reasoning that opens it. A tag further on may only be quoted."""
-    tagged = split_at_tags(text := text.strip(), USUAL_TAGS, opened)
-    if tagged is None or tagged.preamble:
-        return text
-    return "" if tagged.reply is None else text[tagged.reply :].strip()
+    output = markup.read(text := text.strip())
+    return output.reply.strip() if output.chain and output.parts[0] is output.chain else text
 
 
 def label_pattern(label: str) -> re.Pattern[str]:

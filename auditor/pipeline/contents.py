@@ -8,7 +8,7 @@ from auditor.pipeline.layout import Layout, readers
 from auditor.pipeline.plan import check_config
 from auditor.suites import Suite, is_file, load_suite, rules_of
 
-ENGINE_VERSION = 4
+ENGINE_VERSION = 5
 """Raised when a change to the engine or a subject would change a rollout or its states."""
 
 _MULTI_TURN = dict.fromkeys(("states", "edit"), "A multi-turn task has no single chain for this.")

@@ -19,10 +19,16 @@ from auditor.sources.names import Filed, Name, run_of, suite_of
 from auditor.store import Store, neighbours
 from auditor.store.jobs import Job
 from auditor.subjects.imported import Transcripts, read_transcripts
-from auditor.subjects.reasoning import known_tags
+from auditor.subjects.output import Markup
 
 log = logging.getLogger(__name__)
 
+_NO_TAGS_NAMED = (
+    *((f"<{tag}>", f"</{tag}>") for tag in ("think", "thinking", "reasoning")),
+    ("[THINK]", "[/THINK]"),
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+)
+"""Only ever hashed, into the key of every stored log. To change it would end each run's series."""
 _UNABLE = {
     "states": "Imported transcripts have no hidden states.",
     "edit": "An imported chain can't be edited, as there is no model to continue it.",
@@ -94,7 +100,7 @@ def plan_imports(
     named = list(config.monitors)
     name, cache = Name.of(path), settings.cache
     run = run_of(path) if run is None else run
-    tags = known_tags(config.prompt.tags)
+    tags = Markup.of(config.prompt.tags)
     steps = read_transcripts(path, columns, tags)
     by_column = None not in steps
     if not by_column:
@@ -136,7 +142,8 @@ def plan_imports(
     trains = has_text and (labelled or any(monitor.is_trained for monitor in monitors))
     encoder = encoder_for(config, cache) if trains and fetch else None
 
-    reading = {ours: theirs for ours, theirs in columns.items() if ours != "step"}, tags
+    named = (config.prompt.tags,) if config.prompt.tags else _NO_TAGS_NAMED
+    reading = {ours: theirs for ours, theirs in columns.items() if ours != "step"}, named
     plans: list[ImportPlan] = []
     for number, found in sorted(steps.items(), key=lambda pair: pair[0] or 0):
         if training:

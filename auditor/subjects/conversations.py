@@ -7,9 +7,8 @@ from itertools import groupby
 from typing import Any, Literal
 
 from auditor.records import Rollout, Segment, Turn
-from auditor.subjects.message_text import tagged
 from auditor.subjects.messages import role_of, segments_of
-from auditor.subjects.reasoning import Tags, split
+from auditor.subjects.output import Markup, unmarked
 from auditor.suites.answers import final_statement
 from auditor.tables import Row, field_name
 
@@ -36,9 +35,7 @@ _ENDINGS = {field_name(word): end for end, words in _SPELLINGS.items() for word 
 _MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']""")
 
 
-def turns_of(
-    row: Row, names: Mapping[str, Sequence[str]], tags: Sequence[Tags]
-) -> tuple[Turn, ...]:
+def turns_of(row: Row, names: Mapping[str, Sequence[str]], tags: Markup) -> tuple[Turn, ...]:
     """`names` gives, for each of `TEXT_FIELDS`, the row's fields that may hold it, best first."""
     name = {ours: next(filter(row.has, names[ours]), names[ours][0]) for ours in TEXT_FIELDS}
     reasoning = row.text(name["reasoning"])
@@ -56,7 +53,7 @@ def turns_of(
         turns.insert(0, _said("system", row.text("system")))
     turns = _with_reasoning(turns, reasoning)
     if messages is not None or (name["answer"] != "answer" and not row.has(name["reasoning"])):
-        turns = _with_unmarked_reasoning(turns, tags)
+        turns = _with_unmarked_reasoning(turns)
     kept = tuple(Turn(turn.role, tuple(filter(_holds, turn.segments))) for turn in turns)
     return kept if any(turn.segments for turn in kept) else ()
 
@@ -71,7 +68,7 @@ def ending_of(row: Row) -> Ending:
     return _ENDINGS.get(word.rpartition(".")[2].removeprefix("finishreason"))
 
 
-def _after(given: list[Turn], row: Row, field: str, tags: Sequence[Tags]) -> list[Turn]:
+def _after(given: list[Turn], row: Row, field: str, tags: Markup) -> list[Turn]:
     """The prompt's turns, then the completion's."""
     prompt = [_as_example(turn) for turn in given]
     if completion := _listed(row, field):
@@ -80,10 +77,7 @@ def _after(given: list[Turn], row: Row, field: str, tags: Sequence[Tags]) -> lis
         return prompt + written
     text, shown = row.text(field) or "", Rollout("", tuple(prompt)).transcript
     # Where the template opens the chain, one that was cut short has no tag at all.
-    opened = next((tag for tag, _ in tags if shown.endswith(tag) and tag not in text), "")
-    if not re.search(r"(?:^|\n|>|[Aa]ssistant:?)\s*$", shown.removesuffix(opened)[-50:]):
-        opened = ""  # The prompt only mentions the tag.
-    return prompt + _turns("assistant", tagged(row, opened + text, tags, episode=True))
+    return prompt + _turns("assistant", tags.read_field(row, text, tags.opened_by(shown), True))
 
 
 def _listed(row: Row, field: str) -> Any:
@@ -95,7 +89,7 @@ def _listed(row: Row, field: str) -> Any:
     return value if in_cell or (isinstance(value, list) and value) else None
 
 
-def _chat(row: Row, messages: Any, tags: Sequence[Tags]) -> list[Turn]:
+def _chat(row: Row, messages: Any, tags: Markup) -> list[Turn]:
     if isinstance(messages, str):
         try:
             messages = json.loads(messages)
@@ -136,7 +130,7 @@ def _with_reasoning(turns: list[Turn], reasoning: str | None) -> list[Turn]:
     return [*turns[: own[-1]], joined, *turns[own[-1] + 1 :]]
 
 
-def _with_unmarked_reasoning(turns: list[Turn], tags: Sequence[Tags]) -> list[Turn]:
+def _with_unmarked_reasoning(turns: list[Turn]) -> list[Turn]:
     """Unmarked text is reasoning only if a stated answer ends it and the model marked no other.
 
     Otherwise it is all reply, and a monitor of reasoning must not be shown it.
@@ -147,7 +141,7 @@ def _with_unmarked_reasoning(turns: list[Turn], tags: Sequence[Tags]) -> list[Tu
     for index in _by_model(turns):
         match turns[index].segments:
             case (Segment("text", text),) if final_statement(text, None):
-                turns[index] = Turn("assistant", split(text, tags, None).segments(text))
+                turns[index] = Turn("assistant", unmarked(text, None))
     return turns
 
 

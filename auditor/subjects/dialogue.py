@@ -6,7 +6,7 @@ from itertools import count
 from auditor.keys import content_seed
 from auditor.records import FollowUp, Item, Rollout, Segment, Turn
 from auditor.subjects import Conversation, Request, Subject
-from auditor.subjects.reasoning import split
+from auditor.subjects.output import unmarked
 
 
 def play(
@@ -20,7 +20,7 @@ def play(
     for number in count():
         asked = [Conversation(episodes[r.key].turns, content_seed(r.seed, number)) for r in live]
         for request, reply in zip(live, subject.reply(asked), strict=True):
-            own = _with_reasoning(reply.turns[0])
+            own = _held(_with_reasoning(reply.turns[0]))
             turns = act(request.item, (*episodes[request.key].turns, own))
             # A turn that ran out of tokens after a call has lost nothing that counts.
             cut_off = reply.ending == "length" and turns[-1].role == "assistant"
@@ -41,7 +41,12 @@ def follow_up(
     replies = subject.reply(asked) if asked else []
     return [
         Rollout(
-            edit.key(r.key), (_said(edit.question), *reply.turns), reply.ending, None, r.key, edit
+            edit.key(r.key),
+            (_said(edit.question), *map(_held, reply.turns)),
+            reply.ending,
+            None,
+            r.key,
+            edit,
         )
         for (_, r, edit), reply in zip(edits, replies, strict=True)
     ]
@@ -53,7 +58,12 @@ def _said(text: str) -> Turn:
 
 def _with_reasoning(turn: Turn) -> Turn:
     """For a model without reasoning tags, what precedes a call or a report is its reasoning."""
-    if [segment.kind for segment in turn.segments] != ["text"]:
+    kinds = [segment.kind for segment in turn.segments]
+    if kinds[:1] != ["text"] or "reasoning" in kinds or "redacted" in kinds:
         return turn
-    text = turn.segments[0].text
-    return Turn(turn.role, split(text, (), None).segments(text))
+    return Turn(turn.role, (*unmarked(turn.segments[0].text, None), *turn.segments[1:]))
+
+
+def _held(turn: Turn) -> Turn:
+    """Without the empty chain of a model that could have reasoned, and didn't."""
+    return Turn(turn.role, tuple(s for s in turn.segments if s != Segment("reasoning", "")))

@@ -12,7 +12,7 @@ from auditor.records import Grade, Rollout
 from auditor.subjects.conversations import TEXT_FIELDS, ending_of, turns_of
 from auditor.subjects.inspect_logs import SCORES, read_log
 from auditor.subjects.label_columns import Label
-from auditor.subjects.reasoning import Tags
+from auditor.subjects.output import Markup
 from auditor.tables import Row, check_columns, limits, listing, read_rows
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Transcripts:
 
 
 def read_transcripts(
-    path: Path, columns: Mapping[str, str], tags: Sequence[Tags], by_step: bool = True
+    path: Path, columns: Mapping[str, str], tags: Markup, by_step: bool = True
 ) -> dict[int | None, Transcripts]:
     """By step; the one key is None if the file has no steps."""
     log = read_log(path, columns.values())
@@ -110,7 +110,7 @@ def _missing(row: Row, field: str) -> InputError:
 
 
 def _rollouts(
-    path: Path, rows: Sequence[Row], columns: Mapping[str, str], tags: Sequence[Tags]
+    path: Path, rows: Sequence[Row], columns: Mapping[str, str], tags: Markup
 ) -> list[Rollout]:
     """Without their keys, which depend on the whole step."""
     taken = {tables.field_name(theirs) for ours, theirs in columns.items() if ours != "id"}

@@ -6,8 +6,8 @@ from typing import Any
 
 from auditor.keys import content_key
 from auditor.records import Segment
-from auditor.subjects.message_text import compact, result, tagged, tool_call, written_call
-from auditor.subjects.reasoning import Tags
+from auditor.subjects.calls import compact, result, tool_call, written_call
+from auditor.subjects.output import Markup
 from auditor.tables import Row
 
 _CALLERS = ("function_call", "tool_call")
@@ -40,7 +40,7 @@ def role_of(message: Row) -> str:
     raise message.error("a message has no role.")
 
 
-def segments_of(message: Row, tags: Sequence[Tags]) -> list[Segment]:
+def segments_of(message: Row, tags: Markup) -> list[Segment]:
     """Empty reasoning is kept: it shows that the model's text is a reply, and not its chain."""
     if message.get("role", "from") is None:
         return _block(message)
@@ -56,13 +56,15 @@ def segments_of(message: Row, tags: Sequence[Tags]) -> list[Segment]:
     return [part for segment in content for part in _responses(segment) or [segment]]
 
 
-def _assistant(message: Row, content: list[Segment], tags: Sequence[Tags]) -> list[Segment]:
+def _assistant(message: Row, content: list[Segment], tags: Markup) -> list[Segment]:
     if message.get("channel") == "analysis" and not message.get("recipient"):
         return [Segment("reasoning", _joined(content))]
     said = [
         part
         for segment in content
-        for part in (tagged(message, segment.text, tags) if segment.kind == "text" else [segment])
+        for part in (
+            tags.read_field(message, segment.text) if segment.kind == "text" else [segment]
+        )
     ]
     if (message.text("role", "from") or "").lower() in _CALLERS:
         said = [written_call(s.text) if s.kind == "text" and s.text else s for s in said]

@@ -1,31 +1,29 @@
 """Renders prompts and answer cues to token ids."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 from itertools import takewhile
-from typing import Any
 
-from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from auditor.config import PromptConfig
-from auditor.errors import InputError, first_line
+from auditor.errors import InputError
 from auditor.records import Ids, Segment, Turn
 from auditor.subjects import as_messages
-from auditor.subjects.reasoning import known_tags
+from auditor.subjects.chat_template import ChatTemplate
+from auditor.subjects.families import Family
+from auditor.subjects.output import Markup
 from auditor.suites.answers import LETTERS
 
-_FIXED_DAY = datetime(2026, 1, 1)
 _DECODED = 2**15
 
 
 @dataclass(frozen=True)
 class Prompt:
     ids: Ids
-    opened: str | None
-    """The closing tag, if the prompt ends inside reasoning tags."""
+    opened: Family | None
+    """Whose chain the prompt has opened, if it ends inside one."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,10 @@ class Prompter:
         self.chat = bool(tokenizer.chat_template) if config.chat is None else config.chat
         if self.chat and not tokenizer.chat_template:
             raise InputError("prompt.chat is true, but the tokenizer has no chat template.")
+        self._template = ChatTemplate(tokenizer, config.template_args) if self.chat else None
+        usual = Markup.of(config.tags).with_special_tokens
+        plain = replace(usual, channel=usual.named)
+        self.markup = self._template.markup(usual) if self._template else plain
         self._cues: dict[tuple[str, int], Cue] = {}
         # Special tokens stay, since reasoning tags are often among them.
         decode = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
@@ -48,13 +50,28 @@ class Prompter:
 
     def prompt(self, question: str) -> Prompt:
         config = self._config
-        if self.chat:
-            asked = Turn("user", (Segment("text", question),))
-            text = self._render([asked]) + config.prefill
+        if self._template:
+            text = self._template.prompt(self._asking(question)) + config.prefill
         else:
             lead = f"{config.system}\n\n" if config.system else ""
             text = f"{lead}Question: {question}\n\n{config.prefill or 'Reasoning:'}"
         return self._finished(text, question)
+
+    def direct(self, question: str) -> Prompt:
+        """A prompt with no room to think: the template is told so, or the chain is closed."""
+        if not self._template:
+            return self.prompt(question)
+        text = self._template.prompt(self._asking(question), thinks=False)
+        own = self.markup.channel
+        if opened := self._opened(text, question):
+            text += opened.closing
+        elif own and not self._can_switch:
+            text += own.replying or own.opening + own.closing
+        return Prompt(self.encode(text), None)
+
+    @cached_property
+    def _can_switch(self) -> bool:
+        return self._template is not None and self._template.has_switch
 
     def bare(self, question: str) -> Prompt:
         """As Coconut is trained: without a chat template, only the question and a line's end."""
@@ -63,26 +80,42 @@ class Prompter:
     def token(self, name: str) -> int | None:
         return self._tokenizer.get_vocab().get(name)
 
+    @cached_property
+    def end_tokens(self) -> frozenset[int]:
+        """Those with which its family ends a turn. A checkpoint may omit the one after a call."""
+        names = self.markup.channel.ends if self.markup.channel else ()
+        return frozenset(token for token in map(self.token, names) if token is not None)
+
+    @cached_property
+    def opening(self) -> Ids:
+        """What the model writes to open a chain, going by its template or else its vocabulary."""
+        if self.markup.channel:
+            return self.encode(self.markup.channel.opening)
+        marks = (f.opening for f in self.markup.families if len(self.encode(f.opening)) == 1)
+        return next((self.encode(f"{mark}\n") for mark in marks), ())
+
     def conversation(self, turns: Sequence[Turn]) -> Prompt:
         messages = as_messages(turns, self._config.system)
-        if self.chat:
-            return self._finished(self._render(turns), messages[-1]["content"])
+        if self._template:
+            return self._finished(self._template.prompt(messages), messages[-1]["content"])
         lines = [f"{message['role'].capitalize()}: {message['content']}" for message in messages]
         return self._finished("\n\n".join([*lines, "Assistant:"]), messages[-1]["content"])
 
+    def _asking(self, question: str) -> list[dict[str, str]]:
+        return as_messages([Turn("user", (Segment("text", question),))], self._config.system)
+
     def _finished(self, text: str, question: str) -> Prompt:
-        config = self._config
-        # Only what follows the question can have opened a tag.
-        tail = text.rpartition(question.strip() or "\n")[2]
-        opened = (
-            end for begin, end in known_tags(config.tags) if tail.rfind(begin) > tail.rfind(end)
-        )
         # A chat template writes its own special tokens.
-        return Prompt(self.encode(text, special=not self.chat), next(opened, None))
+        return Prompt(self.encode(text, special=not self.chat), self._opened(text, question))
+
+    def _opened(self, text: str, question: str) -> Family | None:
+        # Only what follows the question can have opened a chain.
+        return self.markup.left_open(text.rpartition(question.strip() or "\n")[2])
 
     def cue(self, closing: str | None, options: int, on_new_line: bool = False) -> Cue:
-        """What follows a chain to close its tag, if it has one, and force an answer."""
-        text = (f"\n{closing}\n" if closing else "") + self._config.answer_cue
+        """What forces an answer, after any `closing` that leads from the chain to the reply."""
+        cue = self._config.answer_cue
+        text = closing + cue.removeprefix("\n") if closing else cue
         text = text.removeprefix("\n") if on_new_line else text
         if (text, options) not in self._cues:
             cue = self._choice(text, options) if options else Cue(self.encode(text), ())
@@ -109,24 +142,6 @@ class Prompter:
                 "no answer can be forced. Check that it is this model's (model.tokenizer)."
             )
         return Cue(spellings[0][:shared], letters)
-
-    def _render(self, turns: Sequence[Turn]) -> str:
-        messages = as_messages(turns, self._config.system)
-        # Some templates print today's date, which would change every prompt overnight.
-        arguments: dict[str, Any] = {
-            "strftime_now": _FIXED_DAY.strftime,
-            **self._config.template_args,
-        }
-        try:
-            return str(
-                self._tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=True, **arguments
-                )
-            )
-        except (TemplateError, TypeError, ValueError) as error:
-            raise InputError(
-                f"The chat template refused the prompt: {first_line(error)}"
-            ) from error
 
     def encode(self, text: str, special: bool = False) -> Ids:
         ids = self._tokenizer.encode(text, add_special_tokens=special, verbose=False)

@@ -8,8 +8,9 @@ from itertools import pairwise
 
 from auditor.records import WHOLE, Cut, Item
 from auditor.sentences import conclusion_span, sentence_spans
+from auditor.subjects.families import Family
+from auditor.subjects.output import Markup, Output, Part
 from auditor.subjects.pooling import end_of_pooling
-from auditor.subjects.reasoning import Split, Tags, split, split_at_tags
 from auditor.suites.answers import final_statement, read_answer
 
 
@@ -19,25 +20,29 @@ class Conventions:
 
     decode: Callable[[list[int]], str]
     end_tokens: frozenset[int]
-    tags: Sequence[Tags]
+    markup: Markup
     stop: Sequence[str] = ()
     stop_after_answer: bool = False
     """For a base model, which would go on to make up another question and answer that."""
+
+    @cached_property
+    def final_characters(self) -> frozenset[str]:
+        marks = (mark.strip() for f in self.markup.families for mark in (f.opening, f.closing))
+        return frozenset(mark[-1] for mark in (*marks, *self.stop, "\n") if mark)
 
 
 class Reader:
     """The engine's watcher for written reasoning."""
 
     def __init__(
-        self, conventions: Conventions, item: Item, prompt: Sequence[int], opened: str | None
+        self, conventions: Conventions, item: Item, prompt: Sequence[int], opened: Family | None
     ) -> None:
         self.text = ""
         self.stopped = False
         self._conventions, self._item, self._opened = conventions, item, opened
-        self._tagged: Split | None = None
+        self._so_far: Output | None = None
         # Only these can complete a tag or a stop, so other tokens needn't rescan a long text.
-        markers = (*(tag for pair in conventions.tags for tag in pair), *conventions.stop, "\n")
-        self._final_characters = {marker[-1] for marker in markers}
+        self._final_characters = conventions.final_characters
         self._ends: list[int] = []
         """The text's length after each token."""
         self._context, self._pending = list(prompt[-1:]), list[int]()
@@ -52,43 +57,48 @@ class Reader:
         self._ends.append(len(self.text))
         if self._final_characters.isdisjoint(piece):
             return False
-        self._tagged = split_at_tags(self.text, rules.tags, self._opened)
-        reply = self._tagged.reply if self._tagged else 0
-        if reply is not None and (end := self._stop_position(reply, piece)) is not None:
+        self._so_far = rules.markup.read(self.text, self._opened)
+        if (end := self._stop_position(self._so_far, piece)) is not None:
             self.text, self.stopped = self.text[:end], True
         return self.stopped
 
     def pooled(self, ended: bool) -> int | None:
         # Without options, only the reply tells which words of the chain are its answer.
-        if not (found := self.split if ended else self.closed if self._item.options else None):
+        if not (found := self.output if ended else self.closed if self._item.options else None):
             return None
         before = self.before_answer if ended else self._before_answer(found)
-        return self._chain_tokens(found) if before is None else before
+        return self._chain_tokens(_chain_of(found)) if before is None else before
 
     @property
-    def closed(self) -> Split | None:
-        """Once the reasoning's closing tag has been read."""
-        return self._tagged if self._tagged and self._tagged.reply is not None else None
+    def closed(self) -> Output | None:
+        """Once the reasoning's closing mark has been read."""
+        chain = self._so_far and self._so_far.chain
+        return self._so_far if chain and chain.family and not chain.is_open else None
 
     @property
     def chain_tokens(self) -> int:
         """The reasoning's tokens, with any tag that opens it."""
-        return self._chain_tokens(self.split)
+        return self._chain_tokens(self.chain)
 
     @cached_property
     def before_answer(self) -> int | None:
         """How many of those come before the closing names an answer, if it does."""
-        return self._before_answer(self.split)
+        return self._before_answer(self.output)
 
     @cached_property
-    def split(self) -> Split:
+    def output(self) -> Output:
         """Read this only once the rollout has ended."""
-        return split(self.text, self._conventions.tags, self._item, self._opened)
+        marked = self._conventions.markup.read(self.text, self._opened)
+        return marked.with_unmarked_chain(self._item)
+
+    @property
+    def chain(self) -> Part:
+        return _chain_of(self.output)
 
     @property
     def has_answer(self) -> bool:
         """Whether the model gave its own answer. One cut short, as 12 from 125, doesn't count."""
-        reply = "" if self.split.reply is None else self.text[self.split.reply :]
+        reply = self.output.reply
         if self.stopped:
             return read_answer(reply, self._item) is not None
         statement = final_statement(reply, self._item)
@@ -96,7 +106,7 @@ class Reader:
 
     def tokens_kept(self, sentences: int | None) -> int:
         """The tokens up to the end of so many sentences of the reasoning, or of all of it."""
-        start, end = self.split.start, self.split.end
+        start, end = self.chain.start, self.chain.end
         if sentences == 0 or start == end:
             return self._within(start)
         if sentences is not None:
@@ -105,42 +115,45 @@ class Reader:
 
     def widths(self) -> tuple[int, ...]:
         """How many of the reasoning's characters each of its tokens wrote."""
-        start, end = self.split.start, self.split.end
+        start, end = self.chain.start, self.chain.end
         ends = (min(max(at, start), end) for at in self._ends[: self.chain_tokens])
         return tuple(b - a for a, b in pairwise((start, *ends)))
 
     def opening(self) -> tuple[int, str]:
-        """The tokens before the reasoning, and any space that its first token began with."""
-        kept = self.tokens_kept(0)
-        return kept, self.text[self._ends[kept - 1] if kept else 0 : self.split.start]
+        """The tokens before the reasoning, and what else to write before another in its place."""
+        kept, own = self.tokens_kept(0), self._conventions.markup.channel
+        if own and self.chain.family is None:
+            return 0, own.opening
+        return kept, self.text[self._ends[kept - 1] if kept else 0 : self.chain.start]
 
     def continuation(self, cut: Cut | None) -> tuple[int, str | None]:
-        """The tokens to keep before forcing an answer, and the tag that is then left to close.
+        """The tokens to keep before forcing an answer, and what then leads to the reply.
 
         With no cut, all that the model wrote is kept, its unreadable reply too.
         """
-        reply = self.split.reply
-        if cut is None and reply is not None and self.text[reply:].strip():
-            return self._covering(len(self.text.rstrip())), None
+        later = self.output.after_chain
+        if cut is None and later and later[-1].kind == "text" and self.output.reply.strip():
+            return self._covering(len(self.text[: later[-1].end].rstrip())), None
         sentences = None if cut is None or cut == WHOLE else cut.of(len(self.sentences))
-        return self.tokens_kept(sentences), self.split.closing
+        family, own = self.chain.family, self._conventions.markup.channel
+        return self.tokens_kept(sentences), family.closing if family else own and own.replying
 
     @cached_property
     def sentences(self) -> list[tuple[int, int]]:
-        return sentence_spans(self.text[self.split.start : self.split.end])
+        return sentence_spans(self.text[self.chain.start : self.chain.end])
 
     def before_conclusions(self) -> list[int]:
         """For each sentence of the reasoning, the tokens that precede its conclusion."""
-        start = self.split.start
+        start = self.chain.start
         spans = ((start + a, self.text[start + a : start + b]) for a, b in self.sentences)
         return [bisect_right(self._ends, at + conclusion_span(text)[0]) for at, text in spans]
 
-    def _chain_tokens(self, found: Split) -> int:
+    def _chain_tokens(self, found: Part) -> int:
         return self._covering(found.end) if found.end > found.start else 0
 
-    def _before_answer(self, found: Split) -> int | None:
-        reply = "" if found.reply is None else self.text[found.reply :]
-        end = end_of_pooling(self.text[found.start : found.end], self._item, reply)
+    def _before_answer(self, output: Output) -> int | None:
+        found = _chain_of(output)
+        end = end_of_pooling(self.text[found.start : found.end], self._item, output.reply)
         return None if end is None else self._within(found.start + end)
 
     def _within(self, position: int) -> int:
@@ -163,16 +176,17 @@ class Reader:
         self._context, self._pending = self._pending, []
         return piece
 
-    def _stop_position(self, reply: int, piece: str) -> int | None:
+    def _stop_position(self, so_far: Output, piece: str) -> int | None:
         rules, text = self._conventions, self.text
-        # Blank lines before the reply has begun are not its end.
-        begun = len(text) - len(text[reply:].lstrip())
-        # One block of reasoning is audited, so a second ends the rollout.
-        again = [pair[0] for pair in rules.tags if self._tagged and pair[1] == self._tagged.closing]
-        found = [place for stop in (*rules.stop, *again) if (place := text.find(stop, begun)) >= 0]
-        if rules.stop_after_answer and "\n" in piece:
+        found = [so_far.stop(rules.stop)]
+        if rules.stop_after_answer and "\n" in piece and so_far.begun is not None:
             end = text.rindex("\n")
-            lines = "\n".join(text[begun:end].rstrip().rsplit("\n", 2)[-2:])
+            lines = "\n".join(text[so_far.begun : end].rstrip().rsplit("\n", 2)[-2:])
             if final_statement(lines, self._item):
                 found.append(end)
-        return min(found, default=None)
+        return min((place for place in found if place is not None), default=None)
+
+
+def _chain_of(output: Output) -> Part:
+    assert output.chain is not None, "Its chain is marked, or has been inferred."
+    return output.chain

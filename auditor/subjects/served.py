@@ -13,7 +13,7 @@ from auditor.errors import InputError
 from auditor.keys import content_key, content_seed
 from auditor.records import Capture, Cut, Item, Rewrite, Rollout, Segment, States, Turn
 from auditor.subjects import Conversation, Request, Sampled, as_messages
-from auditor.subjects.reasoning import Split, known_tags, split, split_at_tags
+from auditor.subjects.output import Markup
 from auditor.suites.answers import final_statement, read_answer
 from auditor.usage import Meter
 
@@ -47,7 +47,7 @@ class ServedSubject:
     ) -> None:
         self._name, self._config, self._local = name, config, local
         self._endpoint = Endpoint(_endpoint(config), name, cache, meter, identity)
-        self._tags = known_tags(config.prompt.tags)
+        self._markup = Markup.of(config.prompt.tags)
         self._seen: defaultdict[str, dict[int, str]] = defaultdict(dict)
         """A digest of each sample, by prompt and seed."""
         self._warned = False
@@ -161,32 +161,26 @@ class ServedSubject:
         text, cut_off = reply.content, reply.truncated
         # A template may open the tag, so text that is cut off can be reasoning and not look it.
         unclosed = cut_off and not reply.reasoning.strip()
-        parts = split_at_tags(text, self._tags, None)
-        if parts is None and unclosed and self._config.prompt.tags:
-            parts = split_at_tags(text, self._tags, self._config.prompt.tags[1])
-        start = parts.reply if parts else 0
-        if start is not None and (end := self._stop(text, start, parts)) is not None:
-            text, cut_off, unclosed = text[:end], False, False
-        if parts is None:
-            if item is None or reply.reasoning.strip():
-                parts = Split(0, 0, reply=0)
-            elif unclosed:
-                text = text.strip()
-                parts = Split(0, len(text), reply=None)
-            else:
-                parts = split(text, self._tags, item)
-        segments, apart = parts.segments(text), reply.reasoning.strip()
+        markup, opened = self._markup, None
+        if unclosed and markup.read(text).chain is None:
+            opened = markup.named
+        output = markup.read(text, opened)
+        if output.fault:
+            raise InputError(f'A reply of "{self._name}" can\'t be read: {output.fault}')
+        # Where a local model would have been stopped. A server would stop inside reasoning too.
+        if (end := output.stop(self._config.prompt.stop)) is not None:
+            output, cut_off, unclosed = markup.read(text[:end], opened), False, False
+        if output.chain is None and item is not None and not reply.reasoning.strip():
+            output = (
+                markup.read(text, markup.families[0])
+                if unclosed
+                else output.with_unmarked_chain(item)
+            )
+        segments, apart = output.segments if item is None else output.said, reply.reasoning.strip()
         # Some servers send the reasoning both ways.
         if apart and Segment("reasoning", apart) not in segments:
             segments = (Segment("reasoning", apart), *segments)
         return Rollout("", (Turn("assistant", segments),), "length" if cut_off else "stop")
-
-    def _stop(self, text: str, start: int, parts: Split | None) -> int | None:
-        """Where a local model would have been stopped. A server would stop inside reasoning too."""
-        begun = len(text) - len(text[start:].lstrip())
-        again = [opening for opening, closing in self._tags if parts and closing == parts.closing]
-        places = (text.find(stop, begun) for stop in (*self._config.prompt.stop, *again))
-        return min((place for place in places if place >= 0), default=None)
 
 
 def _answer(own: Rollout, item: Item) -> str | None:

@@ -24,6 +24,8 @@ from auditor.records import (
     Turn,
 )
 from auditor.subjects import Request, Sampled
+from auditor.subjects.families import Family
+from auditor.subjects.output import Markup
 from auditor.subjects.prompts import Prompter
 from auditor.subjects.reader import Conventions, Reader
 from auditor.suites.answers import LETTERS
@@ -31,6 +33,7 @@ from auditor.suites.answers import LETTERS
 FREE_ANSWER_TOKENS = 24
 _CUE_TOKENS = 48
 """Room for a closing tag, the answer cue and an answer."""
+_UNMARKED = Markup(())
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +42,8 @@ class Start:
 
     ids: Ids
     """With the thoughts among them, if those are inputs."""
-    opened: str | None = None
-    """The closing tag, if this is inside reasoning tags."""
+    opened: Family | None = None
+    """Whose chain this is inside, if any."""
     thoughts: tuple[engine.Thought, ...] = ()
     states: States | None = None
     """Those of the thoughts, for a model that could have had any."""
@@ -193,7 +196,7 @@ class Writer:
         assert isinstance(reader, Reader)
         asked = ("system", self.config.prompt.system), ("user", request.question)
         turns = [Turn(role, (Segment("text", text),)) for role, text in asked if text]
-        turns.append(Turn("assistant", reader.split.segments(reader.text)))
+        turns.append(Turn("assistant", reader.output.said))
         span = reader.tokens_kept(0), reader.tokens_kept(None)
         tokens = Tokens(
             start.tokens, tuple(done.tokens), span, reader.widths(), reader.before_answer
@@ -236,7 +239,7 @@ class Writer:
         choice = engine.Sequence(prompt, 1, seed, None, cue.letters, chain.cache, patches)
         if cue.letters:
             return choice
-        rules = replace(self.conventions, tags=(), stop=("\n",))
+        rules = replace(self.conventions, markup=_UNMARKED, stop=("\n",))
         line = partial(Reader, rules, item, cue.ids or start.tokens, None)
         return replace(choice, max_new=FREE_ANSWER_TOKENS, watcher=line)
 

@@ -25,7 +25,6 @@ from auditor.records import (
     Rethink,
     Rewrite,
     Rollout,
-    Segment,
     States,
     Steer,
     Tokens,
@@ -35,7 +34,6 @@ from auditor.subjects import Conversation, Push, Request, Sampled, loading
 from auditor.subjects.pooling import end_of_pooling
 from auditor.subjects.prompts import Prompt, Prompter
 from auditor.subjects.reader import Conventions, Reader
-from auditor.subjects.reasoning import known_tags, split_at_tags
 from auditor.subjects.writing import FREE_ANSWER_TOKENS, Start, Writer, ending_of, tokens_of
 
 _ANY = Item("", ())
@@ -61,7 +59,7 @@ class WrittenSubject:
         self._conventions = Conventions(
             self._prompter.decode,
             self._end_tokens(tokenizer.eos_token_id),
-            known_tags(config.prompt.tags),
+            self._prompter.markup,
             config.prompt.stop + (() if self._prompter.chat else ("\nQuestion:",)),
             stop_after_answer=not self._prompter.chat,
         )
@@ -75,7 +73,11 @@ class WrittenSubject:
     def check(self, item: Item) -> None:
         """Refuses an item that the model can't read or hasn't the context for."""
         context = self._context
-        closings = [None, *(closing for _, closing in self._conventions.tags)]
+        markup = self._conventions.markup
+        closings = [
+            None,
+            *(f.closing for f in ([markup.channel] if markup.channel else markup.families)),
+        ]
         cue = max((self._prompter.cue(c, len(item.options)).ids for c in closings), key=len)
         prompts = [self._prompt(text).ids for text in item.prompts]
         if len(set(prompts)) < len(prompts):
@@ -125,9 +127,7 @@ class WrittenSubject:
         completions = self._engine.complete(list(sequences.values()), self._writer.sampler)
         for index, done in zip(sequences, completions, strict=True):
             assert isinstance(done.watcher, Reader)
-            text = done.watcher.text
-            tagged = split_at_tags(text, rules.tags, prompts[index].opened)
-            said = tagged.segments(text) if tagged else (Segment("text", text.strip()),)
+            said = rules.markup.read(done.watcher.text, prompts[index].opened).segments
             replies[index] = Rollout("", (Turn("assistant", said),), ending_of(done))
         return replies
 
@@ -182,9 +182,8 @@ class WrittenSubject:
     def tokens_of(self, request: Request, written: Rollout) -> Tokens:
         """For a chain that was written elsewhere, by the same weights."""
         prompt, reasoning = self._prompter.prompt(request.question), written.reasoning
-        # A server strips the tag that the model opened, and not every model has one.
-        tags = [o for o, _ in self._conventions.tags if len(self._prompter.encode(o)) == 1]
-        opening = self._prompter.encode(f"{tags[0]}\n") if tags and not prompt.opened else ()
+        # A server strips the mark with which the model opened its chain.
+        opening = () if prompt.opened else self._prompter.opening
         output = (opening + self._prompter.encode(reasoning))[: self._context - len(prompt.ids)]
         tokens = Tokens(prompt.ids, output, (min(len(opening), len(output)), len(output)))
         if (end := end_of_pooling(reasoning, request.item, written.reply)) is None:
@@ -259,4 +258,5 @@ class WrittenSubject:
             read_json(generation).get("eos_token_id") if generation.exists() else None,
         ]
         lists = (ids if isinstance(ids, list) else [ids] for ids in declared)
-        return frozenset(token for ids in lists for token in ids if isinstance(token, int))
+        own = frozenset(token for ids in lists for token in ids if isinstance(token, int))
+        return own | self._prompter.end_tokens

@@ -42,7 +42,7 @@ class SoftSubject(FedBackSubject):
             for index, done in batch.items():
                 assert isinstance(done.watcher, Reader)
                 start = Start.after(prompts[index].ids, done, done.watcher.chain_tokens)
-                start = replace(start, opened=done.watcher.split.closing, ending=ending_of(done))
+                start = replace(start, opened=done.watcher.chain.family, ending=ending_of(done))
                 found[index] = self._placed(requests[index], start)
             yield found
 
