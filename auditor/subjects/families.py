@@ -1,5 +1,6 @@
 """How each family of models marks its reasoning, its tool calls and their results in text."""
 
+# ruff: noqa: RUF001 (DeepSeek writes its marks with full-width bars.)
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
