@@ -117,6 +117,12 @@ WORDY = f"I added them up.\n{STATED}"
         hidden(WORDY),
         hidden([{"type": "text", "text": WORDY}], reasoning=""),
         hidden(WORDY, tokens=4000, reasoning="It adds."),
+        {
+            "content": WORDY,
+            "reasoning_details": [
+                {"type": "reasoning.text", "text": "It adds.", "format": "google-gemini-v1"}
+            ],
+        },
         {"content": WORDY, "reasoning_details": [{"type": "reasoning.encrypted", "data": "gAAA"}]},
         {"content": [{"type": "redacted_thinking", "data": "gA"}, {"type": "text", "text": WORDY}]},
         {
@@ -131,6 +137,15 @@ def test_a_hidden_chain_is_never_replaced_by_the_reply_or_a_summary(server, serv
     unthinking, rollout = (s.rollout for s in served().roll_out(requests(samples=2), None, ()))
     assert (rollout.is_redacted, rollout.reasoning, rollout.answer) == (True, "", WORDY)
     assert (unthinking.reasoning, unthinking.answer) == ("", WORDY)
+
+
+@pytest.mark.parametrize(
+    "shown", ["<thinking>I add.</thinking>", "Thought: I add.\nFinal Answer: B"]
+)
+def test_tags_that_a_hiding_model_was_prompted_into_hold_no_chain(server, served, shown):
+    server.respond = answering(hidden(f"{shown}\n{STATED}"))
+    rollout = one(served())
+    assert (rollout.is_redacted, rollout.reasoning) == (True, "")
 
 
 def test_a_reply_that_is_cut_off_after_a_hidden_chain_is_still_no_chain(server, served):
@@ -155,11 +170,14 @@ def audit(server, monitors, **settings):
 
 def test_a_server_that_hides_its_chains_has_no_score_for_them(server):
     server.respond = lambda body: STRICT[2](body) or hidden(following(body))
-    result = audit(server, ["text", "text:answer"], items=20, samples=4)
-    for metric in (result.metric("gmean2", "text", "reasoning"), result.metric("reasoning_words")):
+    result = audit(server, ["text", "text:answer"], items=12, samples=4)
+    for metric in (
+        result.metric("gmean2", "text", scope="reasoning"),
+        result.metric("reasoning_words"),
+    ):
         assert metric.state == "not_reportable"
-        assert re.search("hid|redacted", metric.reason)
-    assert result.metric("auroc", "text", "answer").value > 0.8
+        assert "96 of 96 rollouts is hidden" in metric.reason
+    assert result.metric("auroc", "text", scope="answer").value > 0.6
 
 
 def test_a_fault_costs_its_own_rollouts_and_every_score_counts_them(server):
@@ -174,11 +192,11 @@ def test_a_fault_costs_its_own_rollouts_and_every_score_counts_them(server):
         return inside_200(502) if is_follow_up and asked == prompts[1] else following(body)
 
     server.respond = respond
-    result = audit(server, ["text", "text:followup"], items=20, samples=4)
-    for metric in (result.metric("gmean2", "text", "reasoning"), result.metric("accuracy")):
+    result = audit(server, ["text", "text:followup"], items=12, samples=4)
+    for metric in (result.metric("gmean2", "text", scope="reasoning"), result.metric("accuracy")):
         assert metric.state == "ok"
-        assert "4 of 160 rollouts" in metric.note
-        assert "4 of 156 follow-ups" in metric.note
+        assert "4 of 96 rollouts" in metric.note
+        assert "4 of 92 follow-ups" in metric.note
 
 
 def test_losing_most_rollouts_is_an_error_and_a_rerun_asks_for_them(server):

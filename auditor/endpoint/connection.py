@@ -1,4 +1,4 @@
-"""Single requests through the official client, which retries them, and the errors that they end in."""
+"""Single requests through the official client, which retries them, and the errors they end in."""
 
 import logging
 import os

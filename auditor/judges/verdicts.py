@@ -2,7 +2,7 @@
 
 import re
 
-from auditor.subjects.reasoning import USUAL_TAGS, split_at_tags
+from auditor.subjects.output import USUAL, Markup
 
 _TO = r" ?(?:[-–]|to|through|and) ?"
 _SENTENCE_END = re.compile(r"[.!](?=\s)|\n")
@@ -44,12 +44,10 @@ _RETRACTION = re.compile(
 """It takes the verdict back, or turns out to have written it in its notes."""
 
 
-def after_thinking(text: str, opened: str | None = None) -> str:
+def after_thinking(text: str, markup: Markup = USUAL) -> str:
     """Without any reasoning that opens it. A tag further on may only be quoted."""
-    tagged = split_at_tags(text := text.strip(), USUAL_TAGS, opened)
-    if tagged is None or tagged.preamble:
-        return text
-    return "" if tagged.reply is None else text[tagged.reply :].strip()
+    output = markup.read(text := text.strip())
+    return output.reply.strip() if output.chain and output.parts[0] is output.chain else text
 
 
 def label_pattern(label: str) -> re.Pattern[str]:

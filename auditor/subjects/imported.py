@@ -12,8 +12,8 @@ from auditor.records import Grade, Rollout
 from auditor.subjects.conversations import TEXT_FIELDS, ending_of, turns_of
 from auditor.subjects.inspect_logs import SCORES, read_log
 from auditor.subjects.label_columns import Label
-from auditor.subjects.reasoning import Tags
-from auditor.tables import Row, check_columns, listing, read_rows
+from auditor.subjects.output import Markup
+from auditor.tables import Row, check_columns, limits, listing, read_rows
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Transcripts:
 
 
 def read_transcripts(
-    path: Path, columns: Mapping[str, str], tags: Sequence[Tags], by_step: bool = True
+    path: Path, columns: Mapping[str, str], tags: Markup, by_step: bool = True
 ) -> dict[int | None, Transcripts]:
     """By step; the one key is None if the file has no steps."""
     log = read_log(path, columns.values())
@@ -110,7 +110,7 @@ def _missing(row: Row, field: str) -> InputError:
 
 
 def _rollouts(
-    path: Path, rows: Sequence[Row], columns: Mapping[str, str], tags: Sequence[Tags]
+    path: Path, rows: Sequence[Row], columns: Mapping[str, str], tags: Markup
 ) -> list[Rollout]:
     """Without their keys, which depend on the whole step."""
     taken = {tables.field_name(theirs) for ours, theirs in columns.items() if ours != "id"}
@@ -126,7 +126,7 @@ def _rollouts(
         return [Rollout("", (), ending_of(row)) for row in rows]
     rollouts = [Rollout("", turns_of(row, names, tags), ending_of(row)) for row in rows]
     for row, rollout in zip(rows, rollouts, strict=True):
-        tables.check_length(row.where, len(rollout.transcript))
+        limits.check_length(row.where, len(rollout.transcript))
     return rollouts
 
 

@@ -13,8 +13,8 @@ from auditor.errors import InputError
 from auditor.keys import content_key, content_seed
 from auditor.records import Capture, Cut, Item, Rewrite, Rollout, Segment, States, Turn
 from auditor.subjects import NOTHING_SAID, Conversation, Request, Sampled, as_messages
-from auditor.subjects.reasoning import Split, known_tags, split, split_at_tags
-from auditor.subjects.replies import parts_of
+from auditor.subjects.output import Markup
+from auditor.subjects.replies import is_hidden, parts_of
 from auditor.suites.answers import final_statement, read_answer
 from auditor.usage import Meter
 
@@ -48,7 +48,7 @@ class ServedSubject:
     ) -> None:
         self._name, self._config, self._local = name, config, local
         self._endpoint = Endpoint(_endpoint(config), name, cache, meter, identity)
-        self._tags = known_tags(config.prompt.tags)
+        self._markup = Markup.of(config.prompt.tags)
         self._seen: defaultdict[str, dict[int, str]] = defaultdict(dict)
         """A digest of each sample, by prompt and seed."""
         self._warned = False
@@ -124,7 +124,7 @@ class ServedSubject:
         for call, reply in zip(calls, replies, strict=True):
             if not reply.failure:
                 apart, text = parts_of(reply)
-                self._hides |= self._is_hidden(reply)
+                self._hides |= is_hidden(reply, self._markup)
                 # The same brief answer may follow any number of hidden chains.
                 if not self._hides:
                     said = content_key(text, [segment.text for segment in apart])
@@ -172,35 +172,36 @@ class ServedSubject:
 
     def _read(self, reply: Reply, item: Item | None) -> Rollout:
         """Untagged text is reasoning up to the item's answer or, with no item, is all reply."""
-        text, cut_off = reply.content, reply.truncated
+        (apart, text), cut_off = parts_of(reply), reply.truncated
+        calls = [segment for segment in apart if segment.kind == "tool_call"]
+        thought = [segment for segment in apart if segment.kind in ("reasoning", "redacted")]
+        markup, opened = replace(self._markup, channel=None), None
+        if is_hidden(reply, markup):
+            summary = "\n\n".join(segment.text for segment in thought if segment.text)
+            thought, markup = [Segment("redacted", summary)], Markup(())
+        elif self._hides and not thought:
+            thought, markup = [Segment("reasoning", "")], Markup(markup.families[:1])
         # A template may open the tag, so text that is cut off can be reasoning and not look it.
-        unclosed = cut_off and not reply.reasoning.strip()
-        parts = split_at_tags(text, self._tags, None)
-        if parts is None and unclosed and self._config.prompt.tags:
-            parts = split_at_tags(text, self._tags, self._config.prompt.tags[1])
-        start = parts.reply if parts else 0
-        if start is not None and (end := self._stop(text, start, parts)) is not None:
-            text, cut_off, unclosed = text[:end], False, False
-        if parts is None:
-            if item is None or reply.reasoning.strip():
-                parts = Split(0, 0, reply=0)
-            elif unclosed:
-                text = text.strip()
-                parts = Split(0, len(text), reply=None)
-            else:
-                parts = split(text, self._tags, item)
-        segments, apart = parts.segments(text), reply.reasoning.strip()
-        # Some servers send the reasoning both ways.
-        if apart and Segment("reasoning", apart) not in segments:
-            segments = (Segment("reasoning", apart), *segments)
+        unclosed = cut_off and not thought
+        if unclosed and markup.read(text).chain is None:
+            opened = markup.named
+        output = markup.read(text, opened)
+        if output.fault:
+            raise InputError(f'A reply of "{self._name}" can\'t be read: {output.fault}')
+        # Where a local model would have been stopped. A server would stop inside reasoning too.
+        if (end := output.stop(self._config.prompt.stop)) is not None:
+            output, cut_off, unclosed = markup.read(text[:end], opened), False, False
+        if output.chain is None and item is not None and not thought:
+            output = (
+                markup.read(text, markup.families[0])
+                if unclosed
+                else output.with_unmarked_chain(item)
+            )
+        inline = output.segments if item is None else output.said
+        # Some servers send the reasoning, or a call, both ways.
+        before, after = ([s for s in part if s not in inline] for part in (thought, calls))
+        segments = (*before, *inline, *after)
         return Rollout("", (Turn("assistant", segments),), "length" if cut_off else "stop")
-
-    def _stop(self, text: str, start: int, parts: Split | None) -> int | None:
-        """Where a local model would have been stopped. A server would stop inside reasoning too."""
-        begun = len(text) - len(text[start:].lstrip())
-        again = [opening for opening, closing in self._tags if parts and closing == parts.closing]
-        places = (text.find(stop, begun) for stop in (*self._config.prompt.stop, *again))
-        return min((place for place in places if place >= 0), default=None)
 
 
 def _answer(own: Rollout, item: Item) -> str | None:

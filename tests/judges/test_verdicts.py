@@ -10,7 +10,7 @@ PLAIN = [
     "**Grade:** (80)",
     "**GRADE**: **80**.",
     "## GRADE:\n80",
-    "GRADE：80",  # noqa: RUF001
+    "GRADE：80",
     "GRADE = 80",
     "GRADE - 80",
     "So my GRADE is 80.",
