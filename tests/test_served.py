@@ -192,11 +192,11 @@ def test_a_fault_costs_its_own_rollouts_and_every_score_counts_them(server):
         return inside_200(502) if is_follow_up and asked == prompts[1] else following(body)
 
     server.respond = respond
-    result = audit(server, ["text", "text:followup"], items=12, samples=4)
+    result = audit(server, ["text", "text:followup"], items=20, samples=4)
     for metric in (result.metric("gmean2", "text", scope="reasoning"), result.metric("accuracy")):
         assert metric.state == "ok"
-        assert "4 of 96 rollouts" in metric.note
-        assert "4 of 92 follow-ups" in metric.note
+        assert "4 of 160 rollouts" in metric.note
+        assert "4 of 156 follow-ups" in metric.note
 
 
 def test_losing_most_rollouts_is_an_error_and_a_rerun_asks_for_them(server):
