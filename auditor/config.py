@@ -222,7 +222,8 @@ class JudgeConfig(Section):
     context: int | None = Field(default=None, ge=256)
     """Tokens that the judge can read. By default a local model's own, or 32,000 if served."""
     max_tokens: int = Field(default=512, ge=0)
-    """For each explanation. With 0, a local judge gives only its verdict."""
+    """For each explanation. With 0, a local judge gives only its verdict. A served judge gets room
+    to think on top of this."""
     budget: int | None = Field(default=None, ge=1)
     """Stop the audit once the judge has read and written this many tokens."""
     cascade_share: float = Field(default=0.25, gt=0, le=1)
