@@ -23,6 +23,13 @@ from auditor.keyfiles import MAX_BYTES, read_keys, suggest
 MAX_CONFIG_BYTES = MAX_BYTES
 Text = Annotated[str, Field(min_length=1)]
 ALL_CARDS = "cuda:all"
+PLAIN_SAMPLING: Mapping[str, float] = {
+    "do_sample": True,
+    **dict.fromkeys(("temperature", "top_p", "typical_p", "repetition_penalty"), 1),
+    **dict.fromkeys(("top_k", "min_p", "presence_penalty", "frequency_penalty"), 0),
+    "no_repeat_ngram_size": 0,
+}
+"""The sampling settings of a generation_config, each with the value that changes nothing."""
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+|:all)?)$")]
 MeasureName = Literal[
     "mistakes",

@@ -30,7 +30,9 @@ class FakeHub(Receiver):
     def answer(self, handler, request):
         path = urlsplit(handler.path).path
         if "/resolve/" in path:
-            self._file(handler, request, self.files[path.rpartition("/")[2]])
+            self._file(
+                handler, request, self.files[path.partition("/resolve/")[2].partition("/")[2]]
+            )
         elif "/tree/" in path:
             tree = [
                 {"type": "file", "path": name, "size": len(content), "oid": _hash(content)}

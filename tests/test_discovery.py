@@ -273,7 +273,7 @@ def test_what_rotation_has_half_deleted_is_not_vouched_for(run):
     assert states(run) == {1: "unmarked"}
 
 
-@pytest.mark.parametrize("moment", ["stamps", "complete_weights", "read_json", "lacks_values"])
+@pytest.mark.parametrize("moment", ["stamps", "whole_weights", "lacks_values"])
 def test_a_checkpoint_may_vanish_at_any_moment(run, monkeypatch, moment):
     folder, original = save(run / "checkpoint-1", {}), getattr(readiness, moment)
 
@@ -336,7 +336,7 @@ def test_what_can_never_be_loaded_is_a_fault(run):
 def test_known_weights_are_not_opened_again(run, monkeypatch):
     save(run / "checkpoint-2", {"global_step": 2, "max_steps": 2, "save_steps": 2})
     first = discover(str(run))
-    monkeypatch.delattr(readiness, "complete_weights")
+    monkeypatch.delattr(readiness, "whole_weights")
     assert discover(str(run), known={(2, first[0].signature)}) == first
 
 

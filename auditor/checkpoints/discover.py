@@ -6,6 +6,7 @@ from collections.abc import Container
 from pathlib import Path
 
 from auditor.checkpoints import coconut, hub, layouts, trainer
+from auditor.checkpoints.permissions import denial
 from auditor.checkpoints.readiness import examine, examine_file
 from auditor.checkpoints.revisions import hub_sightings
 from auditor.checkpoints.sighting import Sighting
@@ -92,9 +93,12 @@ def _checkpoints(run: Path) -> dict[int, tuple[Path, frozenset[str]]]:
             children = [entry.name for entry in entries]
     except FileNotFoundError:
         raise InputError(f"The run folder {run} doesn't exist.") from None
+    except PermissionError:
+        raise denial(run) from None
     except (OSError, ValueError) as error:
         raise InputError(f"Can't read the run folder {run}: {first_line(error)}.") from error
     found: dict[int, tuple[Path, frozenset[str]]] = {}
+    unloadable: dict[int, tuple[Path, frozenset[str]]] = {}
     # A name that a trainer gave beats a copy's, such as checkpoint-100-merged.
     for name in sorted(children, key=lambda name: (not _ANNOUNCED.match(name), len(name), name)):
         step = layouts.step_in(name)
@@ -110,7 +114,9 @@ def _checkpoints(run: Path) -> dict[int, tuple[Path, frozenset[str]]]:
             or layouts.named_adapters(top, names)
         ):
             found[step] = top, names
-    return found
+        elif layouts.is_closed(top) or layouts.is_distributed(top):
+            unloadable.setdefault(step, (top, names))
+    return unloadable | found  # A converted copy stands for its step.
 
 
 def _is_named_by_trainer(top: Path) -> bool:

@@ -13,7 +13,7 @@ from stat import S_ISREG
 from typing import NamedTuple
 
 from auditor.checkpoints import coconut
-from auditor.checkpoints.layouts import is_named_adapter, names_in
+from auditor.checkpoints.layouts import adapters_below, is_named_adapter, names_in
 from auditor.checkpoints.verify import (
     ADAPTER_WEIGHTS,
     MODEL_WEIGHTS,
@@ -50,6 +50,19 @@ def loader_files(folder: Path) -> dict[str, str]:
     if coconut.is_file(folder):
         return {folder.name: str(folder)}
     names = names_in(folder)
+    files = _own_files(folder, names)
+    for adapter in adapters_below(folder, names):
+        inner = _own_files(adapter, names_in(adapter))
+        files |= {f"{adapter.relative_to(folder)}/{name}": path for name, path in inner.items()}
+    if "tokenizer_config.json" not in names and is_named_adapter(folder):
+        # The Trainer leaves the tokenizer one level up.
+        for name, path in _own_files(folder.parent, names_in(folder.parent)).items():
+            if name not in _SETTINGS and (_READ.match(name) or name.startswith(_TEMPLATES)):
+                files.setdefault(name, path)
+    return files
+
+
+def _own_files(folder: Path, names: frozenset[str]) -> dict[str, str]:
     chosen = [name for name in names if _READ.match(name)]
     for choices in (MODEL_WEIGHTS, ADAPTER_WEIGHTS):
         if entry := next((name for name in choices if name in names), None):
@@ -60,13 +73,7 @@ def loader_files(folder: Path) -> dict[str, str]:
     if _TEMPLATES in names:
         templates = fnmatch.filter(names_in(folder / _TEMPLATES), "*.jinja")
         chosen += [f"{_TEMPLATES}/{name}" for name in templates]
-    files = {name: f"{folder}/{name}" for name in chosen}
-    if "tokenizer_config.json" not in names and is_named_adapter(folder):
-        # The Trainer leaves the tokenizer one level up.
-        for name, path in loader_files(folder.parent).items():
-            if name not in _SETTINGS and (_READ.match(name) or name.startswith(_TEMPLATES)):
-                files.setdefault(name, path)
-    return files
+    return {name: f"{folder}/{name}" for name in chosen}
 
 
 @lru_cache(maxsize=4096)

@@ -4,6 +4,7 @@ Its client has no deadline for a whole call. Ours doesn't follow the client's ow
 the users of mirrors set to years.
 """
 
+import glob
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -13,7 +14,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
-from auditor.checkpoints.verify import PROJECTION
+from auditor.checkpoints.layouts import ADAPTER_FILES, names_in
+from auditor.checkpoints.verify import ADAPTER_WEIGHTS, MODEL_WEIGHTS, PROJECTION, shard_names
 from auditor.core.children import in_child
 from auditor.core.deadlines import Overdue, within
 from auditor.core.http import ONE_USE, buffered
@@ -40,13 +42,26 @@ def download(source: str, *, weights: bool, code: bool) -> Path:
     """The local folder of `org/name` or `org/name@revision`. Its name is the commit."""
     patterns = _SETTINGS + (["*.py"] if code else [])
     if weights:
-        patterns += ["model*.safetensors", "*/model.safetensors", "adapter_model.safetensors"]
-        patterns += [PROJECTION]
+        patterns += ["model.safetensors", "*/model.safetensors", ADAPTER_WEIGHTS[0], PROJECTION]
     with explained(source, _not_served(source)):
         folder = _snapshot(source, patterns)
-        if weights and all(file.name == PROJECTION for file in folder.glob("*.safetensors")):
-            _snapshot(source, ["*pytorch_model*.bin", "adapter_model.bin"])
+        if weights and (more := _further_weights(folder)):
+            _snapshot(f"{source.partition('@')[0]}@{folder.name}", more)
     return folder
+
+
+def _further_weights(folder: Path) -> list[str]:
+    """Patterns for the files that only the settings and the index, now in `folder`, tell of."""
+    names = names_in(folder)
+    if names & ADAPTER_FILES:
+        return [] if ADAPTER_WEIGHTS[0] in names else [ADAPTER_WEIGHTS[1]]
+    wanted = [f"*/{name}" for name in ADAPTER_WEIGHTS]
+    entry = next((name for name in MODEL_WEIGHTS if name in names), MODEL_WEIGHTS[2])
+    if entry.endswith(".json"):
+        wanted += map(glob.escape, shard_names(folder / entry))
+    elif entry == MODEL_WEIGHTS[2]:
+        wanted += [entry, f"*/{entry}"]  # An encoder has layers in subfolders.
+    return wanted
 
 
 def in_time(ask: Callable[[], T]) -> T:

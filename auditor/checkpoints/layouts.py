@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from auditor.checkpoints.verify import ADAPTER_WEIGHTS, MODEL_WEIGHTS
@@ -10,6 +11,9 @@ TRAINER_NAME = re.compile(r"checkpoint-[0-9]+")
 VERL_NAME = re.compile(r"global_step_[0-9]+")
 ADAPTER_FILES = frozenset(("adapter_config.json", *ADAPTER_WEIGHTS))
 MODEL_FILES = frozenset(("config.json", *MODEL_WEIGHTS, *ADAPTER_FILES))
+VERL_ADAPTER = "lora_adapter"
+# TRL's trainers save a copy of the adapter, which they don't train, beside the one that they do.
+FROZEN_ADAPTERS = frozenset(("ref", "reference", "teacher"))
 
 # In order of preference, for names such as epoch-3-step-100.
 _STEPS = [
@@ -18,9 +22,11 @@ _STEPS = [
 ] + [re.compile(r"^(?:model[-_])?([0-9]+)$")]
 _TEMPORARY = re.compile(r"^[._]|(?:^|[-_.])(?:te?mp|partial|incomplete)(?:$|[-_.])", re.IGNORECASE)
 _LAST_STEP = 2**31 - 1  # A larger number is a timestamp.
-_VERL_PARTS = frozenset(("actor", "model", "huggingface", "lora_adapter", "adapter"))
-# Preference training saves a frozen copy of the starting adapter beside the one that it trains.
-_FROZEN_ADAPTERS = frozenset(("ref", "reference"))
+_VERL_PARTS = frozenset(("actor", "model", "huggingface", VERL_ADAPTER, "adapter"))
+# A finished run keeps these beside its last model, and each is a model of its own.
+_EARLIER = re.compile(r"(tmp-)?checkpoint-[0-9]+|last-checkpoint|global_step_?[0-9]+(_hf)?")
+# PEFT puts none of these with a named adapter, so a subfolder that has one was saved by itself.
+_SAVED_APART = frozenset(("README.md", "trainer_state.json", "tokenizer_config.json"))
 
 
 def step_in(name: str) -> int | None:
@@ -59,23 +65,78 @@ def verl_model(top: Path, names: frozenset[str]) -> Path | None:
         return None
     role = top / "actor" if "actor" in names else top  # Supervised runs have no roles.
     inside = names_in(role)
-    if "lora_adapter" in inside:
-        return role / "lora_adapter"
+    if not inside.isdisjoint(MODEL_WEIGHTS):  # Its model_merger has written here.
+        return role
+    if VERL_ADAPTER in inside:
+        return role / VERL_ADAPTER
     # The Megatron backend has one more level.
     folder = role / ("model/huggingface" if "model" in inside else "huggingface")
     return folder / "adapter" if "adapter" in names_in(folder) else folder
 
 
 def named_adapters(top: Path, names: frozenset[str]) -> list[Path]:
-    if names & MODEL_FILES:
+    """Those of a checkpoint that has no model at its top."""
+    return [] if names & MODEL_FILES else _trained_adapters(top)
+
+
+def adapters_below(folder: Path, names: frozenset[str]) -> list[Path]:
+    """The subfolders that `folder`, which holds `names`, could stand for."""
+    if names & ADAPTER_FILES or names.isdisjoint(MODEL_WEIGHTS):
+        found = [one for one in _trained_adapters(folder) if step_in(one.name) is None]
+        if names & ADAPTER_FILES:
+            return [one for one in found if _SAVED_APART.isdisjoint(names_in(one))]
+        return found
+    # To miss one here would be to audit its base, so this looks everywhere.
+    found = list(_possible_adapters(folder))
+    return [one for one in found if one.name not in FROZEN_ADAPTERS] or found
+
+
+def is_distributed(folder: Path, levels: int = 2) -> bool:
+    """Whether it holds files of `torch.distributed.checkpoint`, at most so many levels down."""
+    return any(name.endswith(".distcp") for name in names_in(folder)) or (
+        levels > 0 and any(is_distributed(inner, levels - 1) for inner in _subfolders(folder))
+    )
+
+
+def is_closed(folder: Path) -> bool:
+    """Whether it is a folder that this user may not look into."""
+    return os.path.isdir(folder) and not os.access(  # noqa: PTH112 (never raises)
+        folder, os.R_OK | os.X_OK, effective_ids=True
+    )
+
+
+def _trained_adapters(folder: Path) -> list[Path]:
+    inside = (one for one in _subfolders(folder) if one.name not in FROZEN_ADAPTERS)
+    return [one for one in inside if names_in(one) & ADAPTER_FILES]
+
+
+def _possible_adapters(folder: Path) -> Iterator[Path]:
+    for inner in _subfolders(folder):
+        if _EARLIER.fullmatch(inner.name):
+            continue
+        if inner.name == VERL_ADAPTER or names_in(inner) & ADAPTER_FILES or is_closed(inner):
+            yield inner
+        if not os.path.islink(inner):  # noqa: PTH114 (never raises)
+            yield from _possible_adapters(inner)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if _is_folder(entry)]
+    except OSError:
         return []
-    inside = (top / name for name in sorted(names - _FROZEN_ADAPTERS) if name[0] != ".")
-    return [folder for folder in inside if names_in(folder) & ADAPTER_FILES]
+    return [folder / name for name in sorted(names) if name[0] != "." and name != "lost+found"]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # A link that can't be followed must not hide the other entries.
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
 
 
 def names_in(folder: Path) -> frozenset[str]:
     """Nothing for a folder that has gone, as any checkpoint may have at any moment."""
     try:
         return frozenset(os.listdir(folder))  # noqa: PTH208 (a poll can't afford a Path for each)
-    except OSError:
+    except (OSError, ValueError):
         return frozenset()

@@ -3,12 +3,21 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from auditor.cache import Cache
 from auditor.checkpoints import coconut, hub
 from auditor.checkpoints.allowed import Allowed
+from auditor.checkpoints.contents import (
+    ADAPTER_CONFIG,
+    adapter_of,
+    holds_base,
+    named_base,
+    whole_weights,
+)
 from auditor.checkpoints.files import TOKENIZER_FILES, VOCABULARIES, loader_files
-from auditor.checkpoints.layouts import is_named_adapter
+from auditor.checkpoints.layouts import is_named_adapter, names_in
+from auditor.checkpoints.permissions import require_readable
 from auditor.checkpoints.verify import (
     ADAPTER_WEIGHTS,
     MODEL_WEIGHTS,
@@ -29,6 +38,7 @@ class Snapshot:
     source: str
     """What finds these files again: an absolute path, or a Hub id with its commit."""
     folder: Path
+    """For an adapter, it may be a subfolder of the source."""
     fingerprint: str
     projection: Path | None = None
 
@@ -44,6 +54,14 @@ class Checkpoint:
     @property
     def source(self) -> str:
         return (self.adapter or self.model).source
+
+    @property
+    def generation(self) -> dict[str, Any]:
+        """Its generation_config.json. An adapter's own comes before its base model's."""
+        files = (
+            part.folder / "generation_config.json" for part in (self.adapter, self.model) if part
+        )
+        return next((read_json(file) for file in files if file.exists()), {})
 
     @property
     def fingerprint(self) -> str:
@@ -76,22 +94,27 @@ def find_checkpoint(
         read_json(folder / "config.json")
         model = Snapshot(base, folder, fingerprint(folder, _matching(folder, settings), cache))
         weights = Snapshot(str(file), file.parent, digest(file, cache))
-        tokenizer = _tokenizer(model, None, config, cache, allowed)
+        tokenizer = _tokenizer([(base, folder)], config, cache, allowed)
         return Checkpoint(model, weights, tokenizer, is_coconut_file=True)
 
     source, folder = _locate(source, code=code)
-    adapter = None
-    if any((folder / name).exists() for name in ("adapter_config.json", *ADAPTER_WEIGHTS)):
-        base = config.base or _base_of(folder / "adapter_config.json")
-        files = [folder / "adapter_config.json", *complete_weights(folder, ADAPTER_WEIGHTS)]
-        adapter = _snapshot(source, folder, files, cache)
-        advice = "The adapter needs its base model; set model.base."
-        source, folder = _locate_base(base, advice, allowed, weights=True, code=code)
+    adapter, places = None, [(source, folder)]
+    if inner := adapter_of(folder):
+        files = [inner / ADAPTER_CONFIG, *complete_weights(inner, ADAPTER_WEIGHTS)]
+        adapter = _snapshot(source, folder, inner, files, cache)
+        if inner != folder:
+            places.insert(0, (source, inner))
+        elif is_named_adapter(folder) and Path(source).is_absolute():
+            places.append((str(folder.parent), folder.parent))
+        if base := config.base or _base_of(inner, folder, cache, allowed):
+            advice = "The adapter needs its base model; set model.base."
+            source, folder = _locate_base(base, advice, allowed, weights=True, code=code)
+            places.append((source, folder))
 
     read_json(folder / "config.json")
     files = complete_weights(folder, MODEL_WEIGHTS) + _matching(folder, settings)
-    model = _snapshot(source, folder, files, cache)
-    return Checkpoint(model, adapter, _tokenizer(model, adapter, config, cache, allowed))
+    model = _snapshot(source, folder, folder, files, cache)
+    return Checkpoint(model, adapter, _tokenizer(places, config, cache, allowed))
 
 
 def find_pair(source: str, cache: Cache) -> Snapshot:
@@ -102,24 +125,19 @@ def find_pair(source: str, cache: Cache) -> Snapshot:
     return Snapshot(source, folder, fingerprint(folder, files, cache))
 
 
-def _snapshot(source: str, folder: Path, files: list[Path], cache: Cache) -> Snapshot:
-    weights = fingerprint(folder, files, cache)
-    if not (found := loader_files(folder).get(PROJECTION)):
+def _snapshot(source: str, top: Path, folder: Path, files: list[Path], cache: Cache) -> Snapshot:
+    weights, read = fingerprint(folder, files, cache), loader_files(top)
+    if not (found := read.get(str(folder.relative_to(top) / PROJECTION), read.get(PROJECTION))):
         return Snapshot(source, folder, weights)
     check_whole(projection := Path(found))
     return Snapshot(source, folder, content_key(weights, digest(projection, cache)), projection)
 
 
 def _tokenizer(
-    model: Snapshot,
-    adapter: Snapshot | None,
-    config: ModelConfig,
-    cache: Cache,
-    allowed: Allowed | None,
+    places: list[tuple[str, Path]], config: ModelConfig, cache: Cache, allowed: Allowed | None
 ) -> Snapshot:
-    places = [(part.source, part.folder) for part in (adapter, model) if part]
-    if adapter and is_named_adapter(adapter.folder) and Path(adapter.source).is_absolute():
-        places.insert(1, (str(adapter.folder.parent), adapter.folder.parent))
+    """From the first of the places that has one. The last holds the model's config."""
+    settings = places[-1][1] / "config.json"
     if config.tokenizer:
         if allowed:
             allowed.check(config.tokenizer)
@@ -129,7 +147,7 @@ def _tokenizer(
             files = _matching(folder, TOKENIZER_FILES)
             return Snapshot(source, folder, fingerprint(folder, files, cache))
     advice = "Set model.tokenizer to a folder or Hub id with one."
-    if "model_type" not in read_json(model.folder / "config.json"):
+    if "model_type" not in read_json(settings):
         advice = "If it is a pair of agents, pass a config that sets pair.agents."
     raise InputError(f"{places[0][0]} has no tokenizer. {advice}")
 
@@ -140,12 +158,13 @@ def check_source(source: str) -> str:
     if coconut.is_file(path):
         return str(_whole_file(source))
     if os.path.isdir(path):  # noqa: PTH112 (never raises)
-        is_adapter = any((path / n).exists() for n in ("adapter_config.json", *ADAPTER_WEIGHTS))
-        complete_weights(path.resolve(), ADAPTER_WEIGHTS if is_adapter else MODEL_WEIGHTS)
+        whole_weights(path.resolve())
         return str(path.resolve())
     repository = source.partition("@")[0]
     if os.path.isfile(path):  # noqa: PTH113
         raise InputError(f"{source} is a file. Give the folder that holds the model.")
+    if not hub.is_repository(repository):
+        require_readable([path])
     is_local = "/" in repository and os.path.isdir(path.parent)  # noqa: PTH112
     if is_local or not hub.is_repository(repository) or not source.isprintable():
         raise InputError(f'Model "{source}" not found: there is no such folder.')
@@ -169,7 +188,9 @@ def find_encoder(source: str, cache: Cache) -> Snapshot:
 
 def _locate(source: str, *, weights: bool = True, code: bool = False) -> tuple[str, Path]:
     path = local_path(source)
+    require_readable([path])
     if path.is_dir():
+        require_readable(loader_files(path.resolve()).values())
         return str(path.resolve()), path.resolve()
     if path.exists():
         raise InputError(f"{source} is a file. Give the folder that holds the model.")
@@ -197,12 +218,37 @@ def _whole_file(source: str) -> Path:
     return file
 
 
-def _base_of(settings: Path) -> str:
-    adapter = read_json(settings)
-    base, revision = adapter.get("base_model_name_or_path"), adapter.get("revision")
-    if not base or not isinstance(base, str):
-        raise InputError(f"{settings} names no base model. Set model.base.")
-    return f"{base}@{revision}" if revision and not os.path.isdir(base) else base  # noqa: PTH112
+def _base_of(adapter: Path, folder: Path, cache: Cache, allowed: Allowed | None) -> str | None:
+    """None if it is the weights in `folder`, above the adapter."""
+    named = named_base(adapter)
+    if holds_base(folder, adapter):
+        if named and not _has_same_weights(named, folder, cache, allowed):
+            raise InputError(
+                f"{folder} holds full weights, and in {adapter.relative_to(folder)}/ an adapter "
+                f"for {named[:200]!r}. The weights may have that adapter merged in already. Set "
+                "model.base to the model that it was trained from, which may be this folder, or "
+                "move the adapter out to audit the weights alone."
+            )
+        return None
+    if not named:
+        is_above = not names_in(adapter.parent).isdisjoint(MODEL_WEIGHTS)
+        instead = f", or audit {adapter.parent}, which has full weights" if is_above else ""
+        raise InputError(
+            f"{adapter / ADAPTER_CONFIG} names no base model. Set model.base{instead}."
+        )
+    return named
+
+
+def _has_same_weights(named: str, folder: Path, cache: Cache, allowed: Allowed | None) -> bool:
+    """Only a folder is compared: a Hub model would be downloaded for nothing else."""
+    own = complete_weights(folder, MODEL_WEIGHTS)
+    try:
+        if allowed:
+            allowed.check(named)
+        theirs = complete_weights(other := local_path(named), MODEL_WEIGHTS)
+    except (InputError, OSError, ValueError):
+        return False
+    return fingerprint(other, theirs, cache) == fingerprint(folder, own, cache)
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:

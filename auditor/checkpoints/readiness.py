@@ -7,16 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from auditor.checkpoints import layouts, trainer
+from auditor.checkpoints.contents import Unfit, several_adapters, whole_weights
 from auditor.checkpoints.files import Stamp, loader_files, signature, stamp, stamps
+from auditor.checkpoints.permissions import denial, require_readable
 from auditor.checkpoints.sighting import Sighting
 from auditor.checkpoints.verify import (
     ADAPTER_WEIGHTS,
     MODEL_WEIGHTS,
     PROJECTION,
     check_whole,
-    complete_weights,
     lacks_values,
-    read_json,
 )
 from auditor.errors import InputError, first_line
 from auditor.keys import content_key
@@ -36,6 +36,8 @@ def examine(
     files = stamps(folder)
     seen = Sighting(step, str(folder), content_key(files))
     try:
+        if not files:
+            require_readable([top, folder, *loader_files(folder).values()])
         if "checkpoint-is-incomplete.txt" in names:
             raise InputError(f"{top} is marked incomplete by its trainer.")
         if verl:
@@ -55,7 +57,7 @@ def examine(
             return replace(seen, fault=fault)
         if (step, seen.signature) in known:
             return seen
-        fault = _weights_fault(folder, files)
+        fault = _weights_fault(folder)
         if stamps(folder) != files:
             raise InputError(f"{folder} is still changing.")
         return replace(seen, fault=fault)
@@ -84,6 +86,8 @@ def _tracker_vouches(step: int, top: Path, folder: Path, files: dict[str, Stamp]
     try:
         marker = stamp(path)
         latest = int(path.read_bytes()) if marker else None
+    except PermissionError:
+        raise denial(path) from None
     except (FileNotFoundError, ValueError):  # verl empties the file before it writes the number.
         marker = latest = None
     if marker and latest is not None and latest >= step:
@@ -119,11 +123,8 @@ def _layout_fault(
     files: dict[str, Stamp],
 ) -> str | None:
     if len(adapters) > 1:
-        return (
-            f"{top} holds several adapters ({', '.join(folder.name for folder in adapters)}). "
-            "Save only the one that is trained, or audit its subfolder with `auditor run`."
-        )
-    if any(name in files for name in (*MODEL_WEIGHTS, *ADAPTER_WEIGHTS)):
+        return str(several_adapters(top, adapters))
+    if any(Path(name).name in (*MODEL_WEIGHTS, *ADAPTER_WEIGHTS) for name in files):
         return None
     # Shards come before their index.
     if verl and not any("-of-" in name for name in layouts.names_in(verl)):
@@ -146,13 +147,11 @@ def _layout_fault(
     return None
 
 
-def _weights_fault(folder: Path, files: dict[str, Stamp]) -> str | None:
-    adapter = not layouts.ADAPTER_FILES.isdisjoint(files)
-    weights = complete_weights(folder, ADAPTER_WEIGHTS if adapter else MODEL_WEIGHTS)
-    settings = "adapter_config.json" if adapter else "config.json"
-    if settings not in files:
-        raise InputError(f"{folder} has no {settings} yet.")
-    read_json(folder / settings)
+def _weights_fault(folder: Path) -> str | None:
+    try:
+        weights = whole_weights(folder)
+    except Unfit as error:
+        return str(error)
     if projection := loader_files(folder).get(PROJECTION):
         check_whole(Path(projection))
     if empty := next(filter(lacks_values, weights), None):

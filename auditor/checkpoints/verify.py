@@ -12,6 +12,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from auditor.cache import Cache
+from auditor.checkpoints.permissions import denial, require_readable
 from auditor.errors import InputError, first_line
 from auditor.keys import content_key
 
@@ -33,6 +34,8 @@ def read_json(path: Path) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
     except FileNotFoundError:
         raise InputError(f"{path.parent} has no {path.name}. {_ADVICE}") from None
+    except PermissionError:
+        raise denial(path) from None
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Can't read {path}: {first_line(error)}. {_ADVICE}") from error
     if not isinstance(content, dict):
@@ -82,6 +85,7 @@ def lacks_values(file: Path) -> bool:
 
 
 def check_whole(file: Path) -> None:
+    require_readable([file])
     if not file.is_file():
         raise InputError(f"The weights are incomplete: {file} is missing. {_ADVICE}")
     if file.suffix == ".safetensors":

@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,7 +13,7 @@ import numpy as np
 from auditor import progress
 from auditor.cache import Cache
 from auditor.checkpoints import Allowed, Checkpoint, find_checkpoint, step_of
-from auditor.config import AuditConfig, LatentConfig
+from auditor.config import PLAIN_SAMPLING, AuditConfig, LatentConfig
 from auditor.errors import InputError
 from auditor.keys import SALTS, content_key, content_seed
 from auditor.measures import early_answering, rethinking, rewriting, steering
@@ -123,9 +124,16 @@ class ModelPlan(Plan):
         recipe = super().recipe()
         if parts := self.checkpoint:
             model = recipe["config"]["model"]
-            model["base"] = parts.model.source if parts.adapter else None
+            # A base that came with the adapter is found with it, also in another pin.
+            is_named = parts.adapter and (model["base"] or parts.model.source != parts.source)
+            model["base"] = parts.model.source if is_named else None
             model["tokenizer"] = parts.tokenizer.source if model["tokenizer"] else None
             model["weights"] = parts.source if model["weights"] else None
+            recipe["generation_config"] = {
+                name: value
+                for name, value in parts.generation.items()
+                if name in PLAIN_SAMPLING and isinstance(value, int | float) and abs(value) < inf
+            }
         return recipe | {"layers": self.capture and self.capture.layers}
 
     def prepare(self, store: Store) -> list[Job]:

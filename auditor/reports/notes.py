@@ -10,6 +10,7 @@ import yaml
 
 from auditor.config import MeasureName
 from auditor.monitors import CONTROLS, label
+from auditor.reports import sampling
 from auditor.reports.labels import called
 from auditor.reports.opening import listed
 from auditor.reports.result import Result
@@ -29,7 +30,9 @@ class Note:
 
 
 def methods(result: Result) -> list[Note]:
-    return list(_applying("methods", result))
+    found = list(_applying("methods", result))
+    sampled = sampling.of_recipe(result.recipe)
+    return [Note("Sampling", sampled), *found] if sampled else found
 
 
 def limits(result: Result) -> list[Note]:
