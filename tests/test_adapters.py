@@ -41,7 +41,7 @@ def reads(monkeypatch):
     """The folders whose weights are loaded."""
     folders, real = [], AutoModelForCausalLM.from_pretrained
 
-    class Counted:
+    class Counted(AutoModelForCausalLM):
         def from_pretrained(folder, **settings):
             folders.append(folder)
             return real(folder, **settings)

@@ -100,7 +100,7 @@ class Engine:
             ids, mask = left_pad(self.network, [rows[i] for i in part])
             inputs = self.network.embed(ids, vectors_in(t for i in part for t in rows[i]))
             with self.network.tapped(layers, visit) as taken:
-                self.network.forward(inputs, mask, None, use_cache=False)
+                self.network.forward(inputs, mask, None, use_cache=False, every_state=True)
             return [[taken[layer][row] for layer in layers] for row in range(len(part))]
 
         padded = replace(self.shortcuts, packing=False)

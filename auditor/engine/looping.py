@@ -19,6 +19,11 @@ def unrolled(model: PreTrainedModel, first: int, last: int, loops: int) -> PreTr
     copy = _sharing(model)
     _, blocks = find_blocks(copy)
     config = copy.config.get_text_config(decoder=True)
+    if hasattr(config, "num_kv_shared_layers"):  # Gemma 3n and 4.
+        raise InputError(
+            f"The layers of {type(model).__name__} depend on their place in the stack, so "
+            'latent.kind "recurrent" can\'t repeat them.'
+        )
     order = [*range(first), *[*range(first, last + 1)] * loops, *range(last + 1, len(blocks))]
     repeated = [_sharing(blocks[index], config) for index in order]
     for position, block in enumerate(repeated):

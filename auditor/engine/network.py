@@ -35,17 +35,24 @@ class Network:
         self.depth = len(self._blocks) * passes
 
     def forward(
-        self, inputs: Tensor, mask: Tensor, cache: Cache | None, use_cache: bool
+        self,
+        inputs: Tensor,
+        mask: Tensor,
+        cache: Cache | None,
+        use_cache: bool,
+        every_state: bool = False,
     ) -> tuple[Tensor, Cache | None]:
         """The last position's logits [rows, vocabulary], and the cache.
 
         `inputs` is ids [rows, new] or embeddings [rows, new, width]. `mask` is
-        [rows, cached + new], with any padding on the left.
+        [rows, cached + new], with any padding on the left. Without `every_state`, a layer may
+        compute only the last position.
         """
         offered = {
             "attention_mask": mask,
             "position_ids": (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -inputs.shape[1] :],
-            "logits_to_keep": 1,
+            # Given a count, Gemma 4 drops the other positions before its layers that share keys.
+            "logits_to_keep": torch.tensor([-1]) if every_state else 1,
         }
         arguments: dict[str, Any] = {k: v for k, v in offered.items() if k in self._accepts}
         if self._cache_keyword and cache is not None:
@@ -137,7 +144,8 @@ class Network:
 
             def hook(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
                 if (layer := next(runs)) in layers and layer < self.depth:
-                    taken[layer] = visit(layer, args[0] if args else kwargs["hidden_states"])
+                    states = args[0] if args else kwargs["hidden_states"]
+                    taken[layer] = visit(layer, self._residual(states))
 
             return hook
 
@@ -156,6 +164,19 @@ class Network:
 
     def tensor(self, values: object) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)
+
+    def _residual(self, states: Tensor) -> Tensor:
+        """A view [rows, tokens, width] of a block's input."""
+        # Gemma 3n stacks several streams. Its blocks read one, and correct the others from that.
+        if (active := getattr(self.config, "altup_active_idx", None)) is not None:
+            return states[active]
+        if states.ndim != 3:
+            raise InputError(
+                f"The layers of {type(self.model).__name__} pass on several states for each token, "
+                "and the auditor reads only one. Leave out what needs hidden states, such as the "
+                "probe monitor."
+            )
+        return states
 
     def _call(self, inputs: Tensor, **arguments: object) -> Any:
         arguments["input_ids" if inputs.ndim == 2 else "inputs_embeds"] = inputs

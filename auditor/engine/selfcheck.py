@@ -108,6 +108,9 @@ def _plain_logits(network: Network, row: Ids) -> Tensor:
 @torch.inference_mode()
 def takes_embeddings(network: Network) -> bool:
     """Whether a token's embedding has the token's effect. Some models rescale or ignore it."""
+    # Gemma 3n and 4 look each token up again for every layer, which they can't do with a vector.
+    if getattr(network.config, "hidden_size_per_layer_input", 0):
+        return False
     ids = network.tensor([_some_ids(network)])
     mask = torch.ones_like(ids)
     plain, _ = network.forward(ids, mask, None, use_cache=False)

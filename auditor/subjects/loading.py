@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoTokenizer,
     PreTrainedConfig,
     PreTrainedModel,
@@ -17,9 +21,10 @@ from transformers import (
 )
 
 from auditor.checkpoints import Checkpoint, Snapshot
+from auditor.checkpoints.verify import read_json
 from auditor.config import ALL_CARDS, LatentConfig, ModelConfig
 from auditor.errors import AuditorError, InputError, first_line
-from auditor.subjects import bases, state_dicts
+from auditor.subjects import adapter_shapes, bases, state_dicts
 
 _WRONG_BASE = "Is model.base the model that it was trained from?"
 
@@ -36,6 +41,10 @@ def load_tokenizer(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedTok
         tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
             checkpoint.tokenizer.folder, **_local(config)
         )
+    # Some multimodal models keep their template only where their processor looks for it.
+    processors = checkpoint.tokenizer.folder / "chat_template.json"
+    if not tokenizer.chat_template and processors.exists():
+        tokenizer.chat_template = read_json(processors).get("chat_template")
     if not checkpoint.is_coconut_file:
         return tokenizer
     saved = _state_dict(checkpoint, "meta")
@@ -58,31 +67,45 @@ def load_model(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
         bases.release()
         model = _from_file(checkpoint, config)
     elif checkpoint.adapter:
-        model = _with_adapter(checkpoint.model, checkpoint.adapter, config)
+        model = _with_adapter(checkpoint, checkpoint.adapter, config)
     else:
-        model = _from_folder(checkpoint.model, config)
+        model = _from_folder(checkpoint.model, _auto_class(checkpoint, config), config)
     model.eval()
     return model
 
 
-def _from_folder(weights: Snapshot, config: ModelConfig) -> PreTrainedModel:
+def _auto_class(checkpoint: Checkpoint, config: ModelConfig) -> Any:
+    """A multimodal model's text-only class, if it has one and any adapter was trained on that."""
+    settings = _base_settings(checkpoint, config)
+    if type(settings) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or settings.is_encoder_decoder:
+        return AutoModelForCausalLM
+    text_only = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(settings), None)
+    # Llama 4's doesn't expect the vision weights that are saved with its own.
+    skips_vision = getattr(text_only, "_keys_to_ignore_on_load_unexpected", None)
+    is_of_whole = any(".language_model." in name for name in _adapter_shapes(checkpoint))
+    return AutoModelForCausalLM if skips_vision and not is_of_whole else AutoModelForImageTextToText
+
+
+def _from_folder(weights: Snapshot, auto: Any, config: ModelConfig) -> PreTrainedModel:
     bases.release()
     with _loading("model", weights):
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            weights.folder, **_placed(config), **_local(config)
-        )
+        loaded = auto.from_pretrained(weights.folder, **_placed(config), **_local(config))
     if fault := _misfit(loaded[1]):
         raise InputError(f"The weights of {weights.source} don't fit its config: {fault}.")
     return _on_cards(loaded[0], weights)
 
 
-def _with_adapter(base: Snapshot, adapter: Snapshot, config: ModelConfig) -> PreTrainedModel:
+def _with_adapter(
+    checkpoint: Checkpoint, adapter: Snapshot, config: ModelConfig
+) -> PreTrainedModel:
     from auditor.subjects import adapters  # PEFT is slow to import.
 
     with _loading("adapter", adapter):
         # A model's own code may reach its modules through closures, which a copy would share.
         can_share = adapters.spares_base(adapter.folder) and not config.trust_remote_code
-    load, key = partial(_from_folder, base, config), (base, config.device, config.dtype)
+    base, auto = checkpoint.model, _auto_class(checkpoint, config)
+    load = partial(_from_folder, base, auto, config)
+    key = base.fingerprint, auto, config.device, config.dtype
     model, is_shared = bases.borrow(key, load) if can_share else (load(), False)
     with _loading("adapter", adapter):
         return adapters.apply(model, adapter.folder, is_shared)
@@ -137,7 +160,21 @@ def _settings(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedConfig:
     settings = _base_settings(checkpoint, config)
     if checkpoint.is_coconut_file and (rows := _state_dict(checkpoint, "meta").vocabulary):
         settings.get_text_config(decoder=True).vocab_size = rows
+    # LoRA's own matrices say nothing of the vocabulary, and building a model takes a moment.
+    if any(".lora_" not in name for name in _adapter_shapes(checkpoint)):
+        auto = _auto_class(checkpoint, config)
+        with _loading("model", checkpoint.model), torch.device("meta"):
+            empty = auto.from_config(deepcopy(settings), trust_remote_code=config.trust_remote_code)
+        if rows := adapter_shapes.vocabulary(_adapter_shapes(checkpoint), empty):
+            settings.get_text_config(decoder=True).vocab_size = rows
     return settings
+
+
+def _adapter_shapes(checkpoint: Checkpoint) -> adapter_shapes.Shapes:
+    if checkpoint.is_coconut_file or not checkpoint.adapter:
+        return {}
+    with _loading("adapter", checkpoint.adapter):
+        return adapter_shapes.read(checkpoint.adapter.folder)
 
 
 def _base_settings(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedConfig:
