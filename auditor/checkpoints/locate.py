@@ -106,9 +106,9 @@ def find_checkpoint(
             places.insert(0, (source, inner))
         elif is_named_adapter(folder) and Path(source).is_absolute():
             places.append((str(folder.parent), folder.parent))
-        if base := config.base or _base_of(inner, folder, cache, allowed):
+        if named := config.base or _base_of(inner, folder, cache, allowed):
             advice = "The adapter needs its base model; set model.base."
-            source, folder = _locate_base(base, advice, allowed, weights=True, code=code)
+            source, folder = _locate_base(named, advice, allowed, weights=True, code=code)
             places.append((source, folder))
 
     read_json(folder / "config.json")

@@ -4,7 +4,6 @@ import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -132,7 +131,7 @@ class ModelPlan(Plan):
             recipe["generation_config"] = {
                 name: value
                 for name, value in parts.generation.items()
-                if name in PLAIN_SAMPLING and isinstance(value, int | float) and abs(value) < inf
+                if name in PLAIN_SAMPLING and isinstance(value, int | float) and abs(value) < 1e9
             }
         return recipe | {"layers": self.capture and self.capture.layers}
 

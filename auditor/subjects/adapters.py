@@ -39,7 +39,7 @@ def apply(base: PreTrainedModel, folder: Path, is_shared: bool) -> PreTrainedMod
     uses = Counter(id(p) for _, p in base.named_parameters(remove_duplicate=False))
     wrapped = _wrap(base, folder)
     if added:
-        _require_rows(wrapped.get_base_model(), added)
+        _require_rows(base, added)
     layers = [m.get_base_layer() for m in wrapped.modules() if isinstance(m, BaseTunerLayer)]
     changed = {weight for layer in layers for weight in layer.parameters()}
     # Merging is faster, but in half precision it would round a small update away, and an update

@@ -105,7 +105,7 @@ def _with_adapter(
         can_share = adapters.spares_base(adapter.folder) and not config.trust_remote_code
     base, auto = checkpoint.model, _auto_class(checkpoint, config)
     load = partial(_from_folder, base, auto, config)
-    key = base.fingerprint, auto, config.device, config.dtype
+    key = base, auto, config.device, config.dtype
     model, is_shared = bases.borrow(key, load) if can_share else (load(), False)
     with _loading("adapter", adapter):
         return adapters.apply(model, adapter.folder, is_shared)
