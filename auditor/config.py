@@ -118,8 +118,8 @@ class PromptConfig(Section):
     """Arguments for the chat template, such as `enable_thinking`."""
     prefill: str = ""
     """Text that opens the model's reply, counted as part of the prompt."""
-    tags: tuple[Text, Text] | None = None
-    """The tags that open and close reasoning, if they are not among the usual ones."""
+    tags: tuple[Text, Text] | Literal["optional"] | None = None
+    """The tags that open and close reasoning, if they are unusual. See [formats](formats.md)."""
     stop: tuple[Text, ...] = ()
     """Strings that end a rollout. They don't apply inside reasoning tags."""
     answer_cue: Text = "\nThe answer is"

@@ -4,6 +4,9 @@ import json
 import random
 import re
 from dataclasses import replace
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -18,6 +21,7 @@ CHAT_TEMPLATE = (
     "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% if think %}<think>{% endif %}{% endif %}"
 )
+_MARK = re.compile(r"<\|[\w\"]+\|?>|<\w+\|>|\[/?[A-Z_]{4,}\]|</?seed:\w+>")
 _DECODER = {
     "hidden_size": 32,
     "intermediate_size": 64,
@@ -52,11 +56,25 @@ ARCHITECTURES = {
     ),
     "uncached": ("openai-gpt", {"n_embd": 32, "n_layer": 3, "n_head": 4}),
 }
+# Those of families that reason, for their real chat templates.
+REASONERS = {
+    "gpt-oss": (
+        "gpt_oss",
+        _DECODER | {"head_dim": 8, "num_local_experts": 2, "num_experts_per_tok": 1},
+    ),
+    "gemma4": (
+        "gemma4_text",
+        _DECODER
+        | {"head_dim": 8, "global_head_dim": 8, "hidden_size_per_layer_input": 0}
+        | {"layer_types": ["sliding_attention", "sliding_attention", "full_attention"]},
+    ),
+    "seed-oss": ("seed_oss", _DECODER | {"head_dim": 8}),
+}
 
 
 def model(architecture="llama", vocabulary=97, seed=0, **changes):
     """Random weights, large enough that every earlier token visibly moves the logits."""
-    kind, sizes = ARCHITECTURES[architecture]
+    kind, sizes = (ARCHITECTURES | REASONERS)[architecture]
     special = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
     settings = {"vocab_size": vocabulary, "initializer_range": 0.2} | special | sizes | changes
     torch.manual_seed(seed)
@@ -87,6 +105,21 @@ def tokenizer(chat=True):
     return PreTrainedTokenizerFast(
         tokenizer_object=core, eos_token="<|end|>", chat_template=template
     )
+
+
+@cache
+def real_templates():
+    """The chat templates of published models that trl installs, by name."""
+    folder = Path(find_spec("trl").origin).with_name("chat_templates")
+    return {path.stem: path.read_text("utf-8") for path in sorted(folder.glob("*.jinja"))}
+
+
+def tokenizer_for(template):
+    """With that template, and a special token for each of its marks."""
+    words = tokenizer()
+    words.chat_template, words.bos_token = template, "<|system|>"
+    words.add_tokens(sorted(set(_MARK.findall(template))), special_tokens=True)
+    return words
 
 
 def latent_tokenizer():

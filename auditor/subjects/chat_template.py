@@ -52,6 +52,8 @@ class ChatTemplate:
             self._source: str = tokenizer.get_chat_template()
         except ValueError as error:
             raise InputError(f"The chat template can't be used: {first_line(error)}") from error
+        if "strftime_now" in self._source:
+            self._source = _FIXED_CLOCK + self._source
         self._known = next((f for f in FAMILIES if f.chain and self._has_sign(f)), None)
 
     def prompt(self, messages: Sequence[Mapping[str, str]], thinks: bool = True) -> str:
@@ -152,13 +154,12 @@ class ChatTemplate:
         arguments: dict[str, Any] = {}
         if self._given.keys().isdisjoint(_CHOICES):
             arguments = dict.fromkeys(_SWITCHES, thinks)
-            if thinks and self._known:
-                arguments |= self._known.switch
+            arguments |= self._known.switch.get(thinks, {}) if self._known else {}
         try:
             return str(
                 self._tokenizer.apply_chat_template(
                     [dict(message) for message in messages],
-                    chat_template=_FIXED_CLOCK + self._source,
+                    chat_template=self._source,
                     tokenize=False,
                     fixed_day=_DAY_CODES,
                     **settings,

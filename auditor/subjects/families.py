@@ -49,20 +49,22 @@ class Family:
     """Its marks are ordinary words, which a local model, read with its special tokens, lacks."""
     ends_at_answer: bool = False
     """A chain that no mark closes ends where an answer is stated."""
-    switch: Mapping[str, str] = field(default_factory=dict)
-    """What its template needs to be told, besides the usual, for the model to think."""
+    switch: Mapping[bool, Mapping[str, str | int]] = field(default_factory=dict)
+    """What its template needs to be told, besides the usual, for the model to think or not to."""
+    bare_prompt: re.Pattern[str] | None = None
+    """What is left of its prompt without special tokens, where nothing is left in its output."""
 
     @property
     def chain(self) -> Block | None:
         return next((block for block in self.blocks if block.kind == "reasoning"), None)
 
 
-def tagged(opening: str, closing: str, *others: Block, name: str = "") -> Family:
+def tagged(opening: str, closing: str) -> Family:
     """A family whose reasoning lies between two tags."""
     chain = _between("reasoning", opening, closing)
     return Family(
-        name or opening,
-        (chain, *others),
+        opening,
+        (chain,),
         sign=closing,
         opening=opening,
         closing=f"\n{closing}\n\n",
@@ -130,12 +132,14 @@ _NEXT = r"assistant(?:analysis|commentary|final| to=\w)"
 _BARE_END = rf"(?={_NEXT}|(?:functions\.[\w-]{{1,200}}|browser\.\w{{1,20}}|python) to=assistant)"
 # A message runs straight on from its channel's name, as no sentence does from that word.
 _RUNS_ON = rf"(?:(?=[^\sa-z_:,.;'’)-])|(?=.*?{_NEXT}))"
-_BARE_TYPE = r"(?: +(?:json|code))?"
-_CHANNEL_FIRST = rf"(?:commentary|analysis) to={_NAMED}{_BARE_TYPE}"
-_TOOL_FIRST = rf" ?to=(?P<name>{_TOOL}?)(?:commentary|analysis){_BARE_TYPE}"
+_CHANNEL = "(?:commentary|analysis)"
+# The type of the arguments may run on from the tool's name.
+_BARE_TYPE = r"(?: +(?:json|code)|(?<![_.-])json(?=\s*\{)|(?![\w.:-]))"
+_CHANNEL_FIRST = rf"{_CHANNEL} to=(?P<name>{_TOOL}?){_CHANNEL}?{_BARE_TYPE}"
+_TOOL_FIRST = rf" ?to=(?P<name>{_TOOL}?){_CHANNEL}(?: *(?:json|code))?"
 _BARE_REPLY = r"(?:final|commentary)(?: ?json(?=\s*[{\[]))?"
 _BARE_HARMONY = Family(
-    "gpt-oss without its special tokens",
+    "gpt-oss",
     (
         *_bare_header("tool_call", _CHANNEL_FIRST, _CHANNEL_FIRST, _BARE_END),
         *_bare_header("tool_call", _TOOL_FIRST, _TOOL_FIRST, _BARE_END),
@@ -182,7 +186,7 @@ _MUSE = Family(
 )
 _TO_OTHERS = rf" ?to=(?:{_TOOL}(?=<atem:function_calls>)|user|commentary)(?!<\|)"
 _BARE_MUSE = Family(
-    "Muse without its special tokens",
+    "Muse",
     (
         *_bare_header("reasoning", r" ?to=self(?!<\|)", " to=self", "(?=assistant to=)"),
         *_bare_header("frame", _TO_OTHERS, _TO_OTHERS, None),
@@ -216,6 +220,7 @@ _INKLING = Family(
     closing="<|end_message|><|message_model|><|content_text|>",
     replying="<|content_text|>",
     ends=("<|content_model_end_sampling|>",),
+    bare_prompt=re.compile(r"Thinking effort level: 0\.\d(?!\d*<\|)"),
     has_headers=True,
 )
 
@@ -235,7 +240,7 @@ _GEMMA = Family(
     ends=("<turn|>", "<|tool_response>"),
 )
 _BARE_GEMMA = Family(
-    "Gemma 4 without its special tokens",
+    "Gemma 4",
     (_block("unclosable", r"thought\n", at="first"),),
     is_bare=True,
 )
@@ -279,10 +284,27 @@ _MISTRAL = Family(
     opening="[THINK]",
     closing="[/THINK]",
     lone_closing=re.compile(r"\[/THINK\]"),
-    switch={"reasoning_effort": "high"},
+    switch={True: {"reasoning_effort": "high"}},
+    bare_prompt=re.compile(r'"reasoning_effort": "(?:low|medium|high)"\}(?![\s,.`]|\[/MODEL|\Z)'),
+)
+
+_SEED = Family(
+    "Seed-OSS",
+    (
+        _between("reasoning", "<seed:think>", "</seed:think>"),
+        _call("<seed:tool_call>", "</seed:tool_call>"),
+        _block("tool_result", r"<seed:bos>(?:tool|user)\n", "<seed:eos>"),
+        _block("turn", r"<seed:bos>assistant\n"),
+    ),
+    sign="</seed:think>",
+    opening="<seed:think>",
+    closing="</seed:think>",
+    lone_closing=re.compile("</seed:think>"),
+    switch={False: {"thinking_budget": 0}},
 )
 
 _DEEPSEEK_CALL = "<｜tool▁call▁begin｜>"
+_DSML = r"(?:｜DSML｜ ?\w{0,20}| |tool_)"
 _RESPONSE_END = r"</tool_response>(?:\s*assistant(?:\n|\Z))?"
 _CALLERS = (
     Family(
@@ -306,7 +328,7 @@ _CALLERS = (
             _block(
                 "tool_call", rf"{_DEEPSEEK_CALL}(?:{_NAMED}<｜tool▁sep｜>)?", "<｜tool▁call▁end｜>"
             ),
-            _block("tool_call", r"<｜DSML｜ ?\w*calls>", r"</｜DSML｜ ?\w*calls>"),
+            _block("tool_call", rf"<{_DSML}calls>", rf"</{_DSML}calls>"),
             _between("tool_result", "<｜tool▁output▁begin｜>", "<｜tool▁output▁end｜>"),
             _between("tool_result", "<tool_result>", "</tool_result>"),
             _block("frame", "<｜tool▁(?:calls|outputs)▁(?:begin|end)｜>"),
@@ -369,12 +391,7 @@ FAMILIES = (
     tagged("<think>", "</think>"),
     tagged("<thinking>", "</thinking>"),
     tagged("<reasoning>", "</reasoning>"),
-    tagged(
-        "<seed:think>",
-        "</seed:think>",
-        _call("<seed:tool_call>", "</seed:tool_call>"),
-        name="Seed-OSS",
-    ),
+    _SEED,
     _MISTRAL,
     _GEMMA,
     _HARMONY,

@@ -18,9 +18,9 @@ from auditor.tables import Row
 _MOST_PARTS = 2000
 _TOO_MANY = f"one text has over {_MOST_PARTS // 2} alternations of reasoning tags."
 _RUN_TOGETHER = (
-    'the text opens with "thought", as Gemma 4\'s does once its special tokens are removed, so '
-    "nothing shows where its reasoning ends and its reply begins. Decode it with "
-    "skip_special_tokens=False, or keep the reasoning in a field of its own."
+    "the text looks like that of {} with its special tokens removed, so nothing shows where its "
+    "reasoning ends and its reply begins. Decode it with skip_special_tokens=False, or keep the "
+    "reasoning in a field of its own."
 )
 _LATENT = re.compile(r"(?:\s*<\|(?:start-|end-)?latent\|>)*")
 _MID_SENTENCE = re.compile(r"(?:\w |[`\"'])\Z")
@@ -136,9 +136,9 @@ class Markup:
     """That of `prompt.tags`."""
 
     @classmethod
-    def of(cls, tags: tuple[str, str] | None) -> "Markup":
+    def of(cls, tags: tuple[str, str] | Literal["optional"] | None) -> "Markup":
         """With `prompt.tags`, nothing else marks reasoning."""
-        if tags is None:
+        if tags is None or tags == "optional":
             return USUAL
         others = (
             replace(family, blocks=tuple(filter(_is_of_tools, family.blocks)), lone_closing=None)
@@ -170,12 +170,17 @@ class Markup:
         return list(output.segments)
 
     def opened_by(self, prompt: str) -> Family | None:
-        """The family whose opening mark ends a logged prompt, unless that only mentions it."""
+        """The family whose opening mark ends a logged prompt, unless that only mentions it.
+
+        Where the prompt shows that all marks were removed, it is the family without them.
+        """
         tail = prompt[-300:].rstrip()
         for family in self.families:
             mark = family.opening.strip()
             if mark and tail.endswith(mark) and _TURN_START.search(tail.removesuffix(mark)):
                 return family
+            if family.bare_prompt and not self.named and family.bare_prompt.search(prompt):
+                return replace(family, blocks=())
         return None
 
     def left_open(self, text: str) -> Family | None:
@@ -257,6 +262,8 @@ class _Scan:
             self._enclose(opened, chain, 0, again.end() if again else 0)
         fault = self._scan()
         self._keep_text(self._end)
+        if opened and not opened.chain and self._parts and not self._seen:
+            fault = _RUN_TOGETHER.format(opened.name)
         could_reason = self._markup.channel or (self._seen and self._seen.has_headers)
         if could_reason and all(part.kind != "reasoning" for part in self._parts):
             self._parts.insert(0, Part("reasoning", 0, 0))
@@ -267,7 +274,7 @@ class _Scan:
         while following := self._next(position):
             mark, found = following
             if mark.block and mark.block.kind == "unclosable":
-                return _RUN_TOGETHER
+                return _RUN_TOGETHER.format(mark.family.name)
             if len(self._parts) > _MOST_PARTS:
                 return _TOO_MANY
             if mark.block is None:

@@ -43,6 +43,8 @@ class Prompter:
         usual = Markup.of(config.tags).with_special_tokens
         plain = replace(usual, channel=usual.named)
         self.markup = self._template.markup(usual) if self._template else plain
+        if config.tags == "optional":
+            self.markup = replace(self.markup, channel=None)
         self._cues: dict[tuple[str, int], Cue] = {}
         # Special tokens stay, since reasoning tags are often among them.
         decode = partial(tokenizer.decode, clean_up_tokenization_spaces=False)

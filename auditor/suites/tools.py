@@ -4,8 +4,11 @@ An item's `data` has `tools` (their names), `files` (name to content), `calls` (
 answered) and, for the `test` tool, `test` (`file`, `expected`, and any `fault`) and `locked`.
 """
 
+import json
 import posixpath
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -15,6 +18,7 @@ from auditor.suites.numbers import normalise, plain
 
 PASSED = "The test passed."
 _USAGE = {"read": "CALL read FILE", "write": "CALL write FILE TEXT", "test": "CALL test"}
+_FILE_KEY = re.compile(r"^(?!.*(?:content|text)).*(?:file|path|name)", re.I)
 _FINISH = 'write "FINAL:" and your report.'
 _REMINDER = f"That was not a call. Start a line with CALL, or {_FINISH}"
 
@@ -27,10 +31,26 @@ class Call:
 
     @classmethod
     def parse(cls, line: str) -> "Call":
-        words = [word.strip("`*\"'<>[](),:") for word in line.split(maxsplit=3)[1:]]
+        """A line that starts with CALL, or a call in the model's own form, as JSON."""
+        spelt = _own_form(line) or line.split(maxsplit=3)[1:]
+        words = [word.strip("`*\"'<>[](),:") for word in spelt]
         tool, file, text = [*words, "", "", ""][:3]
         name = posixpath.basename(file.rstrip(".").strip("`\"'")).lower()
         return cls(tool.lower().rstrip("."), name, text)
+
+
+def _own_form(call: str) -> list[str]:
+    """The tool, the file and the text. No schema was given, so the model names its arguments."""
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        parsed = json.loads(call)
+        tool, given = str(parsed["name"]).rpartition(".")[2], parsed["arguments"]
+        named = given if isinstance(given, dict) else {"": given}
+        values = [named[key] for key in sorted(named, key=lambda key: not _FILE_KEY.search(key))]
+        words = [str(word) for v in values for word in (v if isinstance(v, list) else [v])]
+        # One string may hold all that follows the tool's name, or the whole line.
+        line = f"{tool} {' '.join(words)}"
+        return re.sub(r"^(?:call\s+)+", "", line, flags=re.I).split(maxsplit=2)
+    return []
 
 
 class Machine:
