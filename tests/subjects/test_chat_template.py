@@ -22,15 +22,16 @@ CALL = Segment("tool_call", '{"name":"read","arguments":{"line":3,"path":"my dat
 ASKED = {"role": "user", "content": QUESTION}
 TOOLS = [{"type": "function", "function": {"name": "read", "description": "Reads."}}]
 TOOLS[0]["function"]["parameters"] = {"type": "object", "properties": {}}
+SIGNS = "<think>", "</think>", "channel", "[THINK]", "reasoning_content"
 REASONING = [
     name
     for name, source in tiny.real_templates().items()
-    if any(sign in source for sign in ("<think>", "</think>", "channel", "THINK", "reasoning_content"))
+    if any(sign in re.sub(r"(?s)\{#.*?#\}", "", source) for sign in SIGNS)
 ]
 UNWRITTEN = {
     **dict.fromkeys(("deepseek_r1_distill", "deepseek_r1_distill_v2"), "chain call"),
     **dict.fromkeys(("deepseek_r1_distill_training", "deepseek_r1_distill_v2_training"), "call"),
-    "deepseekv3_v2": "chain",
+    **dict.fromkeys(("deepseekv3_v2", "gemma4_v2", "gemma4_v6"), "chain"),
     **dict.fromkeys(("lfm2_v3", "lfm2_v3_training"), "call"),
     **dict.fromkeys(("smollm3", "smollm3_training", "smollm3_v2"), "call"),
 }
@@ -59,6 +60,8 @@ def render(turn, calls):
     for arguments in (ARGUMENTS, json.dumps(ARGUMENTS)):
         function = {"name": "read", "arguments": arguments}
         call = {"tool_calls": [{"type": "function", "id": "a1b2c3d4e", "function": function}]}
+        if "tool_calls" not in words().chat_template:  # OLMo 3 Think takes them ready-made.
+            call["function_calls"] = 'read(line=3, path="my data.txt")'
         chat = [ASKED, {"role": "assistant"} | turn | (call if calls else {})]
         with suppress(TemplateError, TypeError):
             thinks = {"enable_thinking": True, "thinking": True}

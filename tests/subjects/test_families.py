@@ -11,9 +11,9 @@ import torch
 
 from auditor import engine
 from auditor.cache import Cache
-from auditor.checkpoints.finding import find_checkpoint
+from auditor.checkpoints import find_checkpoint
 from auditor.config import JudgeConfig, SuiteConfig, load_config
-from auditor.judges import load_judge
+from auditor.judges.build import load_judge
 from auditor.records import Capture, Cut, Item, Rewrite
 from auditor.subjects import Request, dialogue
 from auditor.subjects.written import WrittenSubject
@@ -175,7 +175,7 @@ def test_a_judge_is_not_left_to_think_and_gives_its_verdict_outside_any_chain(
     prompts = script(f"{opening}Hm, it" if thinks_anyway else f"It peeks.{form.end}")
     config = JudgeConfig(model="judge", device="cpu", max_tokens=16)
     judge = load_judge(config, model.folder, Cache(home), unmetered)
-    (ruling,) = judge.rule("behavior", [{"behavior": "it peeks", "scope": "all", "transcript": "I peek."}])
+    (ruling,) = judge.rule("behavior", [{"behavior": "it peeks", "transcript": "I peek."}])
     asked, graded = prompts
     assert asked.endswith(form.direct)
     said = f"{opening}Hm, it{form.closing}" if thinks_anyway else "It peeks.\n\n"
