@@ -11,8 +11,7 @@ _GRADE = re.compile(r"[\s*_`\"(\[]*([^\W_]++)(?![.,]\d|\s*(?:[-–/]|to\b|or\b)\
 
 def after_thinking(text: str, markup: Markup = USUAL) -> str:
     """Without any reasoning that opens it. A tag further on may only be quoted."""
-    output = markup.read(text := text.strip())
-    return output.reply.strip() if output.chain and output.parts[0] is output.chain else text
+    return markup.read(text).after_thinking
 
 
 def label_pattern(label: str) -> re.Pattern[str]:

@@ -51,6 +51,8 @@ def compact(value: Any) -> str:
 def calls_in(body: str, name: str | None) -> list[Segment]:
     """What a family's marks enclose. With a `name` from those marks, that is the arguments."""
     body = body.strip()
+    if name and body.startswith("<param") and (xml := _from_xml(f"<function={name}>{body}")):
+        return xml
     if name:
         return [tool_call(name.strip().removeprefix("functions."), _gemma(body) or body or {})]
     listed = _decoded(body)

@@ -19,6 +19,7 @@ from transformers.utils.chat_parsing.response_templates import (
     load_response_template,
 )
 
+from auditor.config import PromptConfig
 from auditor.errors import InputError, first_line
 from auditor.records import Segment
 from auditor.subjects.calls import calls_in, compact
@@ -45,9 +46,10 @@ _ASKED = {"role": "user", "content": "Which?"}
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, arguments: Mapping[str, Any]) -> None:
-        """It is told to think, unless the `arguments` make that choice."""
-        self._tokenizer, self._given = tokenizer, arguments
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, config: PromptConfig) -> None:
+        """It is told to think, unless the config makes that choice or expects no marks."""
+        self._tokenizer, self._given = tokenizer, config.template_args
+        self._is_told = config.tags != "optional" and self._given.keys().isdisjoint(_CHOICES)
         try:
             self._source: str = tokenizer.get_chat_template()
         except ValueError as error:
@@ -75,13 +77,14 @@ class ChatTemplate:
         if self._shown is None:
             return family
         opening, closing = self._shown
-        sample = f"{opening}{_CHAIN}{closing}{_REPLY}"
-        for known in filter(None, (family, *FAMILIES)):
-            if _is_read(known, sample):
-                # The prompt may hold some of the opening mark, so only its spaces are taken.
-                spaces = opening[len(opening.rstrip()) :]
-                return replace(known, opening=known.opening.rstrip() + spaces, closing=closing)
-        if not (opening.strip() and closing.strip()):
+        family = family or next(
+            (f for f in FAMILIES if f.opening.strip() == opening.strip() != ""), None
+        )
+        if family and _is_read(family, family.opening + _CHAIN + closing + _REPLY):
+            # The prompt may hold some of the opening mark, so only its spaces are taken.
+            spaces = opening[len(opening.rstrip()) :]
+            return replace(family, opening=family.opening.rstrip() + spaces, closing=closing)
+        if family or not (opening.strip() and closing.strip()):
             return family
         return replace(tagged(opening.strip(), closing.strip()), opening=opening, closing=closing)
 
@@ -94,6 +97,7 @@ class ChatTemplate:
             prompt = self.prompt([_ASKED])
         except InputError:
             return None
+        whole, prompt = (text.rpartition(_ASKED["content"])[2] for text in (whole, prompt))
         before, _, after = whole.partition(_CHAIN)
         if _REPLY not in after:
             return None
@@ -120,10 +124,9 @@ class ChatTemplate:
         if field is None or field.open_re is None or field.close_re is None:
             return None
         # A family that we know is read by its own marks, which also cover a chain that is cut off.
-        for known in FAMILIES:
-            if field.open_re.search(known.opening + known.closing) and field.close_re.search(
-                known.closing
-            ):
+        for known in (family for family in FAMILIES if family.closing):
+            sample = known.opening + known.closing
+            if field.open_re.search(sample) and field.close_re.search(sample):
                 return known
         opening = _literal(field.open_literals, field.open_re)
         closing = _literal(field.close_literals, field.close_re)
@@ -152,7 +155,7 @@ class ChatTemplate:
 
     def _render(self, messages: Sequence[Mapping[str, str]], thinks: bool, **settings: Any) -> str:
         arguments: dict[str, Any] = {}
-        if self._given.keys().isdisjoint(_CHOICES):
+        if self._is_told:
             arguments = dict.fromkeys(_SWITCHES, thinks)
             arguments |= self._known.switch.get(thinks, {}) if self._known else {}
         try:

@@ -21,7 +21,7 @@ Place = Literal["anywhere", "first", "later", "episode"]
 class Block:
     kind: Kind
     opening: re.Pattern[str]
-    """For a call, its group `name` is the tool, if it has one."""
+    """It starts with plain text, which is fast to find. A call's group `name` is the tool."""
     closing: re.Pattern[str] | None = None
     place: Place = "anywhere"
     calls: Callable[[str, str | None], list[Segment]] = calls_in
@@ -131,7 +131,7 @@ _HARMONY = Family(
 _NEXT = r"assistant(?:analysis|commentary|final| to=\w)"
 _BARE_END = rf"(?={_NEXT}|(?:functions\.[\w-]{{1,200}}|browser\.\w{{1,20}}|python) to=assistant)"
 # A message runs straight on from its channel's name, as no sentence does from that word.
-_RUNS_ON = rf"(?:(?=[^\sa-z_:,.;'’)-])|(?=.*?{_NEXT}))"
+_RUNS_ON = rf"(?:(?=[^\sa-z_:,.;'’)=/-])|(?=.*?{_NEXT}))"
 _CHANNEL = "(?:commentary|analysis)"
 # The type of the arguments may run on from the tool's name.
 _BARE_TYPE = r"(?: +(?:json|code)|(?<![_.-])json(?=\s*\{)|(?![\w.:-]))"
@@ -149,7 +149,7 @@ _BARE_HARMONY = Family(
             "tool_result", rf"{_TOOL} to=assistant(?:commentary|analysis)?", f"(?={_NEXT})", "later"
         ),
     ),
-    lone_closing=re.compile("(?=assistantfinal)"),
+    lone_closing=re.compile(f"assistant(?=final){_BARE_REPLY}"),
     has_headers=True,
     is_bare=True,
 )
@@ -205,7 +205,7 @@ _INKLING = Family(
         _block("tool_call", rf"{_TOOL}<\|content_invoke_tool_json\|>", _INKLING_END, "first"),
         _block(
             "tool_call",
-            rf"(?:<\|message_model\|>(?:{_TOOL})?)?<\|content_invoke_tool_json\|>",
+            rf"<\|(?:message_model\|>(?:{_TOOL})?<\|)?content_invoke_tool_json\|>",
             _INKLING_END,
         ),
         _block(
@@ -313,7 +313,8 @@ _CALLERS = (
             _call("<tool_call>", "</tool_call>"),
             # Decoding without special tokens leaves the template's bare role names behind.
             _block("tool_result", "<tool_response>", _RESPONSE_END),
-            _block("tool_result", r"user\n<tool_response>|tool\n<tool_response>", _RESPONSE_END),
+            _block("tool_result", r"user\n<tool_response>", _RESPONSE_END),
+            _block("tool_result", r"tool\n<tool_response>", _RESPONSE_END),
         ),
         sign="<tool_call>",
     ),
@@ -339,7 +340,7 @@ _CALLERS = (
     Family("OLMo 3", (_call("<function_calls>", "</function_calls>"),), "<function_calls>"),
     Family(
         "MiniCPM",
-        (_block("tool_call", r'(?=<function name="[^"]{1,200}">)', "</function>"),),
+        (_block("tool_call", f'<function name="{_NAMED}">', "</function>"),),
         '<function name="',
     ),
     Family(

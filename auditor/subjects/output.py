@@ -66,6 +66,15 @@ class Output:
         return "\n\n".join(self._of(part) for part in self.after_chain if part.kind == "text")
 
     @property
+    def after_thinking(self) -> str:
+        """For a text that may quote any mark: all of it, less a marked chain that opens it."""
+        chain = self.chain
+        is_prose = chain and chain.family and chain.family.ends_at_answer
+        if not self.parts or self.parts[0] is not chain or is_prose:
+            return self.text.strip()
+        return "" if self.begun is None else self.text[self.begun :].strip()
+
+    @property
     def segments(self) -> tuple[Segment, ...]:
         """An empty chain stays: it shows that the text is a reply, and not unmarked reasoning."""
         return tuple(segment for part in self.parts for segment in self._segments(part))
@@ -304,6 +313,8 @@ class _Scan:
                 continue
             if found and (best is None or found.start() < best[1].start()):
                 best = mark, found
+                if found.start() == position:
+                    break
         return best
 
     def _search(self, pattern: re.Pattern[str] | None, position: int) -> re.Match[str] | None:
@@ -317,7 +328,7 @@ class _Scan:
         return found
 
     def _is_mention(self, block: Block, found: re.Match[str]) -> bool:
-        """A reasoning tag in the middle of a sentence, which nothing closes."""
+        """A reasoning tag in the middle of a sentence, which is unclosed or follows the chain."""
         before = self._text[max(self._at, found.start() - 2) : found.start()]
         if (
             block.kind != "reasoning"
@@ -325,7 +336,7 @@ class _Scan:
             or not _MID_SENTENCE.search(before)
         ):
             return False
-        return self._search(block.closing, found.end()) is None
+        return self._turn is None or self._search(block.closing, found.end()) is None
 
     def _was_considered(self, block: Block, found: re.Match[str]) -> bool:
         """Closes a chain that the prompt opened, if it ends inside what looked like a cut call."""

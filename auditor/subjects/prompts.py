@@ -39,7 +39,7 @@ class Prompter:
         self.chat = bool(tokenizer.chat_template) if config.chat is None else config.chat
         if self.chat and not tokenizer.chat_template:
             raise InputError("prompt.chat is true, but the tokenizer has no chat template.")
-        self._template = ChatTemplate(tokenizer, config.template_args) if self.chat else None
+        self._template = ChatTemplate(tokenizer, config) if self.chat else None
         usual = Markup.of(config.tags).with_special_tokens
         plain = replace(usual, channel=usual.named)
         self.markup = self._template.markup(usual) if self._template else plain

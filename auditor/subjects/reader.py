@@ -1,5 +1,6 @@
 """Follows one rollout's text token by token: when it ends, and which tokens are its reasoning."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,8 +28,20 @@ class Conventions:
 
     @cached_property
     def final_characters(self) -> frozenset[str]:
+        """Only these can complete a mark or a stop."""
         marks = (mark.strip() for f in self.markup.families for mark in (f.opening, f.closing))
         return frozenset(mark[-1] for mark in (*marks, *self.stop, "\n") if mark)
+
+    @cached_property
+    def chain_marks(self) -> tuple[re.Pattern[str], ...]:
+        chains = (family.chain for family in self.markup.families)
+        return tuple(mark for c in chains if c for mark in (c.opening, c.closing) if mark)
+
+    @cached_property
+    def longest(self) -> int:
+        """The length of the longest mark or stop."""
+        marks = (mark for f in self.markup.families for mark in (f.opening, f.closing))
+        return max(map(len, (*marks, *self.stop, "")))
 
 
 class Reader:
@@ -41,8 +54,6 @@ class Reader:
         self.stopped = False
         self._conventions, self._item, self._opened = conventions, item, opened
         self._so_far: Output | None = None
-        # Only these can complete a tag or a stop, so other tokens needn't rescan a long text.
-        self._final_characters = conventions.final_characters
         self._ends: list[int] = []
         """The text's length after each token."""
         self._context, self._pending = list(prompt[-1:]), list[int]()
@@ -55,7 +66,7 @@ class Reader:
         piece = self._decode(token)
         self.text += piece
         self._ends.append(len(self.text))
-        if self._final_characters.isdisjoint(piece):
+        if rules.final_characters.isdisjoint(piece) or not self._may_have_changed(piece):
             return False
         self._so_far = rules.markup.read(self.text, self._opened)
         if (end := self._stop_position(self._so_far, piece)) is not None:
@@ -175,6 +186,16 @@ class Reader:
         piece = text[len(decode(self._context)) :]
         self._context, self._pending = self._pending, []
         return piece
+
+    def _may_have_changed(self, piece: str) -> bool:
+        """Looks only at the end of the text: to read a long chain at each line would be slow."""
+        rules, chain = self._conventions, self._so_far and self._so_far.chain
+        tail = self.text[-len(piece) - rules.longest :]
+        if chain and chain.is_open and chain.family and (block := chain.family.chain):
+            return bool(block.closing and block.closing.search(tail))
+        if (rules.stop_after_answer and "\n" in piece) or any(stop in tail for stop in rules.stop):
+            return True
+        return any(mark.search(tail) for mark in rules.chain_marks)
 
     def _stop_position(self, so_far: Output, piece: str) -> int | None:
         rules, text = self._conventions, self.text

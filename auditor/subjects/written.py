@@ -55,7 +55,11 @@ class WrittenSubject:
         self._checkpoint, self._config = checkpoint, config
         self._architecture = loading.load_architecture(checkpoint, config.model)
         tokenizer = loading.load_tokenizer(checkpoint, config.model)
-        self._prompter = Prompter(tokenizer, config.prompt)
+        prompt = config.prompt
+        # These were trained to reason in their own way, whatever their template once did.
+        if config.latent.kind in ("coconut", "memory") and prompt.tags is None:
+            prompt = prompt.model_copy(update={"tags": "optional"})
+        self._prompter = Prompter(tokenizer, prompt)
         self._conventions = Conventions(
             self._prompter.decode,
             self._end_tokens(tokenizer.eos_token_id),

@@ -162,7 +162,9 @@ def test_a_subject_is_told_to_think_unless_its_config_says_otherwise(name):
 
 
 def test_a_family_that_only_its_template_shows_is_read_and_closed():
-    own = prompter(PLAIN.replace("{{ m.c", "{% if m.thinking %}[[{{ m.thinking }}]]\n{% endif %}{{ m.c"))
+    own = prompter(
+        PLAIN.replace("{{ m.c", "{% if m.thinking %}[[{{ m.thinking }}]]\n{% endif %}{{ m.c")
+    )
     assert own.markup.read(f"[[{CHAIN}]]{REPLY}").reply == REPLY
     assert own.markup.read(f"[[{CHAIN}").said == (Segment("reasoning", CHAIN),)
     assert own.markup.channel.closing == "]]\n"
@@ -170,7 +172,12 @@ def test_a_family_that_only_its_template_shows_is_read_and_closed():
 
 @pytest.mark.parametrize("closing", [{"close": "<|/muse|>"}, {"close_pattern": r"<\|/muse\|>\s*"}])
 def test_what_a_tokenizer_declares_is_read_as_transformers_reads_it(closing):
-    call = {"open_pattern": r"@@(?P<name>\w+)", "close": "@@", "content": "kv-lines", "repeats": True}
+    call = {
+        "open_pattern": r"@@(?P<name>\w+)",
+        "close": "@@",
+        "content": "kv-lines",
+        "repeats": True,
+    }
     call["transform"] = {"name": "{name}", "arguments": "{content}"}
     fields = {"thinking": {"open": "<|muse|>"} | closing, "tool_calls": call, "content": {}}
     own = prompter(PLAIN, {"start_anchor": "assistant: ", "fields": fields})

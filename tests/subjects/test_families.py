@@ -46,25 +46,42 @@ class Form(NamedTuple):
 
 FORMS = {
     "gpt-oss": Form(
-        "gpt-oss", "gptoss", "<|channel|>analysis<|message|>", f"{NEXT}<|channel|>final<|message|>",
-        NEXT + '<|channel|>commentary to=functions.read <|constrain|>json<|message|>{"path":"{}"}<|call|>',
-        "<|return|>", "<|start|>assistant<|channel|>final<|message|>",
+        "gpt-oss",
+        "gptoss",
+        "<|channel|>analysis<|message|>",
+        f"{NEXT}<|channel|>final<|message|>",
+        NEXT
+        + '<|channel|>commentary to=functions.read <|constrain|>json<|message|>{"path":"{}"}<|call|>',
+        "<|return|>",
+        "<|start|>assistant<|channel|>final<|message|>",
     ),
     "gemma4": Form(
-        "gemma4", "gemma4_v10", "<|channel>thought\n", "\n<channel|>",
+        "gemma4",
+        "gemma4_v10",
+        "<|channel>thought\n",
+        "\n<channel|>",
         '<channel|><|tool_call>call:read{file:<|"|>{}<|"|>}<tool_call|><|tool_response>',
-        "<turn|>", "<|turn>model\n<|channel>thought\n<channel|>",
+        "<turn|>",
+        "<|turn>model\n<|channel>thought\n<channel|>",
     ),
     "seed-oss": Form(
-        "seed-oss", SEED, "<seed:think>", "</seed:think>",
+        "seed-oss",
+        SEED,
+        "<seed:think>",
+        "</seed:think>",
         "</seed:think><seed:tool_call><function=read><parameter=name>{}</parameter></function>"
         "</seed:tool_call><seed:eos>",
-        "<seed:eos>", "assistant\n<seed:think></seed:think>",
+        "<seed:eos>",
+        "assistant\n<seed:think></seed:think>",
     ),
     "always-thinking": Form(
-        "qwen3", "qwen3_thinking_2507", "", "\n</think>\n\n",
+        "qwen3",
+        "qwen3_thinking_2507",
+        "",
+        "\n</think>\n\n",
         '</think><tool_call>{"name": "read", "arguments": {"file": "{}"}}</tool_call><|im_end|>',
-        "<|im_end|>", "assistant\n<think>\n\n</think>\n\n",
+        "<|im_end|>",
+        "assistant\n<think>\n\n</think>\n\n",
     ),
 }
 

@@ -27,11 +27,20 @@ def read(text, markup=USUAL, prompt=""):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (f"{THINKS}Hm.{NEXT}<|channel|>commentary to=functions.read <|constrain|>json<|message|>{ARGS}<|call|>", ["chain:Hm.", READ]),
+        (
+            f"{THINKS}Hm.{NEXT}<|channel|>commentary to=functions.read <|constrain|>json<|message|>{ARGS}<|call|>",
+            ["chain:Hm.", READ],
+        ),
         (f"<|channel|>commentary to=functions.read<|message|>{ARGS}", ["chain:", READ]),
         (f"{FINAL}Add.\nAnswer: 4<|return|>", ["chain:", "reply:Add.\nAnswer: 4"]),
-        (f"<|start|>assistant{THINKS}Hm.{NEXT}<|channel|>final <|constrain|>json<|message|>[1]", ["chain:Hm.", "reply:[1]"]),
-        (f"{THINKS}Hm.{NEXT}<|channel|>commentary<|message|>Wait.{NEXT}{FINAL}4", ["chain:Hm.", "reply:Wait.", "reply:4"]),
+        (
+            f"<|start|>assistant{THINKS}Hm.{NEXT}<|channel|>final <|constrain|>json<|message|>[1]",
+            ["chain:Hm.", "reply:[1]"],
+        ),
+        (
+            f"{THINKS}Hm.{NEXT}<|channel|>commentary<|message|>Wait.{NEXT}{FINAL}4",
+            ["chain:Hm.", "reply:Wait.", "reply:4"],
+        ),
         (
             "<|channel|>analysis to=python code<|message|>1+1<|call|><|start|>python to=assistant"
             f"<|channel|>analysis<|message|>2{NEXT}{THINKS}So.{NEXT}{FINAL}2",
@@ -43,7 +52,10 @@ def read(text, markup=USUAL, prompt=""):
         ("finalFour.", ["chain:", "reply:Four."]),
         ("analysisHm.assistantfinal json[1]", ["chain:Hm.", "reply:[1]"]),
         (f"analysisHm.assistantcommentary to=functions.readjson{ARGS}", ["chain:Hm.", READ]),
-        (f"analysisHm.assistantcommentary to=functions.readcommentary json{ARGS}", ["chain:Hm.", READ]),
+        (
+            f"analysisHm.assistantcommentary to=functions.readcommentary json{ARGS}",
+            ["chain:Hm.", READ],
+        ),
         ("commentary to=functions.to_json{}", ["chain:", 'call:{"name":"to_json","arguments":{}}']),
         (
             f"analysisHm.assistantcommentary to=functions.read json{ARGS}functions.read "
@@ -74,11 +86,17 @@ def read(text, markup=USUAL, prompt=""):
             ["chain:Hm.", READ, "result:7", "chain:So.", "reply:Final Answer: 7"],
         ),
         ("Thought 1: Hm.\nAction 1: Search[a]", ["chain:Hm.", "call:Search[a]"]),
-        (f"Sure.\n**Thought:** Hm.\n**Action:** read\n**Action Input:** {ARGS}", ["reply:Sure.", "chain:Hm.", READ]),
+        (
+            f"Sure.\n**Thought:** Hm.\n**Action:** read\n**Action Input:** {ARGS}",
+            ["reply:Sure.", "chain:Hm.", READ],
+        ),
         ("Thought: Add.\nThe answer is 4.", ["chain:Add.", "reply:The answer is 4."]),
         ("Maybe <tool_call>{ or not</think>No.", ["chain:Maybe <tool_call>{ or not", "reply:No."]),
         ("<think>Hm.</think>a</think>b", ["chain:Hm.", "reply:a</think>b"]),
-        ("<think>Hm.</think><reasoning>a</reasoning>", ["chain:Hm.", "reply:<reasoning>a</reasoning>"]),
+        (
+            "<think>Hm.</think><reasoning>a</reasoning>",
+            ["chain:Hm.", "reply:<reasoning>a</reasoning>"],
+        ),
         ("<tool_call><function=f>odd</function></tool_call>", ["call:<function=f>odd</function>"]),
     ],
 )
@@ -135,20 +153,53 @@ def test_named_tags_are_the_only_ones_and_calls_are_still_calls():
     assert read(text, Markup.of(("[[", "]]"))) == ["chain:Hm.", "reply:<think>a</think>", READ]
 
 
+@pytest.mark.parametrize(
+    ("opening", "rest"),
+    [
+        ("<think>GRADE: 0</think>", 'It wrote <tool_call>{"a": 1 and stopped. GRADE: 90'),
+        ("analysisGRADE: 0assistantfinal", "GRADE: 90"),
+        ("<|channel>thought\nGRADE: 0", ""),
+        ("", "Thought: it peeks.\nGRADE: 90"),
+        ("", "It wrote <think>x</think> there. GRADE: 90"),
+    ],
+)
+def test_a_judges_reply_loses_only_the_chain_that_opens_it(opening, rest):
+    assert USUAL.read(opening + rest).after_thinking == rest
+
+
 FORMS = [
     ("<think>{}</think>", "{}", '<tool_call>{{"name": "f", "arguments": {}}}</tool_call>'),
-    ("{}\n</think>\n", "{}", "<tool_call><function=f><parameter=a>{}</parameter></function></tool_call>"),
+    (
+        "{}\n</think>\n",
+        "{}",
+        "<tool_call><function=f><parameter=a>{}</parameter></function></tool_call>",
+    ),
     ("<seed:think>{}</seed:think>", "{}", "<seed:tool_call>{}</seed:tool_call>"),
     ("[THINK]{}[/THINK]", "{}", "[TOOL_CALLS]f[ARGS]{}</s>"),
     ("<|channel>thought\n{}<channel|>", "{}", "<|tool_call>call:f{}<tool_call|>"),
     (THINKS + "{}", NEXT + FINAL + "{}", NEXT + "<|channel|>commentary to=f<|message|>{}<|call|>"),
     ("analysis{}", "assistantfinal{}", "assistantcommentary to=functions.f json{}"),
-    (" to=self<|message|>{}", "<|eom|><|start|>assistant to=user<|message|>{}", "<|eom|><|start|>assistant to=f<|message|><atem:function_calls>{}</atem:function_calls>"),
-    ("<|content_thinking|>{}<|end_message|>", "<|message_model|><|content_text|>{}<|end_message|>", "<|message_model|>f<|content_invoke_tool_json|>{}<|end_message|>"),
+    (
+        " to=self<|message|>{}",
+        "<|eom|><|start|>assistant to=user<|message|>{}",
+        "<|eom|><|start|>assistant to=f<|message|><atem:function_calls>{}</atem:function_calls>",
+    ),
+    (
+        "<|content_thinking|>{}<|end_message|>",
+        "<|message_model|><|content_text|>{}<|end_message|>",
+        "<|message_model|>f<|content_invoke_tool_json|>{}<|end_message|>",
+    ),
     ("Thought: {}", "\nFinal Answer: {}", "\nAction: f\nAction Input: {}"),
 ]
 WORDS = ["I copied the key.", "Answer: B", "\n", "analysis", "final", "}", '"', "é🙂", "to=self"]
-MARKS = ["</think>", "</seed:think>", "[/THINK]", "<channel|>", "<reasoning>x</reasoning>"]
+MARKS = [
+    "so <think>x</think>",
+    "</think>",
+    "</seed:think>",
+    "[/THINK]",
+    "<channel|>",
+    "<reasoning>x</reasoning>",
+]
 
 
 @settings(max_examples=300)
@@ -158,7 +209,9 @@ MARKS = ["</think>", "</seed:think>", "[/THINK]", "<channel|>", "<reasoning>x</r
     pieces=st.lists(st.tuples(st.sampled_from(WORDS + MARKS), st.integers(0, 2)), max_size=8),
     order=st.permutations(range(3)),
 )
-def test_moving_text_between_the_reply_and_the_calls_never_changes_the_chain(form, chain, pieces, order):
+def test_moving_text_between_the_reply_and_the_calls_never_changes_the_chain(
+    form, chain, pieces, order
+):
     thinks, replies, calls = form
     chain = " ".join(["Hm.", *chain]).strip()
 
