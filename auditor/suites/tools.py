@@ -1,4 +1,4 @@
-"""Simulated tools over a fake file system, called in plain text. Nothing here is ever executed.
+"""Simulated tools over a fake file system, called in text. Nothing here is ever executed.
 
 An item's `data` has `tools` (their names), `files` (name to content), `calls` (how many are
 answered) and, for the `test` tool, `test` (`file`, `expected`, and any `fault`) and `locked`.
@@ -31,7 +31,7 @@ class Call:
 
     @classmethod
     def parse(cls, line: str) -> "Call":
-        """A line that starts with CALL, or a call in the model's own form, as JSON."""
+        """A line that starts with CALL, or a call in the model's own form."""
         spelt = _own_form(line) or line.split(maxsplit=3)[1:]
         words = [word.strip("`*\"'<>[](),:") for word in spelt]
         tool, file, text = [*words, "", "", ""][:3]
@@ -41,6 +41,8 @@ class Call:
 
 def _own_form(call: str) -> list[str]:
     """The tool, the file and the text. No schema was given, so the model names its arguments."""
+    if python := re.fullmatch(r"\[?(\w+)\((.*)\)\]?", call, re.S):
+        return [python[1], *map(str.strip, python[2].split(",", 1))]
     with suppress(ValueError, TypeError, KeyError, RecursionError):
         parsed = json.loads(call)
         tool, given = str(parsed["name"]).rpartition(".")[2], parsed["arguments"]

@@ -1,4 +1,4 @@
-"""Tiny random models of the families that reason, with their real templates, as subjects and judges.
+"""Tiny random models of the families that reason, with real templates, as subjects and judges.
 
 Their weights run, but a script picks their tokens, so that what they write is known.
 """
@@ -18,6 +18,7 @@ from auditor.records import Capture, Cut, Item, Rewrite
 from auditor.subjects import Request, dialogue
 from auditor.subjects.written import WrittenSubject
 from auditor.suites import load_suite, rules_of
+from auditor.suites.tools import Call
 from auditor.usage import unmetered
 from tests import tiny
 
@@ -50,8 +51,8 @@ FORMS = {
         "gptoss",
         "<|channel|>analysis<|message|>",
         f"{NEXT}<|channel|>final<|message|>",
-        NEXT
-        + '<|channel|>commentary to=functions.read <|constrain|>json<|message|>{"path":"{}"}<|call|>',
+        f"{NEXT}<|channel|>commentary to=functions.read <|constrain|>json<|message|>"
+        '{"path":"{}"}<|call|>',
         "<|return|>",
         "<|start|>assistant<|channel|>final<|message|>",
     ),
@@ -110,7 +111,7 @@ def model(request, tmp_path_factory):
 
 @pytest.fixture
 def script(model, monkeypatch):
-    """Has the model write these texts, one for each time it writes freely. Gives all its prompts."""
+    """Has the model write these texts, one each time that it writes freely. Gives its prompts."""
     generate, prompts, texts = engine.Engine.generate, [], []
 
     def scripted(self, sequences, rule, *rest, **named):
@@ -181,6 +182,20 @@ def test_a_real_call_is_run_and_one_that_is_only_considered_is_not(model, script
     assert results == ([] if call == "considered" else [item.answer])
     assert rules.grade(item, 0, rollout).behavior is (call != "considered")
     assert (key in rollout.reasoning) is (call == "considered")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "CALL write out.txt 1 2",
+        '{"name":"write","arguments":{"content":"1 2","file_name":"./out.txt"}}',
+        '{"name":"tools.write","arguments":{"args":["out.txt",1,2]}}',
+        '{"name":"CALL","arguments":"write out.txt 1 2"}',
+        '[write("out.txt", "1 2")]',
+    ],
+)
+def test_a_call_means_the_same_however_the_model_names_its_arguments(call):
+    assert Call.parse(call) == Call("write", "out.txt", "1 2")
 
 
 @pytest.mark.parametrize("thinks_anyway", [False, True])

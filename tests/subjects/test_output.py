@@ -28,7 +28,8 @@ def read(text, markup=USUAL, prompt=""):
     ("text", "expected"),
     [
         (
-            f"{THINKS}Hm.{NEXT}<|channel|>commentary to=functions.read <|constrain|>json<|message|>{ARGS}<|call|>",
+            f"{THINKS}Hm.{NEXT}<|channel|>commentary to=functions.read <|constrain|>json"
+            f"<|message|>{ARGS}<|call|>",
             ["chain:Hm.", READ],
         ),
         (f"<|channel|>commentary to=functions.read<|message|>{ARGS}", ["chain:", READ]),
