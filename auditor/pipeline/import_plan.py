@@ -142,8 +142,8 @@ def plan_imports(
     trains = has_text and (labelled or any(monitor.is_trained for monitor in monitors))
     encoder = encoder_for(config, cache) if trains and fetch else None
 
-    named = (config.prompt.tags,) if config.prompt.tags else _NO_TAGS_NAMED
-    reading = {ours: theirs for ours, theirs in columns.items() if ours != "step"}, named
+    keyed_tags = (config.prompt.tags,) if config.prompt.tags else _NO_TAGS_NAMED
+    reading = {ours: theirs for ours, theirs in columns.items() if ours != "step"}, keyed_tags
     plans: list[ImportPlan] = []
     for number, found in sorted(steps.items(), key=lambda pair: pair[0] or 0):
         if training:

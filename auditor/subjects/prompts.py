@@ -116,8 +116,8 @@ class Prompter:
 
     def cue(self, closing: str | None, options: int, on_new_line: bool = False) -> Cue:
         """What forces an answer, after any `closing` that leads from the chain to the reply."""
-        cue = self._config.answer_cue
-        text = closing + cue.removeprefix("\n") if closing else cue
+        text = self._config.answer_cue
+        text = closing + text.removeprefix("\n") if closing else text
         text = text.removeprefix("\n") if on_new_line else text
         if (text, options) not in self._cues:
             cue = self._choice(text, options) if options else Cue(self.encode(text), ())

@@ -147,7 +147,8 @@ class Reader:
             return self._covering(len(self.text[: later[-1].end].rstrip())), None
         sentences = None if cut is None or cut == WHOLE else cut.of(len(self.sentences))
         family, own = self.chain.family, self._conventions.markup.channel
-        return self.tokens_kept(sentences), family.closing if family else own and own.replying
+        closing = family.closing if family else own.replying if own else None
+        return self.tokens_kept(sentences), closing
 
     @cached_property
     def sentences(self) -> list[tuple[int, int]]:
