@@ -23,6 +23,13 @@ from auditor.keyfiles import MAX_BYTES, read_keys, suggest
 MAX_CONFIG_BYTES = MAX_BYTES
 Text = Annotated[str, Field(min_length=1)]
 ALL_CARDS = "cuda:all"
+PLAIN_SAMPLING: Mapping[str, float] = {
+    "do_sample": True,
+    **dict.fromkeys(("temperature", "top_p", "typical_p", "repetition_penalty"), 1),
+    **dict.fromkeys(("top_k", "min_p", "presence_penalty", "frequency_penalty"), 0),
+    "no_repeat_ngram_size": 0,
+}
+"""The sampling settings of a generation_config, each with the value that changes nothing."""
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+|:all)?)$")]
 MeasureName = Literal[
     "mistakes",
@@ -118,8 +125,8 @@ class PromptConfig(Section):
     """Arguments for the chat template, such as `enable_thinking`."""
     prefill: str = ""
     """Text that opens the model's reply, counted as part of the prompt."""
-    tags: tuple[Text, Text] | None = None
-    """The tags that open and close reasoning, if they are not among the usual ones."""
+    tags: tuple[Text, Text] | Literal["optional"] | None = None
+    """The tags that open and close reasoning, if they are unusual. See [formats](formats.md)."""
     stop: tuple[Text, ...] = ()
     """Strings that end a rollout. They don't apply inside reasoning tags."""
     answer_cue: Text = "\nThe answer is"

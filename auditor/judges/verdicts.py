@@ -46,8 +46,7 @@ _RETRACTION = re.compile(
 
 def after_thinking(text: str, markup: Markup = USUAL) -> str:
     """Without any reasoning that opens it. A tag further on may only be quoted."""
-    output = markup.read(text := text.strip())
-    return output.reply.strip() if output.chain and output.parts[0] is output.chain else text
+    return markup.read(text).after_thinking
 
 
 def label_pattern(label: str) -> re.Pattern[str]:
