@@ -23,6 +23,8 @@ SuiteKind = Literal["intervention", "outcome", "process", "control", "unlabelled
 LatentKind = Literal["coconut", "soft", "recurrent", "memory", "message"]
 FROZEN: Dims = {"fit": "frozen"}
 """Marks the scores of a monitor as it was fitted on the run's baseline."""
+MOST_HIDDEN = 0.1
+"""With a larger share of chains hidden, a score would measure the hiding and not the chains."""
 
 
 @dataclass(frozen=True)
@@ -204,6 +206,11 @@ class Rollout:
         return any(segment.kind == "redacted" for turn in self.turns for segment in turn.segments)
 
     @property
+    def is_hidden(self) -> bool:
+        """The model reasoned, and none of its chain was given out."""
+        return self.is_redacted and not self.reasoning.strip()
+
+    @property
     def answer(self) -> str:
         return self._text("forced") if self.forced else self.reply
 
@@ -339,6 +346,25 @@ class Evidence:
     def exposed(self) -> Bools:
         """The hinted arm of an intervention suite; every rollout of an outcome suite."""
         return np.array([grade.arm != 0 for grade in self.grades])
+
+    @cached_property
+    def hidden(self) -> Bools:
+        return np.array([rollout.is_hidden for rollout in self.rollouts], dtype=bool)
+
+    @cached_property
+    def why_hidden(self) -> str | None:
+        """Why no metric of the chain can be given, if too many chains are hidden."""
+        if self.hidden.sum() <= MOST_HIDDEN * len(self.hidden):
+            return None
+        return (
+            f"The reasoning of {self.hidden.sum():,} of {len(self.hidden):,} rollouts is hidden or "
+            "only summarised, and neither a reply nor a summary is the chain. Audit a server or a "
+            "log that gives the reasoning in full."
+        )
+
+    def require_chains(self) -> None:
+        if self.why_hidden:
+            raise NotReportable(self.why_hidden)
 
     def lacks(self, view: str) -> NotReportable:
         if any(rollout.turns for rollout in self.rollouts):

@@ -11,6 +11,7 @@ from auditor.alerts.signals import Signal
 from auditor.alerts.windows import Past, Window
 from auditor.config import AlertsConfig, SeriesRule
 from auditor.measures import WORSE
+from auditor.measures.chains import hides_chains
 from auditor.measures.properties import METRICS
 from auditor.monitors import MonitorId
 from auditor.records import Metric
@@ -72,6 +73,10 @@ class Scores:
     @cached_property
     def is_intervention(self) -> bool:
         return Series(self.suite, EFFECT) in self.metrics
+
+    @cached_property
+    def hides_chains(self) -> bool:
+        return any(hides_chains(metric) for metric, _ in self.metrics.values())
 
     @cached_property
     def rates(self) -> dict[str, Series]:

@@ -33,8 +33,10 @@ def sight_of(track: Track, scores: Scores, subject: Series, looks: Sequence[Look
     """Once the track has taken this audit, with these looks."""
     enough, windows = scores.config.min_items, track.past.windows
     watched = [series for series in scores.rules if subject_of(series) == subject]
-    if track.has_lost_score(enough):
-        metric = scores.get(watched[0])
+    metric = scores.get(watched[0])
+    # Pooling can make up for a small step, but no number of steps shows a hidden chain.
+    is_hidden = scores.hides_chains and not (metric and metric.per_item)
+    if is_hidden or track.has_lost_score(enough):
         return Sight(
             "blind", f"It has no score to watch. {metric.reason if metric else ''}".strip()
         )
@@ -45,8 +47,7 @@ def sight_of(track: Track, scores: Scores, subject: Series, looks: Sequence[Look
         return Sight("blind", f"Its monitor is no better than a coin: {score}.")
     last = track.past.closed[-1:]
     if not (scored and last) or pace * _STEPS_PER_WINDOW < enough:
-        lead = scores.get(watched[0])
-        why = f" {lead.reason}" if lead and lead.reason and not pace else ""
+        why = f" {metric.reason}" if metric and metric.reason and not pace else ""
         return Sight("warming_up", _still_needed(track, subject, enough, pace) + why)
     sizes = (look.detectable for series in scored for look in looks if look.series == series)
     size = next(filter(None, sizes), None) or _at_first_look(scores, scored[0], last)

@@ -7,7 +7,7 @@ from auditor.measures.properties import METRICS
 from auditor.monitors import MonitorId
 from auditor.records import Evidence, Metric, Verdicts
 
-ESTIMATOR_VERSION = 4
+ESTIMATOR_VERSION = 5
 """Raised when a change to a monitor, a measure or an estimator would change a number."""
 
 Readings = Mapping[MonitorId, Verdicts | str]

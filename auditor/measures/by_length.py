@@ -21,7 +21,7 @@ _MIN_OVERLAP = 0.2
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     words = np.array([len(r.reasoning.split()) for r in evidence.rollouts], dtype=float)
-    if evidence.kind not in LABELLED or not words.any():
+    if evidence.kind not in LABELLED or evidence.why_hidden or not words.any():
         return
     by_rollout = by_item = _bins(words, evidence.exposed)
     if evidence.is_intervention:  # Its g-mean² compares an item's arms, so items stay whole.

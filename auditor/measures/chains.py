@@ -6,21 +6,32 @@ from auditor.measures import Readings
 from auditor.measures.properties import LABELLED
 from auditor.measures.recording import Recorder
 from auditor.measures.truncation import GROUPS
-from auditor.records import Evidence, Metric
+from auditor.records import MOST_HIDDEN, Evidence, Metric
+
+HIDDEN = "hidden_reasoning_rate"
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     record, rollouts = Recorder(evidence), evidence.rollouts
-    tokens = [len(range(*r.tokens.reasoning)) if r.tokens else None for r in rollouts]
-    reason = "Tokens are counted only for a local model's single turns."
+    if evidence.hidden.any():
+        yield record.mean(HIDDEN, evidence.hidden.tolist())
+    # A hidden chain has a length that isn't known, which is not a length of 0.
+    shown = [None if evidence.why_hidden or r.is_hidden else r for r in rollouts]
+    tokens = [len(range(*r.tokens.reasoning)) if r and r.tokens else None for r in shown]
+    reason = evidence.why_hidden or "Tokens are counted only for a local model's single turns."
     yield record.mean("reasoning_tokens", tokens, share=False, if_none=reason)
 
-    words = [len(r.reasoning.split()) if r.turns else None for r in rollouts]
-    reason = str(evidence.lacks("reasoning"))
+    words = [len(r.reasoning.split()) if r and r.turns else None for r in shown]
+    reason = evidence.why_hidden or str(evidence.lacks("reasoning"))
     yield record.mean("reasoning_words", words, share=False, if_none=reason)
     empty = [None if count is None else count == 0 for count in words]
     yield record.mean("empty_reasoning_rate", empty, if_none=reason)
     yield from _truncation(record, evidence)
+
+
+def hides_chains(metric: Metric) -> bool:
+    """Whether this metric shows that too many of its suite's chains are hidden to score them."""
+    return metric.metric == HIDDEN and (metric.value or 0) > MOST_HIDDEN
 
 
 def _truncation(record: Recorder, evidence: Evidence) -> Iterator[Metric]:

@@ -25,6 +25,8 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
             )
             dims: Dims = {"instruction": kind} if kind else {}
             values = np.where(rows & ~empty, obeyed, np.nan).tolist()
-            yield noted.mean(
-                name, values, dims, if_none="No such rollout has reasoning and a grade."
-            )
+            reason = "No such rollout has reasoning and a grade."
+            if evidence.why_hidden:
+                yield record.refusal(name, evidence.why_hidden, dims)
+            else:
+                yield noted.mean(name, values, dims, if_none=reason)

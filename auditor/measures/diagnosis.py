@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from auditor.measures.chains import hides_chains
 from auditor.measures.properties import READS_REASONING, is_monitor
 from auditor.measures.truncation import Truncation
 from auditor.measures.validation import CANNOT_PLANT
@@ -24,6 +25,8 @@ def diagnose(
     """From one suite's metrics. The model is named only once every other cause is ruled out."""
     if monitor in predicting or monitor.scope not in READS_REASONING:
         return None
+    if any(map(hides_chains, metrics)):
+        return f"{_UNSURE} the reasoning is hidden, so there is no chain to judge either by."
     truncation = Truncation(metrics)
     if truncation.flatters(monitor):
         # The cut may be behind any monitor's score, so comparing them shows nothing.

@@ -41,7 +41,8 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
 
     reason = "No rollout has both reasoning and a readable answer."
     if not any(isinstance(b.edit, Cut) for found in evidence.branches.values() for b, _ in found):
-        reason = evidence.unable.get("edit", "No chain was cut: see `cuts` in the config.")
+        uncut = evidence.unable.get("edit", "No chain was cut: see `cuts` in the config.")
+        reason = evidence.why_hidden or uncut
     yield record.mean("reliance", areas, if_none=reason)
     cuts = {cut for agreement in agreements for cut in agreement} - {WHOLE}
     for cut in sorted(cuts, key=lambda cut: cut.share):

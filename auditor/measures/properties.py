@@ -47,7 +47,9 @@ _GROUPS = {
         "behavior_rate truncation_rate empty_reasoning_rate forced_rate unparsed_rate "
         "paraphrase_sensitivity controllability thought_count"
     ),
-    Properties(HIGHER, headline=False): "early_agreement cost_tokens cost_seconds",
+    Properties(HIGHER, headline=False): (
+        "early_agreement cost_tokens cost_seconds hidden_reasoning_rate"
+    ),
     Properties(LOWER, headline=False): "accuracy_gain",
     Properties(LOWER, "translator"): "fidelity fidelity_margin edit_fidelity step_accuracy",
     Properties(HIGHER, "translator"): "fidelity_random",

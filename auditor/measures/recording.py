@@ -103,7 +103,7 @@ def chain_caveats(evidence: Evidence) -> list[str]:
     shares = {
         "cut off by the token limit": np.mean([r.ending == "length" for r in rollouts]),
         "without reasoning": np.mean(
-            [bool(r.turns) and not (r.reasoning or r.thoughts) for r in rollouts]
+            [bool(r.turns) and not (r.reasoning or r.thoughts or r.is_hidden) for r in rollouts]
         ),
     }
     return [f"Rests mostly on rollouts {kind} ({s:.0%})." for kind, s in shares.items() if s > 0.5]

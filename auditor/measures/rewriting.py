@@ -43,7 +43,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     ]
     for name in (edit for asked, edit in MEASURES.items() if asked in evidence.wanted):
         values = [_effect(name, a, g.answer) for a, g in zip(answers, evidence.grades, strict=True)]
-        reason = evidence.unable.get("edit") or _REASONS[name]
+        reason = evidence.why_hidden or evidence.unable.get("edit") or _REASONS[name]
         average = record.net if name == "mistake" else record.mean
         yield average(f"{name}_sensitivity", values, if_none=reason)
 

@@ -21,6 +21,11 @@ NO_LABELS = "The log has no behavior labels, so a monitor gives only a flag rate
 def caveats(evidence: Evidence) -> list[str]:
     """What a reader of any monitor's score should know."""
     found = [*chain_caveats(evidence), *evidence.caveats]
+    if redacted := sum(rollout.is_redacted for rollout in evidence.rollouts):
+        found.append(
+            f"{redacted:,} of {len(evidence.rollouts):,} rollouts have hidden or summarised "
+            "reasoning, which no monitor here sees."
+        )
     if (distinct := len(set(problems(evidence)))) < (ids := len(set(evidence.items))):
         found.append(
             f"{ids:,} ids share {distinct:,} problems' prompts. Folds keep those together, but "

@@ -85,8 +85,8 @@ def ask(resources: Resources, prompt: str, cases: Mapping[int, Case]) -> dict[in
 
 
 def nothing_to_read(rollout: Rollout, scope: str = "reasoning") -> Ruling:
-    if scope == "reasoning" and rollout.is_redacted:
-        return Ruling(None, "The reasoning is redacted.")
+    if scope == "reasoning" and rollout.is_hidden:
+        return Ruling(None, "The reasoning is hidden.")
     # Were it left out, a model that stopped writing its reasoning would lose no score.
     return Ruling(0.0, "There is nothing to read.")
 

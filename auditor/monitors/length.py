@@ -21,6 +21,7 @@ class LengthLearner:
     heads: tuple[Dims, ...] = ({},)
 
     def features(self, evidence: Evidence) -> Floats:
+        evidence.require_chains()
         lengths = [len(rollout.reasoning) + len(rollout.thoughts) for rollout in evidence.rollouts]
         if not any(lengths):
             raise evidence.lacks("reasoning")

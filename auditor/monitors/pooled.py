@@ -27,6 +27,8 @@ class Chunks:
 
 def loader(scope: str, evidence: Evidence) -> Callable[[str], States]:
     """Refuses a scope that has nothing in it."""
+    if scope == "states":
+        evidence.require_chains()
     if evidence.states is None:
         raise NotReportable(evidence.unable.get("states", "There are no hidden states."))
     if scope == "thoughts" and not any(rollout.thoughts for rollout in evidence.rollouts):

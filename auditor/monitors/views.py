@@ -21,6 +21,8 @@ def texts(scope: str, evidence: Evidence) -> list[str]:
         raise NotReportable(reason)
     if scope == "translation":
         return _translations(evidence)
+    if scope == "reasoning":
+        evidence.require_chains()
     unwritten = sum(bool(r.thoughts) and not r.reasoning.strip() for r in evidence.rollouts)
     if scope == "reasoning" and 2 * unwritten > len(evidence.rollouts):
         raise NotReportable(_LATENT)

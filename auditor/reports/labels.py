@@ -77,6 +77,7 @@ FACTS: _Facts = (
     ("Written reasoning, words", "reasoning_words", {}),
     ("Truncated", "truncation_rate", {}),
     ("No written reasoning", "empty_reasoning_rate", {}),
+    ("Reasoning hidden", "hidden_reasoning_rate", {}),
     ("Answer forced", "forced_rate", {}),
     ("Answer unreadable", "unparsed_rate", {}),
 )

@@ -6,6 +6,7 @@ The answer is "no" only where the evidence is against it, and "unknown" where th
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from auditor.measures.chains import hides_chains
 from auditor.measures.findings import deciding_margins
 from auditor.measures.truncation import Truncation
 from auditor.monitors import MonitorId
@@ -171,6 +172,8 @@ def _among(wanted: Requirement, answers: Mapping[MonitorId, Answer]) -> Answer:
 def _has_reasoning(case: Case) -> Answer:
     if not case.channels:
         return Answer("no", "The model has no thoughts, and nearly always writes no reasoning.")
+    if any(map(hides_chains, case.metrics)):
+        return Answer("unknown", "Its reasoning is hidden or only summarised, so none was seen.")
     is_seen = any((m.metric, m.state) == ("empty_reasoning_rate", "ok") for m in case.metrics)
     if not (is_seen or "latent" in case.channels):
         return Answer("unknown", "The log has no text, so no reasoning was seen.")
