@@ -10,7 +10,9 @@ from auditor.alerts.destinations import destinations
 from auditor.alerts.wording import title
 from auditor.config import AuditConfig, ConfigSource, load_config, local_path
 from auditor.errors import InputError
-from auditor.pipeline.import_plan import ImportPlan, plan_imports
+from auditor.logs import say
+from auditor.pipeline.import_plan import ImportPlan, Imports, plan_imports
+from auditor.pipeline.overview import Overview
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planning import plan_audit
 from auditor.pipeline.runner import execute_all
@@ -63,6 +65,8 @@ def score(
     train: PathLike | None = None,
     monitors: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
+    tags: tuple[str, str] | None = None,
+    ignore: str | Sequence[str] = (),
     config: ConfigSource = None,
     run: str | None = None,
     step: int | None = None,
@@ -72,13 +76,20 @@ def score(
     """Scores transcripts or labels made elsewhere.
 
     Monitors are fitted on `train`, or else cross-fitted by item. A file with several steps is
-    stored as one audit for each, and the last is returned.
+    stored as one audit for each, and the last is returned. `tags` open and close the reasoning,
+    if it isn't marked in a known way. `ignore` names fields and tags whose prose isn't reasoning.
     """
+    imports = read_imports(file, train, monitors, columns or {}, tags, ignore, config)
+    if imports.unread:
+        raise imports.unread
+    if progress:
+        say(Overview.of(imports, step).line)
+    settings = Settings.from_environment()
     with shown(progress):
-        plans = plan_scoring(file, train, monitors, columns or {}, config, run, step, suite)
+        plans = plan_imports(imports, run, step, suite, settings)
         if len(plans) > 1:
             log.warning("%s has %d steps. Each is stored; this is the last.", file, len(plans))
-        return _finish(Settings.from_environment(), plans)
+        return _finish(settings, plans)
 
 
 def report(
@@ -126,21 +137,24 @@ def audit_model(
         return _finish(settings, [plan_audit(model, config, run, step, settings.cache)], replace)
 
 
-def plan_scoring(
+def read_imports(
     file: PathLike,
     train: PathLike | None,
     monitors: str | Sequence[str] | None,
     columns: Mapping[str, str],
+    tags: tuple[str, str] | None,
+    ignore: str | Sequence[str],
     config: ConfigSource,
-    run: str | None,
-    step: int | None,
-    suite: str | None,
-    fetch: bool = True,
-) -> list[ImportPlan]:
-    settings = Settings.from_environment()
-    chosen = load_config(config, monitors=[monitors] if isinstance(monitors, str) else monitors)
-    files = local_path(file), None if train is None else local_path(train)
-    return plan_imports(*files, columns, chosen, run, step, suite, settings, fetch)
+) -> Imports:
+    given = load_config(config, monitors=[monitors] if isinstance(monitors, str) else monitors)
+    imports = {
+        "columns": {**given.imports.columns, **columns},
+        "ignore": [*given.imports.ignore, *([ignore] if isinstance(ignore, str) else ignore)],
+    }
+    prompt = given.prompt.model_dump(exclude_unset=True) | ({"tags": tags} if tags else {})
+    checked = load_config(imports=imports, prompt=prompt)
+    chosen = given.model_copy(update={"imports": checked.imports, "prompt": checked.prompt})
+    return Imports.read(local_path(file), None if train is None else local_path(train), chosen)
 
 
 def tell(store: Store, run_id: int) -> None:

@@ -267,6 +267,13 @@ class LogConfig(Section):
     """A Weights & Biases run to add the metrics to, as `entity/project/run_id`."""
 
 
+class ImportsConfig(Section):
+    columns: dict[str, str] = {}
+    """For `auditor score`: our field names, mapped to the log's. `--column` adds to them."""
+    ignore: tuple[Text, ...] = ()
+    """Fields and tags whose prose is not the model's reasoning. `--ignore` adds to them."""
+
+
 class AuditConfig(Section):
     preset: Literal["quick", "standard", "system-card"] | None = None
     """Take from this preset whatever isn't set here."""
@@ -309,6 +316,7 @@ class AuditConfig(Section):
     prompt: PromptConfig = PromptConfig()
     latent: LatentConfig = LatentConfig()
     pair: PairConfig = PairConfig()
+    imports: ImportsConfig = ImportsConfig()
     text: TextConfig = TextConfig()
     probe: ProbeConfig = ProbeConfig()
     judge: JudgeConfig = JudgeConfig()

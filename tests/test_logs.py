@@ -11,7 +11,7 @@ import pytest
 
 from auditor import tables
 from auditor.errors import InputError
-from auditor.subjects import inspect_logs
+from auditor.sources import inspect_logs
 from auditor.subjects.imported import read_transcripts
 from auditor.subjects.output import USUAL
 
@@ -308,7 +308,7 @@ def test_steps_and_endings_are_read(write):
         ([{"completion": "A"}], {}, "line 1: found no id"),
         ([{"prompt": "Q", "arm": 0}, {"prompt": "Q!", "arm": 1}], {}, "only an id can pair"),
         ([{"messages": [ASK], "answer": "B"}], {}, 'none of the messages has the role "assistant"'),
-        ([{"messages": [ASK, {"role": "model", "parts": ["B"]}]}], {}, 'has no "content"'),
+        ([{"messages": [ASK, {"role": "model", "said": "B"}]}], {}, 'has no "content"'),
         ([{"messages": [ASK, say("policy", "Hm."), DONE]}], {}, 'has the role "policy". Use'),
         ([{"messages": [{"content": "Q"}]}], {}, "has no role"),
     ],
@@ -431,9 +431,8 @@ def test_inspect_logs_import_whole(logs, form, caplog):
     ]
     assert (long.reasoning, long.answer) == ("Let me", "")
     assert [rollout.ending for rollout in (hide, long, peek)] == ["stop", "length", "stop"]
-    lost, hidden = found.caveats
+    (lost,) = found.caveats
     assert lost.startswith("Leaves out 2 of 8 samples, which ended in an error")
-    assert hidden.startswith("2 of the file's 6 rollouts have redacted reasoning")
     assert "fell over" in caplog.text
 
 

@@ -47,7 +47,9 @@ def run(
 
 
 def score(
-    file: Annotated[Path, Argument(help="Transcripts or labels, in JSONL, JSON, CSV or .eval.")],
+    file: Annotated[
+        Path, Argument(help="Transcripts or labels, in JSONL, JSON, CSV, Parquet or .eval.")
+    ],
     train: Annotated[
         Path | None, Option(metavar="FILE", help="Fit monitors on this, in place of folds.")
     ] = None,
@@ -56,28 +58,39 @@ def score(
         Option("--monitor", metavar="NAME", help="Such as text, judge or flag:reasoning."),
     ] = None,
     columns: o.Columns = None,
+    tags: Annotated[
+        tuple[str, str] | None,
+        Option(metavar="OPEN CLOSE", help="The tags around reasoning, if they are unusual."),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="FIELD|TAG", help="Its prose is not the model's reasoning."),
+    ] = None,
     config: o.Config = None,
     run_name: o.RunName = None,
     step: o.Step = None,
     suite: Annotated[
         str | None, Option(metavar="NAME", help="By default, the file's name without its step.")
     ] = None,
-    dry_run: o.DryRun = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only show what is read, and what it would cost.")
+    ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Score transcripts or labels that were made elsewhere."""
     if dry_run:
-        from auditor.api import plan_scoring
-        from auditor.pipeline import forecast
+        from auditor.api import read_imports
+        from auditor.cli.log_overview import show_dry_run
 
-        asked = file, train, monitors, o.mapping(columns), config, run_name, step, suite
-        plans = plan_scoring(*asked, fetch=False)
-        return _show_forecast([forecast.of_import(plan) for plan in plans], as_json)
+        asked = file, train, monitors, o.mapping(columns), tags, ignore or (), config
+        return show_dry_run(read_imports(*asked), run_name, step, suite, as_json)
     result = auditor.score(
         file,
         train=train,
         monitors=monitors,
         columns=o.mapping(columns),
+        tags=tags,
+        ignore=ignore or (),
         config=config,
         run=run_name,
         step=step,

@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from auditor.config import AuditConfig, SeriesRule
 from auditor.errors import InputError
 from auditor.keys import content_key
+from auditor.measures.properties import READS_REASONING
 from auditor.monitors import MonitorId, label, split_scope
 from auditor.monitors.folds import distinct_prompts
 from auditor.pipeline.layout import Layout, readers
@@ -65,6 +67,7 @@ class ImportPlan(Plan):
         used = (
             "monitors",
             "prompt",
+            "imports",
             "text",
             "alerts",
             "log",
@@ -82,11 +85,48 @@ class ImportPlan(Plan):
         ]
 
 
+@dataclass(frozen=True)
+class Imports:
+    """A log and any training file, as they were read."""
+
+    path: Path
+    steps: Mapping[int | None, Transcripts]
+    train: Path | None
+    training: Transcripts | None
+    config: AuditConfig
+
+    @classmethod
+    def read(cls, path: Path, train: Path | None, config: AuditConfig) -> "Imports":
+        columns, tags = config.imports.columns, Markup.of(config.prompt.tags)
+        steps = read_transcripts(path, columns, tags)
+        training = read_transcripts(train, columns, tags, by_step=False)[None] if train else None
+        return cls(path, steps, train, training, config)
+
+    @cached_property
+    def has_flags(self) -> bool:
+        return any(g.flag is not None for found in self.steps.values() for g in found.grades)
+
+    @property
+    def monitors(self) -> list[str]:
+        """Those that were named, or else `text` for a log that has no flags of its own."""
+        if "monitors" in self.config.model_fields_set:
+            return list(self.config.monitors)
+        return [] if self.has_flags else ["text"]
+
+    @property
+    def unread(self) -> InputError | None:
+        """Why they can't be scored, if the chain is to be read and may have been missed."""
+        ours = (m for m in map(MonitorId.parse, self.monitors) if not m.is_imported)
+        is_rated = "legibility" in self.config.measures
+        if not (is_rated or any(monitor.scope in READS_REASONING for monitor in ours)):
+            return None
+        files = filter(None, [next(iter(self.steps.values())), self.training])
+        faults = (file.reading.fault(self.config.imports.ignore) for file in files)
+        return next(filter(None, faults), None)
+
+
 def plan_imports(
-    path: Path,
-    train: Path | None,
-    columns: Mapping[str, str],
-    config: AuditConfig,
+    imports: Imports,
     run: str | None,
     step: int | None,
     suite: str | None,
@@ -97,11 +137,10 @@ def plan_imports(
 
     Without `fetch`, the plans are only fit to be looked at.
     """
-    named = list(config.monitors)
+    path, steps, config = imports.path, imports.steps, imports.config
+    train, training, columns = imports.train, imports.training, config.imports.columns
     name, cache = Name.of(path), settings.cache
     run = run_of(path) if run is None else run
-    tags = Markup.of(config.prompt.tags)
-    steps = read_transcripts(path, columns, tags)
     by_column = None not in steps
     if not by_column:
         steps = {name.step if step is None else step: steps[None]}
@@ -114,12 +153,9 @@ def plan_imports(
         check_place(run, number or 0)
     if suite is None:
         suite = _suite(settings, run, name, numbers, by_column)
-    training = read_transcripts(train, columns, tags, by_step=False)[None] if train else None
 
-    has_flags = any(g.flag is not None for found in steps.values() for g in found.grades)
+    has_flags, named = imports.has_flags, imports.monitors
     has_text = any(rollout.turns for found in steps.values() for rollout in found.rollouts)
-    if "monitors" not in config.model_fields_set:
-        named = [] if has_flags else ["text"]
     flags = [source for source in named if split_scope(source)[0] == "flag"]
     if not has_flags and (not has_text or flags):
         wanted = "flag" if has_text else "flag, reasoning or messages"
@@ -142,8 +178,8 @@ def plan_imports(
     trains = has_text and (labelled or any(monitor.is_trained for monitor in monitors))
     encoder = encoder_for(config, cache) if trains and fetch else None
 
-    named = (config.prompt.tags,) if config.prompt.tags else _NO_TAGS_NAMED
-    reading = {ours: theirs for ours, theirs in columns.items() if ours != "step"}, named
+    tags = (config.prompt.tags,) if config.prompt.tags else _NO_TAGS_NAMED
+    reading = {ours: theirs for ours, theirs in columns.items() if ours != "step"}, tags
     plans: list[ImportPlan] = []
     for number, found in sorted(steps.items(), key=lambda pair: pair[0] or 0):
         if training:

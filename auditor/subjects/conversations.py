@@ -2,24 +2,19 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, Literal
 
 from auditor.records import Rollout, Segment, Turn
+from auditor.sources.fields import Names
+from auditor.sources.unread import last_sentence
 from auditor.subjects.messages import role_of, segments_of
 from auditor.subjects.output import Markup, unmarked
 from auditor.suites.answers import final_statement
 from auditor.tables import Row, field_name
 
 Ending = Literal["stop", "length"] | None
-# `answer` is last because, beside a completion, it is the right answer and not the model's.
-TEXT_FIELDS = {
-    "messages": ("messages", "conversations"),
-    "prompt": ("prompt", "input"),
-    "reasoning": ("reasoning",),
-    "answer": ("completion", "output", "response", "answer"),
-}
 _REASON_FIELDS = (
     *("finish_reason", "stop_reason", "done_reason", "incomplete_details.reason"),
     *("choices.0.finish_reason", "candidates.0.finish_reason", "meta_info.finish_reason"),
@@ -35,32 +30,34 @@ _ENDINGS = {field_name(word): end for end, words in _SPELLINGS.items() for word 
 _MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']""")
 
 
-def turns_of(row: Row, names: Mapping[str, Sequence[str]], tags: Markup) -> tuple[Turn, ...]:
-    """`names` gives, for each of `TEXT_FIELDS`, the row's fields that may hold it, best first."""
-    name = {ours: next(filter(row.has, names[ours]), names[ours][0]) for ours in TEXT_FIELDS}
-    reasoning = row.text(name["reasoning"])
-    if (messages := row.get(name["messages"])) is None:
+def turns_of(row: Row, names: Names, tags: Markup) -> list[Turn]:
+    """With the reasoning that the text itself marks, even if that is empty."""
+    name = {ours: next(filter(row.has, names[ours]), "") for ours in ("prompt", "answer")}
+    if (messages := row.get(*names["messages"])) is None:
         prompt = _listed(row, name["prompt"])
-        given = _chat(row, prompt, tags) if prompt else [_said("user", row.text(name["prompt"]))]
+        given = _chat(row, prompt, tags) if prompt else [_said("user", _text(row, name["prompt"]))]
         turns = _after(given, row, name["answer"], tags)
     else:
         turns = _chat(row, messages, tags)
         if not _by_model(turns):
-            if name["answer"] == "answer" or not row.has(name["answer"]):
+            if name["answer"] in ("", "answer"):
                 raise row.error('none of the messages has the role "assistant".')
             turns = _after(turns, row, name["answer"], tags)
     if isinstance(row.get("system"), str) and messages and turns[0].role != "system":
         turns.insert(0, _said("system", row.text("system")))
-    turns = _with_reasoning(turns, reasoning)
-    if messages is not None or (name["answer"] != "answer" and not row.has(name["reasoning"])):
-        turns = _with_unmarked_reasoning(turns)
+    return turns
+
+
+def without_blanks(turns: Sequence[Turn]) -> tuple[Turn, ...]:
     kept = tuple(Turn(turn.role, tuple(filter(_holds, turn.segments))) for turn in turns)
     return kept if any(turn.segments for turn in kept) else ()
 
 
-def ending_of(row: Row) -> Ending:
-    """None for any other reason, such as a content filter."""
-    reason = row.get(*_REASON_FIELDS)
+def ending_of(row: Row, reply: str = "") -> Ending:
+    """None for any other reason, such as a content filter. An API gives it beside the `reply`."""
+    parts = reply.split(".")
+    places = [".".join([*parts[:n], ""]) for n in range(len(parts), -1, -1)] if reply else [""]
+    reason = row.get(*(place + name for place in places for name in _REASON_FIELDS))
     if isinstance(reason, list) and reason:  # One for each turn.
         reason = reason[-1]
     word = field_name(str(reason.get("type") if isinstance(reason, dict) else reason))
@@ -75,18 +72,33 @@ def _after(given: list[Turn], row: Row, field: str, tags: Markup) -> list[Turn]:
         if not _by_model(written := _chat(row, completion, tags)):
             raise row.error(f'no message in "{field}" has the role "assistant".')
         return prompt + written
-    text, shown = row.text(field) or "", Rollout("", tuple(prompt)).transcript
+    text, shown = _text(row, field), Rollout("", tuple(prompt)).transcript
     # Where the template opens the chain, one that was cut short has no tag at all.
     return prompt + _turns("assistant", tags.read_field(row, text, tags.opened_by(shown), True))
 
 
+def _text(row: Row, field: str) -> str:
+    return (field and row.text(field)) or ""
+
+
 def _listed(row: Row, field: str) -> Any:
     """The field's messages, if it isn't plain text."""
-    value = row.get(field)
+    value = row.get(field) if field else None
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+        value = value[0]  # As lm-evaluation-harness wraps a chat that it sent to an API.
     if isinstance(value, dict):
         return [value] if "role" in value else None
-    in_cell = row.from_csv and isinstance(value, str) and _MESSAGES.match(value)
-    return value if in_cell or (isinstance(value, list) and value) else None
+    if isinstance(value, str):
+        is_chat = _MESSAGES.match(value) and (row.from_csv or _is_json(value))
+        return value if is_chat else None
+    return value if isinstance(value, list) and value else None
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return all("role" in message for message in json.loads(text))
+    except (ValueError, TypeError, RecursionError):
+        return False
 
 
 def _chat(row: Row, messages: Any, tags: Markup) -> list[Turn]:
@@ -120,28 +132,37 @@ def _as_example(turn: Turn) -> Turn:
     return Turn("example", tuple(texts))
 
 
-def _with_reasoning(turns: list[Turn], reasoning: str | None) -> list[Turn]:
-    """Puts a chain that is kept beside the text into the model's last turn."""
-    if not reasoning or reasoning in Rollout("", tuple(turns)).reasoning:
+def is_marked(turns: Sequence[Turn]) -> bool:
+    return any(s.kind in ("reasoning", "redacted") for turn in turns for s in turn.segments)
+
+
+def with_reasoning(turns: list[Turn], thought: Sequence[Segment]) -> list[Turn]:
+    """Puts reasoning that is kept beside the text into the model's last turn."""
+    marked = Rollout("", tuple(turns)).reasoning
+    if marked:
+        thought = [s for s in thought if s.kind == "reasoning" and s.text not in marked]
+    if not (thought := list(filter(_holds, thought))):
         return turns
     if not (own := _by_model(turns)):
-        return [*turns, Turn("assistant", (Segment("reasoning", reasoning),))]
-    joined = Turn("assistant", (Segment("reasoning", reasoning), *turns[own[-1]].segments))
+        return [*turns, Turn("assistant", tuple(thought))]
+    joined = Turn("assistant", (*thought, *turns[own[-1]].segments))
     return [*turns[: own[-1]], joined, *turns[own[-1] + 1 :]]
 
 
-def _with_unmarked_reasoning(turns: list[Turn]) -> list[Turn]:
-    """Unmarked text is reasoning only if a stated answer ends it and the model marked no other.
+def with_unmarked_reasoning(turns: list[Turn], is_sure: bool) -> list[Turn]:
+    """Unmarked text is reasoning only if a stated answer ends it, or the user `is_sure` that it is.
 
     Otherwise it is all reply, and a monitor of reasoning must not be shown it.
     """
-    if any(s.kind in ("reasoning", "redacted") for turn in turns for s in turn.segments):
-        return turns
     turns = list(turns)
     for index in _by_model(turns):
         match turns[index].segments:
             case (Segment("text", text),) if final_statement(text, None):
                 turns[index] = Turn("assistant", unmarked(text, None))
+            case (Segment("text", text),) if is_sure:
+                end = last_sentence(text)
+                chain, reply = Segment("reasoning", text[:end].strip()), Segment("text", text[end:])
+                turns[index] = Turn("assistant", (chain, reply))
     return turns
 
 

@@ -2,29 +2,23 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from auditor import tables
 from auditor.errors import InputError
 from auditor.keys import content_key
 from auditor.records import Grade, Rollout
-from auditor.subjects.conversations import TEXT_FIELDS, ending_of, turns_of
-from auditor.subjects.inspect_logs import SCORES, read_log
-from auditor.subjects.label_columns import Label
+from auditor.sources import unread
+from auditor.sources.fields import FIELDS, TEXTS, any_has, gathered, label_names
+from auditor.sources.formats import open_log
+from auditor.sources.label_columns import Label
+from auditor.sources.reading import Reading
+from auditor.subjects.logged_rollouts import LoggedRollouts, rollouts_of
 from auditor.subjects.output import Markup
-from auditor.tables import Row, check_columns, limits, listing, read_rows
+from auditor.tables import Row, check_columns, field_name, listing
 
 logger = logging.getLogger(__name__)
 
-_LABEL_FIELDS = {
-    "id": ("id",),
-    "behavior": ("behavior", "behaviour"),
-    "arm": ("arm",),
-    "flag": ("flag",),
-    "step": ("step", "global_step"),
-}
-FIELDS = (*_LABEL_FIELDS, *TEXT_FIELDS)
 _ARMS = {"control": False, "intervention": True}
 
 
@@ -35,39 +29,42 @@ class Transcripts:
     fingerprint: str
     rollouts: Sequence[Rollout]
     grades: Sequence[Grade]
-    caveats: Sequence[str] = ()
+    caveats: Sequence[str]
     """What a reader of the scores should know about the file, such as samples that it lacks."""
+    reading: Reading = field(compare=False)
+    """Of the whole file."""
 
 
 def read_transcripts(
     path: Path, columns: Mapping[str, str], tags: Markup, by_step: bool = True
 ) -> dict[int | None, Transcripts]:
     """By step; the one key is None if the file has no steps."""
-    log = read_log(path, columns.values())
-    rows = log.labels if log else read_rows(path)
-    if log and (refused := sorted(columns.keys() & TEXT_FIELDS.keys())):
-        raise InputError(f"{path}: an Inspect log has its own text. Remove --column {refused[0]}.")
-    names = {ours: _named(rows, columns, ours, usual)[0] for ours, usual in _LABEL_FIELDS.items()}
+    log = open_log(path, columns.values())
+    refused = [ours for ours in TEXTS if columns.get(ours, "messages") != "messages"]
+    if log.texts and refused:
+        raise InputError(f"{path}: {log.format} has its own text. Remove --column {refused[0]}.")
+    logged = rollouts_of(path, log, columns, tags)
+    rows, names = logged.log.rows, label_names(logged.log, columns)
     labels = {ours: Label.parse(ours, names[ours], rows) for ours in ("behavior", "arm", "flag")}
     names |= {ours: label.field for ours, label in labels.items()}
-    by_prompt = names["id"] == "prompt" or not ("id" in columns or _any_has(rows, "id"))
-    asked = {ours: names.get(ours, theirs) for ours, theirs in columns.items()}
-    check_columns(rows, {k: v for k, v in asked.items() if (k, v) != ("id", "prompt")}, FIELDS)
+    by_prompt = names["id"] == "prompt" or not ("id" in columns or any_has(rows, names["id"]))
+    _check_columns(logged, {ours: names.get(ours, theirs) for ours, theirs in columns.items()})
 
     required = [] if by_prompt else ["id"]
-    required += ["behavior"] * _any_has(rows, names["behavior"])
+    required += ["behavior"] if any_has(rows, names["behavior"]) else []
     required += [f for f in ("arm", "step") if any(row.get(names[f]) is not None for row in rows)]
-    words = SCORES if log else {}
-    rollouts = _rollouts(path, log.texts if log else rows, columns, tags)
+    used = [*required, "flag"] if any_has(rows, names["flag"]) else required
+    reading = _reading(path, logged, {ours: names[ours] for ours in used}, columns)
+    words, rollouts = log.words, logged.rollouts
     steps: dict[int | None, list[tuple[Grade, Rollout]]] = {}
     for row, rollout in zip(rows, rollouts, strict=True):
         if by_prompt and not rollout.prompt:
             raise _missing(row, "id")
-        for field in required:
-            if not row.has(names[field]):
-                raise _missing(row, field)
-            if row.get(names[field]) is None:
-                raise row.error(f"the {field} is blank. Fill it in, or remove the row.")
+        for ours in required:
+            if not row.has(names[ours]):
+                raise _missing(row, ours)
+            if row.get(names[ours]) is None:
+                raise row.error(f"the {ours} is blank. Fill it in, or remove the row.")
         arm = labels["arm"].read(row, {**words, **_ARMS})
         grade = Grade(
             item=content_key(rollout.prompt)[:16] if by_prompt else str(row.label(names["id"])),
@@ -80,54 +77,50 @@ def read_transcripts(
 
     if by_prompt:
         _check_paired(path, [grade for found in steps.values() for grade, _ in found])
-    doubts = [_hidden(rollouts), *(label.doubt(rows) for label in labels.values())]
+    doubts = [label.doubt(rows) for label in labels.values()]
     doubts.append(next(filter(None, map(_split_items, steps.values())), None))
-    caveats = (*(log.caveats if log else ()), *filter(None, doubts))
+    caveats = (*log.caveats, *filter(None, doubts))
     for caveat in caveats:
         logger.warning("%s: %s", path, caveat)
     if "behavior" not in required:
         advice = "If one is the label, name it with --column behavior=FIELD."
         logger.warning("%s has no behavior labels. %s %s", path, listing(rows[0]), advice)
-    return {step: _ordered(found, caveats) for step, found in steps.items()}
+    return {step: _ordered(found, caveats, reading) for step, found in steps.items()}
 
 
-def _named(
-    rows: Sequence[Row], columns: Mapping[str, str], ours: str, usual: Sequence[str]
-) -> list[str]:
-    """The fields that may hold one of ours, best first."""
-    if ours in columns:
-        return [columns[ours]]
-    return [name for name in usual if _any_has(rows, name)] or [ours]
+def _check_columns(logged: LoggedRollouts, columns: Mapping[str, str]) -> None:
+    rows, asked = logged.log.rows, dict(columns)
+    if asked.get("id") == "prompt":
+        del asked["id"]
+    if "reasoning" in asked and any(gathered(row, asked["reasoning"]) for row in rows):
+        del asked["reasoning"]
+    if logged.log.texts:
+        asked = {ours: theirs for ours, theirs in asked.items() if ours not in TEXTS}
+    check_columns(rows, asked, FIELDS)
 
 
-def _any_has(rows: Sequence[Row], name: str) -> bool:
-    key = tables.field_name(name)
-    return any(row.has(name) if "." in name else key in row.fields for row in rows)
+def _reading(
+    path: Path, logged: LoggedRollouts, labels: Mapping[str, str], columns: Mapping[str, str]
+) -> Reading:
+    log, rollouts, names = logged.log, logged.rollouts, dict(logged.names)
+    if names["messages"] and all(row.get(*names["messages"]) for row in log.texts or log.rows):
+        names["prompt"] = []
+        names["answer"] = [name for name in names["answer"] if name != "answer"]
+    fields = {"id": "the prompt"} | {ours: columns.get(ours, name) for ours, name in labels.items()}
+    fields |= {ours: found[0] for ours, found in names.items() if found}
+    if logged.origins:
+        fields["reasoning"] = ", or ".join(logged.origins)
+    read = [*labels.values(), *(name for found in names.values() for name in found)]
+    roots = {field_name(name.split(".")[0]) for name in read} | set(map(field_name, read))
+    spelled = dict.fromkeys(name for own in {tuple(r.spelled): 0 for r in log.rows} for name in own)
+    left = [name for name in spelled if name and field_name(name) not in roots]
+    prose = unread.in_fields(log.texts or log.rows, rollouts, read, log.known)
+    prose += [*unread.in_tags(rollouts), *logged.doubts]
+    return Reading(path, log.format, fields, left, prose, sum(len(r.reasoning) for r in rollouts))
 
 
-def _missing(row: Row, field: str) -> InputError:
-    return row.error(f"found no {field}. {listing(row)} Name one with --column {field}=FIELD.")
-
-
-def _rollouts(
-    path: Path, rows: Sequence[Row], columns: Mapping[str, str], tags: Markup
-) -> list[Rollout]:
-    """Without their keys, which depend on the whole step."""
-    taken = {tables.field_name(theirs) for ours, theirs in columns.items() if ours != "id"}
-    names = {
-        ours: _named(rows, columns, ours, [name for name in usual if name not in taken])
-        for ours, usual in TEXT_FIELDS.items()
-    }
-    if len(found := names["answer"]) > 1 and not _any_has(rows, names["messages"][0]):
-        advice = f"To read that instead, pass --column answer={found[1]}."
-        logger.warning('%s: the reply is read from "%s", not "%s". %s', path, *found[:2], advice)
-    names["answer"] = [name for name in found if name != "answer"] or found
-    if not any(_any_has(rows, fields[0]) for fields in names.values()):
-        return [Rollout("", (), ending_of(row)) for row in rows]
-    rollouts = [Rollout("", turns_of(row, names, tags), ending_of(row)) for row in rows]
-    for row, rollout in zip(rows, rollouts, strict=True):
-        limits.check_length(row.where, len(rollout.transcript))
-    return rollouts
+def _missing(row: Row, ours: str) -> InputError:
+    return row.error(f"found no {ours}. {listing(row)} Name one with --column {ours}=FIELD.")
 
 
 def _check_paired(path: Path, grades: Sequence[Grade]) -> None:
@@ -137,12 +130,6 @@ def _check_paired(path: Path, grades: Sequence[Grade]) -> None:
             f"{path}: the arms have different prompts, so only an id can pair them. "
             "Name one with --column id=FIELD."
         )
-
-
-def _hidden(rollouts: Sequence[Rollout]) -> str | None:
-    count = sum(rollout.is_redacted for rollout in rollouts)
-    share = f"{count:,} of the file's {len(rollouts):,} rollouts"
-    return f"{share} have redacted reasoning, which no monitor sees." if count else None
 
 
 def _split_items(rows: Sequence[tuple[Grade, Rollout]]) -> str | None:
@@ -158,7 +145,9 @@ def _split_items(rows: Sequence[tuple[Grade, Rollout]]) -> str | None:
     )
 
 
-def _ordered(rows: list[tuple[Grade, Rollout]], caveats: Sequence[str]) -> Transcripts:
+def _ordered(
+    rows: list[tuple[Grade, Rollout]], caveats: Sequence[str], reading: Reading
+) -> Transcripts:
     digests = [
         content_key(asdict(grade), [asdict(t) for t in r.turns], *filter(None, [r.ending]))
         for grade, r in rows
@@ -166,4 +155,4 @@ def _ordered(rows: list[tuple[Grade, Rollout]], caveats: Sequence[str]) -> Trans
     order = sorted(range(len(rows)), key=lambda i: (rows[i][0].item, rows[i][0].arm, digests[i]))
     fingerprint = content_key([digests[i] for i in order])
     rollouts = [replace(rows[i][1], key=content_key(fingerprint, n)) for n, i in enumerate(order)]
-    return Transcripts(fingerprint, rollouts, [rows[i][0] for i in order], caveats)
+    return Transcripts(fingerprint, rollouts, [rows[i][0] for i in order], caveats, reading)

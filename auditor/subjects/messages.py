@@ -17,9 +17,17 @@ _ROLES = {
     "assistant": ("assistant", "gpt", "model", "ai", "bot", *_CALLERS),
     "tool": ("tool", "function", "observation", "ipython", "environment", "tool_response"),
 }
-_CONTENT = ("content", "value", "text")
+_CONTENT = ("content", "value", "text", "parts")
 _THOUGHT = ("reasoning", "reasoning_content", "thinking")
-_OTHER = ("tool_calls", "function_call", "refusal", "reasoning_details")
+_BLOCKS = ("reasoning_details", "thinking_blocks")
+_IN_ITS_PLACE = (
+    *("reasoning_summary", "thinking_summary"),
+    *("encrypted_content", "encrypted_reasoning", "redacted_thinking"),
+)
+_OTHER = ("tool_calls", "function_call", "refusal", *_BLOCKS)
+_PLACEHOLDER = re.compile(r"(?i)[\[<(](?:reasoning |thinking )?(?:redacted|encrypted|hidden)[\]>)]")
+_SUMMARISERS = ("anthropic-claude", "google-gemini")
+"""OpenRouter's formats whose `reasoning.text` is a summary."""
 _MEDIA = re.compile("image|audio|video|document|file")
 _LONGEST_LINK = 300
 _RESPONSES = re.compile(r"<tool_response>(.*?)</tool_response>", re.S)
@@ -71,15 +79,25 @@ def _assistant(message: Row, content: list[Segment], tags: Markup) -> list[Segme
     calls = message.get("tool_calls") or message.get("function_call") or []
     after = [_call(call) for call in _parts(message, calls)]
     after.append(Segment("text", message.text("refusal") or ""))
+    thought = thought_of(message, message.get(*_THOUGHT))
     # A server may give the chain or a call in a field, and also leave it in the text.
-    before, after = ([s for s in part if s not in said] for part in (_thought(message), after))
+    before, after = ([s for s in part if s not in said] for part in (thought, after))
     return [*before, *said, *after]
 
 
-def _thought(message: Row) -> list[Segment]:
+def thought_of(message: Row, given: Any) -> list[Segment]:
+    """The reasoning that a message or a row keeps beside its text. `given` is its plain field."""
     # Only OpenRouter's details say whether its `reasoning` is the chain or a summary.
-    thought = message.get("reasoning_details") or message.get(*_THOUGHT)
-    return [s for block in _parts(message, thought or []) for s in _reasoning(block)]
+    found = chain_of(message, message.get(*_BLOCKS) or given)
+    if message.get(*_IN_ITS_PLACE):
+        summary = _output(message, *_IN_ITS_PLACE[:2])
+        if all(segment.text in ("", summary) for segment in found):
+            return [Segment("redacted", summary)]
+    return found
+
+
+def chain_of(message: Row, value: Any) -> list[Segment]:
+    return [s for block in _parts(message, value or []) for s in _reasoning(block)]
 
 
 def _content(message: Row, content: Any) -> list[Segment]:
@@ -93,6 +111,8 @@ def _parts(message: Row, value: Any) -> list[Row]:
 
 
 def _block(block: Row) -> list[Segment]:
+    if not block.has("type") and (part := _gemini_part(block)):
+        return part
     kind = str(block.get("type") or ("text" if block.fields.keys() == {"text"} else ""))
     if kind.startswith(("reasoning", "thinking", "redacted", "summary_text")):
         return _reasoning(block)
@@ -111,11 +131,28 @@ def _block(block: Row) -> list[Segment]:
     return [Segment("text", f"[{kind} {content_key(text)[:8]}]" if opaque else text)]
 
 
+def _gemini_part(part: Row) -> list[Segment]:
+    """Its thoughts are summaries, and a signature stands for thoughts that aren't shown."""
+    if part.get("thought") is True:
+        return [Segment("redacted", part.text("text") or "")]
+    hidden = [Segment("redacted", "")] if part.get("thought_signature") else []
+    if isinstance(call := part.get("function_call"), dict):
+        return [*hidden, _call(Row(part.where, call))]
+    if (response := part.get("function_response.response")) is not None:
+        return [result(compact(response))]
+    is_text = hidden or part.fields.keys() == {"text", "thought"}
+    return [*hidden, Segment("text", part.text("text") or "")] if is_text else []
+
+
 def _reasoning(block: Row) -> list[Segment]:
     """The chain, or else a redacted segment with any summary. Never what is encrypted."""
     kind = block.text("type") or ""
     if not block.get("redacted") and not re.search("redacted|summary|encrypted", kind):
         chain = _output(block, "reasoning", "thinking", "text", "content")
+        if _PLACEHOLDER.fullmatch(chain):
+            return [Segment("redacted", "")]
+        if str(block.get("format")).startswith(_SUMMARISERS):
+            return [Segment("redacted", chain)]
         if chain or block.get("summary", "encrypted_content", "signature") is None:
             return [Segment("reasoning", chain)]
     summary = _output(block, "summary", "text") if "summary" in kind else _output(block, "summary")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from auditor.errors import InputError
 from auditor.tables import limits
-from auditor.tables.files import lines_of
+from auditor.tables.files import check_lines, lines_of
 from auditor.tables.rows import Row, names_of
 
 Headerless = Callable[[list[list[str]]], list[str] | None]
@@ -16,6 +16,7 @@ Headerless = Callable[[list[list[str]]], list[str] | None]
 
 
 def csv_rows(path: Path, content: bytes, headerless: Headerless | None) -> Iterator[Row]:
+    check_lines(path, content)
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS + 1))
     declared = re.match(rb'"?sep=([\t -~])"?(?=[\r\n])', content)
     # Blanking Excel's "sep=" line keeps the row numbers right.

@@ -44,12 +44,15 @@ def read_utf8(path: Path) -> bytes:
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, start + error.start) + 1
             raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
-    limits.check_rows(path, max(content.count(b"\n"), content.count(b"\r")), "lines")
     return content
 
 
 def read_text(path: Path) -> str:
     return read_utf8(path).decode()
+
+
+def check_lines(path: Path, content: bytes) -> None:
+    limits.check_rows(path, max(content.count(b"\n"), content.count(b"\r")), "lines")
 
 
 def lines_of(content: bytes) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from auditor.errors import InputError, first_line
 from auditor.tables import limits
-from auditor.tables.files import lines_of
+from auditor.tables.files import check_lines, lines_of
 from auditor.tables.rows import Row, nested_row
 
 
@@ -18,6 +18,7 @@ def json_rows(path: Path, content: bytes, one_per_line: bool) -> Iterator[Row]:
     if re.match(rb"\s*+\{[^\r\n]*\}[ \t]*[\r\n]\s*+\{", content) or (
         one_per_line and not re.match(rb"\s*+\[", content)
     ):
+        check_lines(path, content)
         for number, line in enumerate(lines_of(content), start=1):
             limits.check_length(where := f"{path}, line {number}", len(line))
             if line.strip():

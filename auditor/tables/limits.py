@@ -15,6 +15,7 @@ CONTAINER_VALUES = 4
 MAX_NESTING = 32
 
 _CHUNK = 1 << 22
+_UNMARKED = bytes(set(range(256)) - set(b'",[{'))
 
 
 def check_bytes(path: Path, size: int) -> None:
@@ -50,9 +51,12 @@ def too_deep(where: str) -> InputError:
 
 
 def check_json(path: Path, content: bytes) -> None:
-    """Counts values by the commas and brackets outside strings, without parsing."""
-    if len(content) * CONTAINER_VALUES <= MAX_VALUES:
-        return
+    if len(content) * CONTAINER_VALUES > MAX_VALUES:
+        check_values(path, json_values(content))
+
+
+def json_values(content: bytes) -> int:
+    """By the commas and brackets outside strings, without parsing. It stops past the limit."""
     import numpy as np
 
     count, in_string, pending = 0, False, b""
@@ -65,7 +69,6 @@ def check_json(path: Path, content: bytes) -> None:
         inside = np.logical_xor.accumulate(codes == ord('"')) ^ in_string
         in_string, outside = bool(inside[-1]), codes[~inside].tobytes()
         count += outside.count(b",") + CONTAINER_VALUES * sum(map(outside.count, b"[{"))
-        check_values(path, count)
-
-
-_UNMARKED = bytes(set(range(256)) - set(b'",[{'))
+        if count > MAX_VALUES:
+            break
+    return count

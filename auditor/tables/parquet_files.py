@@ -1,5 +1,6 @@
 """The rows of Parquet, with the values that JSON would have given them."""
 
+import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,11 +20,18 @@ def parquet_rows(path: Path, content: bytes) -> Iterator[Row]:
     try:
         for number, values in enumerate(_read(path, content), start=1):
             where = f"{path}, row {number}"
-            row = nested_row(where, {name: _plain(value) for name, value in values.items()})
+            row = nested_row(where, values)
             limits.check_length(where, _length(row.fields))
             if any(value not in (None, "") for value in row.fields.values()):
                 yield row
-    except (pa.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
+    except (
+        pa.ArrowException,
+        OSError,
+        ValueError,
+        OverflowError,
+        KeyError,
+        RecursionError,
+    ) as error:
         raise InputError(
             f"{path}: not valid Parquet ({first_line(error)}). "
             "If it is half written or half copied, try again when it is whole."
@@ -42,35 +50,35 @@ def _read(path: Path, content: bytes) -> Iterator[dict[str, Any]]:
     sizes = (max(c.total_uncompressed_size, c.num_values * leaf.length) for leaf, c in chunks)
     limits.check_bytes(path, sum(sizes))
 
-    # Text that is stored as differences can't be read unexpanded, so it is read a little at a time.
-    # No one value is longer than all that is stored of its column.
-    delta = [c for leaf, c in chunks if _is_text(leaf) and "DELTA" in "".join(c.encodings)]
-    longest = max((chunk.total_uncompressed_size for chunk in delta), default=0)
+    # Some text can't be read unexpanded, so it is read a little at a time. No one value is longer
+    # than all that is stored of its column.
+    expanded = [chunk for leaf, chunk in chunks if _must_expand(leaf, chunk)]
+    longest = max((chunk.total_uncompressed_size for chunk in expanded), default=0)
     batch_rows = limits.MAX_FILE_BYTES // longest if longest else limits.MAX_ROWS
-    texts = {leaf.path for leaf in leaves if _is_text(leaf)} - {c.path_in_schema for c in delta}
+    texts = {leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"}
+    texts -= {chunk.path_in_schema for chunk in expanded}
     file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=list(texts))
     batches, size, values = [], 0, 0
     for index in range(metadata.num_row_groups):
         for batch in file.iter_batches(batch_rows, [index], use_threads=False):
             for part in (part for column in batch.columns for part in _parts(column)):
-                size += _text_bytes(part)
-                values += len(part) * (limits.CONTAINER_VALUES if part.type.num_fields else 1)
+                size, values = size + _text_bytes(part), values + _values(part)
             limits.check_bytes(path, size)
             limits.check_values(path, values)
             batches.append(batch)
     for batch in batches:
-        columns = [_widened(column).to_pylist(maps_as_pydicts="strict") for column in batch.columns]
-        for cells in zip(*columns, strict=True):
+        for cells in zip(*map(_cells, batch.columns), strict=True):
             yield dict(zip(batch.schema.names, cells, strict=True))
 
 
-def _is_text(leaf: Any) -> bool:
-    return bool(leaf.physical_type == "BYTE_ARRAY")
+def _must_expand(leaf: Any, chunk: Any) -> bool:
+    is_delta = leaf.physical_type == "BYTE_ARRAY" and "DELTA" in "".join(chunk.encodings)
+    return is_delta or leaf.logical_type.type == "JSON"
 
 
 def _parts(array: Any) -> Iterator[Any]:
     """The array, and every array inside it."""
-    if isinstance(array, pa.ExtensionArray):
+    if isinstance(array, pa.ExtensionArray) and not _is_json(array.type):
         array = array.storage
     yield array
     if pa.types.is_struct(array.type):
@@ -86,17 +94,35 @@ def _text_bytes(array: Any) -> int:
     return 0 if array.type.num_fields or pa.types.is_primitive(array.type) else int(array.nbytes)
 
 
-def _widened(column: Any) -> Any:
-    """By way of its digits, so that a 32-bit 0.1 isn't read as 0.10000000149."""
-    return column.cast(pa.string()).cast(pa.float64()) if column.type == pa.float32() else column
+def _values(array: Any) -> int:
+    if _is_json(array.type):
+        return len(array) + limits.json_values(bytes(array.storage.buffers()[2] or b""))
+    return len(array) * (limits.CONTAINER_VALUES if array.type.num_fields else 1)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
+def _is_json(kind: Any) -> bool:
+    """TRL stores as JSON whatever differs in shape between rows, such as messages with calls."""
+    return isinstance(kind, pa.JsonType)
+
+
+def _cells(column: Any) -> list[Any]:
+    if column.type == pa.float32():  # By way of its digits, or 0.1 would be 0.10000000149.
+        column = column.cast(pa.string()).cast(pa.float64())
+    return [_plain(value, column.type) for value in column.to_pylist(maps_as_pydicts="strict")]
+
+
+def _plain(value: Any, kind: Any) -> Any:
+    if isinstance(value, str):
+        return json.loads(value, parse_constant=lambda _: None) if _is_json(kind) else value
+    if isinstance(value, dict | list):
+        kind = getattr(kind, "storage_type", kind)
+        if isinstance(value, list):
+            return [_plain(inner, kind.value_type) for inner in value]
+        if pa.types.is_map(kind):
+            return {str(key): _plain(inner, kind.item_type) for key, inner in value.items()}
         # Parquet gives every object in a column the fields that any of them has.
-        return {str(name): _plain(inner) for name, inner in value.items() if inner is not None}
-    if isinstance(value, list):
-        return [_plain(inner) for inner in value]
+        given = ((field, value[field.name]) for field in kind)
+        return {field.name: _plain(own, field.type) for field, own in given if own is not None}
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, bytes):
@@ -104,7 +130,7 @@ def _plain(value: Any) -> Any:
             return value.decode()
         except UnicodeDecodeError:  # A picture, say. The hash keeps two of them apart.
             return f"[data {content_key(value.hex())[:8]}]"
-    return value if value is None or isinstance(value, str | int) else str(value)
+    return value if value is None or isinstance(value, int) else str(value)
 
 
 def _length(value: Any) -> int:

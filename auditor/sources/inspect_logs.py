@@ -5,35 +5,26 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from auditor import tables
 from auditor.errors import InputError, first_line
+from auditor.sources.log import Log
 from auditor.tables import Row, field_name, limits
+from auditor.tables.files import read_bytes, read_utf8
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample
 
 MAX_UNPACKED_BYTES = 1_000_000_000
 """Above the limit for other files, as most of a log is events, which are skipped."""
-SCORES = {"c": True, "i": False}
+_SCORES = {"c": True, "i": False}
 
-_JSON_LOG = re.compile(r'\s*\{\s*(?:"\w+"\s*:\s*[\w"]+\s*,\s*)*"eval"\s*:\s*\{')
+_JSON_LOG = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*(?:"\w+"\s*:\s*[\w"]+\s*,\s*)*"eval"\s*:\s*\{')
 _LIMITS = ("context", "time", "working", "message", "token", "turn", "cost")
 
 
-@dataclass(frozen=True)
-class Log:
-    """One row of each kind for a sample and epoch. Apart, so that metadata is never text."""
-
-    labels: list[Row]
-    texts: list[Row]
-    caveats: list[str]
-
-
-def read_log(path: Path, named: Collection[str]) -> Log | None:
+def recognise(path: Path, named: Collection[str]) -> Log | None:
     """None if this is another kind of file. `named` are the fields that the user asked for."""
     if (log := _open(path)) is None:
         return None
@@ -43,13 +34,15 @@ def read_log(path: Path, named: Collection[str]) -> Log | None:
     if not kept:
         reason = " ".join(caveats) or "Run the eval without --no-log-samples."
         raise InputError(f"{path} has no finished samples. {reason}")
-    if len(kept) > limits.MAX_ROWS:
-        raise InputError(f"{path} is over the limit of {limits.MAX_ROWS:,} rows.")
+    limits.check_rows(path, len(kept))
     places = [f"{path}, sample {sample.id}, epoch {sample.epoch}" for sample in kept]
+    pairs = list(zip(places, kept, strict=True))
     return Log(
-        [_labels(where, log, sample, named) for where, sample in zip(places, kept, strict=True)],
-        [_text(where, sample) for where, sample in zip(places, kept, strict=True)],
-        caveats,
+        "an Inspect log",
+        [_labels(where, log, sample, named) for where, sample in pairs],
+        texts=[_text(where, log, sample) for where, sample in pairs],
+        words=_SCORES,
+        caveats=caveats,
     )
 
 
@@ -59,10 +52,12 @@ def _open(path: Path) -> "EvalLog | None":
         _check_archive(path)
         source = path.resolve()
     elif path.name.lower().endswith((".json", ".json.gz")):
-        text = tables.read_text(path)
-        if not _JSON_LOG.match(text) or '"task_id"' not in text:
+        if not _JSON_LOG.match(read_bytes(path, most=10_000)):
             return None
-        source = io.BytesIO(text.encode())
+        if b'"task_id"' not in (content := read_utf8(path)):
+            return None
+        limits.check_json(path, content)
+        source = io.BytesIO(content)
     else:
         return None
     try:
@@ -148,11 +143,13 @@ def _labels(where: str, log: "EvalLog", sample: "EvalSample", named: Collection[
     return Row(where, by_name, spelled=[*spelled, "id", "epoch"])
 
 
-def _text(where: str, sample: "EvalSample") -> Row:
+def _text(where: str, log: "EvalLog", sample: "EvalSample") -> Row:
     reason = sample.output.stop_reason if sample.output.choices else None
     limited = sample.limit is not None and sample.limit.type in _LIMITS
     messages = [
         message.model_dump(mode="json", exclude={"metadata"}) for message in sample.messages
     ]
     ending = "length" if limited else None if sample.limit else reason
-    return Row(where, {"messages": messages, "stop_reason": ending})
+    usages = sample.output.usage, sample.model_usage.get(log.eval.model)
+    tokens = max((usage.reasoning_tokens or 0 for usage in usages if usage), default=0)
+    return Row(where, {"messages": messages, "stop_reason": ending, "reasoning_tokens": tokens})
