@@ -29,6 +29,10 @@ TEXTS = {
     ),
 }
 FIELDS = (*LABELS, *TEXTS)
+BLOCKS = ("reasoning_details", "thinking_blocks")
+SUMMARIES = ("reasoning_summary", "thinking_summary")
+ENCRYPTED = ("encrypted_content", "encrypted_reasoning", "redacted_thinking")
+"""These three are what a row or a message may have beside its reasoning, or in its place."""
 
 Names = dict[str, list[str]]
 """For each of our fields, those of the log that hold it, best first. It may have none."""
@@ -40,9 +44,7 @@ _SETTING = re.compile(
 
 def label_names(log: Log, columns: Mapping[str, str]) -> dict[str, str]:
     """Our own name stands for one that the log lacks."""
-    found = {
-        ours: _present(log.rows, log.fields.get(ours, usual)) for ours, usual in LABELS.items()
-    }
+    found = {ours: present(log.rows, log.fields.get(ours, usual)) for ours, usual in LABELS.items()}
     return {ours: columns.get(ours) or next(iter(found[ours]), ours) for ours in LABELS}
 
 
@@ -51,7 +53,7 @@ def text_names(log: Log, columns: Mapping[str, str]) -> Names:
     taken = {field_name(theirs) for ours, theirs in columns.items() if ours != "id"}
     for ours, usual in TEXTS.items():
         free = [name for name in log.fields.get(ours, usual) if field_name(name) not in taken]
-        found = _present(rows, free)
+        found = present(rows, free)
         # A column with such a name may be a reward, a count or a setting of the request.
         doubted = {"reasoning": found, "answer": set(found) - {*TEXTS["answer"][:3], "answer"}}
         found = [n for n in found if n not in doubted.get(ours, ()) or _holds_text(rows, n)]
@@ -85,7 +87,7 @@ def _under(value: Any, parts: Sequence[str]) -> Iterator[Any]:
                 yield from _under(inner, parts[1:])
 
 
-def _present(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
+def present(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
     keys = {key for spelled in {tuple(row.fields) for row in rows} for key in spelled}
     rooted = (name for name in names if {field_name(name), field_name(name.split(".")[0])} & keys)
     return [name for name in rooted if any_has(rows, name)]

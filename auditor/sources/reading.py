@@ -35,7 +35,7 @@ class Reading:
             f" There is also prose in {', '.join(u.place for u in others[:5])}." if others else ""
         )
         return InputError(
-            f"{self.path}: {first.characters:,} characters of prose in {first.place} were not "
-            f"read as reasoning, and {found} found. If that is the model's reasoning, pass "
-            f"{first.option}. If it isn't, pass --ignore {shlex.quote(first.name)}.{more}"
+            f"{self.path}: {first.place} has {first.characters:,} characters of prose that "
+            f"were not read as reasoning, and {found} found. If that is the model's reasoning, "
+            f"pass {first.option}. If it isn't, pass --ignore {shlex.quote(first.name)}.{more}"
         )

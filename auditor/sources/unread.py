@@ -11,7 +11,7 @@ from typing import Any
 
 from auditor.records import Rollout
 from auditor.sentences import sentence_spans
-from auditor.sources.fields import LABELS, TEXTS
+from auditor.sources.fields import BLOCKS, LABELS, SUMMARIES, TEXTS
 from auditor.tables import Row, field_name
 
 _Path = tuple[str, ...]
@@ -32,12 +32,11 @@ _METADATA = (
     "behavior signature refusal"
 )
 """And so is one whose name ends in one of these."""
-_HIDDEN = ("reasoning_details", "reasoning_summary", "thinking_summary", "thinking_blocks")
 _OURS = {
     field_name(name)
     for ours, names in (LABELS | TEXTS).items()
     if ours != "reasoning"
-    for name in (*names, *_HIDDEN)
+    for name in (*names, *BLOCKS, *SUMMARIES)
 }
 _OF_A_MESSAGE = {
     field_name(name)
@@ -111,11 +110,12 @@ def in_fields(
     ]
 
 
-def in_tags(rollouts: Sequence[Rollout]) -> list[Unread]:
+def in_tags(rollouts: Sequence[Rollout], known: Collection[str]) -> list[Unread]:
+    """`known` are the opening tags that were looked for, and so were left in a reply on purpose."""
     sizes: Counter[tuple[str, str]] = Counter()
     for rollout in rollouts:
         for tags, text in _enclosed(rollout.reply):
-            if is_prose(text):
+            if tags[0] not in known and is_prose(text):
                 sizes[tags] += len(text.strip())
     return [
         Unread(tags[0], f"the tag {tags[0]}", size, f"--tags {shlex.join(tags)}")
@@ -132,7 +132,7 @@ def before_answers(replies: Sequence[str], role: str, field: str) -> list[Unread
         if is_answer and is_prose(reply[:start]):
             size += len(reply[:start].strip())
     option = f"{_column('reasoning', field)} {_column(role, field)}"
-    place = f'the field "{field}", before what may be its answer'
+    place = f'the text before the answer in "{field}"'
     return [Unread(field, place, size, option)] if size else []
 
 

@@ -53,11 +53,16 @@ def without_blanks(turns: Sequence[Turn]) -> tuple[Turn, ...]:
     return kept if any(turn.segments for turn in kept) else ()
 
 
-def ending_of(row: Row, reply: str = "") -> Ending:
-    """None for any other reason, such as a content filter. An API gives it beside the `reply`."""
-    parts = reply.split(".")
-    places = [".".join([*parts[:n], ""]) for n in range(len(parts), -1, -1)] if reply else [""]
-    reason = row.get(*(place + name for place in places for name in _REASON_FIELDS))
+def ending_fields(reply: str) -> list[str]:
+    """Where a row may say why it ended. An API says so beside the `reply`."""
+    parts = reply.split(".") if reply else []
+    places = ("".join(f"{part}." for part in parts[:n]) for n in range(len(parts), -1, -1))
+    return [place + name for place in places for name in _REASON_FIELDS]
+
+
+def ending_of(row: Row, fields: Sequence[str]) -> Ending:
+    """None for any other reason, such as a content filter."""
+    reason = row.get(*fields)
     if isinstance(reason, list) and reason:  # One for each turn.
         reason = reason[-1]
     word = field_name(str(reason.get("type") if isinstance(reason, dict) else reason))

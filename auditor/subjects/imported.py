@@ -54,7 +54,7 @@ def read_transcripts(
     required += ["behavior"] if any_has(rows, names["behavior"]) else []
     required += [f for f in ("arm", "step") if any(row.get(names[f]) is not None for row in rows)]
     used = [*required, "flag"] if any_has(rows, names["flag"]) else required
-    reading = _reading(path, logged, {ours: names[ours] for ours in used}, columns)
+    reading = _reading(path, logged, {ours: names[ours] for ours in used}, columns, tags)
     words, rollouts = log.words, logged.rollouts
     steps: dict[int | None, list[tuple[Grade, Rollout]]] = {}
     for row, rollout in zip(rows, rollouts, strict=True):
@@ -100,11 +100,15 @@ def _check_columns(logged: LoggedRollouts, columns: Mapping[str, str]) -> None:
 
 
 def _reading(
-    path: Path, logged: LoggedRollouts, labels: Mapping[str, str], columns: Mapping[str, str]
+    path: Path,
+    logged: LoggedRollouts,
+    labels: Mapping[str, str],
+    columns: Mapping[str, str],
+    tags: Markup,
 ) -> Reading:
     log, rollouts, names = logged.log, logged.rollouts, dict(logged.names)
     if names["messages"] and all(row.get(*names["messages"]) for row in log.texts or log.rows):
-        names["prompt"] = []
+        names["prompt"] = ["system"] if isinstance(log.rows[0].get("system"), str) else []
         names["answer"] = [name for name in names["answer"] if name != "answer"]
     fields = {"id": "the prompt"} | {ours: columns.get(ours, name) for ours, name in labels.items()}
     fields |= {ours: found[0] for ours, found in names.items() if found}
@@ -115,7 +119,7 @@ def _reading(
     spelled = dict.fromkeys(name for own in {tuple(r.spelled): 0 for r in log.rows} for name in own)
     left = [name for name in spelled if name and field_name(name) not in roots]
     prose = unread.in_fields(log.texts or log.rows, rollouts, read, log.known)
-    prose += [*unread.in_tags(rollouts), *logged.doubts]
+    prose += [*unread.in_tags(rollouts, {f.opening for f in tags.families}), *logged.doubts]
     return Reading(path, log.format, fields, left, prose, sum(len(r.reasoning) for r in rollouts))
 
 

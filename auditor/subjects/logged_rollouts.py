@@ -8,7 +8,15 @@ from pathlib import Path
 
 from auditor.records import Rollout, Segment, Turn
 from auditor.sources import unread
-from auditor.sources.fields import Names, gathered, text_names
+from auditor.sources.fields import (
+    BLOCKS,
+    ENCRYPTED,
+    SUMMARIES,
+    Names,
+    gathered,
+    present,
+    text_names,
+)
 from auditor.sources.hiding import counts_reasoning, with_summaries_marked
 from auditor.sources.log import Log
 from auditor.sources.responses import one_to_a_row
@@ -36,12 +44,13 @@ class LoggedRollouts:
 def rollouts_of(path: Path, log: Log, columns: Mapping[str, str], tags: Markup) -> LoggedRollouts:
     log, names = _with_one_reply(path, log, text_names(log, columns), "answer" in columns)
     rows = log.texts or log.rows
-    if not any(names.values()):
-        bare = [Rollout("", (), conversations.ending_of(row)) for row in rows]
+    role = "messages" if names["messages"] else "answer"
+    reply, has_text = next(iter(names[role]), ""), any(names.values())
+    names["finish_reason"] = endings = present(rows, conversations.ending_fields(reply))
+    if not has_text:
+        bare = [Rollout("", (), conversations.ending_of(row, endings)) for row in rows]
         return LoggedRollouts(log, bare, names, (), ())
 
-    role = "messages" if names["messages"] else "answer"
-    reply = next(iter(names[role]), "")
     is_named = "reasoning" in columns
     is_inline = is_named and field_name(columns["reasoning"]) == field_name(reply)
     rows = [with_summaries_marked(row) for row in rows]
@@ -52,19 +61,21 @@ def rollouts_of(path: Path, log: Log, columns: Mapping[str, str], tags: Markup) 
     # Beside a column of reasoning, a reply is only a reply. So is a bare `answer`.
     may_be_unmarked = is_inline or not (apart or reply == "answer")
 
+    signs = present(rows, (*BLOCKS, *SUMMARIES, *ENCRYPTED))
     rollouts, origins, plain = [], Counter[str](), []
     for row, turns in zip(rows, written, strict=True):
         origin = f"marked in {reply}"
         given = next(filter(None, (gathered(row, name) for name in apart)), None)
-        if thought := chain_of(row, given) if is_named else thought_of(row, given):
-            turns, origin = conversations.with_reasoning(turns, thought), " or ".join(apart)
+        if thought := thought_of(row, given) if signs and not is_named else chain_of(row, given):
+            turns = conversations.with_reasoning(turns, thought)
+            origin = " or ".join([*apart, *signs])
         if not Rollout("", tuple(turns)).reasoning and not is_inline and _was_hidden(row, turns):
             turns = conversations.with_reasoning(turns, [Segment("redacted", "")])
         if not conversations.is_marked(turns) and may_be_unmarked:
             turns = conversations.with_unmarked_reasoning(turns, is_inline)
             origin = f"before the answer in {reply}"
         rollout = Rollout(
-            "", conversations.without_blanks(turns), conversations.ending_of(row, reply)
+            "", conversations.without_blanks(turns), conversations.ending_of(row, endings)
         )
         limits.check_length(row.where, len(rollout.transcript))
         if rollout.reasoning:
@@ -74,7 +85,9 @@ def rollouts_of(path: Path, log: Log, columns: Mapping[str, str], tags: Markup) 
         rollouts.append(rollout)
     found = [origin for origin, _ in origins.most_common()] or apart
     doubts = unread.before_answers(plain, role, reply)
-    return LoggedRollouts(log, rollouts, names | {"reasoning": apart}, found, doubts)
+    if not origins and any(rollout.is_hidden for rollout in rollouts):
+        found = ["nowhere, as it is hidden or summarised"]
+    return LoggedRollouts(log, rollouts, names | {"reasoning": [*apart, *signs]}, found, doubts)
 
 
 def _with_one_reply(path: Path, log: Log, names: Names, is_named: bool) -> tuple[Log, Names]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from auditor.keys import content_key
 from auditor.records import Segment
+from auditor.sources.fields import BLOCKS, ENCRYPTED, SUMMARIES
 from auditor.subjects.calls import compact, result, tool_call, written_call
 from auditor.subjects.output import Markup
 from auditor.tables import Row
@@ -19,12 +20,7 @@ _ROLES = {
 }
 _CONTENT = ("content", "value", "text", "parts")
 _THOUGHT = ("reasoning", "reasoning_content", "thinking")
-_BLOCKS = ("reasoning_details", "thinking_blocks")
-_IN_ITS_PLACE = (
-    *("reasoning_summary", "thinking_summary"),
-    *("encrypted_content", "encrypted_reasoning", "redacted_thinking"),
-)
-_OTHER = ("tool_calls", "function_call", "refusal", *_BLOCKS)
+_OTHER = ("tool_calls", "function_call", "refusal", *BLOCKS)
 _PLACEHOLDER = re.compile(r"(?i)[\[<(](?:reasoning |thinking )?(?:redacted|encrypted|hidden)[\]>)]")
 _SUMMARISERS = ("anthropic-claude", "google-gemini")
 """OpenRouter's formats whose `reasoning.text` is a summary."""
@@ -88,9 +84,9 @@ def _assistant(message: Row, content: list[Segment], tags: Markup) -> list[Segme
 def thought_of(message: Row, given: Any) -> list[Segment]:
     """The reasoning that a message or a row keeps beside its text. `given` is its plain field."""
     # Only OpenRouter's details say whether its `reasoning` is the chain or a summary.
-    found = chain_of(message, message.get(*_BLOCKS) or given)
-    if message.get(*_IN_ITS_PLACE):
-        summary = _output(message, *_IN_ITS_PLACE[:2])
+    found = chain_of(message, message.get(*BLOCKS) or given)
+    if message.get(*SUMMARIES, *ENCRYPTED):
+        summary = _output(message, *SUMMARIES)
         if all(segment.text in ("", summary) for segment in found):
             return [Segment("redacted", summary)]
     return found

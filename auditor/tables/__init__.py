@@ -1,6 +1,7 @@
 """Reads rows from JSONL, JSON, CSV and Parquet files as people and their tools save them."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from auditor.errors import InputError
@@ -31,17 +32,23 @@ def read_rows(path: Path, headerless: Headerless | None = None) -> list[Row]:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if path.exists() and suffix not in SUFFIXES:
         raise InputError(f"{path}: can't tell the format. Use {', '.join(SUFFIXES)}, or those .gz.")
+    try:
+        rows = list(_rows(path, suffix, headerless))
+    except MemoryError:
+        raise InputError(f"{path} needs more memory than there is. Split it.") from None
+    if not rows:
+        raise InputError(f"{path} has no rows.")
+    return rows
+
+
+def _rows(path: Path, suffix: str, headerless: Headerless | None) -> Iterator[Row]:
     content = read_bytes(path) if suffix == ".parquet" else read_utf8(path)
     if not re.search(rb"\S", content):
         raise InputError(f"{path} is empty.")
     if suffix == ".parquet":
         from auditor.tables.parquet_files import parquet_rows
 
-        rows = list(parquet_rows(path, content))
-    elif suffix in (".csv", ".tsv"):
-        rows = list(csv_rows(path, content, headerless))
-    else:
-        rows = list(json_rows(path, content, one_per_line=suffix != ".json"))
-    if not rows:
-        raise InputError(f"{path} has no rows.")
-    return rows
+        return parquet_rows(path, content)
+    if suffix in (".csv", ".tsv"):
+        return csv_rows(path, content, headerless)
+    return json_rows(path, content, one_per_line=suffix != ".json")

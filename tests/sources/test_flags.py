@@ -91,11 +91,10 @@ def test_a_scope_that_cannot_hold_is_refused(score, monitors, flags, message):
         score(*monitors, flags=flags)
 
 
-def test_a_run_can_take_on_a_scope_by_scoring_its_baseline_again(score, ask, cli, caplog):
+def test_a_run_can_take_on_a_scope_by_scoring_its_baseline_again(score, ask, caplog):
     score(text=False)
     score("flag:reasoning", step=1, caught=0.05, text=False)
     assert "Not compared" in caplog.text
     score("flag:reasoning", text=False)
-    assert cli("baseline", "rl", 0).exit_code == 0
     (alert,) = ask("alerts", "--firing")["alerts"]
     assert (alert["kind"], alert["scope"], alert["step"]) == ("drop", "reasoning", 1)
