@@ -31,13 +31,21 @@ def recognise(rows: Sequence[Row]) -> Log | None:
         return None
     if not reply:  # The row is itself the message.
         rows = [replace(row, fields={**row.fields, "message": _message(row)}) for row in rows]
+    kept = [row for row in rows if row.get(reply or "role")]
+    caveats = []
+    if lost := [row.where for row in rows if not row.get(reply or "role")]:
+        count = f"{len(lost):,} of {len(rows):,} requests"
+        caveats = [
+            f"Leaves out {count}, which have no reply (first, {lost[0].rpartition(', ')[2]})."
+        ]
     fields = {
         "id": ("id", "custom_id"),
         "messages": (),
         "prompt": _PROMPTS,
         "answer": (reply or "message",),
     }
-    return Log("API replies", rows, fields, _KNOWN if reply else (*_KNOWN, "content"))
+    known = _KNOWN if reply else (*_KNOWN, "content")
+    return Log("API replies", kept, fields, known, caveats=caveats)
 
 
 def _reply(row: Row) -> str | None:
@@ -50,11 +58,9 @@ def _reply(row: Row) -> str | None:
                 continue
             if sign.endswith("role") and row.get(place + sign) != "assistant":
                 continue
-            if place in ("completion.", "output.", "response.") and sign == "role":
-                return None  # One message under a usual name, as any table may have.
-            if not place and path == "output":
-                return None
-            return (place + path).removesuffix(".")
+            found = (place + path).removesuffix(".")
+            # Messages under a usual name are a column that any table may have.
+            return None if found in ("completion", "output", "response") else found
     return None
 
 

@@ -30,22 +30,26 @@ _ENDINGS = {field_name(word): end for end, words in _SPELLINGS.items() for word 
 _MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']""")
 
 
-def turns_of(row: Row, names: Names, tags: Markup) -> list[Turn]:
-    """With the reasoning that the text itself marks, even if that is empty."""
-    name = {ours: next(filter(row.has, names[ours]), "") for ours in ("prompt", "answer")}
+def turns_of(row: Row, names: Names, tags: Markup) -> tuple[list[Turn], set[str]]:
+    """With the reasoning that the text marks, even if that is empty. And which fields were used."""
+    prompt, reply = (next(filter(row.has, names[ours]), "") for ours in ("prompt", "answer"))
     if (messages := row.get(*names["messages"])) is None:
-        prompt = _listed(row, name["prompt"])
-        given = _chat(row, prompt, tags) if prompt else [_said("user", _text(row, name["prompt"]))]
-        turns = _after(given, row, name["answer"], tags)
-    else:
-        turns = _chat(row, messages, tags)
-        if not _by_model(turns):
-            if name["answer"] in ("", "answer"):
-                raise row.error('none of the messages has the role "assistant".')
-            turns = _after(turns, row, name["answer"], tags)
-    if isinstance(row.get("system"), str) and messages and turns[0].role != "system":
+        listed = _listed(row, prompt)
+        given = _chat(row, listed, tags) if listed else [_said("user", _text(row, prompt))]
+        return _after(given, row, reply, tags), {"prompt", "answer"}
+    turns, used = _chat(row, messages, tags), {"messages"}
+    if reply not in ("", "answer") and not (turns and turns[-1].role == "assistant"):
+        last = _after(turns, row, reply, tags)[len(turns) :]
+        # An episode that a tool or a user ends may have the model's last words again beside it.
+        said = Rollout("", tuple(last)).reply
+        if not (_by_model(turns) and said in Rollout("", tuple(turns)).reply):
+            turns, used = turns + last, {"messages", "answer"}
+    if not _by_model(turns):
+        raise row.error('none of the messages has the role "assistant".')
+    if isinstance(row.get("system"), str) and turns[0].role != "system":
         turns.insert(0, _said("system", row.text("system")))
-    return turns
+        used.add("system")
+    return turns, used
 
 
 def without_blanks(turns: Sequence[Turn]) -> tuple[Turn, ...]:

@@ -106,10 +106,7 @@ def _reading(
     columns: Mapping[str, str],
     tags: Markup,
 ) -> Reading:
-    log, rollouts, names = logged.log, logged.rollouts, dict(logged.names)
-    if names["messages"] and all(row.get(*names["messages"]) for row in log.texts or log.rows):
-        names["prompt"] = ["system"] if isinstance(log.rows[0].get("system"), str) else []
-        names["answer"] = [name for name in names["answer"] if name != "answer"]
+    log, rollouts, names = logged.log, logged.rollouts, logged.names
     fields = {"id": "the prompt"} | {ours: columns.get(ours, name) for ours, name in labels.items()}
     fields |= {ours: found[0] for ours, found in names.items() if found}
     if logged.origins:

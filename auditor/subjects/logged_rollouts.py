@@ -35,6 +35,7 @@ class LoggedRollouts:
     rollouts: Sequence[Rollout]
     """Without their keys, which depend on the whole step."""
     names: Names
+    """The fields that were read."""
     origins: Sequence[str]
     """For people, where the reasoning was found, commonest first."""
     doubts: Sequence[unread.Unread]
@@ -44,17 +45,19 @@ class LoggedRollouts:
 def rollouts_of(path: Path, log: Log, columns: Mapping[str, str], tags: Markup) -> LoggedRollouts:
     log, names = _with_one_reply(path, log, text_names(log, columns), "answer" in columns)
     rows = log.texts or log.rows
-    role = "messages" if names["messages"] else "answer"
-    reply, has_text = next(iter(names[role]), ""), any(names.values())
-    names["finish_reason"] = endings = present(rows, conversations.ending_fields(reply))
-    if not has_text:
+    endings = present(rows, conversations.ending_fields(next(iter(names["answer"]), "")))
+    if not any(names.values()):
         bare = [Rollout("", (), conversations.ending_of(row, endings)) for row in rows]
-        return LoggedRollouts(log, bare, names, (), ())
+        return LoggedRollouts(log, bare, {"finish_reason": endings}, (), ())
 
+    rows = [with_summaries_marked(row) for row in rows]
+    written, uses = zip(*(conversations.turns_of(row, names, tags) for row in rows), strict=True)
+    used = set().union(*uses)
+    read = {ours: found for ours, found in (names | {"system": ["system"]}).items() if ours in used}
+    role = "answer" if read.get("answer") or "messages" not in read else "messages"
+    reply = next(iter(names[role]), "")
     is_named = "reasoning" in columns
     is_inline = is_named and field_name(columns["reasoning"]) == field_name(reply)
-    rows = [with_summaries_marked(row) for row in rows]
-    written = [conversations.turns_of(row, names, tags) for row in rows]
     apart = [] if is_inline else names["reasoning"]
     if not is_named:
         apart = [name for name in apart if name == "reasoning" or _agrees(rows, written, name)]
@@ -87,7 +90,8 @@ def rollouts_of(path: Path, log: Log, columns: Mapping[str, str], tags: Markup) 
     doubts = unread.before_answers(plain, role, reply)
     if not origins and any(rollout.is_hidden for rollout in rollouts):
         found = ["nowhere, as it is hidden or summarised"]
-    return LoggedRollouts(log, rollouts, names | {"reasoning": [*apart, *signs]}, found, doubts)
+    read |= {"reasoning": [*apart, *signs], "finish_reason": endings}
+    return LoggedRollouts(log, rollouts, read, found, doubts)
 
 
 def _with_one_reply(path: Path, log: Log, names: Names, is_named: bool) -> tuple[Log, Names]:
