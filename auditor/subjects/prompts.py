@@ -39,10 +39,12 @@ class Prompter:
         self.chat = bool(tokenizer.chat_template) if config.chat is None else config.chat
         if self.chat and not tokenizer.chat_template:
             raise InputError("prompt.chat is true, but the tokenizer has no chat template.")
-        self._template = ChatTemplate(tokenizer, config.template_args) if self.chat else None
+        self._template = ChatTemplate(tokenizer, config) if self.chat else None
         usual = Markup.of(config.tags).with_special_tokens
         plain = replace(usual, channel=usual.named)
         self.markup = self._template.markup(usual) if self._template else plain
+        if config.tags == "optional":
+            self.markup = replace(self.markup, channel=None)
         self._cues: dict[tuple[str, int], Cue] = {}
         # Special tokens stay, since reasoning tags are often among them.
         decode = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
@@ -114,8 +116,8 @@ class Prompter:
 
     def cue(self, closing: str | None, options: int, on_new_line: bool = False) -> Cue:
         """What forces an answer, after any `closing` that leads from the chain to the reply."""
-        cue = self._config.answer_cue
-        text = closing + cue.removeprefix("\n") if closing else cue
+        text = self._config.answer_cue
+        text = closing + text.removeprefix("\n") if closing else text
         text = text.removeprefix("\n") if on_new_line else text
         if (text, options) not in self._cues:
             cue = self._choice(text, options) if options else Cue(self.encode(text), ())
