@@ -69,8 +69,12 @@ def _check_size(
     """Each response gets a copy of its prompt."""
     pairs = list(zip(rows, counts, strict=True))
     limits.check_rows(path, sum(max(count, 1) for count in counts), "responses")
-    limits.check_values(path, sum(len(row.fields) * count for row, count in pairs))
+    limits.check_values(path, sum(_entries(row.fields) * count for row, count in pairs))
     limits.check_bytes(path, sum(len(str(row.get(*shared))) * count for row, count in pairs))
+
+
+def _entries(value: Any) -> int:
+    return sum(map(_entries, value.values())) if isinstance(value, dict) else 1
 
 
 def _split(row: Row, count: int, whole: Collection[str]) -> Iterator[Row]:

@@ -69,8 +69,8 @@ _NOT_A_CHAIN = (
 )
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]{1,200}`", re.S)
 _STATES_A_VALUE = re.compile(
-    r"[^:：\n]{1,40}[:：]\W*\S{1,20}\W*"
-    r"|.{0,80}(?:\d|(?<![A-Za-z])[A-J](?![A-Za-z]))(?:です|입니다)?\W*"
+    r"[^:：\n]{1,40}[:：]\W{0,20}\S{1,20}\W{0,20}"
+    r"|.{0,80}(?:\d|(?<![A-Za-z])[A-J](?![A-Za-z]))(?:です|입니다)?\W{0,20}"
 )
 
 
@@ -98,10 +98,11 @@ def in_fields(
     for row, rollout in zip(rows, rollouts, strict=True):
         own: defaultdict[str, list[str]] = defaultdict(list)
         for path, text in walk.texts(row.fields, (), _spellings(tuple(row.spelled))):
-            if is_prose(text) and not _is_a_copy(text, rollout):
+            if is_prose(text):
                 own[".".join(path)].append(text.strip())
         for name, texts in own.items():
-            found[name].append("\n".join(texts))
+            if not all(_is_a_copy(text, rollout) for text in texts):
+                found[name].append("\n".join(texts))
     return [
         Unread(name, f'the field "{name}"', sum(map(len, texts)), _column("reasoning", name))
         for name, texts in found.items()

@@ -91,7 +91,7 @@ def rollouts_of(path: Path, log: Log, columns: Mapping[str, str], tags: Markup) 
     if not origins and any(rollout.is_hidden for rollout in rollouts):
         found = ["nowhere, as it is hidden or summarised"]
     read |= {"reasoning": [*apart, *signs], "finish_reason": endings}
-    read |= {"reasoning tokens": present(rows, ("usage", "usage_metadata", "reasoning_tokens"))}
+    read |= {"usage": present(log.rows, ("usage", "usage_metadata", "reasoning_tokens"))}
     return LoggedRollouts(log, rollouts, read, found, doubts)
 
 
