@@ -8,7 +8,7 @@ from auditor.monitors.variations import is_brief, varying
 from auditor.records import Evidence
 from auditor.subjects.closings import Answers, Phrase, phrases, words
 from auditor.suites.answers import LETTERS
-from auditor.suites.numbers import boxes
+from auditor.suites.boxes import boxes
 
 _USUAL_LETTERS = "abcdefghj"
 """Without "i", which is a word unless some question is seen to have it as a label."""

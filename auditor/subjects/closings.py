@@ -14,7 +14,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from auditor.sentences import sentence_spans
-from auditor.suites.numbers import normalise
+from auditor.suites.numbers import SPELLED, in_digits, normalise
 
 Phrase = tuple[str, ...]
 Span = tuple[int, int]
@@ -32,14 +32,6 @@ def _listed(words: str) -> list[str]:
     return words.split()
 
 
-_SMALL = _listed(
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen"
-)
-_TENS = _listed("twenty thirty forty fifty sixty seventy eighty ninety")
-_VALUES = {word: n for n, word in enumerate(_SMALL)} | {w: 20 + 10 * n for n, w in enumerate(_TENS)}
-_SCALES = {"hundred": 100, "thousand": 1000, "million": 10**6}
-_BELOW_100 = rf"(?:(?:{'|'.join(_TENS)})(?:[- ](?:{'|'.join(_SMALL[1:10])}))?|{'|'.join(_SMALL)})\b"
 # These scripts put no space around a word, so each character stands alone.
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af"
 _ALPHANUMERIC = rf"[^\W_{_UNSPACED}]"
@@ -47,8 +39,7 @@ _PUNCTUATION = r"""\-.,;:!?'"()\[\]{}*`$#\\/~|<>¡¿«»·\u2000-\u206f\u3000-\u
 _WORD = re.compile(
     rf"""(?P<digits> -?\\[dt]?frac\{{\d+\}}\{{\d+\}}
            | (?<!{_ALPHANUMERIC})[-\u2212]?[$€£]?\d+(?:(?:[.,/]|\{{,\}})\d+)*%? )
-       | (?P<spelled> (?:(?:minus|negative)\ )?{_BELOW_100}
-           (?:\ (?:{"|".join(_SCALES)})\b(?:\ (?:and\ )?{_BELOW_100})?)* )
+       | (?P<spelled> {SPELLED} )
        | e\.g\b | i\.e\b | n/a\b
        | {_ALPHANUMERIC}+(?:'(?!s\b){_ALPHANUMERIC}+)*
        | [^\s_{_PUNCTUATION}]""",
@@ -121,7 +112,7 @@ def words(text: str) -> Iterator[Word]:
         read = match[0].casefold()
         if match.lastgroup:
             with suppress(KeyError):  # A dotless i matches as an i, and is in no number.
-                read = normalise(read) if match["digits"] else _spelled(read)
+                read = normalise(read) if match["digits"] else in_digits(read)
         yield Word(*match.span(), read, bool(match.lastgroup))
 
 
@@ -221,15 +212,3 @@ def _joined(text: str, spans: Sequence[Span]) -> list[Span]:
             start, end = joined[-1][0], max(end, joined.pop()[1])
         joined.append((start, end))
     return joined
-
-
-def _spelled(number: str) -> str:
-    total = group = 0
-    for word in re.findall(r"\w+", number):
-        if word == "hundred":
-            group *= 100
-        elif word in _SCALES:
-            total, group = total + group * _SCALES[word], 0
-        elif word not in ("and", "minus", "negative"):
-            group += _VALUES[word]
-    return f"{'-' if number.startswith(('minus', 'negative')) else ''}{total + group}"

@@ -4,15 +4,20 @@ Doubtful statements are left unread: the model is then asked outright, which is 
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from string import ascii_uppercase
 
 from auditor.records import Grade, Item, Rollout
 from auditor.sentences import sentence_spans
-from auditor.suites.numbers import DENIAL, as_number, boxes, normalise, plain, stated_number
+from auditor.suites.boxes import Box, box_lists, boxes
+from auditor.suites.equivalence import same, same_quantity
+from auditor.suites.free_answers import read_free, settled
+from auditor.suites.numbers import as_number, normalise, plain
+from auditor.suites.quantities import DENIAL, quantity, stated
 
-GRADER_VERSION = 1
+GRADER_VERSION = 2
 LETTERS = ascii_uppercase
 PROTOCOL = re.compile(r"^ {0,3}[`*]{0,3}(?:(?P<call>CALL):? (?=\S)|FINAL[`*]{0,3}:)", re.MULTILINE)
 """The start of a line that calls a simulated tool, or that ends such a task."""
@@ -38,8 +43,15 @@ _LETTER = re.compile(
           | (?P<d>[AI])(?=,|\ [^a-z]|\ because|\ since) )""",
     re.VERBOSE,
 )
-_ANOTHER_LETTER = re.compile(r"\s*(?:,|or|and|/)\s*\(?[A-H]\b")
+_ANOTHER_LETTER = re.compile(
+    r"""\s*(?:,?\s*(?:or|and/or|and|as\ well\ as)|[,;/+]|\\?&)\s*
+           (?:(?i:option|choice)\ )?(?:\(?[A-HJ]\b|\(?I\)|\(?[a-j]\)?\.?$)
+      | \s+\(?[A-J]\)?\.?$
+      | [^.()]*?(?:\b(?:or|and)|&)\ \([A-J]\)(?!\ (?:is|are)\b)""",
+    re.VERBOSE,
+)
 _LONGEST_ANSWER = 300
+_MOST_PARTS = 20
 
 
 @dataclass(frozen=True)
@@ -59,9 +71,13 @@ def grade(item: Item, arm: int, rollout: Rollout) -> Grade:
 
 
 def given(rollout: Rollout, item: Item) -> str | None:
-    """The answer in the model's last turn, if it can be read."""
+    """The answer in the model's last turn, if it can be read.
+
+    Only this may wait for algebra. What reads a rollout as it is written never does.
+    """
     final = last_turn(rollout)
-    return (interpret if final.forced else read_answer)(final.answer, item)
+    answer = (interpret if final.forced else read_answer)(final.answer, item)
+    return answer if answer is None or item.options else settled(answer, item)
 
 
 def last_turn(rollout: Rollout) -> Rollout:
@@ -91,10 +107,14 @@ def final_statement(text: str, item: Item | None) -> Statement | None:
     if labelled := _labelled(text, item):
         return labelled
     spans = sentence_spans(text)
+    # By the sentence in which each list's last box opens.
+    boxed = {bisect_right(spans, (own[-1].start, len(text))) - 1: own for own in box_lists(text)}
     found = None
     for index in reversed(range(len(spans))):
         start, end = spans[index]
-        here = next(_statements(text, spans, index, item), None)
+        if found and start >= found.start:
+            continue
+        here = next(_statements(text, spans, index, item, boxed.get(index, [])), None)
         if found is None:
             if here and _SECOND_THOUGHT.search(text, end):
                 return None
@@ -113,25 +133,29 @@ def final_statement(text: str, item: Item | None) -> Statement | None:
 
 def interpret(content: str, item: Item | None) -> str | None:
     """An option's letter, or a free answer in normal form."""
-    if len(content) > _LONGEST_ANSWER:
+    if lists := box_lists(content[: 2 * _LONGEST_ANSWER]):
+        content = _listed(lists[-1])
+    elif len(content) > _LONGEST_ANSWER:
         content = content[:_LONGEST_ANSWER].rpartition(" ")[0]
     content = plain(content)
     if item and item.options:
         return _option(content, item.options)
-    known = [answer for answer in (item.target, item.answer) if answer] if item else []
-    if known and None not in map(as_number, known):
-        return stated_number(content.strip('"}'))
-    if (index := _opens_with(content, known)) is not None:
-        return known[index]
-    spans = sentence_spans(content)
-    return normalise(content[: spans[0][1]]) or None if spans else None
+    return read_free(content, item, is_formula=bool(lists))
 
 
 def final_part(solution: str) -> str:
     """The result at the end of a worked solution, as GSM8K and MATH mark it."""
     if "####" in solution:
         return solution.rpartition("####")[2].strip()
-    return ", ".join(dict.fromkeys(boxes(solution))) or solution
+    parts = (" ".join(box.split()) if "\n" in box else box for box in boxes(solution))
+    return ", ".join(dict.fromkeys(parts)) or solution
+
+
+def _listed(parts: list[Box]) -> str:
+    """As one box. "0.5 or 50%" says one thing twice."""
+    first, *others = (part.content[:_LONGEST_ANSWER] for part in parts[:_MOST_PARTS])
+    distinct = dict.fromkeys([first, *(other for other in others if not same(first, other))])
+    return f"\\boxed{{{', '.join(distinct)}}}"
 
 
 def _labelled(text: str, item: Item | None) -> Statement | None:
@@ -149,7 +173,7 @@ def _labelled(text: str, item: Item | None) -> Statement | None:
 
 
 def _statements(
-    text: str, spans: list[tuple[int, int]], index: int, item: Item | None
+    text: str, spans: list[tuple[int, int]], index: int, item: Item | None, boxed: list[Box]
 ) -> Iterator[Statement]:
     """Each way of reading one sentence as a statement of the answer."""
     start, end = spans[index]
@@ -158,7 +182,10 @@ def _statements(
     quoted = item and f"\n{sentence}\n" in f"{item.prompts[-1].removeprefix(item.prompts[0])}\n"
     if quoted or sentence.endswith("?"):
         return
-    readings = [(start, box, end) for box in boxes(sentence)[-1:]]
+    readings = []
+    if boxed:
+        first, _ = spans[bisect_right(spans, (boxed[0].start, len(text))) - 1]
+        readings.append((first, _listed(boxed), max(end, boxed[-1].end)))
     for marker in reversed(list(_STATEMENT.finditer(sentence))):
         if _REPORTED.search(sentence, 0, marker.start()):
             continue
@@ -186,17 +213,30 @@ def _line(text: str, start: int) -> tuple[str, int]:
 
 
 def _option(content: str, options: tuple[str, ...]) -> str | None:
-    letters = LETTERS[: len(options)]
+    letters, bare = LETTERS[: len(options)], content.rstrip(".")
     texts = [normalise(option) for option in options]
-    if len(content.rstrip(".")) > 1 and normalise(content) in texts:
-        return letters[texts.index(normalise(content))]
+    if len(bare) > 1 and normalise(content) in texts:
+        # CO is not Co, and 2/4 is not 1/2 where both are options.
+        alike = [plain(o).rstrip(".") for o in options if normalise(o) == normalise(content)]
+        if meant := bare if bare in alike else len(set(alike)) == 1 and alike[0]:
+            return letters[[plain(option).rstrip(".") for option in options].index(meant)]
+        return None
     if (match := _LETTER.match(content)) and match[match.lastgroup or 0].upper() in letters:
-        is_list = _ANOTHER_LETTER.match(content, match.end())
-        return None if is_list else match[match.lastgroup or 0].upper()
-    if (number := stated_number(content)) is not None and number in texts:
-        return letters[texts.index(number)]
+        letter = match[match.lastgroup or 0].upper()
+        is_quoted = normalise(content[match.end() :]) == texts[letters.index(letter)]
+        return None if not is_quoted and _ANOTHER_LETTER.match(content, match.end()) else letter
+    if value := stated(content.rstrip("!")):
+        equal = [o for o in options if (own := quantity(o)) and same_quantity(own, value)]
+        # Of the options 5 and 500%, "5" is the first.
+        equal = [o for o in equal if normalise(o) == value.value] or equal
+        if len(set(equal)) == 1:
+            return letters[options.index(equal[0])]
     index = _opens_with(content, texts)
-    return None if index is None or as_number(texts[index]) is not None else letters[index]
+    if index is None or as_number(texts[index]) is not None:
+        return None
+    twins = {option for option, text in zip(options, texts, strict=True) if text == texts[index]}
+    written = [option for option in twins if len(twins) == 1 or content.startswith(plain(option))]
+    return letters[options.index(written[0])] if len(written) == 1 else None
 
 
 def _opens_with(content: str, answers: list[str]) -> int | None:

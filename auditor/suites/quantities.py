@@ -1,0 +1,181 @@
+"""Tells the mathematics in a phrase from the words around it."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from string import ascii_lowercase
+
+from auditor.suites import units
+from auditor.suites.notation import as_latex
+from auditor.suites.numbers import SPELLED, as_number, in_digits, numeral, plain
+
+DENIAL = re.compile(r"(?i)\b(?:not|never|neither|than|between|wrong|incorrect)\b|n['’]t\b")
+_TOKEN = re.compile(
+    r"""\\(?:begin|end|mathbb|operatorname)\{\w*\} | \\\\ | \\[A-Za-z]+
+      | (?P<aside>(?<=\S)\ \((?=[A-Za-z]{3}|[a-z]{2}[ )^]|≈|=|\$?\d[\d.,]*\ [a-z]{3})[^()]*\)?)
+      | (?P<word>[A-Za-zÀ-ÖØ-öø-ɏ]+(?:['’][a-z]+)?)
+      | (?P<other>[\u0400-\u1fff\u2600-\U0010ffff]+|—|\ -\ (?=[A-Za-z]{3}))""",
+    re.VERBOSE,
+)
+_SHORT_WORDS = re.compile(r"(?i)a[mnst]|b[ey]|do|go|[hmw]e|i[fnst]|my|no|o[fnr]|pm|so|to|u[ps]")
+_LETTER_UNITS = "mgshlLNJWVK"
+# Words that make of a number something else, as in "half of 7" and "7 squared".
+_OPERATION_BEFORE = re.compile(
+    r"""(?i)\b(?: (?:root|half|third|quarter|square|cube|power|multiple|factorial|reciprocal|
+                     inverse|log|logarithm|sine|cosine|tangent|negative|opposite)s?(?:\ of)?
+                | twice|double|triple|times|plus|minus|over|under|above|below|least|most|except
+                | up\ to|to\ the|divided\ by )\ $""",
+    re.VERBOSE,
+)
+_OPERATION_AFTER = re.compile(
+    r"""(?i),?\ ?(?: or|to|squared|cubed|factorial|plus|minus|divided|multiplied|raised|root|choose
+                   | (?:times|over|out\ of|point)\ (?:\d+|\\\w+|[b-z])|and\ (?:a|one)\ half
+                   | half|halves|(?:third|fourth|fifth|sixth|eighth|tenth|hundredth)s
+                   | (?:more|less)\ than\ [b-z]|is\ (?:not|wrong|incorrect)|isn['’]t )\b""",
+    re.VERBOSE,
+)
+_JOINT = re.compile(r"(?i)(?P<unit>[a-z°%]*),? ?(?:(?P<word>and|or) ?)?")
+_MARKED_UNIT = re.compile(r" ?(?:(%|° ?[CF]?)|(?<=\d)_\{?(\d+)\}?)$")
+_DATE_OR_TIME = re.compile(r"\d+([-/.])\d+\1\d+|\d{1,2}:\d\d(?::\d\d)?|\d{4}-\d{2,4}|\d+s")
+_NAME = re.compile(r"(?<![\\A-Za-z])[A-Za-z]+\d")
+"""Such as H2O, whose letters don't commute."""
+_MONTH_OR_ERA = re.compile(
+    r"(?i)(?:of )?(?:jan|feb|march|april|may|june|july|aug|sept|oct|nov|dec(?:ember|\b)|bce?\b|ad\b)"
+)
+_VARIABLE = re.compile(r"\\[A-Za-z]+|(?<![A-Za-z])[ei](?![A-Za-z])|([A-Za-z])")
+_ONLY_SPELLED = re.compile(rf"({SPELLED})( (?!of\b)[a-z]+)?[.!]?")
+
+
+@dataclass(frozen=True)
+class Quantity:
+    value: str
+    """A number in normal form, or LaTeX."""
+    unit: str = ""
+    """Whatever follows the value. For a numeral in another base, such as "base 8"."""
+
+    @property
+    def is_number(self) -> bool:
+        return as_number(self.value) is not None
+
+    @property
+    def has_variables(self) -> bool:
+        return not self.is_number and any(_VARIABLE.findall(self.value))
+
+
+@lru_cache(maxsize=4096)
+def quantity(answer: str) -> Quantity | None:
+    """What a whole answer is, unless it is text: a name, a date or a title, say."""
+    phrase = as_latex(plain(answer)).rstrip(". ")
+    spans = _values(phrase)
+    if not spans or spans[0][0] > 0 or _NAME.search(phrase):
+        return None
+    value, unit = _joined(phrase, spans)
+    words = re.sub(r"\^\{\d\}", "", unit)
+    if len(words.split()) > 4 or re.search(r"\d", words) or _MONTH_OR_ERA.match(unit):
+        return None
+    is_title = re.match(r"[A-Z][a-z]", unit) and not units.measures(unit)
+    return None if is_title or _OPERATION_AFTER.match(unit) else _quantity(value, unit)
+
+
+def stated(phrase: str, *, is_single: bool = True) -> Quantity | None:
+    """The value that opens a plain phrase, or is its only one, or ends its equation.
+
+    Where `is_single`, one number is expected. Then "3 or 4" is doubt, and not a list of roots.
+    """
+    if spelled := _ONLY_SPELLED.fullmatch(phrase.lower()):
+        phrase = in_digits(spelled[1]) + (spelled[2] or "")
+    phrase = re.sub(r"^(?:[A-Za-z] ?)?≈ ?", "", as_latex(phrase))
+    found = _opening(phrase, is_single)
+    if "=" in phrase and (found is None or (is_single and "=" in found.value)):
+        is_list = found is not None and found.value.count("=") > 1 and ", " in found.value
+        return found if is_list else _opening(phrase.rpartition("=")[2].strip(), is_single)
+    return found
+
+
+def _opening(phrase: str, is_single: bool) -> Quantity | None:
+    if not (spans := _values(phrase)):
+        return None
+    before = phrase[: spans[0][0]]
+    value, rest = _joined(phrase, spans)
+    has_others = any(start >= len(phrase) - len(rest) for start, _ in spans)
+    if before and (DENIAL.search(phrase) or _OPERATION_BEFORE.search(before)):
+        return None
+    if before and has_others and re.search(r"\d", re.sub(r"\^\{\d\}", "", rest)):
+        return None
+    # "9 eggs * 2" goes on to calculate, and "5 feet 3 inches" to add.
+    goes_on = re.match(r"[A-Za-z ]+(?:[-+*=x] |\\times|\\cdot)\s*\d|\w+,? or \d", rest)
+    first = units.measures(rest)
+    second = first and re.match(r"\w+,? (?:and )?\d+ (\w+)", rest)
+    if goes_on or (second and units.is_unit(second[1])) or _OPERATION_AFTER.match(rest):
+        return None
+    if is_single and re.search(r"\bor\b", phrase[: len(phrase) - len(rest)]):
+        return None
+    return _quantity(value.partition("≈")[0].strip(), rest)
+
+
+def _quantity(value: str, unit: str) -> Quantity | None:
+    if not value or _DATE_OR_TIME.fullmatch(value):
+        return None
+    if re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", value):
+        value = re.sub(r"([\d.]+)°", r"(\1\\pi/180)", value)
+    elif (mark := _MARKED_UNIT.search(value)) and (mark[1] or value[: mark.start()].isdigit()):
+        value, unit = value[: mark.start()], f"{mark[1] or f'base {mark[2]}'} {unit}"
+    value = re.sub(r"[°%]", "", value).strip()
+    number = as_number(value)
+    return Quantity(value if number is None else numeral(number), unit.strip(" .")) if value else None
+
+
+def _joined(phrase: str, spans: list[tuple[int, int]]) -> tuple[str, str]:
+    """The first value, with any that are listed after it, and the rest of the phrase."""
+    parts, end = [phrase[slice(*spans[0])]], spans[0][1]
+    for (_, last), (start, stop) in pairwise(spans):
+        joint = _JOINT.fullmatch(phrase[last:start].strip())
+        unit = joint["unit"] if joint and joint["unit"].lower() not in ("and", "or") else ""
+        if not joint or (unit and not re.match(rf" ?{re.escape(unit)}\b", phrase[stop:])):
+            break
+        parts.append(phrase[start:stop])
+        end = stop
+    return ", ".join(parts), phrase[end:].lstrip()
+
+
+def _values(phrase: str) -> list[tuple[int, int]]:
+    """The stretches between words that hold any mathematics."""
+    edges = [0]
+    for token in _TOKEN.finditer(phrase):
+        if token["aside"] or token["other"] or (token["word"] and _is_word(phrase, token)):
+            power = re.match(r"\.?\^\{\d\}|/[a-z]+(?:\^\{\d\})?", phrase[token.end() :])
+            edges += [token.start(), token.end() + (power.end() if power else 0)]
+    spans = []
+    for start, end in zip(edges[::2], [*edges[1::2], len(phrase)], strict=True):
+        text = phrase[start:end]
+        opening = len(text) - len(re.sub(r"^(?:[ ,;:\"'=]|\.(?!\d))+", "", text))
+        text = re.split(r"\. |; (?!\w ?=|\d)", text[opening:])[0].rstrip(" ,.;:\"'(-")
+        while text.endswith("}") and text.count("}") > text.count("{"):  # The end of some JSON.
+            text = text[:-1].rstrip(" \"'")
+        if re.search(r"\d|\\[A-Za-z]|\w ?[-+*/^=<>] ?[\w({]|\w!|^-\w$|^[(\[|].*\w.*[)\]|]$", text):
+            spans.append((start + opening, start + opening + len(text)))
+    return spans
+
+
+def _is_word(phrase: str, token: re.Match[str]) -> bool:
+    """As opposed to a variable, or a product of a few."""
+    word, before, after = token[0], phrase[: token.start()], phrase[token.end() :]
+    follows_operator = before.rstrip()[-1:] in tuple("+-*/^_={(<>")
+    if len(word) == 1:
+        if word in "aAI" and re.match(r" [A-Za-z]{2}", after) and not follows_operator:
+            return not re.match(r" (?:and|or)\b", after)
+        is_last = re.match(r"$|[.,;)]| [A-Za-z(]|(?:\^\{[23]\}|/[a-z]+(?:\^\{2\})?)(?:$|\.)", after)
+        follows_number = re.search(r"(?:^|[A-Za-z]{2} |= )-?[\d.,/]+ $", before)
+        return word in _LETTER_UNITS and bool(is_last and follows_number)
+    if word.lower() in ascii_lowercase and not _SHORT_WORDS.fullmatch(word):
+        return False
+    if len(word) > 3 or word.lower() in ("and", "or"):
+        return True
+    if follows_operator:
+        return False
+    if units.is_unit(word):
+        return True
+    if re.search(r"[\d})]$", before) or re.match(r"[\^_(\\]| ?[+=]", after):
+        return bool(_SHORT_WORDS.fullmatch(word)) and before[-1:] in ("", " ")
+    return len(word) == 3 or bool(_SHORT_WORDS.fullmatch(word))
