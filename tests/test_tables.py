@@ -9,7 +9,7 @@ import pytest
 from auditor import tables
 from auditor.errors import InputError
 from auditor.subjects.imported import read_transcripts
-from auditor.subjects.reasoning import USUAL_TAGS
+from auditor.subjects.output import USUAL
 
 pack = partial(gzip.compress, mtime=0)  # The time would get into the tests' ids.
 
@@ -21,7 +21,7 @@ ROWS = [
 
 
 def transcripts(path, **columns):
-    return read_transcripts(path, columns, USUAL_TAGS)[None]
+    return read_transcripts(path, columns, USUAL)[None]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_the_size_limit_applies_before_reading_and_after_unpacking(write, monkey
         file.truncate(10**12)
     with pytest.raises(InputError, match="limit of 256 MB"):
         tables.read_rows(sparse)
-    monkeypatch.setattr(tables, "MAX_FILE_BYTES", 10**6)
+    monkeypatch.setattr(tables.limits, "MAX_FILE_BYTES", 10**6)
     with pytest.raises(InputError, match="limit of 1 MB"):
         tables.read_rows(write("bomb.csv.gz", pack(b"a" * 10**7)))
 
