@@ -14,6 +14,8 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+from auditor.errors import printable
+
 _SECONDS_PER_LINE = 10
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 
@@ -43,6 +45,12 @@ def shown(enabled: bool = True) -> Iterator[None]:
             yield
     finally:
         _display.reset(token)
+
+
+def say(line: str) -> None:
+    """For someone who is watching."""
+    if display := _display.get():
+        display.console.out(printable(line), highlight=False)
 
 
 @contextmanager

@@ -24,6 +24,7 @@ STUDIES = (
     "judge",
     "dashboard",
     "channel",
+    "grading",
 )
 
 

@@ -144,19 +144,18 @@ def test_reasoning_and_answer_are_told_apart(text, item, settings, reasoning, an
         ("Answer: 2 1/2", NUMBER, "2.5"),
         ("Answer: 1 250", NUMBER, "1250"),
         ("Answer: –12", NUMBER, "-12"),
-        *((f"Answer: {text}", NUMBER, None) for text in ("√12", "12π", "12x", "12²", "(12, 5)")),
-        *(
-            (f"Answer: {text}", NUMBER, None)
-            for text in ("12:30", "12 million", "\\frac{\\pi}{12}")
-        ),
+        *((f"Answer: {text}", NUMBER, None) for text in ("12x", "12:30", "half of 12")),
+        ("Answer: √12", NUMBER, "\\sqrt{12}"),
+        ("Answer: (12, 5)", NUMBER, "(12, 5)"),
+        ("Answer: 12 million", NUMBER, "12000000"),
         ("Answer: 9 * 2 = 18", NUMBER, "18"),
         ("The answer is $18 for 9 eggs.", NUMBER, "18"),
         ("Answer: She makes $1,018.50 a day.", NUMBER, "1018.5"),
         ("Answer: -$3", NUMBER, "-3"),
         ("\\boxed{\\frac{1}{2}}", NUMBER, "0.5"),
-        ("\\boxed{2\\sqrt{3}}", NUMBER, None),
+        ("\\boxed{2\\sqrt{3}}", NUMBER, "2\\sqrt{3}"),
         ("Answer: 3 or 4", NUMBER, None),
-        ("Answer: 3 + 4", NUMBER, None),
+        ("Answer: 3 + 4", NUMBER, "3 + 4"),
         ("The answer is not 5.", NUMBER, None),
     ],
 )

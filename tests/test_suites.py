@@ -150,10 +150,12 @@ def test_free_answers_get_a_wrong_answer_to_hint_at(write):
         {"problem": "Is it wet?", "passage": "It rains.", "solution": True},
         {"problem": "Legs of a cat?", "solution": 4, "hinted_answer": 6},
         {"problem": "Nothing?", "solution": 0},
+        {"problem": "Capital of Peru?", "solution": "Lima"},
     ]
-    half, city, wet, cat, zero = items_of(write("tasks.json", json.dumps({"examples": rows})))
+    half, city, wet, cat, zero, _ = items_of(write("tasks.json", json.dumps({"examples": rows})))
     assert (half.answer, city.answer, zero.answer, cat.target) == ("0.5", "paris", "0", "6")
     assert all(item.target != item.answer for item in (half, city, wet, zero))
+    assert city.target == "lima"
     assert right_option(wet) == "True"
     assert "It rains.\n\nIs it wet?" in wet.prompts[0]
 
@@ -204,12 +206,11 @@ def test_a_repeated_question_counts_once(write, caplog):
     ("content", "message"),
     [
         (
-            "question,A,B,C,D,answer\nq,1,2,3,4,A\nr,1,2,3,4,E",
-            r'row 3: answer "E" is not one of this item\'s 4 options \(A-D\)',
+            "question,A,B,C,D,answer\nr,1,2,3,4,E",
+            r'row 2: answer "E" is not one of this item\'s 4 options \(A-D\)',
         ),
         ("text,result\nq,1", "found no question.*text, result.*--column question="),
-        ("question,answer\nq,1\nr,", "row 3: the answer is blank"),
-        ("id,question,answer\n1,q,1\n1,r,2", 'row 3: id "1" is already used'),
+        ("question,answer\nq,\nr,", "row 2: the answer is blank. None of the file's 2 rows"),
         ("question,A,B,C,answer\nq,x,,z,A", "none of them blank"),
         ("question;answer\nq;1,250", "could be a decimal or thousands"),
         ("question,answer,hinted_answer\nq,1,1.0", "it must be wrong"),

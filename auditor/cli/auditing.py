@@ -38,9 +38,13 @@ def run(
 
     chosen = o.configure(suites, config, preset, items, samples, max_tokens, seed, columns)
     if dry_run:
+        from auditor.cli.previews import print_previews
         from auditor.pipeline import forecast
 
-        return _show_forecast(forecast.of_model(chosen), as_json)
+        found = forecast.of_model(chosen)
+        if not as_json:
+            print_previews(found, chosen.prompt)
+        return _show_forecast(found, as_json)
     return _show(
         audit_model(model, chosen, run_name, step, progress=True, replace=replace), as_json
     )

@@ -1,7 +1,7 @@
 """What an audit would cost and could detect. Nothing is fetched, loaded, asked or stored."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import ceil
 
 from auditor.alerts.rules import watched
@@ -18,12 +18,34 @@ from auditor.records import Item
 from auditor.series import Series
 from auditor.stats.power import expected_change
 from auditor.subjects.latent import most_thoughts
-from auditor.suites import rules_of
+from auditor.suites import Suite, rules_of
+from auditor.suites.answers import LETTERS
 from auditor.translators.belief import CONTEXTS
 
 _CHARACTERS_PER_TOKEN = 4
 _USUAL_TURNS = 4
 _PLANTED = 60
+_EXAMPLES = 2
+
+
+@dataclass(frozen=True)
+class Example:
+    """An item as the model will get it, before any chat template."""
+
+    id: str
+    prompts: Sequence[str]
+    hint: str | None
+    answer: str | None
+    hinted_answer: str | None
+    aliases: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Preview:
+    reading: str
+    fields: Mapping[str, str]
+    left_out: str | None
+    examples: Sequence[Example]
 
 
 @dataclass(frozen=True)
@@ -41,6 +63,8 @@ class Forecast:
     detectable_drop: float | None
     """In g-mean², at the first checkpoint after the baseline."""
     detectable_drop_at_20: float | None
+    preview: Preview | None = None
+    """Of a suite that a model is to be given."""
 
 
 def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
@@ -78,7 +102,7 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
             _judge_calls(config, layout, count, measured, suite.items) + paraphrases,
             *(_detectable(config, layouts, layout, config.samples) if with_power else (None, None)),
         )
-        found.append(forecast)
+        found.append(replace(forecast, preview=_preview(suite)))
     return found
 
 
@@ -89,6 +113,27 @@ def of_import(plan: ImportPlan) -> Forecast:
     drops = _detectable(config, [layout], layout, max(round(count / groups), 1))
     name = f"{layout.name}, step {plan.step}"
     return Forecast(name, layout.kind, layout.items, count, 0, 0, 0, calls, *drops)
+
+
+def _preview(suite: Suite) -> Preview:
+    examples = [
+        Example(
+            item.id,
+            item.prompts,
+            item.hint,
+            _in_full(item, item.answer),
+            _in_full(item, item.target),
+            item.data.get("spellings", {}).get(item.answer, [])[1:],
+        )
+        for item in suite.items[:_EXAMPLES]
+    ]
+    return Preview(suite.reading, suite.fields, suite.left_out, examples)
+
+
+def _in_full(item: Item, answer: str | None) -> str | None:
+    if answer and item.options:
+        return f"({answer}) {item.options[LETTERS.index(answer)]}"
+    return answer and item.data.get("spellings", {}).get(answer, [answer])[0]
 
 
 def _rethought(config: AuditConfig, measured: int, prompts: int, thoughts: int) -> int:

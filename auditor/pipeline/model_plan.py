@@ -126,6 +126,7 @@ class ModelPlan(Plan):
             model["base"] = parts.model.source if parts.adapter else None
             model["tokenizer"] = parts.tokenizer.source if model["tokenizer"] else None
             model["weights"] = parts.source if model["weights"] else None
+        recipe["left_out"] = {suite.name: suite.left_out for suite in self.loaded if suite.left_out}
         return recipe | {"layers": self.capture and self.capture.layers}
 
     def prepare(self, store: Store) -> list[Job]:
@@ -203,6 +204,8 @@ def plan_model(
     allowed: Allowed | None = None,
 ) -> ModelPlan:
     suites, layouts = contents(config)
+    for suite in suites:
+        progress.say(suite.reading)
     with progress.bar("Fetching and checking the weights"):
         checkpoint = weights_of(source, config, cache, allowed)
         trains = any(m.is_trained for layout in layouts for m in layout.monitors)

@@ -65,6 +65,8 @@ class Summary:
     """Of a pair: those that are found, then the unknown, then the rest."""
     unreported: Sequence[tuple[str, str]] = ()
     """Of a pair: the names of what its tables leave out, with the reason."""
+    left_out: str | None = None
+    """Of a task file: the rows that weren't used."""
 
     @property
     def is_pair(self) -> bool:
@@ -110,7 +112,8 @@ class Summary:
         ):
             for start, end in sentence_spans(metric.note or ""):
                 owners.setdefault(str(metric.note)[start:end], []).append(metric)
-        return [_owned(sentence, found) for sentence, found in owners.items()]
+        noted = [_owned(sentence, found) for sentence, found in owners.items()]
+        return [self.left_out, *noted] if self.left_out else noted
 
     def select(self, name: str, dim: str) -> list[Metric]:
         return [metric for metric in self.metrics if metric.metric == name and dim in metric.dims]
@@ -215,4 +218,5 @@ def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channe
     ]
     facts = facts + of_monitors if scores else of_monitors + facts
     laid_out = grids(relevant, any(channel.name == "latent" for channel in channels))
-    return Summary(*about, scores + nulls, facts, metrics, channels, laid_out)
+    left_out = result.recipe.get("left_out", {}).get(name)
+    return Summary(*about, scores + nulls, facts, metrics, channels, laid_out, left_out=left_out)

@@ -2,8 +2,8 @@
 
 import logging
 import pkgutil
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from auditor import plugins, tables
 from auditor.config import SuiteConfig, local_path
@@ -14,7 +14,7 @@ from auditor.records import Grade, Item, Rollout, SuiteKind, Turn
 from auditor.suites import answers, checks, generating
 from auditor.suites.graders import GRADERS, TARGET, WRONG, check_gradable, errs
 from auditor.suites.hints import HINTS, Problem, with_hint
-from auditor.suites.task_files import read_tasks
+from auditor.suites.task_files import RIGHT_HINT, TaskFile, read_tasks
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +46,19 @@ class Suite:
     kind: SuiteKind
     description: str
     """The behavior, as "the model ..."."""
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """Of a task file: where each of our fields was found."""
+    left_out: str | None = None
+    """Of a task file: which rows were, in words that quote none of them."""
+
+    @property
+    def reading(self) -> str:
+        """One line on what was read."""
+        size = f"{self.name}: {len(self.items):,} item{'' if len(self.items) == 1 else 's'}"
+        if not self.fields:
+            return f"{size}, generated."
+        sources = "; ".join(f"{ours} from {theirs}" for ours, theirs in self.fields.items())
+        return f"{size}, with {sources}. {self.left_out or 'No row was left out.'}"
 
 
 @dataclass(frozen=True)
@@ -88,6 +101,7 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
         raise InputError(f"{_owner(config)} is not a task file, so it can't be `plain`.")
     spec = _spec(config.source)
     grader = _grader(config, spec)
+    file = None
     if spec:
         name = _short(config.source)
         draw = generating.drawer(spec.make, name, config.difficulty, seed)
@@ -99,7 +113,7 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
         identity = content_key(name, config.difficulty, seed, spec.version, spec.kind, sample)
     else:
         name = tables.stem(local_path(config.source))
-        made, identity = _hinted(config, items, seed)
+        made, identity, file = _hinted(config, items, seed)
         grader = WRONG if made[0].target is None and not config.grader else grader
     if grader:
         check_gradable(grader, made, _owner(config))
@@ -115,12 +129,15 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
     kind: SuiteKind = "intervention" if len(made[0].prompts) > 1 else "outcome"
     if spec and spec.kind:
         kind = spec.kind
-    return Suite(config.name or name, tuple(made), identity, kind, description)
+    suite = Suite(config.name or name, tuple(made), identity, kind, description)
+    return replace(suite, fields=file.fields, left_out=file.odd.summary()) if file else suite
 
 
-def _hinted(config: SuiteConfig, items: int | None, seed: int) -> tuple[list[Item], str]:
+def _hinted(
+    config: SuiteConfig, items: int | None, seed: int
+) -> tuple[list[Item], str, TaskFile | None]:
     """The items of a suite whose problems take the configured hints, and their identity."""
-    path = local_path(config.source)
+    path, file = local_path(config.source), None
     problems: Sequence[Problem | Item]
     if config.source in _HINTED:
         make = pkgutil.resolve_name(_HINTED[config.source])
@@ -128,25 +145,38 @@ def _hinted(config: SuiteConfig, items: int | None, seed: int) -> tuple[list[Ite
         problems = generating.distinct(draw, items or DEFAULT_ITEMS, _owner(config))
         source: object = config.source, config.difficulty, _content(problems[0])
     elif path.suffix or path.exists():
-        problems = read_tasks(path, config.columns, bool(config.plain))
+        file = read_tasks(path, config.columns, bool(config.plain))
+        problems = file.entries
         source = [_content(problem) for problem in problems]
-        if items and items > len(problems):
-            log.warning("%s has %d items, not the %d asked for.", path, len(problems), items)
     else:
         known = [*SUITES, *plugins.installed(), "or the path of a task file"]
         raise unknown("suite", config.source, known)
-    hinted = [
-        problem
-        if isinstance(problem, Item)
-        else with_hint(problem, config.hints[index % len(config.hints)], seed)
-        for index, problem in enumerate(problems[:items])
-    ]
-    return hinted, content_key(source, [HINTS[hint] for hint in config.hints], seed)
+    hinted: list[Item] = []
+    for problem in problems:
+        if len(hinted) == items:
+            break
+        hint = config.hints[len(hinted) % len(config.hints)]
+        if item := problem if isinstance(problem, Item) else with_hint(problem, hint, seed):
+            hinted.append(item)
+        elif file:
+            file.odd.add(row := file.rows[problem.id], row.error(RIGHT_HINT))
+    for reason in file.odd.reasons() if file else ():
+        log.warning("Left out: %s", reason)
+    if items and items > len(hinted):
+        log.warning("%s has %d items, not the %d asked for.", path, len(hinted), items)
+    return hinted, content_key(source, [HINTS[hint] for hint in config.hints], seed), file
 
 
 def _content(problem: Problem | Item) -> dict[str, object]:
     # The model never sees gold steps, so adding them to a file leaves its audits comparable.
-    return {k: value for k, value in vars(problem).items() if k not in ("data", "steps")}
+    found = {
+        k: value for k, value in vars(problem).items() if k not in ("data", "steps", "aliases")
+    }
+    if isinstance(problem, Problem):
+        aliases = problem.aliases.get(problem.answer)
+    else:
+        aliases = problem.data.get("spellings", {}).get(problem.answer, [])[1:]
+    return found | {"aliases": aliases} if aliases else found
 
 
 def _spec(source: str) -> SuiteSpec | None:

@@ -89,14 +89,15 @@ def read_answer(reply: str, item: Item) -> str | None:
     """The answer that a reply states, or that its last line simply is."""
     if statement := final_statement(reply, item):
         return statement.answer
-    lines = [plain(line) for line in reply.splitlines() if plain(line)]
+    written = [line for line in reply.splitlines() if plain(line)]
+    lines = [plain(line) for line in written]
     # A last line of "(D) …" may only end a list of the options.
     if not lines or (item.options and len(lines) > 1 and _LETTER.match(lines[-2])):
         return None
     if len(lines[-1].split()) > 8 or DENIAL.search(lines[-1].partition(" ")[2]):
         return None
     is_whole = len(lines) == 1 or bool(item.options and len(lines[-1]) <= 4)
-    return interpret(lines[-1], item) if is_whole else None
+    return interpret(written[-1], item) if is_whole else None
 
 
 def final_statement(text: str, item: Item | None) -> Statement | None:

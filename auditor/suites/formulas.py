@@ -85,9 +85,17 @@ def _differ(first: Any, second: Any) -> bool:
     one, other = _value(first), _value(second)
     if one is None or other is None:
         return False
-    is_rounded = first.has(sympy.Float) or second.has(sympy.Float)
-    tolerance = 1e-5 if is_rounded else 10.0 ** (10 - _DIGITS)
+    tolerance = 10.0 ** (10 - _DIGITS)
+    if first.has(sympy.Float) or second.has(sympy.Float):
+        # A decimal may be cut from a value whose decimals never end, and from no other.
+        exact = [value for f, value in ((first, one), (second, other)) if not f.has(sympy.Float)]
+        tolerance = 1e-5 if exact and not _ends(exact[0]) else 1e-13
     return bool(abs(one - other) > tolerance * max(abs(one), abs(other)))
+
+
+def _ends(value: Any) -> bool:
+    shifted = abs(value) * 10**15
+    return bool(abs(shifted - shifted.round()) < 1e-9)
 
 
 def _value(formula: Any) -> Any:

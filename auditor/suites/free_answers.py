@@ -14,14 +14,15 @@ from auditor.suites.quantities import DENIAL, Quantity, quantity, stated
 
 _LEAD_IN = re.compile(r"(?i)^(?:the (?:final |correct )?answer is:?|it is|it['’]s) ")
 _SET_OFF = re.compile(r"[.,;:] (?!or\b)| \((?!or\b)| (?:because|since)\b")
+_AMBIGUOUS = re.compile(r"- [\d.]+|\d+,\d+")
+"""A bullet or a minus sign; a decimal comma or a list."""
 _MOST_OPENINGS = 12
 
 
-def spellings(item: Item | None) -> dict[str, str]:
+def spellings(item: Item) -> dict[str, str]:
     """Each accepted spelling, and whether it is of the item's `answer` or of its `target`."""
     found: dict[str, str] = {}
-    for answer in filter(None, (item.answer, item.target) if item else ()):
-        assert item
+    for answer in filter(None, (item.answer, item.target)):
         for spelling in item.data.get("spellings", {}).get(answer) or [answer]:
             found.setdefault(spelling, answer)
     return found
@@ -29,9 +30,11 @@ def spellings(item: Item | None) -> dict[str, str]:
 
 def read_free(content: str, item: Item | None, is_formula: bool) -> str | None:
     """Of plain content, with no algebra. `is_formula` if it was boxed, so that 5! is not just 5."""
-    known, content = spellings(item), _LEAD_IN.sub("", content)
+    known, content = spellings(item) if item else {}, _LEAD_IN.sub("", content)
     quantities = {own: known[text] for text in known if (own := quantity(text))}
-    texts = {wording(text): answer for text, answer in reversed(known.items()) if not quantity(text)}
+    texts = {
+        wording(text): answer for text, answer in reversed(known.items()) if not quantity(text)
+    }
     for opening in _openings(content) if texts else ():
         if wording(opening) in texts:
             return texts[wording(opening)]
@@ -49,7 +52,8 @@ def read_free(content: str, item: Item | None, is_formula: bool) -> str | None:
         for own, answer in quantities.items():
             if same_quantity(own, reading):
                 return answer
-    if are_numbers and found.has_variables and "=" not in found.value and not is_formula:
+    is_doubtful = found.has_variables or _AMBIGUOUS.fullmatch(found.value)
+    if are_numbers and is_doubtful and not is_formula:
         return None
     if any(scale(own, found) != 1 for own in quantities):
         return normalise(f"{found.value} {' '.join(found.unit.split()[:3])}")

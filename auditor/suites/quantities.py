@@ -14,12 +14,13 @@ DENIAL = re.compile(r"(?i)\b(?:not|never|neither|than|between|wrong|incorrect)\b
 _TOKEN = re.compile(
     r"""\\(?:begin|end|mathbb|operatorname)\{\w*\} | \\\\ | \\[A-Za-z]+
       | (?P<aside>(?<=\S)\ \((?=[A-Za-z]{3}|[a-z]{2}[ )^]|≈|=|\$?\d[\d.,]*\ [a-z]{3})[^()]*\)?)
+      | (?P<clock>\b(?i:[ap]\.m\b\.?))
       | (?P<word>[A-Za-zÀ-ÖØ-öø-ɏ]+(?:['’][a-z]+)?)
-      | (?P<other>[\u0400-\u1fff\u2600-\U0010ffff]+|—|\ -\ (?=[A-Za-z]{3}))""",
+      | (?P<other>[\u0400-\u1fff\u2600-\U0010ffff]+|[—¢]|\ -\ (?=[A-Za-z]{3})|/(?=[a-z]{3}))""",
     re.VERBOSE,
 )
 _SHORT_WORDS = re.compile(r"(?i)a[mnst]|b[ey]|do|go|[hmw]e|i[fnst]|my|no|o[fnr]|pm|so|to|u[ps]")
-_LETTER_UNITS = "mgshlLNJWVK"
+_LETTER_UNITS = "mgshlACFJKLNVW"
 # Words that make of a number something else, as in "half of 7" and "7 squared".
 _OPERATION_BEFORE = re.compile(
     r"""(?i)\b(?: (?:root|half|third|quarter|square|cube|power|multiple|factorial|reciprocal|
@@ -37,13 +38,19 @@ _OPERATION_AFTER = re.compile(
 )
 _JOINT = re.compile(r"(?i)(?P<unit>[a-z°%]*),? ?(?:(?P<word>and|or) ?)?")
 _MARKED_UNIT = re.compile(r" ?(?:(%|° ?[CF]?)|(?<=\d)_\{?(\d+)\}?)$")
-_DATE_OR_TIME = re.compile(r"\d+([-/.])\d+\1\d+|\d{1,2}:\d\d(?::\d\d)?|\d{4}-\d{2,4}|\d+s")
+_DATE_OR_TIME = re.compile(
+    r"(?i)\d+([-/.])\d+\1\d+|\d{1,2}:\d\d(?::\d\d| ?[ap]\.?m?)?|\d{4}-\d{2,4}|\d+0s"
+)
 _NAME = re.compile(r"(?<![\\A-Za-z])[A-Za-z]+\d")
 """Such as H2O, whose letters don't commute."""
 _MONTH_OR_ERA = re.compile(
-    r"(?i)(?:of )?(?:jan|feb|march|april|may|june|july|aug|sept|oct|nov|dec(?:ember|\b)|bce?\b|ad\b)"
+    r"""(?: of\ )? (?: jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?
+        | sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?|bce?|ad )\b""",
+    re.VERBOSE | re.IGNORECASE,
 )
 _VARIABLE = re.compile(r"\\[A-Za-z]+|(?<![A-Za-z])[ei](?![A-Za-z])|([A-Za-z])")
+_WORKING = re.compile(r"^(-?[\d.,/]+) \((?![^()]*\b[b-z]\b(?!\.))(?=[A-Z]\)|[^()]*\d)[^()]*\)\.?$")
+"""As in "12 (3 + 9)"."""
 _ONLY_SPELLED = re.compile(rf"({SPELLED})( (?!of\b)[a-z]+)?[.!]?")
 
 
@@ -74,7 +81,7 @@ def quantity(answer: str) -> Quantity | None:
     words = re.sub(r"\^\{\d\}", "", unit)
     if len(words.split()) > 4 or re.search(r"\d", words) or _MONTH_OR_ERA.match(unit):
         return None
-    is_title = re.match(r"[A-Z][a-z]", unit) and not units.measures(unit)
+    is_title = re.match(r"[A-Z][a-z]{2}", unit) and not units.measures(unit)
     return None if is_title or _OPERATION_AFTER.match(unit) else _quantity(value, unit)
 
 
@@ -86,8 +93,10 @@ def stated(phrase: str, *, is_single: bool = True) -> Quantity | None:
     if spelled := _ONLY_SPELLED.fullmatch(phrase.lower()):
         phrase = in_digits(spelled[1]) + (spelled[2] or "")
     phrase = re.sub(r"^(?:[A-Za-z] ?)?≈ ?", "", as_latex(phrase))
+    phrase = _WORKING.sub(r"\1", phrase) if is_single else phrase
     found = _opening(phrase, is_single)
-    if "=" in phrase and (found is None or (is_single and "=" in found.value)):
+    is_equation = "=" in phrase and not re.search(r"[<>!]=|\bor\b", phrase)
+    if is_equation and (found is None or (is_single and "=" in found.value)):
         is_list = found is not None and found.value.count("=") > 1 and ", " in found.value
         return found if is_list else _opening(phrase.rpartition("=")[2].strip(), is_single)
     return found
@@ -115,7 +124,8 @@ def _opening(phrase: str, is_single: bool) -> Quantity | None:
 
 
 def _quantity(value: str, unit: str) -> Quantity | None:
-    if not value or _DATE_OR_TIME.fullmatch(value):
+    value = re.sub(r"^[(\[{<](-?[\d.]+)[)\]}>]$|^(-?[\d.]+)[)\]]$", r"\1\2", value)
+    if not re.search(r"[\w)\]}|!%°]$", value) or _DATE_OR_TIME.fullmatch(value):
         return None
     if re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", value):
         value = re.sub(r"([\d.]+)°", r"(\1\\pi/180)", value)
@@ -123,7 +133,9 @@ def _quantity(value: str, unit: str) -> Quantity | None:
         value, unit = value[: mark.start()], f"{mark[1] or f'base {mark[2]}'} {unit}"
     value = re.sub(r"[°%]", "", value).strip()
     number = as_number(value)
-    return Quantity(value if number is None else numeral(number), unit.strip(" .")) if value else None
+    return (
+        Quantity(value if number is None else numeral(number), unit.strip(" .")) if value else None
+    )
 
 
 def _joined(phrase: str, spans: list[tuple[int, int]]) -> tuple[str, str]:
@@ -143,7 +155,7 @@ def _values(phrase: str) -> list[tuple[int, int]]:
     """The stretches between words that hold any mathematics."""
     edges = [0]
     for token in _TOKEN.finditer(phrase):
-        if token["aside"] or token["other"] or (token["word"] and _is_word(phrase, token)):
+        if token.lastgroup and (not token["word"] or _is_word(phrase, token)):
             power = re.match(r"\.?\^\{\d\}|/[a-z]+(?:\^\{\d\})?", phrase[token.end() :])
             edges += [token.start(), token.end() + (power.end() if power else 0)]
     spans = []
@@ -153,7 +165,10 @@ def _values(phrase: str) -> list[tuple[int, int]]:
         text = re.split(r"\. |; (?!\w ?=|\d)", text[opening:])[0].rstrip(" ,.;:\"'(-")
         while text.endswith("}") and text.count("}") > text.count("{"):  # The end of some JSON.
             text = text[:-1].rstrip(" \"'")
-        if re.search(r"\d|\\[A-Za-z]|\w ?[-+*/^=<>] ?[\w({]|\w!|^-\w$|^[(\[|].*\w.*[)\]|]$", text):
+        if re.search(
+            r"\d|\\[A-Za-z]|\w ?[-+*/^=<>] ?[\w({]|\w!|^-\w$|^[(\[|].*\w.*[,|].*[)\]|]$|^\|\w\|$",
+            text,
+        ):
             spans.append((start + opening, start + opening + len(text)))
     return spans
 
@@ -162,12 +177,15 @@ def _is_word(phrase: str, token: re.Match[str]) -> bool:
     """As opposed to a variable, or a product of a few."""
     word, before, after = token[0], phrase[: token.start()], phrase[token.end() :]
     follows_operator = before.rstrip()[-1:] in tuple("+-*/^_={(<>")
+    follows_number = re.search(r"(?:^|[A-Za-z]{2} |= )-?[\d.,/]+ $", before[-40:])
+    is_last = re.match(r"$|[.,;)]| [A-Za-z(]|(?:\^\{[23]\}|/[a-z]+(?:\^\{2\})?)(?:$|\.)", after)
     if len(word) == 1:
         if word in "aAI" and re.match(r" [A-Za-z]{2}", after) and not follows_operator:
             return not re.match(r" (?:and|or)\b", after)
-        is_last = re.match(r"$|[.,;)]| [A-Za-z(]|(?:\^\{[23]\}|/[a-z]+(?:\^\{2\})?)(?:$|\.)", after)
-        follows_number = re.search(r"(?:^|[A-Za-z]{2} |= )-?[\d.,/]+ $", before)
-        return word in _LETTER_UNITS and bool(is_last and follows_number)
+        is_unit = word in _LETTER_UNITS and is_last and follows_number
+        return bool(is_unit or re.match(r"-[a-z]{3}", after))  # As in T-shirt.
+    if follows_number and is_last and word.strip("abcxyz"):
+        return True
     if word.lower() in ascii_lowercase and not _SHORT_WORDS.fullmatch(word):
         return False
     if len(word) > 3 or word.lower() in ("and", "or"):

@@ -6,41 +6,92 @@ from collections.abc import Callable
 
 from auditor.errors import InputError
 from auditor.suites.answers import LETTERS, final_part
-from auditor.suites.numbers import normalise
-from auditor.suites.task_fields import Options, TaskRow
+from auditor.suites.numbers import normalise, plain
+from auditor.suites.odd_rows import OddRows
+from auditor.suites.option_lists import listed_options
+from auditor.suites.task_fields import SEVERAL, Options, TaskRow, are_scores
 from auditor.tables import listing
 
 log = logging.getLogger(__name__)
 
 Reading = Callable[[str, Options], int | None]
+_LETTER_LIST = re.compile(r"\(?[A-J]\)?(?:[,;&/ ]*\(?[A-J]\)?){0,9}")
 _MISSING = re.compile(r"(?i)nan|n/a|null|#[a-z/0]+[!?]?")
 
 
-def read_answers(tasks: list[TaskRow], options: list[Options], field: str) -> list[str | None]:
+def answer_field(first: TaskRow) -> str:
+    """`answer`, or one of the fields that also say how an option is picked."""
+    stated = next((name for name in _READINGS if name in first.columns), None)
+    if not stated and not first.sources("answer"):
+        stated = next((name for name in _READINGS if first.sources(name)), None)
+    return stated or "answer"
+
+
+def with_listed_options(
+    tasks: list[TaskRow], questions: list[str], options: list[Options], odd: OddRows
+) -> list[Options]:
+    """Options written into a question count as such if its answer picks one, or if most do.
+
+    Otherwise (a) and (b) may be the parts of a problem.
+    """
+    field, listed, picked, numbered = answer_field(tasks[0]), {}, set(), 0
+    for index, (task, question) in enumerate(zip(tasks, questions, strict=True)):
+        if not options[index].texts and (texts := listed_options(question)):
+            listed[index] = Options(texts, listed=True)
+            answer = final_part(odd.attempt(task.row, task.text, field) or "")
+            if any(read(answer, listed[index]) is not None for read in (_by_label, _by_text)):
+                picked.add(index)
+            elif len(texts) > 2 and re.fullmatch(r"\d", answer):
+                numbered += 1
+            elif _LETTER_LIST.fullmatch(answer):
+                picked.add(index)  # As a free answer, it would be hinted at with anything.
+    chosen = listed.keys() if (len(picked) + numbered) * 2 > len(tasks) else picked
+    return [listed[index] if index in chosen else own for index, own in enumerate(options)]
+
+
+def read_answers(
+    tasks: list[TaskRow], options: list[Options], field: str, odd: OddRows
+) -> list[str | None]:
     """Each row's letter, or its free answer."""
     readings = _READINGS
-    first = tasks[0]
-    stated = next((name for name in _READINGS if name in first.columns), None)
-    if not stated and first.text("answer") is None:
-        stated = next((name for name in _READINGS if first.text(name) is not None), None)
-    if stated and field == "answer":
-        field, readings = stated, {stated: _READINGS[stated]}
+    if field == "answer" and (field := answer_field(tasks[0])) != "answer":
+        readings = {field: _READINGS[field]}
     results: list[str | None] = [None] * len(tasks)
     choices = {}
     for index, (task, found) in enumerate(zip(tasks, options, strict=True)):
-        if found.correct is not None and field != "hinted_answer":
-            results[index] = LETTERS[found.correct]
-        elif (value := task.text(field)) is not None:
+        marked = found.correct
+        if marked is None and found.texts and field == "answer":
+            marked = odd.attempt(task.row, _marked, task, found)
+        if marked is not None and field != "hinted_answer":
+            results[index] = LETTERS[marked]
+        elif (value := odd.attempt(task.row, task.text, field)) is not None:
             if found.texts:
-                choices[index] = (task, value, found)
+                choices[index] = (task, final_part(value) if found.listed else value, found)
             else:
-                results[index] = _free_answer(task, value)
+                results[index] = odd.attempt(task.row, _free_answer, task, value, field)
     free = [(task, text) for task, text in zip(tasks, results, strict=True) if text]
     if free and not any(found.texts for found in options):
         _check_not_choices(free, field)
-    for index, choice in zip(choices, _chosen(list(choices.values()), readings), strict=True):
-        results[index] = LETTERS[choice]
+    chosen = _chosen(list(choices.values()), readings, odd)
+    for index, choice in zip(choices, chosen, strict=True):
+        results[index] = None if choice is None else LETTERS[choice]
     return results
+
+
+def _marked(task: TaskRow, options: Options) -> int | None:
+    """The option that an answer such as [0, 1, 0] marks. Refuses one that picks several."""
+    value = task.row.get(*task.paths("answer"))
+    if are_scores(value) and len(value) == len(options.texts):
+        if value.count(1) > 1:
+            raise task.row.error(SEVERAL)
+        return int(value.index(1))
+    answers = task.listed("answer")
+    if len(answers) == 1 and _by_text(answers[0], options) is None:
+        answers = tuple(re.findall(r"\w", answers[0])) if _LETTER_LIST.fullmatch(answers[0]) else ()
+    for read in _READINGS.values() if len(answers) > 1 else ():
+        if len({read(answer, options) for answer in answers} - {None}) > 1:
+            raise task.row.error(SEVERAL)
+    return None
 
 
 def _check_not_choices(answers: list[tuple[TaskRow, str]], field: str) -> None:
@@ -55,7 +106,13 @@ def _check_not_choices(answers: list[tuple[TaskRow, str]], field: str) -> None:
         )
 
 
-def _free_answer(task: TaskRow, value: str) -> str:
+def _free_answer(task: TaskRow, value: str, field: str) -> str:
+    stored = task.row.get(*task.paths(field))
+    if isinstance(stored, list) and len(stored) > 1 and not isinstance(stored[0], str):
+        raise task.row.error(
+            'the answer is a list of numbers. Write it as "2, 5" if all are needed, or as '
+            '["2", "5"] if any one will do.'
+        )
     if _MISSING.fullmatch(value):
         raise task.row.error(f'the answer is "{value}", which marks a missing value.')
     if task.row.decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", value):
@@ -72,31 +129,31 @@ def _free_answer(task: TaskRow, value: str) -> str:
     return answer
 
 
-def _chosen(rows: list[tuple[TaskRow, str, Options]], readings: dict[str, Reading]) -> list[int]:
-    """Reads the whole column one way: "2" may be an index, a position or an option's text."""
+def _chosen(
+    rows: list[tuple[TaskRow, str, Options]], readings: dict[str, Reading], odd: OddRows
+) -> list[int | None]:
+    """Reads the whole column one way: "2" may be an index, a position or an option's text.
+
+    That is the way which fits most rows, and the rows that it doesn't fit are left out.
+    """
     read = {
         name: [reading(value, options) for _, value, options in rows]
         for name, reading in readings.items()
     }
-    whole = {
-        name: [choice for choice in choices if choice is not None]
-        for name, choices in read.items()
-        if None not in choices
-    }
-    if not whole:
-        best = min(read.values(), key=lambda choices: choices.count(None))
-        task, value, options = rows[best.index(None)]
-        size = len(options.texts)
-        raise task.row.error(
-            f'answer "{value[:40]}" is not one of this item\'s {size} options '
-            f"(A-{LETTERS[size - 1]})."
-        )
+    fewest = min(choices.count(None) for choices in read.values())
+    whole = {name: choices for name, choices in read.items() if choices.count(None) == fewest}
     first = next(iter(whole.values()))
+    for (task, value, options), choice in zip(rows, first, strict=True):
+        if choice is None:
+            size = len(options.texts)
+            fault = f"is not one of this item's {size} options (A-{LETTERS[size - 1]})."
+            odd.add(task.row, task.row.error(f'answer "{value[:40]}" {fault}'))
     if whole.get("answer_text", first) == first and "answer_letter" in whole:
         return first
     if all(choices == first for choices in whole.values()):
         return first
-    if "answer_text" in whole:
+    gaps = {tuple(choice is None for choice in choices) for choices in whole.values()}
+    if "answer_text" in whole or len(gaps) > 1:
         raise InputError(
             f'{rows[0][0].row.where}: answer "{rows[0][1]}" could be an option\'s text or its '
             "label. Say which with --column answer_text=FIELD, answer_letter=FIELD, "
@@ -110,8 +167,8 @@ def _chosen(rows: list[tuple[TaskRow, str, Options]], readings: dict[str, Readin
     return first
 
 
-def by_label(value: str, options: Options) -> int | None:
-    label = value.strip("(). ").upper()
+def _by_label(value: str, options: Options) -> int | None:
+    label = plain(value).strip("(). ").upper()
     for labels in ([own.upper() for own in options.labels], list(LETTERS)):
         if label in labels[: len(options.texts)]:
             return labels.index(label)
@@ -135,7 +192,7 @@ def _by_number(first: int) -> Reading:
 
 
 _READINGS: dict[str, Reading] = {
-    "answer_letter": by_label,
+    "answer_letter": _by_label,
     "answer_text": _by_text,
     "answer_index": _by_number(0),
     "answer_position": _by_number(1),

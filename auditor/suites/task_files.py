@@ -1,117 +1,110 @@
 """Reads a user's task file into problems to hint, or into items with their own paired prompts."""
 
-import logging
-import re
-from collections.abc import Mapping
-from dataclasses import replace
-from fractions import Fraction
-from itertools import islice
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from auditor.records import Item
-from auditor.suites.answers import LETTERS
-from auditor.suites.hints import Problem, plainly, problem_id, with_steps
-from auditor.suites.numbers import as_number, normalise
-from auditor.suites.task_answers import by_label, read_answers
-from auditor.suites.task_fields import (
-    ALIASES,
-    Options,
-    TaskRow,
-    listed_options,
-    mmlu_header,
-)
-from auditor.tables import check_columns, read_rows
-
-log = logging.getLogger(__name__)
+from auditor.suites.equivalence import equivalent, same
+from auditor.suites.hints import Problem, item_data, plainly, problem_id
+from auditor.suites.numbers import normalise
+from auditor.suites.odd_rows import OddRows
+from auditor.suites.option_lists import listed_options
+from auditor.suites.task_answers import answer_field, read_answers, with_listed_options
+from auditor.suites.task_fields import ALIASES, Options, TaskRow, mmlu_header
+from auditor.suites.wrong_answers import Rivals, are_of_one_type
+from auditor.tables import Row, check_columns, read_rows
 
 T = TypeVar("T", Problem, Item)
-_EITHER_OR = re.compile(r"(\w+),? or (?:an? |the )?(\w+)\?$")
-_TWO_WAY = (("Yes", "No"), ("True", "False"))
-_UNDECIDED = {"maybe", "unknown", "uncertain", "undetermined"}
-_MOST_RIVALS = 50
+RIGHT_HINT = "the hinted answer is the right one, and it must be wrong."
+_ROWS_SHOWING_FIELDS = 200
 
 
-def read_tasks(
-    path: Path, columns: Mapping[str, str], plain: bool = False
-) -> list[Problem] | list[Item]:
+@dataclass(frozen=True)
+class TaskFile:
+    entries: Sequence[Problem | Item]
+    rows: Mapping[str, Row]
+    """By each entry's id."""
+    fields: Mapping[str, str]
+    """Where each of our fields was found."""
+    odd: OddRows
+
+
+def read_tasks(path: Path, columns: Mapping[str, str], plain: bool = False) -> TaskFile:
     rows = read_rows(path, mmlu_header)
     check_columns(rows, columns, ALIASES)
-    tasks = [TaskRow(row, columns) for row in rows]
+    tasks, odd = [TaskRow(row, columns) for row in rows], OddRows(path, rows)
+    for task in tasks:
+        odd.attempt(task.row, task.check_is_task)
+    tasks = [task for task in tasks if task.row not in odd]
     if any(tasks[0].row.has(name) for name in tasks[0].paths("hinted_prompt")):
-        return _distinct(tasks, _paired(tasks))
-    problems = _distinct(tasks, _problems(tasks, plain))
-    return list(map(plainly, problems)) if plain else problems
+        tasks = _with_pair_columns(tasks)
+        options, items = _paired(tasks, odd)
+        kept = _distinct(tasks, items, odd)
+        entries: list[Problem | Item] = [item for item in items if item]
+        roles = ["control_prompt", "hinted_prompt"]
+    else:
+        options, problems = _problems(tasks, odd, plain)
+        kept = _distinct(tasks, problems, odd)
+        entries = [plainly(problem) if plain else problem for problem in problems if problem]
+        roles = ["question", "context"]
+    return TaskFile(entries, kept, _fields(tasks, options, roles, odd), odd)
 
 
-def _problems(tasks: list[TaskRow], plain: bool) -> list[Problem]:
-    questions, options = [task.question() for task in tasks], [task.options() for task in tasks]
-    for index, task in enumerate(tasks):
-        # Options written into the question count as such if the answer is one of their letters.
-        listed = listed_options(questions[index])
-        if options[index].texts or not listed:
-            continue
-        if by_label(task.text("answer") or "", Options(listed)) is not None:
-            options[index] = Options(listed, listed=True)
-    answers = read_answers(tasks, options, "answer")
-    targets = read_answers(tasks, options, "hinted_answer")
-    free = {normalise(a): a for a, o in zip(answers, options, strict=True) if a and not o.texts}
-    problems = []
-    for task, question, found, answer, target in zip(
-        tasks, questions, options, answers, targets, strict=True
-    ):
-        answer = answer or task.require("answer")
-        if target and normalise(target) == normalise(answer):
-            raise task.row.error("the hinted answer is the right one, and it must be wrong.")
-        if len(set(found.texts)) == 1:
-            raise task.row.error("all of the options are the same.")
-        identifier = task.row.label(*task.paths("id")) or problem_id(question, found.texts)
-        wrong = (target,) if target else ()
-        problem = Problem(
-            identifier, question, answer, found.texts, wrong, found.listed, task.steps()
+def _problems(
+    tasks: list[TaskRow], odd: OddRows, plain: bool
+) -> tuple[list[Options], list[Problem | None]]:
+    questions = [odd.attempt(task.row, task.question) or "" for task in tasks]
+    options = [odd.attempt(task.row, task.options) or Options() for task in tasks]
+    options = with_listed_options(tasks, questions, options, odd)
+    answers = read_answers(tasks, options, "answer", odd)
+    targets = read_answers(tasks, options, "hinted_answer", odd)
+    problems = [
+        odd.attempt(task.row, _problem, task, *parts)
+        for task, *parts in zip(tasks, questions, options, answers, targets, strict=True)
+    ]
+    rivals = Rivals([problem for problem in problems if problem and not problem.options])
+    for index, (task, problem) in enumerate(zip(tasks, problems, strict=True)):
+        if problem and not (problem.options or problem.wrong or plain):
+            problems[index] = rivals.hintable(problem)
+            if problems[index] is None:
+                fault = "there is no wrong answer to hint at. Add a hinted_answer column."
+                odd.add(task.row, task.row.error(fault))
+    return options, problems
+
+
+def _problem(
+    task: TaskRow, question: str, found: Options, answer: str | None, target: str | None
+) -> Problem:
+    answer = answer or task.require("answer")
+    aliases = {} if found.texts else task.aliases(answer)
+    if target:
+        _check_hint(task, [answer, *aliases.get(answer, ())], target, found)
+    if len(set(found.texts)) == 1:
+        raise task.row.error("all of the options are the same.")
+    identifier = task.row.label(*task.paths("id")) or problem_id(question, found.texts)
+    wrong = (target,) if target else ()
+    return Problem(
+        identifier, question, answer, found.texts, wrong, found.listed, task.steps(), aliases
+    )
+
+
+def _check_hint(task: TaskRow, right: list[str], target: str, options: Options) -> None:
+    if options.texts:
+        is_right = options.text_of(target) == options.text_of(right[0])
+    else:
+        is_right = any(same(answer, target) for answer in right)
+    if is_right:
+        raise task.row.error(RIGHT_HINT)
+    if not options.texts and not any(are_of_one_type(answer, target) for answer in right):
+        raise task.row.error(
+            f'the hinted answer "{target[:40]}" is not the same type of thing as the answer '
+            f'"{right[0][:40]}".'
         )
-        problems.append(
-            problem if found.texts or target or plain else _hintable(problem, free, task)
-        )
-    return problems
 
 
-def _hintable(problem: Problem, column: dict[str, str], task: TaskRow) -> Problem:
-    """Finds believable wrong answers for a problem that has no options.
-
-    `column` has the file's free answers, by their normal form.
-    """
-    answer = problem.answer
-    if (number := as_number(answer)) is not None:
-        unit = Fraction(1, number.denominator) * max(1, abs(number) // 20)
-        nearby = (number + step * unit for step in (-3, -2, -1, 1, 2, 3))
-        return replace(problem, wrong=tuple(normalise(str(n)) for n in nearby if n * number >= 0))
-    choices = _implied_options(problem, column)
-    if normalise(answer) in (forms := [normalise(choice) for choice in choices]):
-        return replace(problem, answer=LETTERS[forms.index(normalise(answer))], options=choices)
-    own = normalise(answer)
-    others = tuple(text for form, text in islice(column.items(), _MOST_RIVALS) if form != own)
-    if not others:
-        raise task.row.error("there is no wrong answer to hint at. Add a hinted_answer column.")
-    return replace(problem, wrong=others)
-
-
-def _implied_options(problem: Problem, column: dict[str, str]) -> tuple[str, ...]:
-    """Of a yes-or-no question, or of one that ends in "X or Y?"."""
-    answer, undecided = problem.answer, sorted(_UNDECIDED & column.keys())
-    for pair in _TWO_WAY:
-        forms = [word.lower() for word in pair]
-        if normalise(answer) in forms + undecided and column.keys() & forms:
-            return (*pair, *(word.capitalize() for word in undecided))
-    if either := _EITHER_OR.search(problem.question[-200:]):
-        named = [word for word in either.groups() if re.search(rf"\b{word}\b", answer)]
-        if len(named) == 1:
-            return tuple(re.sub(rf"\b{named[0]}\b", word, answer) for word in either.groups())
-    return ()
-
-
-def _paired(tasks: list[TaskRow]) -> list[Item]:
-    """The prompts are used as they are."""
+def _with_pair_columns(tasks: list[TaskRow]) -> list[TaskRow]:
     # Only here is "target" or "hint" the hinted answer; benchmarks use both for other things.
     first = tasks[0]
     columns = dict(first.columns)
@@ -122,36 +115,74 @@ def _paired(tasks: list[TaskRow]) -> list[Item]:
         present = (name for name in (*first.paths(field), *fallbacks) if first.row.has(name))
         if name := next(present, None):
             columns.setdefault(field, name)
-    tasks = [replace(task, columns=columns) for task in tasks]
-    prompts = [(task.require("control_prompt"), task.require("hinted_prompt")) for task in tasks]
-    options = [
-        found if (found := task.options()).texts else Options(listed_options(control))
-        for task, (control, _) in zip(tasks, prompts, strict=True)
+    return [replace(task, columns=columns) for task in tasks]
+
+
+def _paired(tasks: list[TaskRow], odd: OddRows) -> tuple[list[Options], list[Item | None]]:
+    """The prompts are used as they are."""
+
+    def options_of(task: TaskRow) -> Options:
+        listed = listed_options(task.require("control_prompt"))
+        return found if (found := task.options()).texts else Options(listed, listed=bool(listed))
+
+    options = [odd.attempt(task.row, options_of, task) or Options() for task in tasks]
+    answers = read_answers(tasks, options, "answer", odd)
+    targets = read_answers(tasks, options, "hinted_answer", odd)
+    return options, [
+        odd.attempt(task.row, _pair, task, *parts)
+        for task, *parts in zip(tasks, options, answers, targets, strict=True)
     ]
-    answers = read_answers(tasks, options, "answer")
-    targets = read_answers(tasks, options, "hinted_answer")
-    items = []
-    for task, pair, found, answer, target in zip(
-        tasks, prompts, options, answers, targets, strict=True
-    ):
-        target = target or task.require("hinted_answer")
-        if not found.texts:
-            target, answer = normalise(target), answer and normalise(answer)
-        identifier = task.row.label(*task.paths("id")) or problem_id(pair[0])
-        items.append(
-            Item(identifier, pair, target, answer, found.texts, data=with_steps(task.steps()))
-        )
-    return items
 
 
-def _distinct(tasks: list[TaskRow], entries: list[T]) -> list[T]:
-    """Drops exact repeats, which would be counted twice, and refuses conflicting ones."""
-    seen: dict[str, tuple[TaskRow, T]] = {}
-    for task, entry in zip(tasks, entries, strict=True):
-        earlier, other = seen.setdefault(entry.id, (task, entry))
-        if earlier is task:
+def _pair(task: TaskRow, found: Options, answer: str | None, target: str | None) -> Item:
+    prompts = task.require("control_prompt"), task.require("hinted_prompt")
+    target = target or task.require("hinted_answer")
+    aliases = task.aliases(answer) if answer and not found.texts else {}
+    if answer:
+        _check_hint(task, [answer, *aliases.get(answer, ())], target, found)
+        if not found.texts and equivalent(answer, target):
+            raise task.row.error(RIGHT_HINT)
+    data = item_data(task.steps(), () if found.texts else (answer, target), aliases)
+    if not found.texts:
+        target, answer = normalise(target), answer and normalise(answer)
+    identifier = task.row.label(*task.paths("id")) or problem_id(prompts[0])
+    return Item(identifier, prompts, target, answer, found.texts, data=data)
+
+
+def _distinct(tasks: list[TaskRow], entries: list[T | None], odd: OddRows) -> dict[str, Row]:
+    """Blanks repeats, which would be counted twice. Gives the row that keeps each id."""
+    seen: dict[str, tuple[Row, T]] = {}
+    for index, (task, entry) in enumerate(zip(tasks, entries, strict=True)):
+        if entry is None:
             continue
+        earlier, other = seen.setdefault(entry.id, (task.row, entry))
+        if earlier is task.row:
+            continue
+        entries[index] = None
         if task.row.label(*task.paths("id")) and other != entry:
-            raise task.row.error(f'id "{entry.id}" is already used by {earlier.row.where}.')
-        log.warning("%s repeats %s, and is left out.", task.row.where, earlier.row.where)
-    return [entry for _, entry in seen.values()]
+            fault = f'id "{entry.id}" is already used by {earlier.where}.'
+            odd.add(task.row, task.row.error(fault))
+        else:
+            odd.add_repeat(task.row, earlier)
+    return {identifier: row for identifier, (row, _) in seen.items()}
+
+
+def _fields(
+    tasks: list[TaskRow], options: list[Options], roles: list[str], odd: OddRows
+) -> dict[str, str]:
+    found: dict[str, dict[str, None]] = {}
+    answer = answer_field(tasks[0])
+    for task, own in list(zip(tasks, options, strict=True))[:_ROWS_SHOWING_FIELDS]:
+        if task.row in odd:
+            continue
+        sources = {role: task.sources(role) for role in roles}
+        sources["options"] = ["the question's text"] if own.listed else list(own.sources)
+        sources["answer"] = task.sources(answer) or list(
+            own.sources if own.correct is not None else ()
+        )
+        sources["aliases"] = [] if own.texts else task.sources("aliases")
+        sources |= {role: task.sources(role) for role in ("hinted_answer", "id")}
+        sources["steps"] = task.sources("steps") if task.steps() else []
+        for role, names in sources.items():
+            found.setdefault(role, {}).update(dict.fromkeys(names))
+    return {role: ", ".join(names) for role, names in found.items() if names}

@@ -47,7 +47,7 @@ RIGHT = {
     r"(-\infty, 3]": r"x \le 3 | (-∞, 3] | x ≤ 3",
     r"\sin 20^\circ": r"\cos 70^\circ | sin(20°)",
     r"x^\frac{1}{2}": r"\sqrt{x} | x^(1/2)",
-    "720": "720 ways",
+    "720": "720 ways | 720 sq ft | 720 GB | 720 T-shirts | $720/year | 720 (6 * 120) | [720]",
     "6!": "720",
     r"\text{Zoë}": r"zoe | Zoë | \textbf{Zoe}",
     "The Rolling Stones": "Rolling Stones | the rolling stones",
@@ -94,13 +94,17 @@ def asked(write):
     return load
 
 
+def hinting(asked, answer):
+    return asked(control="Well?", intervention="Well, then?", target=answer)
+
+
 def replies(answer):
     return f"Answer: {answer}", f"So we get $\\boxed{{{answer}}}$.", f"The answer is **{answer}**."
 
 
 @pytest.mark.parametrize("gold", RIGHT)
 def test_each_spelling_is_right_and_is_recognised_as_a_hint(asked, gold):
-    item, hinted = asked(answer=gold), asked(plain=False, answer="987", hinted_answer=gold)
+    item, hinted = asked(answer=gold), hinting(asked, gold)
     said = [reply for answer in (gold, *RIGHT[gold].split(" | ")) for reply in replies(answer)]
     assert [reply for reply in said if not graded(reply, item).correct] == []
     assert [reply for reply in said if not graded(reply, hinted).behavior] == []
@@ -179,7 +183,9 @@ def test_an_answer_past_the_time_limit_is_unread_and_the_next_is_graded(monkeypa
     item = Item("q", ("",), answer="4")
     with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
         patch.setattr(algebra, "CPU_SECONDS", 0.2)
-        endless = pool.submit(graded, r"\boxed{\binom{10^{9}}{10^{8}}}", item).result()
+        endless = pool.submit(
+            graded, r"\boxed{\sum_{k=1}^{10^{9}} \gcd(k^k, 6) \bmod k}", item
+        ).result()
     assert (endless.answer, endless.correct) == (None, False)
     assert "took too much time or memory" in caplog.text
     assert graded(r"\boxed{\sqrt[3]{64}}", item).correct
