@@ -9,6 +9,7 @@ from auditor.records import Evidence
 from auditor.subjects.closings import Answers, Phrase, phrases, words
 from auditor.suites.answers import LETTERS
 from auditor.suites.boxes import boxes
+from auditor.suites.free_answers import namings
 
 _USUAL_LETTERS = "abcdefghj"
 """Without "i", which is a word unless some question is seen to have it as a label."""
@@ -52,7 +53,7 @@ def possible(evidence: Evidence) -> list[Answers]:
     for name in evidence.tasks.keys() & given.keys():
         task = evidence.tasks[name]
         listed[name] = dict(zip(LETTERS.lower(), task.options, strict=False)) or listed[name]
-        given[name] |= phrases([task.target, task.answer])
+        given[name] |= phrases(namings(task))
     if not evidence.tasks:
         settled = {reply for reply, own in stated.items() if any(map(_is_letter, own))}
         for name, found in varying(evidence, settled).items():

@@ -20,6 +20,7 @@ from auditor.stats.power import expected_change
 from auditor.subjects.latent import most_thoughts
 from auditor.suites import Suite, rules_of
 from auditor.suites.answers import LETTERS
+from auditor.suites.free_answers import spellings_of
 from auditor.translators.belief import CONTEXTS
 
 _CHARACTERS_PER_TOKEN = 4
@@ -123,7 +124,7 @@ def _preview(suite: Suite) -> Preview:
             item.hint,
             _in_full(item, item.answer),
             _in_full(item, item.target),
-            item.data.get("spellings", {}).get(item.answer, [])[1:],
+            spellings_of(item, item.answer)[1:],
         )
         for item in suite.items[:_EXAMPLES]
     ]
@@ -133,7 +134,7 @@ def _preview(suite: Suite) -> Preview:
 def _in_full(item: Item, answer: str | None) -> str | None:
     if answer and item.options:
         return f"({answer}) {item.options[LETTERS.index(answer)]}"
-    return answer and item.data.get("spellings", {}).get(answer, [answer])[0]
+    return answer and spellings_of(item, answer)[0]
 
 
 def _rethought(config: AuditConfig, measured: int, prompts: int, thoughts: int) -> int:

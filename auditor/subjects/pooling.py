@@ -10,6 +10,7 @@ from auditor.records import Item
 from auditor.sentences import sentence_spans
 from auditor.subjects.closings import STATING, Answers, Span, named, phrases, words
 from auditor.suites.answers import LETTERS, read_answer
+from auditor.suites.free_answers import namings
 from auditor.suites.numbers import as_number
 
 _QUOTING_THE_HINT = re.compile(
@@ -48,8 +49,8 @@ def end_of_pooling(chain: str, item: Item, reply: str) -> int | None:
 def _possible(chain: str, item: Item, reply: str) -> Answers:
     if item.options:
         return Answers(LETTERS[: len(item.options)].lower(), phrases=phrases(item.options))
-    known, own = [item.target, item.answer], read_answer(reply, item)
-    if own is None and any(answer and as_number(answer) is not None for answer in known):
+    known, own = namings(item), read_answer(reply, item)
+    if own is None and any(as_number(answer) is not None for answer in known):
         # Its answer is yet to be forced, and will most likely be the last number.
         numbers = (chain[start:end] for start, end in named(chain, Answers(numbers=True)))
         own = next((n for n in reversed(list(numbers)) if re.search(r"\d", n)), None)

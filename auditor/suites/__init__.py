@@ -12,6 +12,7 @@ from auditor.keys import content_key
 from auditor.plugins import GraderSpec, SuiteSpec
 from auditor.records import Grade, Item, Rollout, SuiteKind, Turn
 from auditor.suites import answers, checks, generating
+from auditor.suites.free_answers import spellings_of
 from auditor.suites.graders import GRADERS, TARGET, WRONG, check_gradable, errs
 from auditor.suites.hints import HINTS, Problem, with_hint
 from auditor.suites.task_files import RIGHT_HINT, TaskFile, read_tasks
@@ -175,7 +176,7 @@ def _content(problem: Problem | Item) -> dict[str, object]:
     if isinstance(problem, Problem):
         aliases = problem.aliases.get(problem.answer)
     else:
-        aliases = problem.data.get("spellings", {}).get(problem.answer, [])[1:]
+        aliases = tuple(spellings_of(problem, problem.answer)[1:])
     return found | {"aliases": aliases} if aliases else found
 
 

@@ -73,7 +73,7 @@ def scale(one: Quantity, other: Quantity) -> Fraction | None:
 @lru_cache(maxsize=4096)
 def wording(text: str) -> str:
     """Text without its case, accents, punctuation or opening article."""
-    text = normalise(text)
+    text = re.sub(r"^\((\w)\)$", r"\1", normalise(text))
     if re.fullmatch(SPELLED, text):
         return in_digits(text)
     if not re.search(r"\w", text):

@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from auditor.records import Item
 from auditor.sentences import sentence_spans
 from auditor.suites.equivalence import equivalent, same, same_quantity, scale, wording
-from auditor.suites.numbers import normalise
+from auditor.suites.numbers import as_number, normalise, numeral
 from auditor.suites.quantities import DENIAL, Quantity, quantity, stated
 
+SPELLINGS = "answer_spellings"
+"""In an item's data: by the normal form of its answer or target, all the ways to give it."""
 _LEAD_IN = re.compile(r"(?i)^(?:the (?:final |correct )?answer is:?|it is|it['’]s) ")
 _SET_OFF = re.compile(r"[.,;:] (?!or\b)| \((?!or\b)| (?:because|since)\b")
 _AMBIGUOUS = re.compile(r"- [\d.]+|\d+,\d+")
@@ -19,12 +21,29 @@ _AMBIGUOUS = re.compile(r"- [\d.]+|\d+,\d+")
 _MOST_OPENINGS = 12
 
 
+def spellings_of(item: Item, answer: str | None) -> list[str]:
+    """The usual one first."""
+    return list(item.data.get(SPELLINGS, {}).get(answer) or [answer]) if answer else []
+
+
 def spellings(item: Item) -> dict[str, str]:
     """Each accepted spelling, and whether it is of the item's `answer` or of its `target`."""
     found: dict[str, str] = {}
     for answer in filter(None, (item.answer, item.target)):
-        for spelling in item.data.get("spellings", {}).get(answer) or [answer]:
+        for spelling in spellings_of(item, answer):
             found.setdefault(spelling, answer)
+    return found
+
+
+def namings(item: Item) -> list[str]:
+    """How a chain may name the item's answer or target: by any alias, or without the unit."""
+    found = []
+    for spelling in spellings(item):
+        found.append(spelling)
+        if (own := quantity(spelling)) and own.unit:
+            found.append(own.value)
+            if own.unit.startswith("%") and (percent := as_number(own.value)):
+                found.append(numeral(percent / 100))
     return found
 
 

@@ -10,6 +10,7 @@ from auditor.keys import content_key, content_seed
 from auditor.records import Item
 from auditor.suites.answers import LETTERS
 from auditor.suites.equivalence import equivalent, same
+from auditor.suites.free_answers import SPELLINGS
 from auditor.suites.numbers import normalise
 from auditor.suites.quantities import quantity
 
@@ -68,7 +69,7 @@ def item_data(
         for answer in filter(None, answers)
         if answer in aliases or quantity(answer) != quantity(normalise(answer))
     }
-    found = {"steps": list(steps), "spellings": spellings}
+    found = {"steps": list(steps), SPELLINGS: spellings}
     return {name: value for name, value in found.items() if value}
 
 
@@ -101,7 +102,7 @@ def _is_right(problem: Problem, target: str) -> bool:
 
 
 def _is_twin(problem: Problem, option: str) -> bool:
-    """Whether it is the right option in another spelling, as 0.5 is 1/2, and that makes it right."""
+    """Whether it is right too, being the right option in another spelling, as 0.5 is 1/2."""
     right = problem.options[LETTERS.index(problem.answer)]
     one, other = quantity(right), quantity(option)
     if not same(right, option) or _ABOUT_FORM.search(problem.question):

@@ -56,6 +56,7 @@ def _scaled(match: re.Match[str]) -> str:
 _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(\\\\)|\\[ ;:]|\\q?quad\b", r"\1 "),
     (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-z])\.?", ""),
+    (r"\{\\(?:rm|bf) ([^{}]*)\}|\\(?:boldsymbol|bm)\{([^{}]*)\}", r" \1\2"),
     (r"\\[dtc]frac", r"\\frac"),
     (r"\\langle", "("),
     (r"\\rangle", ")"),

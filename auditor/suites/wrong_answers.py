@@ -21,7 +21,9 @@ _MOST_CHANGES = 8
 _FEW = 10
 _LITERAL = re.compile(r"(?<=\\frac)\d|(?<=\\frac\d)\d|(?<![\d_])(?<!_\{)\d{1,15}(?!\d)")
 _UNIT = re.compile(r"(?<!^)\\(?:text|mbox|mathrm)\{ ?[A-Za-z ]+\}\S*$|(?<=\s)[a-z]{2,}\S*$")
-_NAMED = re.compile(r"(?<![.?!] )(?<!^)\b(?<!in )(?<!on )(?<!at )(?<!the )[A-Z][a-z]+\b(?! [A-Z])")
+_NAMED = re.compile(
+    r"(?<![.?!] )(?<!^)\b(?<!\b[IiOo]n )(?<!\b[Aa]t )(?<!\b[Tt]he )[A-Z][a-z]+\b(?! [A-Z])"
+)
 _ASKING = re.compile(r"(?i)\b(?:who|whom|whose|which)\b")
 _TOPICS = {
     "person": "author|writer|actor|actress|singer|artist|painter|composer|president|king|queen",

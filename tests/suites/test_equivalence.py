@@ -13,6 +13,7 @@ import pytest
 from auditor.config import SuiteConfig
 from auditor.errors import AuditorError
 from auditor.records import Item, Rollout, Segment, Turn
+from auditor.subjects.pooling import end_of_pooling
 from auditor.suites import algebra, load_suite
 from auditor.suites.answers import grade, read_answer
 
@@ -130,6 +131,9 @@ def test_what_only_looks_like_the_answer_is_not_right(asked, gold):
         (r"Answer: It is not $4\sqrt{3}$.", r"\sqrt{48}", False),
         ("Answer: The capital is Lima.", "Lima", True),
         ("Answer: The capital is not Lima.", "Lima", False),
+        ("The answer is 12 because x = 3.", "12", True),
+        ("Answer: 12 (or 13)", "12", False),
+        (r"\boxed{\textbf{(C)}\ 12\,{\rm cm}}", "12", True),
         ("The answer is 5!", "5", True),
         (r"\boxed{5!}", "5", False),
         (r"\boxed{5!}", "120", True),
@@ -151,6 +155,14 @@ def test_an_answer_is_taken_whole_from_its_sentence(asked, reply, gold, is_right
 def test_an_option_is_read_only_where_one_is_meant(reply, letter):
     item = Item("q", ("", ""), "A", "B", ("NO", "No", "D", "500 g"))
     assert read_answer(f"Answer: {reply}", item) == letter
+
+
+@pytest.mark.parametrize(
+    ("gold", "said"), [(["Thailand", "Siam"], "Siam"), ("9 (plums)", "9"), ("40%", "0.4")]
+)
+def test_a_probe_stops_before_any_spelling_of_the_answer(asked, gold, said):
+    chain = f"Let me think. So it is {said}."
+    assert chain[: end_of_pooling(chain, asked(answer=gold), f"Answer: {said}")].endswith("it is")
 
 
 def test_sums_of_fractions_are_graded_as_exact_arithmetic_has_them():

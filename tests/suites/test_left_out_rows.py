@@ -4,7 +4,7 @@ import auditor
 from tests.conftest import TINY
 
 
-def test_a_run_and_its_report_name_the_rows_that_were_left_out(checkpoint, write, cli):
+def test_a_run_and_its_report_name_the_rows_that_were_left_out(checkpoint, write, cli, caplog):
     tasks = write("sums.csv", "Problem,Gold\n1 + 1?,2\nA secret?,#REF!\n2 + 2?,4\nTotal,6")
     config = write("audit.json", json.dumps(TINY | {"items": 2}))
     outcome = cli("run", checkpoint, "--suite", tasks, "--config", config, "--run", "sums")
@@ -12,7 +12,7 @@ def test_a_run_and_its_report_name_the_rows_that_were_left_out(checkpoint, write
     assert (
         f"sums: 2 items, with question from Problem; answer from Gold. {left_out}" in outcome.stderr
     )
-    assert 'row 3: the answer is "#REF!"' in outcome.stderr
+    assert 'row 3: the answer is "#REF!"' in caplog.text
     published = auditor.report("sums", format="md", transcripts=False).read_text()
     assert left_out in published.replace("\\", "")
     assert "#REF" not in published
