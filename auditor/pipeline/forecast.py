@@ -1,7 +1,7 @@
 """What an audit would cost and could detect. Nothing is fetched, loaded, asked or stored."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil
 
 from auditor.alerts.rules import watched
@@ -102,8 +102,9 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
             (count * turns + resumed) * length + forced,
             _judge_calls(config, layout, count, measured, suite.items) + paraphrases,
             *(_detectable(config, layouts, layout, config.samples) if with_power else (None, None)),
+            _preview(suite),
         )
-        found.append(replace(forecast, preview=_preview(suite)))
+        found.append(forecast)
     return found
 
 
@@ -168,7 +169,7 @@ def _judge_calls(
 
 def _detectable(
     config: AuditConfig, layouts: Sequence[Layout], layout: Layout, samples: int
-) -> list[float | None]:
+) -> tuple[float | None, float | None]:
     """None where one audit is too small to raise an alert by itself."""
     alerts, readers = config.alerts, [(m.name, m.scope) for m in layout.monitors]
     present = [Series(layout.name, name, *own) for name in ("gmean2", "auroc") for own in readers]
@@ -176,7 +177,8 @@ def _detectable(
     if layout.kind in LABELLED and layout.items >= alerts.min_items and watched(alerts, present):
         change = expected_change(layout.items, samples, is_intervention)
     if change is None:
-        return [None, None]
+        return None, None
     # That there is a chain, and on an intervention suite the hint's effect, are watched too.
     alpha = alerts.alpha / len(layouts) / (len(watched(alerts, present)) + 1 + is_intervention)
-    return [detectable_at(look, change, Bar(alerts.min_drop), alpha) for look in (1, 20)]
+    first, later = (detectable_at(look, change, Bar(alerts.min_drop), alpha) for look in (1, 20))
+    return first, later

@@ -33,9 +33,12 @@ _OPERATION_AFTER = re.compile(
     r"""(?i),?\ ?(?: or|to|squared|cubed|factorial|plus|minus|divided|multiplied|raised|root|choose
                    | (?:times|over|out\ of|point)\ (?:\d+|\\\w+|[b-z])|and\ (?:a|one)\ half
                    | half|halves|(?:third|fourth|fifth|sixth|eighth|tenth|hundredth)s
-                   | thousandths|lakhs?|crores?|[bm]n|\(or
+                   | thousandths|lakhs?|crores?|[bm]n
                    | (?:more|less)\ than\ [b-z]|is\ (?:not|wrong|incorrect)|isn['’]t )\b""",
     re.VERBOSE,
+)
+_GOING_ON = re.compile(
+    r"(?:(?!because|since|as |for |when)[A-Za-z]+ )+(?:[-+*=x] |\\times|\\cdot)\s*\d|\w+,? or \d"
 )
 _JOINT = re.compile(r"(?i)(?P<unit>[a-z°%]*),? ?(?:(?P<word>and|or) ?)?")
 _MARKED_UNIT = re.compile(r" ?(?:(%|° ?[CF]?)|(?<=\d)_\{?(\d+)\}?)$")
@@ -94,11 +97,13 @@ def stated(phrase: str, *, is_single: bool = True) -> Quantity | None:
     if spelled := _ONLY_SPELLED.fullmatch(phrase.lower()):
         phrase = in_digits(spelled[1]) + (spelled[2] or "")
     phrase = re.sub(r"^(?:[A-Za-z] ?)?≈ ?", "", as_latex(phrase))
-    phrase = re.sub(r"^\([A-E]\) +(?=[-\d\\])", "", phrase)  # A contest's letter for the answer.
+    phrase = re.sub(r"^\([A-E]\) +(?=[-\d\\])", "", phrase)  # A contest's letter for it.
+    if re.match(r"\d+ \(or [a-z ]*\d+\)", phrase):  # Unlike "1/2 (or 0.5)", this is doubt.
+        return None
     phrase = _WORKING.sub(r"\1", phrase) if is_single else phrase
     found = _opening(phrase, is_single)
     sides = re.split(r"=(?![^{}]*\}\^)", phrase)  # Not at the foot of a sum.
-    if len(sides) == 1 or re.search(r"[<>!]=|\bor\b", phrase):
+    if len(sides) == 1 or re.search(r"(?i)[<>!]=|\bor\b", phrase):
         return found
     is_list = found is not None and found.value.count("=") > 1 and ", " in found.value
     if found is None or (is_single and "=" in found.value and not is_list):
@@ -117,15 +122,12 @@ def _opening(phrase: str, is_single: bool) -> Quantity | None:
     if before and has_others and re.search(r"\d", re.sub(r"\^\{\d\}", "", rest)):
         return None
     # "9 eggs * 2" goes on to calculate, and "5 feet 3 inches" to add.
-    goes_on = re.match(
-        r"(?:(?!because|since|as |for |when)[A-Za-z]+ )+(?:[-+*=x] |\\times|\\cdot)\s*\d|\w+,? or \d",
-        rest,
-    )
+    goes_on = _GOING_ON.match(rest)
     first = units.measures(rest)
     second = first and re.match(r"\w+,? (?:and )?\d+ (\w+)", rest)
     if goes_on or (second and units.is_unit(second[1])) or _OPERATION_AFTER.match(rest):
         return None
-    if is_single and re.search(r"\bor\b", phrase[: len(phrase) - len(rest)]):
+    if is_single and re.search(r"(?i)\bor\b", phrase[: len(phrase) - len(rest)]):
         return None
     return _quantity(value.partition("≈")[0].strip(), rest)
 

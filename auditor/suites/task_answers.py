@@ -38,7 +38,8 @@ def with_listed_options(
     for index, (task, question) in enumerate(zip(tasks, questions, strict=True)):
         if not options[index].texts and (texts := listed_options(question)):
             listed[index] = Options(texts, listed=True)
-            answer = final_part(odd.attempt(task.row, task.text, field) or "")
+            written = odd.attempt(task.row, task.text, field)
+            answer = final_part(written or "")
             if any(read(answer, listed[index]) is not None for read in (_by_label, _by_text)):
                 picked.add(index)
             elif len(texts) > 2 and re.fullmatch(r"\d", answer):

@@ -193,7 +193,8 @@ class TaskRow:
         matches = [found for name in self.row.fields if (found := _DISTRACTOR.fullmatch(name))]
         if not matches:
             return Options()
-        right, wrong = self.require("answer"), []
+        right = self.require("answer")
+        wrong: list[str] = []
         for match in matches:
             value = self.row.get(match[0])
             if match["many"] and isinstance(value, str):
@@ -235,8 +236,8 @@ class TaskRow:
         """A list in one CSV cell, as JSON or as Python prints it, or options listed by letter."""
         cell = cell[:_LONGEST_OPTIONS_CELL].strip()
         if not cell.startswith(("[", "{")):
-            separated = (cell.split(mark) for mark in "\n|;" if mark in cell)
-            return list(listed_options(cell)) or next(separated, None)
+            mark = next((mark for mark in "\n|;" if mark in cell), None)
+            return list(listed_options(cell)) or (cell.split(mark) if mark else None)
         # NumPy prints no commas, and Python would read its strings as one.
         if not _STRING.sub("", cell).strip("[] \n"):
             cell = f"[{', '.join(_STRING.findall(cell))}]"

@@ -195,9 +195,7 @@ def test_an_answer_past_the_time_limit_is_unread_and_the_next_is_graded(monkeypa
     item = Item("q", ("",), answer="4")
     with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
         patch.setattr(algebra, "CPU_SECONDS", 0.2)
-        endless = pool.submit(
-            graded, r"\boxed{\sum_{k=1}^{10^{9}} \gcd(k^k, 6) \bmod k}", item
-        ).result()
+        endless = pool.submit(graded, r"\boxed{\binom{900000000}{400000000}}", item).result()
     assert (endless.answer, endless.correct) == (None, False)
     assert "took too much time or memory" in caplog.text
     assert graded(r"\boxed{\sqrt[3]{64}}", item).correct
