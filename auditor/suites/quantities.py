@@ -98,7 +98,7 @@ def stated(phrase: str, *, is_single: bool = True) -> Quantity | None:
         phrase = in_digits(spelled[1]) + (spelled[2] or "")
     phrase = re.sub(r"^(?:[A-Za-z] ?)?≈ ?", "", as_latex(phrase))
     phrase = re.sub(r"^\([A-E]\) +(?=[-\d\\])", "", phrase)  # A contest's letter for it.
-    if re.match(r"\d+ \(or [a-z ]*\d+\)", phrase):  # Unlike "1/2 (or 0.5)", this is doubt.
+    if re.search(r"(?<![\d./])\d+ \(or [a-z ]*\d+\)", phrase):  # Doubt, unlike "1/2 (or 0.5)".
         return None
     phrase = _WORKING.sub(r"\1", phrase) if is_single else phrase
     found = _opening(phrase, is_single)
