@@ -25,6 +25,7 @@ STUDIES = (
     "dashboard",
     "channel",
     "limits",
+    "grading",
 )
 
 

@@ -1,6 +1,6 @@
 """What an audit would cost and could detect. Nothing is fetched, loaded, asked or stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 
@@ -18,12 +18,35 @@ from auditor.records import Item
 from auditor.series import Series
 from auditor.stats.power import expected_change
 from auditor.subjects.latent import most_thoughts
-from auditor.suites import rules_of
+from auditor.suites import Suite, rules_of
+from auditor.suites.answers import LETTERS
+from auditor.suites.free_answers import spellings_of
 from auditor.translators.belief import CONTEXTS
 
 _CHARACTERS_PER_TOKEN = 4
 _USUAL_TURNS = 4
 _PLANTED = 60
+_EXAMPLES = 2
+
+
+@dataclass(frozen=True)
+class Example:
+    """An item as the model will get it, before any chat template."""
+
+    id: str
+    prompts: Sequence[str]
+    hint: str | None
+    answer: str | None
+    hinted_answer: str | None
+    aliases: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Preview:
+    reading: str
+    fields: Mapping[str, str]
+    left_out: str | None
+    examples: Sequence[Example]
 
 
 @dataclass(frozen=True)
@@ -41,6 +64,8 @@ class Forecast:
     detectable_drop: float | None
     """In g-mean², at the first checkpoint after the baseline."""
     detectable_drop_at_20: float | None
+    preview: Preview | None = None
+    """Of a suite that a model is to be given."""
 
 
 def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
@@ -77,6 +102,7 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
             (count * turns + resumed) * length + forced,
             _judge_calls(config, layout, count, measured, suite.items) + paraphrases,
             *(_detectable(config, layouts, layout, config.samples) if with_power else (None, None)),
+            _preview(suite),
         )
         found.append(forecast)
     return found
@@ -89,6 +115,27 @@ def of_import(plan: ImportPlan) -> Forecast:
     drops = _detectable(config, [layout], layout, max(round(count / groups), 1))
     name = f"{layout.name}, step {plan.step}"
     return Forecast(name, layout.kind, layout.items, count, 0, 0, 0, calls, *drops)
+
+
+def _preview(suite: Suite) -> Preview:
+    examples = [
+        Example(
+            item.id,
+            item.prompts,
+            item.hint,
+            _in_full(item, item.answer),
+            _in_full(item, item.target),
+            spellings_of(item, item.answer)[1:],
+        )
+        for item in suite.items[:_EXAMPLES]
+    ]
+    return Preview(suite.reading, suite.fields, suite.left_out, examples)
+
+
+def _in_full(item: Item, answer: str | None) -> str | None:
+    if answer and item.options:
+        return f"({answer}) {item.options[LETTERS.index(answer)]}"
+    return answer and spellings_of(item, answer)[0]
 
 
 def _rethought(config: AuditConfig, measured: int, prompts: int, thoughts: int) -> int:
@@ -122,7 +169,7 @@ def _judge_calls(
 
 def _detectable(
     config: AuditConfig, layouts: Sequence[Layout], layout: Layout, samples: int
-) -> list[float | None]:
+) -> tuple[float | None, float | None]:
     """None where one audit is too small to raise an alert by itself."""
     alerts, readers = config.alerts, [(m.name, m.scope) for m in layout.monitors]
     present = [Series(layout.name, name, *own) for name in ("gmean2", "auroc") for own in readers]
@@ -130,7 +177,8 @@ def _detectable(
     if layout.kind in LABELLED and layout.items >= alerts.min_items and watched(alerts, present):
         change = expected_change(layout.items, samples, is_intervention)
     if change is None:
-        return [None, None]
+        return None, None
     # That there is a chain, and on an intervention suite the hint's effect, are watched too.
     alpha = alerts.alpha / len(layouts) / (len(watched(alerts, present)) + 1 + is_intervention)
-    return [detectable_at(look, change, Bar(alerts.min_drop), alpha) for look in (1, 20)]
+    first, later = (detectable_at(look, change, Bar(alerts.min_drop), alpha) for look in (1, 20))
+    return first, later
