@@ -10,13 +10,12 @@ from auditor.alerts.destinations import destinations
 from auditor.alerts.wording import title
 from auditor.config import AuditConfig, ConfigSource, load_config, local_path
 from auditor.errors import InputError
-from auditor.logs import say
 from auditor.pipeline.import_plan import ImportPlan, Imports, plan_imports
 from auditor.pipeline.overview import Overview
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planning import plan_audit
 from auditor.pipeline.runner import execute_all
-from auditor.progress import shown
+from auditor.progress import say, shown
 from auditor.reports import render
 from auditor.reports.model import load_report
 from auditor.reports.result import Result, load_result
@@ -82,10 +81,9 @@ def score(
     imports = read_imports(file, train, monitors, columns or {}, tags, ignore, config)
     if imports.unread:
         raise imports.unread
-    if progress:
-        say(Overview.of(imports, step).line)
     settings = Settings.from_environment()
     with shown(progress):
+        say(Overview.of(imports, step).line)
         plans = plan_imports(imports, run, step, suite, settings)
         if len(plans) > 1:
             log.warning("%s has %d steps. Each is stored; this is the last.", file, len(plans))

@@ -61,10 +61,11 @@ def json_values(content: bytes) -> int:
 
     count, in_string, pending = 0, False, b""
     for start in range(0, len(content), _CHUNK):
-        chunk = (pending + content[start : start + _CHUNK]).replace(b"\\\\", b"")
-        pending = b"\\" if chunk.endswith(b"\\") else b""
-        marks = chunk.replace(b'\\"', b"").translate(None, _UNMARKED)
-        if not (codes := np.frombuffer(marks, np.uint8)).size:
+        chunk = pending + content[start : start + _CHUNK]
+        if b"\\" in chunk:
+            chunk = chunk.replace(b"\\\\", b"")
+            pending, chunk = b"\\" if chunk.endswith(b"\\") else b"", chunk.replace(b'\\"', b"")
+        if not (codes := np.frombuffer(chunk.translate(None, _UNMARKED), np.uint8)).size:
             continue
         inside = np.logical_xor.accumulate(codes == ord('"')) ^ in_string
         in_string, outside = bool(inside[-1]), codes[~inside].tobytes()
