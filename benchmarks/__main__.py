@@ -24,6 +24,8 @@ STUDIES = (
     "judge",
     "dashboard",
     "channel",
+    "limits",
+    "grading",
 )
 
 

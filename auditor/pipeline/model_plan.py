@@ -133,6 +133,7 @@ class ModelPlan(Plan):
                 for name, value in parts.generation.items()
                 if name in PLAIN_SAMPLING and isinstance(value, int | float) and abs(value) < 1e9
             }
+        recipe["left_out"] = {suite.name: suite.left_out for suite in self.loaded if suite.left_out}
         return recipe | {"layers": self.capture and self.capture.layers}
 
     def prepare(self, store: Store) -> list[Job]:
@@ -210,6 +211,8 @@ def plan_model(
     allowed: Allowed | None = None,
 ) -> ModelPlan:
     suites, layouts = contents(config)
+    for suite in suites:
+        progress.say(suite.reading)
     with progress.bar("Fetching and checking the weights"):
         checkpoint = weights_of(source, config, cache, allowed)
         trains = any(m.is_trained for layout in layouts for m in layout.monitors)
