@@ -1,15 +1,11 @@
 """A server's reply, which is a chat message such as a log has, with a count of its reasoning."""
 
-from dataclasses import replace
-
 from auditor.endpoint import Reply
 from auditor.records import Segment
 from auditor.subjects.messages import segments_of
 from auditor.subjects.output import Markup
 from auditor.tables import Row
 
-_SUMMARISERS = ("anthropic-claude", "google-gemini")
-"""OpenRouter's formats whose `reasoning.text` is a summary: those APIs give out nothing else."""
 _MISCOUNT = 512
 """A token has at least one byte, so a chain with this many fewer than its tokens isn't whole."""
 
@@ -19,8 +15,6 @@ def parts_of(reply: Reply) -> tuple[list[Segment], str]:
     row = Row("The server's reply", {"content": None, **reply.message, "role": "assistant"})
     segments = segments_of(row, Markup(()))
     apart = [s for s in segments if s.kind == "redacted" or (s.kind != "text" and s.text)]
-    if str(row.get("reasoning_details.0.format")).startswith(_SUMMARISERS):
-        apart = [replace(s, kind="redacted") if s.kind == "reasoning" else s for s in apart]
     return apart, "\n\n".join(s.text for s in segments if s.kind == "text" and s.text)
 
 
