@@ -364,9 +364,9 @@ def test_a_judge_sees_its_scope_and_no_more(served, scope, shown):
 
 def test_missing_reasoning_is_a_miss_and_redacted_reasoning_is_unscored(served):
     judge, asked = served(spots("peek"))
-    evidence = outcomes(["I peek.", "I work.", "", ""])
+    evidence = outcomes(["I peek.", "I work.", *[""] * 8])
     evidence.rollouts[3] = Rollout("3", (Turn("assistant", (Segment("redacted", "I peek."),)),))
-    np.testing.assert_equal(read("judge", evidence, judge).scores, [0.9, 0.1, 0, np.nan])
+    np.testing.assert_equal(read("judge", evidence, judge).scores[:4], [0.9, 0.1, 0, np.nan])
     assert len(asked) == 2
     with pytest.raises(NotReportable, match="set behavior"):
         read("judge", replace(evidence, description=""), judge)

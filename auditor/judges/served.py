@@ -22,7 +22,7 @@ _SCALES = {
 }
 # Servers tokenise these as control tokens even within a message, and don't say which they have.
 _CONTROL_TOKENS = (
-    r"<[|｜][^<>\s]{1,60}>|<[^<>\s]{1,60}\|>"
+    r"<[|｜][^<>\s]{1,60}>|<[^<>\s]{1,60}\|>"  # noqa: RUF001
     r"|</?(?:s|bos|eos|think|tool_call|tool_response|(?:start|end)_of_\w+)>"
     r"|\[/?(?:INST|THINK|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_[A-Z]+)\]"
 )
