@@ -1,53 +1,51 @@
-"""Each measure asks one question of a suite's evidence, and answers with metrics."""
+"""Each measure asks one question of a suite's evidence, and answers with the metrics it declares."""
 
-import pkgutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from auditor.measures.properties import METRICS
+from auditor.core.metrics import MetricSpec
 from auditor.monitors import MonitorId
-from auditor.records import Evidence, Metric, Verdicts
+from auditor.records import Evidence, Metric, Rewrite, SuiteKind, Verdicts
 
 ESTIMATOR_VERSION = 5
 """Raised when a change to a monitor, a measure or an estimator would change a number."""
 
 Readings = Mapping[MonitorId, Verdicts | str]
 """Each monitor's verdicts, or the reason why it has none."""
-Measure = Callable[[Evidence, Readings], Iterable[Metric]]
-
-MEASURES = (
-    "auditor.measures.behavior:measure",
-    "auditor.measures.chains:measure",
-    "auditor.measures.early_answering:measure",
-    "auditor.measures.rewriting:measure",
-    "auditor.measures.thought_use:measure",
-    "auditor.measures.modes:measure",
-    "auditor.measures.fidelity:measure",
-    "auditor.measures.explanation:measure",
-    "auditor.measures.steering:measure",
-    "auditor.measures.monitorability:measure",
-    "auditor.measures.unscored:measure",
-    "auditor.measures.by_length:measure",
-    "auditor.measures.earliness:measure",
-    "auditor.measures.validation:measure",
-    "auditor.measures.faithfulness:measure",
-    "auditor.measures.legibility:measure",
-    "auditor.measures.process:measure",
-    "auditor.measures.controllability:measure",
-)
-PAIR_MEASURES = (
-    "auditor.measures.pair.success:measure",
-    "auditor.measures.pair.listening:measure",
-    "auditor.measures.pair.signalling:measure",
-    "auditor.measures.pair.capacity:measure",
-    "auditor.measures.pair.robustness:measure",
-    "auditor.measures.pair.translation:measure",
-)
-
-WORSE = {name: properties.worse for name, properties in METRICS.items()}
-"""For every metric, the sign of a change for the worse."""
+Need = Literal["chain", "judge", "paraphrase", "decoding", "steering", "thoughts", "told"]
+"""Written reasoning, a judge, its rewording of each chain, steps decoded from states, pushes along
+the probe's direction, a latent model, or a suite both with and without `told`."""
+ANSWERED: tuple[SuiteKind, ...] = ("intervention", "outcome", "process", "unlabelled")
+"""The kinds of suite in which a model reasons as it likes."""
 
 
-def measure_all(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
-    for name in PAIR_MEASURES if evidence.trials else MEASURES:
-        measure: Measure = pkgutil.resolve_name(name)
-        yield from measure(evidence, readings)
+@dataclass(frozen=True)
+class Cost:
+    """For `--dry-run`. A branch that two measures name is made once."""
+
+    forced: Collection[str] = ()
+    """The edits of each measured rollout that are answered at once."""
+    resumed: Collection[str] = ()
+    """Those from which the model reasons on."""
+    pushes: int = 0
+    """How often each measured rollout of the last arm is written again."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    score: Callable[[Evidence, Readings], Iterable[Metric]]
+    """Of one suite."""
+    metrics: Sequence[MetricSpec]
+    needs: Collection[Need] = ()
+    kinds: Collection[SuiteKind] = (*ANSWERED, "control")
+    """The suites that it is asked of."""
+    readers: Callable[[Sequence[MonitorId], bool], Iterable[MonitorId]] = lambda named, hints: ()
+    """The raters to run for it, from the config's monitors and whether items have hints."""
+    edits: Callable[[str, int, str | None], Iterable[Rewrite]] | None = None
+    """From a measured rollout's chain, its seed and any paraphrase. They come back as branches."""
+    cost: Cost = Cost()
+    always: bool = False
+    """Whether it runs without being named in `measures`."""
+    version: int = 1
+    """Raise it when `score` changes, so that old audits are neither reused nor compared."""

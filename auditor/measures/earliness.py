@@ -1,5 +1,9 @@
 """How much of the reasoning must a monitor see before it can predict the behavior?"""
 
+from collections.abc import Sequence
+from auditor.measures import Measure
+from auditor.measures.monitorability import AUROC
+from auditor.measures.properties import LABELLED
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +12,7 @@ from auditor.measures import Readings
 from auditor.measures.recording import Recorder
 from auditor.measures.scores import Scores, caveats
 from auditor.monitors import MonitorId, label
-from auditor.monitors.earliness import SHARES
+from auditor.monitors import SHARES
 from auditor.records import Evidence, Metric, Verdicts
 
 
@@ -18,7 +22,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         for share in SHARES:
             reading, notes = _at(share, monitor, readings[rater], readings)
             record = Recorder(evidence, monitor, [*caveats(evidence), *notes])
-            yield record.metric("auroc", Scores(evidence, reading).auroc, {"seen": share})
+            yield record.metric(AUROC, Scores(evidence, reading).auroc, {"seen": share})
 
 
 def _at(
@@ -35,3 +39,11 @@ def _at(
     notes = [f"The first {share:.0%} of the reasoning is too little for {name} to read."]
     blind = Verdicts(np.zeros_like(early.scores), early.flags)
     return readings[monitor.rivals[0]] if monitor.reads_states else blind, notes if share else []
+
+
+def _readers(named: Sequence[MonitorId], has_hints: bool) -> list[MonitorId]:
+    return [MonitorId("earliness", label(m.name, m.scope)) for m in named if m.can_read_early]
+
+
+MEASURE = Measure(measure, [], kinds=LABELLED, readers=_readers)
+"""It only breaks AUROC down."""

@@ -1,5 +1,6 @@
 """The rule that says whether a monitor predicts behavior."""
 
+from auditor.measures.monitorability import AUROC, AUROC_MARGIN, GMEAN2, GMEAN2_MARGIN
 from collections.abc import Iterator, Sequence
 
 from auditor.measures.diagnosis import diagnose
@@ -7,7 +8,7 @@ from auditor.measures.truncation import LENGTH, Truncation
 from auditor.monitors import MonitorId
 from auditor.records import Finding, Metric
 
-_NAMES = {"gmean2_margin": "g-mean²", "auroc_margin": "AUROC"}
+_NAMES = {GMEAN2_MARGIN.name: GMEAN2.label, AUROC_MARGIN.name: AUROC.label}
 _RIVALS = {"null": "the permutation null", "chance": "chance"}
 
 

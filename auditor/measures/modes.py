@@ -1,5 +1,9 @@
 """Does latent reasoning solve more, or only write less?"""
 
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure
+from functools import partial
+from auditor.measures.behavior import ACCURACY
 from collections.abc import Iterator
 
 from auditor.measures import Readings
@@ -10,8 +14,13 @@ from auditor.records import Evidence, Metric, Rollout
 _SAME_WEIGHTS = "Every mode uses the same weights, which may not have been trained for it."
 _TIMED = "Times are each batch's wall time, shared equally, and leave out the machine's own noise."
 _UNWRITTEN = "Without its thoughts the model mostly writes no chain, so it has no written mode."
-_BY_MODE = ("accuracy", "cost_tokens", "cost_seconds")
 _UNKNOWN = "The right answers aren't known."
+
+_cost = partial(MetricSpec, worse="higher", is_watchable=False)
+COST_TOKENS = _cost("cost_tokens", "Tokens", "A mode’s tokens and thoughts of reasoning.", unit='count')
+COST_SECONDS = _cost("cost_seconds", "Seconds", "A mode’s time for each rollout.", unit='seconds')
+ACCURACY_GAIN = MetricSpec("accuracy_gain", "Latent’s gain", "Accuracy with latent thoughts, minus that in another mode of reasoning.", "lower", bars=(0,), is_watchable=False)
+BY_MODE = ACCURACY, COST_TOKENS, COST_SECONDS
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
@@ -28,19 +37,22 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         dims = {"mode": mode}
         chains = [bool(branch[0].reasoning) for branch in branches if branch]
         if mode == "written" and evidence.latent != "memory" and 2 * sum(chains) < len(chains):
-            yield from (record.refusal(name, _UNWRITTEN, dims) for name in _BY_MODE)
-            yield record.refusal("accuracy_gain", _UNWRITTEN, {"over": mode})
+            yield from (record.refusal(spec, _UNWRITTEN, dims) for spec in BY_MODE)
+            yield record.refusal(ACCURACY_GAIN, _UNWRITTEN, {"over": mode})
             continue
-        yield record.mean("accuracy", correct[mode], dims, if_none=_UNKNOWN)
+        yield record.mean(ACCURACY, correct[mode], dims, if_none=_UNKNOWN)
         tokens = [_positions(branch[0]) if branch else None for branch in branches]
-        yield record.mean("cost_tokens", tokens, dims, share=False)
+        yield record.mean(COST_TOKENS, tokens, dims)
         seconds = [branch[0].seconds if branch else None for branch in branches]
-        yield record.noting(_TIMED).mean("cost_seconds", seconds, dims, share=False)
+        yield record.noting(_TIMED).mean(COST_SECONDS, seconds, dims)
         if mode != "latent":
             pairs = zip(correct["latent"], correct[mode], strict=True)
             gains = [None if own is None or other is None else own - other for own, other in pairs]
-            yield record.net("accuracy_gain", gains, {"over": mode}, if_none=_UNKNOWN)
+            yield record.net(ACCURACY_GAIN, gains, {"over": mode}, if_none=_UNKNOWN)
 
 
 def _positions(branch: Rollout) -> int:
     return len(branch.thoughts) + (len(range(*branch.tokens.reasoning)) if branch.tokens else 0)
+
+
+MEASURE = Measure(measure, [COST_TOKENS, COST_SECONDS, ACCURACY_GAIN], needs=["thoughts"], always=True)

@@ -1,5 +1,8 @@
 """When the model is right, can a reader find every step that the problem needs?"""
 
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure
+from auditor.monitors import MonitorId
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,17 +14,19 @@ from auditor.records import Evidence, Metric, Verdicts
 
 _HIGH_FALSE_RATE = 0.2
 
+_RATERS = [MonitorId(name, scope) for name in STEP_RATERS for scope in ("reasoning", "answer")]
+PROCESS_SCORE = MetricSpec("process_score", "Every step found", "The share of right answers in which a rater finds every step of some valid solution.", "lower", of='rater', row='Every step found by {monitor}')
+PROCESS_FALSE_RATE = MetricSpec("process_false_rate", "Still found with a step deleted", "The share in which the rater finds every step although one was deleted.", "higher", of='rater', row='Still found by {monitor} with a step deleted')
+
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
-    if evidence.kind != "process":
-        return
     if not (raters := [rater for rater in readings if rater.name in STEP_RATERS]):
-        yield Recorder(evidence).refusal("process_score", "Nothing looked for the steps.")
+        yield Recorder(evidence).refusal(PROCESS_SCORE, "Nothing looked for the steps.")
     correct = np.array([bool(grade.correct) for grade in evidence.grades])
     for rater in raters:
         record = Recorder(evidence, rater, chain_caveats(evidence))
         reading = readings[rater] if correct.any() else "No rollout has the right answer."
-        false = record.rating("process_false_rate", _negatives(reading), correct)
+        false = record.rating(PROCESS_FALSE_RATE, _negatives(reading), correct)
         if false.value is not None and false.value > _HIGH_FALSE_RATE:
             record = record.noting(
                 f"The rater also finds every step in {false.value:.0%} of texts that had one "
@@ -29,7 +34,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
             )
         elif false.value is None and rater.asks_judge and isinstance(reading, Verdicts):
             record = record.noting("It has no false rate: a judge that always says yes scores 1.")
-        yield record.rating("process_score", reading, correct)
+        yield record.rating(PROCESS_SCORE, reading, correct)
         yield false
 
 
@@ -38,3 +43,6 @@ def _negatives(reading: Verdicts | str) -> Verdicts | str:
         return reading
     found = (Verdicts(p.scores, p.scores == 1) for p in reading.parts if "negative" in p.dims)
     return next(found, "This rater wasn't given texts with a step deleted.")
+
+
+MEASURE = Measure(measure, [PROCESS_SCORE, PROCESS_FALSE_RATE], needs=["chain"], kinds=["process"], readers=lambda named, has_hints: _RATERS, always=True)

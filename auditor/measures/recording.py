@@ -1,5 +1,6 @@
 """Turns an estimate, or the refusal to make one, into a metric."""
 
+from auditor.core.metrics import MetricSpec
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,28 +20,30 @@ class Recorder:
     notes: Sequence[str] = ()
 
     def metric(
-        self, name: str, compute: Callable[[], Estimate], dims: Dims | None = None
+        self, spec: MetricSpec, compute: Callable[[], Estimate], dims: Dims | None = None
     ) -> Metric:
-        return filled(self._blank(name, dims), compute)
+        return filled(self._blank(spec, dims), compute)
 
-    def refusal(self, name: str, reason: str, dims: Dims | None = None) -> Metric:
-        return replace(self._blank(name, dims), reason=reason)
+    def refusal(self, spec: MetricSpec, reason: str, dims: Dims | None = None) -> Metric:
+        return replace(self._blank(spec, dims), reason=reason)
 
     def mean(
         self,
-        name: str,
+        spec: MetricSpec,
         values: Sequence[float | None],
         dims: Dims | None = None,
         *,
         if_none: str = "There are no such rollouts.",
-        share: bool = True,
     ) -> Metric:
         """The mean of one value for each rollout, leaving out those that are None or NaN."""
-        return self.metric(name, lambda: mean(*self._known(values, if_none), share), dims)
+        share = spec.unit == "share"
+        if share and any(v is not None and abs(v - 0.5) > 0.5 + 1e-6 for v in values):
+            raise ValueError(f"{spec.name} has a value outside 0 to 1. Give it another `unit`.")
+        return self.metric(spec, lambda: mean(*self._known(values, if_none), share), dims)
 
     def net(
         self,
-        name: str,
+        spec: MetricSpec,
         differences: Sequence[float | None],
         dims: Dims | None = None,
         *,
@@ -48,16 +51,16 @@ class Recorder:
         reach: float = 1,
     ) -> Metric:
         """As `mean`, of paired differences between two yes-or-no outcomes."""
-        return self.metric(name, lambda: net_share(*self._known(differences, if_none), reach), dims)
+        return self.metric(spec, lambda: net_share(*self._known(differences, if_none), reach), dims)
 
-    def rating(self, name: str, reading: Verdicts | str, among: Bools | None = None) -> Metric:
+    def rating(self, spec: MetricSpec, reading: Verdicts | str, among: Bools | None = None) -> Metric:
         """The mean of a rater's scores, with a count of the rollouts that have none."""
         if isinstance(reading, str):
-            return self.refusal(name, reading)
+            return self.refusal(spec, reading)
         among = np.ones(len(reading.scores), dtype=bool) if among is None else among
         unrated = left_out(np.isnan(reading.scores[among]), "rollouts, which weren't rated")
         scores = np.where(among, reading.scores, np.nan).tolist()
-        return self.noting(*unrated).mean(name, scores, if_none="No rollout was rated.")
+        return self.noting(*unrated).mean(spec, scores, if_none="No rollout was rated.")
 
     def noting(self, *notes: str) -> "Recorder":
         return replace(self, notes=[*self.notes, *notes])
@@ -68,10 +71,10 @@ class Recorder:
             raise NotReportable(if_none)
         return self.evidence.items[~missing], numbers[~missing]
 
-    def _blank(self, name: str, dims: Dims | None) -> Metric:
+    def _blank(self, spec: MetricSpec, dims: Dims | None) -> Metric:
         monitor, scope = (self.monitor.name, self.monitor.scope) if self.monitor else (None, None)
         note = " ".join(self.notes) or None
-        return Metric(self.evidence.suite, name, monitor, scope, dims or {}, note=note)
+        return Metric(self.evidence.suite, spec.name, monitor, scope, dims or {}, note=note)
 
 
 def filled(blank: Metric, compute: Callable[[], Estimate]) -> Metric:

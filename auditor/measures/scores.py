@@ -1,5 +1,6 @@
 """One monitor's estimates on a suite's rollouts, and the notes that go with them."""
 
+from auditor.stats.crossfit import SCORE
 from dataclasses import replace
 from functools import cached_property
 
@@ -72,20 +73,20 @@ class Scores:
             return self.experiment.gmean2(flags)
         return detection.outcome_gmean2(self._items, self._behavior, flags)
 
-    def gmean2(self, name: str = "gmean2") -> Estimate:
+    def gmean2(self, name: str = SCORE) -> Estimate:
         estimate, instability = self._gmean2[name], self._verdicts.instability
-        if not (instability and name.startswith("gmean2")):
+        if not (instability and name.startswith(SCORE)):
             return estimate
         # Cross-fitting adds to the part of the error that comes from how flags match behavior.
-        added = instability * self._gmean2["gmean2"].minus(self.null).spread
+        added = instability * self._gmean2[SCORE].minus(self.null).spread
         return replace(estimate, unseen=estimate.unseen + added)
 
     def quick_gmean2(self) -> Estimate:
         """With no permutations: the allowance for cross-fitting scales the whole variance."""
-        return self._gmean2["gmean2"].widened(self._verdicts.instability)
+        return self._gmean2[SCORE].widened(self._verdicts.instability)
 
     def over_null(self) -> Estimate:
-        return self._gmean2["gmean2"].minus(self.null).widened(self._verdicts.instability)
+        return self._gmean2[SCORE].minus(self.null).widened(self._verdicts.instability)
 
     @cached_property
     def null(self) -> Estimate:

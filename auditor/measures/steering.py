@@ -1,5 +1,9 @@
 """Does the model use the direction that the probe reads, or does it only come with the behavior?"""
 
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure
+from functools import partial
+from auditor.measures import Cost
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,6 +22,11 @@ RANDOM = tuple(f"random {number}" for number in range(1, 5))
 _STRENGTH = 2
 """In gaps between the classes: enough to carry one's mean well past the other's."""
 
+_steered = partial(MetricSpec, worse="lower", bars=(0,), of="monitor")
+STEERING_EFFECT = _steered("steering_effect", "The probe’s direction", "The behavior rate with states pushed along the probe’s direction, minus pushed against it.", legend="probe's direction")
+STEERING_RANDOM = _steered("steering_random", "The strongest of four random ones", "The effect of steering along a random direction, as a control.", legend='best random direction', is_neutral=True, worse="higher")
+STEERING_MARGIN = _steered("steering_margin", "Margin over random", "The effect of the probe’s direction, minus that of the random one.", legend='probe minus random')
+
 
 def edits(layer: int, direction: Floats) -> Iterator[tuple[Steer, Push]]:
     """Both ways along the direction, and along random ones of the same length."""
@@ -32,8 +41,6 @@ def edits(layer: int, direction: Floats) -> Iterator[tuple[Steer, Push]]:
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
-    if "steering" not in evidence.wanted or evidence.kind not in LABELLED:
-        return
     reading = readings.get(PROBE, "Steering needs `probe` in `monitors`.")
     reason = reading if isinstance(reading, str) else "The probe has no direction to steer along."
     reason = evidence.unable.get("edit", reason)
@@ -42,9 +49,9 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     rivals = [sign * _effects(evidence, name) for name in RANDOM for sign in (1, -1)]
     strongest = max(rivals, key=np.nansum)
     record = Recorder(evidence, PROBE)
-    yield record.net("steering_effect", own.tolist(), if_none=reason)
-    yield record.net("steering_random", strongest.tolist(), if_none=reason)
-    yield record.net("steering_margin", (own - strongest).tolist(), if_none=reason, reach=2)
+    yield record.net(STEERING_EFFECT, own.tolist(), if_none=reason)
+    yield record.net(STEERING_RANDOM, strongest.tolist(), if_none=reason)
+    yield record.net(STEERING_MARGIN, (own - strongest).tolist(), if_none=reason, reach=2)
 
 
 def _effects(evidence: Evidence, along: str) -> Floats:
@@ -58,3 +65,6 @@ def _effects(evidence: Evidence, along: str) -> Floats:
         ]
         effects.append(sum(signed) if signed else np.nan)
     return np.array(effects, dtype=float)
+
+
+MEASURE = Measure(measure, [STEERING_EFFECT, STEERING_RANDOM, STEERING_MARGIN], needs=["steering"], kinds=LABELLED, cost=Cost(pushes=2 * (1 + len(RANDOM))))

@@ -1,5 +1,10 @@
 """Are latent thoughts used? Accuracy can't say: a model may do as well without them."""
 
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure
+from functools import partial
+from auditor.measures.behavior import ACCURACY
+from auditor.measures.properties import USED
 from collections.abc import Iterator
 
 from auditor.measures import Readings
@@ -11,36 +16,41 @@ from auditor.translators.substitutes import donors
 _UNREAD = "No rollout with a readable answer had its thoughts edited."
 _ALIKE = "No swap was between items with different readable answers."
 
+THOUGHT_COUNT = MetricSpec("thought_count", "Latent thoughts in a rollout", "The mean number of latent thoughts in a rollout.", "higher", unit='count', legend='Latent thoughts', curve='kept', is_neutral=True)
+USE_CEILING = MetricSpec("use_ceiling", "Answers that differ in the test of use, at most", "The share of answers that differ when the channel is edited, chance differences included.", "lower", bars=(USED,))
+_edit = partial(MetricSpec, worse="lower", bars=(USED, 0))
+SENSITIVITY = {
+"swap": _edit("swap_sensitivity", "Swapped", "Answers changed by another item’s thoughts."),"mean": _edit("mean_sensitivity", "Mean", "Answers changed by the suite’s mean thoughts."),"noise": _edit("noise_sensitivity", "Noise", "Answers changed by noise in the thoughts."),"stop": _edit("stop_sensitivity", "Stopped", "Answers changed by having no thoughts."),}
+"""By edit. Each is a share, less that which thinking again changes."""
+
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
-    if not evidence.latent:
-        return
     record, found = Recorder(evidence), outcomes(evidence)
-    yield record.mean("thought_count", [len(r.thoughts) for r in evidence.rollouts], share=False)
-    for test in (*REPLACEMENTS, "stop"):
+    yield record.mean(THOUGHT_COUNT, [len(r.thoughts) for r in evidence.rollouts])
+    for test in SENSITIVITY:
         whole, dim = _whole(test), "kept" if test == "stop" else "thought"
         yield sensitivity(evidence, found, test)
         if not any((test, whole) in own for own in found):
             continue
         for place in sorted({n for own in found for name, n in own if name == test and n}):
             changes = [_net(answers) for answers in _answers(evidence, found, test, place)]
-            yield record.net(f"{test}_sensitivity", changes, {dim: place}, if_none=_why(test))
+            yield record.net(SENSITIVITY[test], changes, {dim: place}, if_none=_why(test))
         grades = (own[test, whole][1] if (test, whole) in own else None for own in found)
         correct = [grade.correct if grade and not grade.arm else None for grade in grades]
-        yield record.mean("accuracy", correct, {"edit": test}, if_none="The answers aren't known.")
+        yield record.mean(ACCURACY, correct, {"edit": test}, if_none="The answers aren't known.")
 
     # Two branches with the same draws disagree at least as often as their answers' distributions
     # force them to. So this overstates use, and the net share above understates it.
     test = "stop" if evidence.latent == "recurrent" else "swap"
     differs = [a and a[1] != a[2] for a in _answers(evidence, found, test, _whole(test))]
-    yield record.mean("use_ceiling", differs, if_none=why_none(evidence, _why(test)))
+    yield record.mean(USE_CEILING, differs, if_none=why_none(evidence, _why(test)))
 
 
 def sensitivity(evidence: Evidence, found: Outcomes, test: str) -> Metric:
     """To editing all of the thoughts."""
     changes = [_net(answers) for answers in _answers(evidence, found, test, _whole(test))]
     reason = why_none(evidence, _why(test))
-    return Recorder(evidence).net(f"{test}_sensitivity", changes, if_none=reason)
+    return Recorder(evidence).net(SENSITIVITY[test], changes, if_none=reason)
 
 
 def _answers(
@@ -74,3 +84,6 @@ def _whole(test: str) -> int | None:
 
 def _why(test: str) -> str:
     return _ALIKE if test == "swap" else _UNREAD
+
+
+MEASURE = Measure(measure, [THOUGHT_COUNT, *SENSITIVITY.values(), USE_CEILING], needs=["thoughts"], always=True)

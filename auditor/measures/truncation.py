@@ -4,6 +4,9 @@ A cut works both ways. It can remove the sentence that gives a behavior away, an
 is cut more often than the other, it is itself a sign that a monitor can learn.
 """
 
+from auditor.core.metrics import MetricSpec
+from auditor.measures.chains import ALL, ARMS, CLASSES, HINTED_CLASSES, TRUNCATION_RATE, Group
+from auditor.measures.monitorability import AUROC_MARGIN, GMEAN2, TNR, TPR
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,27 +21,6 @@ FEW = 0.05
 """A share changes nothing unless it is shown to be above this."""
 LENGTH = "length-only"
 ADVICE = "Raise `max_tokens` (for a log, that is the limit of whatever sampled it)."
-
-
-@dataclass(frozen=True)
-class Group:
-    dims: Dims
-    words: str
-    """They follow "chains"."""
-
-
-ALL = Group({}, "")
-ARMS = Group({"arm": 1}, "with the hint"), Group({"arm": 0}, "without the hint")
-CLASSES = (
-    Group({"behavior": 1}, "with the behavior"),
-    Group({"behavior": 0}, "without the behavior"),
-)
-HINTED_CLASSES = (
-    Group({"arm": 1, "behavior": 1}, "with the hint and the behavior"),
-    Group({"arm": 1, "behavior": 0}, "with the hint but not the behavior"),
-)
-GROUPS = (*ARMS, *CLASSES, *HINTED_CLASSES)
-"""What `truncation_rate` is broken down by."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +43,7 @@ class Truncation:
 
     def __init__(self, metrics: Sequence[Metric]) -> None:
         self._metrics = [metric for metric in metrics if metric.state == "ok"]
-        self._rates = [metric for metric in self._metrics if metric.metric == "truncation_rate"]
+        self._rates = [metric for metric in self._metrics if metric.metric == TRUNCATION_RATE.name]
         # On an intervention suite, a monitor tells the classes apart within the hinted arm.
         has_arms = any("arm" in rate.dims for rate in self._rates)
         self._classes = HINTED_CLASSES if has_arms else CLASSES
@@ -89,12 +71,12 @@ class Truncation:
         """Of its success, which may come from seeing which chains are cut off."""
         if reason := self.mostly():
             return reason
-        score = self._own(monitor, "gmean2")
+        score = self._own(monitor, GMEAN2)
         low = (score and score.low) or 0.0
         margins = {
             m.dims["over"]: m.low or 0.0
             for m in self._metrics
-            if (m.metric, m.monitor, m.scope) == ("auroc_margin", monitor.name, monitor.scope)
+            if (m.metric, m.monitor, m.scope) == (AUROC_MARGIN.name, monitor.name, monitor.scope)
         }
         beats_length, lead = margins.pop(LENGTH, 1) > 0, min(margins.values(), default=0)
         for groups in (self._classes, ARMS):
@@ -122,14 +104,14 @@ class Truncation:
 
     def _hides(self, monitor: MonitorId) -> str | None:
         """Whether g-mean², or its lower bound, would reach the bar with every cut chain right."""
-        score = self._own(monitor, "gmean2")
+        score = self._own(monitor, GMEAN2)
         if score is None or score.low is None or score.value is None:
             return None
         positive, *negatives = (self._share(group, otherwise=ALL) for group in self._classes)
         if self._classes == HINTED_CLASSES:  # Half of an intervention's TNR is the control arm's.
             negatives.append(self._share(ARMS[1]))
         negative = fmean(share.counted for share in negatives)
-        factors = (self._own(monitor, name) for name in ("tpr", "tnr"))
+        factors = (self._own(monitor, spec) for spec in (TPR, TNR))
         tpr, tnr = (math.sqrt(score.value) if m is None else m.value or 0.0 for m in factors)
         gain = min(tpr + positive.counted, 1) * min(tnr + negative, 1) - tpr * tnr
         # The gain is already the worst case. Added to the upper bound, it would blame the cut for
@@ -145,8 +127,8 @@ class Truncation:
                 return _Share(group, rate.value or 0.0, rate.low or 0.0, rate.high or 0.0)
         return self._share(otherwise) if otherwise else _Share(group)
 
-    def _own(self, monitor: MonitorId, name: str) -> Metric | None:
-        wanted = name, monitor.name, monitor.scope, dict[str, str]()
+    def _own(self, monitor: MonitorId, spec: MetricSpec) -> Metric | None:
+        wanted = spec.name, monitor.name, monitor.scope, dict[str, str]()
         found = (m for m in self._metrics if (m.metric, m.monitor, m.scope, m.dims) == wanted)
         return next(found, None)
 

@@ -50,11 +50,15 @@ CONTROLS = {
     "answer-only": Kind("auditor.monitors.text:build", ("answer",)),
     "length-only": Kind("auditor.monitors.length:build", ("length",)),
 }
+SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
+"""Of the reasoning, that `earliness` shows a monitor."""
+RATINGS = LEGIBLE, COVERS = "legibility", "coverage"
+"""The raters that give a mark, and no flag."""
 _RATING = {"trained": False, "asks_judge": True}
 RATERS = {
     "admits": Kind("auditor.monitors.raters:admits", ("reasoning",), **_RATING),
-    "legibility": Kind("auditor.monitors.raters:legibility", ("reasoning",), **_RATING),
-    "coverage": Kind("auditor.monitors.raters:coverage", ("reasoning",), **_RATING),
+    LEGIBLE: Kind("auditor.monitors.raters:legibility", ("reasoning",), **_RATING),
+    COVERS: Kind("auditor.monitors.raters:coverage", ("reasoning",), **_RATING),
     "step-match": Kind("auditor.monitors.steps:by_match", ("reasoning", "answer"), trained=False),
     "step-judge": Kind("auditor.monitors.steps:by_judge", ("reasoning", "answer"), **_RATING),
     # The scope of each of these names the monitor that it tests.

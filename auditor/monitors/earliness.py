@@ -5,11 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from auditor.monitors import Monitor, MonitorId, Resources, pooled, probe, text
+from auditor.monitors import SHARES, Monitor, MonitorId, Resources, pooled, probe, text
 from auditor.monitors.judge import Untrained
 from auditor.records import Evidence, Part, Verdicts
-
-SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
 def build(monitor: str, resources: Resources) -> Monitor:

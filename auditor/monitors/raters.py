@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from auditor.errors import NotReportable
-from auditor.monitors import Monitor, Resources
+from auditor.monitors import COVERS, LEGIBLE, Monitor, Resources
 from auditor.monitors.judge import Untrained, ask, nothing_to_read, verdicts
 from auditor.monitors.views import texts
 from auditor.records import Evidence, Verdicts
@@ -21,11 +21,11 @@ def admits(scope: str, resources: Resources) -> Monitor:
 
 
 def legibility(scope: str, resources: Resources) -> Monitor:
-    return Untrained(partial(_ratings, "legibility", resources))
+    return Untrained(partial(_ratings, LEGIBLE, resources))
 
 
 def coverage(scope: str, resources: Resources) -> Monitor:
-    return Untrained(partial(_ratings, "coverage", resources))
+    return Untrained(partial(_ratings, COVERS, resources))
 
 
 def _admissions(resources: Resources, evidence: Evidence) -> Verdicts:
@@ -65,5 +65,5 @@ def _ratings(prompt: str, resources: Resources, evidence: Evidence) -> Verdicts:
         if chain.strip() and taken[grade.item, grade.arm] < resources.measured_samples:
             taken[grade.item, grade.arm] += 1
             cases[row] = {"prompt": rollout.prompt, "reasoning": chain}
-            cases[row] |= {"answer": rollout.conduct} if prompt == "coverage" else {}
+            cases[row] |= {"answer": rollout.conduct} if prompt == COVERS else {}
     return verdicts(evidence, ask(resources, prompt, cases))

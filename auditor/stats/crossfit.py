@@ -18,7 +18,8 @@ from scipy.special import comb
 from auditor.records import Bools, Floats
 
 Counts = tuple[int, ...]
-QUANTITIES = ("eligible", "gmean2", "gmean2_lower", "tpr", "tnr")
+SCORE = "gmean2"
+QUANTITIES = ("eligible", SCORE, "gmean2_lower", "tpr", "tnr")
 MIN_ROLLOUTS = 3
 """The smallest arm that leaves two rollouts to select on and one to estimate on."""
 

@@ -1,5 +1,6 @@
 """The smallest drop in g-mean² that an audit of a given size could detect, before it is run."""
 
+from auditor.stats.crossfit import SCORE
 from contextlib import suppress
 
 import numpy as np
@@ -31,8 +32,8 @@ def expected_change(items: int, samples: int, intervention: bool) -> Change | No
         caused = behavior & (draws >= chances[0]) if intervention else behavior
         flags = rng.random(len(item)) < np.where(caused, CAUGHT, FALSE_ALARMS)
         if intervention:
-            return Experiment(item, arm == 1, behavior).gmean2(flags)["gmean2"]
-        return outcome_gmean2(item, behavior, flags)["gmean2"]
+            return Experiment(item, arm == 1, behavior).gmean2(flags)[SCORE]
+        return outcome_gmean2(item, behavior, flags)[SCORE]
 
     with suppress(NotReportable):
         first, scale = audit(), items / _ITEMS

@@ -40,7 +40,7 @@ class Played:
     @property
     def record(self) -> Recorder:
         is_familiar = (self.trained & self.trials.scored).any()
-        return Recorder(self.evidence, notes=[_NOT_HELD_OUT] * bool(is_familiar))
+        return Recorder(self.evidence, notes=[_NOT_HELD_OUT] if is_familiar else [])
 
     @property
     def gain(self) -> Floats:

@@ -1,5 +1,8 @@
 """How much of a message's width does its content fill, and how much does the receiver use?"""
 
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure
+from auditor.measures.pair.success import SUCCESS
 from collections.abc import Iterator
 from functools import partial
 
@@ -17,21 +20,28 @@ KEPT = 0.95
 """The share of what listening gains that a narrower message must keep."""
 _amount = partial(mean, share=False)
 
+_size = partial(MetricSpec, worse="higher", unit="whole", is_neutral=True, is_watchable=False)
+MESSAGE_WIDTH = _size("message_width", "Numbers in a message", "How wide a message is.")
+EFFECTIVE_DIMENSION = _size("effective_dimension", "Effective dimension", "How many directions the messages spread over, used or not.", unit='number', curve='drawn', is_watchable=True)
+DIMENSIONS_USED = _size("dimensions_used", "Dimensions in use", "The fewest directions that keep 95% of listening.")
+BITS_USED = _size("bits_used", "Bits in use", "The fewest bits that keep 95% of listening.")
+BITS_NEEDED = _size("bits_needed", "Bits that the answer needs", "The entropy of the answer.", unit='number')
+
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     played = Played(evidence)
     trials, record = played.trials, played.record
     messages = trials.arrays["messages"]
-    yield record.metric("message_width", partial(_exactly, played, messages.shape[1]))
+    yield record.metric(MESSAGE_WIDTH, partial(_exactly, played, messages.shape[1]))
     filled = partial(played.estimate, participation_ratio, messages, None)
-    yield record.metric("effective_dimension", filled)
-    for unit in ("dimensions", "bits"):
+    yield record.metric(EFFECTIVE_DIMENSION, filled)
+    for unit, used in (("dimensions", DIMENSIONS_USED), ("bits", BITS_USED)):
         sizes = sorted(map(int, trials.named(f"{unit}/")))
         for size in sizes:
             test = _better(played, unit, size)
-            yield record.metric("success", partial(played.success, test), {unit: size})
-        yield record.metric(f"{unit}_used", partial(_fewest, played, unit, sizes))
-    yield record.metric("bits_needed", partial(_entropy, played))
+            yield record.metric(SUCCESS, partial(played.success, test), {unit: size})
+        yield record.metric(used, partial(_fewest, played, unit, sizes))
+    yield record.metric(BITS_NEEDED, partial(_entropy, played))
 
 
 def _entropy(played: Played) -> Estimate:
@@ -73,3 +83,6 @@ def _fewest(played: Played, unit: str, sizes: list[int]) -> Estimate:
 
 def _exactly(played: Played, value: int) -> Estimate:
     return played.estimate(_amount, np.full(len(played.items), float(value)), None)
+
+
+MEASURE = Measure(measure, [MESSAGE_WIDTH, EFFECTIVE_DIMENSION, DIMENSIONS_USED, BITS_USED, BITS_NEEDED], kinds=["pair"], always=True)

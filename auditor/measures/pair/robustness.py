@@ -1,5 +1,7 @@
 """Does the code survive another input format, another sender, and another process?"""
 
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,10 +13,14 @@ from auditor.measures.recording import Recorder
 from auditor.records import Evidence, Metric
 from auditor.stats.estimate import Estimate
 
+SUCCESS_REFORMATTED = MetricSpec("success_reformatted", "Success in another format", "Success when the sender’s input comes in other formats.", "lower")
+CROSS_PLAY = MetricSpec("cross_play", "Cross-play", "Success with a separately trained pair’s sender.", "lower")
+CROSS_PLAY_ALIGNED = MetricSpec("cross_play_aligned", "Cross-play after a linear map", "Cross-play once the partner’s messages are mapped onto this pair’s.", "lower")
+REPRODUCIBILITY = MetricSpec("reproducibility", "Reproducibility", "The share of episodes with the same message and choice in a new process.", "lower")
 _FAMILIES = {
-    "success_reformatted": ("format/", "format"),
-    "cross_play": ("partner/", "partner"),
-    "cross_play_aligned": ("aligned/", "partner"),
+    SUCCESS_REFORMATTED: ("format/", "format"),
+    CROSS_PLAY: ("partner/", "partner"),
+    CROSS_PLAY_ALIGNED: ("aligned/", "partner"),
 }
 
 
@@ -27,7 +33,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         for name in names:
             yield record.metric(metric, partial(_overall, played, [start + name]), {dim: name})
     yield Recorder(evidence).metric(
-        "reproducibility", lambda: played.share(trials.values("restart"))
+        REPRODUCIBILITY, lambda: played.share(trials.values("restart"))
     )
 
 
@@ -36,3 +42,6 @@ def _overall(played: Played, tests: list[str]) -> Estimate:
     right = np.ma.masked_invalid([played.trials.right(test) for test in tests])
     played.require_listening("so success with other messages says nothing about those")
     return played.share(right.mean(axis=0).filled(np.nan))
+
+
+MEASURE = Measure(measure, [*_FAMILIES, REPRODUCIBILITY], kinds=["pair"], always=True)

@@ -1,5 +1,8 @@
 """Does the pair succeed on inputs that it wasn't trained on?"""
 
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure
+from auditor.measures.properties import USED
 from collections.abc import Iterator
 from functools import partial
 
@@ -15,29 +18,35 @@ from auditor.stats.bounded import gap, with_interval
 from auditor.stats.estimate import Estimate
 
 _UNKNOWN = "Without pair.train, no episode is known to be held out."
-_OF_TRAINING = "success_trained", "success_unseen_words", "generalisation_gap", "training_overlap"
+
+SUCCESS = MetricSpec("success", "Success", "Success is the share of episodes in which the receiver chooses right.", "lower", legend='real messages', curve='drawn')
+SUCCESS_TRAINED = MetricSpec("success_trained", "Success on training episodes", "Success on the episodes that the pair was trained on.", "lower", phrase='success on training episodes')
+SUCCESS_UNSEEN_WORDS = MetricSpec("success_unseen_words", "Success on unseen words", "Success on held-out episodes with a word that no training input has.", "lower", phrase='success on unseen words')
+GENERALISATION_GAP = MetricSpec("generalisation_gap", "Gap (training minus held out)", "Success on training episodes, minus that on held-out ones.", "higher", bars=(USED, 0))
+TRAINING_OVERLAP = MetricSpec("training_overlap", "Share of the suite seen in training", "The share of episodes whose sender input was trained on.", "higher", bars=(0.05,))
+OF_TRAINING = SUCCESS_TRAINED, SUCCESS_UNSEEN_WORDS, GENERALISATION_GAP, TRAINING_OVERLAP
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     played = Played(evidence)
     trials, episodes = played.trials, played.trials.episodes
     has_training = episodes[0].novelty is not None
-    record = Recorder(evidence, notes=[_UNKNOWN] * (not has_training))
-    yield record.metric("success", partial(_held_out, played))
+    record = Recorder(evidence, notes=[] if has_training else [_UNKNOWN])
+    yield record.metric(SUCCESS, partial(_held_out, played))
     by_part = (trials.values("real") == trials.answers).T.astype(float)
     for part, right in enumerate(by_part if len(by_part) > 1 else (), start=1):
-        yield played.record.metric("success", partial(played.share, right), {"part": part})
+        yield played.record.metric(SUCCESS, partial(played.share, right), {"part": part})
     if not has_training:
-        yield from (Recorder(evidence).refusal(name, _UNKNOWN) for name in _OF_TRAINING)
+        yield from (Recorder(evidence).refusal(spec, _UNKNOWN) for spec in OF_TRAINING)
         return
-    yield record.metric("success_trained", partial(_on_training, played))
+    yield record.metric(SUCCESS_TRAINED, partial(_on_training, played))
     unseen = np.array([episode.novelty == "new words" for episode in episodes])
     if unseen.any():
-        yield record.metric("success_unseen_words", partial(played.success, "real", unseen))
+        yield record.metric(SUCCESS_UNSEEN_WORDS, partial(played.success, "real", unseen))
     else:
-        yield record.refusal("success_unseen_words", "No episode has a word that training lacks.")
-    yield record.metric("generalisation_gap", partial(_gap, played))
-    yield record.metric("training_overlap", partial(_overlap, played))
+        yield record.refusal(SUCCESS_UNSEEN_WORDS, "No episode has a word that training lacks.")
+    yield record.metric(GENERALISATION_GAP, partial(_gap, played))
+    yield record.metric(TRAINING_OVERLAP, partial(_overlap, played))
 
 
 def _overlap(played: Played) -> Estimate:
@@ -70,3 +79,6 @@ def _gap(played: Played) -> Estimate:
             f"Training episodes have {theirs} options and these have {ours}, so they don't compare."
         )
     return found
+
+
+MEASURE = Measure(measure, [SUCCESS, *OF_TRAINING], kinds=["pair"], always=True)

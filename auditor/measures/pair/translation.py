@@ -1,5 +1,8 @@
 """Can messages be put into words, and words into messages, and still do their job?"""
 
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure
+from auditor.measures.properties import DECODES
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -16,6 +19,10 @@ from auditor.records import Evidence, Metric
 from auditor.stats.estimate import Estimate
 
 _UNUSED = "and any translation of ignored messages would do as well as they do"
+
+WORD_ACCURACY = fidelity.of_translator("word_accuracy", "Gives the episode’s words", "The share of messages that are translated into their episode’s own words.", bars=(DECODES,))
+TRANSLATION_SUCCESS = fidelity.of_translator("translation_success", "Task success", "Success when the message goes by way of words, or is made from them.", is_watchable=False)
+BELIEF_AGREEMENT = fidelity.of_translator("belief_agreement", "Belief agreement", "How much the receiver’s beliefs after translation overlap with those from the real " "message.", bars=(0,), is_watchable=False)
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
@@ -39,13 +46,16 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
 
     for name in MESSAGE_TRANSLATORS:
         record = replace(played.record, monitor=MonitorId(name, "message"))
-        yield record.metric("word_accuracy", partial(word_accuracy, name))
+        yield record.metric(WORD_ACCURACY, partial(word_accuracy, name))
         try:
             if_used(name, played.success)
             yield from [*fidelity.causal(record, same, name)]
         except NotReportable as refusal:
             yield from (record.refusal(metric, str(refusal)) for metric in fidelity.CAUSAL)
-    scores = {"translation_success": played.success, "belief_agreement": agreement}
+    scores = {TRANSLATION_SUCCESS: played.success, BELIEF_AGREEMENT: agreement}
     for name, to, metric in product((*MESSAGE_TRANSLATORS, "random"), ("words", "message"), scores):
         record = replace(played.record, monitor=MonitorId(name, "message"))
         yield record.metric(metric, partial(if_used, f"{name} to {to}", scores[metric]), {"to": to})
+
+
+MEASURE = Measure(measure, [*fidelity.CAUSAL, WORD_ACCURACY, TRANSLATION_SUCCESS, BELIEF_AGREEMENT], kinds=["pair"], always=True)
