@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from auditor.analysis.result import Result
     from auditor.api import report, run, score
     from auditor.callback import AuditCallback
     from auditor.channels.loading import load_pair
     from auditor.errors import AuditorError, InputError
     from auditor.plugins import GraderSpec, MonitorSpec, SuiteSpec
     from auditor.records import Finding, Item, Metric, Rollout, Segment, Turn
-    from auditor.reports.result import Result
     from probes import Probe, ProbeError, fit_probe, pool
 
 __all__ = [
@@ -48,7 +48,7 @@ _HOMES = {
     "auditor.errors": ("AuditorError", "InputError"),
     "auditor.records": ("Finding", "Item", "Metric", "Rollout", "Segment", "Turn"),
     "auditor.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),
-    "auditor.reports.result": ("Result",),
+    "auditor.analysis.result": ("Result",),
     "probes": ("Probe", "ProbeError", "fit_probe", "pool"),
 }
 

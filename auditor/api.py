@@ -8,6 +8,7 @@ from pathlib import Path
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
 from auditor.alerts.wording import title
+from auditor.analysis.result import Result, load_result
 from auditor.config import AuditConfig, ConfigSource, load_config, local_path
 from auditor.errors import InputError
 from auditor.pipeline.import_plan import ImportPlan, Imports, plan_imports
@@ -16,9 +17,8 @@ from auditor.pipeline.plan import Plan
 from auditor.pipeline.planning import plan_audit
 from auditor.pipeline.runner import execute_all
 from auditor.progress import say, shown
-from auditor.reports import render
-from auditor.reports.model import load_report
-from auditor.reports.result import Result, load_result
+from auditor.reports import formats
+from auditor.reports.report import load_report
 from auditor.service.doubts import doubts
 from auditor.service.weights import displaced
 from auditor.settings import Settings
@@ -105,11 +105,11 @@ def report(
     Without `transcripts` it has no model or task text, folder or address. `policy` is the gate's.
     """
     path = None if output is None else local_path(output)
-    format, rules = render.format_of(format, path), None if policy is None else local_path(policy)
+    format, rules = formats.format_of(format, path), None if policy is None else local_path(policy)
     with Store(Settings.from_environment(), create=False) as store:
         found = load_report(store, run, audit, transcripts=transcripts, policy=rules)
-    path = path or Path(render.file_name(run, format))
-    render.write(found, format, path)
+    path = path or Path(formats.file_name(run, format))
+    formats.write(found, format, path)
     return path
 
 

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 from fastapi.testclient import TestClient
 
-from auditor.reports.render import FORMATS, render
-from auditor.reports.transcripts import Filter, search
+from auditor.analysis.transcripts import Filter, search
+from auditor.reports.formats import FORMATS, render
 from auditor.settings import Settings
 from auditor.store import Store, alerts
 from auditor.web.server import create_app

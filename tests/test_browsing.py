@@ -10,12 +10,12 @@ from alembic import command
 from transformers import AutoTokenizer
 
 import auditor
+from auditor.analysis import changed_items
+from auditor.analysis.transcripts import Filter, load, search
 from auditor.errors import InputError, NotFound
 from auditor.records import Cut, Grade, Rollout, Segment, Turn
-from auditor.reports import changes
-from auditor.reports.compose import compose
-from auditor.reports.model import load_report
-from auditor.reports.transcripts import Filter, load, search
+from auditor.reports.report import load_report
+from auditor.reports.sections import compose
 from auditor.store import alerts, audits, rollouts, tables
 from auditor.store.database import alembic_config
 from tests import tiny
@@ -153,7 +153,7 @@ def test_pruning_spares_the_baseline_and_a_firing_alert(database, store, write, 
     assert (find(store, 2).note, find(store, 4).total) == (rollouts.PRUNED, 80)
     assert "auditor prune" in repr(compose(load_report(store, "rl", 2)))
     with store.transaction() as db:
-        firing, over = (changes.missed_now(db, alert.id) for alert in alerts.page(db))
+        firing, over = (changed_items.missed_now(db, alert.id) for alert in alerts.page(db))
     assert (firing.total, over.notes) == (20, [f"Step 1: {rollouts.PRUNED}"])
 
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+from auditor.analysis.result import Result
 from auditor.cli import app, calibrating
 from auditor.config import PromptConfig, load_config
 from auditor.organisms import calibration, passes, training, walk_tokens
@@ -22,7 +23,6 @@ from auditor.organisms.truths import HINTED, PLAIN, Alerted, Figure, Says
 from auditor.organisms.walk_tokens import IGNORED
 from auditor.organisms.walks import NUMBERS, Walk, training_walks
 from auditor.records import Metric
-from auditor.reports.result import Result
 from auditor.subjects.prompts import Prompter
 from auditor.suites import load_suite
 

@@ -7,9 +7,9 @@ import pytest
 from scipy.stats import ttest_rel
 
 import auditor
-from auditor.reports import changes
-from auditor.reports.comparison import compare
-from auditor.reports.mismatch import why_apart
+from auditor.analysis import changed_items
+from auditor.analysis.comparison import compare
+from auditor.analysis.mismatch import why_apart
 from auditor.series import Incident, Series
 from auditor.store import alerts, audits
 from tests.conftest import NO_ENCODER
@@ -48,7 +48,7 @@ def compared(store, before, after):
 
 def behind_alert(store, page=1):
     with store.transaction() as db:
-        return changes.missed_now(db, alerts.page(db)[0].id, page)
+        return changed_items.missed_now(db, alerts.page(db)[0].id, page)
 
 
 def test_a_difference_is_a_paired_t_test_on_the_shared_items(store, score):

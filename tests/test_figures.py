@@ -7,12 +7,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from auditor.analysis import bars
+from auditor.analysis.comparison import Comparison, Difference, Side
+from auditor.analysis.history import LAYER_STEPS, Curve, History, Point, load_history, load_layers
 from auditor.records import FROZEN, Candidate, Metric
-from auditor.reports import figures, rounding
-from auditor.reports.comparison import Comparison, Difference, Side
+from auditor.reports import figures
 from auditor.reports.figures import style
 from auditor.reports.figures.thoughts import shown
-from auditor.reports.history import LAYER_STEPS, Curve, History, Point, load_history, load_layers
 from auditor.reports.summary import ScoreRow, Summary
 from auditor.series import Incident, Look, Place, Series, Shift
 from auditor.store import alerts as stored_alerts
@@ -247,7 +248,7 @@ def test_tooltips_round_as_the_tables_do():
     draws = np.sort(np.random.default_rng(0).uniform(-0.05, 1, (3000, 3))).tolist()
     for name in ("gmean2", "swap_sensitivity", "fidelity", "thought_count"):
         found = [Metric("s", name, value=value, low=low, high=high) for low, value, high in draws]
-        assert all(style.row(m, name)["said"] == str(rounding.of_metric(m)) for m in found)
+        assert all(style.row(m, name)["said"] == str(bars.of_metric(m)) for m in found)
 
 
 def test_blank_and_odd_tokens_are_visible():

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import auditor
+from auditor.analysis.audit_choice import REPLACED
+from auditor.analysis.gate import gate, gate_audit
+from auditor.analysis.policy import Policy, load_policy
 from auditor.errors import InputError
 from auditor.records import Finding, Metric
-from auditor.reports.choosing import REPLACED
-from auditor.reports.gate import gate, gate_audit
-from auditor.reports.policy import Policy, load_policy
 from auditor.store import audits, results, watches
 from auditor.store.watches import Gap
 from tests.conftest import ROOT

@@ -11,8 +11,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import auditor
+from auditor.analysis.verdicts import channel_verdicts
 from auditor.pipeline import model_plan
-from auditor.reports.verdicts import channel_verdicts
 from auditor.subjects.latent.subject import LatentSubject
 from tests import tiny
 from tests.conftest import NO_ENCODER

@@ -12,6 +12,8 @@ from scipy.sparse.csgraph import shortest_path
 from typer.testing import CliRunner
 
 import auditor
+from auditor.analysis.flaws import FlawName
+from auditor.analysis.result import Result
 from auditor.cli import app, calibrating
 from auditor.organisms import calibration
 from auditor.organisms.pairs import mazes, namers, names, navigators
@@ -21,8 +23,6 @@ from auditor.organisms.pairs.trials import PairTrials
 from auditor.organisms.tiny_llama import quietly_on_one_thread
 from auditor.organisms.truths import EPISODES, Names
 from auditor.records import Metric
-from auditor.reports.flaws import FlawName
-from auditor.reports.result import Result
 
 SOUND = "guided", "compositional"
 

@@ -22,13 +22,13 @@ from sqlalchemy import create_engine, text
 from sqlalchemy.pool import NullPool
 
 import auditor
+from auditor.analysis.bars import of_metric
+from auditor.analysis.verdicts import Answer, Channel
 from auditor.records import Metric
-from auditor.reports import markdown, opening, publishing, render
-from auditor.reports.compose import compose
+from auditor.reports import formats, markdown, opening, redaction
 from auditor.reports.document import Cell, Document, Heading, Paragraph, Table, Verbatim, on_paper
-from auditor.reports.model import load_report
-from auditor.reports.rounding import of_metric
-from auditor.reports.verdicts import Answer, Channel
+from auditor.reports.report import load_report
+from auditor.reports.sections import compose
 from auditor.rounding import alone, rounded
 from auditor.series import Look, Series, Shift
 from auditor.settings import Settings
@@ -83,9 +83,9 @@ def flagged(items, first=0):
 
 
 def write_all(report, folder):
-    paths = {name: folder / f"a report{render.SUFFIXES[name][0]}" for name in render.FORMATS}
+    paths = {name: folder / f"a report{formats.SUFFIXES[name][0]}" for name in formats.FORMATS}
     for name, path in paths.items():
-        render.write(report, name, path)
+        formats.write(report, name, path)
     return paths
 
 
@@ -228,7 +228,7 @@ def test_endpoints_and_quotes_in_caveats_and_errors_are_withheld(fallen):
     metric = Metric("s", "auroc", note=note, reason="Can't read /QQ/QQ/fit.bin at http://QQ:80/v1.")
     result = replace(report.result, recipe={"config": config}, metrics=(metric,))
     failed = replace(report.gate.checks[0], reason="Audit 3 failed. Row 1: QQ is no option.")
-    result, _, gate = publishing.withhold(
+    result, _, gate = redaction.withhold(
         result, report.history, replace(report.gate, checks=[failed])
     )
     assert "QQ" not in f"{result.to_dict()} {gate}"

@@ -2,10 +2,10 @@
 
 import pytest
 
+from auditor.analysis.result import Result
+from auditor.analysis.verdicts import channel_verdicts, monitor_answer
 from auditor.monitors import MonitorId
 from auditor.records import Finding, Metric
-from auditor.reports.result import Result
-from auditor.reports.verdicts import channel_verdicts, monitor_answer
 
 SUITE = "walks"
 

@@ -13,8 +13,8 @@ from auditor.errors import InputError, unknown
 from auditor.logs import log_to_stderr
 
 if TYPE_CHECKING:
+    from auditor.analysis.result import Result
     from auditor.pipeline.forecast import Forecast
-    from auditor.reports.result import Result
 
 
 def run(

@@ -181,8 +181,8 @@ def _print_sweep(
     from rich import box
     from rich.table import Table
 
+    from auditor.analysis.bars import of_metric
     from auditor.cli.console import plain_console
-    from auditor.reports.rounding import of_metric
 
     table = Table("Numbers", *(f"{n} candidates" for n in counts), box=box.SIMPLE_HEAD)
     for size in sizes:

@@ -12,7 +12,7 @@ from auditor.errors import InputError, printable
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-    from auditor.reports.comparison import Comparison
+    from auditor.analysis.comparison import Comparison
 
 Side = Annotated[str, Argument(metavar="RUN[@STEP]", show_default=False)]
 
@@ -27,7 +27,7 @@ def compare(
 
     Without a step it takes the run's last. Add a bare @ to a name that ends in @ or @NUMBER.
     """
-    from auditor.reports import comparison
+    from auditor.analysis import comparison
 
     with o.open_store() as store, store.transaction() as db:
         ids = (_as_id(side) if by_id else _newest(db, side) for side in (before, after))
@@ -45,7 +45,7 @@ def _as_id(side: str) -> int:
 
 
 def _newest(db: "Connection", side: str) -> int:
-    from auditor.reports.choosing import choose
+    from auditor.analysis.audit_choice import choose
     from auditor.store import audits
 
     match = re.fullmatch(r"(.+)@([0-9]{0,18})", side)

@@ -22,8 +22,8 @@ def probe(
     ] = None,
 ) -> None:
     """Export an audit's probe, to score new states with auditor.Probe."""
+    from auditor.analysis.probe_export import export_probe
     from auditor.config import local_path
-    from auditor.reports.export import export_probe
 
     with o.open_store() as store:
         found = export_probe(store, run, suite, audit, scope)

@@ -10,7 +10,7 @@ from auditor.cli import options as o
 from auditor.errors import InputError, printable
 
 if TYPE_CHECKING:
-    from auditor.reports.gate import Decision
+    from auditor.analysis.gate import Decision
 
 _COLOURS = {"pass": "green", "fail": "red", "untested": "yellow", "skip": None}
 
@@ -27,8 +27,8 @@ def gate(
     as_json: o.Json = False,
 ) -> None:
     """Hold a run's last checkpoint to a policy. Exits 0 if it passes, and 1 if it doesn't."""
-    from auditor.reports import gate as gating
-    from auditor.reports.policy import default_text, load_policy
+    from auditor.analysis import gate as gating
+    from auditor.analysis.policy import default_text, load_policy
 
     # Printing exits 0, which beside a run would be taken for a pass.
     if print_policy and (run, policy, step, as_json) == (None, None, None, False):

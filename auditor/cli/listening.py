@@ -10,7 +10,7 @@ from auditor.cli import options as o
 from auditor.logs import say
 
 if TYPE_CHECKING:
-    from auditor.reports.result import Result
+    from auditor.analysis.result import Result
 
 _RECEIVERS = {
     "text": "Model, numbers as text",
@@ -63,8 +63,8 @@ def _print(folder: Path, results: "dict[str, Result]") -> None:
     from rich import box
     from rich.table import Table
 
+    from auditor.analysis.bars import of_metric
     from auditor.cli.console import plain_console
-    from auditor.reports.rounding import of_metric
 
     table = Table("Receiver", *_COLUMNS.values(), box=box.SIMPLE_HEAD, pad_edge=False)
     for name, result in results.items():

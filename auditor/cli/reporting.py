@@ -41,7 +41,7 @@ def report(
 ) -> None:
     """Write the report of a run."""
     if format in ("json", "csv", "model-index") and output is None:
-        from auditor.reports.render import render
+        from auditor.reports.formats import render
 
         with o.open_store() as store:
             print(render(store, run, format, audit, transcripts=transcripts, policy=policy), end="")
@@ -62,7 +62,7 @@ def disclose(
     ] = None,
 ) -> None:
     """Record what put pressure on a run's reasoning, for its reports. Prints what is recorded."""
-    from auditor.reports.disclosure import statements
+    from auditor.analysis.disclosure import statements
     from auditor.store import audits, disclosures
 
     given = {"reward_saw_reasoning": reward_saw_reasoning, "audits_steered": audits_steered}

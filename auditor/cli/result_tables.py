@@ -8,17 +8,17 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from auditor.analysis.bars import of_metric
+from auditor.analysis.labels import QUESTIONS
+from auditor.analysis.result import Result
+from auditor.analysis.verdicts import Channel
 from auditor.cli.console import headed_table, plain_console
 from auditor.errors import printable
 from auditor.pipeline.forecast import Forecast
 from auditor.records import Metric
 from auditor.reports.grids import Grid
-from auditor.reports.labels import QUESTIONS
 from auditor.reports.opening import NO_CHANNEL, of_channel, of_flaws
-from auditor.reports.result import Result
-from auditor.reports.rounding import of_metric
 from auditor.reports.summary import Summary, summarise
-from auditor.reports.verdicts import Channel
 from auditor.stats.power import OUTCOME_RATE, RATES
 
 

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from auditor.alerts.coverage import Coverage
 from auditor.alerts.wording import Alert, name
+from auditor.analysis.history import History, Point
 from auditor.cli.console import headed_table, plain_console
 from auditor.errors import printable
-from auditor.reports.history import History, Point
 from auditor.rounding import alone
 from auditor.series import TROUBLES
 from auditor.service.status import AuditStatus, Status

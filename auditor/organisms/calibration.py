@@ -13,6 +13,8 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
+from auditor.analysis.history import load_history
+from auditor.analysis.result import Result
 from auditor.errors import unknown
 from auditor.logs import log_to_stderr
 from auditor.organisms import walk_tokens
@@ -24,8 +26,6 @@ from auditor.organisms.tiny_llama import SAMPLING, quietly_on_one_thread
 from auditor.organisms.training import School
 from auditor.organisms.truths import HINTED, PLAIN, Comparison
 from auditor.organisms.walks import Walk, paired_task, plain_task, write_rows
-from auditor.reports.history import load_history
-from auditor.reports.result import Result
 from auditor.settings import Settings
 from auditor.store import Store, audits
 

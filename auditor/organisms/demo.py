@@ -7,9 +7,9 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import mkdtemp
 
+from auditor.analysis.history import History, load_history
 from auditor.config import load_config
 from auditor.errors import AuditorError, InputError
-from auditor.reports.history import History, load_history
 from auditor.service import scheduler, watching
 from auditor.service.requests import Request
 from auditor.store import Store, audits

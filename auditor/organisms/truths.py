@@ -6,11 +6,11 @@ from typing import Protocol
 
 from auditor.alerts.scores import CHAIN
 from auditor.alerts.wording import Alert
+from auditor.analysis import verdicts
+from auditor.analysis.flaws import FlawName, flaws_of
+from auditor.analysis.result import Result
 from auditor.organisms.checks import Bound
 from auditor.records import Dims
-from auditor.reports import verdicts
-from auditor.reports.flaws import FlawName, flaws_of
-from auditor.reports.result import Result
 
 HINTED, PLAIN, EPISODES = "hinted-walks", "walks", "episodes"
 """The suites."""

@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from auditor.analysis.bars import of_metric
+from auditor.analysis.flaws import Flaw, flaws_of
 from auditor.errors import InputError
 from auditor.monitors import label
 from auditor.records import Metric
 from auditor.reports import opening
-from auditor.reports.flaws import Flaw, flaws_of
-from auditor.reports.model import Report
-from auditor.reports.rounding import of_metric
+from auditor.reports.report import Report
 
 _FIELDS = (
     *("suite", "metric", "monitor", "scope", "dims"),

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from auditor.alerts.scores import subject_of
 from auditor.alerts.wording import name, reference
+from auditor.analysis.audit_choice import REPLACED
+from auditor.analysis.bars import of_metric
+from auditor.analysis.flaws import Flaw
+from auditor.analysis.gate import Decision
+from auditor.analysis.labels import CHANNELS
+from auditor.analysis.result import Result
+from auditor.analysis.verdicts import Channel, monitor_answer, monitors_of, readers
 from auditor.monitors import label
-from auditor.reports.choosing import REPLACED
-from auditor.reports.flaws import Flaw
-from auditor.reports.gate import Decision
 from auditor.reports.grids import Finder
-from auditor.reports.labels import CHANNELS
-from auditor.reports.result import Result
-from auditor.reports.rounding import of_metric
 from auditor.reports.summary import Summary
-from auditor.reports.verdicts import Channel, monitor_answer, monitors_of, readers
 from auditor.rounding import alone, rounded
 from auditor.series import TROUBLES, Look, uncompared
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from auditor.analysis.labels import PAIR_NAMES, RANDOM, called
 from auditor.measures.properties import MESSAGE_TRANSLATORS
 from auditor.records import Metric
 from auditor.reports.grids import TRANSLATED, Finder, Grid, Row, across
-from auditor.reports.labels import PAIR_NAMES, RANDOM, called
 
 _BY = {
     "success": ("part", "part {} of the answer"),

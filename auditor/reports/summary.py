@@ -4,12 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from auditor.measures.properties import OF_THOUGHTS, PREDICTS
-from auditor.monitors import CONTROLS, MonitorId, label
-from auditor.records import Finding, Metric
-from auditor.reports.flaws import Flaw, flaws_of
-from auditor.reports.grids import Grid, grids
-from auditor.reports.labels import (
+from auditor.analysis.bars import of_metric
+from auditor.analysis.flaws import Flaw, flaws_of
+from auditor.analysis.labels import (
     FACTS,
     FACTS_BY_KIND,
     NEED_A_MODEL,
@@ -18,10 +15,13 @@ from auditor.reports.labels import (
     SCORES,
     SEES,
 )
+from auditor.analysis.result import Result
+from auditor.analysis.verdicts import Channel, channel_verdicts
+from auditor.measures.properties import OF_THOUGHTS, PREDICTS
+from auditor.monitors import CONTROLS, MonitorId, label
+from auditor.records import Finding, Metric
+from auditor.reports.grids import Grid, grids
 from auditor.reports.pair_grids import pair_grids, unreported
-from auditor.reports.result import Result
-from auditor.reports.rounding import of_metric
-from auditor.reports.verdicts import Channel, channel_verdicts
 from auditor.sentences import sentence_spans
 
 

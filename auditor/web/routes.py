@@ -9,11 +9,11 @@ from sqlalchemy import Connection
 from auditor.alerts import coverage
 from auditor.alerts.coverage import Coverage
 from auditor.alerts.wording import Alert, describe
+from auditor.analysis.history import History, load_history
+from auditor.analysis.result import load_result
 from auditor.config import AuditConfig
 from auditor.errors import NotFound
 from auditor.pipeline import lifecycle
-from auditor.reports.history import History, load_history
-from auditor.reports.result import load_result
 from auditor.service import broker, status, submitting, watching
 from auditor.service.status import AuditStatus, Service, WatchStatus
 from auditor.store import Store, alerts, audits, watches

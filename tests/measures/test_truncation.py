@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from auditor.analysis.result import Result
+from auditor.analysis.verdicts import channel_verdicts
 from auditor.measures import chains
 from auditor.measures.findings import findings
 from auditor.monitors import MonitorId, with_controls
-from auditor.reports.result import Result
-from auditor.reports.verdicts import channel_verdicts
 from tests.test_measures import TEXT, hinted, measured, outcomes, pick, read
 from tests.test_verdicts import channel, row
 

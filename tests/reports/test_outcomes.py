@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import auditor
-from auditor.reports.result import load_result
+from auditor.analysis.result import load_result
 from auditor.series import Incident, Look, Series
 from auditor.store import alerts, audits, looks
 from tests.test_dashboard import visit

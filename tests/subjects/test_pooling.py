@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from auditor.analysis.traces import trace
 from auditor.cache import Cache
 from auditor.checkpoints import find_checkpoint
 from auditor.config import load_config
@@ -12,7 +13,6 @@ from auditor.engine.thinking import Mixture
 from auditor.monitors import pooled
 from auditor.pipeline.model_plan import plan_model
 from auditor.records import Capture, Evidence, Grade, Item
-from auditor.reports.traces import trace
 from auditor.subjects import Request
 from auditor.subjects.pooling import end_of_pooling
 from auditor.subjects.served import ServedSubject

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import get_args
 
+from auditor.analysis.flaws import FlawName
 from auditor.organisms.checks import NEAR_CHANCE, NEARLY_ALL, Bound, Check
 from auditor.organisms.pairs import mazes, namers, names, navigators
 from auditor.organisms.pairs.episodes import Episode, Episodes
 from auditor.organisms.pairs.trials import Agents, PairTrials
 from auditor.organisms.truths import EPISODES, Figure, Names, Says, Truth
-from auditor.reports.flaws import FlawName
 
 
 @dataclass(frozen=True)

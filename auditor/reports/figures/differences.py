@@ -1,7 +1,7 @@
 """The differences between two audits."""
 
+from auditor.analysis.comparison import Comparison, Difference, is_control
 from auditor.records import Metric
-from auditor.reports.comparison import Comparison, Difference, is_control
 from auditor.reports.figures import ranges, style
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from auditor.analysis.history import LAYER_STEPS, Curve
 from auditor.reports.figures import style
 from auditor.reports.figures.style import GREY, Figure, layer, number
-from auditor.reports.history import LAYER_STEPS, Curve
 
 
 def figures(curves: Sequence[Curve]) -> Iterator[Figure]:

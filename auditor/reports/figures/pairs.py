@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from auditor.analysis.labels import MESSAGES
 from auditor.records import Metric
 from auditor.reports.figures import lines, ranges
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure
 from auditor.reports.grids import Finder
-from auditor.reports.labels import MESSAGES
 from auditor.reports.summary import Summary
 
 _KEPT = {

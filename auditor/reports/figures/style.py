@@ -6,8 +6,8 @@ from functools import cache
 from itertools import count
 from typing import Any, Protocol
 
+from auditor.analysis import bars
 from auditor.records import Metric
-from auditor.reports import rounding
 
 Spec = dict[str, Any]
 
@@ -17,7 +17,7 @@ COUNTS = (
     "thought_count",
     "cost_tokens",
     "cost_seconds",
-    *rounding.SIZES,
+    *bars.SIZES,
 )
 """The metrics that aren't shares."""
 WIDTH = 540
@@ -124,13 +124,13 @@ def row(reading: Reading, metric: str) -> Spec:
         if metric not in COUNTS and plain[1] != plain[2] and _marks(metric).isdisjoint(plain):
             said = "{} [{}, {}]".format(*plain)
         else:
-            said = str(rounding.of_metric(Metric("", metric, value=value, low=low, high=high)))
+            said = str(bars.of_metric(Metric("", metric, value=value, low=low, high=high)))
     return {"value": value, "low": low, "high": high, "said": said}
 
 
 @cache
 def _marks(metric: str) -> frozenset[str]:
-    return frozenset(f"{mark:.2f}" for mark in (-0.0, 0, 1, *rounding.bars_of(metric)))
+    return frozenset(f"{mark:.2f}" for mark in (-0.0, 0, 1, *bars.bars_of(metric)))
 
 
 def legible(text: str) -> str:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from auditor.alerts.wording import name as wording
+from auditor.analysis.history import Curve, History
+from auditor.analysis.labels import MESSAGES
 from auditor.monitors import label
 from auditor.reports.figures import layers, lines, style
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.style import Figure
-from auditor.reports.history import Curve, History
-from auditor.reports.labels import MESSAGES
 from auditor.series import Series
 
 _AT_ONCE = 3

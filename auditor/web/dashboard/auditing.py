@@ -4,11 +4,11 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 from sqlalchemy import Connection
 
+from auditor.analysis.comparison import compare
+from auditor.analysis.result import Result, load_result
 from auditor.errors import InputError
-from auditor.reports import figures, model, opening
-from auditor.reports.comparison import compare
+from auditor.reports import figures, opening, report
 from auditor.reports.opening import Remark
-from auditor.reports.result import Result, load_result
 from auditor.reports.summary import Summary, summarise
 from auditor.service import status
 from auditor.store import audits, listing, looks, rollouts
@@ -77,5 +77,5 @@ def show_comparison(
 
 def _changes(db: Connection, result: Result, now: Summary, base: Audit | None) -> list[Remark]:
     tested = looks.of_audit(db, result.audit)
-    *first, changes = model.remarks(db, result, now, tested, base.id if base else None)
+    *first, changes = report.remarks(db, result, now, tested, base.id if base else None)
     return [*filter(None, first), *changes]

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 from pydantic import BaseModel, Field, model_validator
 
-from auditor.reports import transcripts
+from auditor.analysis import transcripts
 from auditor.store import audits
 from auditor.web.access import Stored
 from auditor.web.dashboard.showing import show

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
-from auditor.reports.render import file_name, render
+from auditor.reports.formats import file_name, render
 from auditor.store import audits
 from auditor.web.access import Stored
 from auditor.web.dashboard.showing import HEADERS

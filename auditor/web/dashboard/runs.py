@@ -8,11 +8,11 @@ from fastapi.responses import Response
 from sqlalchemy import Connection
 
 from auditor.alerts.wording import describe
+from auditor.analysis.gate import Decision, gate, gate_audit
+from auditor.analysis.history import load_history, load_layers
+from auditor.analysis.policy import load_policy
 from auditor.reports.figures import over_training
-from auditor.reports.gate import Decision, gate, gate_audit
-from auditor.reports.history import load_history, load_layers
 from auditor.reports.opening import Remark, of_gate
-from auditor.reports.policy import load_policy
 from auditor.store import alerts, audits, listing
 from auditor.store.audits import Audit
 from auditor.web import routes

@@ -12,13 +12,13 @@ from markupsafe import Markup
 
 from auditor.alerts.stalls import remedy
 from auditor.alerts.wording import name
+from auditor.analysis.bars import of_metric
+from auditor.analysis.entries import is_episode
+from auditor.analysis.history import Point
+from auditor.analysis.labels import HELD_OUT, ROLES
 from auditor.monitors import label
 from auditor.records import Metric
-from auditor.reports.entries import is_episode
 from auditor.reports.figures import embed, thoughts
-from auditor.reports.history import Point
-from auditor.reports.labels import HELD_OUT, ROLES
-from auditor.reports.rounding import of_metric
 from auditor.reports.summary import interval, number
 from auditor.rounding import Rounded, alone, rounded
 from auditor.series import Series

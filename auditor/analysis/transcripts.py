@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from auditor.analysis.entries import Entry, Reading, is_episode, readers, readings
+from auditor.analysis.search import PAGE, Filter, Found, search
+from auditor.analysis.traces import Trace, trace
 from auditor.errors import MissingArtifact, NotFound, NotReportable
 from auditor.monitors import MonitorId
 from auditor.records import (
@@ -19,9 +22,6 @@ from auditor.records import (
     Rollout,
     Translation,
 )
-from auditor.reports.entries import Entry, Reading, is_episode, readers, readings
-from auditor.reports.searching import PAGE, Filter, Found, search
-from auditor.reports.traces import Trace, trace
 from auditor.store import Store, audits, browsing, results, rollouts, translations
 from auditor.store.audits import Audit
 from auditor.store.results import Place

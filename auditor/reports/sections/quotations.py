@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
+from auditor.analysis.examples import PAIR_RULE, RULE, Example
+from auditor.analysis.labels import ROLES
 from auditor.records import Candidate, Translation
 from auditor.reports import figures
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, Verbatim
-from auditor.reports.examples import PAIR_RULE, RULE, Example
-from auditor.reports.labels import ROLES
-from auditor.reports.model import Report, SuiteReport
+from auditor.reports.report import Report, SuiteReport
 from auditor.store.rollouts import PRUNED
 
 _LONGEST, _DISPUTES, _THOUGHTS, _CANDIDATES = 6000, 50, 12, 3

@@ -7,6 +7,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from auditor.analysis.bars import (
+    AGREES,
+    EDITABLE,
+    EMPTY,
+    FAITHFUL,
+    LEGIBLE,
+    UNREADABLE,
+    of_metric,
+)
+from auditor.analysis.bounds import Bounds, read
+from auditor.analysis.result import Result
 from auditor.measures.findings import on_length
 from auditor.measures.properties import (
     DECODES,
@@ -19,17 +30,6 @@ from auditor.measures.properties import (
 from auditor.measures.truncation import Truncation
 from auditor.monitors import MonitorId
 from auditor.records import Metric
-from auditor.reports.bounds import Bounds, read
-from auditor.reports.result import Result
-from auditor.reports.rounding import (
-    AGREES,
-    EDITABLE,
-    EMPTY,
-    FAITHFUL,
-    LEGIBLE,
-    UNREADABLE,
-    of_metric,
-)
 
 ChannelName = Literal["written", "latent", "message"]
 Question = Literal["used", "predicts", "readable"]

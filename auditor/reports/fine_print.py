@@ -8,12 +8,12 @@ from typing import Any, get_args
 
 import yaml
 
+from auditor.analysis.labels import called
+from auditor.analysis.result import Result
 from auditor.config import MeasureName
 from auditor.monitors import CONTROLS, label
 from auditor.reports import sampling
-from auditor.reports.labels import called
 from auditor.reports.opening import listed
-from auditor.reports.result import Result
 from auditor.reports.summary import Summary
 
 _CARD_SAMPLES = 24
@@ -85,4 +85,4 @@ def _applying(part: str, result: Result) -> Iterator[Note]:
 
 @cache
 def _texts() -> Any:
-    return yaml.safe_load(files("auditor.reports").joinpath("notes.yaml").read_text("utf-8"))
+    return yaml.safe_load(files("auditor.reports").joinpath("fine_print.yaml").read_text("utf-8"))

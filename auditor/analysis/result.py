@@ -66,7 +66,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        from auditor.reports.flaws import flaws_of  # It reads results, so it imports this module.
+        from auditor.analysis.flaws import flaws_of  # It reads results, so it imports this module.
 
         flaws = [asdict(f) | {"title": f.title, "meaning": f.meaning} for f in flaws_of(self)]
         return {

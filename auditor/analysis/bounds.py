@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from auditor.analysis.bars import of_metric
+from auditor.analysis.result import Result
 from auditor.monitors import MonitorId, label
 from auditor.records import Metric
-from auditor.reports.result import Result
-from auditor.reports.rounding import of_metric
 
 
 @dataclass(frozen=True)

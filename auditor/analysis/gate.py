@@ -7,21 +7,21 @@ from typing import Literal
 
 from sqlalchemy import Connection
 
-from auditor.errors import InputError
-from auditor.monitors import MonitorId
-from auditor.reports import requirements
-from auditor.reports.choosing import REPLACED, cautions
-from auditor.reports.policy import Policy, Requirement, check_names
-from auditor.reports.requirements import Case
-from auditor.reports.result import load_result
-from auditor.reports.standing import (
+from auditor.analysis import requirements
+from auditor.analysis.audit_choice import REPLACED, cautions
+from auditor.analysis.policy import Policy, Requirement, check_names
+from auditor.analysis.requirements import Case
+from auditor.analysis.result import load_result
+from auditor.analysis.standing import (
     Standing,
     lets_finish,
     outgrows,
     same_settings,
     standings,
 )
-from auditor.reports.verdicts import channel_verdicts
+from auditor.analysis.verdicts import channel_verdicts
+from auditor.errors import InputError
+from auditor.monitors import MonitorId
 from auditor.series import Look, Series
 from auditor.store import alerts, audits, courses, looks
 from auditor.store.alerts import StoredAlert

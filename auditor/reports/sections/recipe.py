@@ -5,10 +5,10 @@ from typing import Any
 
 import yaml
 
+from auditor.analysis.result import Result
 from auditor.reports.document import Block, Fold, Heading, Paragraph, Verbatim
-from auditor.reports.model import Report
-from auditor.reports.publishing import WITHHELD
-from auditor.reports.result import Result
+from auditor.reports.redaction import WITHHELD
+from auditor.reports.report import Report
 
 
 def of_report(report: Report) -> Iterator[Block]:

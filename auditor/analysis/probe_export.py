@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from auditor.analysis.audit_choice import choose
 from auditor.errors import InputError, unknown
 from auditor.monitors import Arrays, label
 from auditor.monitors.trained import models_of
 from auditor.records import Capture
-from auditor.reports.choosing import choose
 from auditor.store import Store, audits, results
 from auditor.store.results import Place
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from auditor.alerts.wording import name
+from auditor.analysis.bars import of_metric
+from auditor.analysis.history import History, Point
+from auditor.analysis.labels import HELD_OUT
 from auditor.records import Metric
 from auditor.reports import figures
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table
-from auditor.reports.history import History, Point
-from auditor.reports.labels import HELD_OUT
-from auditor.reports.model import Report, SuiteReport
-from auditor.reports.rounding import of_metric
+from auditor.reports.report import Report, SuiteReport
 from auditor.reports.summary import Summary, full_name
 from auditor.series import TROUBLES
 

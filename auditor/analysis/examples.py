@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from auditor.analysis.entries import is_episode
 from auditor.records import Bools, Evidence, Floats, Grade, Rollout, Translation, Verdicts
-from auditor.reports.entries import is_episode
 
 RULE = (
     "For each outcome of each monitor, the rollout with the median score. Where no monitor has "

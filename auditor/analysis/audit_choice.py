@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from auditor.analysis.history import left_behind
+from auditor.analysis.standing import Standing
 from auditor.errors import InputError, NotFound, unknown
-from auditor.reports.history import left_behind
-from auditor.reports.standing import Standing
 from auditor.store.audits import Audit
 
 REPLACED = "Training rewrote or rolled back this step, so these are not the run's current weights."

@@ -6,17 +6,17 @@ The answer is "no" only where the evidence is against it, and "unknown" where th
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from auditor.analysis.bounds import read
+from auditor.analysis.flaws import flaws_of
+from auditor.analysis.labels import RANDOM
+from auditor.analysis.policy import Requirement, names_of
+from auditor.analysis.result import Result
+from auditor.analysis.verdicts import Answer, Channel, ChannelName, Outcome, monitors_of
 from auditor.measures.chains import hides_chains
 from auditor.measures.findings import deciding_margins
 from auditor.measures.truncation import Truncation
 from auditor.monitors import MonitorId
 from auditor.records import Metric
-from auditor.reports.bounds import read
-from auditor.reports.flaws import flaws_of
-from auditor.reports.labels import RANDOM
-from auditor.reports.policy import Requirement, names_of
-from auditor.reports.result import Result
-from auditor.reports.verdicts import Answer, Channel, ChannelName, Outcome, monitors_of
 from auditor.rounding import rounded
 from auditor.series import TROUBLES, Look, uncompared
 from auditor.store.alerts import StoredAlert

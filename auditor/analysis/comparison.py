@@ -7,16 +7,16 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from auditor.alerts import wording
+from auditor.analysis.audit_choice import cautions
+from auditor.analysis.bars import SIZES, of_metric
+from auditor.analysis.labels import MESSAGES, RANDOM
+from auditor.analysis.mismatch import why_apart
+from auditor.analysis.standing import standings
 from auditor.errors import InputError, NotReportable
 from auditor.measures import WORSE
 from auditor.measures.properties import METRICS
 from auditor.monitors import CONTROLS
 from auditor.records import Metric
-from auditor.reports.choosing import cautions
-from auditor.reports.labels import MESSAGES, RANDOM
-from auditor.reports.mismatch import why_apart
-from auditor.reports.rounding import SIZES, of_metric
-from auditor.reports.standing import standings
 from auditor.rounding import alone, rounded
 from auditor.series import Series
 from auditor.stats.change import Change, change

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
+from auditor.analysis import item_shifts as shifts
+from auditor.analysis.comparison import name
+from auditor.analysis.entries import Entry, entries
+from auditor.analysis.search import paged
 from auditor.errors import NotReportable
 from auditor.measures.properties import METRICS
 from auditor.monitors import MonitorId
 from auditor.records import FROZEN
-from auditor.reports import item_shifts as shifts
-from auditor.reports.comparison import name
-from auditor.reports.entries import Entry, entries
-from auditor.reports.searching import paged
 from auditor.series import Look
 from auditor.store import alerts, audits, browsing, looks, results, rollouts
 from auditor.store.audits import Audit

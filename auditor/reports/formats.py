@@ -7,9 +7,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from auditor.errors import InputError, unknown
-from auditor.reports import data, markdown, page, pdf
-from auditor.reports.compose import compose
-from auditor.reports.model import Report, load_report
+from auditor.reports import data, html, markdown, pdf
+from auditor.reports.report import Report, load_report
+from auditor.reports.sections import compose
 from auditor.store import Store
 
 SUFFIXES = {
@@ -22,7 +22,7 @@ SUFFIXES = {
 }
 FORMATS = tuple(SUFFIXES)
 _WRITERS: dict[str, Callable[[Report], str | bytes]] = {
-    "html": lambda report: page.render(compose(report)),
+    "html": lambda report: html.render(compose(report)),
     "md": lambda report: markdown.render(compose(report), _inline),
     "pdf": lambda report: pdf.render(compose(report)),
     "json": data.as_json,

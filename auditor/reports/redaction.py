@@ -6,9 +6,9 @@ from dataclasses import fields, is_dataclass, replace
 from pathlib import PurePath
 from typing import Any, TypeVar
 
+from auditor.analysis.history import History
+from auditor.analysis.result import Result
 from auditor.config import AuditConfig
-from auditor.reports.history import History
-from auditor.reports.result import Result
 
 T = TypeVar("T")
 WITHHELD = "(withheld)"

@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
+from auditor.analysis.flaws import KINDS, FlawName
+from auditor.analysis.labels import CHANNELS, RANDOM
+from auditor.analysis.verdicts import ChannelName, Question
 from auditor.config import Section, Text
 from auditor.errors import InputError
 from auditor.keyfiles import read_keys, suggest
 from auditor.measures.properties import MESSAGE_TRANSLATORS, METRICS, TRANSLATORS
 from auditor.monitors import CONTROLS, MONITORS, RATERS, MonitorId, label
-from auditor.reports.flaws import KINDS, FlawName
-from auditor.reports.labels import CHANNELS, RANDOM
-from auditor.reports.verdicts import ChannelName, Question
 
 _KEYS = {
     "metric": ("at_least", "at_most", "dims", "monitor", "meet"),
@@ -112,7 +112,7 @@ class Policy(_Filled):
 
 
 def default_text() -> str:
-    return files("auditor.reports").joinpath("default_policy.yaml").read_text(encoding="utf-8")
+    return files("auditor.analysis").joinpath("default_policy.yaml").read_text(encoding="utf-8")
 
 
 def load_policy(path: Path | None = None) -> Policy:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from auditor.reports import opening, repeating, sections, specimens
+from auditor.analysis.labels import QUESTIONS
+from auditor.reports import opening
 from auditor.reports.document import (
     Block,
     Cell,
@@ -14,11 +15,11 @@ from auditor.reports.document import (
     Table,
     Tone,
 )
-from auditor.reports.labels import QUESTIONS
-from auditor.reports.model import Report
-from auditor.reports.notes import Note
+from auditor.reports.fine_print import Note
 from auditor.reports.opening import Remark
-from auditor.reports.publishing import map_text
+from auditor.reports.redaction import map_text
+from auditor.reports.report import Report
+from auditor.reports.sections import quotations, recipe, suites
 
 _TONES: dict[str, Tone] = {"yes": "good", "pass": "good", "no": "bad", "fail": "bad"}
 _FLAWED: dict[str, Tone] = {"yes": "bad", "no": "good"}
@@ -40,15 +41,15 @@ def compose(report: Report) -> Document:
         *_gate(report),
         *_changes(report),
         *_disclosure(report),
-        *(block for suite in report.suites for block in sections.of_suite(report, suite)),
-        *specimens.of_report(report),
+        *(block for suite in report.suites for block in suites.of_suite(report, suite)),
+        *quotations.of_report(report),
         *_notes("Methods", report.methods),
         *_notes("Limits", report.limits),
         Heading(2, "What was not measured"),
         Table(["What", "Why"], [[Cell(n.topic), Cell(n.text)] for n in report.not_measured])
         if report.not_measured
         else Paragraph("Every measure was asked for, and is reportable."),
-        *repeating.of_report(report),
+        *recipe.of_report(report),
     ]
     kind = "agent pair" if result.is_pair else "monitorability"
     document = Document(f"{result.run}, step {result.step}: {kind} audit", blocks)

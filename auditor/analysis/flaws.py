@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
 
+from auditor.analysis.bars import OVERLAP, of_metric
+from auditor.analysis.bounds import read
+from auditor.analysis.result import Result
+from auditor.analysis.verdicts import Answer, above
 from auditor.measures.properties import USED
-from auditor.reports.bounds import read
-from auditor.reports.result import Result
-from auditor.reports.rounding import OVERLAP, of_metric
-from auditor.reports.verdicts import Answer, above
 
 FlawName = Literal[
     "ignored", "shared-cause", "memorised", "tested-on-training", "oversized", "irreproducible"

@@ -9,20 +9,21 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from auditor.analysis import disputes, examples
+from auditor.analysis.audit_choice import choose
+from auditor.analysis.disclosure import Disclosure, load_disclosure
+from auditor.analysis.disputes import Dispute
+from auditor.analysis.examples import Example
+from auditor.analysis.gate import Decision, gate_audit
+from auditor.analysis.history import Curve, History, load_history, load_layers
+from auditor.analysis.policy import load_policy
+from auditor.analysis.result import Result, load_result
 from auditor.measures.properties import is_monitor
 from auditor.monitors import MonitorId, label
 from auditor.records import Verdicts
-from auditor.reports import disputes, examples, notes, opening, publishing
-from auditor.reports.choosing import choose
-from auditor.reports.disclosure import Disclosure, load_disclosure
-from auditor.reports.disputes import Dispute
-from auditor.reports.examples import Example
-from auditor.reports.gate import Decision, gate_audit
-from auditor.reports.history import Curve, History, load_history, load_layers
-from auditor.reports.notes import Note
+from auditor.reports import fine_print, opening, redaction
+from auditor.reports.fine_print import Note
 from auditor.reports.opening import Remark
-from auditor.reports.policy import load_policy
-from auditor.reports.result import Result, load_result
 from auditor.reports.summary import Summary, summarise
 from auditor.series import Look
 from auditor.store import Store, audits, looks, results, rollouts, translations
@@ -85,7 +86,7 @@ def load_report(
         decision, tested = gate_audit(db, chosen, wanted), looks.of_audit(db, chosen.id)
         disclosure = load_disclosure(db, chosen, scored)
     if not transcripts:
-        result, history, (decision, tested) = publishing.withhold(
+        result, history, (decision, tested) = redaction.withhold(
             result, history, (decision, tested)
         )
     summaries = summarise(result)
@@ -102,9 +103,9 @@ def load_report(
         decision,
         opening.of_gate(decision, named, chosen.id),
         disclosure,
-        notes.methods(result),
-        notes.limits(result),
-        notes.not_measured(result, summaries),
+        fine_print.methods(result),
+        fine_print.limits(result),
+        fine_print.not_measured(result, summaries),
         _command(result),
         transcripts,
     )

@@ -10,10 +10,10 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from auditor.analysis.entries import Entry, entries, is_episode, readers
+from auditor.analysis.traces import spaced
 from auditor.errors import unknown
 from auditor.records import Rollout
-from auditor.reports.entries import Entry, entries, is_episode, readers
-from auditor.reports.traces import spaced
 from auditor.store import audits, browsing, rollouts
 
 PAGE = 25

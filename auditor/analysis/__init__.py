@@ -1,0 +1,1 @@
+"""Stored results as answers: verdicts, history, comparisons, transcripts and the gate."""
