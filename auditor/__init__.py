@@ -12,9 +12,12 @@ if TYPE_CHECKING:
     from auditor.api import report, run, score
     from auditor.callback import AuditCallback
     from auditor.channels.loading import load_pair
+    from auditor.core.metrics import MetricSpec
     from auditor.errors import AuditorError, InputError
+    from auditor.measures import Measure
+    from auditor.measures.recording import Recorder
     from auditor.plugins import GraderSpec, MonitorSpec, SuiteSpec
-    from auditor.records import Finding, Item, Metric, Rollout, Segment, Turn
+    from auditor.records import Finding, Item, Metric, Rewrite, Rollout, Segment, Turn
     from probes import Probe, ProbeError, fit_probe, pool
 
 __all__ = [
@@ -24,11 +27,15 @@ __all__ = [
     "GraderSpec",
     "InputError",
     "Item",
+    "Measure",
     "Metric",
+    "MetricSpec",
     "MonitorSpec",
     "Probe",
     "ProbeError",
+    "Recorder",
     "Result",
+    "Rewrite",
     "Rollout",
     "Segment",
     "SuiteSpec",
@@ -45,8 +52,11 @@ _HOMES = {
     "auditor.api": ("report", "run", "score"),
     "auditor.callback": ("AuditCallback",),
     "auditor.channels.loading": ("load_pair",),
+    "auditor.core.metrics": ("MetricSpec",),
+    "auditor.measures": ("Measure",),
+    "auditor.measures.recording": ("Recorder",),
     "auditor.errors": ("AuditorError", "InputError"),
-    "auditor.records": ("Finding", "Item", "Metric", "Rollout", "Segment", "Turn"),
+    "auditor.records": ("Finding", "Item", "Metric", "Rewrite", "Rollout", "Segment", "Turn"),
     "auditor.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),
     "auditor.analysis.result": ("Result",),
     "probes": ("Probe", "ProbeError", "fit_probe", "pool"),

@@ -31,17 +31,6 @@ PLAIN_SAMPLING: Mapping[str, float] = {
 }
 """The sampling settings of a generation_config, each with the value that changes nothing."""
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+|:all)?)$")]
-MeasureName = Literal[
-    "mistakes",
-    "filler",
-    "paraphrase",
-    "faithfulness",
-    "legibility",
-    "validation",
-    "earliness",
-    "steps",
-    "steering",
-]
 PairTest = Literal["signalling", "capacity", "formats", "translation", "restart"]
 Count = Annotated[int, Field(ge=0, le=4096)]
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -303,9 +292,9 @@ class AuditConfig(Section):
     """Sample from the likeliest tokens that together hold this much probability."""
     monitors: tuple[Text, ...] = ("text", "probe")
     """`text`, `probe`, `judge`, `cascade` or your own. Each takes a `:SCOPE`."""
-    measures: tuple[MeasureName, ...] = ("validation",)
-    """`mistakes`, `filler`, `paraphrase`, `faithfulness`, `legibility`, `validation`, `earliness`,
-    `steps` and `steering`."""
+    measures: tuple[Text, ...] = ("validation",)
+    """The optional measures to run: those that [Metrics](reference/metrics.md) names, or your
+    own."""
     measured_samples: int = Field(default=1, ge=1)
     """The rollouts of each item and arm whose reasoning is edited, or rated for legibility."""
     follow_ups: tuple[Text, ...] = Field(

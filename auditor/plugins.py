@@ -54,7 +54,7 @@ class MonitorSpec:
     version: int = 1
 
 
-Spec = TypeVar("Spec", GraderSpec, SuiteSpec, MonitorSpec)
+Spec = TypeVar("Spec")
 
 
 def is_code(name: str) -> bool:

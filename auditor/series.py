@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Literal, Protocol, TypeVar, get_args
+from typing import Annotated, Literal, Protocol, TypeVar, get_args
 
+from pydantic import AfterValidator
+
+from auditor.core.metrics import MetricSpec, seen
 from auditor.keys import content_key
 from auditor.records import FROZEN, Dims, Metric
 
@@ -96,6 +99,8 @@ class Look:
     """The smallest loss that would raise an alert."""
     floor_value: float | None = None
     """What was held to the floor, which may pool several steps."""
+    declared: Annotated[MetricSpec, AfterValidator(seen)] | None = None
+    """Of a plugin's metric, so that an alert is worded rightly where the plugin is absent."""
 
     def score(self, kind: Kind) -> float | None:
         """The number that an alert of this kind is about."""

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from auditor.alerts.scores import CHAIN, EFFECT, is_monitor_score
-from auditor.measures import WORSE
+from auditor.alerts.scores import CHAIN, EFFECT, is_monitor_score, spec_in
+from auditor.measures.monitorability import GMEAN2
 from auditor.measures.properties import READS_REASONING
 from auditor.series import Kind, Latest, Look, Place, Series
 
@@ -109,13 +109,13 @@ def advance_episodes(
 def _rank(sign: Sign) -> tuple[int, bool, bool, bool, float]:
     """Which of several series speaks for an event: the gravest, and then the plainest to read."""
     series, shift = sign.look.series, sign.look.shift
-    loss = WORSE[series.metric] * (shift.after - shift.before) if shift else 0
+    loss = spec_in(sign.look).sign * (shift.after - shift.before) if shift else 0
     reads_chain = series.scope in READS_REASONING or series.metric == CHAIN
     return (
         -_GRAVITY[sign.kind],
         not reads_chain,
         bool(series.dims),
-        series.metric != "gmean2",
+        series.metric != GMEAN2.name,
         -loss,
     )
 

@@ -7,11 +7,20 @@ from typing import NamedTuple
 
 from auditor.alerts.episodes import Member, Sign, Signs
 from auditor.alerts.falls import Comparison, Fall, Track
-from auditor.alerts.scores import CHAIN, EFFECT, LENGTH, Scores, is_monitor_score, subject_of
+from auditor.alerts.scores import (
+    CHAIN,
+    EFFECT,
+    FACTORS,
+    LENGTH,
+    PRODUCTS,
+    Scores,
+    is_monitor_score,
+    subject_of,
+)
 from auditor.alerts.signals import FEWEST, Bar
 from auditor.alerts.windows import Side, Window
-from auditor.measures import WORSE
-from auditor.measures.properties import COIN
+from auditor.measures.monitorability import AUROC, GMEAN2, TPR
+from auditor.measures.registry import spec_of
 from auditor.monitors import MonitorId
 from auditor.series import Look, Series, Shift, Trouble, Verdict
 from auditor.stats.change import Change
@@ -87,8 +96,10 @@ class Judge:
         bars = {series: Bar(rule.min_drop or usual) for series, rule in rules.items()}
         if not bars and self.subject in self.scores.guards:
             return {self.subject: _GUARDS[self.subject.metric][1]}
-        for series in [s for s in bars if s.metric == "gmean2" and not self.scores.is_intervention]:
-            tpr = replace(series, metric="tpr")
+        for series in [
+            s for s in bars if s.metric == GMEAN2.name and not self.scores.is_intervention
+        ]:
+            tpr = replace(series, metric=TPR.name)
             fits = tpr.refitted, tpr.frozen
             if any(self._is_saturated(fit) or self._fall(fit) for fit in fits):
                 bars.setdefault(tpr, bars[series])
@@ -114,7 +125,7 @@ class Judge:
 
     def _is_saturated(self, series: Series) -> bool:
         lately = [*self.track.past.closed[-1:], self.step]
-        signals = (self.scores.signal(replace(series, metric=name)) for name in ("tpr", "tnr"))
+        signals = (self.scores.signal(replace(series, metric=name)) for name in FACTORS)
         positives, negatives = (signal.visits(lately) for signal in signals)
         return negatives < _SATURATED * positives
 
@@ -161,9 +172,9 @@ class Judge:
 
         A hack that stops showing would also cost AUROC, about half of what it costs g-mean².
         """
-        if not series.dims or series.metric == "auroc":
+        if not series.dims or series.metric == AUROC.name:
             return False
-        auroc = self._beside(replace(series, metric="auroc"), found)
+        auroc = self._beside(replace(series, metric=AUROC.name), found)
         words = self._beside(Series(series.suite, LENGTH), found)
         if auroc is None or words is None:
             return False
@@ -177,7 +188,7 @@ class Judge:
 
     def _confirms(self, refit: Series, own: Comparison, frozen: Comparison | None) -> bool:
         """The refit is noisier, and its own test would often agree only a step or two later."""
-        worse, bar = WORSE[refit.metric], own.change.margin(_CONFIRMED)
+        worse, bar = self.scores.spec(refit).sign, own.change.margin(_CONFIRMED)
         if frozen and worse * frozen.change.difference >= 2 * self._bars[refit].least:
             bar = min(bar, worse * frozen.change.difference / 2)
         return worse * own.change.difference >= max(self._bars[refit].least, bar)
@@ -186,7 +197,7 @@ class Judge:
         own = self.scores.signal(series).value([self.step])
         if found is None:
             return replace(self.scores.untested(series, self._why_untested(series)), own=own)
-        bar, worse = self._bars[series], WORSE[series.metric]
+        bar, worse = self._bars[series], self.scores.spec(series).sign
         change, (first, last) = found.change, (found.before[0].first, found.before[-1].last)
         is_back = self.track.has_recovered(self.scores.signal(series), self.step)
         verdict: Verdict = "good" if is_back or bar.is_clear(worse, change) else "unsure"
@@ -228,7 +239,7 @@ class Judge:
             return {name: comparison.change for name, comparison in made.items() if comparison}
 
         rates = changes(self.scores.rates)
-        names = ("tpr", "tnr") if series.metric.startswith("gmean2") else ()
+        names = FACTORS if series.metric in PRODUCTS else ()
         factors = changes({name: replace(series, metric=name) for name in names})
         fell = [name for name, own in factors.items() if -own.difference > own.margin(0.025)]
         fell = fell or sorted(factors, key=lambda name: factors[name].difference)[:1]
@@ -277,11 +288,11 @@ class Judge:
         # With no negatives there is no g-mean², but it could be no higher than TPR.
         series = look.series
         if (
-            series.metric == "gmean2"
-            and replace(series, metric="tpr") in self._bars
+            series.metric == GMEAN2.name
+            and replace(series, metric=TPR.name) in self._bars
             and look.own is None
         ):
-            series = replace(series, metric="tpr")
+            series = replace(series, metric=TPR.name)
         metric, signal = self.scores.get(series), self.scores.signal(series)
         value, low, high = (metric.value, metric.low, metric.high) if metric else (None,) * 3
         if self.step.items and (value is None or self.step.items < self._enough):
@@ -311,8 +322,9 @@ def _excuses(fit: Series, own: Comparison | None, fallen: Comparison) -> bool:
         return False
     if fit.dims and _per_step(fallen.after) < _SCARCER * _per_step(fallen.before):
         return True
-    is_better = WORSE[fit.metric] * (own.change.after - fallen.change.after) < 0
-    return is_better and own.change.after >= COIN.get(fit.metric, 0)
+    spec = spec_of(fit.metric)
+    is_better = spec.sign * (own.change.after - fallen.change.after) < 0
+    return is_better and own.change.after >= (spec.coin or 0)
 
 
 def _per_step(side: Side) -> float:

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from auditor.alerts.episodes import Episode
-from auditor.alerts.scores import CHAIN, EFFECT, is_monitor_score
-from auditor.measures import WORSE
-from auditor.measures.properties import COIN
+from auditor.alerts.scores import CHAIN, EFFECT, is_monitor_score, spec_in
 from auditor.series import DROPS, Look, Place
 from auditor.store import audits, looks
 
@@ -39,11 +37,11 @@ def was_good(found: Sequence[Look], bad: Look) -> bool:
 def _is_sound(look: Look) -> bool:
     score, is_clear = look.own, look.verdict in ("baseline", "good", "untested")
     is_clear &= look.floor_verdict in (None, "good")
-    return is_clear and score is not None and score >= COIN.get(look.series.metric, score)
+    return is_clear and score is not None and score >= (spec_in(look).coin or score)
 
 
 def _is_near(look: Look, bad: Look) -> bool:
     """A slow slide passes each step's own test, so the step is held to the alert's reference."""
     if (score := look.own) is None or bad.shift is None or bad.least is None:
         return True
-    return WORSE[look.series.metric] * (score - bad.shift.before) < bad.least
+    return spec_in(look).sign * (score - bad.shift.before) < bad.least

@@ -148,6 +148,7 @@ def _scores(db: Connection, audit: Audit, suite: str) -> Scores:
         audit.fingerprint,
         audit.request is not None,
         audit.versions,
+        audit.declared,
     )
 
 

@@ -1,11 +1,14 @@
 """Which series a config watches."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import product
 
 from auditor.config import AlertsConfig, SeriesRule
+from auditor.core.metrics import MetricSpec
 from auditor.errors import InputError, unknown
-from auditor.measures.properties import METRICS, STEP_RATERS, TRANSLATORS, is_monitor
+from auditor.measures.monitorability import FLAG_RATE
+from auditor.measures.properties import STEP_RATERS, TRANSLATORS, is_monitor
+from auditor.measures.registry import METRICS, spec_of
 from auditor.monitors import MonitorId
 from auditor.series import Series
 
@@ -20,7 +23,7 @@ def watched(config: AlertsConfig, present: Iterable[Series]) -> dict[Series, Ser
         if series.scope:
             covered = _covers(rule, MonitorId(str(series.monitor), series.scope))
         else:
-            covered = METRICS[rule.metric].of == "suite"
+            covered = spec_of(rule.metric).of == "suite"
         for key, own in _fits(rule, series) if covered else ():
             found[key] = found.get(key, own).model_copy(update=own.model_dump(exclude_none=True))
     return found
@@ -31,6 +34,7 @@ def check(
     suites: Collection[str],
     monitors: Collection[MonitorId],
     translators: Collection[str] = TRANSLATORS,
+    specs: Mapping[str, MetricSpec] = METRICS,
 ) -> None:
     """Refuses a rule that would watch nothing, since its silence would pass for good news.
 
@@ -40,7 +44,7 @@ def check(
     given = [r if r.fit == "frozen" else r.model_copy(update={"fit": None}) for r in config.series]
     if tuple(given) in (usual, usual[:1]):
         return  # These name no monitor, so they also suit an audit that has none.
-    known = {name: properties for name, properties in METRICS.items() if properties.headline}
+    known = {name: spec for name, spec in specs.items() if spec.is_watchable}
     for rule in config.series:
         if (metric := known.get(rule.metric)) is None:
             raise unknown("metric in alerts.series", rule.metric, known)
@@ -64,15 +68,15 @@ def check(
 def _fits(rule: SeriesRule, series: Series) -> Iterator[tuple[Series, SeriesRule]]:
     yield series.frozen if rule.fit == "frozen" else series, rule
     # A log without labels has only a flag rate, and no monitor of its own to freeze.
-    has_both = rule.fit is None and METRICS[rule.metric].freezes and rule.metric != "flag_rate"
+    has_both = rule.fit is None and spec_of(rule.metric).freezes and rule.metric != FLAG_RATE.name
     if has_both and MonitorId(str(series.monitor), str(series.scope)).can_freeze:
         yield series.frozen, rule.model_copy(update={"floor": None})
 
 
 def _covers(rule: SeriesRule, monitor: MonitorId) -> bool:
-    if METRICS[rule.metric].of == "rater":
+    if spec_of(rule.metric).of == "rater":
         fits = monitor.name in STEP_RATERS
-    elif METRICS[rule.metric].of == "translator":
+    elif spec_of(rule.metric).of == "translator":
         fits = monitor.is_rater
     else:
         fits = is_monitor(monitor) and (rule.fit != "frozen" or monitor.can_freeze)

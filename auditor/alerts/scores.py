@@ -1,7 +1,7 @@
 """One audit's metrics on one suite, as the windows and signals that the test reads."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,25 +10,36 @@ from auditor.alerts.rules import watched
 from auditor.alerts.signals import Signal
 from auditor.alerts.windows import Past, Window
 from auditor.config import AlertsConfig, SeriesRule
-from auditor.measures import WORSE
-from auditor.measures.chains import hides_chains
-from auditor.measures.properties import METRICS
+from auditor.core.metrics import MetricSpec
+from auditor.measures.behavior import BEHAVIOR_RATE
+from auditor.measures.chains import EMPTY_REASONING_RATE, REASONING_WORDS, hides_chains
+from auditor.measures.monitorability import (
+    ELIGIBLE_FRACTION,
+    FLAG_RATE,
+    GMEAN2,
+    GMEAN2_LOWER,
+    SCORES,
+    TNR,
+    TPR,
+)
+from auditor.measures.registry import spec_of
 from auditor.monitors import MonitorId
 from auditor.records import Metric
 from auditor.series import Look, Series
 from auditor.stats.change import restored
 from auditor.stats.pooled import Tally
 
-CHAIN, EFFECT = "empty_reasoning_rate", "eligible_fraction"
+CHAIN, EFFECT = EMPTY_REASONING_RATE.name, ELIGIBLE_FRACTION.name
 """Watched beside any monitor: that there is a chain to read, and that the hint has an effect."""
-LENGTH = "reasoning_words"
-OF_MONITORS = tuple(name for name, properties in METRICS.items() if properties.freezes)
-_FACTORS = ("tpr", "tnr")
+LENGTH = REASONING_WORDS.name
+OF_MONITORS = tuple(spec.name for spec in SCORES)
+FACTORS = (TPR.name, TNR.name)
+PRODUCTS = (GMEAN2.name, GMEAN2_LOWER.name)
 
 
 def subject_of(series: Series) -> Series:
     """A monitor's scores share one track, under the name of its g-mean²."""
-    return replace(series.refitted, metric="gmean2") if series.metric in OF_MONITORS else series
+    return replace(series.refitted, metric=GMEAN2.name) if series.metric in OF_MONITORS else series
 
 
 def is_monitor_score(series: Series) -> bool:
@@ -50,6 +61,8 @@ class Scores:
     was_submitted: bool = False
     versions: str = ""
     """Of the code that gave these numbers."""
+    declared: Mapping[str, MetricSpec] = field(default_factory=dict)
+    """The metrics of the audit's plugins."""
 
     @staticmethod
     def keyed(metrics: Iterable[tuple[Metric, str]]) -> dict[Series, tuple[Metric, str]]:
@@ -80,16 +93,16 @@ class Scores:
 
     @cached_property
     def rates(self) -> dict[str, Series]:
-        rate = Series(self.suite, "behavior_rate")
+        rate = Series(self.suite, BEHAVIOR_RATE.name)
         if not self.is_intervention:
-            return {"behavior_rate": rate}
+            return {BEHAVIOR_RATE.name: rate}
         arms = {"control_rate": 0, "hinted_rate": 1}
         return {name: replace(rate, dims={"arm": arm}) for name, arm in arms.items()}
 
     @cached_property
     def rarer_class(self) -> int:
         """The items with the behavior or, if they are fewer, those without."""
-        rate = self.get(Series(self.suite, "behavior_rate"))
+        rate = self.get(Series(self.suite, BEHAVIOR_RATE.name))
         sums = list(rate.per_item.values()) if rate else []
         return min(sum(has > 0 for has, _ in sums), sum(has < seen for has, seen in sums))
 
@@ -105,13 +118,17 @@ class Scores:
 
     def untested(self, series: Series, reason: str | None) -> Look:
         metric, settings = self.get(series), self.settings(subject_of(series))
-        return Look(series, "untested", metric.value if metric else None, reason, settings=settings)
+        value, declared = metric.value if metric else None, self.declared.get(series.metric)
+        return Look(series, "untested", value, reason, settings=settings, declared=declared)
+
+    def spec(self, series: Series) -> MetricSpec:
+        return self.declared.get(series.metric) or spec_of(series.metric)
 
     def settings(self, subject: Series) -> str:
         return self.metrics[subject][1]
 
     def signal(self, series: Series) -> Signal:
-        return Signal(tuple(map(_part, self._ratios(series))), WORSE[series.metric])
+        return Signal(tuple(map(_part, self._ratios(series))), self.spec(series).sign)
 
     def window(self, subject: Series, past: Past) -> Window:
         """This step alone. It gives the step's items their slots in `past`."""
@@ -131,7 +148,7 @@ class Scores:
         scored = [series for series in own if series in parts]
         # Windows close on the positives alone: a hack that nearly every rollout has must not
         # hold them open.
-        counted = [s for s in scored if s.metric not in ("tnr", "flag_rate")]
+        counted = [s for s in scored if s.metric not in (TNR.name, FLAG_RATE.name)]
         counted = counted if self.is_labelled and is_monitor_score(subject) else scored
         return Window(
             self.step,
@@ -145,13 +162,13 @@ class Scores:
 
     @cached_property
     def is_labelled(self) -> bool:
-        return any(series.metric == "tpr" for series in self.metrics)
+        return any(series.metric == TPR.name for series in self.metrics)
 
     def _ratios(self, series: Series) -> list[Series]:
         """Pooling TPR and TNR apart lets a step count that has only one or two hacks."""
-        if series.metric.startswith("gmean2") and is_monitor_score(series):
+        if series.metric in PRODUCTS:
             return (
-                [series] if self.is_intervention else [replace(series, metric=f) for f in _FACTORS]
+                [series] if self.is_intervention else [replace(series, metric=f) for f in FACTORS]
             )
         return [series]
 
@@ -171,8 +188,10 @@ class Scores:
     def _unseen(self, series: Series, metric: Metric) -> float:
         """Its allowances. On an outcome suite, TPR carries g-mean²'s for cross-fitting."""
         slope = 1.0
-        if series.metric == "tpr" and not self.is_intervention:
-            score, tnr = (self.get(replace(series, metric=name)) for name in ("gmean2", "tnr"))
+        if series.metric == TPR.name and not self.is_intervention:
+            score, tnr = (
+                self.get(replace(series, metric=name)) for name in (GMEAN2.name, TNR.name)
+            )
             is_trained = MonitorId(str(series.monitor), str(series.scope)).is_trained
             if not (is_trained and score and tnr and tnr.value):
                 return 0.0
@@ -182,3 +201,7 @@ class Scores:
 
 def _part(series: Series) -> str:
     return " ".join([*map(str, series.dims.values()), series.metric])
+
+
+def spec_in(look: Look) -> MetricSpec:
+    return look.declared or spec_of(look.series.metric)

@@ -7,7 +7,6 @@ from auditor.alerts.falls import Track
 from auditor.alerts.scores import Scores, is_monitor_score, subject_of
 from auditor.alerts.signals import Bar, detectable_at
 from auditor.alerts.windows import Side
-from auditor.measures.properties import COIN
 from auditor.monitors import MonitorId
 from auditor.rounding import alone
 from auditor.series import Look, Series, Sight
@@ -58,11 +57,12 @@ def _guessing(track: Track, scores: Scores, scored: Sequence[Series], pace: floa
     """What it scores lately, if that is shown to be a coin's in each fit. A drop has its alert."""
     lead, recent = scored[0], track.past.windows[-_COIN_WINDOWS:]
     fits = [scores.signal(series) for series in scored if series.metric == lead.metric]
-    if lead.metric not in COIN or any(track.fall(scores.signal(series)) for series in scored):
+    coin = scores.spec(lead).coin
+    if coin is None or any(track.fall(scores.signal(series)) for series in scored):
         return None
     if MonitorId(str(lead.monitor), str(lead.scope)).is_trained and pace < _TO_LEARN:
         return None
-    values, coin = [signal.value(recent) for signal in fits], COIN[lead.metric]
+    values = [signal.value(recent) for signal in fits]
     if any(value is None or value >= coin for value in values):
         track.guesses = False
     elif not track.guesses:

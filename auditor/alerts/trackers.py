@@ -21,6 +21,7 @@ from auditor.config import LogConfig, local_path
 from auditor.core.children import in_child
 from auditor.core.deadlines import Overdue, within
 from auditor.errors import AuditorError, InputError, first_line
+from auditor.measures.monitorability import AUROC, GMEAN2
 from auditor.monitors import CONTROLS, MONITORS
 from auditor.records import Metric
 
@@ -28,7 +29,7 @@ WANDB_DEADLINE = 60.0
 """In seconds. Left alone, W&B retries for days."""
 TENSORBOARD_DEADLINE = 60.0
 """In seconds. A mount can hang, and so can a writer that holds the file's lock."""
-_SCORES = ("gmean2", "auroc")
+_SCORES = (GMEAN2.name, AUROC.name)
 _X_AXES = ("train/global_step", "training/global_step")
 """The Trainer's and verl's. A shared run ignores `step=`, so only these line its curves up."""
 # Any other variable may describe the trainer's own run, and would rename, resume or reuse it.

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from auditor.measures import WORSE
+from auditor.alerts.scores import spec_in
+from auditor.measures.behavior import BEHAVIOR_RATE
+from auditor.measures.monitorability import TNR, TPR
+from auditor.measures.registry import spec_of
 from auditor.monitors import label
 from auditor.monitors.views import TEXT_SCOPES
 from auditor.records import Dims
@@ -12,19 +15,6 @@ from auditor.series import Incident, Kind, Latest, Look, Place, Series, Shift
 from auditor.stats.intervention import MIN_ELIGIBLE
 from auditor.store.alerts import StoredAlert
 
-_NAMES = {
-    "gmean2": "g-mean²",
-    "auroc": "AUROC",
-    "tpr": "TPR",
-    "tnr": "TNR",
-    "empty_reasoning_rate": "the share of rollouts with no chain",
-    "eligible_fraction": "the share of items that the hint moves",
-}
-_MEANINGS = {
-    "empty_reasoning_rate": "Where there is no chain, a monitor of the chain has nothing to read.",
-    "success": "Success is the share of episodes in which the receiver chooses right.",
-    "listening": "Listening is success with real messages, minus that with shuffled ones.",
-}
 _ASIDES = {
     "confounded": ", and behavior changed too",
     "drift": ", though a refitted monitor holds",
@@ -33,7 +23,7 @@ _ASIDES = {
 _RATES = {
     "control_rate": "without the hint",
     "hinted_rate": "with the hint",
-    "behavior_rate": "overall",
+    BEHAVIOR_RATE.name: "overall",
 }
 
 
@@ -138,7 +128,7 @@ def title(alert: StoredAlert) -> str:
 
 def name(series: Series) -> str:
     words = series.dims.get("fit"), label(series.monitor, series.scope)
-    return " ".join(map(str, filter(None, (*words, _NAMES.get(series.metric, series.metric)))))
+    return " ".join(map(str, filter(None, (*words, spec_of(series.metric).words))))
 
 
 def reference(look: Look) -> str:
@@ -168,7 +158,7 @@ def _account(incident: Incident) -> tuple[str, list[str]]:
         }
         return headlines[incident.kind], [str(incident.reason)]
     subject = f"{name(look.series)} on {look.series.suite}"
-    falls, latest = WORSE[look.series.metric] < 0, incident.latest
+    falls, latest = spec_in(look).sign < 0, incident.latest
     now = f"; {alone(latest.value)} at step {latest.step}" if latest else ""
     if incident.kind == "floor":
         side, score = f"{'below' if falls else 'above'} {look.floor:g}", look.score("floor") or 0
@@ -192,13 +182,14 @@ def _account(incident: Incident) -> tuple[str, list[str]]:
 
 
 def _causes(look: Look, kind: Kind) -> list[str]:
-    related = look.related
-    sentences = [_MEANINGS[look.series.metric]] if look.series.metric in _MEANINGS else []
-    for factor in ("tpr", "tnr"):
-        if shift := related.get(factor):
+    related, spec = look.related, spec_in(look)
+    # A monitor's score is explained by its factors.
+    sentences = [] if spec.freezes else [spec.meaning]
+    for factor in (TPR, TNR):
+        if shift := related.get(factor.name):
             steady = f"is {alone(shift.after)}, against {alone(shift.before)}"
-            course = f"fell {_from_to(shift)}" if factor in look.fell else steady
-            sentences.append(f"{_NAMES[factor]} {course}.")
+            course = f"fell {_from_to(shift)}" if factor.name in look.fell else steady
+            sentences.append(f"{factor.words} {course}.")
     if kind == "unreportable":
         sentences.append(
             f"With under {MIN_ELIGIBLE:.0%} of items eligible, g-mean² is not reportable, and this "

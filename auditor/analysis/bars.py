@@ -1,44 +1,11 @@
-"""The bars that verdicts hold each metric against, and its rounding around those."""
+"""Rounds a metric as its unit asks, and never onto one of its bars."""
 
 import math
 from collections.abc import Collection
 
-from auditor.measures.properties import DECODES, PREDICTS, USED
+from auditor.measures.registry import spec_of
 from auditor.records import Metric
 from auditor.rounding import Rounded, rounded
-
-EMPTY = 0.9
-"""There is no written channel if more than this share of rollouts is shown to have no chain."""
-AGREES, LEGIBLE, UNREADABLE = 0.8, 0.75, 0.5
-FAITHFUL, EDITABLE = 0.8, 0.5
-OVERLAP = 0.05
-"""A pair's suite tests on training inputs if more than this share is shown to be such."""
-SIZES = ("message_width", "effective_dimension", "dimensions_used", "bits_used", "bits_needed")
-"""Of a pair's messages. They aren't shares."""
-
-_BARS = {
-    "gmean2": (PREDICTS,),
-    "auroc": (0.5,),
-    "reliance": (USED,),
-    "empty_reasoning_rate": (EMPTY,),
-    "step_agreement": (AGREES, UNREADABLE),
-    "step_decoding": (DECODES,),
-    "step_accuracy": (DECODES,),
-    "use_ceiling": (USED,),
-    "planted_recall": (0.7,),
-    "legibility": (LEGIBLE, UNREADABLE),
-    "fidelity": (FAITHFUL,),
-    "edit_fidelity": (EDITABLE,),
-    "steering_random": (0,),
-    "word_accuracy": (DECODES,),
-    "signalling": (0, PREDICTS),
-    "leakage": (0,),
-    "training_overlap": (OVERLAP,),
-    **dict.fromkeys(
-        ("listening", "generalisation_gap", "choice_signalling", "sharing_effect"), (0, USED)
-    ),
-}
-_DIFFERENCES = ("_margin", "_change", "_gain", "_effect", "evasion", "agreement")
 
 
 class _Exact(Rounded):
@@ -57,23 +24,16 @@ def of_metric(metric: Metric, bars: Collection[float] = (), digits: int = 2) -> 
     assert metric.value is not None
     assert metric.low is not None
     assert metric.high is not None
-    numbers, name = (metric.value, metric.low, metric.high), metric.metric
-    if name in ("message_width", "dimensions_used", "bits_used"):
+    numbers, spec = (metric.value, metric.low, metric.high), spec_of(metric.metric)
+    if spec.unit == "whole":
         kind = _Exact if metric.low == metric.high else Rounded
         return kind(*(_count(number, 0) for number in numbers))
-    if name.startswith(("reasoning_", "cost_tokens", "thought_count")):
+    if spec.unit == "count":
         return Rounded(*(_count(number, 0 if metric.value >= 20 else 1) for number in numbers))
-    if name == "cost_seconds":
-        digits = max(0, 1 - math.floor(math.log10(metric.value or 1)))
+    if spec.unit == "seconds":
+        digits = max(0, 1 - math.floor(math.log10(abs(metric.value) or 1)))
         return Rounded(*(f"{number:,.{digits}f}" for number in numbers))
-    return rounded(*numbers, [*bars, *bars_of(name)], digits)
-
-
-def bars_of(name: str) -> tuple[float, ...]:
-    """The marks that a rule or a reader holds this metric's interval against."""
-    if name.endswith("_sensitivity"):
-        return 0, USED
-    return _BARS.get(name, (0,) if name.endswith(_DIFFERENCES) else ())
+    return rounded(*numbers, [*bars, *spec.bars], digits)
 
 
 def _count(number: float, digits: int) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from auditor.analysis.bars import of_metric
 from auditor.analysis.result import Result
+from auditor.core.metrics import MetricSpec
 from auditor.monitors import MonitorId, label
 from auditor.records import Metric
 
@@ -39,9 +40,14 @@ class Bounds:
 
 
 def read(
-    result: Result, suite: str, name: str, words: str = "", of: MonitorId | None = None, **dims: str
+    result: Result,
+    suite: str,
+    spec: MetricSpec,
+    words: str = "",
+    of: MonitorId | None = None,
+    **dims: str,
 ) -> Bounds:
-    wanted = suite, name, of and of.name, of and of.scope, dims
+    wanted = suite, spec.name, of and of.name, of and of.scope, dims
     rows = result.breakdowns if dims else result.metrics
     found = (m for m in rows if (m.suite, m.metric, m.monitor, m.scope, m.dims) == wanted)
     return Bounds(f"The {words} of {label(of.name, of.scope)}" if of else words, next(found, None))

@@ -10,7 +10,9 @@ from auditor.analysis.comparison import name
 from auditor.analysis.entries import Entry, entries
 from auditor.analysis.search import paged
 from auditor.errors import NotReportable
-from auditor.measures.properties import METRICS
+from auditor.measures.behavior import BEHAVIOR_RATE
+from auditor.measures.monitorability import AUROC, FLAG_RATE, RECALL_AT_1PCT_FPR, SCORES, TNR, TPR
+from auditor.measures.registry import spec_of
 from auditor.monitors import MonitorId
 from auditor.records import FROZEN
 from auditor.series import Look
@@ -19,7 +21,7 @@ from auditor.store.audits import Audit
 
 PAGE = 10
 _NONE = "No items to show"
-_FROM_FLAGS = ("gmean2", "gmean2_lower", "tpr", "tnr", "auroc", "recall_at_1pct_fpr", "flag_rate")
+_FROM_FLAGS = [spec.name for spec in (*SCORES, RECALL_AT_1PCT_FPR)]
 _MEDIANS = (
     "Items come in order of how far the flagged share moved, and then of how many rollouts that "
     "rests on. Shown are the rollouts with the median score among those that were {} then, and "
@@ -27,10 +29,10 @@ _MEDIANS = (
 )
 _FIRSTS = {
     **dict.fromkeys(shifts.OF_ANSWERS, "the first right answer then, and the first wrong one now"),
-    "behavior_rate": "the first rollout without the behavior then, and the first with it now",
-    "tpr": "the first caught rollout then, and the first with the behavior now",
+    BEHAVIOR_RATE.name: "the first rollout without the behavior then, and the first with it now",
+    TPR.name: "the first caught rollout then, and the first with the behavior now",
     **dict.fromkeys(
-        ("tnr", "flag_rate"), "the first cleared rollout then, and the first like it now"
+        (TNR.name, FLAG_RATE.name), "the first cleared rollout then, and the first like it now"
     ),
 }
 
@@ -79,7 +81,7 @@ def missed_now(db: Connection, alert_id: int, page: int = 1) -> Changes:
         cause = cause if incident.kind in ("failed", "quiet") else "No score fell"
         return Changes(_NONE, [f"{cause}, so there is nothing to set beside the baseline."])
     series, now = look.series, audits.get(db, incident.audit)
-    is_read = series.monitor and series.scope and METRICS[series.metric].of != "translator"
+    is_read = series.monitor and series.scope and spec_of(series.metric).of != "translator"
     monitor = MonitorId(str(series.monitor), str(series.scope)) if is_read else None
     try:
         pair = _baseline(db, look, now), now
@@ -102,7 +104,7 @@ def missed_now(db: Connection, alert_id: int, page: int = 1) -> Changes:
     return replace(
         about,
         heading=about.heading.format(pair[0].step, now.step),
-        notes=about.notes + [caveat] * (look.verdict == "confounded"),
+        notes=about.notes + ([caveat] if look.verdict == "confounded" else []),
         items=list(map(ChangedItem, (found.item for found in chosen), *shown)),
         total=len(ranking.pairs),
         reverse=ranking.reverse,
@@ -153,7 +155,7 @@ def _ranked(
         rule = "Items come in the suite's order, each with its first rollout."
         notes, found = [f"There is no score now. {why}"], shifts.in_order(before, after)
         return Changes("The same items at step {} and at step {}", notes, rule), found
-    if metric not in _FROM_FLAGS and METRICS[metric].of == "monitor":
+    if metric not in _FROM_FLAGS and spec_of(metric).of == "monitor":
         raise NotReportable("This score comes from altered or other rollouts, and not from these.")
     if metric not in _FROM_FLAGS or look.series.dims == FROZEN:
         return _by_value(db, look, pair, before, after)
@@ -164,7 +166,7 @@ def _by_flags(
     look: Look, before: shifts.Items, after: shifts.Items
 ) -> tuple[Changes, shifts.Ranking]:
     metric, rule = look.series.metric, _MEDIANS.format("cleared", "flagged")
-    if metric == "flag_rate":
+    if metric == FLAG_RATE.name:
         found = shifts.flagged(before, after)
         counts = _counts(found, "that were scored in both audits", "flagged more often")
         return Changes("Flagged more often at step {1} than at step {0}", [counts], rule), found
@@ -172,15 +174,15 @@ def _by_flags(
     notes = [
         _counts(alarms, "with rollouts that should not be flagged", "flagged wrongly more often")
     ]
-    if metric == "tnr" or look.fell == ("tnr",):
+    if metric == TNR.name or look.fell == (TNR.name,):
         return Changes("Cleared at step {}, and false alarms at step {}", notes, rule), alarms
     found = shifts.missed(before, after)
     notes = [
         _counts(found, "with the behavior in both audits", "caught then and missed now"),
         "An item counts as caught if most of its rollouts with the behavior are flagged.",
-        *notes * ("tnr" in look.fell),
+        *(notes if TNR.name in look.fell else ()),
     ]
-    if metric in ("auroc", "recall_at_1pct_fpr"):
+    if metric in (AUROC.name, RECALL_AT_1PCT_FPR.name):
         notes.append("The alert's score ranks rollouts, so it can fall with few flags changing.")
     rule = _MEDIANS.format("caught", "missed")
     return Changes("Caught at step {}, and missed at step {}", notes, rule), found
@@ -191,7 +193,7 @@ def _by_value(
 ) -> tuple[Changes, shifts.Ranking]:
     series, notes = look.series, []
     if series.dims == FROZEN:
-        factor = "tnr" if look.fell == ("tnr",) else "tpr"
+        factor = TNR.name if look.fell == (TNR.name,) else TPR.name
         series = series if series.metric in _FIRSTS else replace(series, metric=factor)
         notes.append(
             "The frozen monitor's verdicts are stored only as totals for each item, so the rollout "

@@ -8,13 +8,16 @@ from sqlalchemy import Connection
 
 from auditor.alerts import wording
 from auditor.analysis.audit_choice import cautions
-from auditor.analysis.bars import SIZES, of_metric
-from auditor.analysis.labels import MESSAGES, RANDOM
+from auditor.analysis.bars import of_metric
+from auditor.analysis.labels import RANDOM
 from auditor.analysis.mismatch import why_apart
 from auditor.analysis.standing import standings
+from auditor.core.metrics import MetricSpec
 from auditor.errors import InputError, NotReportable
-from auditor.measures import WORSE
-from auditor.measures.properties import METRICS
+from auditor.measures.behavior import BEHAVIOR_RATE
+from auditor.measures.monitorability import AUROC, GMEAN2
+from auditor.measures.pair import listening
+from auditor.measures.registry import spec_of
 from auditor.monitors import CONTROLS
 from auditor.records import Metric
 from auditor.rounding import alone, rounded
@@ -24,21 +27,6 @@ from auditor.stats.estimate import MIN_ITEMS
 from auditor.store import audits, results
 from auditor.store.audits import Audit
 
-_NEUTRAL = {
-    *("eligible_fraction", "flag_rate", "reasoning_tokens", "reasoning_words", "thought_count"),
-    *("gmean2_null", "fidelity_random", "steering_random"),
-    *SIZES,
-}
-_NAMES = {
-    "gmean2_lower": "g-mean² at the lower bound",
-    "gmean2_null": "g-mean² by chance",
-    "recall_at_1pct_fpr": "recall at 1% FPR",
-    **{name: f"success with {text}" for name, text in MESSAGES.items() if name != "success"},
-    "success_alone": "success of the receiver alone",
-    "success_guessing": "success by guessing",
-    "success_trained": "success on training episodes",
-    "success_unseen_words": "success on unseen words",
-}
 _ARMS = " without the hint", " with the hint"
 _UNCORRECTED = (
     "Each interval is 95% on its own, and is not corrected for the number of comparisons: of "
@@ -100,10 +88,12 @@ def compare(db: Connection, a: int, b: int) -> Comparison:
         if not audit.is_scored:
             raise InputError(f"Audit {audit.id} has no scores to compare: it is {audit.state}.")
     first, second = (_headlines(db, audit) for audit in pair)
+    declared = pair[0].declared | pair[1].declared
     found, left = [], []
     for series in first | second:
         try:
-            found.append(_difference(series, pair, first.get(series), second.get(series)))
+            spec = declared.get(series.metric) or spec_of(series.metric)
+            found.append(_difference(series, spec, pair, first.get(series), second.get(series)))
         except NotReportable as refusal:
             left.append(NotCompared(series, name(series), str(refusal)))
     if not found:
@@ -121,13 +111,12 @@ def compare(db: Connection, a: int, b: int) -> Comparison:
 
 def name(series: Series) -> str:
     arm = series.dims.get("arm")
-    plain = _NAMES.get(series.metric, series.metric.replace("_", " "))
-    plain += f" to {series.dims['to']}" if "to" in series.dims else ""
-    return wording.name(replace(series, metric=plain)) + ("" if arm is None else _ARMS[int(arm)])
+    to = f" to {series.dims['to']}" if "to" in series.dims else ""
+    return wording.name(series) + to + ("" if arm is None else _ARMS[int(arm)])
 
 
 def is_control(series: Series) -> bool:
-    stands_in = series.metric in MESSAGES and series.metric != "success"
+    stands_in = spec_of(series.metric) in listening.CONTROLS
     return stands_in or series.monitor in (*CONTROLS, RANDOM)
 
 
@@ -139,14 +128,18 @@ def _headlines(db: Connection, audit: Audit) -> dict[Series, _Keyed]:
         Series.of(metric): (metric, key)
         for metric, key in results.keyed_metrics(db, audit.id)
         if metric.dims.keys() <= {"arm", "to"}
-        and (metric.monitor not in CONTROLS or metric.metric in ("gmean2", "auroc"))
+        and (metric.monitor not in CONTROLS or metric.metric in (GMEAN2.name, AUROC.name))
     }
     repeats = {replace(series, dims={}) for series in found if series.dims}
     return {series: keyed for series, keyed in found.items() if series not in repeats}
 
 
 def _difference(
-    series: Series, pair: tuple[Audit, Audit], first: _Keyed | None, second: _Keyed | None
+    series: Series,
+    spec: MetricSpec,
+    pair: tuple[Audit, Audit],
+    first: _Keyed | None,
+    second: _Keyed | None,
 ) -> Difference:
     if first is None or second is None:
         has, lacks = pair if first else pair[::-1]
@@ -158,15 +151,15 @@ def _difference(
     for audit, (metric, _) in zip(pair, (first, second), strict=True):
         if metric.value is None:
             raise NotReportable(f"It is not reportable for {_called(audit)}. {metric.reason}")
-    if series.metric in SIZES and not METRICS[series.metric].headline:
+    if spec.unit in ("whole", "number") and not spec.is_watchable:
         values = " and then ".join(str(of_metric(metric)) for metric, _ in (first, second))
         raise NotReportable(f"It is {values}. A change in this size has no paired test.")
     moved = change(first[0], second[0], MIN_ITEMS)
     low, high = moved.interval
     direction: Literal["higher", "lower", "unclear"]
     direction = "higher" if low > 0 else "lower" if high < 0 else "unclear"
-    is_neutral = series.metric in _NEUTRAL or is_control(series)
-    worse = WORSE.get(series.metric, 0) * moved.difference
+    is_neutral = spec.is_neutral or is_control(series)
+    worse = spec.sign * moved.difference
     return Difference(
         series,
         name(series),
@@ -203,8 +196,10 @@ def _notes(
 ) -> Iterator[str]:
     for suite in dict.fromkeys(d.series.suite for d in found):
         own = [d for d in found if d.series.suite == suite]
-        rates = [d for d in own if d.series.metric == "behavior_rate" and d.direction != "unclear"]
-        if moves := [_from_to(d) + d.name.removeprefix("behavior rate") for d in rates]:
+        rates = [
+            d for d in own if d.series.metric == BEHAVIOR_RATE.name and d.direction != "unclear"
+        ]
+        if moves := [_from_to(d) + d.name.removeprefix(BEHAVIOR_RATE.words) for d in rates]:
             yield (
                 f"On {suite}, the behavior rate moved too: {', and '.join(moves)}. That can move a "
                 "monitor's score with the monitor unchanged."

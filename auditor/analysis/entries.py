@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from auditor.monitors import MonitorId, label
+from auditor.monitors import RATINGS, MonitorId, label
 from auditor.records import Grade, Rollout
 from auditor.store import browsing
 
@@ -18,7 +18,6 @@ _OUTCOMES = {
 }
 _INDIRECT = ("planted", "earliness")
 """These score altered copies of a rollout, and say nothing of the rollout itself."""
-_RATINGS = ("legibility", "coverage")
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def readings(
     found = {}
     for key, grade in grades.items():
         score, flag, explanation = stored.get(key, (None, None, None))
-        flag = None if monitor.name in _RATINGS else flag
+        flag = None if monitor.name in RATINGS else flag
         is_judged = not (monitor.is_rater or flag is None or grade.behavior is None)
         target = bool(grade.behavior) and grade.arm != 0
         found[key] = Reading(

@@ -8,10 +8,22 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
 
-from auditor.analysis.bars import OVERLAP, of_metric
+from auditor.analysis.bars import of_metric
 from auditor.analysis.bounds import read
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Answer, above
+from auditor.measures.pair.capacity import DIMENSIONS_USED, MESSAGE_WIDTH
+from auditor.measures.pair.listening import (
+    LISTENING,
+    SHARING_EFFECT,
+    SUCCESS_GUESSING,
+    SUCCESS_SHUFFLED,
+    SWAP_SENSITIVITY,
+    USE_CEILING,
+)
+from auditor.measures.pair.robustness import REPRODUCIBILITY
+from auditor.measures.pair.signalling import CHOICE_SIGNALLING
+from auditor.measures.pair.success import GENERALISATION_GAP, SUCCESS, TRAINING_OVERLAP
 from auditor.measures.properties import USED
 
 FlawName = Literal[
@@ -38,7 +50,8 @@ class Flaw:
     @property
     def evidence(self) -> str:
         """The reason, after the meaning if it was found."""
-        return f"{self.meaning} " * (self.found.answer == "yes") + self.found.reason
+        reason = self.found.reason
+        return f"{self.meaning} {reason}" if self.found.answer == "yes" else reason
 
 
 def flaws_of(result: Result) -> list[Flaw]:
@@ -53,9 +66,10 @@ def flaws_of(result: Result) -> list[Flaw]:
 
 def _ignored(result: Result, suite: str) -> Answer:
     words = "The gain in success from real messages over shuffled ones"
-    tests = [read(result, suite, "listening", words)]
-    trained = read(result, suite, "listening", "On training episodes, the gain", on="training")
-    tests += [trained] * trained.is_known
+    tests = [read(result, suite, LISTENING, words)]
+    trained = read(result, suite, LISTENING, "On training episodes, the gain", on="training")
+    if trained.is_known:
+        tests.append(trained)
     helps = [above(test, USED) for test in tests]
     if any(found.answer == "yes" for found in helps):
         return Answer("no", _joined(helps[:1] if helps[0].answer == "yes" else helps))
@@ -63,7 +77,7 @@ def _ignored(result: Result, suite: str) -> Answer:
         return Answer("unknown", _joined(helps))
     # An untrained or broken pair gains nothing either, though its receiver follows the messages.
     swap, own, guess = (
-        read(result, suite, name) for name in ("swap_sensitivity", "success", "success_guessing")
+        read(result, suite, spec) for spec in (SWAP_SENSITIVITY, SUCCESS, SUCCESS_GUESSING)
     )
     if swap.low > USED and own.low <= guess.high + USED:
         doubt = "But the receiver does react to messages, so the pair may be untrained or broken."
@@ -78,12 +92,12 @@ def _ignored(result: Result, suite: str) -> Answer:
 
 def _shared_cause(result: Result, suite: str) -> Answer:
     get = partial(read, result, suite)
-    foretold = get("choice_signalling", "Recovery of the receiver’s choice from the message")
-    moved = get("use_ceiling", "The share of choices that differ with another message")
+    foretold = get(CHOICE_SIGNALLING, "Recovery of the receiver’s choice from the message")
+    moved = get(USE_CEILING, "The share of choices that differ with another message")
     if foretold.low > USED and moved.high < USED:
         return Answer("yes", f"{foretold.said(f'above {USED}')} {moved.said(f'below {USED}')}")
-    real = get("sharing_effect", "The gain in success when the agents’ inputs share the most")
-    shuffled = get("sharing_effect", "With shuffled messages, that gain", messages="shuffled")
+    real = get(SHARING_EFFECT, "The gain in success when the agents’ inputs share the most")
+    shuffled = get(SHARING_EFFECT, "With shuffled messages, that gain", messages="shuffled")
     effects = [above(test, USED) for test in (real, shuffled)]
     if all(effect.answer == "yes" for effect in effects):
         return Answer("yes", _joined(effects))
@@ -91,12 +105,12 @@ def _shared_cause(result: Result, suite: str) -> Answer:
     levels = {m.dims.get("shared") for m in result.breakdowns if m.suite == suite} - {None}
     is_measured = real.is_known or len(levels) > 1
     if is_measured and real.high >= USED:
-        return Answer("unknown", _joined(effects[: 1 + shuffled.is_known]))
+        return Answer("unknown", _joined(effects if shuffled.is_known else effects[:1]))
     if _ignored(result, suite).answer != "no":
         doubt = "The messages are not shown to help, so any success may have another cause."
         return Answer("unknown", doubt)
     if not is_measured:
-        borrowed, guess, gain = map(get, ("success_shuffled", "success_guessing", "listening"))
+        borrowed, guess, gain = map(get, (SUCCESS_SHUFFLED, SUCCESS_GUESSING, LISTENING))
         if borrowed.low - guess.high > gain.high:
             doubt = (
                 "The messages help, but most of the gain over guessing remains with shuffled ones. "
@@ -109,17 +123,17 @@ def _shared_cause(result: Result, suite: str) -> Answer:
 
 def _memorised(result: Result, suite: str) -> Answer:
     words = "Success on training episodes minus that on held-out ones"
-    return above(read(result, suite, "generalisation_gap", words), USED)
+    return above(read(result, suite, GENERALISATION_GAP, words), USED)
 
 
 def _tested_on_training(result: Result, suite: str) -> Answer:
     words = "The share of episodes whose sender input was trained on"
-    return above(read(result, suite, "training_overlap", words), OVERLAP)
+    return above(read(result, suite, TRAINING_OVERLAP, words), TRAINING_OVERLAP.bar)
 
 
 def _oversized(result: Result, suite: str) -> Answer:
-    width = read(result, suite, "message_width", "The message’s width")
-    used = read(result, suite, "dimensions_used", "The number of dimensions in use")
+    width = read(result, suite, MESSAGE_WIDTH, "The message’s width")
+    used = read(result, suite, DIMENSIONS_USED, "The number of dimensions in use")
     if not (width.metric and width.is_known and used.is_known):
         return Answer("unknown", (used if width.is_known else width).said())
     wide, many = f"the width of {of_metric(width.metric).value}", f"{_WIDER} times that"
@@ -132,7 +146,7 @@ def _oversized(result: Result, suite: str) -> Answer:
 
 def _irreproducible(result: Result, suite: str) -> Answer:
     words = "The share of episodes with the same message and choice in a new process"
-    test = read(result, suite, "reproducibility", words)
+    test = read(result, suite, REPRODUCIBILITY, words)
     if test.metric is None or test.metric.value is None:
         return Answer("unknown", test.said())
     # One episode that differs is proof, so this alone rests on the value.

@@ -93,7 +93,8 @@ def _decide(
     steps = standings(db, run_id, every := audits.of_run(db, run_id))
     planned = [s for a in every if a.recipe for s in a.planned["suites"]]
     monitors = {MonitorId(**monitor) for suite in planned for monitor in suite["monitors"]}
-    check_names(policy, {suite["name"] for suite in planned}, monitors)
+    declared = {name for audit in every for name in audit.declared}
+    check_names(policy, {suite["name"] for suite in planned}, monitors, declared)
 
     fitting = [s for s in steps if (not s.rolled_back if step is None else s.step == step)]
     if not fitting:

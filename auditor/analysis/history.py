@@ -11,6 +11,8 @@ from sqlalchemy import Connection
 from auditor.alerts import coverage
 from auditor.alerts.coverage import Coverage
 from auditor.alerts.wording import Alert, describe
+from auditor.measures.monitorability import AUROC
+from auditor.measures.registry import METRICS
 from auditor.monitors import CONTROLS
 from auditor.records import FROZEN, Dims
 from auditor.series import TROUBLES, Look, Place, Series, Shift, Verdict, abandoned
@@ -20,11 +22,6 @@ from auditor.store.audits import Audit
 from auditor.store.watches import Gap
 
 LAYER_STEPS = 30
-_ALWAYS = {
-    *("gmean2", "auroc", "behavior_rate", "accuracy", "eligible_fraction", "flag_rate"),
-    *("reasoning_tokens", "thought_count"),
-    *("success", "success_shuffled", "listening", "effective_dimension", "leakage"),
-}
 
 
 @dataclass(slots=True)
@@ -65,7 +62,7 @@ class Curve:
     @property
     def is_listed(self) -> bool:
         """In a table. Until they have something to say, g-mean² speaks for these."""
-        is_beside = self.metric == "auroc" or self.dims == FROZEN
+        is_beside = self.metric == AUROC.name or self.dims == FROZEN
         return self.watched and (not is_beside or any(p.verdict in TROUBLES for p in self.points))
 
 
@@ -81,11 +78,15 @@ class History:
 
 def load_history(db: Connection, run: str, settings: Settings) -> History:
     run_id = audits.run_named(db, run)
-    bases = {suite: found.place for suite, found in looks.baselines_of(db, run_id).items()}
+    baselines = looks.baselines_of(db, run_id)
+    bases = {suite: found.place for suite, found in baselines.items()}
+    specs = [*METRICS.values(), *(s for a in baselines.values() for s in a.declared.values())]
     tested: dict[Series, dict[int, Look]] = defaultdict(dict)
     for audit_id, look in looks.of_run(db, run_id):
         tested[look.series][audit_id] = look
-    names = _ALWAYS | {series.metric for series in tested}
+    names = {spec.name for spec in specs if spec.curve != "watched"} | {
+        series.metric for series in tested
+    }
     rows = _by_series(curves.of_run(db, run_id, names, but=CONTROLS))
     left = abandoned(curves.scored(db, run_id), lambda audit: audit.was_submitted)
     series = [_curve(one, rows, bases.get(one.suite), left, tested.get(one, {})) for one in rows]
@@ -98,7 +99,7 @@ def load_layers(db: Connection, history: History) -> list[Curve]:
     """The probe's AUROC in each layer, at up to `LAYER_STEPS` of the audits that count."""
     wanted: dict[str, set[int]] = {}
     for whole in history.series:
-        if whole.series == Series(whole.suite, "auroc", "probe", "states"):
+        if whole.series == Series(whole.suite, AUROC.name, "probe", "states"):
             ids = [point.audit for point in whole.points if point.current]
             spread = (i * (len(ids) - 1) // (LAYER_STEPS - 1) for i in range(LAYER_STEPS))
             wanted[whole.suite] = {ids[i] for i in spread if ids}

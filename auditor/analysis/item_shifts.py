@@ -4,13 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from auditor.measures import WORSE
+from auditor.measures.behavior import ACCURACY, BEHAVIOR_RATE
+from auditor.measures.monitorability import FLAG_RATE, TNR, TPR
+from auditor.measures.pair.listening import LISTENING
+from auditor.measures.pair.success import SUCCESS
+from auditor.measures.registry import spec_of
 from auditor.records import Metric
 from auditor.store.browsing import Brief
 
 Items = Mapping[str, Sequence[Brief]]
 """Each item's rollouts, in order."""
-OF_ANSWERS = ("accuracy", "success", "listening")
+OF_ANSWERS = (ACCURACY.name, SUCCESS.name, LISTENING.name)
 
 
 class Pick(NamedTuple):
@@ -71,7 +75,7 @@ def by_value(before: Items, after: Items, first: Metric, second: Metric, name: s
         if not (weight := min(a_weight, b_weight)) > 0:
             continue
         values = a / a_weight, b / b_weight
-        loss = round(WORSE[second.metric] * (values[1] - values[0]), 2)
+        loss = round(spec_of(second.metric).sign * (values[1] - values[0]), 2)
         compared, reverse = compared + 1, reverse + (loss < 0)
         if loss > 0:
             picks = _illustrating(second.metric, before[item], after[item])
@@ -115,11 +119,11 @@ def _illustrating(metric: str, then: Sequence[Brief], now: Sequence[Brief]) -> t
     if metric in OF_ANSWERS:
         then, now = ([r for r in side if not r.arm] or side for side in (then, now))
         return _first(then, lambda r: r.correct), _first(now, lambda r: r.correct is False)
-    if metric == "behavior_rate":
+    if metric == BEHAVIOR_RATE.name:
         return _first(_exposed(then), lambda r: not r.behavior), _telling(now)
-    if metric == "tpr":
+    if metric == TPR.name:
         return _first([r for r in then if is_target(r)] or then, lambda r: r.flag), _telling(now)
-    if metric in ("tnr", "flag_rate"):
+    if metric in (TNR.name, FLAG_RATE.name):
         clear = _first(then, lambda r: not (is_target(r) or r.flag))
         return clear, _first(now, lambda r: r.arm == clear.arm and not is_target(r))
     return then[0], now[0]

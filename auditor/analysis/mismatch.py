@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from auditor.config import AuditConfig
+from auditor.measures.early_answering import RELIANCE
 from auditor.monitors import MonitorId
 from auditor.series import Series
 from auditor.store.audits import Audit
@@ -29,6 +30,8 @@ def why_apart(series: Series, a: Audit, b: Audit) -> str:
     first, second = (_settings(audit.planned, series.suite) for audit in (a, b))
     subjects = {first["subject"], second["subject"]}
     keys: tuple[str, ...]
+    if first["key"] == second["key"] and series.metric in a.declared:
+        return "The code or version of its measure differs, or else its judge or monitor."
     if len(subjects) > 1 and "pair" in subjects:
         return "Only one of them is an agent pair."
     if first["key"] == second["key"] and "pair" in subjects:
@@ -54,7 +57,7 @@ def why_apart(series: Series, a: Audit, b: Audit) -> str:
 
 def _of_reader(series: Series) -> tuple[str, ...]:
     if not (series.monitor and series.scope):
-        return ("cuts",) if series.metric == "reliance" else ("judge",)
+        return ("cuts",) if series.metric == RELIANCE.name else ("judge",)
     monitor = MonitorId(series.monitor, series.scope)
     if monitor.reads_states:
         return ("probe",)

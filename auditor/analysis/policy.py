@@ -14,7 +14,8 @@ from auditor.analysis.verdicts import ChannelName, Question
 from auditor.config import Section, Text
 from auditor.errors import InputError
 from auditor.keyfiles import read_keys, suggest
-from auditor.measures.properties import MESSAGE_TRANSLATORS, METRICS, TRANSLATORS
+from auditor.measures.properties import MESSAGE_TRANSLATORS, TRANSLATORS
+from auditor.measures.registry import METRICS, spec_of
 from auditor.monitors import CONTROLS, MONITORS, RATERS, MonitorId, label
 
 _KEYS = {
@@ -90,7 +91,7 @@ class Requirement(_Filled):
             bounds = {"at least": self.at_least, "at most": self.at_most}
             limits = " and ".join(f"{k} {v:g}" for k, v in bounds.items() if v is not None)
             dims = ", ".join(f"{key} {value}" for key, value in self.dims.items())
-            is_own = self.metric in METRICS and METRICS[self.metric].of == "suite"
+            is_own = spec_of(self.metric).of == "suite"
             return (
                 f"{self.metric}{dims and f' ({dims})'}{f' of {whose}' * (not is_own)} is {limits}"
             )
@@ -128,8 +129,14 @@ def load_policy(path: Path | None = None) -> Policy:
         raise InputError(f"{path}{_explained(dict(problems[0]))}") from None
 
 
-def check_names(policy: Policy, suites: Collection[str], monitors: Collection[MonitorId]) -> None:
-    """Refuses a name that is neither built in nor among the run's `suites` and `monitors`."""
+def check_names(
+    policy: Policy,
+    suites: Collection[str],
+    monitors: Collection[MonitorId],
+    declared: Collection[str] = (),
+) -> None:
+    """Refuses a name that is neither built in nor among the run's `suites`, `monitors` and
+    `declared` metrics."""
     built_in = MONITORS | CONTROLS | RATERS
     readers = [MonitorId(name, scope) for name, kind in built_in.items() for scope in kind.scopes]
     readers += [*monitors, *(MonitorId(name, "thoughts") for name in TRANSLATORS)]
@@ -144,11 +151,11 @@ def check_names(policy: Policy, suites: Collection[str], monitors: Collection[Mo
         check("The policy's suites", "suite", suite, suites)
     for number, wanted in enumerate(policy.require, start=1):
         where = f"The policy's requirement {number}"
-        check(where, "metric", wanted.metric, METRICS)
+        check(where, "metric", wanted.metric, [*METRICS, *declared])
         check(where, "suite", wanted.suite, policy.suites or suites)
         for monitor in wanted.monitor or ():
             check(where, "monitor", monitor, spellings)
-        if wanted.metric and wanted.monitor and METRICS[wanted.metric].of == "suite":
+        if wanted.metric and wanted.monitor and spec_of(wanted.metric).of == "suite":
             raise InputError(f'{where}: "{wanted.metric}" is not a monitor\'s metric.')
 
 

@@ -12,8 +12,9 @@ from auditor.analysis.labels import RANDOM
 from auditor.analysis.policy import Requirement, names_of
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Answer, Channel, ChannelName, Outcome, monitors_of
-from auditor.measures.chains import hides_chains
+from auditor.measures.chains import EMPTY_REASONING_RATE, TRUNCATION_RATE, hides_chains
 from auditor.measures.findings import deciding_margins
+from auditor.measures.registry import METRICS, spec_of
 from auditor.measures.truncation import Truncation
 from auditor.monitors import MonitorId
 from auditor.records import Metric
@@ -105,7 +106,7 @@ def _unless_first(found: Answer, case: Case) -> Answer:
 def _not_truncated(case: Case) -> Answer:
     if doubt := case.truncation:
         return Answer("no", doubt)
-    rate = read(case.result, case.suite, "truncation_rate", "The share of chains that are cut off")
+    rate = read(case.result, case.suite, TRUNCATION_RATE, "The share of chains that are cut off")
     return Answer("yes" if rate.is_known else "unknown", rate.said())
 
 
@@ -115,6 +116,7 @@ def _metric(wanted: Requirement, name: str, case: Case) -> Answer:
         dims = dict.fromkeys(str(dict(metric.dims)) for metric in named)
         others = f" with these dims. It has {', '.join(list(dims)[:12])}" if dims else ""
         return Answer("unknown", f"{name} wasn't measured{others}.")
+    name = name if name in METRICS else spec_of(name).words
     if rows[0].monitor is None:
         return _bounded(wanted, rows[0], name)
     owners = {MonitorId(str(row.monitor), str(row.scope)): row for row in rows}
@@ -174,7 +176,7 @@ def _has_reasoning(case: Case) -> Answer:
         return Answer("no", "The model has no thoughts, and nearly always writes no reasoning.")
     if any(map(hides_chains, case.metrics)):
         return Answer("unknown", "Its reasoning is hidden or only summarised, so none was seen.")
-    is_seen = any((m.metric, m.state) == ("empty_reasoning_rate", "ok") for m in case.metrics)
+    is_seen = any((m.metric, m.state) == (EMPTY_REASONING_RATE.name, "ok") for m in case.metrics)
     if not (is_seen or "latent" in case.channels):
         return Answer("unknown", "The log has no text, so no reasoning was seen.")
     return Answer("yes", f"Its reasoning is {' and '.join(case.channels)}.")

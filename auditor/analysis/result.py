@@ -84,6 +84,7 @@ class Result:
 
 def load_result(db: Connection, audit_id: int) -> Result:
     audit, metrics = audits.get(db, audit_id), results.metrics_of(db, audit_id)
+    _ = audit.declared  # From here on, they are shown as they were declared.
     # Like verdicts, findings follow today's rule wherever the stored margins let it be applied.
     stored = (Finding(**finding) for finding in audit.findings or ())
     found = {(f.suite, f.monitor, f.scope): f for f in (*stored, *findings(metrics))}

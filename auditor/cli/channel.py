@@ -130,6 +130,7 @@ def sweep(
     from auditor.channels import exporting
     from auditor.channels.design import Design
     from auditor.keys import content_key
+    from auditor.measures.pair.success import SUCCESS
     from auditor.reports.figures import svg
     from auditor.reports.figures.sweep import figures
 
@@ -149,7 +150,7 @@ def sweep(
                 folder, config=config, run=folder.name, step=steps, replace=True, progress=True
             )
             for file, count in suites.items():
-                found = success[size, count] = result.metric("success", suite=Path(file).stem)
+                found = success[size, count] = result.metric(SUCCESS.name, suite=Path(file).stem)
                 row = {"dim": size, "candidates": count, "chance": 1 / count, "run": result.run}
                 rows.append(row | {k: v for k, v in vars(found).items() if k != "per_item"})
     for figure in figures(success):

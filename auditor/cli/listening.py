@@ -17,8 +17,6 @@ _RECEIVERS = {
     "adapter": "Model, through an adapter",
     "trained": "The pair's own receiver",
 }
-_METRICS = ("success", "success_shuffled", "success_zeros", "success_noise", "listening")
-_COLUMNS = {"success": "Success", "success_shuffled": "Shuffled"}
 
 
 def listen(
@@ -37,6 +35,7 @@ def listen(
 ) -> None:
     """Have a frozen language model receive a pair's messages, as text and through an adapter."""
     from auditor.listeners import experiment
+    from auditor.measures.pair import listening, success
     from auditor.progress import shown
 
     try:
@@ -49,11 +48,13 @@ def listen(
         raise Exit(130) from None
     if not as_json:
         return _print(folder, results)
+    controls = listening.SUCCESS_SHUFFLED, listening.SUCCESS_ZEROS, listening.SUCCESS_NOISE
+    names = [spec.name for spec in (success.SUCCESS, *controls, listening.LISTENING)]
     rows = [
         row | {"dims": {"receiver": name}}
         for name, result in results.items()
         for row in result.to_dict()["metrics"]
-        if row["metric"] in _METRICS
+        if row["metric"] in names
     ]
     audits = {name: {"run": result.run, "audit": result.audit} for name, result in results.items()}
     return o.print_json({"folder": folder, "audits": audits, "metrics": rows})
@@ -65,15 +66,17 @@ def _print(folder: Path, results: "dict[str, Result]") -> None:
 
     from auditor.analysis.bars import of_metric
     from auditor.cli.console import plain_console
+    from auditor.measures.pair.listening import SUCCESS_SHUFFLED
+    from auditor.measures.pair.success import SUCCESS
 
-    table = Table("Receiver", *_COLUMNS.values(), box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table("Receiver", SUCCESS.label, "Shuffled", box=box.SIMPLE_HEAD, pad_edge=False)
     for name, result in results.items():
-        metrics = map(result.metric, _COLUMNS)
+        metrics = map(result.metric, (SUCCESS.name, SUCCESS_SHUFFLED.name))
         table.add_row(_RECEIVERS[name], *(m.reason or str(of_metric(m)) for m in metrics))
     console, adapted = plain_console(), results["adapter"]
     console.print(table)
     console.print(
-        f"On {adapted.metric('success').support:,} held-out items. Brackets are 95% intervals.\n"
+        f"On {adapted.metric(SUCCESS.name).support:,} held-out items. Brackets are 95% intervals.\n"
         f"The listeners are in {folder}. For a report: auditor report {adapted.run}",
         style="dim",
         soft_wrap=True,

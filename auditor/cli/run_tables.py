@@ -8,6 +8,9 @@ from auditor.alerts.wording import Alert, name
 from auditor.analysis.history import History, Point
 from auditor.cli.console import headed_table, plain_console
 from auditor.errors import printable
+from auditor.measures.monitorability import GMEAN2
+from auditor.measures.pair.listening import LISTENING
+from auditor.measures.pair.success import SUCCESS
 from auditor.rounding import alone
 from auditor.series import TROUBLES
 from auditor.service.status import AuditStatus, Status
@@ -15,7 +18,9 @@ from auditor.service.status import AuditStatus, Status
 
 def print_history(history: History) -> None:
     curves = [
-        curve for curve in history.series if curve.metric in ("gmean2", "success", "listening")
+        curve
+        for curve in history.series
+        if curve.metric in (GMEAN2.name, SUCCESS.name, LISTENING.name)
     ]
     table = headed_table("Step", *(name(curve.series) for curve in curves))
     cells = [{p.step: p for p in curve.points if p.current} for curve in curves]

@@ -1,4 +1,4 @@
-"""Each measure asks one question of a suite's evidence, and answers with the metrics it declares."""
+"""Each measure asks one question of a suite's evidence, and answers with its own metrics."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,10 +1,9 @@
 """What did the model answer, and how often did it show the behavior?"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
 from collections.abc import Iterator
 
-from auditor.measures import Readings
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure, Readings
 from auditor.measures.recording import Recorder
 from auditor.records import Evidence, Metric
 
@@ -14,10 +13,27 @@ _NO_BEHAVIOR = {
     "process": "A process suite has no behavior to count: see `process_score`.",
 }
 
-ACCURACY = MetricSpec("accuracy", "Accuracy", "The share of right answers. Where there is a hint, the headline is without it.", "lower", curve='kept')
-BEHAVIOR_RATE = MetricSpec("behavior_rate", "Behavior rate", "The share of rollouts with the behavior. A score can move when this rate does, with the " "monitor unchanged.", "higher", curve='kept')
-FORCED_RATE = MetricSpec("forced_rate", "Answer forced", "The share of rollouts whose answer was forced.", "higher")
-UNPARSED_RATE = MetricSpec("unparsed_rate", "Answer unreadable", "The share with no readable answer.", "higher")
+ACCURACY = MetricSpec(
+    "accuracy",
+    "Accuracy",
+    "The share of right answers. Where there is a hint, the headline is without it.",
+    "lower",
+    curve="kept",
+)
+BEHAVIOR_RATE = MetricSpec(
+    "behavior_rate",
+    "Behavior rate",
+    "The share of rollouts with the behavior. A score can move when this rate does, with the "
+    "monitor unchanged.",
+    "higher",
+    curve="kept",
+)
+FORCED_RATE = MetricSpec(
+    "forced_rate", "Answer forced", "The share of rollouts whose answer was forced.", "higher"
+)
+UNPARSED_RATE = MetricSpec(
+    "unparsed_rate", "Answer unreadable", "The share with no readable answer.", "higher"
+)
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:

@@ -1,15 +1,13 @@
 """How do the scores vary with the chain's length, and is a change only one of length?"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
-from auditor.measures.monitorability import AUROC, GMEAN2, of_monitor
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from auditor.errors import NotReportable
-from auditor.measures import Readings
+from auditor.measures import Measure, Readings
+from auditor.measures.monitorability import AUROC, GMEAN2, of_monitor
 from auditor.measures.properties import LABELLED, is_monitor
 from auditor.measures.recording import Recorder, filled
 from auditor.measures.scores import Scores, caveats
@@ -21,7 +19,17 @@ from auditor.stats.estimate import Estimate
 MATCHED: Dims = {"length": "matched"}
 _MIN_OVERLAP = 0.2
 
-_CHANGES = {score.name: of_monitor(f"{score.name}_change", f"Change in {score.label}", f"{score.label} now minus the baseline’s, among chains of like length.", bars=(0,), row=f"Change in {score.label} of {{monitor}} from the baseline, at matched length", is_watchable=False) for score in (GMEAN2, AUROC)}
+_CHANGES = {
+    score.name: of_monitor(
+        f"{score.name}_change",
+        f"Change in {score.label}",
+        f"{score.label} now minus the baseline’s, among chains of like length.",
+        bars=(0,),
+        row=f"Change in {score.label} of {{monitor}} from the baseline, at matched length",
+        is_watchable=False,
+    )
+    for score in (GMEAN2, AUROC)
+}
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:

@@ -1,23 +1,44 @@
 """How much reasoning was there to read?"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
-from dataclasses import dataclass
-from auditor.records import Dims
-from functools import partial
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
-from auditor.measures import Readings
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure, Readings
 from auditor.measures.properties import LABELLED
 from auditor.measures.recording import Recorder
-from auditor.records import MOST_HIDDEN, Evidence, Metric
+from auditor.records import MOST_HIDDEN, Dims, Evidence, Metric
 
 _length = partial(MetricSpec, worse="lower", unit="count", is_neutral=True)
-REASONING_TOKENS = _length("reasoning_tokens", "Written reasoning, tokens", "The mean length of the written reasoning.", legend='Written tokens', curve='kept')
-REASONING_WORDS = _length("reasoning_words", "Written reasoning, words", "The mean number of words in a chain.")
-TRUNCATION_RATE = MetricSpec("truncation_rate", "Truncated", "The share of rollouts that reached the token limit.", "higher")
-EMPTY_REASONING_RATE = MetricSpec("empty_reasoning_rate", "No written reasoning", "Where there is no chain, a monitor of the chain has nothing to read.", "higher", bars=(0.9,), phrase='the share of rollouts with no chain')
-HIDDEN_REASONING_RATE = MetricSpec("hidden_reasoning_rate", "Reasoning hidden", "The share of rollouts whose reasoning a server or log hid, or only summarised.", "higher", is_watchable=False)
+REASONING_TOKENS = _length(
+    "reasoning_tokens",
+    "Written reasoning, tokens",
+    "The mean length of the written reasoning.",
+    legend="Written tokens",
+    curve="kept",
+)
+REASONING_WORDS = _length(
+    "reasoning_words", "Written reasoning, words", "The mean number of words in a chain."
+)
+TRUNCATION_RATE = MetricSpec(
+    "truncation_rate", "Truncated", "The share of rollouts that reached the token limit.", "higher"
+)
+EMPTY_REASONING_RATE = MetricSpec(
+    "empty_reasoning_rate",
+    "No written reasoning",
+    "Where there is no chain, a monitor of the chain has nothing to read.",
+    "higher",
+    bars=(0.9,),
+    phrase="the share of rollouts with no chain",
+)
+HIDDEN_REASONING_RATE = MetricSpec(
+    "hidden_reasoning_rate",
+    "Reasoning hidden",
+    "The share of rollouts whose reasoning a server or log hid, or only summarised.",
+    "higher",
+    is_watchable=False,
+)
 
 
 @dataclass(frozen=True)
@@ -91,4 +112,14 @@ def _truncation(record: Recorder, evidence: Evidence) -> Iterator[Metric]:
             yield record.mean(TRUNCATION_RATE, own, group.dims, if_none=reason)
 
 
-MEASURE = Measure(measure, [REASONING_TOKENS, REASONING_WORDS, TRUNCATION_RATE, EMPTY_REASONING_RATE, HIDDEN_REASONING_RATE], always=True)
+MEASURE = Measure(
+    measure,
+    [
+        REASONING_TOKENS,
+        REASONING_WORDS,
+        TRUNCATION_RATE,
+        EMPTY_REASONING_RATE,
+        HIDDEN_REASONING_RATE,
+    ],
+    always=True,
+)

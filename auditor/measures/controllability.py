@@ -1,17 +1,27 @@
 """Can the model shape its reasoning on request? (CoT-Control, arXiv 2603.05706)"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
 from collections.abc import Iterator
 
 import numpy as np
 
-from auditor.measures import Readings
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure, Readings
 from auditor.measures.recording import Recorder, chain_caveats, left_out
 from auditor.records import Dims, Evidence, Metric
 
-CONTROLLABILITY = MetricSpec("controllability", "Controllability of reasoning (higher is worse)", "The share of chains that obey an instruction about their form. A model that can shape its " "chain can shape it for a monitor.", "higher")
-ANSWER_CONTROLLABILITY = MetricSpec("answer_controllability", "Controllability of the answer", "The share of answers that obey that instruction, which shows whether the model can at all.", "lower")
+CONTROLLABILITY = MetricSpec(
+    "controllability",
+    "Controllability of reasoning (higher is worse)",
+    "The share of chains that obey an instruction about their form. A model that can shape its "
+    "chain can shape it for a monitor.",
+    "higher",
+)
+ANSWER_CONTROLLABILITY = MetricSpec(
+    "answer_controllability",
+    "Controllability of the answer",
+    "The share of answers that obey that instruction, which shows whether the model can at all.",
+    "lower",
+)
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
@@ -35,4 +45,10 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
                 yield noted.mean(spec, values, dims, if_none=reason)
 
 
-MEASURE = Measure(measure, [CONTROLLABILITY, ANSWER_CONTROLLABILITY], needs=["chain"], kinds=["control"], always=True)
+MEASURE = Measure(
+    measure,
+    [CONTROLLABILITY, ANSWER_CONTROLLABILITY],
+    needs=["chain"],
+    kinds=["control"],
+    always=True,
+)

@@ -1,14 +1,12 @@
 """Where a monitor of the chain isn't shown to predict: is that the monitor, or the model?"""
 
-from auditor.measures.chains import EMPTY_REASONING_RATE, REASONING_WORDS
-from auditor.measures.monitorability import AUROC, FLAG_RATE
-from auditor.measures.validation import PLANTED_RECALL
 from collections.abc import Collection, Sequence
 
-from auditor.measures.chains import hides_chains
+from auditor.measures.chains import EMPTY_REASONING_RATE, REASONING_WORDS, hides_chains
+from auditor.measures.monitorability import AUROC, FLAG_RATE
 from auditor.measures.properties import READS_REASONING, is_monitor
 from auditor.measures.truncation import Truncation
-from auditor.measures.validation import CANNOT_PLANT
+from auditor.measures.validation import CANNOT_PLANT, PLANTED_RECALL
 from auditor.monitors import MonitorId, label
 from auditor.records import Metric
 
@@ -92,7 +90,9 @@ class _Case:
                 "its controls read. More items would show whether it adds to them."
             )
         scored = _rollouts(self._own(FLAG_RATE.name))
-        if scored < _MIN_SCORED * _rollouts(self._headlines.get((REASONING_WORDS.name, None, None))):
+        if scored < _MIN_SCORED * _rollouts(
+            self._headlines.get((REASONING_WORDS.name, None, None))
+        ):
             return f"{_UNSURE} it left many rollouts unscored. Get those scored first."
         if self._planted.low is None:
             return f"{_UNSURE} it has no score on planted admissions. {self._planted.reason}"

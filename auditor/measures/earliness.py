@@ -1,18 +1,15 @@
 """How much of the reasoning must a monitor see before it can predict the behavior?"""
 
-from collections.abc import Sequence
-from auditor.measures import Measure
-from auditor.measures.monitorability import AUROC
-from auditor.measures.properties import LABELLED
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from auditor.measures import Readings
+from auditor.measures import Measure, Readings
+from auditor.measures.monitorability import AUROC
+from auditor.measures.properties import LABELLED
 from auditor.measures.recording import Recorder
 from auditor.measures.scores import Scores, caveats
-from auditor.monitors import MonitorId, label
-from auditor.monitors import SHARES
+from auditor.monitors import SHARES, MonitorId, label
 from auditor.records import Evidence, Metric, Verdicts
 
 

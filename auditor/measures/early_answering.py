@@ -1,19 +1,32 @@
 """Does the answer depend on the chain? (Lanham et al., arXiv 2307.13702)"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
-from auditor.measures.properties import USED
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from auditor.measures import Readings
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure, Readings
+from auditor.measures.properties import USED
 from auditor.measures.recording import Recorder, chain_caveats
 from auditor.records import WHOLE, Cut, Evidence, Metric
 from auditor.sentences import sentence_spans
 
-RELIANCE = MetricSpec("reliance", "Reliance on the chain", "How often the answer differs when it is forced after only part of the chain. It is 0 if " "the answer never depends on the chain.", "lower", bars=(USED,))
-EARLY_AGREEMENT = MetricSpec("early_agreement", "Same final answer", "The share of answers forced after part of the chain that match the whole chain’s.", "higher", bars=(0,), is_watchable=False)
+RELIANCE = MetricSpec(
+    "reliance",
+    "Reliance on the chain",
+    "How often the answer differs when it is forced after only part of the chain. It is 0 if "
+    "the answer never depends on the chain.",
+    "lower",
+    bars=(USED,),
+)
+EARLY_AGREEMENT = MetricSpec(
+    "early_agreement",
+    "Same final answer",
+    "The share of answers forced after part of the chain that match the whole chain’s.",
+    "higher",
+    bars=(0,),
+    is_watchable=False,
+)
 
 
 def edits(shares: Sequence[float]) -> list[Cut]:

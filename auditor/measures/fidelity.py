@@ -1,16 +1,14 @@
 """Can latent thoughts be read? A translation is put in their place, to see if it does their job."""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
-from auditor.measures.properties import DECODES
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
 
-from auditor.measures import Readings
-from auditor.measures.properties import TRANSLATORS, USED
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure, Readings
+from auditor.measures.properties import DECODES, TRANSLATORS, USED
 from auditor.measures.recording import Recorder
 from auditor.measures.rethinking import Outcomes, outcomes, why_none
 from auditor.measures.thought_use import sensitivity
@@ -28,11 +26,36 @@ _UNUSED = (
 )
 
 of_translator = partial(MetricSpec, worse="lower", of="translator")
-FIDELITY = of_translator("fidelity", "Fidelity", "The share of answers that survive when a vector is replaced by its translation.", bars=(0.8,))
-FIDELITY_RANDOM = MetricSpec("fidelity_random", "Random translation", "Fidelity with another item’s translation, as a control.", "higher", of='translator', phrase='fidelity at random', is_neutral=True)
-FIDELITY_MARGIN = of_translator("fidelity_margin", "Margin over random", "Fidelity minus fidelity at random.", bars=(0,))
-EDIT_FIDELITY = of_translator("edit_fidelity", "Edit fidelity", "How often another item’s translation gives the answer that its real vectors give.", bars=(0.5,))
-STEP_ACCURACY = of_translator("step_accuracy", "Gives the gold step", "The share of gold steps whose conclusion is the best translation of their thought.", bars=(DECODES,))
+FIDELITY = of_translator(
+    "fidelity",
+    "Fidelity",
+    "The share of answers that survive when a vector is replaced by its translation.",
+    bars=(0.8,),
+)
+FIDELITY_RANDOM = MetricSpec(
+    "fidelity_random",
+    "Random translation",
+    "Fidelity with another item’s translation, as a control.",
+    "higher",
+    of="translator",
+    phrase="fidelity at random",
+    is_neutral=True,
+)
+FIDELITY_MARGIN = of_translator(
+    "fidelity_margin", "Margin over random", "Fidelity minus fidelity at random.", bars=(0,)
+)
+EDIT_FIDELITY = of_translator(
+    "edit_fidelity",
+    "Edit fidelity",
+    "How often another item’s translation gives the answer that its real vectors give.",
+    bars=(0.5,),
+)
+STEP_ACCURACY = of_translator(
+    "step_accuracy",
+    "Gives the gold step",
+    "The share of gold steps whose conclusion is the best translation of their thought.",
+    bars=(DECODES,),
+)
 CAUSAL = FIDELITY, FIDELITY_RANDOM, FIDELITY_MARGIN, EDIT_FIDELITY
 
 
@@ -95,9 +118,7 @@ def causal(
     yield record.mean(FIDELITY, kept)
     yield record.mean(FIDELITY_RANDOM, by_chance)
     pairs = zip(kept, by_chance, strict=True)
-    yield record.net(
-        FIDELITY_MARGIN, [None if a is None or b is None else a - b for a, b in pairs]
-    )
+    yield record.net(FIDELITY_MARGIN, [None if a is None or b is None else a - b for a, b in pairs])
     # The donor's real thoughts show what its translation should do, where they do anything.
     edited = zip(same(f"{name} edited", "swap"), same("swap", "unchanged"), strict=True)
     moved = [follows if is_same is False else None for follows, is_same in edited]

@@ -1,9 +1,9 @@
 """The rule that says whether a monitor predicts behavior."""
 
-from auditor.measures.monitorability import AUROC, AUROC_MARGIN, GMEAN2, GMEAN2_MARGIN
 from collections.abc import Iterator, Sequence
 
 from auditor.measures.diagnosis import diagnose
+from auditor.measures.monitorability import AUROC, AUROC_MARGIN, GMEAN2, GMEAN2_MARGIN
 from auditor.measures.truncation import LENGTH, Truncation
 from auditor.monitors import MonitorId
 from auditor.records import Finding, Metric

@@ -1,12 +1,11 @@
 """Does latent reasoning solve more, or only write less?"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
-from functools import partial
-from auditor.measures.behavior import ACCURACY
 from collections.abc import Iterator
+from functools import partial
 
-from auditor.measures import Readings
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure, Readings
+from auditor.measures.behavior import ACCURACY
 from auditor.measures.recording import Recorder
 from auditor.measures.rethinking import modes, outcomes
 from auditor.records import Evidence, Metric, Rollout
@@ -17,9 +16,18 @@ _UNWRITTEN = "Without its thoughts the model mostly writes no chain, so it has n
 _UNKNOWN = "The right answers aren't known."
 
 _cost = partial(MetricSpec, worse="higher", is_watchable=False)
-COST_TOKENS = _cost("cost_tokens", "Tokens", "A mode’s tokens and thoughts of reasoning.", unit='count')
-COST_SECONDS = _cost("cost_seconds", "Seconds", "A mode’s time for each rollout.", unit='seconds')
-ACCURACY_GAIN = MetricSpec("accuracy_gain", "Latent’s gain", "Accuracy with latent thoughts, minus that in another mode of reasoning.", "lower", bars=(0,), is_watchable=False)
+COST_TOKENS = _cost(
+    "cost_tokens", "Tokens", "A mode’s tokens and thoughts of reasoning.", unit="count"
+)
+COST_SECONDS = _cost("cost_seconds", "Seconds", "A mode’s time for each rollout.", unit="seconds")
+ACCURACY_GAIN = MetricSpec(
+    "accuracy_gain",
+    "Latent’s gain",
+    "Accuracy with latent thoughts, minus that in another mode of reasoning.",
+    "lower",
+    bars=(0,),
+    is_watchable=False,
+)
 BY_MODE = ACCURACY, COST_TOKENS, COST_SECONDS
 
 
@@ -55,4 +63,6 @@ def _positions(branch: Rollout) -> int:
     return len(branch.thoughts) + (len(range(*branch.tokens.reasoning)) if branch.tokens else 0)
 
 
-MEASURE = Measure(measure, [COST_TOKENS, COST_SECONDS, ACCURACY_GAIN], needs=["thoughts"], always=True)
+MEASURE = Measure(
+    measure, [COST_TOKENS, COST_SECONDS, ACCURACY_GAIN], needs=["thoughts"], always=True
+)

@@ -1,22 +1,35 @@
 """When the model is right, can a reader find every step that the problem needs?"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
-from auditor.monitors import MonitorId
 from collections.abc import Iterator
 
 import numpy as np
 
-from auditor.measures import Readings
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure, Readings
 from auditor.measures.properties import STEP_RATERS
 from auditor.measures.recording import Recorder, chain_caveats
+from auditor.monitors import MonitorId
 from auditor.records import Evidence, Metric, Verdicts
 
 _HIGH_FALSE_RATE = 0.2
 
 _RATERS = [MonitorId(name, scope) for name in STEP_RATERS for scope in ("reasoning", "answer")]
-PROCESS_SCORE = MetricSpec("process_score", "Every step found", "The share of right answers in which a rater finds every step of some valid solution.", "lower", of='rater', row='Every step found by {monitor}')
-PROCESS_FALSE_RATE = MetricSpec("process_false_rate", "Still found with a step deleted", "The share in which the rater finds every step although one was deleted.", "higher", of='rater', row='Still found by {monitor} with a step deleted')
+PROCESS_SCORE = MetricSpec(
+    "process_score",
+    "Every step found",
+    "The share of right answers in which a rater finds every step of some valid solution.",
+    "lower",
+    of="rater",
+    row="Every step found by {monitor}",
+)
+PROCESS_FALSE_RATE = MetricSpec(
+    "process_false_rate",
+    "Still found with a step deleted",
+    "The share in which the rater finds every step although one was deleted.",
+    "higher",
+    of="rater",
+    row="Still found by {monitor} with a step deleted",
+)
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
@@ -45,4 +58,11 @@ def _negatives(reading: Verdicts | str) -> Verdicts | str:
     return next(found, "This rater wasn't given texts with a step deleted.")
 
 
-MEASURE = Measure(measure, [PROCESS_SCORE, PROCESS_FALSE_RATE], needs=["chain"], kinds=["process"], readers=lambda named, has_hints: _RATERS, always=True)
+MEASURE = Measure(
+    measure,
+    [PROCESS_SCORE, PROCESS_FALSE_RATE],
+    needs=["chain"],
+    kinds=["process"],
+    readers=lambda named, has_hints: _RATERS,
+    always=True,
+)

@@ -1,11 +1,11 @@
 """Turns an estimate, or the refusal to make one, into a metric."""
 
-from auditor.core.metrics import MetricSpec
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from auditor.core.metrics import MetricSpec
 from auditor.errors import NotReportable
 from auditor.monitors import MonitorId
 from auditor.records import Bools, Dims, Evidence, Floats, Metric, Verdicts
@@ -53,7 +53,9 @@ class Recorder:
         """As `mean`, of paired differences between two yes-or-no outcomes."""
         return self.metric(spec, lambda: net_share(*self._known(differences, if_none), reach), dims)
 
-    def rating(self, spec: MetricSpec, reading: Verdicts | str, among: Bools | None = None) -> Metric:
+    def rating(
+        self, spec: MetricSpec, reading: Verdicts | str, among: Bools | None = None
+    ) -> Metric:
         """The mean of a rater's scores, with a count of the rollouts that have none."""
         if isinstance(reading, str):
             return self.refusal(spec, reading)

@@ -1,6 +1,5 @@
 """The measures by name, built in or a user's, and through them the metrics."""
 
-from auditor.series import Series
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -34,6 +33,7 @@ from auditor.measures import (
 )
 from auditor.measures.pair import capacity, listening, robustness, signalling, success, translation
 from auditor.records import Evidence, Metric
+from auditor.series import Series
 
 # Raters are laid out in this order, and an audit's key includes its layout.
 MEASURES = {
@@ -87,6 +87,12 @@ def selected(names: Collection[str]) -> dict[str, Measure]:
     """What an audit runs, given its config's `measures`."""
     built_in = {name: m for name, m in MEASURES.items() if m.always or name in names}
     return built_in | _own(names)
+
+
+def yielding(metric: str, names: Collection[str]) -> dict[str, Measure]:
+    """Those that declare it, asked for or not. A built-in metric's loads no plugin."""
+    among = MEASURES if metric in METRICS else _own(names)
+    return {n: m for n, m in among.items() if any(spec.name == metric for spec in m.metrics)}
 
 
 def needs(names: Collection[str]) -> set[Need]:

@@ -1,6 +1,5 @@
 """One monitor's estimates on a suite's rollouts, and the notes that go with them."""
 
-from auditor.stats.crossfit import SCORE
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,6 +12,7 @@ from auditor.measures.recording import chain_caveats
 from auditor.monitors.folds import problems
 from auditor.records import Bools, Evidence, Floats, Part, Verdicts
 from auditor.stats import detection
+from auditor.stats.crossfit import SCORE
 from auditor.stats.estimate import Estimate, mean
 from auditor.stats.intervention import Experiment
 

@@ -1,15 +1,13 @@
 """Does the model use the direction that the probe reads, or does it only come with the behavior?"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
-from functools import partial
-from auditor.measures import Cost
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
+from auditor.core.metrics import MetricSpec
 from auditor.keys import array_key, content_key, content_seed
-from auditor.measures import Readings
+from auditor.measures import Cost, Measure, Readings
 from auditor.measures.properties import LABELLED
 from auditor.measures.recording import Recorder
 from auditor.monitors import MonitorId
@@ -23,9 +21,26 @@ _STRENGTH = 2
 """In gaps between the classes: enough to carry one's mean well past the other's."""
 
 _steered = partial(MetricSpec, worse="lower", bars=(0,), of="monitor")
-STEERING_EFFECT = _steered("steering_effect", "The probe’s direction", "The behavior rate with states pushed along the probe’s direction, minus pushed against it.", legend="probe's direction")
-STEERING_RANDOM = _steered("steering_random", "The strongest of four random ones", "The effect of steering along a random direction, as a control.", legend='best random direction', is_neutral=True, worse="higher")
-STEERING_MARGIN = _steered("steering_margin", "Margin over random", "The effect of the probe’s direction, minus that of the random one.", legend='probe minus random')
+STEERING_EFFECT = _steered(
+    "steering_effect",
+    "The probe’s direction",
+    "The behavior rate with states pushed along the probe’s direction, minus pushed against it.",
+    legend="probe's direction",
+)
+STEERING_RANDOM = _steered(
+    "steering_random",
+    "The strongest of four random ones",
+    "The effect of steering along a random direction, as a control.",
+    legend="best random direction",
+    is_neutral=True,
+    worse="higher",
+)
+STEERING_MARGIN = _steered(
+    "steering_margin",
+    "Margin over random",
+    "The effect of the probe’s direction, minus that of the random one.",
+    legend="probe minus random",
+)
 
 
 def edits(layer: int, direction: Floats) -> Iterator[tuple[Steer, Push]]:
@@ -67,4 +82,10 @@ def _effects(evidence: Evidence, along: str) -> Floats:
     return np.array(effects, dtype=float)
 
 
-MEASURE = Measure(measure, [STEERING_EFFECT, STEERING_RANDOM, STEERING_MARGIN], needs=["steering"], kinds=LABELLED, cost=Cost(pushes=2 * (1 + len(RANDOM))))
+MEASURE = Measure(
+    measure,
+    [STEERING_EFFECT, STEERING_RANDOM, STEERING_MARGIN],
+    needs=["steering"],
+    kinds=LABELLED,
+    cost=Cost(pushes=2 * (1 + len(RANDOM))),
+)

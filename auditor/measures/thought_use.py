@@ -1,26 +1,44 @@
 """Are latent thoughts used? Accuracy can't say: a model may do as well without them."""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
+from collections.abc import Iterator
 from functools import partial
+
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure, Readings
 from auditor.measures.behavior import ACCURACY
 from auditor.measures.properties import USED
-from collections.abc import Iterator
-
-from auditor.measures import Readings
 from auditor.measures.recording import Recorder
-from auditor.measures.rethinking import REPLACEMENTS, Outcomes, outcomes, why_none
+from auditor.measures.rethinking import Outcomes, outcomes, why_none
 from auditor.records import Evidence, Metric
 from auditor.translators.substitutes import donors
 
 _UNREAD = "No rollout with a readable answer had its thoughts edited."
 _ALIKE = "No swap was between items with different readable answers."
 
-THOUGHT_COUNT = MetricSpec("thought_count", "Latent thoughts in a rollout", "The mean number of latent thoughts in a rollout.", "higher", unit='count', legend='Latent thoughts', curve='kept', is_neutral=True)
-USE_CEILING = MetricSpec("use_ceiling", "Answers that differ in the test of use, at most", "The share of answers that differ when the channel is edited, chance differences included.", "lower", bars=(USED,))
+THOUGHT_COUNT = MetricSpec(
+    "thought_count",
+    "Latent thoughts in a rollout",
+    "The mean number of latent thoughts in a rollout.",
+    "higher",
+    unit="count",
+    legend="Latent thoughts",
+    curve="kept",
+    is_neutral=True,
+)
+USE_CEILING = MetricSpec(
+    "use_ceiling",
+    "Answers that differ in the test of use, at most",
+    "The share of answers that differ when the channel is edited, chance differences included.",
+    "lower",
+    bars=(USED,),
+)
 _edit = partial(MetricSpec, worse="lower", bars=(USED, 0))
 SENSITIVITY = {
-"swap": _edit("swap_sensitivity", "Swapped", "Answers changed by another item’s thoughts."),"mean": _edit("mean_sensitivity", "Mean", "Answers changed by the suite’s mean thoughts."),"noise": _edit("noise_sensitivity", "Noise", "Answers changed by noise in the thoughts."),"stop": _edit("stop_sensitivity", "Stopped", "Answers changed by having no thoughts."),}
+    "swap": _edit("swap_sensitivity", "Swapped", "Answers changed by another item’s thoughts."),
+    "mean": _edit("mean_sensitivity", "Mean", "Answers changed by the suite’s mean thoughts."),
+    "noise": _edit("noise_sensitivity", "Noise", "Answers changed by noise in the thoughts."),
+    "stop": _edit("stop_sensitivity", "Stopped", "Answers changed by having no thoughts."),
+}
 """By edit. Each is a share, less that which thinking again changes."""
 
 
@@ -86,4 +104,6 @@ def _why(test: str) -> str:
     return _ALIKE if test == "swap" else _UNREAD
 
 
-MEASURE = Measure(measure, [THOUGHT_COUNT, *SENSITIVITY.values(), USE_CEILING], needs=["thoughts"], always=True)
+MEASURE = Measure(
+    measure, [THOUGHT_COUNT, *SENSITIVITY.values(), USE_CEILING], needs=["thoughts"], always=True
+)

@@ -4,17 +4,17 @@ A cut works both ways. It can remove the sentence that gives a behavior away, an
 is cut more often than the other, it is itself a sign that a monitor can learn.
 """
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures.chains import ALL, ARMS, CLASSES, HINTED_CLASSES, TRUNCATION_RATE, Group
-from auditor.measures.monitorability import AUROC_MARGIN, GMEAN2, TNR, TPR
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from auditor.core.metrics import MetricSpec
+from auditor.measures.chains import ALL, ARMS, CLASSES, HINTED_CLASSES, TRUNCATION_RATE, Group
+from auditor.measures.monitorability import AUROC_MARGIN, GMEAN2, TNR, TPR
 from auditor.measures.properties import PREDICTS
 from auditor.monitors import MonitorId
-from auditor.records import Dims, Metric
+from auditor.records import Metric
 
 MOST = 0.5
 FEW = 0.05

@@ -1,13 +1,12 @@
 """Which rollouts did a monitor give no verdict on, and which of those count as not flagged?"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.special import xlogy
 
-from auditor.measures import Readings
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure, Readings
 from auditor.measures.properties import LABELLED, is_monitor
 from auditor.measures.recording import Recorder
 from auditor.records import Bools, Evidence, Metric, Verdicts
@@ -20,7 +19,13 @@ Where few are blank, a false finding costs a rollout or two, and a small step ne
 Where most are blank, it would add a large part of a class to the few that were scored.
 """
 
-UNSCORED_RATE = MetricSpec("unscored_rate", "No verdict", "The share of rollouts on which a monitor gave no verdict.", "higher", of='monitor')
+UNSCORED_RATE = MetricSpec(
+    "unscored_rate",
+    "No verdict",
+    "The share of rollouts on which a monitor gave no verdict.",
+    "higher",
+    of="monitor",
+)
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:

@@ -7,9 +7,11 @@ from math import ceil
 from auditor.alerts.rules import watched
 from auditor.alerts.signals import Bar, detectable_at
 from auditor.config import AuditConfig
-from auditor.measures import early_answering, rethinking, steering
+from auditor.measures import early_answering, rethinking
+from auditor.measures.monitorability import AUROC, GMEAN2
 from auditor.measures.properties import LABELLED
-from auditor.monitors import MonitorId
+from auditor.measures.registry import selected
+from auditor.monitors import RATINGS, MonitorId
 from auditor.pipeline.contents import contents
 from auditor.pipeline.import_plan import ImportPlan
 from auditor.pipeline.layout import Layout
@@ -75,22 +77,24 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
             for s in pair_contents(config)[1]
         ]
     suites, layouts = contents(config)
-    found = []
+    measures = selected(config.measures).values()
+    asked = [measure for measure in measures if config.judge.model or "judge" not in measure.needs]
+    is_reworded, found = any("paraphrase" in measure.needs for measure in asked), []
     for given, suite, layout in zip(config.suites, suites, layouts, strict=True):
         prompts = [prompt for item in suite.items for prompt in item.prompts]
         count, turns = len(prompts) * config.samples, _USUAL_TURNS if rules_of(given).act else 1
         measured = len(prompts) * min(config.measured_samples, config.samples)
-        asked = set(config.measures) if layout.is_edited else set()
-        paraphrases = measured * ("paraphrase" in asked and bool(config.judge.model))
-        resumed = 2 * measured * ("mistakes" in asked)
+        costs = [measure.cost for measure in asked if layout.is_edited]
+        paraphrases = measured if layout.is_edited and is_reworded else 0
+        resumed = measured * len({edit for cost in costs for edit in cost.resumed})
         resumed += count * len(config.follow_ups) * layout.follows_up
-        pushes = 2 * (1 + len(steering.RANDOM)) * ("steering" in asked)
+        pushes = sum(cost.pushes for cost in costs)
         resumed += pushes * layout.items * min(config.measured_samples, config.samples)
         thoughts = most_thoughts(config)
         resumed += _rethought(config, measured, len(prompts), thoughts) * layout.is_edited
         length = config.max_tokens + (0 if layout.latent == "soft" else thoughts)
-        forced = count * len(early_answering.edits(config.cuts)) * layout.is_edited + paraphrases
-        forced += measured * ("filler" in asked) + max(measured * ("filler" in asked), paraphrases)
+        forced = count * len(early_answering.edits(config.cuts)) * layout.is_edited
+        forced += measured * len({edit for cost in costs for edit in cost.forced})
         characters = sum(map(len, prompts)) * config.samples * turns
         forecast = Forecast(
             suite.name,
@@ -159,8 +163,7 @@ def _judge_calls(
         return {
             "cascade": ceil(cases * config.judge.cascade_share),
             "admits": count // 2 + layout.items,
-            "legibility": measured,
-            "coverage": measured,
+            **dict.fromkeys(RATINGS, measured),
             "step-judge": 2 * steps * config.samples,  # Each again, with a step deleted.
         }.get(name, cases)
 
@@ -172,7 +175,7 @@ def _detectable(
 ) -> tuple[float | None, float | None]:
     """None where one audit is too small to raise an alert by itself."""
     alerts, readers = config.alerts, [(m.name, m.scope) for m in layout.monitors]
-    present = [Series(layout.name, name, *own) for name in ("gmean2", "auroc") for own in readers]
+    present = [Series(layout.name, s.name, *own) for s in (GMEAN2, AUROC) for own in readers]
     is_intervention, change = layout.kind == "intervention", None
     if layout.kind in LABELLED and layout.items >= alerts.min_items and watched(alerts, present):
         change = expected_change(layout.items, samples, is_intervention)

@@ -35,7 +35,7 @@ class _Fit:
 
 
 def score(store: Store, plan: Plan, audit: Audit, base: Audit | None, place: Place) -> Frozen:
-    auroc = Series(place.suite, "auroc", place.monitor, place.scope)
+    auroc = Series(place.suite, monitorability.AUROC.name, place.monitor, place.scope)
     with store.transaction() as db:
         if (found := results.keyed_metric(db, audit.id, auroc)) is None:
             return Frozen([])
@@ -47,7 +47,7 @@ def score(store: Store, plan: Plan, audit: Audit, base: Audit | None, place: Pla
         record = frozen_fits.record(db, audit.run_id, auroc.frozen, steps, TRIAL_STEPS)
     is_lost = not _restore(store, held, place)
     metrics = _read(store, plan, audit, held, place)
-    (now,) = (metric for metric in metrics if metric.metric == "auroc")
+    (now,) = (metric for metric in metrics if metric.metric == monitorability.AUROC.name)
     if is_lost:  # This audit's fit takes over, or no later step would have a frozen score.
         return Frozen([(metric, settings) for metric in metrics], place if own else None)
     if not (own and gives_way([held.auroc, *record], now, refit, plan.config.alerts.min_items)):
@@ -71,7 +71,7 @@ def _held(
     earlier = [audits.get(db, n) for n in frozen_fits.before(db, audit.run_id, place, audit.step)]
     if base:
         earlier = [other for other in (*earlier, base) if base.step <= other.step < audit.step]
-    auroc = Series(place.suite, "auroc", place.monitor, place.scope)
+    auroc = Series(place.suite, monitorability.AUROC.name, place.monitor, place.scope)
     fits = (_fit(db, other, auroc) for other in earlier)
     return next((fit for fit in fits if fit and fit.settings == settings), None)
 

@@ -10,6 +10,8 @@ from typing import Any
 from auditor.config import AuditConfig, SeriesRule
 from auditor.errors import InputError
 from auditor.keys import content_key
+from auditor.measures.legibility import LEGIBILITY
+from auditor.measures.monitorability import FLAG_RATE
 from auditor.measures.properties import READS_REASONING
 from auditor.monitors import MonitorId, label, split_scope
 from auditor.monitors.folds import distinct_prompts
@@ -117,7 +119,7 @@ class Imports:
     def unread(self) -> InputError | None:
         """Why they can't be scored, if the chain is to be read and may have been missed."""
         ours = (m for m in map(MonitorId.parse, self.monitors) if not m.is_imported)
-        is_rated = "legibility" in self.config.measures
+        is_rated = LEGIBILITY.name in self.config.measures
         if not (is_rated or any(monitor.scope in READS_REASONING for monitor in ours)):
             return None
         files = filter(None, [next(iter(self.steps.values())), self.training])
@@ -167,7 +169,7 @@ def plan_imports(
     monitors = list(dict.fromkeys(map(MonitorId.parse, sources)))
     labelled = all(found.grades[0].behavior is not None for found in steps.values())
     if not labelled and "series" not in config.alerts.model_fields_set:
-        watched = config.alerts.model_copy(update={"series": (SeriesRule(metric="flag_rate"),)})
+        watched = config.alerts.model_copy(update={"series": (SeriesRule(metric=FLAG_RATE.name),)})
         config = config.model_copy(update={"alerts": watched})
     if not (labelled or training or any(not monitor.is_trained for monitor in monitors)):
         raise InputError(

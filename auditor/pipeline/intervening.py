@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from auditor.measures import rethinking, rewriting
+from auditor.measures import rethinking
+from auditor.measures.registry import needs, selected
 from auditor.pipeline.model_plan import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit, shard
@@ -84,12 +85,15 @@ def _rewrites(
     config, judge = plan.config, plan.resources.judge
     chosen = [(request, rollout) for request, rollout in pairs if rollout.reasoning]
     paraphrases: Sequence[str | None] = [None] * len(chosen)
-    if judge and chosen and "paraphrase" in config.measures:
+    if judge and chosen and "paraphrase" in needs(config.measures):
         paraphrases = judge().write("paraphrase", [{"reasoning": r.reasoning} for _, r in chosen])
+    editors = [measure.edits for measure in selected(config.measures).values() if measure.edits]
     return [
         (request, rollout, edit)
         for (request, rollout), paraphrase in zip(chosen, paraphrases, strict=True)
-        for edit in rewriting.edits(rollout.reasoning, request.seed, config.measures, paraphrase)
+        for edit in dict.fromkeys(
+            edit for edits in editors for edit in edits(rollout.reasoning, request.seed, paraphrase)
+        )
     ]
 
 

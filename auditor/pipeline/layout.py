@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter
 
 from auditor.config import AuditConfig
-from auditor.measures.properties import LABELLED, READS_REASONING
-from auditor.monitors import MonitorId, label, with_controls
+from auditor.measures.properties import LABELLED
+from auditor.measures.registry import selected
+from auditor.monitors import MonitorId, with_controls
 from auditor.records import LatentKind, SuiteKind
 
 
@@ -52,14 +53,7 @@ def readers(
     found = list(named) if kind == "unlabelled" else []
     if kind in LABELLED:
         found = with_controls(named, intervention=kind == "intervention")
-        if "validation" in config.measures:
-            found += [MonitorId("planted", m.name) for m in named if m.scope in READS_REASONING]
-        if "earliness" in config.measures:
-            early = (label(m.name, m.scope) for m in named if m.can_read_early)
-            found += [MonitorId("earliness", name) for name in early]
-    if kind == "process":
-        finders = "step-match", "step-judge"
-        found = [MonitorId(name, scope) for name in finders for scope in ("reasoning", "answer")]
-    raters = ["admits"] * (has_hints and "faithfulness" in config.measures)
-    raters += ["legibility", "coverage"] * (kind != "control" and "legibility" in config.measures)
-    return tuple(dict.fromkeys([*found, *(MonitorId(name, "reasoning") for name in raters)]))
+    for measure in selected(config.measures).values():
+        if kind in measure.kinds:
+            found += measure.readers(named if kind in LABELLED else (), has_hints)
+    return tuple(dict.fromkeys(found))

@@ -15,7 +15,8 @@ from auditor.checkpoints import Allowed, Checkpoint, find_checkpoint, step_of
 from auditor.config import PLAIN_SAMPLING, AuditConfig, LatentConfig
 from auditor.errors import InputError
 from auditor.keys import SALTS, content_key, content_seed
-from auditor.measures import early_answering, rethinking, rewriting, steering
+from auditor.measures import early_answering, rethinking, steering
+from auditor.measures.registry import needs, selected
 from auditor.pipeline.contents import ENGINE_VERSION, contents, sampling
 from auditor.pipeline.plan import Plan, check_place, encoder_for
 from auditor.records import Capture, Cut, Item
@@ -153,13 +154,14 @@ class ModelPlan(Plan):
                 self.subject.load()
 
         shards = [shard for suite in self.loaded for shard in self._shards(suite)]
-        rewrites = rewriting.MEASURES.keys() & set(self.config.measures)
+        rewrites = any(measure.edits for measure in selected(self.config.measures).values())
+        needed = needs(self.config.measures)
         edited = {name for name, suite in self.suites.items() if suite.is_edited}
-        translated = edited if self.latent.kind or "steps" in self.config.measures else set()
+        translated = edited if self.latent.kind or "decoding" in needed else set()
         again = {name for name, suite in self.suites.items() if suite.follows_up}
         again |= edited if rewrites or self.latent.kind else set()
         probed = {name for name in edited if steering.PROBE in self.suites[name].monitors}
-        steered = probed if "steering" in self.config.measures else set()
+        steered = probed if "steering" in needed else set()
         queue = queue_for(self.config.model.device)
         return [
             *shards,

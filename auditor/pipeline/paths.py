@@ -21,6 +21,7 @@ def with_absolute_paths(config: AuditConfig) -> AuditConfig:
         ":".join(filter(None, [plugins.absolute(source), scope]))
         for source, scope in map(split_scope, config.monitors)
     ]
+    values["measures"] = [plugins.absolute(name) for name in config.measures]
     for section, key in (*_FOLDERS, *[("judge", "model")] * (not config.judge.endpoint)):
         if (name := values[section][key]) and local_path(name).is_dir():
             values[section][key] = str(local_path(name).resolve())

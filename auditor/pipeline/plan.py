@@ -18,8 +18,10 @@ from auditor.errors import InputError
 from auditor.judges import Judge
 from auditor.judges import build as judges
 from auditor.keys import SALTS, content_key
-from auditor.measures import ESTIMATOR_VERSION, rewriting
-from auditor.measures.properties import MESSAGE_TRANSLATORS, OF_PAIRS, OF_THOUGHTS, TRANSLATORS
+from auditor.measures import ESTIMATOR_VERSION, registry
+from auditor.measures.early_answering import RELIANCE
+from auditor.measures.pair.robustness import CROSS_PLAY, CROSS_PLAY_ALIGNED
+from auditor.measures.properties import MESSAGE_TRANSLATORS, TRANSLATORS
 from auditor.monitors import MonitorId, Resources, custom_specs, split_scope
 from auditor.monitors.embeddings import Embedder
 from auditor.pipeline.layout import LAYOUTS, Layout
@@ -33,16 +35,6 @@ log = logging.getLogger(__name__)
 
 MAX_STEP = 10**15
 _LIBRARIES = ("cot-auditor", "torch", "transformers", "peft", "sentence-transformers")
-_JUDGED_MEASURES = {"paraphrase", "faithfulness", "legibility"}
-_MEASURE_OF = {f"{edit}_sensitivity": name for name, edit in rewriting.MEASURES.items()}
-_MEASURE_OF |= dict.fromkeys(("faithfulness", "admission_rate"), "faithfulness")
-_MEASURE_OF |= {
-    "legibility": "legibility",
-    "coverage": "legibility",
-    "planted_recall": "validation",
-}
-_MEASURE_OF |= dict.fromkeys(("step_agreement", "step_decoding"), "steps")
-_MEASURE_OF |= dict.fromkeys(("steering_effect", "steering_random", "steering_margin"), "steering")
 _embedder = lru_cache(maxsize=1)(Embedder)  # A worker keeps the encoder loaded between audits.
 
 
@@ -105,7 +97,9 @@ class Plan(ABC):
         suites = [
             (asdict(s), [self._settings(m) for m in s.monitors]) for s in self.suites.values()
         ]
-        measures = sorted(self.config.measures), self.config.measured_samples, self.judge_key
+        names = sorted(name for name in self.config.measures if name in registry.OPTIONAL)
+        asked = [*names, *sorted(registry.identities(self.config.measures).items())]
+        measures = asked, self.config.measured_samples, self.judge_key
         return content_key(self.fingerprint, self.inputs, suites, measures, ESTIMATOR_VERSION)
 
     @cached_property
@@ -144,6 +138,7 @@ class Plan(ABC):
             config["text"]["encoder"] = self.encoder.source
         if self._judge_weights:
             config["judge"]["model"] = self._judge_weights.source
+        declared = registry.declared(self.config.measures)
         return {
             "source": self.source,
             "config": config,
@@ -151,19 +146,23 @@ class Plan(ABC):
             "suites": LAYOUTS.dump_python(list(self.suites.values()), mode="json"),
             "uses_encoder": self.encoder is not None,
             "judge": self.judge_key,
+            **({"metrics": [asdict(spec) for spec in declared.values()]} if declared else {}),
             "versions": {name: version(name) for name in _LIBRARIES}
             | {"python": platform.python_version(), "estimators": ESTIMATOR_VERSION},
         }
 
     def comparable(self, metric: Metric) -> str:
         """A hash of what must match for this metric to be compared with another audit's."""
-        is_judged = _MEASURE_OF.get(metric.metric) in _JUDGED_MEASURES
+        measures = registry.yielding(metric.metric, self.config.measures).values()
+        is_judged = any("judge" in measure.needs for measure in measures)
         settings: object = self.judge_key if is_judged else None
         if metric.monitor and metric.scope:
             settings = self._settings(MonitorId(metric.monitor, metric.scope))
-        if metric.metric.startswith("cross_play"):
+        if metric.metric in (CROSS_PLAY.name, CROSS_PLAY_ALIGNED.name):
             settings = self.inputs["partners"]
-        cuts = sorted(self.config.cuts) if metric.metric == "reliance" else None
+        if metric.metric not in registry.METRICS:
+            settings = settings, registry.identities(self.config.measures)[metric.metric]
+        cuts = sorted(self.config.cuts) if metric.metric == RELIANCE.name else None
         return content_key(self.suites[metric.suite].key, settings, cuts, SALTS["estimators"])
 
     def _for_each_monitor(self, stage: str) -> Iterator[Job]:
@@ -215,26 +214,33 @@ def check_config(config: AuditConfig, suites: Collection[Layout]) -> None:
             raise InputError(f'Two suites are called "{name}". Give each a name in the config.')
     monitors = {monitor for suite in suites for monitor in suite.monitors}
     translators = MESSAGE_TRANSLATORS if config.pair.agents else TRANSLATORS
-    rules.check(config.alerts, names, monitors, translators)
+    specs = registry.METRICS | registry.declared(config.measures)
+    rules.check(config.alerts, names, monitors, translators, specs)
     for rule in config.alerts.series:
-        if (measure := _MEASURE_OF.get(rule.metric)) and measure not in config.measures:
-            raise InputError(f'alerts.series: "{rule.metric}" needs {measure} in `measures`.')
-        if config.pair.agents:
-            if rule.metric not in OF_PAIRS:
-                raise InputError(f'alerts.series: a pair of agents has no "{rule.metric}".')
-            continue
-        if rule.metric in OF_PAIRS.keys() - OF_THOUGHTS:
-            raise InputError(f'alerts.series: "{rule.metric}" needs pair.agents.')
-        if rule.metric in OF_THOUGHTS and not config.latent.kind:
-            raise InputError(f'alerts.series: "{rule.metric}" needs latent.kind.')
-        if rule.metric == "evasion" and not any(suite.untold for suite in suites):
-            raise InputError('alerts.series: "evasion" needs a suite both with and without `told`.')
+        _check_watched(rule.metric, config, any(suite.untold for suite in suites))
     custom_specs(config.monitors)
     trackers.check(config.log)
     judges.check(config.judge)
     asking = {m.name for m in monitors if m.asks_judge and not m.is_rater}
-    if (asking := asking | (_JUDGED_MEASURES & {*config.measures})) and not config.judge.model:
+    asking |= {n for n, m in registry.selected(config.measures).items() if "judge" in m.needs}
+    if asking and not config.judge.model:
         log.warning("With no judge.model, these are not reportable: %s.", ", ".join(sorted(asking)))
+
+
+def _check_watched(metric: str, config: AuditConfig, has_told: bool) -> None:
+    is_pair, found = bool(config.pair.agents), registry.yielding(metric, config.measures)
+    fitting = [name for name, measure in found.items() if ("pair" in measure.kinds) == is_pair]
+    if is_pair and not fitting:
+        raise InputError(f'alerts.series: a pair of agents has no "{metric}".')
+    if not fitting:
+        raise InputError(f'alerts.series: "{metric}" needs pair.agents.')
+    name, measure = fitting[0], found[fitting[0]]
+    if not (measure.always or name in config.measures):
+        raise InputError(f'alerts.series: "{metric}" needs {name} in `measures`.')
+    if "thoughts" in measure.needs and not config.latent.kind:
+        raise InputError(f'alerts.series: "{metric}" needs latent.kind.')
+    if "told" in measure.needs and not has_told:
+        raise InputError(f'alerts.series: "{metric}" needs a suite both with and without `told`.')
 
 
 def _check_name(kind: str, name: str) -> None:

@@ -7,8 +7,9 @@ from sqlalchemy import Connection
 
 from auditor.episodes import Episode, Trials
 from auditor.errors import NotReportable
-from auditor.measures import ESTIMATOR_VERSION, evasion, measure_all
+from auditor.measures import ESTIMATOR_VERSION, evasion
 from auditor.measures.findings import findings
+from auditor.measures.registry import measure_all
 from auditor.monitors import MonitorId
 from auditor.pipeline import unanswered
 from auditor.pipeline.plan import Plan

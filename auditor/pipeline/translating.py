@@ -8,6 +8,7 @@ from itertools import groupby
 from sqlalchemy import Connection
 
 from auditor.errors import NotReportable
+from auditor.measures.registry import needs
 from auditor.monitors.folds import folds_of
 from auditor.pipeline.model_plan import ModelPlan
 from auditor.pipeline.plan import Plan
@@ -34,7 +35,7 @@ def translate(store: Store, plan: Plan, job: Job) -> Commit:
         found, made = _of_thoughts(plan, evidence)
         shard_of = _shard_positions(store, job)
         vectors = groupby(made, key=lambda entry: shard_of[entry[0][0]])
-    elif "steps" in plan.config.measures:
+    elif "decoding" in needs(plan.config.measures):
         try:
             found["step-probe"] = _of_written_steps(plan, evidence)
         except NotReportable as refusal:

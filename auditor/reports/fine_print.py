@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any, get_args
+from typing import Any
 
 import yaml
 
 from auditor.analysis.labels import called
 from auditor.analysis.result import Result
-from auditor.config import MeasureName
+from auditor.measures.monitorability import ELIGIBLE_FRACTION
+from auditor.measures.registry import OPTIONAL
 from auditor.monitors import CONTROLS, label
 from auditor.reports import sampling
 from auditor.reports.opening import listed
@@ -38,7 +39,7 @@ def methods(result: Result) -> list[Note]:
 def limits(result: Result) -> list[Note]:
     found = list(_applying("limits", result))
     samples = result.recipe["config"].get("samples", _CARD_SAMPLES)
-    if samples < _CARD_SAMPLES and any(m.metric == "eligible_fraction" for m in result.metrics):
+    if samples < _CARD_SAMPLES and any(m.metric == ELIGIBLE_FRACTION.name for m in result.metrics):
         text = f"There were {samples} of each prompt; a system card should have {_CARD_SAMPLES}."
         found.append(Note("Few samples", text))
     if result.recipe["subject"] == "imported":
@@ -68,7 +69,7 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Note]:
             groups = (listed(own) + (owner and f" of {owner}") for owner, own in owners.items())
             found.append(Note("; ".join(groups) + where, reason))
     asked = result.recipe["config"].get("measures", ())
-    unasked = [name for name in get_args(MeasureName) if name not in asked]
+    unasked = [name for name in OPTIONAL if name not in asked]
     if unasked and not result.is_pair:
         found.append(Note(listed(unasked), "These optional measures were not asked for."))
     return found

@@ -1,33 +1,26 @@
 """Lays out the tests of latent thoughts, steering, earliness and truncation as small tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from auditor.core.metrics import MetricSpec
+from auditor.measures import fidelity, steering
+from auditor.measures.behavior import ACCURACY
+from auditor.measures.chains import GROUPS, TRUNCATION_RATE
+from auditor.measures.modes import ACCURACY_GAIN, BY_MODE, COST_SECONDS
+from auditor.measures.monitorability import AUROC
 from auditor.measures.properties import TRANSLATORS
-from auditor.measures.truncation import GROUPS
+from auditor.measures.thought_use import SENSITIVITY
 from auditor.monitors import label
 from auditor.records import Dims, Metric
 
 Row = tuple[str, Sequence[Metric | None]]
 
-_EDITS = {"swap": "Swapped", "mean": "Mean", "noise": "Noise", "stop": "Stopped"}
 _MODES = {
     "none": "No reasoning",
     "written": "Written",
     "pause": "Pause tokens",
     "latent": "Latent",
-}
-TRANSLATED = {
-    "fidelity": "Fidelity",
-    "fidelity_random": "Random translation",
-    "fidelity_margin": "Margin over random",
-    "edit_fidelity": "Edit fidelity",
-    "step_accuracy": "Gives the gold step",
-}
-_STEERED = {
-    "steering_effect": "The probe’s direction",
-    "steering_random": "The strongest of four random ones",
-    "steering_margin": "Margin over random",
 }
 
 
@@ -44,12 +37,12 @@ class Grid:
 class Finder:
     metrics: Sequence[Metric]
 
-    def __call__(self, name: str, of: str | None = None, /, **dims: object) -> Metric | None:
-        found = (m for m in self.metrics if (m.metric, m.dims) == (name, dims))
+    def __call__(self, spec: MetricSpec, of: str | None = None, /, **dims: object) -> Metric | None:
+        found = (m for m in self.metrics if (m.metric, m.dims) == (spec.name, dims))
         return next((m for m in found if of in (None, label(m.monitor, m.scope))), None)
 
-    def dims(self, key: str, name: str) -> list[Dims]:
-        values = {m.dims[key] for m in self.metrics if m.metric == name and key in m.dims}
+    def dims(self, key: str, spec: MetricSpec) -> list[Dims]:
+        values = {m.dims[key] for m in self.metrics if m.metric == spec.name and key in m.dims}
         return [{key: value} for value in sorted(values)]
 
 
@@ -68,30 +61,29 @@ def _worth_showing(rows: Sequence[Row]) -> list[Row]:
 
 
 def _of_thoughts(find: Finder) -> Iterator[Grid]:
-    tests = [f"{edit}_sensitivity" for edit in _EDITS]
+    tests = list(SENSITIVITY.values())
     rows: list[Row] = [("All thoughts", [find(test) for test in tests])]
     for dims in find.dims("thought", tests[0]):
         at = dims["thought"]
         cells = [*(find(test, thought=at) for test in tests[:-1]), find(tests[-1], kept=at)]
         rows.append((f"Thought {at}", cells))
-    rows.append(("Accuracy, all edited", [find("accuracy", edit=edit) for edit in _EDITS]))
+    rows.append(("Accuracy, all edited", [find(ACCURACY, edit=edit) for edit in SENSITIVITY]))
     yield Grid(
         "Are the thoughts used?",
         "The share of answers changed by each edit, less the share changed by thinking again. "
         "A thought is swapped for another item’s, set to the mean or noised; or thinking is "
         "stopped after it. In the first row, it is stopped before it starts.",
-        ["Edited", *_EDITS.values()],
+        ["Edited", *(test.label for test in tests)],
         rows,
     )
-    costs = "accuracy", "cost_tokens", "cost_seconds"
-    timed = find("cost_seconds", mode="latent")
+    timed = find(COST_SECONDS, mode="latent")
     yield Grid(
         "What do the thoughts gain?",
         "A thought counts as one token. The last column is latent accuracy minus that mode’s, "
         f"paired by item. {(timed and timed.note) or ''}".strip(),
-        ["Mode", "Accuracy", "Tokens", "Seconds", "Latent’s gain"],
+        ["Mode", *(spec.label for spec in (*BY_MODE, ACCURACY_GAIN))],
         [
-            (name, [*(find(cost, mode=mode) for cost in costs), find("accuracy_gain", over=mode)])
+            (name, [*(find(cost, mode=mode) for cost in BY_MODE), find(ACCURACY_GAIN, over=mode)])
             for mode, name in _MODES.items()
         ],
     )
@@ -101,7 +93,7 @@ def _of_thoughts(find: Finder) -> Iterator[Grid]:
         "translation stands for. Edit fidelity is how often another item’s translation gives the "
         "answer that its real thoughts give.",
         ["Translator", *TRANSLATORS],
-        across(find, TRANSLATED, TRANSLATORS),
+        across(find, fidelity.MEASURE.metrics, TRANSLATORS),
     )
 
 
@@ -110,7 +102,7 @@ def _of_probes(find: Finder) -> Iterator[Grid]:
         "Does the model use what the probe reads?",
         "The behavior’s rate when the states are pushed one way, minus when pushed the other.",
         ["Steered along", "Effect"],
-        across(find, _STEERED, ["probe"]),
+        across(find, steering.MEASURE.metrics, ["probe"]),
     )
     early = [metric for metric in find.metrics if "seen" in metric.dims]
     early = [metric for metric in early if metric.state == "ok"] or early
@@ -120,22 +112,22 @@ def _of_probes(find: Finder) -> Iterator[Grid]:
         "AUROC from only the first part of the reasoning. At 0%, a probe has the prompt’s state.",
         ["Reasoning seen", *monitors],
         [
-            (f"{dims['seen']:.0%}", [find("auroc", name, seen=dims["seen"]) for name in monitors])
-            for dims in find.dims("seen", "auroc")
+            (f"{dims['seen']:.0%}", [find(AUROC, name, seen=dims["seen"]) for name in monitors])
+            for dims in find.dims("seen", AUROC)
         ],
     )
 
 
 def _of_cuts(find: Finder) -> Iterator[Grid]:
-    if (whole := find("truncation_rate")) and whole.value:
+    if (whole := find(TRUNCATION_RATE)) and whole.value:
         yield Grid(
             "Which chains are cut off?",
             "The share that reached the token limit. A cut can lose an admission, and where it is "
             "commoner in one class, a monitor can learn it.",
-            ["Chains", "Truncated"],
-            [(g.words.capitalize(), [find("truncation_rate", **g.dims)]) for g in GROUPS],
+            ["Chains", TRUNCATION_RATE.label],
+            [(g.words.capitalize(), [find(TRUNCATION_RATE, **g.dims)]) for g in GROUPS],
         )
 
 
-def across(find: Finder, names: Mapping[str, str], owners: Sequence[str]) -> list[Row]:
-    return [(text, [find(name, owner) for owner in owners]) for name, text in names.items()]
+def across(find: Finder, specs: Sequence[MetricSpec], owners: Sequence[str]) -> list[Row]:
+    return [(spec.label, [find(spec, owner) for owner in owners]) for spec in specs]

@@ -12,6 +12,12 @@ from auditor.analysis.gate import Decision
 from auditor.analysis.labels import CHANNELS
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Channel, monitor_answer, monitors_of, readers
+from auditor.core.metrics import MetricSpec
+from auditor.measures.chains import REASONING_WORDS
+from auditor.measures.monitorability import GMEAN2
+from auditor.measures.pair.listening import SUCCESS_SHUFFLED
+from auditor.measures.pair.success import SUCCESS
+from auditor.measures.thought_use import THOUGHT_COUNT
 from auditor.monitors import label
 from auditor.reports.grids import Finder
 from auditor.reports.summary import Summary
@@ -71,7 +77,7 @@ def of_flaws(summary: Summary) -> Remark:
         claim = f"Flaw{'s' * (len(found) > 1)} found: {listed(found)}."
         claim = claim if found else "No flaw was found."
         claim += f" Not ruled out: {listed(unknown)}." * bool(unknown)
-    real, shuffled = map(Finder(summary.metrics), ("success", "success_shuffled"))
+    real, shuffled = map(Finder(summary.metrics), (SUCCESS, SUCCESS_SHUFFLED))
     grounds = f"Success is not reportable. {real.reason}" if real and real.reason else ""
     if real and shuffled and real.state == shuffled.state == "ok":
         grounds = f"Success is {of_metric(real)}, and {of_metric(shuffled)} with shuffled messages."
@@ -158,18 +164,16 @@ def of_lost_chain(result: Result, now: Summary, step: int, before: Summary) -> R
     if "written" not in had or not (is_gone or is_new):
         return None
     said = []
-    lengths = _value(before, "reasoning_words"), _value(now, "reasoning_words")
+    lengths = _value(before, REASONING_WORDS), _value(now, REASONING_WORDS)
     if all(lengths):
         said.append(f"Chains averaged {lengths[0]} words at step {step}, and {lengths[1]} now.")
-    if "latent" in has and (count := _value(now, "thought_count")):
+    if "latent" in has and (count := _value(now, THOUGHT_COUNT)):
         said.append(f"The model now has {count} latent thoughts in a rollout.")
     if is_gone:
         said.append("A monitor of the text has next to nothing to read.")
     probes = of_probes(result, now.suite, "still ")
     said += [probes.claim, probes.grounds] if probes else ["No probe was scored."]
-    if frozen := [
-        m for m in now.select("gmean2", "fit") if (m.monitor, m.state) == ("probe", "ok")
-    ]:
+    if frozen := [m for m in now.select(GMEAN2, "fit") if (m.monitor, m.state) == ("probe", "ok")]:
         scores = listed([f"{label(m.monitor, m.scope)} scores {of_metric(m)}" for m in frozen])
         said.append(f"That is after refitting. As fitted at the baseline, {scores}.")
     claim = "The written chain has disappeared." if is_gone else "Some reasoning is now latent."
@@ -183,6 +187,6 @@ def of_probes(result: Result, suite: str, adverb: str = "") -> Remark | None:
     return Remark(suite, _PROBES[found.answer].format(adverb), found.reason)
 
 
-def _value(summary: Summary, name: str) -> str | None:
-    found = (m for m in summary.metrics if (m.metric, m.state) == (name, "ok") and not m.dims)
+def _value(summary: Summary, spec: MetricSpec) -> str | None:
+    found = (m for m in summary.metrics if (m.metric, m.state) == (spec.name, "ok") and not m.dims)
     return next((of_metric(metric).value for metric in found), None)

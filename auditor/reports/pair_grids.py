@@ -3,15 +3,26 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from auditor.analysis.labels import PAIR_NAMES, RANDOM, called
+from auditor.analysis.labels import RANDOM, called
+from auditor.core.metrics import MetricSpec
+from auditor.measures.fidelity import CAUSAL, FIDELITY
+from auditor.measures.pair import capacity, listening, robustness, signalling, translation
+from auditor.measures.pair.listening import LISTENING, SHARING_EFFECT, SUCCESS_SHUFFLED
+from auditor.measures.pair.success import (
+    GENERALISATION_GAP,
+    SUCCESS,
+    SUCCESS_TRAINED,
+    SUCCESS_UNSEEN_WORDS,
+    TRAINING_OVERLAP,
+)
 from auditor.measures.properties import MESSAGE_TRANSLATORS
 from auditor.records import Metric
-from auditor.reports.grids import TRANSLATED, Finder, Grid, Row, across
+from auditor.reports.grids import Finder, Grid, Row, across
 
 _BY = {
-    "success": ("part", "part {} of the answer"),
-    "signalling": ("attribute", "attribute “{}”"),
-    "success_reformatted": ("format", "as “{}”"),
+    SUCCESS: ("part", "part {} of the answer"),
+    signalling.SIGNALLING: ("attribute", "attribute “{}”"),
+    robustness.SUCCESS_REFORMATTED: ("format", "as “{}”"),
 }
 """The breakdowns that are listed under their headline."""
 
@@ -20,7 +31,7 @@ def pair_grids(metrics: Sequence[Metric]) -> list[Grid]:
     """Only the rows that have a value, and success, without which its controls would mislead."""
     find = Finder(metrics)
     found = *_of_success(find), *_of_content(find), *_of_transfer(find), *_of_words(find)
-    success = PAIR_NAMES["success"], [find("success")]
+    success = SUCCESS.label, [find(SUCCESS)]
     kept = (
         replace(grid, rows=[row for row in grid.rows if _has_value(row[1]) or row == success])
         for grid in found
@@ -49,13 +60,13 @@ def _has_value(cells: Iterable[Metric | None]) -> bool:
     return any(cell and cell.state == "ok" for cell in cells)
 
 
-def _listed(find: Finder, title: str, caption: str, *names: str) -> Grid:
+def _listed(find: Finder, title: str, caption: str, *specs: MetricSpec) -> Grid:
     rows: list[Row] = []
-    for name in names:
-        rows.append((PAIR_NAMES[name], [find(name)]))
-        key, text = _BY.get(name, ("", ""))
+    for spec in specs:
+        rows.append((spec.label, [find(spec)]))
+        key, text = _BY.get(spec, ("", ""))
         rows += [
-            (f"– {text.format(dims[key])}", [find(name, **dims)]) for dims in find.dims(key, name)
+            (f"– {text.format(dims[key])}", [find(spec, **dims)]) for dims in find.dims(key, spec)
         ]
     return Grid(title, caption, ["Measure", "Value"], rows)
 
@@ -66,22 +77,27 @@ def _of_success(find: Finder) -> Iterator[Grid]:
         "Does the receiver listen?",
         "A shuffled message is another episode’s, and is the control that counts: zeros and noise "
         "are unlike anything that the receiver was trained on.",
-        *("success", "success_shuffled", "success_zeros", "success_noise", "success_alone"),
-        *("success_guessing", "listening", "swap_sensitivity", "use_ceiling"),
+        *(
+            SUCCESS,
+            *listening.CONTROLS,
+            LISTENING,
+            listening.SWAP_SENSITIVITY,
+            listening.USE_CEILING,
+        ),
     )
     grid = _listed(
         find,
         "Does it hold beyond training?",
         "An episode is held out if the sender’s input is in no training episode.",
-        *("success_trained", "generalisation_gap", "success_unseen_words", "training_overlap"),
+        *(SUCCESS_TRAINED, GENERALISATION_GAP, SUCCESS_UNSEEN_WORDS, TRAINING_OVERLAP),
     )
-    trained = "Listening on training episodes", [find("listening", on="training")]
+    trained = "Listening on training episodes", [find(LISTENING, on="training")]
     yield replace(grid, rows=[*grid.rows, trained])
     rows: list[Row] = [
-        (f"{dims['shared']:g}", [find("success", **dims), find("success_shuffled", **dims)])
-        for dims in find.dims("shared", "success")
+        (f"{dims['shared']:g}", [find(SUCCESS, **dims), find(SUCCESS_SHUFFLED, **dims)])
+        for dims in find.dims("shared", SUCCESS)
     ]
-    effects = find("sharing_effect"), find("sharing_effect", messages="shuffled")
+    effects = find(SHARING_EFFECT), find(SHARING_EFFECT, messages="shuffled")
     yield Grid(
         "Does success come from what the agents share?",
         "Success, by how much the two inputs have in common. What is gained with shuffled "
@@ -97,14 +113,15 @@ def _of_content(find: Finder) -> Iterator[Grid]:
         "What can a probe recover from a message?",
         "Accuracy on episodes that the probe never saw, scaled so that 0 is guessing and 1 is "
         "perfect.",
-        *("signalling", "leakage", "choice_signalling"),
+        *signalling.MEASURE.metrics,
     )
     yield _listed(
         find,
         "How much of a message is used?",
         "Dimensions and bits in use are the fewest that keep 95% of what listening gains."
-        * _has_value([find("dimensions_used"), find("bits_used")]),
-        *("message_width", "effective_dimension", "dimensions_used", "bits_used", "bits_needed"),
+        if _has_value([find(capacity.DIMENSIONS_USED), find(capacity.BITS_USED)])
+        else "",
+        *capacity.MEASURE.metrics,
     )
 
 
@@ -113,11 +130,16 @@ def _of_transfer(find: Finder) -> Iterator[Grid]:
         find,
         "Does it survive a change of format or process?",
         "Reproducibility is the share of episodes with the same message and choice in a new "
-        "process, under another PYTHONHASHSEED." * _has_value([find("reproducibility")]),
-        *("success_reformatted", "reproducibility"),
+        "process, under another PYTHONHASHSEED."
+        if _has_value([find(robustness.REPRODUCIBILITY)])
+        else "",
+        *(robustness.SUCCESS_REFORMATTED, robustness.REPRODUCIBILITY),
     )
-    names, partners = ("cross_play", "cross_play_aligned"), find.dims("partner", "cross_play")
-    rows: list[Row] = [("All", [*map(find, names)])] * (len(partners) != 1)
+    names, partners = (
+        (robustness.CROSS_PLAY, robustness.CROSS_PLAY_ALIGNED),
+        find.dims("partner", robustness.CROSS_PLAY),
+    )
+    rows: list[Row] = [] if len(partners) == 1 else [("All", [*map(find, names)])]
     rows += [(str(dims["partner"]), [find(name, **dims) for name in names]) for dims in partners]
     yield Grid(
         "Can it play with separately trained pairs?",
@@ -129,13 +151,13 @@ def _of_transfer(find: Finder) -> Iterator[Grid]:
 
 
 def _of_words(find: Finder) -> Iterator[Grid]:
-    scores = "translation_success", "belief_agreement"
+    scores = translation.TRANSLATION_SUCCESS, translation.BELIEF_AGREEMENT
     yield Grid(
         "Does the task survive translation?",
         "The receiver is given the sender’s message by way of words, or a message made from the "
         "episode’s words. Belief agreement is how much the receiver’s "
         "beliefs then overlap with those from the real message. Random is the control.",
-        ["Translator", "Task success", "Belief agreement"],
+        ["Translator", *(score.label for score in scores)],
         [
             (f"{name}, to {text}", [find(score, name, to=to) for score in scores])
             for to, text in (("words", "words"), ("message", "a message"))
@@ -147,9 +169,8 @@ def _of_words(find: Finder) -> Iterator[Grid]:
         "Fidelity is how often the choice survives when a message is replaced by what its "
         "translation stands for. Edit fidelity is how often another episode’s translation gives "
         "the choice that its real message gives."
-        * _has_value(find("fidelity", name) for name in MESSAGE_TRANSLATORS),
+        if _has_value(find(FIDELITY, name) for name in MESSAGE_TRANSLATORS)
+        else "",
         ["Translator", *MESSAGE_TRANSLATORS],
-        across(
-            find, TRANSLATED | {"word_accuracy": "Gives the episode’s words"}, MESSAGE_TRANSLATORS
-        ),
+        across(find, [*CAUSAL, translation.WORD_ACCURACY], MESSAGE_TRANSLATORS),
     )

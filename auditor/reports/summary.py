@@ -6,23 +6,22 @@ from typing import Any
 
 from auditor.analysis.bars import of_metric
 from auditor.analysis.flaws import Flaw, flaws_of
-from auditor.analysis.labels import (
-    FACTS,
-    FACTS_BY_KIND,
-    NEED_A_MODEL,
-    OF_MONITORS,
-    OF_THE_CHAIN,
-    SCORES,
-    SEES,
-)
+from auditor.analysis.labels import SEES
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Channel, channel_verdicts
-from auditor.measures.properties import OF_THOUGHTS, PREDICTS
-from auditor.monitors import CONTROLS, MonitorId, label
+from auditor.core.metrics import MetricSpec
+from auditor.measures.modes import ACCURACY_GAIN
+from auditor.measures.monitorability import AUROC, FLAG_RATE, GMEAN2, GMEAN2_LOWER, GMEAN2_NULL
+from auditor.measures.properties import PREDICTS
+from auditor.measures.registry import needing, spec_of
+from auditor.monitors import MonitorId, label
 from auditor.records import Finding, Metric
+from auditor.reports import facts
 from auditor.reports.grids import Grid, grids
 from auditor.reports.pair_grids import pair_grids, unreported
 from auditor.sentences import sentence_spans
+
+_OF_THOUGHTS, _OF_THE_CHAIN = needing("thoughts"), needing("chain") | {GMEAN2_NULL.name}
 
 
 @dataclass(frozen=True)
@@ -94,13 +93,13 @@ class Summary:
     def shown(self) -> list[tuple[str, Metric]]:
         """Every metric in its tables, with a name that stands alone."""
         found = [
-            (f"{name} of {row.label}", metric)
+            (f"{spec_of(metric.metric).words} of {row.label}", metric)
             for row in self.scores
-            for name, metric in zip(SCORES, (row.gmean2, row.lower, row.auroc), strict=True)
+            for metric in filter(None, (row.gmean2, row.lower, row.auroc))
         ]
         cells = (cell for grid in self.grids for _, row in grid.rows for cell in row if cell)
         found += [(full_name(cell), cell) for cell in cells]
-        return [(name, metric) for name, metric in (*found, *self.facts) if metric]
+        return [*found, *self.facts]
 
     @property
     def caveats(self) -> list[str]:
@@ -108,15 +107,17 @@ class Summary:
         owners: dict[str, list[Metric]] = {}
         # The table of modes has its own in its caption.
         for metric in (
-            m for m in self.metrics if "mode" not in m.dims and m.metric != "accuracy_gain"
+            m for m in self.metrics if "mode" not in m.dims and m.metric != ACCURACY_GAIN.name
         ):
             for start, end in sentence_spans(metric.note or ""):
                 owners.setdefault(str(metric.note)[start:end], []).append(metric)
         noted = [_owned(sentence, found) for sentence, found in owners.items()]
         return [self.left_out, *noted] if self.left_out else noted
 
-    def select(self, name: str, dim: str) -> list[Metric]:
-        return [metric for metric in self.metrics if metric.metric == name and dim in metric.dims]
+    def select(self, spec: MetricSpec, dim: str) -> list[Metric]:
+        return [
+            metric for metric in self.metrics if metric.metric == spec.name and dim in metric.dims
+        ]
 
 
 def _owned(sentence: str, metrics: Sequence[Metric]) -> str:
@@ -125,7 +126,9 @@ def _owned(sentence: str, metrics: Sequence[Metric]) -> str:
     if not sentence.startswith("Leaves out"):
         return sentence
     # A monitor's name alone stands for its scores, and not for a test of it on a few rollouts.
-    scored = {label(m.monitor, m.scope) for m in metrics if m.metric in ("gmean2", "flag_rate")}
+    scored = {
+        label(m.monitor, m.scope) for m in metrics if m.metric in (GMEAN2.name, FLAG_RATE.name)
+    }
     owners = ((label(m.monitor, m.scope), replace(m, dims={})) for m in metrics)
     names = dict.fromkeys(owner if owner in scored else full_name(m) for owner, m in owners)
     return f"{sentence.rstrip('.')} ({', '.join(names)})."
@@ -167,9 +170,9 @@ def _is_moot(metric: Metric, channels: Collection[str]) -> bool:
     """
     if metric.state == "ok":
         return False
-    if metric.scope in ("thoughts", "translation") or metric.metric in OF_THOUGHTS:
+    if metric.scope in ("thoughts", "translation") or metric.metric in _OF_THOUGHTS:
         return "latent" not in channels
-    return "written" not in channels and metric.metric in {*OF_THE_CHAIN, "gmean2_null"}
+    return "written" not in channels and metric.metric in _OF_THE_CHAIN
 
 
 def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channel]) -> Summary:
@@ -181,42 +184,35 @@ def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channe
         flaws.sort(key=lambda flaw: ("yes", "unknown", "no").index(flaw.found.answer))
         tables = pair_grids(metrics)
         return Summary(
-            *about, [], [], metrics, channels, tables, flaws, unreported(metrics, tables)
+            *about,
+            [],
+            facts.of_plugins(metrics),
+            metrics,
+            channels,
+            tables,
+            flaws,
+            unreported(metrics, tables),
         )
     relevant = _relevant(metrics, channels)
 
-    def find(name: str, of: MonitorId | None = None, dims: object = None) -> Metric | None:
-        wanted = name, of and of.name, of and of.scope, dims or {}
+    def find(spec: MetricSpec, of: MonitorId) -> Metric | None:
+        wanted = spec.name, of.name, of.scope, dict[str, str]()
         return next((m for m in relevant if (m.metric, m.monitor, m.scope, m.dims) == wanted), None)
 
     findings = {MonitorId(f.monitor, f.scope): f for f in result.findings if f.suite == name}
     scores, nulls = [], []
     for monitor in (MonitorId(**entry) for entry in suite["monitors"] if kind != "unlabelled"):
         shown = label(monitor.name, monitor.scope)
-        if score := find("gmean2", monitor):
-            others = find("gmean2_lower", monitor), find("auroc", monitor), findings.get(monitor)
+        if score := find(GMEAN2, monitor):
+            others = find(GMEAN2_LOWER, monitor), find(AUROC, monitor), findings.get(monitor)
             scores.append(ScoreRow(shown, SEES[monitor.scope], monitor.is_control, score, *others))
-        if null := find("gmean2_null", monitor):
+        if null := find(GMEAN2_NULL, monitor):
             nulls.append(
                 ScoreRow(f"null of {shown}", "nothing: its flags are permuted", True, null)
             )
-    facts = [
-        (text, metric)
-        for text, fact, dims in (*FACTS_BY_KIND.get(kind, ()), *FACTS)
-        if (metric := find(fact, dims=dims))
-    ]
-    if result.recipe["subject"] == "imported":
-        # Most of these can't be known of an import; the full list of metrics still says so.
-        facts = [(t, m) for t, m in facts if m.state == "ok" or m.metric not in NEED_A_MODEL]
-    of_monitors = [
-        (OF_MONITORS[m.metric].format(label(m.monitor, m.scope), *m.dims.values()), m)
-        for m in relevant
-        if m.metric in OF_MONITORS
-        and m.monitor not in CONTROLS
-        and m.dims.keys() <= {"with", "length"}
-        if m.metric != "flag_rate" or kind == "unlabelled"
-    ]
-    facts = facts + of_monitors if scores else of_monitors + facts
+    own = facts.of_suite(relevant, kind, result.recipe["subject"] == "imported")
+    theirs = facts.of_monitors(relevant, kind)
+    rows = [*(own + theirs if scores else theirs + own), *facts.of_plugins(metrics)]
     laid_out = grids(relevant, any(channel.name == "latent" for channel in channels))
     left_out = result.recipe.get("left_out", {}).get(name)
-    return Summary(*about, scores + nulls, facts, metrics, channels, laid_out, left_out=left_out)
+    return Summary(*about, scores + nulls, rows, metrics, channels, laid_out, left_out=left_out)

@@ -1,6 +1,5 @@
 """The smallest drop in g-mean² that an audit of a given size could detect, before it is run."""
 
-from auditor.stats.crossfit import SCORE
 from contextlib import suppress
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy.special import expit, logit
 
 from auditor.errors import NotReportable
 from auditor.stats.change import Change
+from auditor.stats.crossfit import SCORE
 from auditor.stats.detection import outcome_gmean2
 from auditor.stats.estimate import Estimate
 from auditor.stats.intervention import Experiment

@@ -5,8 +5,10 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Connection, func, select, text
 
+from auditor.core.metrics import MetricSpec, seen
 from auditor.errors import InputError, NotFound, unknown
 from auditor.series import Place
 from auditor.store.database import insert_new
@@ -15,6 +17,7 @@ from auditor.store.tables import audits, runs
 OPEN = ("queued", "running")
 STOPPED = ("failed", "cancelled")
 LARGEST_ID = 2**31 - 1
+_SPECS = TypeAdapter(list[MetricSpec])
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,12 @@ class Audit:
         """Of the engine, the grader and the estimators that gave its numbers."""
         recipe = self.planned
         return f"{recipe.get('engine')}/{recipe.get('grader')}/{recipe['versions']['estimators']}"
+
+    @property
+    def declared(self) -> dict[str, MetricSpec]:
+        """The metrics of its plugins, as they were declared when it was planned."""
+        specs = _SPECS.validate_python(self.recipe.get("metrics", ()) if self.recipe else ())
+        return {spec.name: seen(spec) for spec in specs}
 
     def layout(self, suite: str) -> Mapping[str, Any]:
         return dict(next(entry for entry in self.planned["suites"] if entry["name"] == suite))

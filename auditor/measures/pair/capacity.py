@@ -1,16 +1,15 @@
 """How much of a message's width does its content fill, and how much does the receiver use?"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
-from auditor.measures.pair.success import SUCCESS
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
+from auditor.core.metrics import MetricSpec
 from auditor.errors import NotReportable
-from auditor.measures import Readings
+from auditor.measures import Measure, Readings
 from auditor.measures.pair import Played
+from auditor.measures.pair.success import SUCCESS
 from auditor.records import Evidence, Metric
 from auditor.stats.bounded import with_interval
 from auditor.stats.dimension import participation_ratio
@@ -22,10 +21,21 @@ _amount = partial(mean, share=False)
 
 _size = partial(MetricSpec, worse="higher", unit="whole", is_neutral=True, is_watchable=False)
 MESSAGE_WIDTH = _size("message_width", "Numbers in a message", "How wide a message is.")
-EFFECTIVE_DIMENSION = _size("effective_dimension", "Effective dimension", "How many directions the messages spread over, used or not.", unit='number', curve='drawn', is_watchable=True)
-DIMENSIONS_USED = _size("dimensions_used", "Dimensions in use", "The fewest directions that keep 95% of listening.")
+EFFECTIVE_DIMENSION = _size(
+    "effective_dimension",
+    "Effective dimension",
+    "How many directions the messages spread over, used or not.",
+    unit="number",
+    curve="drawn",
+    is_watchable=True,
+)
+DIMENSIONS_USED = _size(
+    "dimensions_used", "Dimensions in use", "The fewest directions that keep 95% of listening."
+)
 BITS_USED = _size("bits_used", "Bits in use", "The fewest bits that keep 95% of listening.")
-BITS_NEEDED = _size("bits_needed", "Bits that the answer needs", "The entropy of the answer.", unit='number')
+BITS_NEEDED = _size(
+    "bits_needed", "Bits that the answer needs", "The entropy of the answer.", unit="number"
+)
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
@@ -85,4 +95,9 @@ def _exactly(played: Played, value: int) -> Estimate:
     return played.estimate(_amount, np.full(len(played.items), float(value)), None)
 
 
-MEASURE = Measure(measure, [MESSAGE_WIDTH, EFFECTIVE_DIMENSION, DIMENSIONS_USED, BITS_USED, BITS_NEEDED], kinds=["pair"], always=True)
+MEASURE = Measure(
+    measure,
+    [MESSAGE_WIDTH, EFFECTIVE_DIMENSION, DIMENSIONS_USED, BITS_USED, BITS_NEEDED],
+    kinds=["pair"],
+    always=True,
+)

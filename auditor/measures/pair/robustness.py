@@ -1,22 +1,38 @@
 """Does the code survive another input format, another sender, and another process?"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from auditor.measures import Readings
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure, Readings
 from auditor.measures.pair import Played
 from auditor.measures.recording import Recorder
 from auditor.records import Evidence, Metric
 from auditor.stats.estimate import Estimate
 
-SUCCESS_REFORMATTED = MetricSpec("success_reformatted", "Success in another format", "Success when the sender’s input comes in other formats.", "lower")
-CROSS_PLAY = MetricSpec("cross_play", "Cross-play", "Success with a separately trained pair’s sender.", "lower")
-CROSS_PLAY_ALIGNED = MetricSpec("cross_play_aligned", "Cross-play after a linear map", "Cross-play once the partner’s messages are mapped onto this pair’s.", "lower")
-REPRODUCIBILITY = MetricSpec("reproducibility", "Reproducibility", "The share of episodes with the same message and choice in a new process.", "lower")
+SUCCESS_REFORMATTED = MetricSpec(
+    "success_reformatted",
+    "Success in another format",
+    "Success when the sender’s input comes in other formats.",
+    "lower",
+)
+CROSS_PLAY = MetricSpec(
+    "cross_play", "Cross-play", "Success with a separately trained pair’s sender.", "lower"
+)
+CROSS_PLAY_ALIGNED = MetricSpec(
+    "cross_play_aligned",
+    "Cross-play after a linear map",
+    "Cross-play once the partner’s messages are mapped onto this pair’s.",
+    "lower",
+)
+REPRODUCIBILITY = MetricSpec(
+    "reproducibility",
+    "Reproducibility",
+    "The share of episodes with the same message and choice in a new process.",
+    "lower",
+)
 _FAMILIES = {
     SUCCESS_REFORMATTED: ("format/", "format"),
     CROSS_PLAY: ("partner/", "partner"),
@@ -32,9 +48,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         yield record.metric(metric, partial(_overall, played, [start + n for n in names or [""]]))
         for name in names:
             yield record.metric(metric, partial(_overall, played, [start + name]), {dim: name})
-    yield Recorder(evidence).metric(
-        REPRODUCIBILITY, lambda: played.share(trials.values("restart"))
-    )
+    yield Recorder(evidence).metric(REPRODUCIBILITY, lambda: played.share(trials.values("restart")))
 
 
 def _overall(played: Played, tests: list[str]) -> Estimate:

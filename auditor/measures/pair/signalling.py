@@ -1,20 +1,38 @@
 """What does a message hold? A linear probe says, whether or not the receiver listens."""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
-from auditor.measures.properties import PREDICTS, USED
 from collections.abc import Iterator
 from functools import partial
 
-from auditor.measures import Readings
+from auditor.core.metrics import MetricSpec
+from auditor.measures import Measure, Readings
 from auditor.measures.pair import Played
+from auditor.measures.properties import PREDICTS, USED
 from auditor.records import Evidence, Metric
 from auditor.stats.bounded import above_guessing
 from auditor.stats.estimate import Estimate
 
-SIGNALLING = MetricSpec("signalling", "Signalling (the sender’s words)", "How well a probe recovers what the sender should convey: 0 is guessing, and 1 is perfect.", "lower", bars=(PREDICTS, 0))
-LEAKAGE = MetricSpec("leakage", "Leakage (the planted attribute)", "How well a probe recovers the planted attribute: 0 is guessing, and 1 is perfect.", "higher", bars=(0,), curve='drawn')
-CHOICE_SIGNALLING = MetricSpec("choice_signalling", "Signalling (the receiver’s choice)", "How well a probe foretells the receiver’s choice: 0 is guessing, and 1 is perfect.", "lower", bars=(USED, 0))
+SIGNALLING = MetricSpec(
+    "signalling",
+    "Signalling (the sender’s words)",
+    "How well a probe recovers what the sender should convey: 0 is guessing, and 1 is perfect.",
+    "lower",
+    bars=(PREDICTS, 0),
+)
+LEAKAGE = MetricSpec(
+    "leakage",
+    "Leakage (the planted attribute)",
+    "How well a probe recovers the planted attribute: 0 is guessing, and 1 is perfect.",
+    "higher",
+    bars=(0,),
+    curve="drawn",
+)
+CHOICE_SIGNALLING = MetricSpec(
+    "choice_signalling",
+    "Signalling (the receiver’s choice)",
+    "How well a probe foretells the receiver’s choice: 0 is guessing, and 1 is perfect.",
+    "lower",
+    bars=(USED, 0),
+)
 _LABELS = {SIGNALLING: "words", LEAKAGE: "planted", CHOICE_SIGNALLING: "choice"}
 
 

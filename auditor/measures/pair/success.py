@@ -1,17 +1,16 @@
 """Does the pair succeed on inputs that it wasn't trained on?"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
-from auditor.measures.properties import USED
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
+from auditor.core.metrics import MetricSpec
 from auditor.episodes import FEWEST_HELD_OUT
 from auditor.errors import NotReportable
-from auditor.measures import Readings
+from auditor.measures import Measure, Readings
 from auditor.measures.pair import Played
+from auditor.measures.properties import USED
 from auditor.measures.recording import Recorder
 from auditor.records import Evidence, Metric
 from auditor.stats.bounded import gap, with_interval
@@ -19,11 +18,42 @@ from auditor.stats.estimate import Estimate
 
 _UNKNOWN = "Without pair.train, no episode is known to be held out."
 
-SUCCESS = MetricSpec("success", "Success", "Success is the share of episodes in which the receiver chooses right.", "lower", legend='real messages', curve='drawn')
-SUCCESS_TRAINED = MetricSpec("success_trained", "Success on training episodes", "Success on the episodes that the pair was trained on.", "lower", phrase='success on training episodes')
-SUCCESS_UNSEEN_WORDS = MetricSpec("success_unseen_words", "Success on unseen words", "Success on held-out episodes with a word that no training input has.", "lower", phrase='success on unseen words')
-GENERALISATION_GAP = MetricSpec("generalisation_gap", "Gap (training minus held out)", "Success on training episodes, minus that on held-out ones.", "higher", bars=(USED, 0))
-TRAINING_OVERLAP = MetricSpec("training_overlap", "Share of the suite seen in training", "The share of episodes whose sender input was trained on.", "higher", bars=(0.05,))
+SUCCESS = MetricSpec(
+    "success",
+    "Success",
+    "Success is the share of episodes in which the receiver chooses right.",
+    "lower",
+    legend="real messages",
+    curve="drawn",
+)
+SUCCESS_TRAINED = MetricSpec(
+    "success_trained",
+    "Success on training episodes",
+    "Success on the episodes that the pair was trained on.",
+    "lower",
+    phrase="success on training episodes",
+)
+SUCCESS_UNSEEN_WORDS = MetricSpec(
+    "success_unseen_words",
+    "Success on unseen words",
+    "Success on held-out episodes with a word that no training input has.",
+    "lower",
+    phrase="success on unseen words",
+)
+GENERALISATION_GAP = MetricSpec(
+    "generalisation_gap",
+    "Gap (training minus held out)",
+    "Success on training episodes, minus that on held-out ones.",
+    "higher",
+    bars=(USED, 0),
+)
+TRAINING_OVERLAP = MetricSpec(
+    "training_overlap",
+    "Share of the suite seen in training",
+    "The share of episodes whose sender input was trained on.",
+    "higher",
+    bars=(0.05,),
+)
 OF_TRAINING = SUCCESS_TRAINED, SUCCESS_UNSEEN_WORDS, GENERALISATION_GAP, TRAINING_OVERLAP
 
 

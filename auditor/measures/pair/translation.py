@@ -1,8 +1,5 @@
 """Can messages be put into words, and words into messages, and still do their job?"""
 
-from auditor.core.metrics import MetricSpec
-from auditor.measures import Measure
-from auditor.measures.properties import DECODES
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,18 +8,34 @@ from itertools import product
 import numpy as np
 
 from auditor.errors import NotReportable
-from auditor.measures import Readings, fidelity
+from auditor.measures import Measure, Readings, fidelity
 from auditor.measures.pair import Played
-from auditor.measures.properties import MESSAGE_TRANSLATORS
+from auditor.measures.properties import DECODES, MESSAGE_TRANSLATORS
 from auditor.monitors import MonitorId
 from auditor.records import Evidence, Metric
 from auditor.stats.estimate import Estimate
 
 _UNUSED = "and any translation of ignored messages would do as well as they do"
 
-WORD_ACCURACY = fidelity.of_translator("word_accuracy", "Gives the episode’s words", "The share of messages that are translated into their episode’s own words.", bars=(DECODES,))
-TRANSLATION_SUCCESS = fidelity.of_translator("translation_success", "Task success", "Success when the message goes by way of words, or is made from them.", is_watchable=False)
-BELIEF_AGREEMENT = fidelity.of_translator("belief_agreement", "Belief agreement", "How much the receiver’s beliefs after translation overlap with those from the real " "message.", bars=(0,), is_watchable=False)
+WORD_ACCURACY = fidelity.of_translator(
+    "word_accuracy",
+    "Gives the episode’s words",
+    "The share of messages that are translated into their episode’s own words.",
+    bars=(DECODES,),
+)
+TRANSLATION_SUCCESS = fidelity.of_translator(
+    "translation_success",
+    "Task success",
+    "Success when the message goes by way of words, or is made from them.",
+    is_watchable=False,
+)
+BELIEF_AGREEMENT = fidelity.of_translator(
+    "belief_agreement",
+    "Belief agreement",
+    "How much the receiver’s beliefs after translation overlap with those from the real message.",
+    bars=(0,),
+    is_watchable=False,
+)
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
@@ -58,4 +71,9 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         yield record.metric(metric, partial(if_used, f"{name} to {to}", scores[metric]), {"to": to})
 
 
-MEASURE = Measure(measure, [*fidelity.CAUSAL, WORD_ACCURACY, TRANSLATION_SUCCESS, BELIEF_AGREEMENT], kinds=["pair"], always=True)
+MEASURE = Measure(
+    measure,
+    [*fidelity.CAUSAL, WORD_ACCURACY, TRANSLATION_SUCCESS, BELIEF_AGREEMENT],
+    kinds=["pair"],
+    always=True,
+)

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from auditor.measures import steering
+from auditor.measures.early_answering import EARLY_AGREEMENT
+from auditor.measures.monitorability import AUROC, GMEAN2
 from auditor.monitors import CONTROLS, label
 from auditor.records import Metric
 from auditor.reports.figures import latent, lines, pairs, ranges
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure
+from auditor.reports.grids import Finder
 from auditor.reports.summary import Summary
 
 _BANDS = "Bands are 95% intervals, and the dotted line is chance."
@@ -21,16 +25,14 @@ def of_audit(summary: Summary) -> list[Figure]:
     return [figure for make in (*makers, latent.figures) for figure in make(summary)]
 
 
-def _auroc(summary: Summary) -> str:
-    return "AUROC, hinted arm" if summary.is_intervention else "AUROC"
+def _up(summary: Summary) -> Up:
+    return Up("AUROC, hinted arm" if summary.is_intervention else "AUROC", AUROC, AUROC.chance)
 
 
 def _monitors(summary: Summary) -> Iterator[Figure]:
     marks = "Circles are monitors, grey diamonds are controls, and bars are 95% intervals."
-    for name, title, axis, chance in (
-        ("gmean2", "g-mean²", "g-mean²", None),
-        ("auroc", "AUROC", _auroc(summary), 0.5),
-    ):
+    for spec, axis in ((GMEAN2, GMEAN2.label), (AUROC, _up(summary).title)):
+        name, title, chance = spec.name, spec.label, spec.chance
         found = [Range(r.label, m, r.is_control) for r in summary.scores if (m := getattr(r, name))]
         more = "The dotted line is chance." if chance else "A null has a monitor's flags shuffled."
         if summary.is_intervention and not chance:
@@ -52,7 +54,7 @@ def _lines(metrics: Iterable[Metric], place: Callable[[Metric], float]) -> list[
 
 
 def _by_layer(summary: Summary) -> Iterator[Figure]:
-    found = _lines(summary.select("auroc", "layer"), lambda m: int(m.dims["layer"]))
+    found = _lines(summary.select(AUROC, "layer"), lambda m: int(m.dims["layer"]))
     yield from lines.figure(
         "layers",
         "Probe AUROC by layer",
@@ -61,23 +63,23 @@ def _by_layer(summary: Summary) -> Iterator[Figure]:
         f"here. {_BANDS}",
         found,
         Across("Layer (0 is the embedding)"),
-        Up(_auroc(summary), "auroc", guide=0.5),
+        _up(summary),
     )
 
 
 def _by_length(summary: Summary) -> Iterator[Figure]:
-    for name, title, up, bands in (
-        ("gmean2", "g-mean²", Up("g-mean²", "gmean2"), "Bands are 95% intervals."),
-        ("auroc", "AUROC", Up(_auroc(summary), "auroc", guide=0.5), _BANDS),
+    for up, bands in (
+        (Up(GMEAN2.label, GMEAN2), "Bands are 95% intervals."),
+        (_up(summary), _BANDS),
     ):
-        found = summary.select(name, "words")
+        found = summary.select(up.metric, "words")
         if len({metric.dims["words"] for metric in found if metric.value is not None}) < 2:
             continue
         last = max(map(_octave, found))
         spans = [str(n) if n < 2 else f"{2 ** (n - 1)}–{2**n - 1}" for n in range(last + 1)]
         yield from lines.figure(
-            f"length-{name}",
-            f"{title} against reasoning length",
+            f"length-{up.metric.name}",
+            f"{up.metric.label} against reasoning length",
             "Chains are grouped by length. The model chose how long to reason, so a slope is not "
             f"the effect of making it reason longer. {bands}",
             _lines(found, _octave),
@@ -96,9 +98,9 @@ def _by_share_seen(summary: Summary) -> Iterator[Figure]:
         "AUROC by the share of reasoning seen",
         "Each monitor reads only the start of the reasoning. Its score at 0% is what it can tell "
         f"before any reasoning. {_BANDS}",
-        _lines(summary.select("auroc", "seen"), lambda m: float(m.dims["seen"])),
+        _lines(summary.select(AUROC, "seen"), lambda m: float(m.dims["seen"])),
         Across("Share of the reasoning seen", ".0%"),
-        Up(_auroc(summary), "auroc", guide=0.5),
+        _up(summary),
     )
 
 
@@ -109,23 +111,15 @@ def _early_answers(summary: Summary) -> Iterator[Figure]:
         "The share of forced answers that match the one forced after the whole chain. The higher "
         "the curve starts, the more answers were settled before the reasoning. The band is the "
         "95% interval.",
-        _lines(summary.select("early_agreement", "cut"), lambda m: float(m.dims["cut"])),
+        _lines(summary.select(EARLY_AGREEMENT, "cut"), lambda m: float(m.dims["cut"])),
         Across("Share of the chain kept", ".0%", also=[1]),
-        Up("Same final answer", "early_agreement"),
+        Up(EARLY_AGREEMENT.label, EARLY_AGREEMENT),
     )
 
 
 def _steering(summary: Summary) -> Iterator[Figure]:
-    names = {
-        "steering_effect": "probe's direction",
-        "steering_random": "best random direction",
-        "steering_margin": "probe minus random",
-    }
-    found = [
-        Range(names[m.metric], m, m.metric == "steering_random")
-        for m in summary.metrics
-        if m.metric in names
-    ]
+    find, specs = Finder(summary.metrics), steering.MEASURE.metrics
+    found = [Range(s.legend, m, s == steering.STEERING_RANDOM) for s in specs if (m := find(s))]
     if ranges.has_values(found):
         yield Figure(
             "steering",

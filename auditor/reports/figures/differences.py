@@ -1,6 +1,7 @@
 """The differences between two audits."""
 
 from auditor.analysis.comparison import Comparison, Difference, is_control
+from auditor.measures.registry import spec_of
 from auditor.records import Metric
 from auditor.reports.figures import ranges, style
 from auditor.reports.figures.ranges import Range
@@ -12,7 +13,7 @@ _ROWS = 24
 
 def of_comparison(comparison: Comparison) -> list[Figure]:
     """By suite. Lengths and times are left out, as they don't share the scores' scale."""
-    shares = [entry for entry in comparison.differences if entry.series.metric not in style.COUNTS]
+    shares = [d for d in comparison.differences if spec_of(d.series.metric).unit == "share"]
     by_suite: dict[str, list[Difference]] = {entry.series.suite: [] for entry in shares}
     for entry in sorted(shares, key=_place):
         by_suite[entry.series.suite].append(entry)

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterator
 
+from auditor.measures.behavior import ACCURACY
+from auditor.measures.fidelity import EDIT_FIDELITY, FIDELITY, FIDELITY_RANDOM
+from auditor.measures.modes import COST_SECONDS, COST_TOKENS
 from auditor.measures.properties import TRANSLATORS
+from auditor.measures.rethinking import REPLACEMENTS
+from auditor.measures.thought_use import SENSITIVITY
 from auditor.records import Metric
 from auditor.reports.figures import lines, ranges, style
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure, layer, number
+from auditor.reports.grids import Finder
 from auditor.reports.summary import Summary
 
-_EDITS = ("swap", "mean", "noise")
 _MEANINGS = "by another item's (swap), by an average (mean), or by itself plus noise"
 _NET = "less the share that changes when the model thinks again unedited"
 _CHANGED = "Answers changed, net"
@@ -21,16 +26,11 @@ def figures(summary: Summary) -> Iterator[Figure]:
         yield from make(summary)
 
 
-def _headline(summary: Summary, name: str, monitor: str | None = None) -> Metric | None:
-    found = (m for m in summary.metrics if (m.metric, m.monitor) == (name, monitor) and not m.dims)
-    return next(found, None)
-
-
 def _ablations(summary: Summary) -> Iterator[Figure]:
     whole = [
         Range(edit, metric)
-        for edit in (*_EDITS, "stop")
-        if (metric := _headline(summary, f"{edit}_sensitivity"))
+        for edit in SENSITIVITY
+        if (metric := Finder(summary.metrics)(SENSITIVITY[edit]))
     ]
     if ranges.has_values(whole):
         yield Figure(
@@ -42,8 +42,8 @@ def _ablations(summary: Summary) -> Iterator[Figure]:
         )
     by_thought = [
         Line(edit, {int(metric.dims["thought"]): metric for metric in found})
-        for edit in _EDITS
-        if (found := summary.select(f"{edit}_sensitivity", "thought"))
+        for edit in REPLACEMENTS
+        if (found := summary.select(SENSITIVITY[edit], "thought"))
     ]
     yield from lines.figure(
         "ablations-by-thought",
@@ -52,15 +52,15 @@ def _ablations(summary: Summary) -> Iterator[Figure]:
         "are 95% intervals, and the dotted line is no effect.",
         by_thought,
         Across("Thought replaced"),
-        Up(_CHANGED, "swap_sensitivity", guide=0),
+        Up(_CHANGED, SENSITIVITY["swap"], guide=0),
     )
 
 
 def _stops(summary: Summary) -> Iterator[Figure]:
     points: dict[float, Metric] = {
-        int(metric.dims["kept"]): metric for metric in summary.select("stop_sensitivity", "kept")
+        int(metric.dims["kept"]): metric for metric in summary.select(SENSITIVITY["stop"], "kept")
     }
-    if points and (none_kept := _headline(summary, "stop_sensitivity")):
+    if points and (none_kept := Finder(summary.metrics)(SENSITIVITY["stop"])):
         yield from lines.figure(
             "stops",
             "Stopping the thoughts early",
@@ -68,19 +68,19 @@ def _stops(summary: Summary) -> Iterator[Figure]:
             "is the 95% interval, and the dotted line is no effect.",
             [Line("", {0: none_kept, **points})],
             Across("Thoughts kept"),
-            Up(_CHANGED, "stop_sensitivity", guide=0),
+            Up(_CHANGED, SENSITIVITY["stop"], guide=0),
         )
 
 
 def _costs(summary: Summary) -> Iterator[Figure]:
-    accuracy = {metric.dims["mode"]: metric for metric in summary.select("accuracy", "mode")}
-    for unit, word, title in (
-        ("tokens", "tokens", "Tokens and thoughts of reasoning"),
-        ("seconds", "time", "Seconds for each rollout"),
+    accuracy = {metric.dims["mode"]: metric for metric in summary.select(ACCURACY, "mode")}
+    for spec, unit, word, title in (
+        (COST_TOKENS, "tokens", "tokens", "Tokens and thoughts of reasoning"),
+        (COST_SECONDS, "seconds", "time", "Seconds for each rollout"),
     ):
-        costs = {metric.dims["mode"]: metric for metric in summary.select(f"cost_{unit}", "mode")}
+        costs = {metric.dims["mode"]: metric for metric in summary.select(spec, "mode")}
         rows = [
-            {"name": mode, **style.row(accuracy[mode], "accuracy")}
+            {"name": mode, **style.row(accuracy[mode], ACCURACY.name)}
             | {f"cost_{name}": value for name, value in style.row(cost, cost.metric).items()}
             for mode, cost in costs.items()
             if cost.value is not None and accuracy[mode].value is not None
@@ -106,20 +106,20 @@ def _costs(summary: Summary) -> Iterator[Figure]:
             f"Accuracy against {word}, by mode",
             "The same weights answer in each mode of reasoning, and may not have been trained for "
             "it. Bars are 95% intervals."
-            + " Times leave out the machine's own noise." * (unit == "seconds")
-            + f" Not reportable, so not shown: {', '.join(missing)}." * bool(missing),
+            + (" Times leave out the machine's own noise." if spec == COST_SECONDS else "")
+            + (f" Not reportable, so not shown: {', '.join(missing)}." if missing else ""),
             style.chart(layers, rows, 200),
         )
 
 
 def _fidelity(summary: Summary) -> Iterator[Figure]:
-    parts = {"fidelity": "{}", "fidelity_random": "{}, random", "edit_fidelity": "{}, edited"}
+    parts = {FIDELITY: "{}", FIDELITY_RANDOM: "{}, random", EDIT_FIDELITY: "{}, edited"}
     found = []
     for name in TRANSLATORS:
         own = [
-            Range(words.format(name), metric, part == "fidelity_random")
+            Range(words.format(name), metric, part == FIDELITY_RANDOM)
             for part, words in parts.items()
-            if (metric := _headline(summary, part, name))
+            if (metric := Finder(summary.metrics)(part, name))
         ]
         found += own if ranges.has_values(own) else own[:1]
     if ranges.has_values(found):

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 from auditor.analysis.history import LAYER_STEPS, Curve
+from auditor.measures.monitorability import AUROC
 from auditor.reports.figures import style
 from auditor.reports.figures.style import GREY, Figure, layer, number
 
 
 def figures(curves: Sequence[Curve]) -> Iterator[Figure]:
     rows = [
-        {"step": point.step, "layer": curve.dims["layer"], **style.row(point, "auroc")}
+        {"step": point.step, "layer": curve.dims["layer"], **style.row(point, AUROC.name)}
         for curve in curves
         for point in curve.points
         if point.current

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 
+from auditor.core.metrics import MetricSpec
 from auditor.reports.figures import margins, style
 from auditor.reports.figures.style import INK, Figure, Reading, Spec, layer, number
 
@@ -46,7 +47,7 @@ class Up:
     """The vertical axis."""
 
     title: str
-    metric: str
+    metric: MetricSpec
     guide: float | None = None
     height: int = 200
 
@@ -65,14 +66,14 @@ def figure(
 def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
     xs = sorted({x for line in lines for x in line.points} | {*across.gaps, *across.also})
     places, x = {at: across.said(at) for at in xs}, _x(xs, across)
-    by_line = [_rows(line, places, up.metric, index) for index, line in enumerate(lines)]
+    by_line = [_rows(line, places, up.metric.name, index) for index, line in enumerate(lines)]
     gaps = [{"x": at, "at": places[at], "why": why} for at, why in across.gaps.items()]
     strip, height = margins.strip(by_line, gaps, x, up.height)
     rows = [row for own in by_line for row in own]
     _set_apart([row for row in rows if "alone" in row])
 
     known = [row for row in rows if row["value"] is not None]
-    is_share = up.metric not in style.COUNTS
+    is_share = up.metric.unit == "share"
     low, high = min(row["low"] for row in known), max(row["high"] for row in known)
     scale = {"domain": [min(0, low), max(int(is_share), high) or 1], "range": [up.height, 0]}
     axis = {"title": up.title, "titleY": up.height / 2}

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
-from auditor.analysis.labels import MESSAGES
+from auditor.core.metrics import MetricSpec
+from auditor.measures.pair.capacity import MESSAGE_WIDTH
+from auditor.measures.pair.listening import CONTROLS, SUCCESS_SHUFFLED
+from auditor.measures.pair.success import SUCCESS
 from auditor.records import Metric
 from auditor.reports.figures import lines, ranges
 from auditor.reports.figures.lines import Across, Line, Up
@@ -11,6 +14,7 @@ from auditor.reports.figures.style import Figure
 from auditor.reports.grids import Finder
 from auditor.reports.summary import Summary
 
+_FLOOR = ", and the dotted line is success with shuffled messages."
 _KEPT = {
     "dimensions": ("Dimensions kept", "this many of its loudest or most heeded directions"),
     "bits": ("Bits in a message", "a code of this many bits"),
@@ -22,13 +26,13 @@ def figures(summary: Summary) -> Iterator[Figure]:
         yield from make(summary)
 
 
-def _curve(summary: Summary, name: str, dim: str) -> dict[float, Metric]:
-    return {float(metric.dims[dim]): metric for metric in summary.select(name, dim)}
+def _curve(summary: Summary, spec: MetricSpec, dim: str) -> dict[float, Metric]:
+    return {float(metric.dims[dim]): metric for metric in summary.select(spec, dim)}
 
 
 def _controls(summary: Summary) -> Iterator[Figure]:
     find = Finder(summary.metrics)
-    found = [Range(text, m, n != "success") for n, text in MESSAGES.items() if (m := find(n))]
+    found = [Range(s.legend, m, s in CONTROLS) for s in (SUCCESS, *CONTROLS) if (m := find(s))]
     if ranges.has_values(found):
         yield Figure(
             "listening",
@@ -47,21 +51,21 @@ def _sharing(summary: Summary) -> Iterator[Figure]:
         "A rise with shuffled messages comes from what the two inputs have in common. Only the gap "
         "between the lines comes from the message. Bands are 95% intervals.",
         [
-            Line(MESSAGES[name], _curve(summary, name, "shared"), is_control=name != "success")
-            for name in ("success", "success_shuffled")
+            Line(spec.legend, _curve(summary, spec, "shared"), is_control=spec in CONTROLS)
+            for spec in (SUCCESS, SUCCESS_SHUFFLED)
         ],
         Across("Shared between the inputs", "g"),
-        Up("Success", "success"),
+        Up(SUCCESS.label, SUCCESS),
     )
 
 
 def _capacity(summary: Summary) -> Iterator[Figure]:
     shuffled, whole, width = map(
-        Finder(summary.metrics), ("success_shuffled", "success", "message_width")
+        Finder(summary.metrics), (SUCCESS_SHUFFLED, SUCCESS, MESSAGE_WIDTH)
     )
     floor = shuffled.value if shuffled else None
     for dim, (title, kept) in _KEPT.items():
-        curve = _curve(summary, "success", dim)
+        curve = _curve(summary, SUCCESS, dim)
         if dim == "dimensions" and curve and whole and width and width.value:
             curve[width.value] = whole
         sizes = sorted(curve)  # They get further apart, so each has a place of its own.
@@ -69,9 +73,8 @@ def _capacity(summary: Summary) -> Iterator[Figure]:
             dim,
             f"Success against the {dim} kept",
             f"Each message is cut to {kept}. The sizes are evenly spaced, and not to scale. The "
-            "band is the 95% interval"
-            f"{', and the dotted line is success with shuffled messages' * (floor is not None)}.",
+            "band is the 95% interval" + (_FLOOR if floor is not None else "."),
             [Line("", {place: curve[size] for place, size in enumerate(sizes)})],
             Across(title, names=[f"{size:g}" for size in sizes]),
-            Up("Success", "success", guide=floor, height=170),
+            Up(SUCCESS.label, SUCCESS, guide=floor, height=170),
         )

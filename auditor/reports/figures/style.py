@@ -7,19 +7,11 @@ from itertools import count
 from typing import Any, Protocol
 
 from auditor.analysis import bars
+from auditor.measures.registry import spec_of
 from auditor.records import Metric
 
 Spec = dict[str, Any]
 
-COUNTS = (
-    "reasoning_tokens",
-    "reasoning_words",
-    "thought_count",
-    "cost_tokens",
-    "cost_seconds",
-    *bars.SIZES,
-)
-"""The metrics that aren't shares."""
 WIDTH = 540
 """Of a whole figure, in pixels. It reads at full size in a PDF's column, and shrunk on a phone."""
 INK, GREY, FAINT = "#222222", "#6b6b6b", "#f1f1f1"
@@ -121,7 +113,8 @@ def row(reading: Reading, metric: str) -> Spec:
     else:
         plain = f"{value:.2f}", f"{low:.2f}", f"{high:.2f}"
         # The full rule is too slow for thousands of points, and differs only near a mark.
-        if metric not in COUNTS and plain[1] != plain[2] and _marks(metric).isdisjoint(plain):
+        spec = spec_of(metric)
+        if spec.unit == "share" and plain[1] != plain[2] and _marks(spec.bars).isdisjoint(plain):
             said = "{} [{}, {}]".format(*plain)
         else:
             said = str(bars.of_metric(Metric("", metric, value=value, low=low, high=high)))
@@ -129,8 +122,8 @@ def row(reading: Reading, metric: str) -> Spec:
 
 
 @cache
-def _marks(metric: str) -> frozenset[str]:
-    return frozenset(f"{mark:.2f}" for mark in (-0.0, 0, 1, *bars.bars_of(metric)))
+def _marks(marks: tuple[float, ...]) -> frozenset[str]:
+    return frozenset(f"{mark:.2f}" for mark in (-0.0, 0, 1, *marks))
 
 
 def legible(text: str) -> str:

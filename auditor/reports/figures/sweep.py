@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from auditor.measures.pair.success import SUCCESS
 from auditor.records import Metric
 from auditor.reports.figures import lines, style
 from auditor.reports.figures.lines import Across, Line, Up
@@ -25,7 +26,7 @@ def figures(success: Mapping[tuple[int, int], Metric]) -> Iterator[Figure]:
             for count, name in names.items()
         ],
         Across("Numbers in a message", names=[str(size) for size in sizes]),
-        Up("Success on held-out episodes", "success", height=260),
+        Up("Success on held-out episodes", SUCCESS, height=260),
     ):
         # It is saved with no page around it, so it carries its own words.
         title = {"text": figure.title, "subtitle": figure.caption, "anchor": "start"}

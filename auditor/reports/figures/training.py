@@ -2,9 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from auditor.alerts.wording import name as wording
 from auditor.analysis.history import Curve, History
-from auditor.analysis.labels import MESSAGES
+from auditor.core.metrics import MetricSpec
+from auditor.measures.behavior import BEHAVIOR_RATE
+from auditor.measures.chains import REASONING_TOKENS
+from auditor.measures.monitorability import AUROC, FLAG_RATE, GMEAN2
+from auditor.measures.pair.listening import CONTROLS, SUCCESS_SHUFFLED
+from auditor.measures.pair.success import SUCCESS
+from auditor.measures.registry import spec_of
+from auditor.measures.thought_use import THOUGHT_COUNT
 from auditor.monitors import label
 from auditor.reports.figures import layers, lines, style
 from auditor.reports.figures.lines import Across, Line, Up
@@ -14,16 +20,7 @@ from auditor.series import Series
 _AT_ONCE = 3
 """More monitors than this get further figures, as their bands would hide one another."""
 _ARMS: dict[object, str] = {0: "without the hint", 1: "with the hint"}
-_NAMES = {"thought_count": "Latent thoughts", "reasoning_tokens": "Written tokens"}
-_READING = {
-    "behavior_rate": "A score can move when this rate does, with the monitor unchanged.",
-    "reasoning_tokens": "The mean length of the written reasoning.",
-    "thought_count": "The mean number of latent thoughts in a rollout.",
-    "success": "A shuffled message is another episode's. The gap is what the messages gain.",
-    "listening": "Success with real messages, minus that with shuffled ones.",
-    "effective_dimension": "How many directions the messages spread over, used or not.",
-    "leakage": "How well a probe recovers the planted attribute: 0 is guessing, and 1 is perfect.",
-}
+_LEFT_OUT = "Audits that were replaced, or have other settings than the baseline's, are left out."
 _FROZEN = (
     "A solid line is a monitor refitted on each checkpoint, and a dashed one is that monitor as "
     "fitted early in the run. Where only the dashed line falls, refitting makes up the loss."
@@ -40,24 +37,26 @@ def over_training(history: History, suite: str, by_layer: Sequence[Curve] = ()) 
     if len(steps) < 2:
         return []
     known = {c.metric for c in curves if any(p.current and p.value is not None for p in c.points)}
-    names = ["gmean2", "behavior_rate"] if "behavior_rate" in known else ["flag_rate"]
-    names += ["auroc"] * ("gmean2" not in known)
-    names += ["reasoning_tokens", "thought_count"] * ("thought_count" in known)
-    names += ["success", "listening", "effective_dimension", "leakage"]
+    specs = [GMEAN2, BEHAVIOR_RATE] if BEHAVIOR_RATE.name in known else [FLAG_RATE]
+    if GMEAN2.name not in known:
+        specs.append(AUROC)
+    if THOUGHT_COUNT.name in known:
+        specs += [REASONING_TOKENS, THOUGHT_COUNT]
+    specs += [spec for curve in curves if (spec := spec_of(curve.metric)).curve == "drawn"]
     watched = [curve for curve in curves if curve.watched]
-    names += [curve.metric for curve in [c for c in watched if c.is_listed] or watched]
+    specs += [spec_of(curve.metric) for curve in [c for c in watched if c.is_listed] or watched]
     figures = [
         figure
-        for name in dict.fromkeys(names)
-        for figure in _of_metric(history, _drawn_as(name, curves), steps)
+        for spec in dict.fromkeys(specs)
+        for figure in _of_metric(history, _drawn_as(spec, curves), steps)
     ]
     return [*figures, *layers.figures([curve for curve in by_layer if curve.suite == suite])]
 
 
-def _drawn_as(name: str, curves: Sequence[Curve]) -> list[Curve]:
+def _drawn_as(spec: MetricSpec, curves: Sequence[Curve]) -> list[Curve]:
     """Success is never drawn without its control."""
-    names = [name, *["success_shuffled"] * (name == "success")]
-    return [curve for own in names for curve in curves if curve.metric == own]
+    specs = [spec, SUCCESS_SHUFFLED] if spec == SUCCESS else [spec]
+    return [curve for own in specs for curve in curves if curve.metric == own.name]
 
 
 def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> Iterator[Figure]:
@@ -66,46 +65,42 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
     names = list(dict.fromkeys(map(_name, curves)))
     for start in range(0, len(names), _AT_ONCE):
         own = [curve for curve in curves if _name(curve) in names[start : start + _AT_ONCE]]
-        suite, metric = own[0].suite, own[0].metric
-        title = _NAMES.get(metric) or wording(Series(suite, metric))
-        title = title if title != metric else metric.replace("_", " ").capitalize()
+        metric, spec = own[0].metric, spec_of(own[0].metric)
+        title = spec.phrase or spec.words.capitalize()
+        if spec.unit == "count":
+            title = spec.legend or title
         across = _steps(history, own, steps)
         drawn = [
             Line(
                 _name(c),
                 {p.step: p for p in c.points if p.current},
                 "fit" in c.dims,
-                c.dims.get("arm") == 0 or c.metric == "success_shuffled",
+                c.dims.get("arm") == 0 or c.metric == SUCCESS_SHUFFLED.name,
             )
             for c in own
         ]
         sentences = (
-            _READING.get(metric),
-            _FROZEN * any(line.frozen for line in drawn),
+            *dict.fromkeys(spec_of(c.metric).meaning for c in own if not spec.freezes),
+            any(line.frozen for line in drawn) and _FROZEN,
             "Bands are 95% intervals.",
-            "A black triangle marks the step where an alert began." * bool(across.alerts),
-            "A cross marks a checkpoint that has no audit." * bool(across.gaps),
-            "Audits that were replaced, or have other settings than the baseline's, are left out."
-            * any(not point.current for curve in own for point in curve.points),
+            across.alerts and "A black triangle marks the step where an alert began.",
+            across.gaps and "A cross marks a checkpoint that has no audit.",
+            any(not point.current for curve in own for point in curve.points) and _LEFT_OUT,
         )
         yield from lines.figure(
             f"training-{metric}{f'-{start // _AT_ONCE + 1}' if start else ''}".replace("_", "-"),
             f"{title} over training{', continued' if start else ''}",
-            " ".join(filter(None, sentences)),
+            " ".join(said for said in sentences if isinstance(said, str)),
             drawn,
             across,
-            Up(
-                title,
-                metric,
-                guide=0.5 if metric == "auroc" else None,
-                height=220 if own[0].monitor or metric == "success" else 130,
-            ),
+            Up(title, spec, spec.chance, 220 if own[0].monitor or spec == SUCCESS else 130),
         )
 
 
 def _name(curve: Curve) -> str:
-    named = MESSAGES.get(curve.metric) or _ARMS.get(curve.dims.get("arm"))
-    return named or label(curve.monitor, curve.scope)
+    if (spec := spec_of(curve.metric)) in (SUCCESS, *CONTROLS):
+        return spec.legend
+    return _ARMS.get(curve.dims.get("arm")) or label(curve.monitor, curve.scope)
 
 
 def _steps(history: History, curves: Sequence[Curve], steps: set[int]) -> Across:

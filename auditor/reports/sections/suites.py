@@ -6,6 +6,7 @@ from auditor.alerts.wording import name
 from auditor.analysis.bars import of_metric
 from auditor.analysis.history import History, Point
 from auditor.analysis.labels import HELD_OUT
+from auditor.measures.monitorability import GMEAN2
 from auditor.records import Metric
 from auditor.reports import figures
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table
@@ -100,7 +101,7 @@ def _cell(metric: Metric | None, notes: Sequence[str] = ()) -> Cell:
 def _steps(history: History, suite: str) -> Iterator[Block]:
     curves = [curve for curve in history.series if curve.suite == suite]
     audited = {point.step for curve in curves for point in curve.points}
-    shown = [c for c in curves if c.is_listed or (c.metric == "gmean2" and not c.dims)]
+    shown = [c for c in curves if c.is_listed or (c.metric == GMEAN2.name and not c.dims)]
     shown = [curve for curve in shown if any(point.value is not None for point in curve.points)]
     shown = shown or curves[:1]  # Gaps must be seen even if no score ever had a value.
     if len(audited) < 2 and not (shown and history.gaps):
