@@ -9,17 +9,15 @@ from auditor.alerts import rules
 from auditor.config import AlertsConfig
 from auditor.errors import InputError
 from auditor.measures import (
-    WORSE,
     behavior,
     by_length,
     evasion,
     faithfulness,
-    measure_all,
     monitorability,
     validation,
 )
 from auditor.measures.findings import findings
-from auditor.measures.properties import METRICS
+from auditor.measures.registry import METRICS, measure_all
 from auditor.monitors import MonitorId, with_controls
 from auditor.records import Evidence, Grade, Item, Part, Rollout, Segment, Turn, Verdicts
 from auditor.series import Series
@@ -67,8 +65,7 @@ def measured(evidence, readings):
     metrics = list(measure_all(evidence, readings))
     assert len({Series.of(m).key for m in metrics}) == len(metrics)
     for m in metrics:
-        assert m.metric in WORSE
-        assert m.dims or METRICS[m.metric].headline
+        assert m.dims or METRICS[m.metric].is_watchable
         assert m.low <= m.value <= m.high if m.state == "ok" else m.reason and m.value is None
         assert m.state != "ok" or bool(m.monitor) == (METRICS[m.metric].of != "suite")
     return metrics

@@ -6,6 +6,7 @@ from typing import Any
 
 from auditor.config import AuditConfig
 from auditor.measures.early_answering import RELIANCE
+from auditor.measures.registry import METRICS
 from auditor.monitors import MonitorId
 from auditor.series import Series
 from auditor.store.audits import Audit
@@ -30,7 +31,7 @@ def why_apart(series: Series, a: Audit, b: Audit) -> str:
     first, second = (_settings(audit.planned, series.suite) for audit in (a, b))
     subjects = {first["subject"], second["subject"]}
     keys: tuple[str, ...]
-    if first["key"] == second["key"] and series.metric in a.declared:
+    if first["key"] == second["key"] and series.metric not in METRICS:
         return "The code or version of its measure differs, or else its judge or monitor."
     if len(subjects) > 1 and "pair" in subjects:
         return "Only one of them is an agent pair."

@@ -8,7 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import auditor
-from auditor.measures import WORSE
+from auditor.measures.registry import METRICS
 from tests.alerts.steps import events
 from tests.conftest import NO_ENCODER
 from tests.simulated import Checkpoint, Suite
@@ -79,7 +79,7 @@ def test_steps_with_other_items_are_compared_unpaired(score, ask):
 def test_a_floor_applies_to_the_baseline_too(score, ask):
     result = score(0, BLIND, alerts={"series": [{"floor": 0.6}, {"min_drop": 0.2}]})
     assert [(a["kind"], a["step"]) for a in ask("alerts")["alerts"]] == [("floor", 0)]
-    assert {metric.metric for metric in (*result.metrics, *result.breakdowns)} <= WORSE.keys()
+    assert {metric.metric for metric in (*result.metrics, *result.breakdowns)} <= METRICS.keys()
 
 
 @pytest.mark.parametrize(

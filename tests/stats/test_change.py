@@ -9,6 +9,7 @@ from scipy import stats
 
 from auditor.errors import NotReportable
 from auditor.measures.recording import Recorder
+from auditor.measures.registry import spec_of
 from auditor.records import Evidence
 from auditor.stats.change import change
 from auditor.stats.estimate import mean
@@ -16,7 +17,9 @@ from auditor.stats.estimate import mean
 
 def metric(values, name="accuracy", first_id=0):
     items = np.arange(first_id, first_id + len(values)).astype(str)
-    return Recorder(Evidence("s", [], [])).metric(name, partial(mean, items, np.array(values)))
+    return Recorder(Evidence("s", [], [])).metric(
+        spec_of(name), partial(mean, items, np.array(values))
+    )
 
 
 def test_a_paired_change_agrees_with_scipy():
