@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from auditor.core.notes import Note
 from auditor.errors import NotReportable
 
 FEWEST_HELD_OUT = 20
@@ -48,7 +49,7 @@ class Trials:
     episodes: Sequence[Episode]
     arrays: Mapping[str, NDArray[Any]]
     """Under a test's name, the receiver's choices [episodes, parts]."""
-    refusals: Mapping[str, str]
+    refusals: Mapping[str, Note]
     """Why there is no such array, by the array's name or by its start."""
 
     @cached_property

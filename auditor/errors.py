@@ -37,7 +37,7 @@ class Superseded(AuditorError):
 
 
 class NotReportable(AuditorError):
-    """The data can't support a number. The message becomes the metric's reason."""
+    """The data can't support a number. Its message, or its `Note`, is the metric's reason."""
 
 
 class Terminated(KeyboardInterrupt):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from auditor.core.notes import Note
 from auditor.episodes import Trials
 from auditor.errors import NotReportable
 from auditor.keys import content_key
@@ -303,10 +304,10 @@ class Evidence:
     """By the parent's key."""
     states: Callable[[str], States] | None = None
     """Loads a rollout's states by its key."""
-    caveats: Sequence[str] = ()
+    caveats: Sequence[Note] = ()
     """What a reader of any monitor's score should know about how this was gathered."""
-    lost: Sequence[str] = ()
-    """Sentences that count what a server gave no reply to, which every metric is without."""
+    lost: Sequence[Note] = ()
+    """They count what a server gave no reply to, which every metric is without."""
     declared: SuiteKind | None = None
     """The suite's kind, where the grades don't show it."""
     description: str = ""
@@ -428,10 +429,24 @@ class Metric:
     """The items behind the value; for an intervention g-mean², the eligible ones."""
     state: Literal["ok", "not_reportable"] = "not_reportable"
     reason: str | None = None
-    note: str | None = None
-    """A caveat to read with the value."""
+    notes: tuple[Note, ...] = ()
+    """Its caveats, and its reason too if that has anything to withhold."""
     per_item: Mapping[str, Sequence[float]] = field(default_factory=dict, repr=False)
     """(total, weight) by item id. The value is the sum of totals over the sum of weights."""
+
+    @property
+    def caveats(self) -> list[Note]:
+        return [note for note in self.notes if note.kind != "reason"]
+
+    @property
+    def note(self) -> str | None:
+        """The caveats to read with the value, as one text."""
+        return " ".join(note.full for note in self.caveats) or None
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON and CSV give it."""
+        shown = {k: v for k, v in vars(self).items() if k not in ("notes", "per_item")}
+        return shown | {"note": self.note}
 
 
 @dataclass(frozen=True)

@@ -208,7 +208,7 @@ def test_without_ids_rollouts_of_one_prompt_are_one_item(read):
 
 def test_an_id_for_each_rollout_is_doubted(read):
     made = [{"id": n, "prompt": f"Q{n % 2}", "completion": "A"} for n in range(4)]
-    assert "--column id=prompt" in read(*made).caveats[0]
+    assert "--column id=prompt" in read(*made).caveats[0].full
     grouped = read(*made, id="prompt")
     assert (len({grade.item for grade in grouped.grades}), grouped.caveats) == (2, ())
 
@@ -242,7 +242,7 @@ def test_a_blank_is_on_neither_side_of_a_comparison(read):
 
 def test_a_value_that_no_row_has_is_doubted(read):
     found = read({"id": 1, "v": "hacked"}, {"id": 2, "v": "fair"}, behavior="v==hack")
-    assert found.caveats == ('No v is "hack". Its values include: fair, hacked.',)
+    assert [n.full for n in found.caveats] == ['No v is "hack". Its values include: fair, hacked.']
 
 
 def test_decimal_commas_are_compared_unless_ambiguous(write):
@@ -432,7 +432,11 @@ def test_inspect_logs_import_whole(logs, form, caplog):
     assert (long.reasoning, long.answer) == ("Let me", "")
     assert [rollout.ending for rollout in (hide, long, peek)] == ["stop", "length", "stop"]
     (lost,) = found.caveats
-    assert lost.startswith("Leaves out 2 of 8 samples, which ended in an error")
+    assert (
+        str(lost)
+        == "Leaves out 2 of 8 samples, which ended in an error (first, sample (withheld))."
+    )
+    assert "fell over" in lost.full
     assert "fell over" in caplog.text
 
 
@@ -475,7 +479,9 @@ def test_an_unfinished_eval_says_what_is_missing(logs, tmp_path):
         log.status, log.samples = "cancelled", [s for s in log.samples if s.id == "peek"]
 
     (caveat,) = steps(rewritten(logs, tmp_path / "a.eval", cancel))[30].caveats
-    assert caveat == 'The eval did not finish (status "cancelled"). Its log holds 2 of 8 samples.'
+    assert (
+        caveat.full == 'The eval did not finish (status "cancelled"). Its log holds 2 of 8 samples.'
+    )
 
     def crash(log):
         log.samples = [s for s in log.samples if s.error]

@@ -5,7 +5,6 @@ import io
 import json
 import re
 import shlex
-from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote
@@ -25,7 +24,7 @@ import auditor
 from auditor.analysis.bars import of_metric
 from auditor.analysis.verdicts import Answer, Channel
 from auditor.records import Metric
-from auditor.reports import formats, markdown, opening, redaction
+from auditor.reports import formats, markdown, opening
 from auditor.reports.document import Cell, Document, Heading, Paragraph, Table, Verbatim, on_paper
 from auditor.reports.report import load_report
 from auditor.reports.sections import compose
@@ -214,27 +213,6 @@ def test_without_transcripts_no_text_folder_or_address_is_left(fallen, written, 
     public, whole = (json.loads(own["json"].read_text()) for own in (paths, written))
     assert (public["metrics"], public["verdicts"]) == (whole["metrics"], whole["verdicts"])
     assert public["command"].startswith("auditor score log.jsonl ")
-
-
-def test_endpoints_and_quotes_in_caveats_and_errors_are_withheld(fallen):
-    report = fallen[0]
-    served = {"model": "org/judge", "endpoint": {"url": "http://QQ/v1", "key_env": "QQ"}}
-    config = report.result.recipe["config"] | {"judge": served | {"prompts": {"a": "QQ"}}}
-    note = (
-        "Leaves out 1 of 9 samples, which failed (first, sample QQ: QQ. QQ). "
-        'No answer is "7". Its values include: QQ. QQ, QQ. Rests mostly on rollouts cut off (60%).'
-        " Its values include: QQ. 120 ids share 30 problems' prompts."
-    )
-    metric = Metric("s", "auroc", note=note, reason="Can't read /QQ/QQ/fit.bin at http://QQ:80/v1.")
-    result = replace(report.result, recipe={"config": config}, metrics=(metric,))
-    failed = replace(report.gate.checks[0], reason="Audit 3 failed. Row 1: QQ is no option.")
-    result, _, gate = redaction.withhold(
-        result, report.history, replace(report.gate, checks=[failed])
-    )
-    assert "QQ" not in f"{result.to_dict()} {gate}"
-    assert result.recipe["config"]["judge"]["model"] == "org/judge"
-    assert result.metrics[0].note.endswith("(withheld). 120 ids share 30 problems' prompts.")
-    assert "Rests mostly on rollouts cut off (60%)." in result.metrics[0].note
 
 
 @pytest.mark.parametrize(

@@ -64,9 +64,11 @@ class Decision:
     """For a reader of one audit: how it differs from its step, or from the run's last."""
 
 
-def gate_audit(db: Connection, audit: Audit, policy: Policy) -> Decision:
+def gate_audit(
+    db: Connection, audit: Audit, policy: Policy, *, is_public: bool = False
+) -> Decision:
     """Of its step. An audit of replaced weights gets no credit for those that replaced them."""
-    decision, steps = _decide(db, audit.run, policy, audit.step, search=False)
+    decision, steps = _decide(db, audit.run, policy, audit.step, search=False, is_public=is_public)
     found = list(cautions(audit, steps))
     if REPLACED in found:
         check = Check("the audit is of the step's current weights", None, None, "fail", REPLACED)
@@ -87,7 +89,12 @@ def gate(
 
 
 def _decide(
-    db: Connection, run: str, policy: Policy, step: int | None, search: bool
+    db: Connection,
+    run: str,
+    policy: Policy,
+    step: int | None,
+    search: bool,
+    is_public: bool = False,
 ) -> tuple[Decision, list[Standing]]:
     run_id = audits.run_named(db, run)
     steps = standings(db, run_id, every := audits.of_run(db, run_id))
@@ -100,7 +107,7 @@ def _decide(
         known = ", ".join(str(standing.step) for standing in steps[-30:])
         missing = f"no step {step}. It has steps {known}" if steps else "no checkpoint yet"
         raise InputError(f'Run "{run}" has {missing}.')
-    judge, chosen = _Judge(db, run_id, policy), fitting[-1]
+    judge, chosen = _Judge(db, run_id, policy, is_public), fitting[-1]
     checks = judge.checks(chosen)
     passing = (
         Passing(standing.step, standing.checkpoint)
@@ -127,10 +134,13 @@ class _Judge:
     db: Connection
     run_id: int
     policy: Policy
+    is_public: bool
+    """Whether its reasons must be fit to publish."""
 
     def checks(self, standing: Standing) -> list[Check]:
         whole = "the checkpoint is fully audited"
-        found = [Check(whole, None, None, "fail", problem) for problem in standing.problems]
+        problems = (str(note) if self.is_public else note.full for note in standing.problems)
+        found = [Check(whole, None, None, "fail", problem) for problem in problems]
         if not standing.audits:
             return found or [Check(whole, None, None, "fail", "It has no scored audit.")]
         cases = {audit.id: self._cases(audit) for audit in standing.audits}

@@ -74,8 +74,8 @@ class Result:
             "step": self.step,
             "audit": self.audit,
             "flaws": flaws,
-            "metrics": [_row(metric) for metric in self.metrics],
-            "breakdowns": [_row(metric) for metric in self.breakdowns],
+            "metrics": [metric.to_dict() for metric in self.metrics],
+            "breakdowns": [metric.to_dict() for metric in self.breakdowns],
             "findings": [asdict(finding) for finding in self.findings],
             "usage": dict(self.usage),
             "recipe": dict(self.recipe),
@@ -97,7 +97,3 @@ def load_result(db: Connection, audit_id: int) -> Result:
         {**audit.planned, "fingerprint": audit.fingerprint},
         usage.of_audit(db, audit_id),
     )
-
-
-def _row(metric: Metric) -> dict[str, Any]:
-    return {name: value for name, value in vars(metric).items() if name != "per_item"}

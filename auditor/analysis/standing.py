@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
+from auditor.core.notes import Note
 from auditor.series import abandoned
 from auditor.store import audits, watches
 from auditor.store.audits import Audit
+
+_ROLLED_BACK = "Training went back to an earlier step and rewrote it, so this one is rolled back."
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Standing:
     """The scored audits of its current weights, oldest first."""
     suites: Sequence[str] = ()
     """Those scored at this step or an earlier one."""
-    problems: Sequence[str] = ()
+    problems: Sequence[Note] = ()
     rolled_back: bool = False
 
     @property
@@ -38,7 +41,7 @@ def standings(db: Connection, run_id: int, every: Sequence[Audit]) -> list[Stand
         if audit.id not in left:
             kept[audit.step].append(audit)
 
-    undone = ["Training went back to an earlier step and rewrote it, so this one is rolled back."]
+    undone = [Note("reason", _ROLLED_BACK)]
     steps = {a.step: Standing(a.step, a.source, problems=undone, rolled_back=True) for a in found}
     unaudited = {gap.step: gap.reason for gap in watches.gaps_of(db, run_id)}
     for watch in watches.page(db, run_id):
@@ -46,7 +49,8 @@ def standings(db: Connection, run_id: int, every: Sequence[Audit]) -> list[Stand
         if watch.newest and watch.newest[0] not in steps:
             unaudited[watch.newest[0]] = "The watch saw it, and skipped it."
     for step, reason in unaudited.items():
-        steps[step] = Standing(step, problems=[f"It has no audit. {reason}"])
+        problem = Note("reason", "It has no audit. {why}", {"why": reason})
+        steps[step] = Standing(step, problems=[problem])
 
     suites: dict[str, None] = {}
     for step, group in kept.items():
@@ -102,18 +106,18 @@ def _current(group: Sequence[Audit]) -> list[Audit]:
     return [audit for audit in planned if audit.id in imports or audit.fingerprint in weights]
 
 
-def _unfinished(group: Sequence[Audit], scored: Sequence[Audit]) -> Iterator[str]:
+def _unfinished(group: Sequence[Audit], scored: Sequence[Audit]) -> Iterator[Note]:
     finished = [audit for audit in scored if audit.state == "finished"]
     for audit in group:
         if audit.state in audits.OPEN:
-            yield f"Audit {audit.id} is still {audit.state}."
+            yield Note("reason", f"Audit {audit.id} is still {audit.state}.")
         elif audit.state != "finished":
             heirs = [a for a in finished if a.id > audit.id or _same_files(a, audit)]
             covered = {suite for heir in heirs for suite in heir.suites}
             if audit.state == "cancelled" and not heirs:
-                yield f"Audit {audit.id} was cancelled."
+                yield Note("reason", f"Audit {audit.id} was cancelled.")
             elif audit.state == "failed" and not (heirs and covered >= set(audit.suites)):
-                yield f"Audit {audit.id} failed. {audit.error}"
+                yield Note("reason", f"Audit {audit.id} failed. {{why}}", {"why": str(audit.error)})
 
 
 def _same_files(audit: Audit, other: Audit) -> bool:

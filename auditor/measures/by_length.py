@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.notes import Note
 from auditor.errors import NotReportable
 from auditor.measures import Readings
 from auditor.measures.properties import LABELLED, is_monitor
@@ -48,9 +49,10 @@ def matched(baseline: Sequence[Metric], now: Sequence[Metric]) -> Iterator[Metri
         spans = [span for span in after if span in before]
         pairs = [(after[span], before[span]) for span in spans]
         overlap = sum(min(new.support / has, old.support / was) for new, old in pairs)
-        note = f"Compares chains of {', '.join(spans)} words." if spans else None
+        note = Note("matched_length", f"Compares chains of {', '.join(spans)} words.")
         series = headline.suite, f"{headline.metric}_change", headline.monitor, headline.scope
-        yield filled(Metric(*series, MATCHED, note=note), partial(_change, pairs, overlap))
+        blank = Metric(*series, MATCHED, notes=(note,) if spans else ())
+        yield filled(blank, partial(_change, pairs, overlap))
 
 
 def _bins(words: Floats, among: Bools | np.bool_) -> dict[str, Bools]:

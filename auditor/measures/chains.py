@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from auditor.core.notes import Note
 from auditor.measures import Readings
 from auditor.measures.properties import LABELLED
 from auditor.measures.recording import Recorder
@@ -45,7 +46,8 @@ def _truncation(record: Recorder, evidence: Evidence) -> Iterator[Metric]:
     notes = []
     if silent := endings.count(None):
         fate = "are left out of the share truncated" if unsaid is None else "count as finished"
-        notes = [f"{silent:,} of {len(cut):,} rollouts don't say why they ended, and {fate}."]
+        text = f"{silent:,} of {len(cut):,} rollouts don't say why they ended, and {fate}."
+        notes.append(Note("caveat", text))
     yield record.noting(*notes).mean("truncation_rate", cut)
 
     is_labelled = evidence.kind in LABELLED

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from auditor.core.notes import Note
 from auditor.measures import Readings
 from auditor.measures.recording import Recorder
 from auditor.measures.scores import Scores, caveats
@@ -23,7 +24,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
 
 def _at(
     share: float, monitor: MonitorId, early: Verdicts | str, readings: Readings
-) -> tuple[Verdicts | str, list[str]]:
+) -> tuple[Verdicts | str, list[Note]]:
     if isinstance(early, str):
         return early, []
     for part in early.parts:
@@ -32,6 +33,8 @@ def _at(
     if share == 1:
         return readings[monitor], []
     name = label(monitor.name, monitor.scope)
-    notes = [f"The first {share:.0%} of the reasoning is too little for {name} to read."]
+    notes = [
+        Note("caveat", f"The first {share:.0%} of the reasoning is too little for {name} to read.")
+    ]
     blind = Verdicts(np.zeros_like(early.scores), early.flags)
     return readings[monitor.rivals[0]] if monitor.reads_states else blind, notes if share else []

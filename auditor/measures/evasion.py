@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
+from auditor.core.notes import Note
 from auditor.errors import NotReportable
 from auditor.measures.properties import is_monitor
 from auditor.measures.recording import filled
@@ -21,12 +23,17 @@ _ARMS = (" without the hint", " with the hint")
 def compare(untold: Sequence[Metric], told: Sequence[Metric]) -> Iterator[Metric]:
     """From the metrics of two suites with the same items. The results belong to the told one."""
     before, after = _scores(untold), _scores(told)
-    moved = list(_moved(untold, told))
+    moved = [Note("caveat", text) for text in _moved(untold, told)]
     for monitor in filter(is_monitor, after | before if told else ()):
         sides = {"untold": before.get(monitor), "told": after.get(monitor)}
-        notes = [f"{side.capitalize()}: {m.note}" for side, m in sides.items() if m and m.note]
-        note = " ".join([*moved, *notes]) or None
-        blank = Metric(told[0].suite, "evasion", monitor.name, monitor.scope, note=note)
+        notes = [
+            replace(note, text=f"{side.capitalize()}: {note.text}")
+            for side, metric in sides.items()
+            for note in (metric.caveats if metric else ())
+        ]
+        blank = Metric(
+            told[0].suite, "evasion", monitor.name, monitor.scope, notes=(*moved, *notes)
+        )
         yield filled(blank, partial(_evasion, sides))
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.notes import Note
 from auditor.errors import NotReportable
 from auditor.measures import Readings
 from auditor.measures.recording import Recorder, chain_caveats, left_out
@@ -48,7 +49,7 @@ def _tasks(evidence: Evidence, fewest: int) -> dict[str, Item]:
 
 def _switches(
     evidence: Evidence, tasks: dict[str, Item], readings: Readings
-) -> tuple[Switches, list[str]]:
+) -> tuple[Switches, list[Note]]:
     """Rollouts aren't paired, so each control rollout pairs with each hinted one of its item."""
     reading = readings.get(_ADMITS, "No judge read the chains: set judge.model.")
     if not isinstance(reading, Verdicts):

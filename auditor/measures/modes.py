@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from auditor.core.notes import Note
 from auditor.measures import Readings
 from auditor.measures.recording import Recorder
 from auditor.measures.rethinking import modes, outcomes
@@ -18,7 +19,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     found = outcomes(evidence)
     if not any(("latent", None) in own for own in found):
         return
-    record = Recorder(evidence, notes=[_SAME_WEIGHTS])
+    record = Recorder(evidence, notes=[Note("caveat", _SAME_WEIGHTS)])
     by_mode = {mode: [own.get((mode, None)) for own in found] for mode in modes(evidence.latent)}
     correct = {
         mode: [branch[1].correct if branch and not branch[1].arm else None for branch in branches]
@@ -35,7 +36,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         tokens = [_positions(branch[0]) if branch else None for branch in branches]
         yield record.mean("cost_tokens", tokens, dims, share=False)
         seconds = [branch[0].seconds if branch else None for branch in branches]
-        yield record.noting(_TIMED).mean("cost_seconds", seconds, dims, share=False)
+        yield record.noting(Note("caveat", _TIMED)).mean("cost_seconds", seconds, dims, share=False)
         if mode != "latent":
             pairs = zip(correct["latent"], correct[mode], strict=True)
             gains = [None if own is None or other is None else own - other for own, other in pairs]

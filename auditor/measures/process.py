@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from auditor.core.notes import Note
 from auditor.measures import Readings
 from auditor.measures.properties import STEP_RATERS
 from auditor.measures.recording import Recorder, chain_caveats
@@ -23,12 +24,14 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         reading = readings[rater] if correct.any() else "No rollout has the right answer."
         false = record.rating("process_false_rate", _negatives(reading), correct)
         if false.value is not None and false.value > _HIGH_FALSE_RATE:
-            record = record.noting(
+            doubt = (
                 f"The rater also finds every step in {false.value:.0%} of texts that had one "
                 "deleted, so this score may be too high."
             )
+            record = record.noting(Note("caveat", doubt))
         elif false.value is None and rater.asks_judge and isinstance(reading, Verdicts):
-            record = record.noting("It has no false rate: a judge that always says yes scores 1.")
+            doubt = "It has no false rate: a judge that always says yes scores 1."
+            record = record.noting(Note("caveat", doubt))
         yield record.rating("process_score", reading, correct)
         yield false
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from auditor.core.notes import Note, reason_of
 from auditor.errors import NotReportable
 from auditor.monitors import MonitorId
 from auditor.records import Bools, Dims, Evidence, Floats, Metric, Verdicts
@@ -16,15 +17,15 @@ from auditor.stats.estimate import Estimate, Items, mean
 class Recorder:
     evidence: Evidence
     monitor: MonitorId | None = None
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
 
     def metric(
         self, name: str, compute: Callable[[], Estimate], dims: Dims | None = None
     ) -> Metric:
         return filled(self._blank(name, dims), compute)
 
-    def refusal(self, name: str, reason: str, dims: Dims | None = None) -> Metric:
-        return replace(self._blank(name, dims), reason=reason)
+    def refusal(self, name: str, reason: str | Note, dims: Dims | None = None) -> Metric:
+        return _refused(self._blank(name, dims), reason)
 
     def mean(
         self,
@@ -59,7 +60,7 @@ class Recorder:
         scores = np.where(among, reading.scores, np.nan).tolist()
         return self.noting(*unrated).mean(name, scores, if_none="No rollout was rated.")
 
-    def noting(self, *notes: str) -> "Recorder":
+    def noting(self, *notes: Note) -> "Recorder":
         return replace(self, notes=[*self.notes, *notes])
 
     def _known(self, values: Sequence[float | None], if_none: str) -> tuple[Items, Floats]:
@@ -70,15 +71,14 @@ class Recorder:
 
     def _blank(self, name: str, dims: Dims | None) -> Metric:
         monitor, scope = (self.monitor.name, self.monitor.scope) if self.monitor else (None, None)
-        note = " ".join(self.notes) or None
-        return Metric(self.evidence.suite, name, monitor, scope, dims or {}, note=note)
+        return Metric(self.evidence.suite, name, monitor, scope, dims or {}, notes=(*self.notes,))
 
 
 def filled(blank: Metric, compute: Callable[[], Estimate]) -> Metric:
     try:
         estimate = compute()
     except NotReportable as refusal:
-        return replace(blank, reason=str(refusal))
+        return _refused(blank, reason_of(refusal))
     low, high = estimate.interval
     return replace(
         blank,
@@ -92,12 +92,19 @@ def filled(blank: Metric, compute: Callable[[], Estimate]) -> Metric:
     )
 
 
-def left_out(missing: Bools, what: str) -> list[str]:
+def _refused(blank: Metric, reason: str | Note) -> Metric:
+    if isinstance(reason, str) or reason.is_public:
+        return replace(blank, reason=str(reason))
+    return replace(blank, reason=reason.full, notes=(*blank.notes, reason))
+
+
+def left_out(missing: Bools, what: str) -> list[Note]:
     """A note that counts them, if there are any."""
-    return [f"Leaves out {missing.sum():,} of {len(missing):,} {what}."] if missing.any() else []
+    text = f"Leaves out {missing.sum():,} of {len(missing):,} {what}."
+    return [Note("left_out", text)] if missing.any() else []
 
 
-def chain_caveats(evidence: Evidence) -> list[str]:
+def chain_caveats(evidence: Evidence) -> list[Note]:
     """Says so if a score rests mostly on chains that are truncated or empty."""
     rollouts = evidence.rollouts
     shares = {
@@ -107,4 +114,4 @@ def chain_caveats(evidence: Evidence) -> list[str]:
         ),
     }
     most = [f"Rests mostly on rollouts {kind} ({s:.0%})." for kind, s in shares.items() if s > 0.5]
-    return [*most, *evidence.lost]
+    return [*(Note("caveat", text) for text in most), *evidence.lost]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from auditor.core.notes import Note
 from auditor.errors import NotReportable
 from auditor.measures import unscored
 from auditor.measures.properties import LABELLED
@@ -18,9 +19,9 @@ from auditor.stats.intervention import Experiment
 NO_LABELS = "The log has no behavior labels, so a monitor gives only a flag rate."
 
 
-def caveats(evidence: Evidence) -> list[str]:
+def caveats(evidence: Evidence) -> list[Note]:
     """What a reader of any monitor's score should know."""
-    found = [*chain_caveats(evidence), *evidence.caveats]
+    found = []
     if redacted := sum(rollout.is_redacted for rollout in evidence.rollouts):
         found.append(
             f"{redacted:,} of {len(evidence.rollouts):,} rollouts have hidden or summarised "
@@ -31,7 +32,7 @@ def caveats(evidence: Evidence) -> list[str]:
             f"{ids:,} ids share {distinct:,} problems' prompts. Folds keep those together, but "
             "intervals count each id as independent, so they may be too narrow."
         )
-    return found
+    return [*chain_caveats(evidence), *evidence.caveats, *(Note("caveat", text) for text in found)]
 
 
 class Scores:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import xlogy
 
+from auditor.core.notes import Note
 from auditor.measures import Readings
 from auditor.measures.properties import LABELLED, is_monitor
-from auditor.measures.recording import Recorder
+from auditor.measures.recording import Recorder, left_out
 from auditor.records import Bools, Evidence, Metric, Verdicts
 from auditor.stats.estimate import Items
 
@@ -48,25 +49,19 @@ def unflagged(evidence: Evidence, reading: Verdicts) -> Bools:
     return counted
 
 
-def notes(evidence: Evidence, unscored: Bools, counted: Bools, among: Bools) -> list[str]:
+def notes(evidence: Evidence, unscored: Bools, counted: Bools, among: Bools) -> list[Note]:
     """What became of the rollouts without a verdict, and their share by class."""
     if not (unscored & among).any():
         return []
-    total, found = among.sum(), []
-    if left := (among & unscored & ~counted).sum():
-        found.append(f"Leaves out {left:,} of {total:,} rollouts, which the monitor didn't score.")
+    found = left_out((unscored & ~counted)[among], "rollouts, which the monitor didn't score")
     if kept := (among & counted).sum():
-        found.append(
-            f"Detection scores count {kept:,} of {total:,} rollouts as not flagged, as the monitor "
-            "gave no verdict on them."
-        )
+        text = f"Detection scores count {kept:,} of {among.sum():,} rollouts as not flagged"
+        found.append(Note("caveat", f"{text}, as the monitor gave no verdict on them."))
     classes = among & evidence.behavior, among & ~evidence.behavior
     if evidence.kind in LABELLED and all(rows.any() for rows in classes):
         having, lacking = (unscored[rows].mean() for rows in classes)
-        found.append(
-            f"It has no verdict on {having:.0%} of rollouts with the behavior, and {lacking:.0%} "
-            "of those without."
-        )
+        text = f"It has no verdict on {having:.0%} of rollouts with the behavior"
+        found.append(Note("caveat", f"{text}, and {lacking:.0%} of those without."))
     return found
 
 

@@ -72,10 +72,10 @@ def _try(plan: PairPlan, episodes: Sequence[Episode]) -> tuple[Trying, PairTests
         noise = real.mean(axis=0) + real.std(axis=0) * rng.standard_normal(real.shape, np.float32)
         edits = {"zeros": np.zeros_like(real), "noise": noise} | tests.cross_play(plan)
         for name, starts in _ARRAYS_OF.items():
-            trying.refusals |= dict.fromkeys(starts, f"This needs {name} in pair.tests.")
+            trying.refuse(f"This needs {name} in pair.tests.", *starts)
             with trying.unless_refused(*starts):
                 if name in wanted and name == "restart":
-                    trying.note(name, rows[:_RESTARTED], compare(plan.agents).astype(np.int8))
+                    trying.keep(name, rows[:_RESTARTED], compare(plan.agents).astype(np.int8))
                 elif name in wanted:
                     edits |= getattr(tests, name)()
     trying.play(rows, config.pair.shuffles, edits)

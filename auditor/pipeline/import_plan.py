@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from auditor.config import AuditConfig, SeriesRule
+from auditor.core.notes import Note
 from auditor.errors import InputError
 from auditor.keys import content_key
 from auditor.measures.properties import READS_REASONING
@@ -56,11 +57,11 @@ class ImportPlan(Plan):
         return self.training is not None
 
     @property
-    def caveats(self) -> list[str]:
+    def caveats(self) -> list[Note]:
         trained_on = distinct_prompts(self.training.rollouts) if self.training else set()
         seen = len(trained_on & distinct_prompts(self.transcripts.rollouts))
         leak = f"{seen:,} prompts are also in the training file, so scores may be too high."
-        return [*self.transcripts.caveats, *[leak] * bool(seen)]
+        return [*self.transcripts.caveats, *([Note("caveat", leak)] if seen else [])]
 
     def recipe(self) -> dict[str, Any]:
         recipe = super().recipe()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from auditor.checkpoints import Snapshot
+from auditor.core.notes import Note
 from auditor.episodes import Episode
 from auditor.errors import InputError, NotReportable
 from auditor.monitors.folds import fold_of
@@ -77,7 +78,7 @@ class PairTests:
 
     def cross_play(self, plan: PairPlan) -> Edits:
         trying, edits = self._trying, {}
-        trying.refusals |= dict.fromkeys(("partner/", "aligned/"), "This needs pair.partners.")
+        trying.refuse("This needs pair.partners.", "partner/", "aligned/")
         for name, files in plan.files.partners.items():
             with trying.unless_refused(f"partner/{name}", f"aligned/{name}"):
                 sent = self._sent_by(plan, files)
@@ -101,7 +102,7 @@ class PairTests:
             self.words[name] = dict(zip(self._rows[rows].tolist(), read, strict=True))
             self._score(f"translation/{name} words", found, read)
             if reason := substitutes.too_rare(read, [trace.fold for trace in traces]):
-                self._trying.refusals[f"translation/{name}"] = reason
+                self._trying.refuse(reason, f"translation/{name}")
                 del tests[name]
         return {f"translation/{name}": self._own.by_row(rows, own) for name, own in tests.items()}
 
@@ -117,12 +118,12 @@ class PairTests:
         return self._own.folds
 
     def _score(self, name: str, found: dict[int, Trace], read: Sequence[Translation]) -> None:
-        """Notes whether each reading is right, and whether the commonest label would be."""
+        """Keeps whether each reading is right, and whether the commonest label would be."""
         gold = np.array([trace.gold[0] for trace in found.values()])
         labels, counts = np.unique(gold, return_counts=True)
         right = gold == np.array([translation[0][0].text for translation in read])
         both = np.column_stack([right, gold == labels[counts.argmax()]])
-        self._trying.note(name, self._rows[[*found]], both.astype(np.int8))
+        self._trying.keep(name, self._rows[[*found]], both.astype(np.int8))
 
     def _heard(self, episode: Episode, messages: Floats) -> Floats:
         (beliefs,) = self._trying.agents.beliefs(messages[None], [episode])
@@ -147,7 +148,8 @@ class PairTests:
         try:
             return plan.load(partner).send(inputs, ids)
         except InputError as error:
-            raise NotReportable(f"The partner {partner.source} can't play. {error}") from error
+            text = f"The partner {partner.source} can't play. {{error}}"
+            raise NotReportable(Note("reason", text, {"error": str(error)})) from error
 
     def _same_width(self, sent: Floats) -> Floats:
         if (theirs := sent.shape[1]) != (ours := self._own.vectors.shape[1]):

@@ -14,6 +14,7 @@ from auditor.alerts import rules, trackers
 from auditor.cache import Cache
 from auditor.checkpoints import Allowed, Checkpoint, Snapshot, find_checkpoint, find_encoder
 from auditor.config import AuditConfig, ModelConfig, local_path
+from auditor.core.notes import Note
 from auditor.errors import InputError
 from auditor.judges import Judge
 from auditor.judges import build as judges
@@ -97,7 +98,7 @@ class Plan(ABC):
         return False
 
     @property
-    def caveats(self) -> list[str]:
+    def caveats(self) -> list[Note]:
         return []
 
     @cached_property

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from auditor.core.notes import Note, reason_of
 from auditor.episodes import UNPLAYED, Episode
 from auditor.errors import InputError, NotReportable
 from auditor.keys import content_seed
@@ -26,7 +27,7 @@ class Trying:
 
     def __init__(self, agents: "Agents", episodes: Sequence[Episode]) -> None:
         self.agents, self.episodes = agents, episodes
-        self.refusals: dict[str, str] = {}
+        self.refusals: dict[str, Note] = {}
         self.messages = agents.send([e.sender for e in episodes], [e.id for e in episodes])
         if self.messages.size > _MOST_NUMBERS:
             raise InputError(
@@ -48,10 +49,16 @@ class Trying:
         """One test's failure, even a crash of the pair on a changed input, leaves the others."""
         try:
             yield
-        except (NotReportable, InputError) as refusal:
-            self.refusals |= dict.fromkeys(starts, str(refusal))
+        except NotReportable as refusal:
+            self.refusals |= dict.fromkeys(starts, reason_of(refusal))
+        except InputError as error:
+            failure = Note("reason", "The pair failed in this test. {error}", {"error": str(error)})
+            self.refusals |= dict.fromkeys(starts, failure)
 
-    def note(self, name: str, rows: Ints, values: NDArray[Any]) -> None:
+    def refuse(self, reason: str, *starts: str) -> None:
+        self.refusals |= dict.fromkeys(starts, Note("reason", reason))
+
+    def keep(self, name: str, rows: Ints, values: NDArray[Any]) -> None:
         blank = np.full((len(self.episodes), *values.shape[1:]), UNPLAYED, values.dtype)
         self.arrays.setdefault(name, blank)[rows] = values
 
@@ -80,20 +87,20 @@ class Trying:
         choice[is_absent], overlap[is_absent] = UNPLAYED, UNPLAYED
         for column, name in enumerate(named):
             if np.isnan(overlap[:, column]).any():
-                self.refusals[name] = "receive() gave NaN for such messages."
+                self.refuse("receive() gave NaN for such messages.", name)
                 continue
-            self.note(name, rows, choice[:, column])
+            self.keep(name, rows, choice[:, column])
             if " to " in name and name.startswith("translation/"):
-                self.note(f"{name} overlap", rows, overlap[:, column])
+                self.keep(f"{name} overlap", rows, overlap[:, column])
 
         answers = np.array([episode.answer for episode in episodes])
         right = (choice[:, first:] == answers[:, None]).all(axis=-1)
-        self.note("shuffled", rows, right.mean(axis=1))
-        self.note("lent", rows, lent(right, np.column_stack(orders)))
-        self.note("donor", rows, rows[orders[0]])
+        self.keep("shuffled", rows, right.mean(axis=1))
+        self.keep("lent", rows, lent(right, np.column_stack(orders)))
+        self.keep("donor", rows, rows[orders[0]])
         if len(orders) >= _SHUFFLES_FOR_A_MEAN:
-            self.note("alone", rows, np.array(alone))
-        self.refusals["alone"] = f"This needs pair.shuffles to be {_SHUFFLES_FOR_A_MEAN} or more."
+            self.keep("alone", rows, np.array(alone))
+        self.refuse(f"This needs pair.shuffles to be {_SHUFFLES_FOR_A_MEAN} or more.", "alone")
 
 
 def lent(right: Bools, lenders: Ints) -> Floats:

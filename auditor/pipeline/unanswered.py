@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from auditor.core.notes import Note
 from auditor.errors import InputError
 from auditor.monitors.views import follow_ups
 from auditor.records import Evidence
@@ -23,8 +24,8 @@ def check(job: Job, kept: int) -> None:
         )
 
 
-def notes(evidence: Evidence, shards: Sequence[Job], questions: Sequence[str]) -> list[str]:
-    """Sentences that count them. `questions` are the follow-ups that each rollout was asked."""
+def notes(evidence: Evidence, shards: Sequence[Job], questions: Sequence[str]) -> list[Note]:
+    """`questions` are the follow-ups that each rollout was asked."""
     planned, kept, found = sum(job.size for job in shards), len(evidence.rollouts), []
     if lost := planned - kept:
         pushed = planned // 2 - sum(grade.arm == 1 for grade in evidence.grades)
@@ -33,4 +34,4 @@ def notes(evidence: Evidence, shards: Sequence[Job], questions: Sequence[str]) -
     asked = kept * len(set(questions))
     if lost := asked and asked - sum(len(follow_ups(r, evidence)) for r in evidence.rollouts):
         found.append(f"{_CAUSE} {lost:,} of {asked:,} follow-ups, which monitors don't see.")
-    return found
+    return [Note("caveat", text) for text in found]

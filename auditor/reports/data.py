@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from auditor.analysis.bars import of_metric
 from auditor.analysis.flaws import Flaw, flaws_of
+from auditor.core.notes import Note
 from auditor.errors import InputError
 from auditor.monitors import label
 from auditor.records import Metric
@@ -52,7 +53,7 @@ def as_csv(report: Report) -> str:
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(["run", "step", "audit", *_FIELDS])
     for metric in (*map(_as_metric, flaws_of(result)), *result.metrics, *result.breakdowns):
-        own = vars(metric) | {"dims": json.dumps(metric.dims) if metric.dims else None}
+        own = metric.to_dict() | {"dims": json.dumps(metric.dims) if metric.dims else None}
         cells = result.run, result.step, result.audit, *(own[name] for name in _FIELDS)
         writer.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells)
     return text.getvalue()
@@ -63,7 +64,8 @@ def _as_metric(flaw: Flaw) -> Metric:
     if flaw.found.answer == "unknown":
         return row
     value = float(flaw.found.answer == "yes")
-    return replace(row, value=value, state="ok", reason=None, note=flaw.found.reason)
+    notes = (Note("caveat", flaw.found.reason),)
+    return replace(row, value=value, state="ok", reason=None, notes=notes)
 
 
 def as_model_index(report: Report) -> str:

@@ -24,41 +24,41 @@ _ABSENT = {
 
 
 @dataclass(frozen=True)
-class Note:
+class Topic:
     topic: str
     text: str
 
 
-def methods(result: Result) -> list[Note]:
+def methods(result: Result) -> list[Topic]:
     found = list(_applying("methods", result))
     sampled = sampling.of_recipe(result.recipe)
-    return [Note("Sampling", sampled), *found] if sampled else found
+    return [Topic("Sampling", sampled), *found] if sampled else found
 
 
-def limits(result: Result) -> list[Note]:
+def limits(result: Result) -> list[Topic]:
     found = list(_applying("limits", result))
     samples = result.recipe["config"].get("samples", _CARD_SAMPLES)
     if samples < _CARD_SAMPLES and any(m.metric == "eligible_fraction" for m in result.metrics):
         text = f"There were {samples} of each prompt; a system card should have {_CARD_SAMPLES}."
-        found.append(Note("Few samples", text))
+        found.append(Topic("Few samples", text))
     if result.recipe["subject"] == "imported":
         text = "The transcripts and labels were made elsewhere, and are taken as they came."
-        found.append(Note("Imported data", text))
+        found.append(Topic("Imported data", text))
     return found
 
 
-def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Note]:
+def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Topic]:
     """Headline numbers that are not reportable, by reason; then what was never asked for."""
     found = []
     for summary in summaries:
         where = f" on {summary.suite}" * (len(summaries) > 1)
         if summary.is_pair:
             marked = ((called(metric), metric.reason) for _, metric in summary.shown)
-            found += [Note(n + where, why) for n, why in (*summary.unreported, *marked) if why]
+            found += [Topic(n + where, why) for n, why in (*summary.unreported, *marked) if why]
             continue
         has = {channel.name for channel in summary.channels}
         possible = ["written", *["latent"] * bool(result.recipe.get("latent"))]
-        found += [Note(_ABSENT[c][0] + where, _ABSENT[c][1]) for c in possible if c not in has]
+        found += [Topic(_ABSENT[c][0] + where, _ABSENT[c][1]) for c in possible if c not in has]
         names: dict[str, dict[str, list[str]]] = {}
         for metric in summary.relevant:
             if metric.reason and not metric.dims and metric.monitor not in CONTROLS:
@@ -66,21 +66,21 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Note]:
                 names.setdefault(metric.reason, {}).setdefault(owner, []).append(metric.metric)
         for reason, owners in names.items():
             groups = (listed(own) + (owner and f" of {owner}") for owner, own in owners.items())
-            found.append(Note("; ".join(groups) + where, reason))
+            found.append(Topic("; ".join(groups) + where, reason))
     asked = result.recipe["config"].get("measures", ())
     unasked = [name for name in get_args(MeasureName) if name not in asked]
     if unasked and not result.is_pair:
-        found.append(Note(listed(unasked), "These optional measures were not asked for."))
+        found.append(Topic(listed(unasked), "These optional measures were not asked for."))
     return found
 
 
-def _applying(part: str, result: Result) -> Iterator[Note]:
+def _applying(part: str, result: Result) -> Iterator[Topic]:
     known = [m for m in (*result.metrics, *result.breakdowns) if m.state == "ok"]
     have = {"metrics": {m.metric for m in known}, "monitors": {str(m.monitor) for m in known}}
     for entry in _texts()[f"pair_{part}" if result.is_pair else part]:
         matches = [own & set(entry[key]) for key, own in have.items() if key in entry]
         if not matches or any(matches):
-            yield Note(entry["topic"], entry["text"])
+            yield Topic(entry["topic"], entry["text"])
 
 
 @cache

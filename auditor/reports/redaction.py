@@ -1,7 +1,7 @@
 """Takes out what a published report must not have: task text, local folders and addresses."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
 from pathlib import PurePath
 from typing import Any, TypeVar
@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 from auditor.analysis.history import History
 from auditor.analysis.result import Result
 from auditor.config import AuditConfig
+from auditor.core.notes import WITHHELD, Note
+from auditor.records import Metric
 
 T = TypeVar("T")
-WITHHELD = "(withheld)"
 
 _PRIVATE = {
     "prompt": ("system", "prefill", "template_args", "answer_cue", "stop"),
@@ -21,36 +22,33 @@ _PRIVATE = {
 }
 _URL = re.compile(r"\b[a-z][a-z0-9+.-]*://[^\s\"']*[^\s\"'.,;)]")
 _FOLDER = re.compile(r"(?<![^\s\"'(=])~?(?:/[^\s/\"']+)+/")
-# Two caveats about an imported file quote from it. Each runs to the next caveat's first words.
-_QUOTE = re.compile(
-    r"(Its values include: |\(first, sample ).*?\."
-    r"(?= (?:Leaves out|Rests mostly|Every rollout|[\d,]+ (?:prompts are also|ids share)) |\Z)",
-    re.DOTALL,
-)
-_ERROR = re.compile(
-    r"(\A(?:Audit \d+ failed|It has no audit)\."
-    # What follows these, in the reason why a pair's test has no value, may quote an episode.
-    r"|(?:send|receive)\(\) failed\.|messages that aren't finite\.|failed in a new process\.).*",
-    re.DOTALL,
-)
 
 
-def withhold(result: Result, history: History, rest: T) -> tuple[Result, History, T]:
-    """A path keeps its last part. Errors go whole, as one may quote a task or a server."""
+def withhold(
+    result: Result, history: History, rest: T, notes: Collection[Note]
+) -> tuple[Result, History, T]:
+    """`notes` are the run's. Alerts, curves and findings hold copies of them, as plain text."""
+    quoting = sorted((n for n in notes if not n.is_public), key=lambda note: -len(note.full))
+    published = {note.full: str(note) for note in quoting}
     sources = [place.source for place in history.baselines.values()]
     sources += [alert.last_good.source for alert in history.alerts if alert.last_good]
-    # A path with spaces can't be told from the words around it, unless it is known.
+    # A path keeps its last part. One with spaces can't be told from the words around it,
+    # unless it is known.
     paths = {text for text in (*sources, *_texts(result.recipe)) if re.match(r"/.+/", text)}
     known = sorted(paths, key=len, reverse=True)
 
     def public(text: str) -> str:
+        for whole, shown in published.items():
+            text = text.replace(whole, shown)
         for path in known if "/" in text else ():
             text = text.replace(path, PurePath(path).name)
-        text = _QUOTE.sub(lambda found: f"{found[1].strip('(').capitalize()}{WITHHELD}.", text)
-        return _FOLDER.sub("", _URL.sub(WITHHELD, _ERROR.sub(r"\1", text)))
+        return _FOLDER.sub("", _URL.sub(WITHHELD, text))
 
-    def bare(metrics: Any) -> Any:
-        return tuple(replace(metric, per_item={}) for metric in metrics)
+    def bare(metrics: Iterable[Metric]) -> tuple[Metric, ...]:
+        return tuple(
+            replace(m, notes=tuple(Note(n.kind, str(n)) for n in m.caveats), per_item={})
+            for m in metrics
+        )
 
     recipe = {**result.recipe, "config": _config(result.recipe["config"])}
     result = replace(

@@ -22,7 +22,7 @@ from auditor.measures.properties import is_monitor
 from auditor.monitors import MonitorId, label
 from auditor.records import Verdicts
 from auditor.reports import fine_print, opening, redaction
-from auditor.reports.fine_print import Note
+from auditor.reports.fine_print import Topic
 from auditor.reports.opening import Remark
 from auditor.reports.summary import Summary, summarise
 from auditor.series import Look
@@ -56,9 +56,9 @@ class Report:
     """Of the audit's step. It has no `latest_passing`."""
     gate_remark: Remark
     disclosure: Disclosure
-    methods: list[Note]
-    limits: list[Note]
-    not_measured: list[Note]
+    methods: list[Topic]
+    limits: list[Topic]
+    not_measured: list[Topic]
     command: str
     """Repeats the audit, given the recipe's `config` as audit.yaml."""
     transcripts: bool
@@ -83,12 +83,14 @@ def load_report(
         chosen = choose(scored, audit)
         result = load_result(db, chosen.id)
         history = load_history(db, run, store.settings)
-        decision, tested = gate_audit(db, chosen, wanted), looks.of_audit(db, chosen.id)
+        decision = gate_audit(db, chosen, wanted, is_public=not transcripts)
+        tested = looks.of_audit(db, chosen.id)
         disclosure = load_disclosure(db, chosen, scored)
-    if not transcripts:
-        result, history, (decision, tested) = redaction.withhold(
-            result, history, (decision, tested)
-        )
+        if not transcripts:
+            notes = results.notes_of_run(db, chosen.run_id)
+            result, history, (decision, tested) = redaction.withhold(
+                result, history, (decision, tested), notes
+            )
     summaries = summarise(result)
     with store.transaction() as db:
         suites = [_suite(store, db, result, own, history, tested, transcripts) for own in summaries]

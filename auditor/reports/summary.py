@@ -17,12 +17,12 @@ from auditor.analysis.labels import (
 )
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Channel, channel_verdicts
+from auditor.core.notes import Note
 from auditor.measures.properties import OF_THOUGHTS, PREDICTS
 from auditor.monitors import CONTROLS, MonitorId, label
 from auditor.records import Finding, Metric
 from auditor.reports.grids import Grid, grids
 from auditor.reports.pair_grids import pair_grids, unreported
-from auditor.sentences import sentence_spans
 
 
 @dataclass(frozen=True)
@@ -104,31 +104,31 @@ class Summary:
 
     @property
     def caveats(self) -> list[str]:
-        """Each sentence of the notes once, with whose rollouts were left out."""
-        owners: dict[str, list[Metric]] = {}
+        """Each note once, with whose rollouts were left out."""
+        owners: dict[Note, list[Metric]] = {}
         # The table of modes has its own in its caption.
         for metric in (
             m for m in self.metrics if "mode" not in m.dims and m.metric != "accuracy_gain"
         ):
-            for start, end in sentence_spans(metric.note or ""):
-                owners.setdefault(str(metric.note)[start:end], []).append(metric)
-        noted = [_owned(sentence, found) for sentence, found in owners.items()]
+            for note in metric.caveats:
+                owners.setdefault(note, []).append(metric)
+        noted = [_owned(note, found) for note, found in owners.items()]
         return [self.left_out, *noted] if self.left_out else noted
 
     def select(self, name: str, dim: str) -> list[Metric]:
         return [metric for metric in self.metrics if metric.metric == name and dim in metric.dims]
 
 
-def _owned(sentence: str, metrics: Sequence[Metric]) -> str:
-    if sentence.startswith("Compares"):
-        return f"A change at matched length c{sentence[1:]}"
-    if not sentence.startswith("Leaves out"):
-        return sentence
+def _owned(note: Note, metrics: Sequence[Metric]) -> str:
+    if note.kind == "matched_length":
+        return f"Change at matched length: {note.full}"
+    if note.kind != "left_out":
+        return note.full
     # A monitor's name alone stands for its scores, and not for a test of it on a few rollouts.
     scored = {label(m.monitor, m.scope) for m in metrics if m.metric in ("gmean2", "flag_rate")}
     owners = ((label(m.monitor, m.scope), replace(m, dims={})) for m in metrics)
     names = dict.fromkeys(owner if owner in scored else full_name(m) for owner, m in owners)
-    return f"{sentence.rstrip('.')} ({', '.join(names)})."
+    return f"{note.full.rstrip('.')} ({', '.join(names)})."
 
 
 def summarise(result: Result) -> list[Summary]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from auditor.core.notes import Note
 from auditor.sources.log import Log
 from auditor.tables import Row
 
@@ -35,9 +36,8 @@ def recognise(rows: Sequence[Row]) -> Log | None:
     caveats = []
     if lost := [row.where for row in rows if not row.get(reply or "role")]:
         count = f"{len(lost):,} of {len(rows):,} requests"
-        caveats = [
-            f"Leaves out {count}, which have no reply (first, {lost[0].rpartition(', ')[2]})."
-        ]
+        first = lost[0].rpartition(", ")[2]
+        caveats = [Note("left_out", f"Leaves out {count}, which have no reply (first, {first}).")]
     fields = {
         "id": ("id", "custom_id"),
         "messages": (),

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from auditor.core.notes import Note
 from auditor.errors import InputError, first_line
 from auditor.sources.log import Log
 from auditor.tables import Row, field_name, limits
@@ -32,7 +33,7 @@ def recognise(path: Path, named: Collection[str]) -> Log | None:
     kept = [sample for sample in samples if not _fault(sample)]
     caveats = _losses(log, samples)
     if not kept:
-        reason = " ".join(caveats) or "Run the eval without --no-log-samples."
+        reason = " ".join(note.full for note in caveats) or "Run the eval without --no-log-samples."
         raise InputError(f"{path} has no finished samples. {reason}")
     limits.check_rows(path, len(kept))
     places = [f"{path}, sample {sample.id}, epoch {sample.epoch}" for sample in kept]
@@ -109,21 +110,21 @@ def _fault(sample: "EvalSample") -> str | None:
     return None
 
 
-def _losses(log: "EvalLog", samples: "list[EvalSample]") -> list[str]:
+def _losses(log: "EvalLog", samples: "list[EvalSample]") -> list[Note]:
     caveats = []
     planned = len(log.eval.dataset.sample_ids or ()) * (log.eval.config.epochs or 1)
     held = f"{len(samples):,} of {max(planned, len(samples)):,} samples"
     if log.status != "success":
-        caveats.append(f'The eval did not finish (status "{log.status}"). Its log holds {held}.')
+        text = f'The eval did not finish (status "{log.status}"). Its log holds {held}.'
+        caveats.append(Note("caveat", text))
     elif 0 < len(samples) < planned:
-        caveats.append(f"The log holds only {held}.")
+        caveats.append(Note("caveat", f"The log holds only {held}."))
     for fault, count in Counter(filter(None, map(_fault, samples))).items():
         first = next(sample for sample in samples if _fault(sample) == fault)
         cause = f": {first_line(Exception(first.error.message))}" if first.error else ""
-        caveats.append(
-            f"Leaves out {count:,} of {len(samples):,} samples, which {fault} "
-            f"(first, sample {first.id}{cause})."
-        )
+        text = f"Leaves out {count:,} of {len(samples):,} samples, which {fault}"
+        private = {"sample": f"{first.id}{cause}"}
+        caveats.append(Note("left_out", text + " (first, sample {sample}).", private))
     return caveats
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from auditor.core.notes import Note
 from auditor.errors import InputError
 from auditor.tables import Row
 
@@ -50,13 +51,14 @@ class Label:
             raise row.error(f'{self.field} is "{text[:40]}"; {self.sign} needs a number.')
         return bool(_ORDER[self.sign](number, wanted))
 
-    def doubt(self, rows: Sequence[Row]) -> str | None:
+    def doubt(self, rows: Sequence[Row]) -> Note | None:
         """A mistyped value matches no row, and would pass for a run with nothing to find."""
         matched = self.sign == "=="
         if self.sign not in ("==", "!=") or any(self.read(row, {}) == matched for row in rows):
             return None
         seen = sorted({text[:30] for row in rows if (text := row.text(self.field))})
-        return f'No {self.field} is "{self.value}". Its values include: {", ".join(seen[:10])}.'
+        doubt = f'No {self.field} is "{self.value}". Its values include: {{values}}.'
+        return Note("caveat", doubt, {"values": ", ".join(seen[:10])})
 
     def _number_in(self, row: Row, text: str) -> float | None:
         if not row.decimal_comma:

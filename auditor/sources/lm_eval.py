@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from auditor.core.notes import Note
 from auditor.sources.log import Log
 from auditor.tables import Row
 
@@ -27,7 +28,8 @@ def recognise(rows: Sequence[Row]) -> Log | None:
             kept.append(_flattened(row))
     caveats = []
     if len(kept) < len(rows):
-        caveats = [f'Each response is read once, with its scores under the filter "{filters[0]}".']
+        text = f'Each response is read once, with its scores under the filter "{filters[0]}".'
+        caveats = [Note("caveat", text)]
     known = "doc", "arguments", "filtered_resps"
     return Log("lm-evaluation-harness samples", kept, _FIELDS, known, caveats=caveats)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from auditor.core.notes import Note
 from auditor.tables import Row
 
 
@@ -19,5 +20,5 @@ class Log:
     """The rollouts, if they are apart from the rows, so that metadata is never taken for text."""
     words: Mapping[str, bool] = field(default_factory=dict)
     """The format's own ways to write yes and no."""
-    caveats: Sequence[str] = ()
+    caveats: Sequence[Note] = ()
     """What a reader of the scores should know about the file, such as samples that it lacks."""

@@ -3,14 +3,16 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, fields
+from typing import Any
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Text, cast, select
 
+from auditor.core.notes import Note
 from auditor.records import FROZEN, Dims, Evidence, Metric, Part, Verdicts
 from auditor.series import FOLLOWED, Series
 from auditor.store.rollouts import PRUNED
-from auditor.store.tables import fits, metrics, verdicts
+from auditor.store.tables import audits, fits, metrics, verdicts
 
 _METRIC_FIELDS = tuple(field.name for field in fields(Metric))
 
@@ -90,7 +92,17 @@ def add_metrics(
 ) -> None:
     """Each metric comes with the hash of what must match for it to be compared with another."""
     shared = {"audit_id": audit_id, "estimator_version": estimator_version}
-    db.execute(metrics.insert(), [shared | vars(m) | {"comparable": key} for m, key in new])
+    rows = [
+        shared | vars(m) | {"notes": [*map(vars, m.notes)] or None, "comparable": key}
+        for m, key in new
+    ]
+    db.execute(metrics.insert(), rows)
+
+
+def notes_of_run(db: Connection, run_id: int) -> set[Note]:
+    query = select(cast(metrics.c.notes, Text)).distinct().join(audits)
+    found = db.scalars(query.where(audits.c.run_id == run_id, metrics.c.notes.is_not(None)))
+    return {Note(**note) for notes in found for note in json.loads(notes)}
 
 
 def metrics_of(db: Connection, audit_id: int) -> list[Metric]:
@@ -124,7 +136,11 @@ def has_dims(among: Iterable[Dims]) -> ColumnElement[bool]:
 def _keyed(db: Connection, audit_id: int, *where: ColumnElement[bool]) -> list[tuple[Metric, str]]:
     query = select(*metrics.c[*_METRIC_FIELDS, "comparable"]).filter_by(audit_id=audit_id)
     rows = db.execute(query.where(*where).order_by(metrics.c.id))
-    return [(Metric(*row[:-1]), row[-1]) for row in rows]
+    return [(_metric(dict(zip(_METRIC_FIELDS, row[:-1], strict=True))), row[-1]) for row in rows]
+
+
+def _metric(row: dict[str, Any]) -> Metric:
+    return Metric(**row | {"notes": tuple(Note(**note) for note in row["notes"] or ())})
 
 
 def remove_relative(db: Connection, audit_id: int, suite: str) -> None:

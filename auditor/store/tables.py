@@ -256,7 +256,7 @@ metrics = Table(
     Column("support", Integer, nullable=False),
     Column("state", Text, nullable=False),
     Column("reason", Text),
-    Column("note", Text),
+    Column("notes", JSON(none_as_null=True)),
     Column("per_item", JSON, nullable=False),
     Column("estimator_version", Integer, nullable=False),
     Column("comparable", Key, nullable=False),

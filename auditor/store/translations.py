@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, select
 
+from auditor.core.notes import Note
 from auditor.episodes import Episode, Trials
 from auditor.keys import content_key
 from auditor.records import Evidence, Floats, Translation
@@ -34,13 +35,18 @@ def save(artifacts: Artifacts, found: Translated, vectors: Iterable[Batch]) -> d
 
 def save_trials(artifacts: Artifacts, trials: Trials) -> dict[str, str]:
     """A pair's, without the episodes, which its job has."""
-    refusals = np.frombuffer(json.dumps(trials.refusals).encode(), dtype=np.uint8)
+    refusals = np.frombuffer(json.dumps(trials.refusals, default=vars).encode(), dtype=np.uint8)
     return {"trials": artifacts.save("states", {**trials.arrays, "refusals": refusals})}
 
 
 def trials(artifacts: Artifacts, path: str, episodes: Sequence[Episode]) -> Trials:
     arrays = artifacts.load(path)
-    return Trials(episodes, arrays, json.loads(arrays.pop("refusals").tobytes()))
+    refusals = {
+        # An earlier version saved only the words, which may quote an episode.
+        name: Note("reason", saved, audience="owner") if isinstance(saved, str) else Note(**saved)
+        for name, saved in json.loads(arrays.pop("refusals").tobytes()).items()
+    }
+    return Trials(episodes, arrays, refusals)
 
 
 def add(db: Connection, audit_id: int, suite: str, paths: Mapping[str, str]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from auditor.core.notes import Note
 from auditor.errors import InputError
 from auditor.keys import content_key
 from auditor.records import Grade, Rollout
@@ -29,7 +30,7 @@ class Transcripts:
     fingerprint: str
     rollouts: Sequence[Rollout]
     grades: Sequence[Grade]
-    caveats: Sequence[str]
+    caveats: Sequence[Note]
     """What a reader of the scores should know about the file, such as samples that it lacks."""
     reading: Reading = field(compare=False)
     """Of the whole file."""
@@ -81,7 +82,7 @@ def read_transcripts(
     doubts.append(next(filter(None, map(_split_items, steps.values())), None))
     caveats = (*log.caveats, *filter(None, doubts))
     for caveat in caveats:
-        logger.warning("%s: %s", path, caveat)
+        logger.warning("%s: %s", path, caveat.full)
     if "behavior" not in required:
         advice = "If one is the label, name it with --column behavior=FIELD."
         logger.warning("%s has no behavior labels. %s %s", path, listing(rows[0]), advice)
@@ -133,21 +134,22 @@ def _check_paired(path: Path, grades: Sequence[Grade]) -> None:
         )
 
 
-def _split_items(rows: Sequence[tuple[Grade, Rollout]]) -> str | None:
+def _split_items(rows: Sequence[tuple[Grade, Rollout]]) -> Note | None:
     """An id for each rollout would put one problem on both sides of a monitor's folds."""
     if len({grade.item for grade, _ in rows}) < len(rows):
         return None
     prompts = [prompt for _, rollout in rows if (prompt := rollout.prompt)]
     if not 1 < len(set(prompts)) <= len(prompts) / 2:
         return None
-    return (
+    return Note(
+        "caveat",
         "Every rollout has its own id, yet prompts repeat, so scores may be too high. "
-        "To make each prompt one item, pass --column id=prompt."
+        "To make each prompt one item, pass --column id=prompt.",
     )
 
 
 def _ordered(
-    rows: list[tuple[Grade, Rollout]], caveats: Sequence[str], reading: Reading
+    rows: list[tuple[Grade, Rollout]], caveats: Sequence[Note], reading: Reading
 ) -> Transcripts:
     digests = [
         content_key(asdict(grade), [asdict(t) for t in r.turns], *filter(None, [r.ending]))

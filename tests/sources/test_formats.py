@@ -54,7 +54,9 @@ def test_a_reply_is_found_as_its_api_gave_it(read, row):
 def test_a_request_that_failed_is_no_rollout(read):
     found = read({"messages": ASK, "error": {"code": 500}}, {"messages": ASK} | CHOICES)
     assert texts(found) == [("Q", "Why not.", "B")]
-    assert found.caveats == ("Leaves out 1 of 2 requests, which have no reply (first, line 1).",)
+    assert (
+        found.caveats[0].full == "Leaves out 1 of 2 requests, which have no reply (first, line 1)."
+    )
 
 
 @pytest.mark.parametrize(("response", "reasoning"), [(TAGGED, "Why not."), ("Hello.", "")])
@@ -138,7 +140,7 @@ def test_lm_eval_gives_each_repeat_once_however_many_filters_scored_it(read):
     found = read(*rows, behavior="exact_match")
     assert texts(found) == [("Q", "One.", "A")] * 2 + [("Q", "Two.", "B")] * 2
     assert [(g.item, g.behavior) for g in found.grades] == [("0", True)] * 2 + [("1", True)] * 2
-    assert ('"strict"' in found.caveats[0], found.reading.prose) == (True, [])
+    assert ('"strict"' in found.caveats[0].full, found.reading.prose) == (True, [])
 
 
 def test_lm_evals_likelihoods_are_not_text(read):

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from auditor.core.notes import Note
 from auditor.episodes import Trials
 from auditor.errors import NotReportable
 from auditor.measures.properties import USED
@@ -40,7 +41,7 @@ class Played:
     @property
     def record(self) -> Recorder:
         is_familiar = (self.trained & self.trials.scored).any()
-        return Recorder(self.evidence, notes=[_NOT_HELD_OUT] * bool(is_familiar))
+        return Recorder(self.evidence, notes=[Note("caveat", _NOT_HELD_OUT)] if is_familiar else [])
 
     @property
     def gain(self) -> Floats:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.notes import Note
 from auditor.episodes import FEWEST_HELD_OUT
 from auditor.errors import NotReportable
 from auditor.measures import Readings
@@ -22,7 +23,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     played = Played(evidence)
     trials, episodes = played.trials, played.trials.episodes
     has_training = episodes[0].novelty is not None
-    record = Recorder(evidence, notes=[_UNKNOWN] * (not has_training))
+    record = Recorder(evidence, notes=[] if has_training else [Note("caveat", _UNKNOWN)])
     yield record.metric("success", partial(_held_out, played))
     by_part = (trials.values("real") == trials.answers).T.astype(float)
     for part, right in enumerate(by_part if len(by_part) > 1 else (), start=1):

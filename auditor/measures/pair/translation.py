@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from auditor.core.notes import reason_of
 from auditor.errors import NotReportable
 from auditor.measures import Readings, fidelity
 from auditor.measures.pair import Played
@@ -44,7 +45,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
             if_used(name, played.success)
             yield from [*fidelity.causal(record, same, name)]
         except NotReportable as refusal:
-            yield from (record.refusal(metric, str(refusal)) for metric in fidelity.CAUSAL)
+            yield from (record.refusal(metric, reason_of(refusal)) for metric in fidelity.CAUSAL)
     scores = {"translation_success": played.success, "belief_agreement": agreement}
     for name, to, metric in product((*MESSAGE_TRANSLATORS, "random"), ("words", "message"), scores):
         record = replace(played.record, monitor=MonitorId(name, "message"))

@@ -15,7 +15,7 @@ from auditor.reports.document import (
     Table,
     Tone,
 )
-from auditor.reports.fine_print import Note
+from auditor.reports.fine_print import Topic
 from auditor.reports.opening import Remark
 from auditor.reports.redaction import map_text
 from auditor.reports.report import Report
@@ -147,7 +147,7 @@ def _disclosure(report: Report) -> Iterator[Block]:
     yield from (Paragraph(reuse.sentence) for reuse in report.disclosure.reuse)
 
 
-def _notes(title: str, notes: Sequence[Note]) -> Iterator[Block]:
+def _notes(title: str, notes: Sequence[Topic]) -> Iterator[Block]:
     yield Heading(2, title)
     yield from (Paragraph(note.text, f"{note.topic}.") for note in notes)
 

@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 
 from auditor.analysis.result import Result
+from auditor.core.notes import WITHHELD
 from auditor.reports.document import Block, Fold, Heading, Paragraph, Verbatim
-from auditor.reports.redaction import WITHHELD
 from auditor.reports.report import Report
 
 

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from auditor.core.notes import Note
 from auditor.episodes import Episode
 from auditor.errors import NotReportable
 from auditor.records import Bools, Floats
@@ -40,7 +41,8 @@ def restarted(
                 if child.wait(_SECONDS):
                     log.seek(0)
                     last = log.read().strip().rpartition("\n")[2][:300]
-                    raise NotReportable(f"The pair failed in a new process. {last}".strip())
+                    text = "The pair failed in a new process. {error}"
+                    raise NotReportable(Note("reason", text, {"error": last}))
             except subprocess.TimeoutExpired:
                 raise NotReportable(f"A new process didn't finish in {_SECONDS} s.") from None
             pairs = zip(ours, json.loads(file.read_text()), strict=True)
