@@ -13,7 +13,8 @@ down_revision = "0008"
 # The sentences that earlier versions wrote. A quote runs to the next caveat's first words.
 _QUOTE = re.compile(
     r"(Its values include: |\(first, sample ).*?(\)?\.)"
-    r"(?= (?:Leaves out|Rests mostly|Every rollout|[\d,]+ (?:prompts are also|ids share)) |\Z)",
+    r"(?= (?:Leaves out|Rests mostly|Every rollout|[\d,]+ (?:prompts are also|ids share)) |\Z"
+    r'| No \S+ is "[^"]*"\. Its values include: )',
     re.DOTALL,
 )
 _ERROR = re.compile(

@@ -12,12 +12,14 @@ from sqlalchemy import MetaData, create_engine
 from sqlalchemy.pool import NullPool
 
 import auditor
+from auditor.alerts.raising import set_stalled
 from auditor.analysis.history import History
 from auditor.analysis.result import Result
 from auditor.core.notes import Note
+from auditor.pipeline import lifecycle
 from auditor.records import Metric
 from auditor.reports import formats, redaction
-from auditor.store import audits, results, watches
+from auditor.store import audits, results
 from auditor.store.database import alembic_config
 
 SETTINGS = {
@@ -52,8 +54,9 @@ def test_a_marker_in_every_private_field_is_in_no_published_format(store, tmp_pa
         first, last = audits.scored(db, "rl")
         planted = last.planned | {"config": last.planned["config"] | SETTINGS}
         audits.update(db, last.id, recipe=planted)
-        audits.add(db, last.run_id, step=2, source="x", suites=[], state="failed", error="QQerror")
-        watches.add(db, last.run_id, f"{folder}/runs", request={"suites": []})
+        broken = audits.add(db, last.run_id, step=2, source="x", suites=[], state="queued")
+        lifecycle.stop(db, broken.id, "failed", "QQerror")
+        set_stalled(db, last.run_id, "QQmachine")
         # An earlier audit's reason is in the history, and the last one's in every table.
         for audit, word in ((first, "QQearlier"), (last, "QQreason")):
             why = Note("reason", "It broke: {error}", {"error": word})
@@ -63,7 +66,7 @@ def test_a_marker_in_every_private_field_is_in_no_published_format(store, tmp_pa
 
     whole = formats.render(store, "rl", "json") + formats.render(store, "rl", "html")
     markers = "system prefill argument cue stop judge url key board project question folder id"
-    markers += " prompt answer chain value error earlier reason owner"
+    markers += " prompt answer chain value error earlier reason owner machine"
     assert [word for word in markers.split() if f"QQ{word}" not in whole] == []
     for name in formats.FORMATS:
         path = tmp_path / "public" / f"report{formats.SUFFIXES[name][0]}"
