@@ -140,7 +140,8 @@ def _keyed(db: Connection, audit_id: int, *where: ColumnElement[bool]) -> list[t
 
 
 def _metric(row: dict[str, Any]) -> Metric:
-    return Metric(**row | {"notes": tuple(Note(**note) for note in row["notes"] or ())})
+    notes = tuple(Note(**note) for note in row.pop("notes") or ())
+    return Metric(**row, notes=notes)
 
 
 def remove_relative(db: Connection, audit_id: int, suite: str) -> None:
