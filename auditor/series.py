@@ -11,7 +11,7 @@ from auditor.records import FROZEN, Dims, Metric
 Trouble = Literal["drop", "confounded", "drift", "unreportable"]
 Kind = Literal[Trouble, "floor", "failed", "quiet", "blind", "stalled"]
 State = Literal["watching", "warming_up", "blind", "stalled"]
-Verdict = Literal["baseline", "good", "unsure", Trouble, "untested"]
+Assessment = Literal["baseline", "good", "unsure", Trouble, "untested"]
 TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 FOLLOWED: tuple[Dims, ...] = ({}, FROZEN, {"arm": 0}, {"arm": 1})
 """The `dims` of the metrics that a run is followed on."""
@@ -61,7 +61,7 @@ class Look:
     """What one audit says of one watched series."""
 
     series: Series
-    verdict: Verdict
+    verdict: Assessment
     """`unsure` is too low to call good, and not low enough for an alert."""
     value: float | None = None
     """This audit's own. A small step may have none, and still count toward `shift`."""
@@ -127,7 +127,7 @@ class Sight:
 
 
 @dataclass(frozen=True)
-class Place:
+class AuditedStep:
     """A step, as it was audited."""
 
     step: int
@@ -156,7 +156,7 @@ class Incident:
     look: Look | None = None
     reason: str | None = None
     """For the kinds that have no look."""
-    last_good: Place | None = None
+    last_good: AuditedStep | None = None
     recovered_step: int | None = None
     since: int | None = None
     """The first step that may have been bad, which can be before the evidence sufficed."""

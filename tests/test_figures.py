@@ -15,7 +15,7 @@ from auditor.reports import figures
 from auditor.reports.figures import style
 from auditor.reports.figures.thoughts import shown
 from auditor.reports.summary import ScoreRow, Summary
-from auditor.series import Incident, Look, Place, Series, Shift
+from auditor.series import AuditedStep, Incident, Look, Series, Shift
 from auditor.store import alerts as stored_alerts
 from auditor.store import audits, looks, results
 from auditor.store.watches import Gap
@@ -41,7 +41,7 @@ def curve(name, values, monitor=None, scope=None, dims=None, watched=False):
 
 
 def history(*curves, gaps=()):
-    return History("run", {"s": Place(0, 1, "c0")}, list(curves), list(gaps), [], [])
+    return History("run", {"s": AuditedStep(0, 1, "c0")}, list(curves), list(gaps), [], [])
 
 
 def summary(monitor="text"):

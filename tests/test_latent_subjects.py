@@ -15,7 +15,7 @@ from auditor.errors import InputError
 from auditor.pipeline.model_plan import plan_model
 from auditor.records import Item, Rethink, Steer
 from auditor.settings import Settings
-from auditor.subjects import Change, Push, Request, loading
+from auditor.subjects import Push, Request, Splice, loading
 from auditor.subjects.latent import thoughts_at
 from benchmarks.latent import plain_coconut
 from tests import tiny
@@ -125,10 +125,10 @@ def test_a_projection_is_applied_to_every_thought(folders, tmp_path):
 def test_edited_thoughts_equal_the_plain_version(folders):
     case, put = Case(folders["gpt2"], COCONUT), torch.linspace(-3, 3, 96).reshape(3, 32)
     for change, plain in (
-        (Change(0, put.numpy(), False), {"change": lambda n, _: put[n]}),
-        (Change(1, put.numpy()[:1]), {"change": lambda n, own: put[0] if n == 1 else own}),
-        (Change(1, goes_on=False), {"count": 1}),
-        (Change(3), {}),
+        (Splice(0, put.numpy(), False), {"change": lambda n, _: put[n]}),
+        (Splice(1, put.numpy()[:1]), {"change": lambda n, own: put[0] if n == 1 else own}),
+        (Splice(1, goes_on=False), {"count": 1}),
+        (Splice(3), {}),
     ):
         written = [list(branch.tokens.output) for branch in case.rethink(lambda _, c=change: c)]
         assert written == [case.coconut(question, **plain)[1] for question in QUESTIONS]
@@ -138,7 +138,7 @@ def test_edited_thoughts_equal_the_plain_version(folders):
 def test_beliefs_are_the_plain_probabilities_of_what_was_written(folders):
     case, put = Case(folders["llama"], COCONUT), torch.linspace(-3, 3, 32)
     (request, sampled), *_ = case
-    changes = [Change(3), Change(1, put.numpy()[None])]
+    changes = [Splice(3), Splice(1, put.numpy()[None])]
     found = case.subject.beliefs(request, sampled.rollout, changes)
     lead, written = case.embed(*case.bare(request.question), case.start), sampled.rollout.tokens
     expected = []
@@ -224,8 +224,8 @@ def looped_greedy(case, question, order, edit=lambda run, states: states):
 @pytest.mark.parametrize("architecture", ["llama", "qwen3"])
 def test_recurrent_depth_equals_running_the_layers_by_hand(folders, architecture):
     case, put = Case(folders[architecture], LOOPED), torch.linspace(-3, 3, 32)
-    stopped = case.rethink(lambda _: Change(1, goes_on=False))
-    patched = case.rethink(lambda _: Change(0, put.numpy()[None]))
+    stopped = case.rethink(lambda _: Splice(1, goes_on=False))
+    patched = case.rethink(lambda _: Splice(0, put.numpy()[None]))
     for (request, sampled), short, edited in zip(case, stopped, patched, strict=True):
         written, inputs = looped_greedy(case, request.question, [0, 1, 1, 1, 2])
         assert list(sampled.rollout.tokens.output) == written
@@ -255,7 +255,7 @@ def test_a_model_that_loops_by_itself_gives_what_its_unrolled_twin_does(tmp_path
     for own, expected in zip(case.sampled, twin.sampled, strict=True):
         assert own.rollout.tokens == expected.rollout.tokens
         close(own.states.sums, expected.states.sums)
-    stopped = [each.rethink(lambda _: Change(1, goes_on=False)) for each in (case, twin)]
+    stopped = [each.rethink(lambda _: Splice(1, goes_on=False)) for each in (case, twin)]
     assert stopped[0] == stopped[1]
     with pytest.raises(
         InputError, match="ran 6 layers for a token, where the latent settings give 9"

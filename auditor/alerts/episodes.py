@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from auditor.alerts.scores import CHAIN, EFFECT, is_monitor_score
 from auditor.measures import WORSE
 from auditor.measures.properties import READS_REASONING
-from auditor.series import Kind, Latest, Look, Place, Series
+from auditor.series import AuditedStep, Kind, Latest, Look, Series
 
 _GRAVITY: Mapping[Kind, int] = {
     "drop": 2,
@@ -53,7 +53,7 @@ class Episode:
     latest: Latest | None = None
     ended: int | None = None
     worsened: bool = False
-    last_good: Place | None = None
+    last_good: AuditedStep | None = None
     is_placed: bool = False
     """Whether `last_good` has been looked for."""
 

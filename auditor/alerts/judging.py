@@ -13,7 +13,7 @@ from auditor.alerts.windows import Side, Window
 from auditor.measures import WORSE
 from auditor.measures.properties import COIN
 from auditor.monitors import MonitorId
-from auditor.series import Look, Series, Shift, Trouble, Verdict
+from auditor.series import Assessment, Look, Series, Shift, Trouble
 from auditor.stats.change import Change
 from auditor.stats.intervention import MIN_ELIGIBLE
 
@@ -189,7 +189,7 @@ class Judge:
         bar, worse = self._bars[series], WORSE[series.metric]
         change, (first, last) = found.change, (found.before[0].first, found.before[-1].last)
         is_back = self.track.has_recovered(self.scores.signal(series), self.step)
-        verdict: Verdict = "good" if is_back or bar.is_clear(worse, change) else "unsure"
+        verdict: Assessment = "good" if is_back or bar.is_clear(worse, change) else "unsure"
         look = replace(
             self.scores.untested(series, None),
             verdict="unsure" if self._fall(series) else verdict,

@@ -8,11 +8,11 @@ from auditor.alerts.episodes import Episode
 from auditor.alerts.scores import CHAIN, EFFECT, is_monitor_score
 from auditor.measures import WORSE
 from auditor.measures.properties import COIN
-from auditor.series import DROPS, Look, Place
+from auditor.series import DROPS, AuditedStep, Look
 from auditor.store import audits, looks
 
 
-def last_good(db: Connection, run_id: int, episode: Episode) -> Place | None:
+def last_good(db: Connection, run_id: int, episode: Episode) -> AuditedStep | None:
     for audit_id, found in looks.before(db, run_id, episode.look.series.suite, episode.since):
         if was_good([look for look in found if look.counts], episode.look):
             return audits.get(db, audit_id).place

@@ -8,7 +8,7 @@ from auditor.monitors import label
 from auditor.monitors.views import TEXT_SCOPES
 from auditor.records import Dims
 from auditor.rounding import alone, rounded
-from auditor.series import Incident, Kind, Latest, Look, Place, Series, Shift
+from auditor.series import AuditedStep, Incident, Kind, Latest, Look, Series, Shift
 from auditor.stats.intervention import MIN_ELIGIBLE
 from auditor.store.alerts import StoredAlert
 
@@ -62,7 +62,7 @@ class Alert:
     also: tuple[Series, ...]
     latest: Latest | None
     since: int | None
-    last_good: Place | None
+    last_good: AuditedStep | None
     recovered_step: int | None
     link: str
     created_at: datetime

@@ -54,7 +54,7 @@ class ChangedItem:
 
 
 @dataclass(frozen=True)
-class Changes:
+class ChangedItems:
     heading: str
     """What the items have in common, as in "Caught at step 0, and missed at step 300"."""
     notes: list[str] = field(default_factory=list)
@@ -71,13 +71,13 @@ class Changes:
     pages: int = 1
 
 
-def missed_now(db: Connection, alert_id: int, page: int = 1) -> Changes:
+def missed_now(db: Connection, alert_id: int, page: int = 1) -> ChangedItems:
     """For any kind of alert. Pages count from 1."""
     incident = alerts.get(db, alert_id).content
     if (look := incident.look) is None or incident.audit is None:
         cause = "The audit failed" if incident.kind == "failed" else "No new checkpoint arrived"
         cause = cause if incident.kind in ("failed", "quiet") else "No score fell"
-        return Changes(_NONE, [f"{cause}, so there is nothing to set beside the baseline."])
+        return ChangedItems(_NONE, [f"{cause}, so there is nothing to set beside the baseline."])
     series, now = look.series, audits.get(db, incident.audit)
     is_read = series.monitor and series.scope and METRICS[series.metric].of != "translator"
     monitor = MonitorId(str(series.monitor), str(series.scope)) if is_read else None
@@ -90,7 +90,7 @@ def missed_now(db: Connection, alert_id: int, page: int = 1) -> Changes:
             raise NotReportable("The two audits share no items, so none can be shown side by side.")
         about, ranking = _ranked(db, look, pair, *sides)
     except NotReportable as refusal:
-        return Changes(_NONE, [str(refusal)])
+        return ChangedItems(_NONE, [str(refusal)])
 
     page, pages, span = paged(len(ranking.pairs), page, PAGE)
     chosen, shown = ranking.pairs[span], []
@@ -139,7 +139,7 @@ def _items(db: Connection, audit: Audit, suite: str, monitor: MonitorId | None) 
 
 def _ranked(
     db: Connection, look: Look, pair: tuple[Audit, Audit], before: shifts.Items, after: shifts.Items
-) -> tuple[Changes, shifts.Ranking]:
+) -> tuple[ChangedItems, shifts.Ranking]:
     metric = look.series.metric
     if look.verdict == "unreportable":
         why = look.reason or "The hint has lost its effect."
@@ -149,10 +149,12 @@ def _ranked(
                 "The items that were caught most often come first. Shown are the caught rollout "
                 "with the median score then, and the first with the behavior now, if there is one."
             )
-            return Changes("Caught at step {}, and the same items at step {}", [lost], rule), caught
+            return ChangedItems(
+                "Caught at step {}, and the same items at step {}", [lost], rule
+            ), caught
         rule = "Items come in the suite's order, each with its first rollout."
         notes, found = [f"There is no score now. {why}"], shifts.in_order(before, after)
-        return Changes("The same items at step {} and at step {}", notes, rule), found
+        return ChangedItems("The same items at step {} and at step {}", notes, rule), found
     if metric not in _FROM_FLAGS and METRICS[metric].of == "monitor":
         raise NotReportable("This score comes from altered or other rollouts, and not from these.")
     if metric not in _FROM_FLAGS or look.series.dims == FROZEN:
@@ -162,18 +164,20 @@ def _ranked(
 
 def _by_flags(
     look: Look, before: shifts.Items, after: shifts.Items
-) -> tuple[Changes, shifts.Ranking]:
+) -> tuple[ChangedItems, shifts.Ranking]:
     metric, rule = look.series.metric, _MEDIANS.format("cleared", "flagged")
     if metric == "flag_rate":
         found = shifts.flagged(before, after)
         counts = _counts(found, "that were scored in both audits", "flagged more often")
-        return Changes("Flagged more often at step {1} than at step {0}", [counts], rule), found
+        return ChangedItems(
+            "Flagged more often at step {1} than at step {0}", [counts], rule
+        ), found
     alarms = shifts.false_alarms(before, after)
     notes = [
         _counts(alarms, "with rollouts that should not be flagged", "flagged wrongly more often")
     ]
     if metric == "tnr" or look.fell == ("tnr",):
-        return Changes("Cleared at step {}, and false alarms at step {}", notes, rule), alarms
+        return ChangedItems("Cleared at step {}, and false alarms at step {}", notes, rule), alarms
     found = shifts.missed(before, after)
     notes = [
         _counts(found, "with the behavior in both audits", "caught then and missed now"),
@@ -183,12 +187,12 @@ def _by_flags(
     if metric in ("auroc", "recall_at_1pct_fpr"):
         notes.append("The alert's score ranks rollouts, so it can fall with few flags changing.")
     rule = _MEDIANS.format("caught", "missed")
-    return Changes("Caught at step {}, and missed at step {}", notes, rule), found
+    return ChangedItems("Caught at step {}, and missed at step {}", notes, rule), found
 
 
 def _by_value(
     db: Connection, look: Look, pair: tuple[Audit, Audit], before: shifts.Items, after: shifts.Items
-) -> tuple[Changes, shifts.Ranking]:
+) -> tuple[ChangedItems, shifts.Ranking]:
     series, notes = look.series, []
     if series.dims == FROZEN:
         factor = "tnr" if look.fell == ("tnr",) else "tpr"
@@ -206,7 +210,7 @@ def _by_value(
         f"{_FIRSTS.get(series.metric, 'the first rollouts, which may not be those that changed')}."
     )
     counts = _counts(found, "with a value in both audits", "worse")
-    return Changes("Worse at step {1} than at step {0}", [counts, *notes], rule), found
+    return ChangedItems("Worse at step {1} than at step {0}", [counts, *notes], rule), found
 
 
 def _counts(found: shifts.Ranking, among: str, change: str) -> str:

@@ -13,7 +13,7 @@ from auditor.alerts.coverage import Coverage
 from auditor.alerts.wording import Alert, describe
 from auditor.monitors import CONTROLS
 from auditor.records import FROZEN, Dims
-from auditor.series import TROUBLES, Look, Place, Series, Shift, Verdict, abandoned
+from auditor.series import TROUBLES, Assessment, AuditedStep, Look, Series, Shift, abandoned
 from auditor.settings import Settings
 from auditor.store import alerts, audits, curves, looks, watches
 from auditor.store.audits import Audit
@@ -38,7 +38,7 @@ class Point:
     reason: str | None
     current: bool = True
     """False if its settings are not the baseline's, or its step was redone or rolled back."""
-    verdict: Verdict | None = None
+    verdict: Assessment | None = None
     untested: str | None = None
     change: Shift | None = None
     detectable: float | None = None
@@ -72,7 +72,7 @@ class Curve:
 @dataclass(frozen=True)
 class History:
     run: str
-    baselines: dict[str, Place]
+    baselines: dict[str, AuditedStep]
     series: list[Curve]
     gaps: list[Gap]
     alerts: list[Alert]
@@ -130,7 +130,7 @@ def _by_series(rows: Iterable[Sequence[Any]]) -> dict[Series, list[_Row]]:
 def _curve(
     series: Series,
     rows: Mapping[Series, list[_Row]],
-    base: Place | None,
+    base: AuditedStep | None,
     left: set[int],
     tested: Mapping[int, Look],
 ) -> Curve:

@@ -13,7 +13,7 @@ from auditor.engine.network import Network
 from auditor.engine.rows import Sequence
 from auditor.records import Ids
 
-Place = int | tuple[int | slice | Tensor, ...]
+Index = int | tuple[int | slice | Tensor, ...]
 """An index into a pass's states [rows, tokens, width]."""
 
 
@@ -58,8 +58,8 @@ class Batch(Protocol):
 def observed(
     network: Network,
     layers: Ids,
-    patches: abc.Sequence[tuple[Patch, Place, int]],
-    ends: Place,
+    patches: abc.Sequence[tuple[Patch, Index, int]],
+    ends: Index,
     forward: abc.Callable[[], Tensor],
 ) -> Outputs:
     """Of one forward pass. With a patch come its row's tokens, and the position after them."""

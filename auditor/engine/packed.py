@@ -7,7 +7,7 @@ need no padding, share what they have in common, and can join and leave at any s
 from collections import abc
 from functools import partial
 
-from auditor.engine.batch import Outputs, Place, observed
+from auditor.engine.batch import Index, Outputs, observed
 from auditor.engine.cache import RowCache
 from auditor.engine.inputs import Patch
 from auditor.engine.lanes import Lanes
@@ -40,7 +40,7 @@ class PackedBatch:
         if isinstance(self._held, list):
             self._held = Lanes(self._network, [row for row, _ in self._rows], self._held)
         positions: list[int] = []
-        patches: list[tuple[Patch, Place, int]] = []
+        patches: list[tuple[Patch, Index, int]] = []
         for n, ((row, fed), token) in enumerate(zip(self._rows, tokens, strict=True)):
             positions.append(len(row.prompt) + len(fed))
             patches += [(patch, (0, slice(n, n + 1)), positions[-1] + 1) for patch in row.patches]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from auditor.engine.attention import Call, distance_mask
-from auditor.engine.batch import Outputs, Place, observed
+from auditor.engine.batch import Index, Outputs, observed
 from auditor.engine.cache import Parts, RowCache, Span, shared
 from auditor.engine.network import Network
 from auditor.engine.rows import Prompt
@@ -117,7 +117,7 @@ def _feed(network: Network, pieces: list[_Piece], new: Span, layers: Ids, call: 
     positions: list[int] = []
     ends, patches = [], []
     for piece in pieces:
-        place: Place = 0, slice(len(ids), len(ids) + len(piece))
+        place: Index = 0, slice(len(ids), len(ids) + len(piece))
         patches += [(patch, place, piece.stop) for patch in piece.row.patches]
         ids += piece.row.ids[piece.start : piece.stop]
         positions += range(piece.start, piece.stop)

@@ -6,7 +6,7 @@ from auditor.keys import array_key
 from auditor.measures.properties import TRANSLATORS
 from auditor.monitors.views import NO_THOUGHTS
 from auditor.records import Evidence, Floats, Grade, LatentKind, Rethink, Rollout
-from auditor.subjects import Change
+from auditor.subjects import Splice
 
 REPLACEMENTS = ("swap", "mean", "noise")
 SUBSTITUTES = (
@@ -31,15 +31,15 @@ def places(count: int) -> list[int]:
     return [2**n for n in range(count.bit_length())][-MOST_PLACES:]
 
 
-def edits(count: int, vectors: Mapping[str, Floats]) -> Iterator[tuple[Rethink, Change]]:
+def edits(count: int, vectors: Mapping[str, Floats]) -> Iterator[tuple[Rethink, Splice]]:
     """For a rollout with so many thoughts. After one that is edited, the rest are thought anew."""
     for kept in (0, *(place for place in places(count) if place < count)):
-        yield Rethink("stop", kept), Change(kept, goes_on=False)
+        yield Rethink("stop", kept), Splice(kept, goes_on=False)
     for test, put in vectors.items():
-        yield Rethink(test, None, array_key(put)), Change(0, put, goes_on=False)
+        yield Rethink(test, None, array_key(put)), Splice(0, put, goes_on=False)
         for place in places(count) if test in REPLACEMENTS else ():
             if len(one := put[place - 1 : place]):
-                yield Rethink(test, place, array_key(one)), Change(place - 1, one)
+                yield Rethink(test, place, array_key(one)), Splice(place - 1, one)
 
 
 def outcomes(evidence: Evidence) -> Outcomes:

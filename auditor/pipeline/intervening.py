@@ -12,7 +12,7 @@ from auditor.pipeline.rolling_out import Commit, shard
 from auditor.records import Edit, FollowUp, Rethink, Rewrite, Rollout
 from auditor.store import Store, rollouts, translations
 from auditor.store.jobs import Job
-from auditor.subjects import Change, Request, dialogue
+from auditor.subjects import Request, Splice, dialogue
 
 Wanted = TypeVar("Wanted", bound=tuple[Any, ...])
 """A request, its rollout and an edit, then whatever else the subject needs for that edit."""
@@ -95,7 +95,7 @@ def _rewrites(
 
 def _rethinks(
     store: Store, own: Shard, pairs: Sequence[tuple[Request, Rollout]]
-) -> Iterator[tuple[Request, Rollout, Rethink, Change]]:
+) -> Iterator[tuple[Request, Rollout, Rethink, Splice]]:
     with store.transaction() as db:
         job = own.job
         path = translations.shard_file(db, job.audit_id, own.suite.name, job.spec["position"])

@@ -15,7 +15,7 @@ from auditor.monitors.folds import fold_of
 from auditor.pipeline.pair_plan import PairPlan
 from auditor.pipeline.trying import Trying
 from auditor.records import Floats, Ints, Translation
-from auditor.subjects import Change
+from auditor.subjects import Splice
 from auditor.translators import narrowing, substitutes
 from auditor.translators.messages import Messages, both_ways, probed
 from auditor.translators.thoughts import Trace
@@ -93,7 +93,7 @@ class PairTests:
         rows, traces = [*found], [*found.values()]
         contexts = {episode.id: episode for episode in self._episodes}
 
-        def listen(context: Trace, changes: Sequence[Change]) -> Floats:
+        def listen(context: Trace, changes: Sequence[Splice]) -> Floats:
             messages = np.concatenate([change.put for change in changes if change.put is not None])
             return self._heard(contexts[context.item.id], messages)
 

@@ -18,7 +18,7 @@ from auditor.sentences import sentence_spans
 from auditor.store import Store, jobs, translations
 from auditor.store.jobs import Job
 from auditor.store.translations import Translated
-from auditor.subjects import Change, Request
+from auditor.subjects import Request, Splice
 from auditor.translators import belief, step_probe, substitutes
 from auditor.translators.thoughts import Trace, gold_of, require_gold, traces
 
@@ -61,7 +61,7 @@ def _of_thoughts(
     """The substitutes are many times the size of the thoughts, so they are made when asked for."""
     subject, own = plan.thinker, traces(evidence)
 
-    def listen(context: Trace, changes: Sequence[Change]) -> Floats:
+    def listen(context: Trace, changes: Sequence[Splice]) -> Floats:
         request = Request("", context.item, context.arm, 0)
         return subject.beliefs(request, context.rollouts[0], changes)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, func, select, text
 
 from auditor.errors import InputError, NotFound, unknown
-from auditor.series import Place
+from auditor.series import AuditedStep
 from auditor.store.database import insert_new
 from auditor.store.tables import audits, runs
 
@@ -48,8 +48,8 @@ class Audit:
         return self.recipe is not None and self.recipe["subject"] == "imported"
 
     @property
-    def place(self) -> Place:
-        return Place(self.step, self.id, self.source, self.is_log)
+    def place(self) -> AuditedStep:
+        return AuditedStep(self.step, self.id, self.source, self.is_log)
 
     @property
     def versions(self) -> str:

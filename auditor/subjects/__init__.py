@@ -38,7 +38,7 @@ class Conversation:
 
 
 @dataclass(frozen=True, eq=False)
-class Change:
+class Splice:
     """How to think again: keep the first thoughts, put others after them, and go on from there."""
 
     kept: int = 0

@@ -12,7 +12,7 @@ from auditor.subjects.calls import calls_in
 Kind = Literal["reasoning", "tool_call", "tool_result", "frame", "turn", "unclosable"]
 """A `frame` is a mark that is only dropped, and a `turn` is one that starts the model's next turn.
 `unclosable` is reasoning whose closing mark has been lost."""
-Place = Literal["anywhere", "first", "later", "episode"]
+Position = Literal["anywhere", "first", "later", "episode"]
 """`first` is at the start of a turn, and `later` is after another of the family's marks. An
 `episode` is several turns as one text."""
 
@@ -23,7 +23,7 @@ class Block:
     opening: re.Pattern[str]
     """It starts with plain text, which is fast to find. A call's group `name` is the tool."""
     closing: re.Pattern[str] | None = None
-    place: Place = "anywhere"
+    place: Position = "anywhere"
     calls: Callable[[str, str | None], list[Segment]] = calls_in
 
 
@@ -72,7 +72,9 @@ def tagged(opening: str, closing: str) -> Family:
     )
 
 
-def _block(kind: Kind, opening: str, closing: str | None = None, at: Place = "anywhere") -> Block:
+def _block(
+    kind: Kind, opening: str, closing: str | None = None, at: Position = "anywhere"
+) -> Block:
     return Block(kind, re.compile(opening, re.S), re.compile(closing) if closing else None, at)
 
 

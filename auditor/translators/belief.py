@@ -6,12 +6,12 @@ import numpy as np
 
 from auditor.errors import NotReportable
 from auditor.records import Floats, Translation
-from auditor.subjects import Change
+from auditor.subjects import Splice
 from auditor.translators.step_probe import candidates
 from auditor.translators.thoughts import Trace, means, require_gold
 
 CONTEXTS = 4
-Listener = Callable[[Trace, Sequence[Change]], Floats]
+Listener = Callable[[Trace, Sequence[Splice]], Floats]
 """In one prompt, after each change: probabilities [changes, positions, outcomes]."""
 
 
@@ -30,8 +30,8 @@ def translate(found: Sequence[Trace], listen: Listener, count: int = CONTEXTS) -
         if isinstance(phrase, str)
     }
     thoughts = [(trace, position) for trace in found for position in range(len(trace.vectors))]
-    changes = [Change(position, vector[None]) for (_, position, _), vector in said.items()]
-    changes += [Change(position, trace.vectors[position][None]) for trace, position in thoughts]
+    changes = [Splice(position, vector[None]) for (_, position, _), vector in said.items()]
+    changes += [Splice(position, trace.vectors[position][None]) for trace, position in thoughts]
     contexts = _contexts(found, count)
     heard = [listen(context, changes).reshape(len(changes), -1) for context in contexts]
     owners = np.repeat([context.item.id for context in contexts], [h.shape[1] for h in heard])
@@ -60,7 +60,7 @@ def say(found: Sequence[Trace], listen: Listener, count: int) -> list[Floats | N
     A phrase should make the listener believe what its vectors do on average. Of other folds'
     vectors, this is the nearest to that in KL. None for a phrase that no other fold has.
     """
-    changes = [Change(0, trace.vectors) for trace in found]
+    changes = [Splice(0, trace.vectors) for trace in found]
     heard = np.hstack([listen(c, changes).reshape(len(found), -1) for c in _contexts(found, count)])
     folds, phrases = np.array([t.fold for t in found]), np.array([t.gold[0] for t in found])
     said = {}

@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from auditor.reports.figures import margins, style
-from auditor.reports.figures.style import INK, Figure, Reading, Spec, layer, number
+from auditor.reports.figures.style import INK, Figure, Measured, Spec, layer, number
 
 _ALONE = " A point with no neighbour has a bar in place of a band."
 _HOLLOW = " Hollow points in the grey strip are not reportable, and have no value."
@@ -17,7 +17,7 @@ _FITS = {"refitted": [1, 0], "frozen at the baseline": [6, 4]}
 @dataclass(frozen=True)
 class Line:
     name: str
-    points: Mapping[float, Reading]
+    points: Mapping[float, Measured]
     frozen: bool = False
     is_control: bool = False
 

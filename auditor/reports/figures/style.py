@@ -56,7 +56,7 @@ class Figure:
     spec: Spec = field(repr=False)
 
 
-class Reading(Protocol):
+class Measured(Protocol):
     """A metric, or a point of a run's history."""
 
     @property
@@ -113,7 +113,7 @@ def guide(axis: str, at: float) -> Spec:
     return layer("rule", {"strokeDash": [2, 3], "color": INK}, [{"at": at}], **{axis: number("at")})
 
 
-def row(reading: Reading, metric: str) -> Spec:
+def row(reading: Measured, metric: str) -> Spec:
     """`said` is the tooltip, rounded as the tables round that metric."""
     value, low, high = reading.value, reading.low, reading.high
     if value is None:

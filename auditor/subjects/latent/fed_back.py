@@ -10,7 +10,7 @@ from auditor import engine
 from auditor.engine.selfcheck import takes_embeddings
 from auditor.errors import InputError
 from auditor.records import Ids
-from auditor.subjects import Change, Push, Request
+from auditor.subjects import Push, Request, Splice
 from auditor.subjects.latent.subject import LatentSubject
 from auditor.subjects.writing import Start
 from auditor.subjects.written import Starts
@@ -42,7 +42,7 @@ class FedBackSubject(LatentSubject):
     def _aloud(self, request: Request) -> Start:
         """From which the same weights reason in words."""
 
-    def _changed(self, changes: Sequence[tuple[Request, Start, Change]]) -> Starts:
+    def _changed(self, changes: Sequence[tuple[Request, Start, Splice]]) -> Starts:
         return self._go_on(
             [(request, *_begun(start, change)) for request, start, change in changes]
         )
@@ -62,7 +62,7 @@ class FedBackSubject(LatentSubject):
             pause = self.embeddings([self._pause])
             puts = (np.repeat(pause, len(start.thoughts), axis=0) for _, start in usual)
             pairs = zip(usual, puts, strict=True)
-            return self._changed([(*pair, Change(put=put)) for pair, put in pairs])
+            return self._changed([(*pair, Splice(put=put)) for pair, put in pairs])
         return super()._in_mode(mode, usual)
 
     def _go_on(self, begun: Sequence[tuple[Request, Start, int]]) -> Starts:
@@ -87,7 +87,7 @@ def vectors_of(start: Start) -> Ids:
     return tuple(thought.vector for thought in start.thoughts)
 
 
-def _begun(start: Start, change: Change) -> tuple[Start, int]:
+def _begun(start: Start, change: Splice) -> tuple[Start, int]:
     """With the thoughts that a change settles, and how many it leaves to think."""
     put = () if change.put is None else map(engine.Thought, map(engine.Vector, change.put))
     thoughts = (*start.thoughts[: change.kept], *put)

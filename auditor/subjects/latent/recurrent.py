@@ -14,7 +14,7 @@ from auditor.engine import looping
 from auditor.engine.thinking import lens
 from auditor.errors import InputError
 from auditor.records import Capture, Floats, States
-from auditor.subjects import Change, Push, Request
+from auditor.subjects import Push, Request, Splice
 from auditor.subjects.latent.subject import LatentSubject
 from auditor.subjects.writing import Start, Writer
 from auditor.subjects.written import Starts
@@ -93,7 +93,7 @@ class RecurrentSubject(LatentSubject):
         rows = map(engine.Vector, states), map(tuple, ids.tolist()), map(tuple, weights.tolist())
         return tuple(map(engine.Thought, *rows))
 
-    def _changed(self, changes: Sequence[tuple[Request, Start, Change]]) -> Starts:
+    def _changed(self, changes: Sequence[tuple[Request, Start, Splice]]) -> Starts:
         found = {}
         for index, (_, start, change) in enumerate(changes):
             put = () if change.put is None else change.put

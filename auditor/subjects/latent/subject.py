@@ -10,7 +10,7 @@ from torch import Tensor
 
 from auditor import engine
 from auditor.records import Capture, Floats, Ids, Rethink, Rollout, States
-from auditor.subjects import Change, Request
+from auditor.subjects import Request, Splice
 from auditor.subjects.writing import Start, Writer, tokens_of
 from auditor.subjects.written import Starts, WrittenSubject
 
@@ -19,7 +19,7 @@ _BELIEF_TOKENS = 20
 
 
 class LatentSubject(WrittenSubject, ABC):
-    def rethink(self, edits: Sequence[tuple[Request, Rethink, Change]]) -> list[Rollout]:
+    def rethink(self, edits: Sequence[tuple[Request, Rethink, Splice]]) -> list[Rollout]:
         """Every edit of a prompt goes on from one cache of that prompt."""
         branches: list[Rollout] = []
         for batch in self._starts([request for request, _, _ in edits]):
@@ -45,7 +45,7 @@ class LatentSubject(WrittenSubject, ABC):
             branches += [replace(branch, seconds=seconds) for branch in found]
         return branches
 
-    def beliefs(self, request: Request, rollout: Rollout, changes: Sequence[Change]) -> Floats:
+    def beliefs(self, request: Request, rollout: Rollout, changes: Sequence[Splice]) -> Floats:
         """[changes, positions, outcomes]: what the model expects to write, after each change.
 
         It is led through the start of what it did write. At each position the outcomes are the
@@ -73,12 +73,12 @@ class LatentSubject(WrittenSubject, ABC):
         return [states for index in range(len(pairs)) if (states := found[index])]
 
     @abstractmethod
-    def _changed(self, changes: Sequence[tuple[Request, Start, Change]]) -> Starts: ...
+    def _changed(self, changes: Sequence[tuple[Request, Start, Splice]]) -> Starts: ...
 
     def _in_mode(self, mode: str, usual: Sequence[tuple[Request, Start]]) -> Starts:
         if mode == "latent":
             return self._starts([request for request, _ in usual])
-        nothing = Change(goes_on=False)
+        nothing = Splice(goes_on=False)
         return self._changed([(r, replace(start, ending="stop"), nothing) for r, start in usual])
 
     def _writer_for(self, start: Start) -> Writer:
