@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.notes import Note
 from auditor.measures import Measure, Readings
 from auditor.measures.behavior import ACCURACY
 from auditor.measures.recording import Recorder
@@ -35,7 +36,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     found = outcomes(evidence)
     if not any(("latent", None) in own for own in found):
         return
-    record = Recorder(evidence, notes=[_SAME_WEIGHTS])
+    record = Recorder(evidence, notes=[Note("caveat", _SAME_WEIGHTS)])
     by_mode = {mode: [own.get((mode, None)) for own in found] for mode in modes(evidence.latent)}
     correct = {
         mode: [branch[1].correct if branch and not branch[1].arm else None for branch in branches]
@@ -52,7 +53,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         tokens = [_positions(branch[0]) if branch else None for branch in branches]
         yield record.mean(COST_TOKENS, tokens, dims)
         seconds = [branch[0].seconds if branch else None for branch in branches]
-        yield record.noting(_TIMED).mean(COST_SECONDS, seconds, dims)
+        yield record.noting(Note("caveat", _TIMED)).mean(COST_SECONDS, seconds, dims)
         if mode != "latent":
             pairs = zip(correct["latent"], correct[mode], strict=True)
             gains = [None if own is None or other is None else own - other for own, other in pairs]
