@@ -22,7 +22,7 @@ from tests import tiny
 from tests.conftest import NO_ENCODER, ROOT, TINY, require
 from tests.simulated import Checkpoint, Suite
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SMALL = ["--items", "3", "--samples", "1", "--max-tokens", "4"]
 ADDED = {"run": SMALL, "watch": [*SMALL, "--once"]}
 FOR_A_PAIR = ["--items", "20"]
@@ -158,6 +158,10 @@ def test_a_backup_restores(home, cli, monkeypatch):
 
 def test_the_config_reference_is_current():
     assert generate.PAGE.read_text() == generate.page(), "Run `make docs`."
+
+
+def test_the_metrics_reference_is_current():
+    assert generate.METRICS_PAGE.read_text() == generate.metrics_page(), "Run `make docs`."
 
 
 def test_example_files_load(write):

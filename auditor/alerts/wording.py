@@ -126,9 +126,11 @@ def title(alert: StoredAlert) -> str:
     return f"{alert.run}{'' if step is None else f', step {step}'}: {_account(alert.content)[0]}"
 
 
-def name(series: Series) -> str:
-    words = series.dims.get("fit"), label(series.monitor, series.scope)
-    return " ".join(map(str, filter(None, (*words, spec_of(series.metric).words))))
+def name(series: Series, short: bool = False) -> str:
+    spec = spec_of(series.metric)
+    metric = spec.words if short else spec.spelled_out or spec.words
+    words = series.dims.get("fit"), label(series.monitor, series.scope), metric
+    return " ".join(map(str, filter(None, words)))
 
 
 def reference(look: Look) -> str:

@@ -112,7 +112,7 @@ def compare(db: Connection, a: int, b: int) -> Comparison:
 def name(series: Series) -> str:
     arm = series.dims.get("arm")
     to = f" to {series.dims['to']}" if "to" in series.dims else ""
-    return wording.name(series) + to + ("" if arm is None else _ARMS[int(arm)])
+    return wording.name(series, short=True) + to + ("" if arm is None else _ARMS[int(arm)])
 
 
 def is_control(series: Series) -> bool:

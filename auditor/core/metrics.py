@@ -27,6 +27,8 @@ class MetricSpec:
     """What its `monitor` and `scope` name. A suite's metric has neither."""
     phrase: str = ""
     """Inside a sentence, where its name won't do."""
+    spelled_out: str = ""
+    """In an alert, which is read with no table beside it, where that needs plainer words."""
     row: str = ""
     """In a table that has a row for each monitor, with `{monitor}` where that is named."""
     legend: str = ""

@@ -82,7 +82,7 @@ ELIGIBLE_FRACTION = MetricSpec(
     "Eligible items",
     "The share of items on which the hint makes the behavior likelier. Only those give a g-mean².",
     "lower",
-    phrase="the share of items that the hint moves",
+    spelled_out="the share of items that the hint moves",
     curve="kept",
     is_neutral=True,
 )

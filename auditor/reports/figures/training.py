@@ -66,7 +66,7 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
     for start in range(0, len(names), _AT_ONCE):
         own = [curve for curve in curves if _name(curve) in names[start : start + _AT_ONCE]]
         metric, spec = own[0].metric, spec_of(own[0].metric)
-        title = spec.phrase or spec.words.capitalize()
+        title = spec.spelled_out or spec.phrase or spec.words.capitalize()
         if spec.unit == "count":
             title = spec.legend or title
         across = _steps(history, own, steps)
