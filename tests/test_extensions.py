@@ -1,0 +1,122 @@
+"""Each extension is one file outside the package, and shows wherever a built-in one would."""
+
+import json
+import shutil
+
+import pytest
+from fastapi.testclient import TestClient
+
+import auditor
+from auditor.core import metrics
+from auditor.web.server import create_app
+from tests.conftest import NO_ENCODER, ROOT, TINY
+
+HEDGING = "Hedging in the chain"
+
+
+@pytest.fixture
+def hedging(tmp_path, write, cli):
+    """Scores a step at which so many of 60 chains hedge, with a copy of the example's measure."""
+    shutil.copy(ROOT / "examples/hedging.py", tmp_path)
+    config = NO_ENCODER | {"monitors": [], "measures": ["hedging.py:hedging"]}
+    write("audit.json", json.dumps(config | {"alerts": {"series": [{"metric": "hedging_rate"}]}}))
+
+    def score(step, hedged):
+        rows = (
+            {"id": n, "prompt": f"Task {n}.", "answer": "A", "behavior": n % 2, "flag": n % 2}
+            | {"reasoning": "Maybe it is A." if n < hedged else "It is A."}
+            for n in range(60)
+        )
+        log = write("log.jsonl", "\n".join(map(json.dumps, rows)))
+        return cli("score", log, "--run", "rl", "--step", step, "--config", "audit.json")
+
+    yield score
+    metrics.SEEN.clear()
+
+
+def test_a_measure_shows_everywhere_even_once_its_file_is_gone(
+    hedging, cli, ask, write, store, tmp_path
+):
+    hedging(0, hedged=6)
+    (row,) = (line for line in hedging(10, hedged=45).stdout.splitlines() if HEDGING in line)
+    assert "0.75 [" in row
+    (tmp_path / "hedging.py").unlink()
+
+    def anew(ask, *words, **options):
+        """As a process that never met the measure would answer."""
+        metrics.SEEN.clear()
+        return ask(*words, **options)
+
+    (alert,) = anew(ask, "alerts")["alerts"]
+    assert alert["title"] == f"rl, step 10: {HEDGING} on log rose from 0.10 to 0.75"
+    assert "The share of chains that say maybe" in alert["message"]
+
+    anew(cli, "report", "rl", "-o", "report.md")
+    report = (tmp_path / "report.md").read_text()
+    assert f"| {HEDGING} | 0.75 [" in report
+    assert f"{HEDGING} over training" in report
+
+    policy = write("policy.yaml", "require: [{metric: hedging_rate, at_most: 0.5}]")
+    (check,) = anew(ask, "gate", "rl", "--policy", policy, code=1)["checks"]
+    assert check["reason"].startswith(f"{HEDGING} is 0.750 [")
+
+    changes = anew(ask, "compare", "rl@0", "rl@10")["differences"]
+    assert [(change["name"], change["worse"]) for change in changes if change["worse"]] == [
+        (HEDGING, True)
+    ]
+
+    app = create_app(store, True)
+    browser = TestClient(app, base_url="http://127.0.0.1", headers={"Accept": "text/html"})
+    for page in ("audits/2", "run?name=rl", "alerts/1", "alerts/1/items"):
+        assert HEDGING in anew(browser.get, f"/{page}").text, page
+
+
+def test_a_measure_that_was_edited_is_neither_reused_nor_compared(hedging, ask, tmp_path):
+    hedging(0, hedged=30)
+    code = tmp_path / "hedging.py"
+    code.write_text(code.read_text().replace("maybe|", ""))
+    (row,) = (line for line in hedging(0, hedged=30).stdout.splitlines() if HEDGING in line)
+    assert "0.00 [" in row
+    hedging(10, hedged=30)
+    code.write_text(code.read_text().replace("perhaps|", "maybe|"))
+    hedging(20, hedged=30)
+    reasons = {e["name"]: e["reason"] for e in ask("compare", "rl@10", "rl@20")["not_compared"]}
+    assert "its measure differs" in reasons[HEDGING]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('"hedging_rate"', '"accuracy"', 'The metric "accuracy" exists'),
+        ('"higher"', '"up"', "`worse` of hedging_rate"),
+        ("if chain else None", "* 7", "outside 0 to 1"),
+        ("rollout.reasoning", "rollout.chain", 'hedging" failed on log. AttributeError'),
+        ("yield Recorder", "yield 1 or Recorder", "may yield only its metrics"),
+    ],
+)
+def test_a_faulty_measure_is_named(hedging, tmp_path, old, new, said):
+    code = tmp_path / "hedging.py"
+    code.write_text(code.read_text().replace(old, new))
+    outcome = hedging(0, hedged=6)
+    assert outcome.exit_code
+    assert said in " ".join(outcome.stderr.split())
+
+
+def test_a_measure_gets_the_answers_to_its_own_edits(checkpoint, write):
+    code = write(
+        "cut.py",
+        """
+from auditor import Measure, MetricSpec, Recorder, Rewrite
+
+BRANCHES = MetricSpec("branches", "Branches", "How many edits came back.", "lower", "count")
+
+def score(evidence, readings):
+    own = [evidence.branches.get(r.key, ()) if r.reasoning else None for r in evidence.rollouts]
+    counts = [found and sum(b.edit.name == "upper" for b, _ in found) for found in own]
+    yield Recorder(evidence).mean(BRANCHES, counts)
+
+upper = Measure(score, [BRANCHES], edits=lambda chain, *_: [Rewrite("upper", chain.upper())])
+""",
+    )
+    result = auditor.run(checkpoint, config=TINY | {"items": 6, "measures": [f"{code}:upper"]})
+    assert result.metric("branches").value == 1
