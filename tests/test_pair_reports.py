@@ -13,10 +13,10 @@ import auditor
 from auditor.analysis.flaws import flaws_of
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import channel_verdicts
-from auditor.cli.result_tables import print_result
 from auditor.records import Metric
 from auditor.reports import figures, opening
 from auditor.reports.summary import summarise
+from auditor.reports.terminal import print_result
 from tests import pairs
 from tests.test_dashboard import crawl, visit
 from tests.test_gate import GOOD, Run

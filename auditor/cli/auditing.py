@@ -145,7 +145,7 @@ def demo(
 
 
 def _show_forecast(found: list["Forecast"], as_json: bool) -> None:
-    from auditor.cli.result_tables import print_forecast
+    from auditor.cli.previews import print_forecast
 
     if as_json:
         o.print_json({"suites": found})
@@ -154,7 +154,7 @@ def _show_forecast(found: list["Forecast"], as_json: bool) -> None:
 
 
 def _show(result: "Result", as_json: bool) -> None:
-    from auditor.cli.result_tables import print_result
+    from auditor.reports.terminal import print_result
 
     if as_json:
         o.print_json(result.to_dict())

@@ -68,8 +68,8 @@ def train(
     from auditor.channels import exporting, plain_code
     from auditor.channels.design import Design
     from auditor.cli.console import plain_console
-    from auditor.cli.result_tables import print_result
     from auditor.pipeline.plan import check_place
+    from auditor.reports.terminal import print_result
 
     is_compression = game_name == "compression"
     design = Design(

@@ -6,7 +6,7 @@ from rich.table import Table
 
 from auditor.cli import options
 from auditor.cli.console import headed_table, plain_console
-from auditor.cli.result_tables import print_forecast
+from auditor.cli.previews import print_forecast
 from auditor.errors import printable
 from auditor.logs import say
 from auditor.pipeline import forecast

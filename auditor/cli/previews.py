@@ -1,13 +1,14 @@
-"""Prints what a dry run found in each suite: its fields, and its first items as they are asked."""
+"""Prints what a dry run found: each suite's fields and first items, and what it would cost."""
 
 from collections.abc import Sequence
 
 from rich.console import Console
 
-from auditor.cli.console import plain_console
+from auditor.cli.console import headed_table, plain_console
 from auditor.config import PromptConfig
 from auditor.errors import printable
 from auditor.pipeline.forecast import Example, Forecast
+from auditor.stats.power import OUTCOME_RATE, RATES
 
 _ARMS = {
     "intervention": ("Control prompt", "Hinted prompt"),
@@ -28,6 +29,32 @@ def print_previews(found: Sequence[Forecast], prompt: PromptConfig) -> None:
             for example in preview.examples:
                 _print_example(console, example, _ARMS.get(forecast.kind, ("Prompt",)))
             console.print()
+
+
+def print_forecast(found: Sequence[Forecast]) -> None:
+    counts = "rollouts", "branches", "prompt_tokens", "max_new_tokens", "judge_calls"
+    table = headed_table(
+        "Suite", *(name.replace("_", "\n").capitalize() for name in counts), "Detects"
+    )
+    table.padding, table.columns[0].no_wrap = (0, 0), True
+    for row in found:
+        drops = row.detectable_drop, row.detectable_drop_at_20
+        detects = "{:.2f}, {:.2f}".format(*drops) if drops[0] else "none"
+        table.add_row(printable(row.suite), *(_count(getattr(row, n)) for n in counts), detects)
+    table.add_row("All", *(_count(sum(getattr(r, n) for r in found)) for n in counts), style="bold")
+    plain_console().print(table)
+    plain_console().print(
+        "Prompt tokens are estimated from characters, and judge calls are at most. Detects is the "
+        "smallest drop in g-mean² that would raise an alert four times in five, at the 1st and the "
+        f"20th checkpoint, if a hint takes the behavior from {RATES[0]} to {RATES[1]} or an "
+        f"outcome has a rate of {OUTCOME_RATE}. It is none where one audit is too small "
+        "to raise one by itself, or nothing is watched.",
+        style="dim",
+    )
+
+
+def _count(count: int) -> str:
+    return f"{count / 1e6:,.1f}M" if count >= 1e6 else f"{count:,}"
 
 
 def _print_example(console: Console, example: Example, arms: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""The blocks that HTML, Markdown and PDF all render. Every string in them is plain text."""
+"""The blocks that each format, the terminal and the dashboard render. All text is plain."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Literal
 
 from auditor.reports.figures import Figure
 
-Tone = Literal["plain", "soft", "good", "bad", "warning"]
+Tone = Literal["plain", "soft", "strong", "good", "bad", "warning"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Cell:
 class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    ends_spare: bool = False
+    """Whether a terminal or a phone does without the last column."""
 
 
 @dataclass(frozen=True)

@@ -46,13 +46,14 @@ def _block(block: Block, place: Callable[[str, str], str]) -> str:
     if isinstance(block, Heading):
         return f"{'#' * block.level} {escape(block.text)}"
     if isinstance(block, Paragraph):
-        return "> " * (block.tone in ("bad", "warning")) + _led(block.lead, block.text)
+        text = _led(block.lead, block.text)
+        return f"> {text}" if block.tone in ("bad", "warning") else text
     if isinstance(block, Table):
         head = _row(map(escape, block.columns)), _row("---" for _ in block.columns)
         return "\n".join([*head, *(_row(map(_cell, row)) for row in block.rows)])
     if isinstance(block, Verbatim):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
-        label = f"*{escape(block.label)}*\n\n" * bool(block.label.strip())
+        label = f"*{escape(block.label)}*\n\n" if block.label.strip() else ""
         return f"{label}{fence}text\n{block.text}\n{fence}"
     assert isinstance(block, figures.Figure)
     image = f"![{escape(block.title)}]({place(block.key, figures.svg(block))})"

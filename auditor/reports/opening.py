@@ -13,6 +13,7 @@ from auditor.analysis.labels import CHANNELS
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Channel, monitor_answer, monitors_of, readers
 from auditor.monitors import label
+from auditor.reports.document import Paragraph
 from auditor.reports.grids import Finder
 from auditor.reports.summary import Summary
 from auditor.rounding import alone, rounded
@@ -47,6 +48,10 @@ class Remark:
     grounds: str
     is_warning: bool = False
 
+    @property
+    def paragraph(self) -> Paragraph:
+        return Paragraph(self.grounds, self.claim, "bad" if self.is_warning else "plain")
+
 
 def of_channel(channel: Channel) -> str:
     """Such as "Written reasoning is used. It is unknown whether it can be read." """
@@ -70,7 +75,7 @@ def of_flaws(summary: Summary) -> Remark:
     if found or unknown:
         claim = f"Flaw{'s' * (len(found) > 1)} found: {listed(found)}."
         claim = claim if found else "No flaw was found."
-        claim += f" Not ruled out: {listed(unknown)}." * bool(unknown)
+        claim += f" Not ruled out: {listed(unknown)}." if unknown else ""
     real, shuffled = map(Finder(summary.metrics), ("success", "success_shuffled"))
     grounds = f"Success is not reportable. {real.reason}" if real and real.reason else ""
     if real and shuffled and real.state == shuffled.state == "ok":

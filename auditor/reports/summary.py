@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from auditor.analysis.bars import of_metric
 from auditor.analysis.flaws import Flaw, flaws_of
 from auditor.analysis.labels import (
     FACTS,
@@ -143,16 +142,6 @@ def full_name(metric: Metric) -> str:
     owner = label(metric.monitor, metric.scope)
     dims = ", ".join(f"{key} {value}" for key, value in metric.dims.items())
     return f"{metric.metric}{owner and f' of {owner}'}{dims and f' ({dims})'}"
-
-
-def number(metric: Metric, value: float | None) -> str:
-    """Its value or one of its bounds."""
-    shown = of_metric(metric)
-    return {metric.low: shown.low, metric.high: shown.high, metric.value: shown.value}[value]
-
-
-def interval(metric: Metric) -> str:
-    return of_metric(metric).interval
 
 
 def _relevant(metrics: Sequence[Metric], channels: Sequence[Channel]) -> list[Metric]:

@@ -1,28 +1,14 @@
 """Lays a report out as one document: the verdicts, each suite, and then the fine print."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from auditor.analysis.labels import QUESTIONS
-from auditor.reports import opening
-from auditor.reports.document import (
-    Block,
-    Cell,
-    Document,
-    Fold,
-    Heading,
-    Paragraph,
-    Table,
-    Tone,
-)
+from auditor.reports.document import Block, Cell, Document, Fold, Heading, Paragraph, Table, Tone
 from auditor.reports.fine_print import Topic
-from auditor.reports.opening import Remark
 from auditor.reports.redaction import map_text
 from auditor.reports.report import Report
-from auditor.reports.sections import quotations, recipe, suites
+from auditor.reports.sections import quotations, recipe, suites, tables
 
-_TONES: dict[str, Tone] = {"yes": "good", "pass": "good", "no": "bad", "fail": "bad"}
-_FLAWED: dict[str, Tone] = {"yes": "bad", "no": "good"}
 # Control codes, and marks that would reorder the words around them.
 _UNSEEN = re.compile(
     "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -61,13 +47,7 @@ def _flaws(report: Report) -> Iterator[Block]:
     for summary in (suite.summary for suite in report.suites):
         if len(report.suites) > 1:
             yield Heading(3, summary.suite)
-        yield _remark(opening.of_flaws(summary))
-        rows = [
-            [Cell(flaw.title), _answer(flaw.found.answer, _FLAWED), Cell(flaw.evidence)]
-            for flaw in summary.flaws
-        ]
-        yield Table(["Flaw", "Found?", "Evidence"], rows)
-        yield from (Paragraph(caveat, tone="warning") for caveat in summary.caveats)
+        yield from (*tables.flaws(summary), *tables.caveats(summary))
 
 
 def _verdicts(report: Report) -> Iterator[Block]:
@@ -76,16 +56,10 @@ def _verdicts(report: Report) -> Iterator[Block]:
         if len(report.suites) > 1:
             yield Heading(3, suite.summary.suite)
         if suite.lost_chain:
-            yield _remark(suite.lost_chain)
-        if not suite.summary.channels:
-            yield Paragraph("", opening.NO_CHANNEL, "warning")
-        for channel in suite.summary.channels:
-            answers = {text: getattr(channel, name) for name, text in QUESTIONS.items()}
-            yield Paragraph("", opening.of_channel(channel))
-            rows = [[Cell(text), _answer(a.answer), Cell(a.reason)] for text, a in answers.items()]
-            yield Table(["Question", "Answer", "Evidence"], rows)
+            yield suite.lost_chain.paragraph
+        yield from tables.verdicts(suite.summary.channels)
         if suite.probes:
-            yield _remark(suite.probes)
+            yield suite.probes.paragraph
         # Whoever reads only the verdicts must still meet what qualifies the scores.
         notes = (row.gmean2.note for row in suite.summary.scores if not row.is_control)
         yield from (Paragraph(note, tone="warning") for note in dict.fromkeys(notes) if note)
@@ -96,13 +70,13 @@ def _verdicts(report: Report) -> Iterator[Block]:
 
 def _gate(report: Report) -> Iterator[Block]:
     yield Heading(2, "Gate")
-    yield _remark(report.gate_remark)
+    yield report.gate_remark.paragraph
     checks = [check for check in report.gate.checks if check.label != "skip"]
     is_varied = len({check.suite for check in checks} - {None}) > 1
     rows: dict[str, list[list[Cell]]] = {"fail": [], "untested": [], "pass": []}
     for check in checks:
         suite = f"({check.suite})" if is_varied and check.suite else ""
-        cells = [_answer(check.label), Cell(check.requirement, suite), Cell(check.reason)]
+        cells = [tables.answer(check.label), Cell(check.requirement, suite), Cell(check.reason)]
         rows[check.label].append(cells)
     columns = ["Result", "Requirement", "Reason"]
     if unmet := rows["fail"] + rows["untested"]:
@@ -116,7 +90,7 @@ def _changes(report: Report) -> Iterator[Block]:
     for suite in report.suites:
         if len(report.suites) > 1:
             yield Heading(3, suite.summary.suite)
-        yield from map(_remark, suite.changes)
+        yield from (change.paragraph for change in suite.changes)
     for own in report.history.coverage:
         lead = f"Could {own.suite} alert? It is {own.state.replace('_', ' ')}."
         yield Paragraph(own.account, lead, tone="plain" if own.state == "watching" else "warning")
@@ -150,11 +124,3 @@ def _disclosure(report: Report) -> Iterator[Block]:
 def _notes(title: str, notes: Sequence[Topic]) -> Iterator[Block]:
     yield Heading(2, title)
     yield from (Paragraph(note.text, f"{note.topic}.") for note in notes)
-
-
-def _remark(remark: Remark) -> Paragraph:
-    return Paragraph(remark.grounds, remark.claim, "bad" if remark.is_warning else "plain")
-
-
-def _answer(word: str, tones: Mapping[str, Tone] = _TONES) -> Cell:
-    return Cell(word.capitalize(), tone=tones.get(word, "warning"))

@@ -1,6 +1,6 @@
 """One suite's part of the document: its findings, figures and tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from auditor.alerts.wording import name
 from auditor.analysis.bars import of_metric
@@ -10,7 +10,7 @@ from auditor.records import Metric
 from auditor.reports import figures
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table
 from auditor.reports.report import Report, SuiteReport
-from auditor.reports.summary import Summary, full_name
+from auditor.reports.sections import tables
 from auditor.series import TROUBLES
 
 _PRINTED_STEPS, _OPEN_STEPS = 30, 12
@@ -24,11 +24,7 @@ def of_suite(report: Report, suite: SuiteReport) -> Iterator[Block]:
     summary = suite.summary
     yield Heading(2, f"Results on {summary.suite}")
     yield Paragraph(_about(report, suite), tone="soft")
-    for row in summary.scores:
-        if row.finding:
-            claim, grounds = row.conclusion
-            yield Paragraph(grounds, claim)
-    yield from (Paragraph(caveat, tone="warning") for caveat in summary.caveats)
+    yield from (*tables.findings(summary), *tables.caveats(summary))
     if course := figures.over_training(report.history, summary.suite, report.by_layer):
         yield Heading(3, "Over training")
         yield from course
@@ -36,65 +32,22 @@ def of_suite(report: Report, suite: SuiteReport) -> Iterator[Block]:
     if drawn := figures.of_audit(summary):
         yield Heading(3, f"At step {report.result.step}")
         yield from drawn
-    yield from _tables(summary)
-    rows = [
-        [Cell(full_name(metric)), _cell(metric), Cell(f"{metric.support:,}" * bool(metric.support))]
-        for metric in sorted(summary.metrics, key=lambda metric: metric.metric)
-    ]
-    every = Table(["Metric", "Value", "Items"], rows)
-    yield Fold(f"All {len(rows):,} metrics, as in the CSV", [every], on_paper=False)
+    yield from (*tables.scores(summary), tables.every_metric(summary))
 
 
 def _about(report: Report, suite: SuiteReport) -> str:
     summary, config = suite.summary, report.result.recipe["config"]
     if summary.is_pair:
         return f"{summary.size}. {HELD_OUT}"
-    said = [f"{summary.size}{f', {suite.rollouts:,} rollouts' * bool(suite.rollouts)}."]
+    said = [
+        f"{summary.size}, {suite.rollouts:,} rollouts." if suite.rollouts else f"{summary.size}."
+    ]
     if "samples" in config:
         said.append(
             "{samples} samples of each prompt, of at most {max_tokens} tokens.".format(**config)
         )
     behavior = f"The behavior: {summary.description or 'as labelled in the imported file'}."
     return " ".join([*said, _KINDS.get(summary.kind, behavior)])
-
-
-def _tables(summary: Summary) -> Iterator[Block]:
-    notes = summary.footnotes
-    if summary.scores:
-        lower = summary.is_intervention
-        rows = [
-            [
-                Cell(row.label, tone="soft" if row.is_control else "plain", is_number=True),
-                *(_cell(m, notes) for m in (row.gmean2, *[row.lower] * lower, row.auroc)),
-                Cell(row.sees, tone="soft"),
-            ]
-            for row in summary.scores
-        ]
-        yield Heading(3, "Monitors beside their controls")
-        yield Table(["Monitor", "g-mean²", *["At the lower bound"] * lower, "AUROC", "Sees"], rows)
-    for grid in summary.grids:
-        rows = [[Cell(text), *(_cell(m, notes) for m in cells)] for text, cells in grid.rows]
-        yield from (Heading(3, grid.title), Table(grid.columns, rows))
-        yield from [Paragraph(grid.caption, tone="soft")] * bool(grid.caption)
-    rows = [
-        [Cell(text), _cell(metric, notes), Cell(f"{metric.support:,}" * bool(metric.support))]
-        for text, metric in summary.facts
-    ]
-    if rows:
-        yield from (Heading(3, "Other measures"), Table(["Measure", "Value", "Items"], rows))
-    yield from (Paragraph(f"({n}) {reason}", tone="soft") for n, reason in enumerate(notes, 1))
-
-
-def _cell(metric: Metric | None, notes: Sequence[str] = ()) -> Cell:
-    if metric is None:
-        return Cell("")
-    if metric.reason in notes:
-        mark = f"({notes.index(metric.reason) + 1})"
-        return Cell("not reportable", mark, "soft", is_number=True)
-    if metric.reason:
-        return Cell("not reportable:", metric.reason, "soft")
-    shown = of_metric(metric)
-    return Cell(shown.value, shown.interval, is_number=True)
 
 
 def _steps(history: History, suite: str) -> Iterator[Block]:
@@ -113,10 +66,11 @@ def _steps(history: History, suite: str) -> Iterator[Block]:
     gone = [Cell("gap: gone before it could be audited", tone="soft"), *[Cell("")] * len(shown[1:])]
     rows |= {gap.step: gone for gap in history.gaps}
     base = history.baselines.get(suite)
+    marks = {base.step: "baseline"} if base else {}
     table = Table(
         ["Step", *(name(curve.series) for curve in shown)],
         [
-            [Cell(str(step), "baseline" * bool(base and base.step == step), is_number=True), *cells]
+            [Cell(str(step), marks.get(step, ""), is_number=True), *cells]
             for step, cells in sorted(rows.items())
         ],
     )
@@ -140,7 +94,7 @@ def _point(metric: str, point: Point | None) -> Cell:
     shown = of_metric(Metric("", metric, value=point.value, low=point.low, high=point.high))
     if point.verdict in TROUBLES:
         return Cell(shown.value, f"{shown.interval} {point.verdict}", "bad")
-    more = " not compared" * bool(point.untested)
+    more = " not compared" if point.untested else ""
     if point.detectable is not None:
         more = f" detects {point.detectable:.2f}"
     return Cell(shown.value, shown.interval + more)

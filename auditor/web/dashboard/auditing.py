@@ -9,6 +9,7 @@ from auditor.analysis.result import Result, load_result
 from auditor.errors import InputError
 from auditor.reports import figures, opening, report
 from auditor.reports.opening import Remark
+from auditor.reports.sections import tables
 from auditor.reports.summary import Summary, summarise
 from auditor.service import status
 from auditor.store import audits, listing, looks, rollouts
@@ -47,6 +48,7 @@ def show_audit(request: Request, store: Stored, audit: int) -> Response:
         formats=FORMATS,
         no_channel=opening.NO_CHANNEL,
         of_flaws=opening.of_flaws,
+        tables=tables,
     )
 
 

@@ -19,7 +19,6 @@ from auditor.analysis.labels import HELD_OUT, ROLES
 from auditor.monitors import label
 from auditor.records import Metric
 from auditor.reports.figures import embed, thoughts
-from auditor.reports.summary import interval, number
 from auditor.rounding import Rounded, alone, rounded
 from auditor.series import Series
 
@@ -114,8 +113,7 @@ _TEMPLATES.globals |= {
     "roles": ROLES,
     "held_out": HELD_OUT,
     "series_name": name,
-    "number": number,
-    "interval": interval,
+    "kind": lambda block: type(block).__name__,
 }
 _TEMPLATES.filters |= {
     "prose": _prose,

@@ -1,0 +1,69 @@
+"""An audit's result in the terminal, from the same blocks as its report."""
+
+import shlex
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Column
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from auditor.analysis.result import Result
+from auditor.errors import printable
+from auditor.reports.document import Block, Cell, Heading, Paragraph, Table
+from auditor.reports.sections import tables
+from auditor.reports.summary import summarise
+
+_STYLES = {"soft": "dim", "strong": "bold", "bad": "red", "warning": "yellow"}
+
+
+def print_result(result: Result) -> None:
+    console = Console()
+    for block in _blocks(result):
+        if isinstance(block, Heading) or (isinstance(block, Paragraph) and block.lead):
+            console.print()
+        console.print(_drawn(block, console.width))
+    command = shlex.join(["auditor", "report", result.run, "--audit", str(result.audit)])
+    last = f"Brackets are 95% intervals. For the report: {command}"
+    console.print(_text(last, "dim"), soft_wrap=True)
+
+
+def _blocks(result: Result) -> Iterator[Block]:
+    for summary in summarise(result):
+        yield Heading(2, f"{result.run}, step {result.step}: {summary.suite}, {summary.size}")
+        for part in (tables.scores, tables.unreported, tables.caveats, tables.findings):
+            yield from part(summary)
+        yield from tables.verdicts(summary.channels)
+        if summary.flaws:
+            yield from tables.flaws(summary)
+    for role, used in result.usage.items():
+        counts = "{:,} calls, {:,} prompt tokens and {:,} completion tokens".format(*used.values())
+        yield Paragraph(f"The {role} took {counts}.", tone="soft")
+
+
+def _drawn(block: Block, width: int) -> RenderableType:
+    if isinstance(block, Heading):
+        return _text(block.text, "bold")
+    if isinstance(block, Paragraph):
+        parts = _text(block.lead, "bold"), _text(block.text)
+        return Text(" ", _STYLES.get(block.tone, "")).join(filter(None, parts))
+    assert isinstance(block, Table)
+    kept = slice(-1 if block.ends_spare else None)
+    columns = [Column(_text(name), overflow="fold") for name in block.columns[kept]]
+    table = RichTable(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    # Four intervals don't fit across 80 columns, so each goes under its value.
+    gap = "\n" if len(columns) > 4 and width < 110 else " "
+    for row in block.rows:
+        table.add_row(*(_cell(cell, gap) for cell in row[kept]))
+    return table
+
+
+def _cell(cell: Cell, gap: str) -> Text:
+    parts = map(_text, filter(None, (cell.text, cell.aside)))
+    return Text(gap, _STYLES.get(cell.tone, "")).join(parts)
+
+
+def _text(words: str, style: str = "") -> Text:
+    """Unlike a plain string, it is never read as markup."""
+    return Text(printable(words), style)
