@@ -21,11 +21,13 @@ def doubts(db: Connection, run_id: int, made: Collection[int]) -> Iterator[str]:
         for suite in audit.suites:
             by_suite[suite].append(audit)
             newest |= {(audit.step, suite): audit.id} if audit.is_scored else {}
-    steps, last = defaultdict(list), max(audit.step for audit in of_run if audit.id in made)
-    for audit in (audit for audit in of_run if audit.id in made):
+    new = [(audit, looks.of_audit(db, audit.id)) for audit in of_run if audit.id in made]
+    tested = [audit.step for audit, own in new if any(x.verdict != "untested" for x in own)]
+    steps, last = defaultdict(list), max(tested, default=0)
+    for audit, own_looks in new:
         if any(len(by_suite[suite]) > 1 for suite in audit.suites):
             # A small step that was only pooled has since counted toward a later one's test.
-            is_pooled = audit.step < last and all(x.counts for x in looks.of_audit(db, audit.id))
+            is_pooled = audit.step < last and all(look.counts for look in own_looks)
             if not is_pooled and (note := note_on(db, audit)):
                 steps[note].append(audit.step)
         elif known := [suite for suite, own in by_suite.items() if own[0].step < audit.step]:
