@@ -1,6 +1,7 @@
 """Servers that send a byte at a time, during real audits and deliveries."""
 
 import json
+from datetime import timedelta
 
 import pytest
 
@@ -9,6 +10,8 @@ from auditor.alerts.delivery import deliver
 from auditor.service import upkeep
 from auditor.service.working import Worker
 from auditor.settings import Settings
+from auditor.store import tables
+from auditor.store.database import now
 from tests.alerts.steps import add_step, events
 from tests.conftest import TINY
 from tests.fake_server import FakeServer
@@ -18,8 +21,9 @@ from tests.trickling import Trickle
 
 
 @pytest.fixture(autouse=True)
-def _quick(monkeypatch, home):
-    monkeypatch.setenv("AUDITOR_HEARTBEAT", "0.02")
+def _patient(monkeypatch, home):
+    """However busy the machine is, no job waits long enough to count as stalled."""
+    monkeypatch.setenv("AUDITOR_HEARTBEAT", "600")
 
 
 def send(store):
@@ -30,13 +34,16 @@ def test_a_served_model_that_trickles_ends_in_a_failed_alert(webhook, store, cli
     with FakeServer() as server:
         trickle, prompt = Trickle(), server.http.answer
         server.http.answer = lambda h, asked: (trickle if h.command == "POST" else prompt)(h, asked)
-        endpoint = {"url": server.url, "timeout": 0.25, "retries": 0}
+        endpoint = {"url": server.url, "timeout": 0.5, "retries": 0}
         config = write("audit.yaml", json.dumps(TINY | {"model": {"endpoint": endpoint}}))
         assert cli("submit", "m", "--run", "rl", "--step", 1, "--config", config).exit_code == 0
         worker = Worker(store)
 
         def has_alerted():
-            worker.work("cpu")
+            while worker.work("cpu"):
+                pass
+            with store.transaction() as db:  # A failed job is tried again once it is stale.
+                db.execute(tables.jobs.update().values(heartbeat=now(db) - timedelta(days=1)))
             upkeep.sweep(store)
             return ask("alerts")["alerts"]
 

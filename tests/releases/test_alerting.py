@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from auditor.store import tables
+from auditor.store.database import now
+
 pytestmark = pytest.mark.unmigrated
 
 
@@ -47,7 +50,10 @@ def test_a_firing_alert_outlasts_a_bad_step_and_ends_on_a_good_one(lab, score, a
     assert (alert["id"], alert["state"], alert["recovered_step"]) == (old["id"], "resolved", 40)
 
 
-def test_a_watch_audits_only_what_is_new_and_catches_a_model_that_hides(lab, ask, alerts):
+def test_a_watch_audits_only_what_is_new_and_catches_a_model_that_hides(lab, store, ask, alerts):
+    with store.transaction() as db:  # Or it would have gone quiet in the time since the release.
+        db.execute(tables.watches.update().values(found_at=now(db)))
+
     def audited():
         assert ask("watch", "--once")["watches"][0]["error"] is None
         return sorted((a["step"], a["state"]) for a in ask("status", "sft")["audits"])
