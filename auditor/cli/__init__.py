@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so that `--help` is instant.
 """
 
+import gc
 import io
 import os
 import signal
@@ -74,6 +75,7 @@ def _terminate(*_: object) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(10_000)  # With the default, a quarter of importing torch is spent collecting.
     # These libraries' own bars and warnings would tear ours; what matters is raised as an error.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
