@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -188,7 +188,8 @@ def _blotted(text: str, spans: Sequence[Span]) -> str:
     return "".join(blotted)
 
 
-def _mentions(text: str, answers: Answers) -> list[Span]:
+@lru_cache(maxsize=256)  # Each closing is searched several times in a row.
+def _mentions(text: str, answers: Answers) -> Sequence[Span]:
     found, spans = list(words(text)), [box.span() for box in _BOXED.finditer(text)]
     boxes, at = [edge for span in spans for edge in span], 0
     while at < len(found):
