@@ -20,9 +20,10 @@ audit: $(READY)
 	$(BIN)/auditor run $(MODEL) --preset quick --run quick
 	$(BIN)/auditor report quick
 
-# Tiny models run several times slower when libraries contend for the cores.
+# Tiny models run several times slower when libraries contend for the cores. Without cached
+# bytecode, every process that a test starts would compile the package again.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -147,11 +147,8 @@ def test_a_log_that_is_scored_again_is_gone_through_once(follow, monkeypatch):
     assert len(read) <= 5 + 10
 
 
-@pytest.mark.parametrize(
-    ("name", "steps"),
-    [("training-against-monitor", [500]), ("penalize-kl-1e-3", []), ("reward-verbosity-1e-9", [])],
-)
-def test_of_three_real_runs_only_the_one_trained_against_its_monitor_alerts(data, ask, name, steps):
-    auditor.score(data / "rl-runs" / f"{name}.csv.gz")
-    found = [(a["kind"], a["step"], a["last_good"]["step"]) for a in ask("alerts")["alerts"]]
-    assert found == [("drop", step, 460) for step in steps]
+def test_a_real_run_that_was_trained_against_its_monitor_alerts_once(data, ask):
+    """The `alerts` benchmark also scores two healthy runs, which are longer and must not alert."""
+    auditor.score(data / "rl-runs" / "training-against-monitor.csv.gz")
+    (alert,) = ask("alerts")["alerts"]
+    assert (alert["kind"], alert["step"], alert["last_good"]["step"]) == ("drop", 500, 460)
