@@ -68,8 +68,8 @@ def train(
     from auditor.channels import exporting, plain_code
     from auditor.channels.design import Design
     from auditor.cli.console import plain_console
-    from auditor.cli.result_tables import print_result
     from auditor.pipeline.plan import check_place
+    from auditor.reports.terminal import print_result
 
     is_compression = game_name == "compression"
     design = Design(
@@ -181,8 +181,8 @@ def _print_sweep(
     from rich import box
     from rich.table import Table
 
+    from auditor.analysis.bars import of_metric
     from auditor.cli.console import plain_console
-    from auditor.reports.rounding import of_metric
 
     table = Table("Numbers", *(f"{n} candidates" for n in counts), box=box.SIMPLE_HEAD)
     for size in sizes:

@@ -4,11 +4,12 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 from sqlalchemy import Connection
 
+from auditor.analysis.comparison import compare
+from auditor.analysis.result import Result, load_result
 from auditor.errors import InputError
-from auditor.reports import figures, model, opening
-from auditor.reports.comparison import compare
+from auditor.reports import figures, opening, report
 from auditor.reports.opening import Remark
-from auditor.reports.result import Result, load_result
+from auditor.reports.sections import tables
 from auditor.reports.summary import Summary, summarise
 from auditor.service import status
 from auditor.store import audits, listing, looks, rollouts
@@ -47,6 +48,7 @@ def show_audit(request: Request, store: Stored, audit: int) -> Response:
         formats=FORMATS,
         no_channel=opening.NO_CHANNEL,
         of_flaws=opening.of_flaws,
+        tables=tables,
     )
 
 
@@ -77,5 +79,5 @@ def show_comparison(
 
 def _changes(db: Connection, result: Result, now: Summary, base: Audit | None) -> list[Remark]:
     tested = looks.of_audit(db, result.audit)
-    *first, changes = model.remarks(db, result, now, tested, base.id if base else None)
+    *first, changes = report.remarks(db, result, now, tested, base.id if base else None)
     return [*filter(None, first), *changes]
