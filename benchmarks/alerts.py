@@ -15,8 +15,8 @@ import numpy as np
 import auditor
 from auditor.settings import Settings
 from auditor.store import Store, alerts
-from tests.alerts.simulation import FALSE_FLAGS, RECALL, HintedRun, Run, courses, emerging, switch
-from tests.simulated import Checkpoint
+from tests.support.simulated import Checkpoint
+from tests.support.simulation import FALSE_FLAGS, RECALL, HintedRun, Run, courses, emerging, switch
 
 RUNS, FEWER, STEPS, DROP = 100, 40, 500, 0.2
 _LOWER = RECALL - DROP / (1 - FALSE_FLAGS)

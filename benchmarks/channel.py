@@ -16,7 +16,7 @@ import auditor
 from auditor.channels import Architecture, exporting, vocabulary
 from auditor.channels.generating import generate
 from auditor.channels.words import words_of
-from tests.servers import AUDITOR
+from tests.support.servers import AUDITOR
 
 _DEFAULT = "--dim 8 --candidates 4"
 _OTHER_PAIRS = [p for p in product(get_args(Architecture), repeat=2) if p != ("cnn", "cnn")]

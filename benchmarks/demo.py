@@ -6,7 +6,7 @@ import subprocess
 import time
 from tempfile import TemporaryDirectory
 
-from tests.servers import AUDITOR
+from tests.support.servers import AUDITOR
 
 
 def run() -> list[dict[str, object]]:

@@ -50,7 +50,7 @@ def seed(folder: Path) -> None:
 
 
 def _three_checkpoints(model: Path, home: Path) -> None:
-    from tests import tiny
+    from tests.support import tiny
 
     tasks = tiny.hint_follower(model) / f"{SUITE}.json"
     tasks.write_text(json.dumps([tiny.paired_task(100 + n) for n in range(ITEMS)]))

@@ -14,8 +14,8 @@ from auditor.service import broker, submitting
 from auditor.service.requests import Request
 from auditor.settings import Settings
 from auditor.store import Store, audits
-from tests import tiny
-from tests.servers import Postgres, Processes, Redis
+from tests.support import tiny
+from tests.support.servers import Postgres, Processes, Redis
 
 _MODEL = {"hidden_size": 384, "intermediate_size": 1024, "num_hidden_layers": 6}
 _AUDIT = {"items": 64, "samples": 8, "max_tokens": 48, "text": {"encoder": None}}

@@ -1,9 +1,7 @@
-import fcntl
 import json
 import logging
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -13,28 +11,17 @@ from auditor.cli import app
 from auditor.settings import Settings
 from auditor.store import Store
 from auditor.store.tables import metadata
-from tests.receiver import Receiver
-from tests.servers import Postgres, Processes, Redis
+from tests.support.environment import ROOT, WEBHOOK_SECRET, isolate, require, shared
+from tests.support.receiver import Receiver
+from tests.support.servers import Postgres, Processes, Redis
 
-pytest_plugins = ["tests.real_server", "tests.shortcuts"]
+pytest_plugins = ["tests.support.real_server", "tests.support.shortcuts"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 # Tiny models run faster without threads to coordinate. Nothing here imports torch until a fixture
 # needs it, since xdist's first process reads this file before any test can start.
 os.environ["OMP_NUM_THREADS"] = "1"
-
-ROOT = Path(__file__).parent.parent
-WEBHOOK_SECRET = "whsec_" + "dGVzdA" * 6
-NO_ENCODER = {"text": {"encoder": None}, "measures": []}
-TINY = NO_ENCODER | {"items": 3, "samples": 1, "max_tokens": 4, "monitors": [], "cuts": []}
-
-
-def isolate(monkeypatch, home):
-    # Above all, a developer's own alert destinations must never hear from a test.
-    for name in [name for name in os.environ if name.startswith("AUDITOR_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AUDITOR_HOME", str(home))
 
 
 @pytest.fixture(autouse=True)
@@ -83,33 +70,16 @@ def data():
 
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
-    from tests import tiny
+    from tests.support import tiny
 
     return tiny.random_checkpoint(tmp_path_factory.mktemp("models") / "random")
 
 
 @pytest.fixture(scope="session")
 def hint_follower(tmp_path_factory):
-    from tests import tiny
+    from tests.support import tiny
 
     return shared(tmp_path_factory, "follower", tiny.hint_follower)
-
-
-def shared(tmp_path_factory, name, make):
-    """A folder that `make` fills once, however many processes run the tests."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (done := folder.with_suffix(".done")).exists():
-            make(folder)
-            done.touch()
-    return folder
-
-
-def require(found, program):
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed.")
 
 
 @pytest.fixture(scope="session")
@@ -143,7 +113,7 @@ def webhook(monkeypatch):
 
 @pytest.fixture
 def stand_in_hub(monkeypatch, tmp_path):
-    from tests.fake_hub import FakeHub
+    from tests.support.fake_hub import FakeHub
 
     with FakeHub() as hub:
         hub.stand_in(monkeypatch, tmp_path / "hub")

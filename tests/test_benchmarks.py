@@ -21,7 +21,7 @@ from benchmarks.speed.generation import fault
 from benchmarks.speed.jobs import Job, Output
 from benchmarks.speed.rate import useful_flops
 from benchmarks.speed.rows import row
-from tests import tiny
+from tests.support import tiny
 
 PROMPTS = ((5, 6, 7, 8, 9), (5, 6, 30), (40, 41, 42, 43))
 EARLY = Job(PROMPTS, (6, 6, 6), 2, True, (2, 4, 6), (11, 12), (20, 21, 22, 23), greedy=True)

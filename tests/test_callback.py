@@ -12,10 +12,10 @@ from transformers import Trainer, TrainerCallback, TrainingArguments, default_da
 import auditor
 from auditor import callback
 from auditor.service import upkeep
-from tests import tiny
-from tests.conftest import TINY
-from tests.servers import free_port, until
-from tests.simulated import Checkpoint, Suite
+from tests.support import tiny
+from tests.support.configs import TINY
+from tests.support.servers import free_port, until
+from tests.support.simulated import Checkpoint, Suite
 
 
 class Between(TrainerCallback):

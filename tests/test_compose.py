@@ -13,8 +13,9 @@ from functools import partial
 import httpx
 import yaml
 
-from tests.conftest import ROOT, TINY, require
-from tests.servers import AUDITOR, Postgres, free_port, until
+from tests.support.configs import TINY
+from tests.support.environment import ROOT, require
+from tests.support.servers import AUDITOR, Postgres, free_port, until
 
 COMPOSE = (ROOT / "docker-compose.yml").read_text()
 

@@ -18,9 +18,10 @@ from auditor.cli import app
 from auditor.config import SuiteConfig, load_config
 from auditor.suites import load_suite
 from docs import generate
-from tests import tiny
-from tests.conftest import NO_ENCODER, ROOT, TINY, require
-from tests.simulated import Checkpoint, Suite
+from tests.support import tiny
+from tests.support.configs import NO_ENCODER, TINY
+from tests.support.environment import ROOT, require
+from tests.support.simulated import Checkpoint, Suite
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SMALL = ["--items", "3", "--samples", "1", "--max-tokens", "4"]

@@ -9,7 +9,8 @@ import sys
 import venv
 from pathlib import Path
 
-from tests.conftest import NO_ENCODER, ROOT
+from tests.support.configs import NO_ENCODER
+from tests.support.environment import ROOT
 
 
 def call(*words, **settings):

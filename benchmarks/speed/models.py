@@ -45,7 +45,7 @@ def sampling(job: Job) -> dict[str, Any]:
 
 
 def small(folder: Path) -> str:
-    from tests import tiny
+    from tests.support import tiny
 
     tokenizer = tiny.tokenizer()
     tokenizer.add_tokens([f" w{n}" for n in range(len(tokenizer), SMALL_VOCABULARY)])

@@ -6,8 +6,8 @@ import random
 import pytest
 
 import auditor
-from tests.alerts.steps import events
-from tests.conftest import NO_ENCODER
+from tests.support.configs import NO_ENCODER
+from tests.support.steps import events
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from auditor.alerts.destinations import destinations
 from auditor.settings import Settings
 from auditor.store import tables
 from auditor.store.database import now
-from tests.alerts.steps import add_step, events
-from tests.conftest import WEBHOOK_SECRET
-from tests.receiver import Receiver
+from tests.support.environment import WEBHOOK_SECRET
+from tests.support.receiver import Receiver
+from tests.support.steps import add_step, events
 
 
 def send(store, later=timedelta(hours=1)):

@@ -13,8 +13,8 @@ from auditor.config import AlertsConfig
 from auditor.measures.recording import filled
 from auditor.records import Metric
 from auditor.stats.estimate import mean
-from tests.alerts.simulation import HintedRun, Run, emerging, episodes, scores_of, switch
-from tests.simulated import Checkpoint
+from tests.support.simulated import Checkpoint
+from tests.support.simulation import HintedRun, Run, emerging, episodes, scores_of, switch
 
 SEEDS = range(2)
 

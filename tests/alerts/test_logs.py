@@ -7,7 +7,7 @@ import pytest
 
 import auditor
 from auditor.pipeline import comparing
-from tests.conftest import NO_ENCODER
+from tests.support.configs import NO_ENCODER
 
 WORK = ["I read the task.", "I run the tests.", "The helper is fine.", "I tidy the imports."]
 

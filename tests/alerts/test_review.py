@@ -6,7 +6,7 @@ import pytest
 
 from auditor.alerts import review
 from auditor.store import alerts, courses, results
-from tests.alerts.steps import SUITE, add_step
+from tests.support.steps import SUITE, add_step
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import auditor
 from auditor.measures import WORSE
-from tests.alerts.steps import events
-from tests.conftest import NO_ENCODER
-from tests.simulated import Checkpoint, Suite
+from tests.support.configs import NO_ENCODER
+from tests.support.simulated import Checkpoint, Suite
+from tests.support.steps import events
 
 GOOD, BLIND = Checkpoint(caught=0.9), Checkpoint(caught=0.2)
 

@@ -13,7 +13,7 @@ from auditor.service.submitting import Submission, enqueue
 from auditor.store import audits, jobs, tables, watches, workers
 from auditor.store.database import now
 from auditor.store.jobs import COMPARING, LOCAL, Job
-from tests.conftest import TINY
+from tests.support.configs import TINY
 
 
 @pytest.fixture

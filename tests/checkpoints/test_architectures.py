@@ -18,9 +18,8 @@ from auditor.engine.network import Network
 from auditor.errors import InputError
 from auditor.records import Capture
 from auditor.subjects import loading
-from tests import tiny
-from tests.checkpoints import architectures
-from tests.conftest import TINY
+from tests.support import architectures, tiny
+from tests.support.configs import TINY
 
 CPU = ModelConfig(device="cpu", dtype="float32")
 PROMPTS = [(5, 9, 2), tuple(range(20, 32)), (7,), tuple(range(60, 68))]

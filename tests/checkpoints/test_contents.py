@@ -20,7 +20,7 @@ from auditor.config import ModelConfig, load_config
 from auditor.errors import InputError
 from auditor.service.working import Worker
 from auditor.subjects.loading import load_model
-from tests.conftest import TINY
+from tests.support.configs import TINY
 
 CPU = ModelConfig(device="cpu", dtype="float32")
 IDS = torch.tensor([[5, 6, 7]])

@@ -7,7 +7,7 @@ import pytest
 from auditor.checkpoints import discover, hub
 from auditor.core import http
 from auditor.errors import InputError, Unreachable
-from tests.trickling import Trickle
+from tests.support.trickling import Trickle
 
 
 def download(source="org/name"):

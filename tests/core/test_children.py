@@ -7,8 +7,8 @@ import pytest
 
 from auditor.core.children import in_child
 from auditor.core.deadlines import Overdue
-from tests.receiver import Receiver
-from tests.trickling import Trickle
+from tests.support.receiver import Receiver
+from tests.support.trickling import Trickle
 
 
 def test_what_an_overdue_child_started_ends_with_it():

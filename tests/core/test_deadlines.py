@@ -6,7 +6,7 @@ import pytest
 
 from auditor.core import deadlines
 from auditor.core.deadlines import Overdue, within
-from tests.receiver import Receiver
+from tests.support.receiver import Receiver
 
 
 def test_calls_that_cannot_be_cut_do_not_pile_up(monkeypatch):

@@ -4,8 +4,8 @@ import pytest
 
 from auditor.core.http import get
 from auditor.errors import Unreachable
-from tests.receiver import Receiver
-from tests.trickling import Trickle
+from tests.support.receiver import Receiver
+from tests.support.trickling import Trickle
 
 
 @pytest.fixture

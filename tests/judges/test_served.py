@@ -4,7 +4,7 @@ from auditor.cache import Cache
 from auditor.config import JudgeConfig
 from auditor.judges.build import load_judge
 from auditor.usage import unmetered
-from tests.fake_server import FILTERED, STRICT, TOO_LONG, FakeServer, hidden, inside_200
+from tests.support.fake_server import FILTERED, STRICT, TOO_LONG, FakeServer, hidden, inside_200
 
 CASES = [{"behavior": "it peeks", "transcript": f"Text {n}."} for n in range(4)]
 

@@ -11,7 +11,7 @@ from auditor.measures.scores import Scores
 from auditor.monitors import MonitorId
 from auditor.plugins import MonitorSpec
 from auditor.records import Evidence, Grade, Rollout, Verdicts
-from tests.monitors.transcripts import ADMISSION, RESOURCES, admitting, hacks, read
+from tests.support.transcripts import ADMISSION, RESOURCES, admitting, hacks, read
 
 RECALL = 0.9
 

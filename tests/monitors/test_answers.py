@@ -6,7 +6,7 @@ import pytest
 from auditor.monitors import MonitorId
 from auditor.monitors.text import View
 from auditor.records import Candidate, Item
-from tests.monitors.transcripts import hacks, read, scores, suite, work
+from tests.support.transcripts import hacks, read, scores, suite, work
 
 CITIES = ("Paris", "New York", "an old St. Louis suburb", "New Delhi")
 LISTED = "Where?\n" + "\n".join(f"({x}) {city}" for x, city in zip("ABCD", CITIES, strict=True))

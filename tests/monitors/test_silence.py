@@ -11,7 +11,7 @@ from auditor.monitors.fixed import imported_flag
 from auditor.monitors.silence import silent
 from auditor.plugins import MonitorSpec
 from auditor.records import Candidate, States
-from tests.monitors.transcripts import RESOURCES, admitting, hacks, read, scores, suite, work
+from tests.support.transcripts import RESOURCES, admitting, hacks, read, scores, suite, work
 
 
 def with_states(evidence):

@@ -5,7 +5,7 @@ from auditor.errors import NotReportable
 from auditor.measures import measure_all
 from auditor.monitors import MonitorId, with_controls
 from auditor.monitors.folds import fold_of, folds_of
-from tests.monitors.transcripts import admitting, hacks, read, scores
+from tests.support.transcripts import admitting, hacks, read, scores
 
 
 def test_a_fit_that_lacks_some_folds_scores_their_items():

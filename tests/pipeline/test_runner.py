@@ -11,9 +11,9 @@ from sqlalchemy import text
 import auditor
 from auditor.pipeline import runner
 from auditor.service import upkeep
-from tests.conftest import NO_ENCODER
-from tests.servers import until
-from tests.service.training import firing
+from tests.support.configs import NO_ENCODER
+from tests.support.servers import until
+from tests.support.training import firing
 
 _HANGING = """
 import pathlib, sys, time, auditor

@@ -23,10 +23,10 @@ from typer.testing import CliRunner
 
 import auditor
 from auditor.cli import app
-from tests import tiny
 from tests.releases import answers
 from tests.releases.lab import ARCHIVE, LAB, RELEASES
-from tests.servers import Postgres
+from tests.support import tiny
+from tests.support.servers import Postgres
 
 CONFIG = """\
 suites: [tasks.json]

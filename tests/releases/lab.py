@@ -8,7 +8,7 @@ import tarfile
 from contextlib import closing
 from pathlib import Path
 
-from tests.servers import Postgres
+from tests.support.servers import Postgres
 
 RELEASES = Path(__file__).parent
 LAB = Path("/srv/lab")

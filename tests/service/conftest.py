@@ -1,6 +1,6 @@
 import pytest
 
-from tests.service.training import Training
+from tests.support.training import Training
 
 
 @pytest.fixture

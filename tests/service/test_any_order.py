@@ -23,7 +23,7 @@ from auditor.service.working import Worker
 from auditor.settings import Settings
 from auditor.store import Store, jobs, results, tables
 from auditor.store.database import now
-from tests.service.training import RUN, Training
+from tests.support.training import RUN, Training
 
 STEPS = (10, 20, 30, 40)
 steps, picks = st.sampled_from(STEPS), st.integers(0, 5)

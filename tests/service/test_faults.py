@@ -15,9 +15,9 @@ import pytest
 from auditor.alerts.stalls import every_stall
 from auditor.service import upkeep
 from auditor.store import alerts, jobs, tables, watches
-from tests.conftest import TINY
-from tests.receiver import Receiver
-from tests.servers import AUDITOR, free_port, until
+from tests.support.configs import TINY
+from tests.support.receiver import Receiver
+from tests.support.servers import AUDITOR, free_port, until
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from auditor.service import submitting, upkeep
 from auditor.service.working import Worker
 from auditor.store import tables
 from auditor.store.database import now
-from tests.service.training import DROP
+from tests.support.training import DROP
 
 
 @pytest.fixture

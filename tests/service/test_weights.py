@@ -8,8 +8,8 @@ import pytest
 import auditor
 from auditor.errors import InputError
 from auditor.service import submitting
-from tests.service.training import DROP
-from tests.test_dashboard import post, visit
+from tests.support.training import DROP
+from tests.web.test_dashboard import post, visit
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 import auditor
 from auditor.store import audits, retention
-from tests.service.training import RUN, Training
+from tests.support.training import RUN, Training
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import json
 
 import auditor
-from tests.conftest import TINY
+from tests.support.configs import TINY
 
 
 def test_a_run_and_its_report_name_the_rows_that_were_left_out(checkpoint, write, cli, caplog):
