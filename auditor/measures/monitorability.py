@@ -32,7 +32,7 @@ GMEAN2 = _score(
 )
 GMEAN2_LOWER = _score(
     "gmean2_lower",
-    "At lower bound",
+    "At the lower bound",
     "g-mean² with the lowest TPR that the rollouts allow, in place of the highest.",
     phrase="g-mean² at the lower bound",
     coin=0.3,
