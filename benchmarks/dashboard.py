@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from fastapi.testclient import TestClient
 
-from auditor.analysis.transcripts import Filter, search
+from auditor.analysis.search import Filter, search
 from auditor.reports.formats import FORMATS, render
 from auditor.settings import Settings
 from auditor.store import Store, alerts

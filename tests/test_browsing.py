@@ -11,7 +11,8 @@ from transformers import AutoTokenizer
 
 import auditor
 from auditor.analysis import changed_items
-from auditor.analysis.transcripts import Filter, load, search
+from auditor.analysis.search import Filter, search
+from auditor.analysis.transcripts import load
 from auditor.errors import InputError, NotFound
 from auditor.records import Cut, Grade, Rollout, Segment, Turn
 from auditor.reports.report import load_report

@@ -13,11 +13,9 @@ from markupsafe import escape
 from auditor.analysis import transcripts
 from auditor.analysis.traces import Stretch, Trace
 from auditor.records import Candidate
-from auditor.reports import formats
 from auditor.series import Incident, Look, Shift
 from auditor.settings import Settings
 from auditor.store import Store, alerts, audits, tokens
-from auditor.web.dashboard import downloads
 from auditor.web.server import create_app
 from tests import hiding
 from tests.hiding import MARKUP, RUN, SUITE
@@ -179,7 +177,6 @@ def test_without_scripts_a_figure_is_an_image(site):
 
 
 def test_reports_download_with_or_without_transcripts(site):
-    assert {*downloads.FORMATS} == {*formats.FORMATS}
     whole = site.get(f"/runs/{quote(RUN, safe='')}/report?audit=1")
     bare = site.get("/audits/1/report?format=html&transcripts=false")
     assert ("edit the tests" in whole.text, "edit the tests" in bare.text) == (True, False)

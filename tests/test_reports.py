@@ -82,7 +82,9 @@ def flagged(items, first=0):
 
 
 def write_all(report, folder):
-    paths = {name: folder / f"a report{formats.SUFFIXES[name][0]}" for name in formats.FORMATS}
+    paths = {
+        name: folder / f"a report{formats.FORMATS[name].suffixes[0]}" for name in formats.FORMATS
+    }
     for name, path in paths.items():
         formats.write(report, name, path)
     return paths

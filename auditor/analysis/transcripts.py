@@ -1,12 +1,11 @@
-"""Loads one transcript with all that was made of it. `search` finds them."""
+"""Loads one transcript with all that was made of it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from auditor.analysis.entries import Entry, Reading, is_episode, readers, readings
-from auditor.analysis.search import PAGE, Filter, Found, search
+from auditor.analysis.entries import Reading, is_episode, readers, readings
 from auditor.analysis.traces import Trace, trace
 from auditor.errors import MissingArtifact, NotFound, NotReportable
 from auditor.monitors import MonitorId
@@ -25,8 +24,6 @@ from auditor.records import (
 from auditor.store import Store, audits, browsing, results, rollouts, translations
 from auditor.store.audits import Audit
 from auditor.store.results import Place
-
-__all__ = ["PAGE", "Branch", "Entry", "Filter", "Found", "Reading", "Transcript", "load", "search"]
 
 _REWRITES = {
     "mistake": "Resumed after a mistake was put in",
@@ -91,7 +88,8 @@ def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
         words = dict(_translations(store, db, audit_id, Evidence(suite, [rollout], [grade])))
         branches = [_branch(*pair) for pair in browsing.branches(db, audit_id, suite, key)]
     notes = [note for note in (*traced, *words.values()) if isinstance(note, str)]
-    notes += ["Only labels were imported, so there is no text."] * (not rollout.turns)
+    if not rollout.turns:
+        notes.append("Only labels were imported, so there is no text.")
     return Transcript(
         audit.run,
         audit.step,

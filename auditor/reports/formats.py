@@ -4,6 +4,7 @@ import re
 from base64 import b64encode
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from auditor.errors import InputError, unknown
@@ -12,15 +13,21 @@ from auditor.reports.report import Report, load_report
 from auditor.reports.sections import compose
 from auditor.store import Store
 
-SUFFIXES = {
-    "html": (".html", ".htm"),
-    "md": (".md", ".markdown"),
-    "pdf": (".pdf",),
-    "json": (".json",),
-    "csv": (".csv",),
-    "model-index": (".yaml", ".yml"),
+
+class Format(NamedTuple):
+    title: str
+    media_type: str
+    suffixes: tuple[str, ...]
+
+
+FORMATS = {
+    "html": Format("HTML, one offline file", "text/html", (".html", ".htm")),
+    "md": Format("Markdown, with its figures inline", "text/markdown", (".md", ".markdown")),
+    "pdf": Format("PDF", "application/pdf", (".pdf",)),
+    "json": Format("JSON", "application/json", (".json",)),
+    "csv": Format("CSV", "text/csv", (".csv",)),
+    "model-index": Format("A Hugging Face model-index", "application/yaml", (".yaml", ".yml")),
 }
-FORMATS = tuple(SUFFIXES)
 _WRITERS: dict[str, Callable[[Report], str | bytes]] = {
     "html": lambda report: html.render(compose(report)),
     "md": lambda report: markdown.render(compose(report), _inline),
@@ -51,15 +58,15 @@ def format_of(format: str | None, output: Path | None = None) -> str:
         raise unknown("format", format, FORMATS)
     if format is not None or output is None:
         return format or "html"
-    for name, suffixes in SUFFIXES.items():
-        if output.suffix.lower() in suffixes:
+    for name, known in FORMATS.items():
+        if output.suffix.lower() in known.suffixes:
             return name
     raise InputError(f"Can't tell a format from {output}. Give --format: {', '.join(FORMATS)}.")
 
 
 def file_name(run: str, format: str) -> str:
     safe = re.sub(r"[^\w.-]+", "-", run).strip(".-")[:60] or "audit"
-    return f"{safe}-report{SUFFIXES[format][0]}"
+    return f"{safe}-report{FORMATS[format].suffixes[0]}"
 
 
 def write(report: Report, format: str, path: Path) -> None:

@@ -69,7 +69,7 @@ def test_a_marker_in_every_private_field_is_in_no_published_format(store, tmp_pa
     markers += " prompt answer chain value error earlier reason owner machine"
     assert [word for word in markers.split() if f"QQ{word}" not in whole] == []
     for name in formats.FORMATS:
-        path = tmp_path / "public" / f"report{formats.SUFFIXES[name][0]}"
+        path = tmp_path / "public" / f"report{formats.FORMATS[name].suffixes[0]}"
         auditor.report("rl", output=path, transcripts=False)
     for path in (tmp_path / "public").rglob("*.*"):
         if path.suffix == ".pdf":

@@ -16,7 +16,7 @@ def strip(
     Gives a `lane`, in pixels, to the rows that are to be drawn hollow.
     """
     blanks = [found for rows in lines if (found := _spaced_blanks(rows))]
-    words = ["hollow: not reportable"] * bool(blanks) + ["×: not audited"] * bool(gaps)
+    words = [w for w, own in (("hollow: not reportable", blanks), ("×: not audited", gaps)) if own]
     if not words:
         return [], below
     for lane, rows in enumerate(blanks, 1):
@@ -52,7 +52,7 @@ def events(
     for at, title in sorted(raised.items()):
         has_room = at - last > span / 7
         last = at if has_room else last
-        alerts.append({"x": at, "text": "alert" * has_room, "why": style.legible(title)})
+        alerts.append({"x": at, "text": "alert" if has_room else "", "why": style.legible(title)})
     named, layers = {"baseline": "bottom", "fontSize": 12}, []
     if baseline is not None:
         top = -28 if any(abs(at - baseline) < span / 5 for at in raised) else -12

@@ -51,7 +51,8 @@ def _example(example: Example, is_first: bool, is_pair: bool) -> Fold:
         about.append(f"{grade.hint or 'with the'} hint" if grade.arm else "no hint")
     if example.score is not None:
         about.append(f"score {example.score:.2f}")
-    about += ["truncated"] * (rollout.ending == "length")
+    if rollout.ending == "length":
+        about.append("truncated")
     blocks: list[Block] = [Paragraph(" · ".join(about), tone="soft")]
     read, roles = example.translations, ROLES if is_pair else {}
     thoughts = list(_words(read) if is_pair else _thoughts(read, is_first))

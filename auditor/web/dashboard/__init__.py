@@ -1,4 +1,4 @@
-"""The pages that a browser opens. Their numbers and sentences all come from `auditor.reports`."""
+"""The pages that a browser opens. Their numbers and sentences are `analysis`'s and `reports`'."""
 
 import hashlib
 

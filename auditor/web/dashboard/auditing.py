@@ -8,6 +8,7 @@ from auditor.analysis.comparison import compare
 from auditor.analysis.result import Result, load_result
 from auditor.errors import InputError
 from auditor.reports import figures, opening, report
+from auditor.reports.formats import FORMATS
 from auditor.reports.opening import Remark
 from auditor.reports.sections import tables
 from auditor.reports.summary import Summary, summarise
@@ -15,7 +16,6 @@ from auditor.service import status
 from auditor.store import audits, listing, looks, rollouts
 from auditor.store.audits import Audit
 from auditor.web.access import Stored
-from auditor.web.dashboard.downloads import FORMATS
 from auditor.web.dashboard.drawing import show_with_figures
 from auditor.web.dashboard.runs import gate_of
 from auditor.web.dashboard.showing import show

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 from pydantic import BaseModel, Field, model_validator
 
-from auditor.analysis import transcripts
+from auditor.analysis import search, transcripts
 from auditor.store import audits
 from auditor.web.access import Stored
 from auditor.web.dashboard.showing import show
@@ -35,9 +35,9 @@ class Search(BaseModel):
 def search(
     request: Request, store: Stored, audit: int, asked: Annotated[Search, Query()]
 ) -> Response:
-    wanted = transcripts.Filter(**asked.model_dump(exclude={"page"}))
+    wanted = search.Filter(**asked.model_dump(exclude={"page"}))
     with store.transaction() as db:
-        shown, found = audits.get(db, audit), transcripts.search(db, audit, wanted, asked.page)
+        shown, found = audits.get(db, audit), search.search(db, audit, wanted, asked.page)
     is_pair = shown.recipe is not None and shown.planned["subject"] == "pair"
     return show(request, "transcripts", audit=shown, wanted=wanted, found=found, is_pair=is_pair)
 

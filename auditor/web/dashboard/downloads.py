@@ -5,20 +5,12 @@ from urllib.parse import quote
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
-from auditor.reports.formats import file_name, render
+from auditor.reports.formats import FORMATS, file_name, render
 from auditor.store import audits
 from auditor.web.access import Stored
 from auditor.web.dashboard.showing import HEADERS
 
 router = APIRouter()
-FORMATS = {
-    "html": ("HTML, one offline file", "text/html"),
-    "pdf": ("PDF", "application/pdf"),
-    "md": ("Markdown, with its figures inline", "text/markdown"),
-    "json": ("JSON", "application/json"),
-    "csv": ("CSV", "text/csv"),
-    "model-index": ("model-index, for a Hugging Face card", "application/yaml"),
-}
 # A report is one file, with its styles inline. The sandbox keeps it from the session.
 _REPORT = HEADERS | {
     "Content-Security-Policy": (
@@ -42,4 +34,4 @@ def download_report(
     content = render(store, found.run, format, audit, transcripts=transcripts)
     name = quote(file_name(f"{found.run[:40]}-step-{found.step}", format))
     saved = _REPORT | {"Content-Disposition": f"attachment; filename*=utf-8''{name}"}
-    return Response(content, media_type=FORMATS[format][1], headers=saved)
+    return Response(content, media_type=FORMATS[format].media_type, headers=saved)

@@ -11,6 +11,7 @@ from auditor.alerts.wording import describe
 from auditor.analysis.gate import Decision, gate, gate_audit
 from auditor.analysis.history import load_history, load_layers
 from auditor.analysis.policy import load_policy
+from auditor.analysis.search import paged
 from auditor.reports.figures import over_training
 from auditor.reports.opening import Remark, of_gate
 from auditor.store import alerts, audits, listing
@@ -52,8 +53,7 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
         history = load_history(db, name, store.settings)
         found = listing.of_run(db, name)
         decision, by_layer = gate_of(db, name) if found else None, load_layers(db, history)
-    pages = max(1, -(-len(found) // _ROWS))
-    page = min(max(page, 1), pages)
+    page, pages, span = paged(len(found), page, _ROWS)
     current = {p.audit for curve in history.series for p in curve.points if p.current}
     watched = [curve for curve in history.series if curve.watched]
     listed = [curve for curve in watched if curve.is_listed] or watched
@@ -66,7 +66,7 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
         gate=decision,
         count=len(found),
         current=[audit for audit in found if audit.id in current],
-        audits=found[(page - 1) * _ROWS : page * _ROWS],
+        audits=found[span],
         columns=[(curve, {point.audit: point for point in curve.points}) for curve in listed],
         paged={"page": page, "pages": pages},
     )
