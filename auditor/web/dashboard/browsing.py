@@ -32,7 +32,7 @@ class Search(BaseModel):
 
 
 @router.get("/audits/{audit}/transcripts")
-def search(
+def list_transcripts(
     request: Request, store: Stored, audit: int, asked: Annotated[Search, Query()]
 ) -> Response:
     wanted = search.Filter(**asked.model_dump(exclude={"page"}))
