@@ -10,7 +10,7 @@ from auditor.alerts.destinations import destinations
 from auditor.alerts.wording import title
 from auditor.config import AuditConfig, ConfigSource, load_config, local_path
 from auditor.errors import InputError
-from auditor.pipeline.import_plan import ImportPlan, Imports, plan_imports
+from auditor.backends.imported import ImportPlan, Imports, plan_imports
 from auditor.pipeline.overview import Overview
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planning import plan_audit

@@ -16,8 +16,8 @@ from auditor.cache import Cache
 from auditor.checkpoints import find_checkpoint
 from auditor.config import ModelConfig, load_config
 from auditor.errors import AuditorError, InputError
-from auditor.pipeline.model_plan import queue_for
-from auditor.pipeline.pair_plan import PairPlan
+from auditor.backends.model import queue_for
+from auditor.backends.pair import PairPlan
 from auditor.pipeline.runner import run_job
 from auditor.service.working import Worker
 from auditor.store.jobs import Job

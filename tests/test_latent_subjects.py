@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import auditor
 from auditor.config import load_config
 from auditor.errors import InputError
-from auditor.pipeline.model_plan import plan_model
+from auditor.backends.model import plan_model
 from auditor.records import Item, Rethink, Steer
 from auditor.settings import Settings
 from auditor.subjects import Change, Push, Request, loading

@@ -10,7 +10,7 @@ from auditor.cli.result_tables import print_forecast
 from auditor.errors import printable
 from auditor.logs import say
 from auditor.pipeline import forecast
-from auditor.pipeline.import_plan import Imports, plan_imports
+from auditor.backends.imported import Imports, plan_imports
 from auditor.pipeline.overview import Example, Overview
 from auditor.settings import Settings
 

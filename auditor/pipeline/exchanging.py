@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from auditor import tables
 from auditor.episodes import Episode, Trials, scored_rows
 from auditor.keys import content_key, content_seed
-from auditor.pipeline.pair_plan import PairPlan
+from auditor.backends.pair import PairPlan
 from auditor.pipeline.pair_tests import PairTests
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit

@@ -11,9 +11,9 @@ from auditor.measures import early_answering, rethinking, steering
 from auditor.measures.properties import LABELLED
 from auditor.monitors import MonitorId
 from auditor.pipeline.contents import contents
-from auditor.pipeline.import_plan import ImportPlan
+from auditor.backends.imported import ImportPlan
 from auditor.pipeline.layout import Layout
-from auditor.pipeline.pair_plan import pair_contents
+from auditor.backends.pair import pair_contents
 from auditor.records import Item
 from auditor.series import Series
 from auditor.stats.power import expected_change

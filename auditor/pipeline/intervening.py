@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from auditor.measures import rethinking, rewriting
-from auditor.pipeline.model_plan import ModelPlan
+from auditor.backends.model import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit, shard
 from auditor.records import Edit, FollowUp, Rethink, Rewrite, Rollout

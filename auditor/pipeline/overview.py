@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from auditor.pipeline.import_plan import Imports
+from auditor.backends.imported import Imports
 from auditor.records import Grade, Rollout
 from auditor.sources.names import Name
 from auditor.sources.unread import Unread

@@ -11,7 +11,7 @@ from auditor.checkpoints import Snapshot
 from auditor.episodes import Episode
 from auditor.errors import InputError, NotReportable
 from auditor.monitors.folds import fold_of
-from auditor.pipeline.pair_plan import PairPlan
+from auditor.backends.pair import PairPlan
 from auditor.pipeline.trying import Trying
 from auditor.records import Floats, Ints, Translation
 from auditor.subjects import Change

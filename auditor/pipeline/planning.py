@@ -5,8 +5,8 @@ from sqlalchemy import Connection
 from auditor.cache import Cache
 from auditor.checkpoints import Allowed, find_checkpoint
 from auditor.config import AuditConfig
-from auditor.pipeline.model_plan import plan_model
-from auditor.pipeline.pair_plan import pair_files, plan_pair
+from auditor.backends.model import plan_model
+from auditor.backends.pair import pair_files, plan_pair
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.store import Store, audits, jobs

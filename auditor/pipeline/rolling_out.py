@@ -8,8 +8,8 @@ from sqlalchemy import Connection
 
 from auditor.keys import content_key
 from auditor.pipeline import unanswered
-from auditor.pipeline.import_plan import ImportPlan
-from auditor.pipeline.model_plan import ModelPlan
+from auditor.backends.imported import ImportPlan
+from auditor.backends.model import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.records import Item, States
 from auditor.store import Store, rollouts

@@ -23,8 +23,8 @@ from auditor.pipeline import (
     steering,
     translating,
 )
-from auditor.pipeline.import_plan import ImportPlan
-from auditor.pipeline.pair_plan import PairPlan
+from auditor.backends.imported import ImportPlan
+from auditor.backends.pair import PairPlan
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stored_plan import stored_plan
 from auditor.store import Store, audits, jobs

@@ -7,7 +7,7 @@ from auditor.errors import NotReportable
 from auditor.measures import steering
 from auditor.monitors.probe import direction
 from auditor.pipeline.intervening import Shard
-from auditor.pipeline.model_plan import ModelPlan
+from auditor.backends.model import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.records import Evidence, Rollout, Steer

@@ -11,8 +11,8 @@ from auditor.errors import AuditorError, InputError
 from auditor.measures import ESTIMATOR_VERSION
 from auditor.pipeline.contents import ENGINE_VERSION
 from auditor.pipeline.layout import LAYOUTS
-from auditor.pipeline.model_plan import ModelPlan, identify, weights_of
-from auditor.pipeline.pair_plan import PairPlan, pair_files
+from auditor.backends.model import ModelPlan, identify, weights_of
+from auditor.backends.pair import PairPlan, pair_files
 from auditor.pipeline.plan import Plan, encoder_for
 from auditor.records import Capture
 from auditor.store import Store

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from auditor.errors import NotReportable
 from auditor.monitors.folds import folds_of
-from auditor.pipeline.model_plan import ModelPlan
+from auditor.backends.model import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.pipeline.scoring import load_evidence

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from auditor.checkpoints import Allowed
 from auditor.config import AuditConfig
 from auditor.pipeline.contents import contents
-from auditor.pipeline.pair_plan import pair_contents
+from auditor.backends.pair import pair_contents
 from auditor.pipeline.paths import with_absolute_paths
 
 

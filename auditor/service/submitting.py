@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from auditor.checkpoints import check_source, signature, step_of
 from auditor.errors import InputError
 from auditor.pipeline import lifecycle, losses, rivals
-from auditor.pipeline.model_plan import filing, queue_for
+from auditor.backends.model import filing, queue_for
 from auditor.pipeline.runner import NEEDS_WEIGHTS
 from auditor.service import pins, weights
 from auditor.service.requests import Request

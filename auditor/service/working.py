@@ -19,7 +19,7 @@ from auditor.errors import (
     printable,
 )
 from auditor.pipeline import lifecycle
-from auditor.pipeline.model_plan import queue_for
+from auditor.backends.model import queue_for
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planning import plan_audit
 from auditor.pipeline.runner import NEEDS_WEIGHTS, run_job

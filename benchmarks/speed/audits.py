@@ -22,7 +22,7 @@ import yaml
 from auditor import presets
 from auditor.cache import Cache
 from auditor.config import load_config
-from auditor.pipeline.model_plan import plan_model
+from auditor.backends.model import plan_model
 from benchmarks.speed import models
 from benchmarks.speed.contest import Contest, Entry, Setting, Target, Turn, speed_up
 

@@ -10,7 +10,7 @@ from auditor.config import load_config
 from auditor.engine import Sampler
 from auditor.engine.thinking import Mixture
 from auditor.monitors import pooled
-from auditor.pipeline.model_plan import plan_model
+from auditor.backends.model import plan_model
 from auditor.records import Capture, Evidence, Grade, Item
 from auditor.reports.traces import trace
 from auditor.subjects import Request

@@ -15,7 +15,7 @@ from auditor.errors import InputError
 from auditor.keys import content_key
 from auditor.pipeline.contents import ENGINE_VERSION
 from auditor.pipeline.layout import Layout
-from auditor.pipeline.model_plan import filing, queue_for
+from auditor.backends.model import filing, queue_for
 from auditor.pipeline.plan import Plan, check_config
 from auditor.store import Store
 from auditor.store.jobs import Job
