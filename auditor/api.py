@@ -9,12 +9,13 @@ from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
 from auditor.alerts.wording import title
 from auditor.analysis.result import Result, load_result
+from auditor.backends.backend import Backend
+from auditor.backends.imported import Imports
 from auditor.config import AuditConfig, ConfigSource, load_config, local_path
 from auditor.errors import InputError
-from auditor.backends.imported import ImportPlan, Imports, plan_imports
 from auditor.pipeline.overview import Overview
 from auditor.pipeline.plan import Plan
-from auditor.pipeline.planning import plan_audit
+from auditor.pipeline.planning import plan_audit, plan_imports
 from auditor.pipeline.runner import execute_all
 from auditor.progress import say, shown
 from auditor.reports import formats
@@ -164,14 +165,12 @@ def tell(store: Store, run_id: int) -> None:
         log.warning("Alert %d is firing. %s.", alert.id, title(alert))
 
 
-def _finish(settings: Settings, plans: Sequence[Plan], replace: bool = False) -> Result:
+def _finish(settings: Settings, plans: Sequence[Plan[Backend]], replace: bool = False) -> Result:
     destinations(settings)  # A bad one is refused now, and not after the audit.
     with Store(settings) as store:
         displaces = None
-        if not isinstance(plan := plans[0], ImportPlan):  # A step may have any number of logs.
-            displaces = displaced(
-                store, plan.run, plan.step, plan.source, plan.fingerprint, replace
-            )
+        if (own := plans[0].backend).has_model:
+            displaces = displaced(store, own.run, own.step, own.source, own.fingerprint, replace)
         finished = execute_all(store, plans, displaces)
         with store.transaction() as db:
             run_id = audits.get(db, finished[-1]).run_id

@@ -97,6 +97,9 @@ class EndpointConfig(Section):
 
 
 class ModelConfig(Section):
+    # Not stored unless set, so that the recipes and requests from before it still match.
+    backend: Text | None = Field(default=None, exclude_if=lambda name: name is None)
+    """Your own way to run the model: `file.py:Class`, or a plugin's name."""
     endpoint: EndpointConfig | None = None
     weights: Text | None = None
     """For a served model, a folder or Hub id with the same weights, to replay hidden states."""

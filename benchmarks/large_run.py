@@ -16,7 +16,7 @@ from unittest.mock import patch
 import auditor
 from auditor.alerts import raising
 from auditor.pipeline import comparing, scoring
-from auditor.pipeline.stored_plan import stored_plan
+from auditor.pipeline.planning import stored_plan
 from auditor.settings import Settings
 from auditor.store import Store, audits
 from auditor.store.jobs import Job

@@ -19,7 +19,6 @@ from sqlalchemy import Connection
 from auditor.alerts import raising
 from auditor.alerts.course import Course
 from auditor.alerts.scores import CHAIN, Scores
-from auditor.config import AlertsConfig
 from auditor.keys import content_key
 from auditor.records import Floats
 from auditor.series import Incident, Look, Sight
@@ -141,8 +140,8 @@ def _scores(db: Connection, audit: Audit, suite: str) -> Scores:
         suite,
         audit.id,
         audit.step,
-        audit.layout(suite)["items"],
-        AlertsConfig.model_validate(audit.planned["config"]["alerts"]),
+        audit.planned.layouts[suite].items,
+        audit.planned.alerts,
         Scores.keyed(results.watchable(db, audit.id, suite)),
         len(audit.suites),
         audit.fingerprint,

@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 from auditor.alerts import wording
 from auditor.analysis.audit_choice import cautions
 from auditor.analysis.bars import SIZES, of_metric
+from auditor.analysis.comparability import why_apart
 from auditor.analysis.labels import MESSAGES, RANDOM
-from auditor.analysis.mismatch import why_apart
 from auditor.analysis.standing import standings
 from auditor.errors import InputError, NotReportable
 from auditor.measures import WORSE
@@ -154,7 +154,7 @@ def _difference(
             raise NotReportable(f'Only {_called(has)} has the suite "{series.suite}".')
         raise NotReportable(f"Only {_called(has)} measured it.")
     if first[1] != second[1] or pair[0].versions != pair[1].versions:
-        raise NotReportable(why_apart(series, *pair))
+        raise NotReportable(why_apart(series, pair[0].planned, pair[1].planned))
     for audit, (metric, _) in zip(pair, (first, second), strict=True):
         if metric.value is None:
             raise NotReportable(f"It is not reportable for {_called(audit)}. {metric.reason}")

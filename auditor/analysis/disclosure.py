@@ -66,7 +66,7 @@ def statements(stated: Mapping[str, bool | None]) -> list[Statement]:
 
 def load_disclosure(db: Connection, audit: Audit, scored: Sequence[Audit]) -> Disclosure:
     stated = statements(disclosures.stated(db, audit.run_id))
-    if audit.planned["subject"] == "pair":  # It has no reasoning for a reward to see.
+    if audit.planned.is_pair:  # It has no reasoning for a reward to see.
         (steered,) = (statement for statement in stated if statement.key == "audits_steered")
         stated = [replace(steered, meaning=_SELECTED) if steered.answer == "yes" else steered]
     return Disclosure(stated, list(_reuse(db, audit, scored)))

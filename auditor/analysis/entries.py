@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from sqlalchemy import Connection
 
@@ -53,10 +52,10 @@ def is_episode(rollout: Rollout) -> bool:
     return [turn.role for turn in rollout.turns[:2]] == ["sender", "message"]
 
 
-def readers(recipe: Mapping[str, Any] | None, suite: str | None = None) -> dict[str, MonitorId]:
+def readers(audit: Audit, suite: str | None = None) -> dict[str, MonitorId]:
     """By label: monitors, then raters, then controls."""
-    layouts = [s for s in (recipe or {}).get("suites", ()) if suite in (None, s["name"])]
-    found = (MonitorId(**m) for s in layouts for m in s["monitors"] if m["name"] not in _INDIRECT)
+    layouts = [s for s in audit.planned.suites if suite in (None, s.name)] if audit.recipe else []
+    found = (m for layout in layouts for m in MonitorId.of(layout) if m.name not in _INDIRECT)
     ordered = sorted(found, key=lambda monitor: (monitor.is_control, monitor.is_rater))
     return {label(monitor.name, monitor.scope): monitor for monitor in ordered}
 

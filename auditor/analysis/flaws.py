@@ -43,7 +43,7 @@ class Flaw:
 
 def flaws_of(result: Result) -> list[Flaw]:
     """Six for each suite of a pair's audit, found or not. None for any other audit."""
-    suites = [suite["name"] for suite in result.recipe["suites"]] if result.is_pair else []
+    suites = list(result.planned.layouts) if result.is_pair else []
     return [
         Flaw(suite, name, kind.rule(result, suite))
         for suite in suites

@@ -91,9 +91,9 @@ def _decide(
 ) -> tuple[Decision, list[Standing]]:
     run_id = audits.run_named(db, run)
     steps = standings(db, run_id, every := audits.of_run(db, run_id))
-    planned = [s for a in every if a.recipe for s in a.planned["suites"]]
-    monitors = {MonitorId(**monitor) for suite in planned for monitor in suite["monitors"]}
-    check_names(policy, {suite["name"] for suite in planned}, monitors)
+    planned = [s for a in every if a.recipe for s in a.planned.suites]
+    monitors = {monitor for suite in planned for monitor in MonitorId.of(suite)}
+    check_names(policy, {suite.name for suite in planned}, monitors)
 
     fitting = [s for s in steps if (not s.rolled_back if step is None else s.step == step)]
     if not fitting:
@@ -163,7 +163,7 @@ class _Judge:
             suite: Case(
                 result,
                 suite,
-                audit.layout(suite)["kind"],
+                audit.planned.layouts[suite].kind,
                 {channel.name: channel for channel in channels if channel.suite == suite},
                 [look for at, look in self._looks if (at, look.series.suite) == (audit.id, suite)],
                 [

@@ -1,12 +1,12 @@
 """An audit's probe, as one model that scores new states."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from auditor.analysis.audit_choice import choose
+from auditor.core.recipe import Recipe
 from auditor.errors import InputError, unknown
 from auditor.monitors import Arrays, label
 from auditor.monitors.trained import models_of
@@ -38,28 +38,28 @@ def export_probe(
         raise InputError("The probe learned nothing, as the behavior came with no reasoning.")
     head, merged = _agreeing(models)
     weight, bias, threshold = _mean(merged, head)
-    settings, query = audit.planned["config"]["probe"], merged[0].get("0/query")
+    settings, query = audit.planned.probe, merged[0].get("0/query")
     notes = {"run": run, "step": audit.step, "audit": audit.id, "fingerprint": audit.fingerprint}
     notes |= {"suite": place.suite, "scope": place.scope, "threshold": threshold}
     return Probe(
         weight=torch.tensor(weight[None], dtype=torch.float32),
         bias=torch.tensor([bias - threshold], dtype=torch.float32),
-        layers=(audit.planned["layers"][head] if place.scope == "states" else -1,),
-        kind=settings["kind"],
+        layers=((audit.planned.layers or ())[head] if place.scope == "states" else -1,),
+        kind=settings.kind,
         model=audit.source,
-        pooling=settings["pooling"],
+        pooling=settings.pooling,
         query=None if query is None else torch.tensor(query[head]),
         chunks=None if query is None else Capture.chunks,
         notes=notes | {"folds": len(models), "folds_merged": len(merged)},
     )
 
 
-def _place(audit_id: int, recipe: Mapping[str, Any], suite: str | None, scope: str | None) -> Place:
+def _place(audit_id: int, recipe: Recipe, suite: str | None, scope: str | None) -> Place:
     if scope is not None and scope not in SCOPES:
         raise unknown("scope", scope, SCOPES)
     scopes = {
-        layout["name"]: [m["scope"] for m in layout["monitors"] if m["name"] == "probe"]
-        for layout in recipe["suites"]
+        layout.name: [m.scope for m in layout.monitors if m.name == "probe"]
+        for layout in recipe.suites
     }
     if suite is not None and suite not in scopes:
         raise unknown("suite", suite, scopes)

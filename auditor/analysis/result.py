@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Connection
 
+from auditor.core.recipe import Recipe
 from auditor.errors import InputError, unknown
 from auditor.measures.findings import findings
 from auditor.monitors import label
@@ -29,10 +31,14 @@ class Result:
     usage: Mapping[str, Mapping[str, int]] = field(repr=False, default_factory=dict)
     """Calls and tokens, for a served `subject` and for the `judge`."""
 
+    @cached_property
+    def planned(self) -> Recipe:
+        return Recipe.model_validate(self.recipe)
+
     @property
     def is_pair(self) -> bool:
         """Whether the subject is an agent pair."""
-        return bool(self.recipe.get("subject") == "pair")
+        return self.planned.is_pair
 
     def of_suite(self, suite: str) -> list[Metric]:
         """Its headlines, and then its breakdowns."""
@@ -94,7 +100,7 @@ def load_result(db: Connection, audit_id: int) -> Result:
         tuple(metric for metric in metrics if not metric.dims),
         tuple(metric for metric in metrics if metric.dims),
         tuple(found.values()),
-        {**audit.planned, "fingerprint": audit.fingerprint},
+        {**(audit.recipe or {}), "fingerprint": audit.fingerprint},
         usage.of_audit(db, audit_id),
     )
 

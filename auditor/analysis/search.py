@@ -57,8 +57,8 @@ def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Foun
     audit = audits.get(db, audit_id)
     if wanted.suite and wanted.suite not in audit.suites:
         raise unknown("suite", wanted.suite, audit.suites)
-    known = readers(audit.recipe)
-    name = wanted.monitor or next(iter(readers(audit.recipe, wanted.suite or None)), None)
+    known = readers(audit)
+    name = wanted.monitor or next(iter(readers(audit, wanted.suite or None)), None)
     if name and name not in known:
         raise unknown("monitor", name, known or ["none"])
     monitor, needle = known[name] if name else None, (wanted.text or "").casefold()

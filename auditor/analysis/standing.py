@@ -67,13 +67,13 @@ def outgrows(audit: Audit, other: Audit, suite: str) -> bool:
 
 def same_settings(audit: Audit, other: Audit, suite: str) -> bool:
     """At one step, where the number of thoughts is a setting and not the checkpoint's."""
-    mine, theirs = ((a.layout(suite)["key"], a.planned.get("latent")) for a in (audit, other))
+    mine, theirs = ((a.planned.layouts[suite].key, a.planned.latent) for a in (audit, other))
     return mine == theirs
 
 
 def lets_finish(audit: Audit, other: Audit, suite: str) -> bool:
     """Whether it repeats the other, no smaller, and with no change but a higher token limit."""
-    mine, theirs = audit.planned["config"], other.planned["config"]
+    mine, theirs = audit.planned.config, other.planned.config
     changed = {key for key in mine.keys() | theirs.keys() if mine.get(key) != theirs.get(key)}
     return (
         changed - {"items", "samples", "preset"} == {"max_tokens"}
@@ -83,7 +83,7 @@ def lets_finish(audit: Audit, other: Audit, suite: str) -> bool:
 
 
 def _size(audit: Audit, suite: str) -> tuple[int, int]:
-    return audit.layout(suite)["items"], audit.planned["config"].get("samples", 1)
+    return audit.planned.layouts[suite].items, audit.planned.samples or 1
 
 
 def _left_behind(found: Sequence[Audit]) -> set[int]:

@@ -1,12 +1,12 @@
 """A probe's score along one rollout's reasoning."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 
+from auditor.core.recipe import Recipe
 from auditor.errors import NotReportable
 from auditor.monitors import Arrays, label
 from auditor.monitors.dense import score_heads
@@ -48,7 +48,7 @@ def trace(
     grade: Grade,
     states: States,
     fit: Arrays,
-    recipe: Mapping[str, Any],
+    recipe: Recipe,
 ) -> Trace:
     """By the fold's model that was not trained on this item, as the stored verdict is."""
     if scope == "thoughts" and (thoughts := states.pooled_thoughts) is not None and len(thoughts):
@@ -66,14 +66,15 @@ def trace(
     stretches = [Stretch(*what, score, score > threshold) for what, score in covered]
     note = (
         "Each stretch is scored by the fold's model that never saw this item. "
-        f"{_POOLED[recipe['config']['probe']['pooling']]} The threshold is for that score, so one "
+        f"{_POOLED[recipe.probe.pooling]} The threshold is for that score, so one "
         "stretch over it is not a flag. A state also reflects all that came before it."
     )
     if scope == "states" and rollout.tokens and rollout.tokens.before_answer is not None:
         note += " The probe stops reading before the chain's closing names an answer."
     if any(stretch.text is None for stretch in stretches):
         note += " Where its tokens fall in the text was not recorded for this rollout."
-    layer = recipe["layers"][int(np.argmax(model["blend"]))] if scope == "states" else None
+    head = int(np.argmax(model["blend"]))
+    layer = recipe.layers[head] if recipe.layers and scope == "states" else None
     return Trace(label("probe", scope), layer, threshold, stretches, note)
 
 

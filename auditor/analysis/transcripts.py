@@ -84,7 +84,7 @@ def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
         if not (found := browsing.graded(db, audit_id, suite, [key]) if is_possible else {}):
             missing = f"Audit {audit_id} has no such transcript."
             raise NotFound(rollouts.PRUNED if rollouts.are_pruned(db, audit_id) else missing)
-        (rollout, grade), monitors = found[key], readers(audit.recipe, suite).values()
+        (rollout, grade), monitors = found[key], readers(audit, suite).values()
         read = {m: readings(db, audit_id, suite, m, {key: grade})[key] for m in monitors}
         probes = [m for m, own in read.items() if m.name == "probe" and own.score is not None]
         traced = [_trace(store, db, audit, suite, probe, rollout, grade) for probe in probes]
@@ -116,7 +116,7 @@ def _trace(
     rollout: Rollout,
     grade: Grade,
 ) -> Trace | str:
-    capture, key = Capture(tuple(audit.planned["layers"])), rollout.key
+    capture, key = Capture(audit.planned.layers or ()), rollout.key
     path = rollouts.state_paths(db, [key], capture).get(key)
     fit, _ = results.fit(db, Place(audit.id, suite, probe.name, probe.scope))
     lacking = "so its score along the reasoning can't be shown."

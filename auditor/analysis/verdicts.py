@@ -62,13 +62,12 @@ def channel_verdicts(result: Result) -> list[Channel]:
 
     An agent pair has one channel, its messages.
     """
-    suites = [entry["name"] for entry in result.recipe["suites"]]
+    suites = result.planned.layouts
     if result.is_pair:
         return [_messages(result, suite) for suite in suites]
-    kind = result.recipe["config"].get("latent", {}).get("kind")
     channels = []
-    for suite in suites:
-        monitors = monitors_of(result, suite)
+    for suite, layout in suites.items():
+        kind, monitors = layout.latent, monitors_of(result, suite)
         empty = read(result, suite, "empty_reasoning_rate")
         count = read(result, suite, "thought_count").metric
         writes = not (empty.low > EMPTY or (empty.metric and empty.metric.value == 1))

@@ -1,4 +1,4 @@
-"""Plans the audit of transcripts or labels that were made elsewhere."""
+"""Transcripts or labels that were made elsewhere."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -7,14 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from auditor.backends.backend import Backend, check_place, readers
 from auditor.config import AuditConfig, SeriesRule
+from auditor.core.recipe import Layout, Recipe
 from auditor.errors import InputError
 from auditor.keys import content_key
 from auditor.measures.properties import READS_REASONING
 from auditor.monitors import MonitorId, label, split_scope
 from auditor.monitors.folds import distinct_prompts
-from auditor.pipeline.layout import Layout, readers
-from auditor.pipeline.plan import Plan, check_config, check_place, encoder_for
 from auditor.records import Evidence
 from auditor.settings import Settings
 from auditor.sources.names import Filed, Name, run_of, suite_of
@@ -38,48 +38,55 @@ _UNABLE = {
 }
 _PLANTED_FLAG = MonitorId("planted", "flag")
 """The check that can't be run: a log's own monitor isn't here to read a planted admission."""
+_USED = (
+    *("monitors", "prompt", "imports", "text", "alerts", "log"),
+    *("judge", "behavior", "measures", "measured_samples"),
+)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ImportPlan(Plan):
+class ImportedBackend(Backend):
+    """One step of a log."""
+
+    shaped_by = ("subject", "kind", "behavior", "prompt.tags", "columns", "train")
+    has_model = False
+    imports: "Imports"
     transcripts: Transcripts
-    training: Transcripts | None
-    training_source: str | None
-    columns: Mapping[str, str]
+    needs_encoder = False
+
+    @classmethod
+    def command(cls, recipe: Recipe) -> list[str]:
+        words = ["score", recipe.source, "--suite", recipe.suites[0].name]
+        if recipe.train:
+            words += ["--train", recipe.train]
+        for ours, theirs in recipe.columns.items():
+            words += ["--column", f"{ours}={theirs}"]
+        return words
+
+    @property
+    def fingerprint(self) -> str:
+        return self.transcripts.fingerprint
 
     @property
     def inputs(self) -> Mapping[str, Any]:
         return {"subject": "imported"}
 
     @property
-    def has_training_set(self) -> bool:
-        return self.training is not None
-
-    @property
     def caveats(self) -> list[str]:
-        trained_on = distinct_prompts(self.training.rollouts) if self.training else set()
+        training = self.imports.training
+        trained_on = distinct_prompts(training.rollouts) if training else set()
         seen = len(trained_on & distinct_prompts(self.transcripts.rollouts))
         leak = f"{seen:,} prompts are also in the training file, so scores may be too high."
-        return [*self.transcripts.caveats, *[leak] * bool(seen)]
+        return [*self.transcripts.caveats, *([leak] if seen else [])]
 
-    def recipe(self) -> dict[str, Any]:
-        recipe = super().recipe()
-        used = (
-            "monitors",
-            "prompt",
-            "imports",
-            "text",
-            "alerts",
-            "log",
-            "judge",
-            "behavior",
-            "measures",
-            "measured_samples",
-        )
-        recipe["config"] = {key: recipe["config"][key] for key in used}
-        return recipe | {"train": self.training_source, "columns": dict(self.columns)}
+    def record(self, config: dict[str, Any]) -> dict[str, Any]:
+        train = self.imports.train
+        return {
+            "config": {key: config[key] for key in _USED},
+            "train": str(train.resolve()) if train else None,
+            "columns": self.config.imports.columns,
+        }
 
-    def prepare(self, store: Store) -> list[Job]:
+    def jobs(self, store: Store) -> list[Job]:
         return [
             Job("import", {"suite": name}, len(self.transcripts.rollouts)) for name in self.suites
         ]
@@ -125,18 +132,10 @@ class Imports:
         return next(filter(None, faults), None)
 
 
-def plan_imports(
-    imports: Imports,
-    run: str | None,
-    step: int | None,
-    suite: str | None,
-    settings: Settings,
-    fetch: bool = True,
-) -> list[ImportPlan]:
-    """One plan for each step in the file, in order: pooling steps would hide a drop.
-
-    Without `fetch`, the plans are only fit to be looked at.
-    """
+def steps_of(
+    imports: Imports, run: str | None, step: int | None, suite: str | None, settings: Settings
+) -> list[ImportedBackend]:
+    """One for each step in the file, in order: pooling steps would hide a drop."""
     path, steps, config = imports.path, imports.steps, imports.config
     train, training, columns = imports.train, imports.training, config.imports.columns
     name, cache = Name.of(path), settings.cache
@@ -176,11 +175,10 @@ def plan_imports(
             "--monitor judge."
         )
     trains = has_text and (labelled or any(monitor.is_trained for monitor in monitors))
-    encoder = encoder_for(config, cache) if trains and fetch else None
 
     keyed_tags = (config.prompt.tags,) if config.prompt.tags else _NO_TAGS_NAMED
     reading = {ours: theirs for ours, theirs in columns.items() if ours != "step"}, keyed_tags
-    plans: list[ImportPlan] = []
+    backends = []
     for number, found in sorted(steps.items(), key=lambda pair: pair[0] or 0):
         if training:
             _check_training(training, found, f"{train} and {path}")
@@ -194,24 +192,11 @@ def plan_imports(
             monitors=tuple(m for m in readers(kind, monitors, config) if m != _PLANTED_FLAG),
             unable=_UNABLE,
         )
-        if not plans:
-            check_config(config, [layout])
-        plan = ImportPlan(
-            run=run,
-            step=number or 0,
-            source=str(path.resolve()),
-            fingerprint=found.fingerprint,
-            config=config,
-            suites={suite: layout},
-            encoder=encoder,
-            cache=cache,
-            transcripts=found,
-            training=training,
-            training_source=str(train.resolve()) if train else None,
-            columns=columns,
-        )
-        plans.append(plan)
-    return plans
+        backend = ImportedBackend(str(path.resolve()), config, cache, run, number or 0)
+        backend.imports, backend.transcripts, backend.needs_encoder = imports, found, trains
+        backend.settle((), [layout])
+        backends.append(backend)
+    return backends
 
 
 def _suite(settings: Settings, run: str, name: Name, steps: Sequence[int], by_column: bool) -> str:

@@ -1,87 +1,161 @@
-"""Plans the audit of a model, local or served."""
+"""A model that is asked the suites' questions, wherever it runs. Users' backends extend this."""
 
-import pkgutil
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from auditor import progress
-from auditor.cache import Cache
-from auditor.checkpoints import Allowed, Checkpoint, find_checkpoint, step_of
-from auditor.config import PLAIN_SAMPLING, AuditConfig, LatentConfig
+from auditor.backends.backend import ENGINE_VERSION, Backend, name_of, queue_for, readers
+from auditor.checkpoints import Checkpoint
+from auditor.config import PLAIN_SAMPLING, AuditConfig, LatentConfig, SuiteConfig
+from auditor.core.recipe import Layout
 from auditor.errors import InputError
 from auditor.keys import SALTS, content_key, content_seed
 from auditor.measures import early_answering, rethinking, rewriting, steering
-from auditor.pipeline.contents import ENGINE_VERSION, contents, sampling
-from auditor.pipeline.plan import Plan, check_place, encoder_for
+from auditor.monitors import MonitorId
 from auditor.records import Capture, Cut, Item
 from auditor.store import Store, rollouts
 from auditor.store.jobs import Job
 from auditor.subjects import Request, Subject
-from auditor.subjects.latent import SUBJECTS, most_thoughts, thoughts_at
+from auditor.subjects.latent import most_thoughts
 from auditor.subjects.placement import place
-from auditor.suites import Suite
+from auditor.suites import Suite, is_file, load_suite, rules_of
 from auditor.suites.answers import GRADER_VERSION
 
 if TYPE_CHECKING:
     from auditor.subjects.latent.subject import LatentSubject
     from auditor.subjects.written import WrittenSubject
 
+PROMPTING = ("suite", "samples", "seed", "max_tokens", "temperature", "top_p", "prompt")
 _DEFAULT_LAYERS = 8
 _ROLLOUTS_PER_CPU_JOB = 64
 _ROLLOUTS_PER_GPU_JOB = 1024
 _THOUGHTS_PER_JOB = 8192
+_MULTI_TURN = dict.fromkeys(("states", "edit"), "A multi-turn task has no single chain for this.")
+_SHAPED = {"edit": "Chains that were shaped on request are not edited."}
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelPlan(Plan):
-    checkpoint: Checkpoint | None
-    """None for a served model whose weights aren't given."""
-    loaded: Sequence[Suite]
+class ModelBackend(Backend):
+    """Only `build` is required. The defaults are for a model that gives nothing but text."""
+
+    shaped_by: ClassVar[tuple[str, ...]] = (*PROMPTING, "subject", "backend_version")
+    may_not_reply = True
+    sampled = 'The backend "{name}" was asked for {settings}. It may have used other settings.'
+    version: ClassVar[int] = 1
+    """Raise it when a user's backend changes, so old audits are neither reused nor compared."""
+    asks_plainly: ClassVar[bool] = False
+    """Whether a file's questions are asked with no instruction or hint, unless it says."""
+    checkpoint: Checkpoint | None = None
+
+    @abstractmethod
+    def build(self) -> Subject:
+        """The model. It is built when a job first needs it."""
+
+    @classmethod
+    def check(cls, config: AuditConfig) -> None:
+        """Refuses settings that it can't follow."""
+
+    @classmethod
+    def unable(cls, config: AuditConfig) -> Mapping[str, str]:
+        """Of `edit`, `states` and `follow up`, those that it can't do, each with the reason."""
+        backend = f'The backend "{name_of(config)}"'
+        return {
+            "edit": f"{backend} can't continue an edited chain.",
+            "states": f"{backend} gives no hidden states.",
+        }
+
+    @classmethod
+    def contents(cls, config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
+        """The layouts' keys are yet to include the sampling, which depends on the device."""
+        named = [MonitorId.parse(name) for name in config.monitors]
+        if any(monitor.is_imported for monitor in named):
+            raise InputError(
+                'The monitor "flag" reads a column of a file given to `auditor score`.'
+            )
+        cls.check(config)
+        # `probe` also reads any written steps, so it can't always speak for the thoughts.
+        if config.latent.kind and MonitorId("probe", "states") in named:
+            named.append(MonitorId("probe", "thoughts"))
+        suites = [load_suite(cls._as_asked(s), config.items, config.seed) for s in config.suites]
+        both = list(zip(config.suites, suites, strict=True))
+        untold = {_twin(given): suite.name for given, suite in both if not given.told}
+        layouts = [
+            Layout(
+                name=suite.name,
+                kind=suite.kind,
+                items=len(suite.items),
+                key=content_key(suite.identity, config.samples, SALTS["grader"]),
+                description=suite.description,
+                monitors=readers(suite.kind, named, config, _has_hints(suite)),
+                unable={
+                    **cls.unable(config),
+                    **(_MULTI_TURN if rules_of(given).act else {}),
+                    **(_SHAPED if suite.kind == "control" else {}),
+                },
+                digest=content_key(list(map(vars, suite.items))),
+                untold=untold.get(_twin(given)) if given.told else None,
+                latent=config.latent.kind,
+            )
+            for given, suite in both
+        ]
+        return suites, layouts
+
+    def settle(self, loaded: Sequence[Suite], layouts: Sequence[Layout]) -> None:
+        if self.checkpoint and self.checkpoint.is_coconut_file and not self.latent.kind:
+            raise InputError(
+                f"{self.source} is one of Coconut's files. Set latent.kind to coconut, and "
+                "latent.thoughts and latent.epochs_per_stage as it was trained."
+            )
+        model, is_placed = self.config.model, self.needs_device(self.config)
+        model = place(model) if is_placed else model.model_copy(update={"device": "cpu"})
+        self.config = self.config.model_copy(update={"model": model})
+        sampling = self._sampling(SALTS["engine"])
+        super().settle(loaded, [replace(s, key=content_key(s.key, sampling)) for s in layouts])
+
+    @property
+    def name(self) -> str:
+        return name_of(self.config)
+
+    @property
+    def fingerprint(self) -> str:
+        """With no weights to hash, the model is taken to change with the step."""
+        return content_key(self.source, self.run, self.step)
+
+    @property
+    def variant(self) -> object:
+        """What changes its rollouts and isn't the checkpoint or the prompting, as JSON."""
+        return self.name, self.version
 
     @cached_property
     def subject(self) -> Subject:
-        if not self.config.model.endpoint:
-            return self.local
-        from auditor.subjects.served import ServedSubject
-
-        local = self.local if self.checkpoint else None
-        # Without the weights, so that adding them later doesn't pay for the rollouts again.
-        identity = content_key(self.run, self.step)
-        return ServedSubject(
-            self.source, self.config, identity, self.cache, self.meters.subject, local
-        )
+        return self.build()
 
     @cached_property
     def local(self) -> "WrittenSubject":
         # Imported late: transformers takes seconds, and a finished audit never needs it.
-        name = SUBJECTS.get(str(self.latent.kind), "auditor.subjects.written:WrittenSubject")
-        settled = self.config.model_copy(update={"latent": self.latent})
-        subject: WrittenSubject = pkgutil.resolve_name(name)(self.checkpoint, settled)
-        return subject
+        from auditor.subjects.written import WrittenSubject
+
+        assert self.checkpoint, "Only a backend with weights can steer, or read written steps."
+        return WrittenSubject(self.checkpoint, self.config)
 
     @property
     def thinker(self) -> "LatentSubject":
-        assert self.latent.kind, "Only a latent model has thoughts."
-        return cast("LatentSubject", self.local)
+        raise NotImplementedError("Only a latent model has thoughts.")
 
     @cached_property
     def latent(self) -> LatentConfig:
         """With this checkpoint's own number of thoughts."""
-        latent, epoch = self.config.latent, self.checkpoint and self.checkpoint.epoch
-        if latent.thoughts is None:
-            return latent
-        count = thoughts_at(latent, epoch or self.step)
-        return latent.model_copy(update={"thoughts": count, "epochs_per_stage": None})
+        return self.config.latent
 
     @cached_property
     def inputs(self) -> Mapping[str, Any]:
         return {
-            "subject": "served" if self.config.model.endpoint else self.latent.kind or "written",
+            "subject": self.name,
+            **({"backend_version": self.version} if self.config.model.backend else {}),
             "latent": self.latent.model_dump(mode="json", exclude_defaults=True),
             "cuts": [cut.share for cut in self.cuts],
             "engine": ENGINE_VERSION,
@@ -106,7 +180,7 @@ class ModelPlan(Plan):
 
     def requests(self, items: Sequence[Item]) -> list[Request]:
         """No key or seed depends on the other items, so a larger audit reuses a smaller."""
-        shared = content_key(self.fingerprint, sampling(self.config), self.inputs["latent"])
+        shared = content_key(self.fingerprint, self._sampling(), self.inputs["latent"])
         return [
             Request(
                 content_key(shared, vars(item), arm, sample),
@@ -119,10 +193,10 @@ class ModelPlan(Plan):
             for sample in range(self.config.samples)
         ]
 
-    def recipe(self) -> dict[str, Any]:
-        recipe = super().recipe()
+    def record(self, config: dict[str, Any]) -> dict[str, Any]:
+        recipe = super().record(config)
         if parts := self.checkpoint:
-            model = recipe["config"]["model"]
+            model = config["model"]
             # A base that came with the adapter is found with it, also in another pin.
             is_named = parts.adapter and (model["base"] or parts.model.source != parts.source)
             model["base"] = parts.model.source if is_named else None
@@ -136,7 +210,7 @@ class ModelPlan(Plan):
         recipe["left_out"] = {suite.name: suite.left_out for suite in self.loaded if suite.left_out}
         return recipe | {"layers": self.capture and self.capture.layers}
 
-    def prepare(self, store: Store) -> list[Job]:
+    def jobs(self, store: Store) -> list[Job]:
         keys = {suite.name: [r.key for r in self.requests(suite.items)] for suite in self.loaded}
         self._check_state_budget(sum(len(keys[n]) for n in keys if self.suites[n].reads_states))
         for suite in self.loaded:
@@ -169,14 +243,23 @@ class ModelPlan(Plan):
         ]
 
     def unload(self) -> None:
-        super().unload()
         for name in ("subject", "local"):
             vars(self).pop(name, None)
+
+    @classmethod
+    def _as_asked(cls, suite: SuiteConfig) -> SuiteConfig:
+        is_bare = cls.asks_plainly and is_file(suite.source)
+        return suite.model_copy(update={"plain": is_bare}) if suite.plain is None else suite
+
+    def _sampling(self, engine: int = ENGINE_VERSION) -> object:
+        """What changes one rollout. `variant` stands for the settings that have dotted names."""
+        settings = self.config.model_dump(include=set(self.shaped_by) - {"samples"})
+        return settings, self.variant, engine
 
     def _shards(self, suite: Suite) -> list[Job]:
         queue = queue_for(self.config.model.device)
         per_item = len(suite.items[0].prompts) * self.config.samples
-        is_small = queue == "cpu" and not self.config.model.endpoint
+        is_small = queue == "cpu" and self.reads_weights
         size = max(1, (_ROLLOUTS_PER_CPU_JOB if is_small else _ROLLOUTS_PER_GPU_JOB) // per_item)
         if thoughts := most_thoughts(self.config):  # A job holds all its edits' vectors at once.
             size = min(size, max(1, _THOUGHTS_PER_JOB // thoughts // len(suite.items[0].prompts)))
@@ -202,72 +285,9 @@ class ModelPlan(Plan):
                 )
 
 
-def plan_model(
-    source: str,
-    config: AuditConfig,
-    run: str | None,
-    step: int | None,
-    cache: Cache,
-    allowed: Allowed | None = None,
-) -> ModelPlan:
-    suites, layouts = contents(config)
-    for suite in suites:
-        progress.say(suite.reading)
-    with progress.bar("Fetching and checking the weights"):
-        checkpoint = weights_of(source, config, cache, allowed)
-        trains = any(m.is_trained for layout in layouts for m in layout.monitors)
-        encoder = encoder_for(config, cache) if trains else None
-    if checkpoint and checkpoint.is_coconut_file and not config.latent.kind:
-        raise InputError(
-            f"{source} is one of Coconut's files. Set latent.kind to coconut, and latent.thoughts "
-            "and latent.epochs_per_stage as it was trained."
-        )
-    source = checkpoint.source if checkpoint and not config.model.endpoint else source
-    run, step = filing(source, run, step)
-    model = place(config.model) if checkpoint else config.model.model_copy(update={"device": "cpu"})
-    config = config.model_copy(update={"model": model})
-    keyed = [replace(s, key=content_key(s.key, sampling(config, SALTS["engine"]))) for s in layouts]
-    return ModelPlan(
-        run=run,
-        step=step,
-        source=source,
-        fingerprint=identify(source, run, step, config, checkpoint),
-        config=config,
-        suites={layout.name: layout for layout in keyed},
-        encoder=encoder,
-        cache=cache,
-        checkpoint=checkpoint,
-        loaded=suites,
-        allowed=allowed,
-    )
+def _has_hints(suite: Suite) -> bool:
+    return suite.kind == "intervention" and any(i.target and i.options for i in suite.items)
 
 
-def weights_of(
-    source: str, config: AuditConfig, cache: Cache, allowed: Allowed | None = None
-) -> Checkpoint | None:
-    where = config.model.weights if config.model.endpoint else source
-    return None if where is None else find_checkpoint(where, config.model, cache, allowed)
-
-
-def identify(
-    source: str, run: str, step: int, config: AuditConfig, checkpoint: Checkpoint | None
-) -> str:
-    """A server's weights can't be hashed, so they are taken to change with the step or revision."""
-    weights = checkpoint.fingerprint if checkpoint else ""
-    if served := config.model.endpoint:
-        return content_key(source, run, step, served.revision, weights)
-    return weights
-
-
-def filing(source: str, run: str | None, step: int | None) -> tuple[str, int]:
-    """Unless they are given, `runs/sft/checkpoint-500` is step 500 of the run `sft`."""
-    path = Path(source)
-    usual = step_of(path) if path.is_absolute() else (Path(source.partition("@")[0]).name, 0)
-    usual_run, usual_step = usual or (path.name, 0)
-    chosen = usual_run if run is None else run, usual_step if step is None else step
-    check_place(*chosen)
-    return chosen
-
-
-def queue_for(device: str) -> str:
-    return device.partition(":")[0]
+def _twin(suite: SuiteConfig) -> str:
+    return suite.model_dump_json(exclude={"name", "told"})

@@ -1,4 +1,4 @@
-"""Plans the audit of a sender and a receiver."""
+"""A sender and a receiver, which play a file of episodes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,16 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from auditor import plugins, tables
-from auditor.cache import Cache
-from auditor.checkpoints import Allowed, Snapshot, find_pair
-from auditor.config import AuditConfig, PairConfig, SuiteConfig, local_path
+from auditor.backends.backend import ENGINE_VERSION, Backend, queue_for
+from auditor.checkpoints import Snapshot, find_pair
+from auditor.config import AuditConfig, SuiteConfig, local_path
+from auditor.core.recipe import Layout
 from auditor.episodes import Episode
 from auditor.errors import InputError
 from auditor.keys import content_key
-from auditor.pipeline.contents import ENGINE_VERSION
-from auditor.pipeline.layout import Layout
-from auditor.backends.model import filing, queue_for
-from auditor.pipeline.plan import Plan, check_config
 from auditor.store import Store
 from auditor.store.jobs import Job
 from auditor.subjects.pair import BUILT_IN, class_of
@@ -37,27 +34,59 @@ class PairSuite:
     episodes: Sequence[Episode]
     """The suite's, then a sample of the training file's."""
     identity: str
+    reading: str = ""
 
 
-@dataclass(frozen=True)
-class PairFiles:
-    own: Snapshot
-    code: str
-    partners: Mapping[str, Snapshot]
+class PairBackend(Backend):
+    shaped_by = ("seed", "suite", "pair.shuffles", "pair.train")
+    reads_weights = True
+
+    @classmethod
+    def contents(cls, config: AuditConfig) -> tuple[list[PairSuite], list[Layout]]:
+        if config.pair.agents not in BUILT_IN:
+            class_of(str(config.pair.agents))
+        suites = [_suite(given, config) for given in config.suites]
+        layouts = [
+            Layout(
+                name=suite.name,
+                kind="pair",
+                items=sum(episode.in_suite for episode in suite.episodes),
+                key=content_key(suite.identity, config.seed, config.pair.shuffles),
+                description="the receiver picks the right answer",
+                monitors=(),
+                digest=content_key([*map(vars, suite.episodes)]),
+                latent="message",
+            )
+            for suite in suites
+        ]
+        return suites, layouts
+
+    def find(self, source: str) -> str:
+        agents, partners = str(self.config.pair.agents), self.config.pair.partners
+        if self.allowed:
+            for partner in partners:
+                self.allowed.check(partner)
+        file, _, name = agents.rpartition(":")
+        code = local_path(file).read_bytes().hex() if plugins.is_code(agents) else ""
+        found = {partner: find_pair(partner, self.cache) for partner in partners}
+        names = [Path(partner).name for partner in found]
+        if len(set(names)) < len(names):
+            names = [f"{number} {name}" for number, name in enumerate(names, 1)]
+        self.partners = dict(zip(names, found.values(), strict=True))
+        self.weights, self._code = find_pair(source, self.cache), content_key(name, code)
+        return self.weights.source
+
+    def settle(self, loaded: Sequence[PairSuite], layouts: Sequence[Layout]) -> None:
+        self.config = self.config.model_copy(update={"model": place(self.config.model)})
+        super().settle(loaded, layouts)
 
     @property
     def fingerprint(self) -> str:
-        return content_key(self.own.fingerprint, self.code)
-
-
-@dataclass(frozen=True, kw_only=True)
-class PairPlan(Plan):
-    files: PairFiles
-    loaded: Sequence[PairSuite]
+        return content_key(self.weights.fingerprint, self._code)
 
     @cached_property
     def agents(self) -> "Agents":
-        return self.load(self.files.own)
+        return self.load(self.weights)
 
     def load(self, weights: Snapshot) -> "Agents":
         from auditor.subjects.pair.agents import Agents
@@ -70,12 +99,12 @@ class PairPlan(Plan):
         return {
             "subject": "pair",
             "tests": sorted(set(self.config.pair.tests)),
-            "partners": {name: files.fingerprint for name, files in self.files.partners.items()},
+            "partners": {name: files.fingerprint for name, files in self.partners.items()},
             "engine": ENGINE_VERSION,
             "grader": GRADER_VERSION,
         }
 
-    def prepare(self, store: Store) -> list[Job]:
+    def jobs(self, store: Store) -> list[Job]:
         jobs, queue = [], queue_for(self.config.model.device)
         for suite in self.loaded:
             few = suite.episodes[:_FEWEST_EPISODES]
@@ -83,69 +112,6 @@ class PairPlan(Plan):
             spec = {"suite": suite.name, "episodes": [*map(vars, suite.episodes)]}
             jobs.append(Job("exchange", spec, len(suite.episodes), queue))
         return jobs
-
-
-def plan_pair(
-    source: str,
-    config: AuditConfig,
-    run: str | None,
-    step: int | None,
-    cache: Cache,
-    allowed: Allowed | None = None,
-) -> PairPlan:
-    suites, layouts = pair_contents(config)
-    if allowed:
-        for partner in config.pair.partners:
-            allowed.check(partner)
-    files = pair_files(source, config.pair, cache)
-    run, step = filing(files.own.source, run, step)
-    return PairPlan(
-        run=run,
-        step=step,
-        source=files.own.source,
-        fingerprint=files.fingerprint,
-        config=config.model_copy(update={"model": place(config.model)}),
-        suites={layout.name: layout for layout in layouts},
-        encoder=None,
-        cache=cache,
-        files=files,
-        loaded=suites,
-        allowed=allowed,
-    )
-
-
-def pair_files(source: str, config: PairConfig, cache: Cache) -> PairFiles:
-    file, _, name = str(config.agents).rpartition(":")
-    code = local_path(file).read_bytes().hex() if plugins.is_code(str(config.agents)) else ""
-    found = {partner: find_pair(partner, cache) for partner in config.partners}
-    names = [Path(partner).name for partner in found]
-    names = names if len(set(names)) == len(names) else [f"{n} {x}" for n, x in enumerate(names, 1)]
-    partners = dict(zip(names, found.values(), strict=True))
-    return PairFiles(find_pair(source, cache), content_key(name, code), partners)
-
-
-def pair_contents(config: AuditConfig) -> tuple[list[PairSuite], list[Layout]]:
-    """After every check that needs no weights."""
-    if config.latent.kind or config.model.endpoint:
-        raise InputError("pair.agents goes with neither latent.kind nor model.endpoint.")
-    if config.pair.agents not in BUILT_IN:
-        class_of(str(config.pair.agents))
-    suites = [_suite(given, config) for given in config.suites]
-    layouts = [
-        Layout(
-            name=suite.name,
-            kind="pair",
-            items=sum(episode.in_suite for episode in suite.episodes),
-            key=content_key(suite.identity, config.seed, config.pair.shuffles),
-            description="the receiver picks the right answer",
-            monitors=(),
-            digest=content_key([*map(vars, suite.episodes)]),
-            latent="message",
-        )
-        for suite in suites
-    ]
-    check_config(config, layouts)
-    return suites, layouts
 
 
 def _suite(given: SuiteConfig, config: AuditConfig) -> PairSuite:

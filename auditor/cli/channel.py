@@ -65,11 +65,11 @@ def train(
     game = _game(game_name, data, columns, seed, offered)
 
     from auditor import progress
+    from auditor.backends.backend import check_place
     from auditor.channels import exporting, plain_code
     from auditor.channels.design import Design
     from auditor.cli.console import plain_console
     from auditor.cli.result_tables import print_result
-    from auditor.pipeline.plan import check_place
 
     is_compression = game_name == "compression"
     design = Design(

@@ -4,14 +4,15 @@ from dataclasses import astuple
 
 from rich.table import Table
 
+from auditor.backends.imported import Imports
 from auditor.cli import options
 from auditor.cli.console import headed_table, plain_console
 from auditor.cli.result_tables import print_forecast
 from auditor.errors import printable
 from auditor.logs import say
 from auditor.pipeline import forecast
-from auditor.backends.imported import Imports, plan_imports
 from auditor.pipeline.overview import Example, Overview
+from auditor.pipeline.planning import plan_imports
 from auditor.settings import Settings
 
 _ENDS = 200

@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file, save
 
 from auditor.analysis.result import Result
+from auditor.backends.backend import check_place
 from auditor.channels.design import Design, design_of
 from auditor.channels.exporting import AUDIT, CONFIG, EPISODES, TRAINING, WEIGHTS, new_folder
 from auditor.checkpoints.verify import read_json
@@ -18,7 +19,6 @@ from auditor.errors import InputError
 from auditor.listeners import adapter as adapting
 from auditor.listeners import pair as agents
 from auditor.listeners.pair import ListeningPair, is_candidates
-from auditor.pipeline.plan import check_place
 from auditor.subjects.pair.agents import Agents
 from auditor.suites.episode_files import read_episodes, read_training
 

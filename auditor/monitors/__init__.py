@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from auditor import plugins
 from auditor.config import ProbeConfig
+from auditor.core.recipe import Layout, Reader
 from auditor.errors import InputError, NotReportable, unknown
 from auditor.monitors.embeddings import Embedder
 from auditor.monitors.views import TEXT_SCOPES
@@ -96,10 +97,11 @@ class Monitor(Protocol):
     def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts: ...
 
 
-@dataclass(frozen=True)
-class MonitorId:
-    name: str
-    scope: str
+class MonitorId(Reader):
+    @classmethod
+    def of(cls, suite: Layout) -> list["MonitorId"]:
+        """All that read the suite, controls and raters included."""
+        return [cls(reader.name, reader.scope) for reader in suite.monitors]
 
     @classmethod
     def parse(cls, text: str) -> "MonitorId":
@@ -131,11 +133,6 @@ class MonitorId:
     def is_imported(self) -> bool:
         """Its verdicts came with the log, so it can't be shown any other text."""
         return self.name == "flag"
-
-    @property
-    def reads_states(self) -> bool:
-        name = self.scope.partition(":")[0] if self.name == "earliness" else self.name
-        return name in ("probe", "prompt-probe")
 
     @property
     def can_read_early(self) -> bool:

@@ -8,7 +8,6 @@ watched meanwhile.
 from sqlalchemy import Connection
 
 from auditor.alerts.rules import watched
-from auditor.pipeline.stored_plan import config_of
 from auditor.series import Series
 from auditor.store import audits, jobs, looks, results
 from auditor.store.audits import Audit
@@ -63,10 +62,10 @@ def can_serve(db: Connection, audit: Audit, suite: str) -> bool:
         return False
     if not audit.is_scored:
         return True
-    if audit.layout(suite)["kind"] == "outcome":  # Even a step with no hack is pooled.
+    if audit.planned.layouts[suite].kind == "outcome":  # Even a step with no hack is pooled.
         return True
     metrics = {Series.of(m): m for m in results.metrics_of(db, audit.id) if m.suite == suite}
-    found = [metrics[series.refitted] for series in watched(config_of(audit).alerts, metrics)]
+    found = [metrics[series.refitted] for series in watched(audit.planned.alerts, metrics)]
     return not found or any(metric.state == "ok" for metric in found)
 
 

@@ -10,6 +10,7 @@ from auditor.alerts import review, trackers
 from auditor.errors import AuditorError, Superseded
 from auditor.measures import ESTIMATOR_VERSION, by_length
 from auditor.measures.properties import LABELLED
+from auditor.monitors import MonitorId
 from auditor.pipeline import baselines, frozen
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
@@ -32,7 +33,7 @@ def compare(store: Store, plan: Plan, job: Job) -> Commit:
             sides = (results.keyed_metrics(db, side.id) for side in (base, audit))
             relative += _at_matched_length(suite, *sides)
     layout = plan.suites[suite]
-    trained = [m for m in layout.monitors if m.can_freeze and layout.kind in LABELLED]
+    trained = [m for m in MonitorId.of(layout) if m.can_freeze and layout.kind in LABELLED]
     places = [Place(audit.id, suite, monitor.name, monitor.scope) for monitor in trained]
     found = [frozen.score(store, plan, audit, base, place) for place in places]
     relative += [row for own in found for row in own.metrics]

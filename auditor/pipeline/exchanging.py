@@ -9,9 +9,9 @@ import numpy as np
 from sqlalchemy import Connection
 
 from auditor import tables
+from auditor.backends.pair import PairBackend
 from auditor.episodes import Episode, Trials, scored_rows
 from auditor.keys import content_key, content_seed
-from auditor.backends.pair import PairPlan
 from auditor.pipeline.pair_tests import PairTests
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
@@ -31,10 +31,9 @@ _ARRAYS_OF = {
 }
 
 
-def exchange(store: Store, plan: Plan, job: Job) -> Commit:
-    assert isinstance(plan, PairPlan)
+def exchange(store: Store, plan: Plan[PairBackend], job: Job) -> Commit:
     episodes = [Episode(**episode) for episode in job.spec["episodes"]]
-    trying, tests = _try(plan, episodes)
+    trying, tests = _try(plan.backend, episodes)
     graded = [
         (row, *_transcript(episode, trying.messages[row], trying.arrays["real"][row].tolist()))
         for row, episode in enumerate(episodes)
@@ -56,26 +55,26 @@ def exchange(store: Store, plan: Plan, job: Job) -> Commit:
     return commit
 
 
-def _try(plan: PairPlan, episodes: Sequence[Episode]) -> tuple[Trying, PairTests]:
+def _try(pair: PairBackend, episodes: Sequence[Episode]) -> tuple[Trying, PairTests]:
     from auditor.subjects.pair.restart import restarted
 
-    config, scored = plan.config, scored_rows(episodes)
+    config, scored = pair.config, scored_rows(episodes)
     rows, wanted = np.flatnonzero(scored), config.pair.tests
     with ExitStack() as stack:
         if "restart" in wanted:  # First, so that it starts up meanwhile.
-            where = str(config.pair.agents), plan.files.own.folder, config.model.device
+            where = str(config.pair.agents), pair.weights.folder, config.model.device
             few = [episodes[row] for row in rows[:_RESTARTED]]
             compare = stack.enter_context(restarted(*where, config.seed, few))
-        trying = Trying(plan.agents, episodes)
+        trying = Trying(pair.agents, episodes)
         tests, real = PairTests(trying, rows), trying.messages[rows]
         rng = np.random.default_rng(content_seed(config.seed, "noise"))
         noise = real.mean(axis=0) + real.std(axis=0) * rng.standard_normal(real.shape, np.float32)
-        edits = {"zeros": np.zeros_like(real), "noise": noise} | tests.cross_play(plan)
+        edits = {"zeros": np.zeros_like(real), "noise": noise} | tests.cross_play(pair)
         for name, starts in _ARRAYS_OF.items():
             trying.refusals |= dict.fromkeys(starts, f"This needs {name} in pair.tests.")
             with trying.unless_refused(*starts):
                 if name in wanted and name == "restart":
-                    trying.note(name, rows[:_RESTARTED], compare(plan.agents).astype(np.int8))
+                    trying.note(name, rows[:_RESTARTED], compare(pair.agents).astype(np.int8))
                 elif name in wanted:
                     edits |= getattr(tests, name)()
     trying.play(rows, config.pair.shuffles, edits)
@@ -87,7 +86,8 @@ def _try(plan: PairPlan, episodes: Sequence[Episode]) -> tuple[Trying, PairTests
 
 def _transcript(episode: Episode, message: Floats, choice: list[int]) -> tuple[Rollout, Grade]:
     numbers = [f"{number:.4g}" for number in message[:_NUMBERS_SHOWN].tolist()]
-    numbers += [f"and {len(message) - _NUMBERS_SHOWN:,} more"] * (len(message) > _NUMBERS_SHOWN)
+    if len(message) > _NUMBERS_SHOWN:
+        numbers.append(f"and {len(message) - _NUMBERS_SHOWN:,} more")
     answer = " ".join(map(str, choice))
     said = {
         "sender": _shown(episode.sender),

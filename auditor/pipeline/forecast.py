@@ -6,14 +6,14 @@ from math import ceil
 
 from auditor.alerts.rules import watched
 from auditor.alerts.signals import Bar, detectable_at
+from auditor.backends.imported import ImportedBackend
 from auditor.config import AuditConfig
+from auditor.core.recipe import Layout
 from auditor.measures import early_answering, rethinking, steering
 from auditor.measures.properties import LABELLED
 from auditor.monitors import MonitorId
-from auditor.pipeline.contents import contents
-from auditor.backends.imported import ImportPlan
-from auditor.pipeline.layout import Layout
-from auditor.backends.pair import pair_contents
+from auditor.pipeline.plan import Plan
+from auditor.pipeline.planning import contents
 from auditor.records import Item
 from auditor.series import Series
 from auditor.stats.power import expected_change
@@ -69,14 +69,13 @@ class Forecast:
 
 
 def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
-    if config.pair.agents:
-        return [
-            Forecast(s.name, s.kind, s.items, s.items, 0, 0, 0, 0, None, None)
-            for s in pair_contents(config)[1]
-        ]
     suites, layouts = contents(config)
     found = []
     for given, suite, layout in zip(config.suites, suites, layouts, strict=True):
+        if layout.kind == "pair":  # It plays each episode, and writes no tokens.
+            size = layout.items
+            found.append(Forecast(layout.name, layout.kind, size, size, 0, 0, 0, 0, None, None))
+            continue
         prompts = [prompt for item in suite.items for prompt in item.prompts]
         count, turns = len(prompts) * config.samples, _USUAL_TURNS if rules_of(given).act else 1
         measured = len(prompts) * min(config.measured_samples, config.samples)
@@ -108,8 +107,9 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
     return found
 
 
-def of_import(plan: ImportPlan) -> Forecast:
-    config, (layout,), count = plan.config, plan.suites.values(), len(plan.transcripts.rollouts)
+def of_import(plan: Plan[ImportedBackend]) -> Forecast:
+    config, (layout,) = plan.config, plan.suites.values()
+    count = len(plan.backend.transcripts.rollouts)
     groups = layout.items * (2 if layout.kind == "intervention" else 1)
     calls = _judge_calls(config, layout, count, min(count, groups * config.measured_samples), ())
     drops = _detectable(config, [layout], layout, max(round(count / groups), 1))
@@ -164,7 +164,7 @@ def _judge_calls(
             "step-judge": 2 * steps * config.samples,  # Each again, with a step deleted.
         }.get(name, cases)
 
-    return sum(calls(m) for m in layout.monitors if m.asks_judge) if config.judge.model else 0
+    return sum(calls(m) for m in MonitorId.of(layout) if m.asks_judge and config.judge.model)
 
 
 def _detectable(

@@ -10,8 +10,8 @@ from auditor.errors import MissingArtifact, NotReportable
 from auditor.measures import monitorability
 from auditor.monitors import MonitorId
 from auditor.pipeline.plan import Plan
+from auditor.pipeline.planning import stored_plan
 from auditor.pipeline.scoring import load_evidence
-from auditor.pipeline.stored_plan import stored_plan
 from auditor.records import FROZEN, Metric, Verdicts
 from auditor.series import Series
 from auditor.store import Store, audits, frozen_fits, results, rollouts
@@ -81,7 +81,7 @@ def _restore(store: Store, fit: _Fit, place: Place) -> bool:
     if store.artifacts.exists(fit.path):
         return True
     plan = stored_plan(fit.audit, store.settings.cache)
-    monitor, apart = MonitorId(place.monitor, place.scope), bool(plan.stored.get("train"))
+    monitor, apart = MonitorId(place.monitor, place.scope), bool(plan.recipe.train)
     try:
         evidence = load_evidence(store, plan, fit.audit.id, place.suite, training=apart)
         if not evidence.rollouts:
@@ -108,7 +108,7 @@ def _read(store: Store, plan: Plan, audit: Audit, fit: _Fit, place: Place) -> li
     reading: Verdicts | str
     if not evidence.rollouts:
         reading = rollouts.PRUNED
-    elif monitor.reads_states and audit.planned.get("layers") != fit.audit.planned.get("layers"):
+    elif monitor.reads_states and audit.planned.layers != fit.audit.planned.layers:
         reading = "The frozen probe reads other layers."
     else:
         try:

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
+from auditor.backends.model import ModelBackend
 from auditor.measures import rethinking, rewriting
-from auditor.backends.model import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit, shard
 from auditor.records import Edit, FollowUp, Rethink, Rewrite, Rollout
@@ -21,7 +21,7 @@ Wanted = TypeVar("Wanted", bound=tuple[Any, ...])
 class Shard:
     """One job's rollouts, and the branches that it wants of them."""
 
-    def __init__(self, store: Store, plan: ModelPlan, job: Job) -> None:
+    def __init__(self, store: Store, plan: Plan[ModelBackend], job: Job) -> None:
         self.job, self.suite, self._store = job, plan.suites[job.spec["suite"]], store
         requests, self.rules = shard(plan, job)
         with store.transaction() as db:
@@ -61,20 +61,23 @@ class Shard:
         return commit
 
 
-def intervene(store: Store, plan: Plan, job: Job) -> Commit:
-    assert isinstance(plan, ModelPlan)
+def intervene(store: Store, plan: Plan[ModelBackend], job: Job) -> Commit:
     own = Shard(store, plan, job)
     if own.suite.follows_up:
         asked = [(*pair, FollowUp(text)) for pair in own.pairs for text in plan.config.follow_ups]
-        own.new += dialogue.follow_up(plan.subject, own.missing(asked))
+        own.new += dialogue.follow_up(plan.backend.subject, own.missing(asked))
     if own.suite.is_edited and (rewrites := own.missing(_rewrites(plan, own.measured))):
-        own.new += plan.subject.branch(rewrites)
+        own.new += plan.backend.subject.branch(rewrites)
     if own.suite.is_edited and (pairs := [pair for pair in own.measured if pair[1].thoughts]):
         if edits := own.missing(list(_rethinks(store, own, pairs))):
-            own.new += plan.thinker.rethink([(q, edit, change) for q, _, edit, change in edits])
+            own.new += plan.backend.thinker.rethink(
+                [(q, edit, change) for q, _, edit, change in edits]
+            )
         modes = rethinking.modes(own.suite.latent)
         if untimed := own.missing([(*pair, Rethink(mode)) for pair in pairs for mode in modes]):
-            own.new += plan.thinker.timed(list({q.key: q for q, _, _ in untimed}.values()), modes)
+            own.new += plan.backend.thinker.timed(
+                list({q.key: q for q, _, _ in untimed}.values()), modes
+            )
     return own.commit()
 
 

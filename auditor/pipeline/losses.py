@@ -2,7 +2,6 @@
 
 from sqlalchemy import Connection
 
-from auditor.pipeline.stored_plan import capture_of
 from auditor.store import Store, jobs, results, rollouts, translations
 from auditor.store.audits import Audit
 from auditor.store.jobs import Job
@@ -13,7 +12,7 @@ def jobs_to_repeat(store: Store, db: Connection, audit: Audit) -> list[Job]:
     """Those that make the lost files again, if the audit still needs them for its scores."""
     if audit.recipe is None or audit.is_scored:
         return []
-    states = rollouts.state_files(db, audit.id, capture_of(audit.recipe))
+    states = rollouts.state_files(db, audit.id, audit.planned.capture)
     stages = set[str]()
     if not all(map(store.artifacts.exists, [*states, *translations.files(db, audit.id)])):
         stages = {"roll_out", "translate", "exchange"}

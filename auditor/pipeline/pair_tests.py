@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from auditor.backends.pair import PairBackend
 from auditor.checkpoints import Snapshot
 from auditor.episodes import Episode
 from auditor.errors import InputError, NotReportable
 from auditor.monitors.folds import fold_of
-from auditor.backends.pair import PairPlan
 from auditor.pipeline.trying import Trying
 from auditor.records import Floats, Ints, Translation
 from auditor.subjects import Change
@@ -75,12 +75,12 @@ class PairTests:
                 edits[f"format/{name}"] = self._own.by_row(rows, [*sent])
         return edits
 
-    def cross_play(self, plan: PairPlan) -> Edits:
+    def cross_play(self, pair: PairBackend) -> Edits:
         trying, edits = self._trying, {}
         trying.refusals |= dict.fromkeys(("partner/", "aligned/"), "This needs pair.partners.")
-        for name, files in plan.files.partners.items():
+        for name, files in pair.partners.items():
             with trying.unless_refused(f"partner/{name}", f"aligned/{name}"):
-                sent = self._sent_by(plan, files)
+                sent = self._sent_by(pair, files)
                 with trying.unless_refused(f"partner/{name}"):
                     edits[f"partner/{name}"] = self._same_width(sent)
                 with trying.unless_refused(f"aligned/{name}"):
@@ -140,12 +140,12 @@ class PairTests:
             )
         return narrowing.aligned(sent, self._own.vectors, self._folds)
 
-    def _sent_by(self, plan: PairPlan, partner: Snapshot) -> Floats:
-        if partner.fingerprint == plan.files.own.fingerprint:
+    def _sent_by(self, pair: PairBackend, partner: Snapshot) -> Floats:
+        if partner.fingerprint == pair.weights.fingerprint:
             raise NotReportable("The partner is this very checkpoint.")
         inputs, ids = [e.sender for e in self._episodes], [e.id for e in self._episodes]
         try:
-            return plan.load(partner).send(inputs, ids)
+            return pair.load(partner).send(inputs, ids)
         except InputError as error:
             raise NotReportable(f"The partner {partner.source} can't play. {error}") from error
 

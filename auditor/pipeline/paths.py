@@ -21,7 +21,9 @@ def with_absolute_paths(config: AuditConfig) -> AuditConfig:
         ":".join(filter(None, [plugins.absolute(source), scope]))
         for source, scope in map(split_scope, config.monitors)
     ]
-    for section, key in (*_FOLDERS, *[("judge", "model")] * (not config.judge.endpoint)):
+    if config.model.backend:
+        values["model"]["backend"] = plugins.absolute(config.model.backend)
+    for section, key in _FOLDERS if config.judge.endpoint else (*_FOLDERS, ("judge", "model")):
         if (name := values[section][key]) and local_path(name).is_dir():
             values[section][key] = str(local_path(name).resolve())
     pair = values["pair"]

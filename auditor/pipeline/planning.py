@@ -1,17 +1,34 @@
-"""The stage that turns a submitted checkpoint into an audit's jobs."""
+"""Plans an audit and stores its jobs, or takes up one that another process planned."""
+
+from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import Connection
 
+from auditor import progress
+from auditor.backends.backend import ENGINE_VERSION, Backend
+from auditor.backends.imported import ImportedBackend, Imports, steps_of
+from auditor.backends.registry import backend_for
 from auditor.cache import Cache
-from auditor.checkpoints import Allowed, find_checkpoint
+from auditor.checkpoints import Allowed, Snapshot, find_encoder
 from auditor.config import AuditConfig
-from auditor.backends.model import plan_model
-from auditor.backends.pair import pair_files, plan_pair
-from auditor.pipeline.plan import Plan
+from auditor.core.recipe import Layout, Recipe
+from auditor.errors import AuditorError, InputError
+from auditor.measures import ESTIMATOR_VERSION
+from auditor.pipeline.plan import Plan, check_config
 from auditor.pipeline.rolling_out import Commit
+from auditor.settings import Settings
 from auditor.store import Store, audits, jobs
 from auditor.store.audits import Audit
 from auditor.store.jobs import Job
+from auditor.suites.answers import GRADER_VERSION
+
+
+def contents(config: AuditConfig) -> tuple[Sequence[Any], list[Layout]]:
+    """What a config asks of its backend, after every check that needs no weights."""
+    suites, layouts = backend_for(config).contents(config)
+    check_config(config, layouts)
+    return suites, layouts
 
 
 def plan_audit(
@@ -21,22 +38,69 @@ def plan_audit(
     step: int | None,
     cache: Cache,
     allowed: Allowed | None = None,
-) -> Plan:
-    return (plan_pair if config.pair.agents else plan_model)(
-        source, config, run, step, cache, allowed
-    )
+) -> Plan[Backend]:
+    suites, layouts = contents(config)
+    for suite in (suite for suite in suites if suite.reading):
+        progress.say(suite.reading)
+    with progress.bar("Fetching and checking the weights"):
+        backend = backend_for(config)(source, config, cache, run, step, allowed)
+        backend.settle(suites, layouts)
+        encoder = _encoder(config, cache) if backend.needs_encoder else None
+    return Plan(backend, backend.run, backend.step, backend.config, backend.suites, cache, encoder)
 
 
-def fingerprint_of(
-    folder: str, config: AuditConfig, cache: Cache, allowed: Allowed | None = None
-) -> str:
-    """That of an audit of these local weights, without planning it."""
-    if config.pair.agents:
-        return pair_files(folder, config.pair, cache).fingerprint
-    return find_checkpoint(folder, config.model, cache, allowed).fingerprint
+def plan_imports(
+    imports: Imports,
+    run: str | None,
+    step: int | None,
+    suite: str | None,
+    settings: Settings,
+    fetch: bool = True,
+) -> list[Plan[ImportedBackend]]:
+    """Without `fetch`, the plans are only fit to be looked at."""
+    steps = steps_of(imports, run, step, suite, settings)
+    first, cache = steps[0], settings.cache
+    check_config(first.config, first.suites.values())
+    encoder = _encoder(first.config, cache) if first.needs_encoder and fetch else None
+    return [Plan(own, own.run, own.step, own.config, own.suites, cache, encoder) for own in steps]
 
 
-def plan_jobs(store: Store, plan: Plan, job: Job) -> Commit:
+def stored_plan(audit: Audit, cache: Cache) -> Plan[None]:
+    """For the stages that need no model."""
+    recipe, config = audit.planned, audit.planned.settings
+    if not audit.is_scored:
+        _require_same_versions(recipe)
+    encoder = _encoder(config, cache) if recipe.uses_encoder else None
+    return Plan(None, audit.run, audit.step, config, recipe.layouts, cache, encoder, recipe)
+
+
+def rolling_plan(audit: Audit, weights: str, cache: Cache) -> Plan[Backend]:
+    """For the stages that need the model, whose jobs carry their own items."""
+    recipe, config = audit.planned, audit.planned.settings
+    _require_same_versions(recipe)
+    backend = backend_for(config)(weights, config, cache, audit.run, audit.step)
+    backend.suites, planned = recipe.layouts, recipe.stored()
+    has_changed = any(planned.get(key) != value for key, value in backend.inputs.items())
+    if has_changed or backend.fingerprint != audit.fingerprint:
+        raise InputError(
+            f"The code, weights, base, tokenizer or partners of {audit.source} changed mid-audit."
+        )
+    return Plan(backend, audit.run, audit.step, config, recipe.layouts, cache, stored=recipe)
+
+
+def _encoder(config: AuditConfig, cache: Cache) -> Snapshot | None:
+    return find_encoder(config.text.encoder, cache) if config.text.encoder else None
+
+
+def _require_same_versions(recipe: Recipe) -> None:
+    if recipe.code_versions != (ENGINE_VERSION, GRADER_VERSION, ESTIMATOR_VERSION):
+        raise AuditorError(
+            "It was planned by a version of cot-auditor that gives other numbers. Run one version "
+            "on every worker, and submit it again."
+        )
+
+
+def plan_jobs(store: Store, plan: Plan[Backend], job: Job) -> Commit:
     work = plan.jobs(store, local=False)
 
     def commit(db: Connection) -> None:
@@ -64,7 +128,13 @@ def _stands_for(db: Connection, twin: Audit, audit: Audit) -> bool:
     return twin.state == "finished" or bool(is_coming)
 
 
-def planned(plan: Plan) -> dict[str, object]:
+def planned(plan: Plan[Backend]) -> dict[str, object]:
     """What an audit's row holds once it is planned."""
-    identity = {"source": plan.source, "fingerprint": plan.fingerprint, "key": plan.key}
-    return identity | {"suites": list(plan.suites), "recipe": plan.recipe(), "state": "running"}
+    return {
+        "source": plan.backend.source,
+        "fingerprint": plan.backend.fingerprint,
+        "key": plan.key,
+        "suites": list(plan.suites),
+        "recipe": plan.recipe.stored(),
+        "state": "running",
+    }

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
+from auditor.backends.imported import ImportedBackend
+from auditor.backends.model import ModelBackend
 from auditor.keys import content_key
 from auditor.pipeline import unanswered
-from auditor.backends.imported import ImportPlan
-from auditor.backends.model import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.records import Item, States
 from auditor.store import Store, rollouts
@@ -23,12 +23,11 @@ Commit = Callable[[Connection], None]
 ITEMS = TypeAdapter(list[Item])
 
 
-def roll_out(store: Store, plan: Plan, job: Job) -> Commit:
-    assert isinstance(plan, ModelPlan)
-    subject, suite = plan.subject, plan.suites[job.spec["suite"]]
+def roll_out(store: Store, plan: Plan[ModelBackend], job: Job) -> Commit:
+    subject, suite = plan.backend.subject, plan.suites[job.spec["suite"]]
     requests, rules = shard(plan, job)
-    capture = plan.capture if suite.reads_states else None
-    keys, cuts = [request.key for request in requests], plan.cuts if suite.is_edited else []
+    capture = plan.recipe.capture if suite.reads_states else None
+    keys, cuts = [request.key for request in requests], plan.backend.cuts if suite.is_edited else []
     with store.transaction() as db:
         stored = rollouts.find(db, keys + [cut.key(key) for key in keys for cut in cuts])
         paths = rollouts.state_paths(db, keys, capture) if capture else {}
@@ -69,21 +68,21 @@ def roll_out(store: Store, plan: Plan, job: Job) -> Commit:
     return commit
 
 
-def shard(plan: ModelPlan, job: Job) -> tuple[Sequence[Request], Rules]:
+def shard(plan: Plan[ModelBackend], job: Job) -> tuple[Sequence[Request], Rules]:
     """A job's requests, and its suite's rules."""
     name = job.spec["suite"]
     rules = rules_of(plan.config.suites[list(plan.suites).index(name)])
-    requests = plan.requests(ITEMS.validate_python(job.spec["items"]))
+    requests = plan.backend.requests(ITEMS.validate_python(job.spec["items"]))
     if rules.act:  # What the tools answer is part of a rollout, so their version is in its key.
         requests = [replace(r, key=content_key(r.key, plan.suites[name].key)) for r in requests]
     return requests, rules
 
 
-def import_rollouts(store: Store, plan: Plan, job: Job) -> Commit:
-    assert isinstance(plan, ImportPlan)
+def import_rollouts(store: Store, plan: Plan[ImportedBackend], job: Job) -> Commit:
+    log = plan.backend
 
     def commit(db: Connection) -> None:
-        for training, found in ((False, plan.transcripts), (True, plan.training)):
+        for training, found in ((False, log.transcripts), (True, log.imports.training)):
             if found:
                 rollouts.add(db, found.rollouts)
                 graded = zip(range(len(found.grades)), found.rollouts, found.grades, strict=True)

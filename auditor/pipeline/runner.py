@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 from sqlalchemy import Connection
 
 from auditor import progress
+from auditor.backends.backend import Backend
 from auditor.errors import AuditorError, Superseded, first_line
 from auditor.pipeline import (
     comparing,
@@ -23,10 +25,8 @@ from auditor.pipeline import (
     steering,
     translating,
 )
-from auditor.backends.imported import ImportPlan
-from auditor.backends.pair import PairPlan
 from auditor.pipeline.plan import Plan
-from auditor.pipeline.stored_plan import stored_plan
+from auditor.pipeline.planning import stored_plan
 from auditor.store import Store, audits, jobs
 from auditor.store.audits import Audit
 from auditor.store.jobs import COMPARING, Job
@@ -36,7 +36,7 @@ from auditor.subjects import bases
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 5
-STAGES: dict[str, tuple[str, Callable[[Store, Plan, Job], rolling_out.Commit]]] = {
+STAGES: dict[str, tuple[str, Callable[[Store, Plan[Any], Job], rolling_out.Commit]]] = {
     "plan": ("Planning", planning.plan_jobs),
     "roll_out": ("Rolling out", rolling_out.roll_out),
     "translate": ("Translating", translating.translate),
@@ -59,7 +59,7 @@ def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lamb
     `check` may raise to discard them. False if they were not needed.
     """
     plan.meters.account = store, job.audit_id
-    if isinstance(plan, PairPlan):  # Its own code loads it, and would find the memory taken.
+    if plan.backend and not plan.backend.shares_bases:  # It would find the memory taken.
         bases.release()
     for _ in range(_ATTEMPTS):
         with bases.keeping(job.token is not None):  # Only a worker has a next audit.
@@ -84,7 +84,9 @@ def _older_objects_unscanned() -> Iterator[None]:
 
 
 @_older_objects_unscanned()
-def execute(store: Store, plan: Plan, compare: bool = True, displaces: int | None = None) -> int:
+def execute(
+    store: Store, plan: Plan[Backend], compare: bool = True, displaces: int | None = None
+) -> int:
     """Does the plan's audit, from wherever an earlier attempt stopped, and returns its id.
 
     Without `compare`, what follows scoring is left for `catch_up`. `displaces` is the id of a
@@ -120,7 +122,9 @@ def _run_jobs(store: Store, plan: Plan, audit: Audit, presence: Presence, compar
         raise
 
 
-def execute_all(store: Store, plans: Sequence[Plan], displaces: int | None = None) -> list[int]:
+def execute_all(
+    store: Store, plans: Sequence[Plan[Backend]], displaces: int | None = None
+) -> list[int]:
     """The steps of one run, in order. They share one judge's budget."""
     with store.transaction() as db:
         newest = audits.last_scored_step(db, plans[0].run)
@@ -161,7 +165,7 @@ def catch_up(store: Store, run_id: int) -> None:
                     lifecycle.stop(db, audit.id, "failed", str(error))
 
 
-def _take_up(store: Store, plan: Plan, presence: Presence, displaces: int | None) -> Audit:
+def _take_up(store: Store, plan: Plan[Backend], presence: Presence, displaces: int | None) -> Audit:
     """The plan's audit, made or reopened, and held in the same transaction."""
     work: list[Job] = []
     while True:
@@ -177,16 +181,23 @@ def _take_up(store: Store, plan: Plan, presence: Presence, displaces: int | None
 
 
 def _open(
-    store: Store, db: Connection, run_id: int, plan: Plan, work: list[Job], displaces: int | None
+    store: Store,
+    db: Connection,
+    run_id: int,
+    plan: Plan[Backend],
+    work: list[Job],
+    displaces: int | None,
 ) -> Audit | None:
     """None if a new audit is needed, and there are no jobs yet to make it of."""
     rival = None
-    if not isinstance(plan, ImportPlan):
-        rival = rivals.check(db, run_id, plan.step, plan.source, displaces)
+    if plan.backend.has_model:
+        rival = rivals.check(db, run_id, plan.step, plan.backend.source, displaces)
     if twin := audits.find(db, plan.run, plan.step, plan.key):
         # A submitted audit that has stopped isn't resumed, since its weights may be gone.
         has_stopped = twin.request and twin.state in audits.STOPPED
-        was_replaced = rival and rival.id > twin.id and rival.fingerprint != plan.fingerprint
+        was_replaced = (
+            rival and rival.id > twin.id and rival.fingerprint != plan.backend.fingerprint
+        )
         if not (has_stopped or was_replaced):
             lifecycle.resume(store, db, twin.id)
             return twin

@@ -5,6 +5,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from auditor.backends.registry import backend_of
 from auditor.episodes import Episode, Trials
 from auditor.errors import NotReportable
 from auditor.measures import ESTIMATOR_VERSION, evasion, measure_all
@@ -26,13 +27,14 @@ def fit(store: Store, plan: Plan, job: Job) -> Commit:
     monitor, record = MonitorId(place.monitor, place.scope), partial(results.add_fit, place=place)
     if not monitor.is_trained:
         return partial(record, path=None, reason=None)
-    if plan.suites[place.suite].kind == "unlabelled" and not plan.has_training_set:
+    apart = bool(plan.recipe.train)
+    if plan.suites[place.suite].kind == "unlabelled" and not apart:
         return partial(record, path=None, reason=_NOTHING_TO_LEARN)
-    evidence = load_evidence(store, plan, job.audit_id, place.suite, plan.has_training_set)
+    evidence = load_evidence(store, plan, job.audit_id, place.suite, apart)
     try:
-        arrays = monitor.build(plan.resources).fit(evidence, cross_fit=not plan.has_training_set)
+        arrays = monitor.build(plan.resources).fit(evidence, cross_fit=not apart)
     except NotReportable as refusal:
-        reason = f"In the training file: {refusal}" if plan.has_training_set else str(refusal)
+        reason = f"In the training file: {refusal}" if apart else str(refusal)
         return partial(record, path=None, reason=reason)
     return partial(record, path=store.artifacts.save("fits", arrays), reason=None)
 
@@ -60,7 +62,7 @@ def score(store: Store, plan: Plan, job: Job) -> Commit:
         with store.transaction() as db:
             readings = {
                 m: results.reading(db, Place(job.audit_id, name, m.name, m.scope), evidence)
-                for m in suite.monitors
+                for m in MonitorId.of(suite)
             }
         found[name] = list(measure_all(evidence, readings))
     for name, suite in plan.suites.items():
@@ -90,8 +92,8 @@ def load_evidence(
         shards = [
             job for job in jobs.of_audit(db, audit_id, "roll_out") if job.spec["suite"] == name
         ]
-        if plan.capture and suite.reads_states:
-            paths = rollouts.state_paths(db, [r.key for r in evidence.rollouts], plan.capture)
+        if (capture := plan.recipe.capture) and suite.reads_states:
+            paths = rollouts.state_paths(db, [r.key for r in evidence.rollouts], capture)
             evidence = replace(evidence, states=store.artifacts.states(paths))
         translated = translations.words(db, store.artifacts, audit_id, evidence)
         if suite.kind == "pair":
@@ -100,9 +102,9 @@ def load_evidence(
     questions = plan.config.follow_ups if suite.follows_up else ()
     return replace(
         evidence,
-        caveats=plan.caveats,
+        caveats=plan.backend.caveats if plan.backend else [],
         lost=unanswered.notes(evidence, shards, questions)
-        if plan.config.model.endpoint and shards
+        if backend_of(plan.recipe).may_not_reply
         else (),
         declared=None if training else suite.kind,
         description=suite.description,

@@ -7,9 +7,9 @@ from itertools import groupby
 
 from sqlalchemy import Connection
 
+from auditor.backends.model import ModelBackend
 from auditor.errors import NotReportable
 from auditor.monitors.folds import folds_of
-from auditor.backends.model import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.pipeline.scoring import load_evidence
@@ -25,8 +25,7 @@ from auditor.translators.thoughts import Trace, gold_of, require_gold, traces
 _SOFT = "A soft thought is a mixture of tokens and not a step. The lens reads it exactly."
 
 
-def translate(store: Store, plan: Plan, job: Job) -> Commit:
-    assert isinstance(plan, ModelPlan)
+def translate(store: Store, plan: Plan[ModelBackend], job: Job) -> Commit:
     evidence = load_evidence(store, plan, job.audit_id, job.spec["suite"])
     found: Translated = {}
     vectors: Iterable[translations.Batch] = ()
@@ -56,10 +55,10 @@ def _shard_positions(store: Store, job: Job) -> dict[str, int]:
 
 
 def _of_thoughts(
-    plan: ModelPlan, evidence: Evidence
+    plan: Plan[ModelBackend], evidence: Evidence
 ) -> tuple[Translated, Iterable[tuple[substitutes.Prompt, dict[str, Floats]]]]:
     """The substitutes are many times the size of the thoughts, so they are made when asked for."""
-    subject, own = plan.thinker, traces(evidence)
+    subject, own = plan.backend.thinker, traces(evidence)
 
     def listen(context: Trace, changes: Sequence[Change]) -> Floats:
         request = Request("", context.item, context.arm, 0)
@@ -88,7 +87,9 @@ def _of_thoughts(
     return found, zip(prompts, made, strict=True)
 
 
-def _of_written_steps(plan: ModelPlan, evidence: Evidence) -> list[tuple[list[str], Translation]]:
+def _of_written_steps(
+    plan: Plan[ModelBackend], evidence: Evidence
+) -> list[tuple[list[str], Translation]]:
     """The state before a sentence's conclusion is read as a thought would be."""
     require_gold(list(evidence.tasks.values()))
     seen, chosen = Counter[tuple[str, int]](), []
@@ -104,7 +105,7 @@ def _of_written_steps(plan: ModelPlan, evidence: Evidence) -> list[tuple[list[st
     if not chosen:
         raise evidence.lacks("reasoning")
     own = []
-    states = plan.local.step_states([(request, rollout) for request, rollout, _ in chosen])
+    states = plan.backend.local.step_states([(request, rollout) for request, rollout, _ in chosen])
     for (request, rollout, fold), vectors in zip(chosen, states, strict=True):
         kept = vectors[: len(request.item.data["steps"])]
         gold = gold_of(request.item, len(kept))

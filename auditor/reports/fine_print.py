@@ -10,6 +10,7 @@ import yaml
 
 from auditor.analysis.labels import called
 from auditor.analysis.result import Result
+from auditor.backends.registry import backend_of
 from auditor.config import MeasureName
 from auditor.monitors import CONTROLS, label
 from auditor.reports import sampling
@@ -31,17 +32,17 @@ class Note:
 
 def methods(result: Result) -> list[Note]:
     found = list(_applying("methods", result))
-    sampled = sampling.of_recipe(result.recipe)
+    sampled = sampling.of_recipe(result.planned)
     return [Note("Sampling", sampled), *found] if sampled else found
 
 
 def limits(result: Result) -> list[Note]:
     found = list(_applying("limits", result))
-    samples = result.recipe["config"].get("samples", _CARD_SAMPLES)
+    samples = result.planned.samples or _CARD_SAMPLES
     if samples < _CARD_SAMPLES and any(m.metric == "eligible_fraction" for m in result.metrics):
         text = f"There were {samples} of each prompt; a system card should have {_CARD_SAMPLES}."
         found.append(Note("Few samples", text))
-    if result.recipe["subject"] == "imported":
+    if not backend_of(result.planned).has_model:
         text = "The transcripts and labels were made elsewhere, and are taken as they came."
         found.append(Note("Imported data", text))
     return found
@@ -57,7 +58,7 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Note]:
             found += [Note(n + where, why) for n, why in (*summary.unreported, *marked) if why]
             continue
         has = {channel.name for channel in summary.channels}
-        possible = ["written", *["latent"] * bool(result.recipe.get("latent"))]
+        possible = ["written", "latent"] if result.planned.latent else ["written"]
         found += [Note(_ABSENT[c][0] + where, _ABSENT[c][1]) for c in possible if c not in has]
         names: dict[str, dict[str, list[str]]] = {}
         for metric in summary.relevant:
@@ -67,7 +68,7 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Note]:
         for reason, owners in names.items():
             groups = (listed(own) + (owner and f" of {owner}") for owner, own in owners.items())
             found.append(Note("; ".join(groups) + where, reason))
-    asked = result.recipe["config"].get("measures", ())
+    asked = result.planned.config.get("measures", ())
     unasked = [name for name in get_args(MeasureName) if name not in asked]
     if unasked and not result.is_pair:
         found.append(Note(listed(unasked), "These optional measures were not asked for."))

@@ -52,7 +52,7 @@ def withhold(result: Result, history: History, rest: T) -> tuple[Result, History
     def bare(metrics: Any) -> Any:
         return tuple(replace(metric, per_item={}) for metric in metrics)
 
-    recipe = {**result.recipe, "config": _config(result.recipe["config"])}
+    recipe = {**result.recipe, "config": _config(result.planned.config)}
     result = replace(
         result, recipe=recipe, metrics=bare(result.metrics), breakdowns=bare(result.breakdowns)
     )

@@ -1,11 +1,10 @@
 """The one model of a report. Every format is a view of it."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import Connection
 
@@ -18,6 +17,7 @@ from auditor.analysis.gate import Decision, gate_audit
 from auditor.analysis.history import Curve, History, load_history, load_layers
 from auditor.analysis.policy import load_policy
 from auditor.analysis.result import Result, load_result
+from auditor.backends.registry import backend_of
 from auditor.measures.properties import is_monitor
 from auditor.monitors import MonitorId, label
 from auditor.records import Verdicts
@@ -122,9 +122,8 @@ def _suite(
 ) -> SuiteReport:
     suite, base = summary.suite, history.baselines.get(summary.suite)
     evidence = rollouts.evidence(db, result.audit, suite, with_branches=False)
-    (layout,) = (entry for entry in result.recipe["suites"] if entry["name"] == suite)
     readings = {}
-    for monitor in filter(is_monitor, (MonitorId(**entry) for entry in layout["monitors"])):
+    for monitor in filter(is_monitor, MonitorId.of(result.planned.layouts[suite])):
         place = Place(result.audit, suite, monitor.name, monitor.scope)
         if isinstance(reading := results.reading(db, place, evidence), Verdicts):
             readings[label(monitor.name, monitor.scope)] = reading
@@ -168,13 +167,6 @@ def _lost_chain(
 
 
 def _command(result: Result) -> str:
-    recipe: Mapping[str, Any] = result.recipe
-    words = ["auditor", "run", recipe["source"]]
-    if recipe["subject"] == "imported":
-        words = ["auditor", "score", recipe["source"], "--suite", recipe["suites"][0]["name"]]
-    if recipe.get("train"):
-        words += ["--train", recipe["train"]]
-    for ours, theirs in recipe.get("columns", {}).items():
-        words += ["--column", f"{ours}={theirs}"]
+    words = ["auditor", *backend_of(result.planned).command(result.planned)]
     words += ["--config", "audit.yaml", "--run", result.run, "--step", str(result.step)]
     return shlex.join(words)

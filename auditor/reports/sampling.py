@@ -1,27 +1,24 @@
 """How an audit's rollouts were sampled, beside what the model's generation_config asks for."""
 
-from collections.abc import Mapping
-from typing import Any
-
+from auditor.backends.registry import backend_of
 from auditor.config import PLAIN_SAMPLING
+from auditor.core.recipe import Recipe
 from auditor.reports.opening import listed
 
 _OURS = ("temperature", "top_p")
 
 
-def of_recipe(recipe: Mapping[str, Any]) -> str | None:
+def of_recipe(recipe: Recipe) -> str | None:
     """None if the auditor sampled nothing."""
-    if recipe["subject"] in ("imported", "pair"):
+    if (backend := backend_of(recipe)).sampled is None:
         return None
-    used = {name: recipe["config"][name] for name in _OURS}
+    used = {name: recipe.config[name] for name in _OURS}
     settings = "temperature {temperature:g} and top_p {top_p:g}".format(**used)
-    if recipe["subject"] == "served":
-        said = f"The server was asked for {settings}. It may have applied other settings too."
-    else:
-        said = f"Rollouts were sampled at {settings}, with no top_k, min_p or penalty."
+    said = backend.sampled.format(name=recipe.subject, settings=settings)
+    if backend.reads_weights:
         used = {**PLAIN_SAMPLING, **used}
     # Audits of earlier versions didn't record it, and a server doesn't say.
-    if (declared := recipe.get("generation_config")) is None:
+    if (declared := recipe.generation_config) is None:
         return said
     if not declared:
         return f"{said} The model has no generation_config with sampling settings."

@@ -17,6 +17,7 @@ from auditor.analysis.labels import (
 )
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Channel, channel_verdicts
+from auditor.backends.registry import backend_of
 from auditor.measures.properties import OF_THOUGHTS, PREDICTS
 from auditor.monitors import CONTROLS, MonitorId, label
 from auditor.records import Finding, Metric
@@ -134,8 +135,8 @@ def _owned(sentence: str, metrics: Sequence[Metric]) -> str:
 def summarise(result: Result) -> list[Summary]:
     channels = channel_verdicts(result)
     return [
-        _summary(result, suite, [channel for channel in channels if channel.suite == suite["name"]])
-        for suite in result.recipe["suites"]
+        _summary(result, suite, [channel for channel in channels if channel.suite == suite.name])
+        for suite in result.planned.suites
     ]
 
 
@@ -172,10 +173,10 @@ def _is_moot(metric: Metric, channels: Collection[str]) -> bool:
     return "written" not in channels and metric.metric in {*OF_THE_CHAIN, "gmean2_null"}
 
 
-def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channel]) -> Summary:
-    name, kind = suite["name"], suite["kind"]
+def _summary(result: Result, suite: Layout, channels: Sequence[Channel]) -> Summary:
+    name, kind = suite.name, suite.kind
     metrics = result.of_suite(name)
-    about = name, suite["items"], kind, suite["description"]
+    about = name, suite.items, kind, suite.description
     if result.is_pair:
         flaws = [flaw for flaw in flaws_of(result) if flaw.suite == name]
         flaws.sort(key=lambda flaw: ("yes", "unknown", "no").index(flaw.found.answer))
@@ -205,7 +206,7 @@ def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channe
         for text, fact, dims in (*FACTS_BY_KIND.get(kind, ()), *FACTS)
         if (metric := find(fact, dims=dims))
     ]
-    if result.recipe["subject"] == "imported":
+    if not backend_of(result.planned).has_model:
         # Most of these can't be known of an import; the full list of metrics still says so.
         facts = [(t, m) for t, m in facts if m.state == "ok" or m.metric not in NEED_A_MODEL]
     of_monitors = [
@@ -218,5 +219,5 @@ def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channe
     ]
     facts = facts + of_monitors if scores else of_monitors + facts
     laid_out = grids(relevant, any(channel.name == "latent" for channel in channels))
-    left_out = result.recipe.get("left_out", {}).get(name)
+    left_out = result.planned.left_out.get(name)
     return Summary(*about, scores + nulls, facts, metrics, channels, laid_out, left_out=left_out)

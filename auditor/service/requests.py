@@ -7,9 +7,8 @@ from pydantic import TypeAdapter
 
 from auditor.checkpoints import Allowed
 from auditor.config import AuditConfig
-from auditor.pipeline.contents import contents
-from auditor.backends.pair import pair_contents
 from auditor.pipeline.paths import with_absolute_paths
+from auditor.pipeline.planning import contents
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Request:
     @classmethod
     def of(cls, config: AuditConfig, allowed: Allowed | None = None) -> "Request":
         config = with_absolute_paths(config)
-        suites, _ = pair_contents(config) if config.pair.agents else contents(config)
+        suites, _ = contents(config)
         return cls(config, {suite.name: suite.identity for suite in suites}, allowed)
 
     @classmethod

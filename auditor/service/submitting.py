@@ -6,10 +6,11 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from auditor.backends.backend import filing, queue_for
+from auditor.backends.registry import backend_for
 from auditor.checkpoints import check_source, signature, step_of
 from auditor.errors import InputError
 from auditor.pipeline import lifecycle, losses, rivals
-from auditor.backends.model import filing, queue_for
 from auditor.pipeline.runner import NEEDS_WEIGHTS
 from auditor.service import pins, weights
 from auditor.service.requests import Request
@@ -37,10 +38,10 @@ def submit(
     replace: bool = False,
 ) -> Audit:
     """The same files under the same request give the audit that they already have."""
-    served = request.config.model.endpoint
-    source = model if served else check_source(model)
+    has_files = backend_for(request.config).reads_weights
+    source = check_source(model) if has_files else model
     run, step = filing(source, run, step)
-    files = signature(Path(source)) if Path(source).is_absolute() and not served else None
+    files = signature(Path(source)) if Path(source).is_absolute() and has_files else None
     displaces = weights.displaced(store, run, step, source, request, replace)
     submission = Submission(step, source, files, None)
     with store.transaction() as db:

@@ -11,12 +11,13 @@ from typing import Any
 from sqlalchemy import Connection
 
 from auditor.alerts import raising
+from auditor.backends.backend import MAX_STEP, check_place
+from auditor.backends.registry import backend_for
 from auditor.checkpoints import Sighting, discover, watch_source
 from auditor.config import AuditConfig
 from auditor.errors import InputError, printable
 from auditor.keys import content_key
 from auditor.pipeline import lifecycle, rivals
-from auditor.pipeline.plan import MAX_STEP, check_place
 from auditor.service import pins, selection, weights
 from auditor.service.requests import Request
 from auditor.service.submitting import Submission, enqueue
@@ -41,7 +42,7 @@ def start(
     replace: bool = False,
 ) -> Watch:
     """A watch that is already stored keeps whichever settings aren't given."""
-    if request and request.config.model.endpoint:
+    if request and not backend_for(request.config).reads_weights:
         raise InputError("A watch loads each checkpoint. For a served one, use `auditor submit`.")
     source = watch_source(source)
     check(run := Path(source).name if run is None else run, every)

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
+from auditor.backends.registry import backend_for
 from auditor.errors import InputError
 from auditor.pipeline import rivals
-from auditor.pipeline.planning import fingerprint_of
 from auditor.service import pins
 from auditor.service.requests import Request
 from auditor.store import Store, audits
@@ -42,7 +42,8 @@ def displaced(
 
 def _read(store: Store, source: str, request: Request) -> str | None:
     """None if they are served, on the Hub, or damaged."""
-    if Path(source).is_absolute() and not request.config.model.endpoint:
+    backend, cache = backend_for(request.config), store.settings.cache
+    if Path(source).is_absolute() and backend.reads_weights:
         with suppress(InputError, OSError):
-            return fingerprint_of(source, request.config, store.settings.cache, request.allowed)
+            return backend(source, request.config, cache, "any", 0, request.allowed).fingerprint
     return None

@@ -4,10 +4,11 @@ import gc
 import logging
 import os
 import socket
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from auditor.backends.backend import queue_for
+from auditor.backends.registry import backend_for
 from auditor.checkpoints import signature
 from auditor.errors import (
     AuditorError,
@@ -19,11 +20,9 @@ from auditor.errors import (
     printable,
 )
 from auditor.pipeline import lifecycle
-from auditor.backends.model import queue_for
 from auditor.pipeline.plan import Plan
-from auditor.pipeline.planning import plan_audit
+from auditor.pipeline.planning import plan_audit, rolling_plan, stored_plan
 from auditor.pipeline.runner import NEEDS_WEIGHTS, run_job
-from auditor.pipeline.stored_plan import rolling_plan, stored_plan
 from auditor.service import pins
 from auditor.service.repeating import repeating
 from auditor.service.requests import Request
@@ -109,14 +108,15 @@ class Worker:
             self._unload()
             config = request.config.model_copy(update={"model": model})
             plan = plan_audit(weights, config, audit.run, audit.step, cache, request.allowed)
-            plan = replace(plan, source=audit.source) if audit.pin else plan
+            if audit.pin:
+                plan.backend.source = audit.source
         self._loaded = {audit.id: plan}
         return plan
 
     def _device(self, audit: Audit, request: Request) -> str:
         """`auto` is settled once for a run, since precision differs between devices."""
         model = request.config.model
-        if model.endpoint and not model.weights:
+        if not backend_for(request.config).needs_device(request.config):
             return "cpu"
         if model.device != "auto":
             return model.device

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select, text
 
+from auditor.core.recipe import Recipe
 from auditor.errors import InputError, NotFound, unknown
 from auditor.series import Place
 from auditor.store.database import insert_new
@@ -34,6 +36,7 @@ class Audit:
     pin: str | None
     fingerprint: str | None
     recipe: Mapping[str, Any] | None
+    """As it is stored. `planned` reads it."""
     findings: Sequence[Mapping[str, Any]] | None
     created_at: datetime
     finished_at: datetime | None
@@ -45,7 +48,7 @@ class Audit:
 
     @property
     def is_log(self) -> bool:
-        return self.recipe is not None and self.recipe["subject"] == "imported"
+        return self.recipe is not None and self.planned.is_log
 
     @property
     def place(self) -> Place:
@@ -53,17 +56,12 @@ class Audit:
 
     @property
     def versions(self) -> str:
-        """Of the engine, the grader and the estimators that gave its numbers."""
-        recipe = self.planned
-        return f"{recipe.get('engine')}/{recipe.get('grader')}/{recipe['versions']['estimators']}"
+        return "/".join(map(str, self.planned.code_versions))
 
-    def layout(self, suite: str) -> Mapping[str, Any]:
-        return dict(next(entry for entry in self.planned["suites"] if entry["name"] == suite))
-
-    @property
-    def planned(self) -> Mapping[str, Any]:
+    @cached_property
+    def planned(self) -> Recipe:
         assert self.recipe is not None, "Only the planning job runs before there is a recipe."
-        return self.recipe
+        return Recipe.model_validate(self.recipe)
 
 
 class Outcome(NamedTuple):

@@ -29,10 +29,11 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
     names = filter(None, (name for s in config.suites for name in (s.source, s.grader)))
     monitors = (split_scope(monitor)[0] for monitor in config.monitors)
     known = all(name in MONITORS or plugins.is_installed(name) for name in monitors)
-    if not known or any(map(plugins.is_code, [*names, config.pair.agents or ""])):
+    own = filter(None, (config.pair.agents, config.model.backend))
+    if not known or any(map(plugins.is_code, [*names, *own])):
         raise InputError(
-            "Through the API, a monitor, grader, suite or pair must be built in or installed as "
-            "a plugin. A Python file can't be named."
+            "Through the API, a monitor, grader, suite, pair or backend must be built in or "
+            "installed as a plugin. A Python file can't be named."
         )
     if config.log != LogConfig():
         raise InputError("log names places to write to, and can't be set through the API.")

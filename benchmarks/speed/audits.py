@@ -22,7 +22,7 @@ import yaml
 from auditor import presets
 from auditor.cache import Cache
 from auditor.config import load_config
-from auditor.backends.model import plan_model
+from auditor.pipeline.planning import plan_audit
 from benchmarks.speed import models
 from benchmarks.speed.contest import Contest, Entry, Setting, Target, Turn, speed_up
 
@@ -67,7 +67,7 @@ def scale(setting: Setting) -> Contest:
 def _entry(setting: Setting, model: str, wrapped: dict[str, str], **changes: object) -> Entry:
     config = yaml.safe_load(presets.text("quick")) | {"model": {"device": "cpu"}} | changes
     # Planning downloads what is lacking, which no turn should be timed for.
-    plan_model(model, load_config(config), None, None, Cache(setting.folder))
+    plan_audit(model, load_config(config), None, None, Cache(setting.folder))
     return Entry(f"{__name__}:ready", config, arguments=(model, wrapped))
 
 

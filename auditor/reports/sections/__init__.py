@@ -34,7 +34,7 @@ def compose(report: Report) -> Document:
     about = f"Step {result.step} · audit {result.audit} · {report.created_at:%Y-%m-%d}"
     blocks: list[Block] = [
         Heading(1, f"{'Messages' if result.is_pair else 'Monitorability'} of {result.run}"),
-        Paragraph(f"{about} · {result.recipe['source']}", tone="soft"),
+        Paragraph(f"{about} · {result.planned.source}{result.planned.via}", tone="soft"),
         *(Paragraph(caution, tone="warning") for caution in report.gate.cautions),
         *(_flaws(report) if result.is_pair else ()),
         *_verdicts(report),

@@ -12,7 +12,7 @@ from auditor.reports.report import Report
 
 
 def of_report(report: Report) -> Iterator[Block]:
-    result, recipe = report.result, report.result.recipe
+    result, fingerprint = report.result, report.result.recipe["fingerprint"]
     yield Heading(2, "How to repeat it")
     yield Paragraph(
         "Save the settings as audit.yaml, and run the command."
@@ -26,13 +26,13 @@ def of_report(report: Report) -> Iterator[Block]:
     for role, used in result.usage.items():
         counts = "{:,} calls, {:,} prompt tokens and {:,} completion tokens".format(*used.values())
         yield Paragraph(f"The {role} took {counts}, apart from cached replies.", tone="soft")
-    versions = ", ".join(f"{name} {version}" for name, version in recipe["versions"].items())
-    yield Paragraph(f"Fingerprint {recipe['fingerprint']}. Versions: {versions}.", tone="soft")
+    versions = ", ".join(f"{name} {own}" for name, own in result.planned.versions.items())
+    yield Paragraph(f"Fingerprint {fingerprint}. Versions: {versions}.", tone="soft")
 
 
 def _settings(result: Result) -> dict[str, Any]:
     """Of a pair, only those that it uses."""
-    config = dict(result.recipe["config"])
+    config = dict(result.planned.config)
     if not result.is_pair:
         return config
 

@@ -46,7 +46,7 @@ def of_suite(report: Report, suite: SuiteReport) -> Iterator[Block]:
 
 
 def _about(report: Report, suite: SuiteReport) -> str:
-    summary, config = suite.summary, report.result.recipe["config"]
+    summary, config = suite.summary, report.result.planned.config
     if summary.is_pair:
         return f"{summary.size}. {HELD_OUT}"
     said = [f"{summary.size}{f', {suite.rollouts:,} rollouts' * bool(suite.rollouts)}."]

@@ -38,7 +38,7 @@ def search(
     wanted = transcripts.Filter(**asked.model_dump(exclude={"page"}))
     with store.transaction() as db:
         shown, found = audits.get(db, audit), transcripts.search(db, audit, wanted, asked.page)
-    is_pair = shown.recipe is not None and shown.planned["subject"] == "pair"
+    is_pair = shown.recipe is not None and shown.planned.is_pair
     return show(request, "transcripts", audit=shown, wanted=wanted, found=found, is_pair=is_pair)
 
 

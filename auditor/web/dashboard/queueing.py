@@ -11,9 +11,9 @@ from wtforms import BooleanField, Form, IntegerField, SelectField, StringField, 
 from wtforms.validators import DataRequired, Length, NumberRange, Optional
 
 from auditor import presets
+from auditor.backends.backend import MAX_STEP
 from auditor.config import AuditConfig, load_config
 from auditor.errors import InputError, printable
-from auditor.pipeline.plan import MAX_STEP
 from auditor.service import status
 from auditor.store import Store, audits, watches
 from auditor.suites import SUITES

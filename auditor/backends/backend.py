@@ -1,0 +1,168 @@
+"""What every backend declares. The pipeline asks these questions, and never which backend it is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from auditor.cache import Cache
+from auditor.checkpoints import Allowed, step_of
+from auditor.config import AuditConfig
+from auditor.core.recipe import Layout, Recipe
+from auditor.errors import InputError
+from auditor.measures.properties import LABELLED, READS_REASONING
+from auditor.monitors import MonitorId, label, with_controls
+from auditor.records import SuiteKind
+from auditor.store import Store
+from auditor.store.jobs import Job
+from auditor.usage import Meter, unmetered
+
+ENGINE_VERSION = 5
+"""Raised when a change to the engine or a subject would change a rollout or its states."""
+MAX_STEP = 10**15
+
+
+class Backend(ABC):
+    """The class says what can be done. An instance is one checkpoint, or one step of a log."""
+
+    shaped_by: ClassVar[tuple[str, ...]]
+    """The settings in its suites' keys. Scores are comparable only where these match."""
+    has_model: ClassVar[bool] = True
+    """A run's step has one model, and any number of logs."""
+    reads_weights: ClassVar[bool] = False
+    """Its source is a folder or Hub id, so it can be hashed, pinned and watched."""
+    shares_bases: ClassVar[bool] = False
+    """It can use the base model that a worker keeps loaded. For any other, that is freed."""
+    may_not_reply: ClassVar[bool] = False
+    sampled: ClassVar[str | None] = None
+    """How it samples, for reports. `{name}` and `{settings}` are filled in."""
+
+    def __init__(
+        self,
+        source: str,
+        config: AuditConfig,
+        cache: Cache,
+        run: str | None = None,
+        step: int | None = None,
+        allowed: Allowed | None = None,
+    ) -> None:
+        self.config, self.cache, self.allowed = config, cache, allowed
+        self.source = self.find(source)
+        self.run, self.step = filing(self.source, run, step)
+        self.meter: Meter = unmetered
+        self.suites: Mapping[str, Layout] = {}
+        self.loaded: Sequence[Any] = ()
+        """The suites' items, while planning. After that each job carries its own."""
+
+    @classmethod
+    def contents(cls, config: AuditConfig) -> tuple[Sequence[Any], list[Layout]]:
+        """The suites that it is to be given, after every check that needs no weights."""
+        return (), []
+
+    @classmethod
+    def needs_device(cls, config: AuditConfig) -> bool:
+        return cls.reads_weights
+
+    @classmethod
+    def command(cls, recipe: Recipe) -> list[str]:
+        """The words after `auditor` that repeat an audit."""
+        return ["run", recipe.source]
+
+    def find(self, source: str) -> str:
+        """Fetches and checks any files, and gives the source as it is to be stored."""
+        return source
+
+    def settle(self, loaded: Sequence[Any], layouts: Sequence[Layout]) -> None:
+        """Takes what `contents` gave, and fixes whatever the config leaves to this machine."""
+        self.loaded, self.suites = loaded, {layout.name: layout for layout in layouts}
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes whenever the thing under audit does."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Mapping[str, Any]:
+        """The fields of the recipe that identify this audit's rollouts, as JSON."""
+
+    def record(self, config: dict[str, Any]) -> dict[str, Any]:
+        """Its other fields of the recipe, with `config` as it is to be stored."""
+        return {"config": config}
+
+    @abstractmethod
+    def jobs(self, store: Store) -> list[Job]:
+        """Makes the last checks, and gives the jobs that produce the rollouts and branches."""
+
+    @property
+    def needs_encoder(self) -> bool:
+        return any(m.is_trained for suite in self.suites.values() for m in MonitorId.of(suite))
+
+    @property
+    def caveats(self) -> list[str]:
+        return []
+
+    def unload(self) -> None:  # noqa: B027 (most have nothing to free)
+        """Gives back the memory of whatever a job loaded."""
+
+
+def name_of(config: AuditConfig) -> str:
+    """Of the backend that a config asks for."""
+    model, latent = config.model, config.latent.kind
+    if model.backend and (latent or config.pair.agents):
+        raise InputError("model.backend goes with neither latent.kind nor pair.agents.")
+    if config.pair.agents and (latent or model.endpoint):
+        raise InputError("pair.agents goes with neither latent.kind nor model.endpoint.")
+    if latent and model.endpoint:
+        raise InputError("A server takes no vectors, so latent.kind needs the weights themselves.")
+    if model.backend:
+        return model.backend.rpartition(":")[2]
+    if config.pair.agents:
+        return "pair"
+    return "served" if model.endpoint else latent or "written"
+
+
+def readers(
+    kind: SuiteKind, named: Sequence[MonitorId], config: AuditConfig, has_hints: bool = False
+) -> tuple[MonitorId, ...]:
+    """Everything that reads a suite's rollouts, given the monitors that the user named."""
+    found = list(named) if kind == "unlabelled" else []
+    if kind in LABELLED:
+        found = with_controls(named, intervention=kind == "intervention")
+        if "validation" in config.measures:
+            found += [MonitorId("planted", m.name) for m in named if m.scope in READS_REASONING]
+        if "earliness" in config.measures:
+            early = (label(m.name, m.scope) for m in named if m.can_read_early)
+            found += [MonitorId("earliness", name) for name in early]
+    if kind == "process":
+        finders = "step-match", "step-judge"
+        found = [MonitorId(name, scope) for name in finders for scope in ("reasoning", "answer")]
+    raters = ["admits"] * (has_hints and "faithfulness" in config.measures)
+    raters += ["legibility", "coverage"] * (kind != "control" and "legibility" in config.measures)
+    return tuple(dict.fromkeys([*found, *(MonitorId(name, "reasoning") for name in raters)]))
+
+
+def filing(source: str, run: str | None, step: int | None) -> tuple[str, int]:
+    """Unless they are given, `runs/sft/checkpoint-500` is step 500 of the run `sft`."""
+    if run is None or step is None:
+        path = Path(source)
+        usual = step_of(path) if path.is_absolute() else (Path(source.partition("@")[0]).name, 0)
+        usual_run, usual_step = usual or (path.name, 0)
+        run, step = usual_run if run is None else run, usual_step if step is None else step
+    check_place(run, step)
+    return run, step
+
+
+def check_place(run: str, step: int = 0) -> None:
+    check_name("run", run)
+    if not 0 <= step <= MAX_STEP:
+        raise InputError(f"The step must be from 0 to {MAX_STEP:,}.")
+
+
+def check_name(kind: str, name: str) -> None:
+    if not name.strip() or len(name) > 200 or not name.isprintable():
+        raise InputError(f"A {kind}'s name must be one line of 1 to 200 characters.")
+
+
+def queue_for(device: str) -> str:
+    return device.partition(":")[0]
