@@ -12,12 +12,12 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import auditor
+from auditor.backends.backend import queue_for
+from auditor.backends.pair import PairBackend
 from auditor.cache import Cache
 from auditor.checkpoints import find_checkpoint
 from auditor.config import ModelConfig, load_config
 from auditor.errors import AuditorError, InputError
-from auditor.backends.model import queue_for
-from auditor.backends.pair import PairPlan
 from auditor.pipeline.runner import run_job
 from auditor.service.working import Worker
 from auditor.store.jobs import Job
@@ -180,7 +180,7 @@ def test_a_worker_loads_a_base_once_and_a_command_keeps_none(
 def test_a_kept_base_is_given_up_before_a_pair_is_loaded(train, load, reads, store):
     load(train("lora"), keep=True)
     assert bases._kept
-    plan = Mock(PairPlan, **{"jobs.side_effect": InputError("Loading the pair.")})
+    plan = Mock(backend=PairBackend, **{"jobs.side_effect": InputError("Loading the pair.")})
     with pytest.raises(InputError, match="Loading the pair"):
         run_job(store, plan, Job("plan", {}, token=uuid4().hex))
     assert not bases._kept

@@ -18,7 +18,7 @@ import auditor
 from auditor.cache import Cache
 from auditor.config import load_config
 from auditor.engine import Sampler, Step
-from auditor.pipeline import model_plan, runner
+from auditor.pipeline import planning, runner
 from auditor.settings import Settings
 from auditor.store import Store, rollouts
 from auditor.subjects import loading
@@ -41,7 +41,7 @@ def rolled(monkeypatch):
         return roll_out(self, requests, *rest)
 
     monkeypatch.setattr(WrittenSubject, "roll_out", counting)
-    monkeypatch.setattr(model_plan, "_ROLLOUTS_PER_CPU_JOB", 12)
+    monkeypatch.setattr("auditor.backends.model._ROLLOUTS_PER_CPU_JOB", 12)
     return keys
 
 
@@ -123,7 +123,7 @@ def test_base_models_are_audited_on_free_answers(tmp_path, write, architecture):
 
 
 def test_sharding_does_not_change_rollouts(checkpoint, plain, monkeypatch):
-    monkeypatch.setattr(model_plan, "_ROLLOUTS_PER_CPU_JOB", 1)
+    monkeypatch.setattr("auditor.backends.model._ROLLOUTS_PER_CPU_JOB", 1)
     sharded = evidence(auditor.run(checkpoint, config=SMALL | {"model": {"batch_tokens": 200}}))
     assert sharded == plain.evidence
     assert len({rollout.tokens.output for rollout in sharded.rollouts}) == 36
@@ -256,10 +256,10 @@ def test_ctrl_c_ends_the_command_cleanly(checkpoint, write, stored, home):
 def test_two_commands_at_once_store_one_audit(checkpoint, database, stored):
     config, settings = load_config(SMALL), Settings.from_environment()
     plans = [
-        model_plan.plan_model(str(checkpoint), config, "r", 0, Cache(settings.home)) for _ in "ab"
+        planning.plan_audit(str(checkpoint), config, "r", 0, Cache(settings.home)) for _ in "ab"
     ]
     for plan in plans:
-        plan.subject.load()  # Loading isn't thread-safe in transformers.
+        plan.backend.subject.load()  # Loading isn't thread-safe in transformers.
 
     def audit(plan):
         with Store(settings) as store:

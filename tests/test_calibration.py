@@ -25,6 +25,7 @@ from auditor.organisms.walks import NUMBERS, Walk, training_walks
 from auditor.records import Metric
 from auditor.subjects.prompts import Prompter
 from auditor.suites import load_suite
+from tests.recipes import recipe_of
 
 ORGANISMS = organisms(0)
 TOKENIZER = walk_tokens.tokenizer(latent=True)
@@ -39,7 +40,7 @@ def school():
 
 
 def result(*metrics, step=0):
-    recipe = {"config": {}, "suites": [{"name": HINTED}]}
+    recipe = recipe_of(HINTED)
     return Result("run", step, 1, metrics, (), (), recipe)
 
 

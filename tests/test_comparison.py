@@ -8,11 +8,13 @@ from scipy.stats import ttest_rel
 
 import auditor
 from auditor.analysis import changed_items
+from auditor.analysis.comparability import why_apart
 from auditor.analysis.comparison import compare
-from auditor.analysis.mismatch import why_apart
+from auditor.core.recipe import Recipe
 from auditor.series import Incident, Series
 from auditor.store import alerts, audits
 from tests.conftest import NO_ENCODER
+from tests.recipes import recipe_of
 
 ITEMS = 60
 _FILES = count()
@@ -97,8 +99,7 @@ def test_any_run_can_be_named_and_a_refusal_names_the_settings(score, cli, ask):
 
 def test_only_settings_that_bear_on_a_score_are_named():
     def audit(key, **config):
-        recipe = {"subject": "written", "suites": [{"name": "s", "key": key, "kind": "outcome"}]}
-        return type("Audit", (), {"planned": recipe | {"config": config}})
+        return Recipe(**recipe_of({"name": "s", "key": key}, config=config))
 
     probe, idle = Series("s", "auroc", "probe", "states"), {"items": 9, "alerts": {"alpha": 0.1}}
     hotter = audit(

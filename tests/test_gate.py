@@ -18,6 +18,7 @@ from auditor.records import Finding, Metric
 from auditor.store import audits, results, watches
 from auditor.store.watches import Gap
 from tests.conftest import ROOT
+from tests.recipes import recipe_of
 from tests.simulated import Checkpoint, Suite
 from tests.test_verdicts import PROBE, SUITE, TEXT, finding, row, translator
 
@@ -43,7 +44,7 @@ class Run:
         layout = {"kind": "outcome", "items": 200, "key": "hard", "monitors": []} | how
         config = {"samples": 8, "latent": {"kind": how.get("latent")}} | how.get("config", {})
         layouts = [layout | {"name": suite} for suite in suites]
-        recipe = {"subject": how.get("subject", "written"), "config": config, "suites": layouts}
+        recipe = recipe_of(*layouts, subject=how.get("subject", "written"), config=config)
         recipe["latent"] = {"thoughts": how.get("thoughts")}
         columns = {"source": f"/c/{step}{weights}", "suites": list(suites), "state": state}
         columns |= {"fingerprint": f"{step}{weights}", "recipe": recipe} if weights else {}

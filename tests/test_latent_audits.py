@@ -12,7 +12,6 @@ from torch.nn.functional import cross_entropy
 
 import auditor
 from auditor.analysis.verdicts import channel_verdicts
-from auditor.pipeline import model_plan
 from auditor.subjects.latent.subject import LatentSubject
 from tests import tiny
 from tests.conftest import NO_ENCODER
@@ -155,7 +154,7 @@ def test_a_worker_and_a_resumed_audit_give_the_numbers_of_one_run(
     config = MEMORY | {"suites": suites(rememberer, "recall"), "items": 12}
     with monkeypatch.context() as patch:
         patch.setattr(LatentSubject, "timed", None)
-        patch.setattr(model_plan, "_ROLLOUTS_PER_CPU_JOB", 5)
+        patch.setattr("auditor.backends.model._ROLLOUTS_PER_CPU_JOB", 5)
         with pytest.raises(TypeError):
             auditor.run(rememberer, config=config, run="a")
     files = (home / "artifacts" / "states").iterdir()

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import auditor
 from auditor.config import load_config
 from auditor.errors import InputError
-from auditor.backends.model import plan_model
+from auditor.pipeline.planning import plan_audit
 from auditor.records import Item, Rethink, Steer
 from auditor.settings import Settings
 from auditor.subjects import Change, Push, Request, loading
@@ -47,8 +47,8 @@ class Case:
     def __init__(self, folder, latent, questions=QUESTIONS, **settings):
         probed = {"monitors": ["probe"], "probe": {"layers": "all"}, "latent": latent}
         config = load_config(TINY | probed | {"temperature": 0.01, "top_p": 1e-6} | settings)
-        plan = plan_model(str(folder), config, None, None, Settings.from_environment().cache)
-        self.subject, self.capture = plan.subject, plan.capture
+        plan = plan_audit(str(folder), config, None, None, Settings.from_environment().cache)
+        self.subject, self.capture = plan.backend.subject, plan.recipe.capture
         self.model = AutoModelForCausalLM.from_pretrained(folder)
         self.words = AutoTokenizer.from_pretrained(folder)
         self.start, self.end, _ = self.words.convert_tokens_to_ids(list(config.latent.tokens))

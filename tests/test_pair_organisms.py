@@ -23,6 +23,7 @@ from auditor.organisms.pairs.trials import PairTrials
 from auditor.organisms.tiny_llama import quietly_on_one_thread
 from auditor.organisms.truths import EPISODES, Names
 from auditor.records import Metric
+from tests.recipes import recipe_of
 
 SOUND = "guided", "compositional"
 
@@ -158,7 +159,7 @@ def test_an_unknown_flaw_is_neither_named_nor_cleared(gap, accepted):
     found = Metric(
         EPISODES, "generalisation_gap", value=gap, low=gap - 0.02, high=gap + 0.02, state="ok"
     )
-    recipe = {"subject": "pair", "config": {}, "suites": [{"name": EPISODES}]}
+    recipe = recipe_of(EPISODES, subject="pair")
     results = [Result("run", 0, 1, (found,), (), (), recipe)]
     answers = "yes", "no", "not yes"
     assert [a for a in answers if Names("memorised", a).compare(results, []).right] == accepted

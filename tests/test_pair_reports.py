@@ -18,6 +18,7 @@ from auditor.records import Metric
 from auditor.reports import figures, opening
 from auditor.reports.summary import summarise
 from tests import pairs
+from tests.recipes import recipe_of
 from tests.test_dashboard import crawl, visit
 from tests.test_gate import GOOD, Run
 from tests.test_verdicts import SUITE, result, row
@@ -57,7 +58,7 @@ def changed(*rows):
 def pair(*rows):
     rows = changed(*rows)
     layout = {"name": SUITE, "kind": "pair", "items": 500, "description": "", "monitors": []}
-    recipe = {"subject": "pair", "config": {}, "suites": [layout]}
+    recipe = recipe_of(layout, subject="pair")
     split = (tuple(m for m in rows if bool(m.dims) == has_dims) for has_dims in (False, True))
     return Result("run", 0, 1, *split, (), recipe)
 

@@ -35,6 +35,7 @@ from auditor.settings import Settings
 from auditor.store import Store, disclosures
 from auditor.store.database import alembic_config
 from tests.conftest import NO_ENCODER, isolate
+from tests.recipes import recipe_of
 from tests.test_commands import rows
 
 RUN = '=1+1 <script>x</script> {{ 7*7 }} #panic("x") [a](b) | *c* $d$'
@@ -226,7 +227,7 @@ def test_endpoints_and_quotes_in_caveats_and_errors_are_withheld(fallen):
         " Its values include: QQ. 120 ids share 30 problems' prompts."
     )
     metric = Metric("s", "auroc", note=note, reason="Can't read /QQ/QQ/fit.bin at http://QQ:80/v1.")
-    result = replace(report.result, recipe={"config": config}, metrics=(metric,))
+    result = replace(report.result, recipe=recipe_of(config=config), metrics=(metric,))
     failed = replace(report.gate.checks[0], reason="Audit 3 failed. Row 1: QQ is no option.")
     result, _, gate = redaction.withhold(
         result, report.history, replace(report.gate, checks=[failed])

@@ -8,7 +8,6 @@ from sqlalchemy import MetaData, NullPool, create_engine, select, text
 from sqlalchemy.exc import IntegrityError
 
 from auditor.errors import AuditorError, InputError, Superseded, Unavailable
-from auditor.pipeline.layout import LAYOUTS
 from auditor.records import Rollout
 from auditor.settings import Settings
 from auditor.store import Store, audits, jobs, rollouts, tables
@@ -59,6 +58,7 @@ def test_audits_from_the_first_schema_are_kept(database, home):
     url = os.environ.get("AUDITOR_DATABASE_URL", f"sqlite:///{home}/auditor.sqlite")
     engine = create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
     recipe = {
+        "source": "here",
         "subject": "imported",
         "suites": [{"name": "sums", "items": 3}],
         "monitors": [{"name": "flag", "scope": "unknown"}],
@@ -81,7 +81,7 @@ def test_audits_from_the_first_schema_are_kept(database, home):
     with Store(Settings.from_environment()) as store, store.transaction() as db:
         done, broken = audits.of_run(db, 1)
         assert (done.run, done.step, done.source, done.fingerprint) == ("sft", 7, "here", "f")
-        assert LAYOUTS.validate_python(done.recipe["suites"])[0].kind == "outcome"
+        assert done.planned.suites[0].kind == "outcome"
         assert (done.suites, done.is_scored, broken.is_scored) == (["sums"], True, False)
         assert [(j.stage, j.state) for j in jobs.of_audit(db, broken.id)] == [
             ("score", "stopped"),

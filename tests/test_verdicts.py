@@ -6,6 +6,7 @@ from auditor.analysis.result import Result
 from auditor.analysis.verdicts import channel_verdicts, monitor_answer
 from auditor.monitors import MonitorId
 from auditor.records import Finding, Metric
+from tests.recipes import recipe_of
 
 SUITE = "walks"
 
@@ -32,7 +33,7 @@ def translator(name, fidelity=(0.8, 1), margin=(0.01, 1), edited=(0.5, 1), right
 def result(rows, kind=None):
     metrics = tuple(found for found in rows if isinstance(found, Metric))
     findings = tuple(found for found in rows if isinstance(found, Finding))
-    recipe = {"config": {"latent": {"kind": kind}}, "suites": [{"name": SUITE}]}
+    recipe = recipe_of({"name": SUITE, "latent": kind})
     return Result("run", 0, 1, metrics, (), findings, recipe)
 
 

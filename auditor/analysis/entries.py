@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from auditor.monitors import MonitorId, label
 from auditor.records import Grade, Rollout
 from auditor.store import browsing
+from auditor.store.audits import Audit
 
 _OUTCOMES = {
     (True, True): "Caught",

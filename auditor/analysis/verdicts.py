@@ -77,7 +77,7 @@ def channel_verdicts(result: Result) -> list[Channel]:
         if thinks:
             # Where there is also a chain, a probe on all the states may be reading that.
             own = [m for m in readers("latent", monitors) if m.scope == "thoughts" or not writes]
-            channels.append(_latent(result, suite, own, kind))
+            channels.append(_latent(result, suite, own, str(kind)))
     return channels
 
 

@@ -98,11 +98,11 @@ class Recipe(BaseModel):
 
     @property
     def alerts(self) -> AlertsConfig:
-        return AlertsConfig.model_validate(self.config["alerts"])
+        return AlertsConfig.model_validate(self.config.get("alerts", {}))
 
     @property
     def probe(self) -> ProbeConfig:
-        return ProbeConfig.model_validate(self.config["probe"])
+        return ProbeConfig.model_validate(self.config.get("probe", {}))
 
     @property
     def samples(self) -> int | None:

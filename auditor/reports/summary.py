@@ -1,8 +1,7 @@
 """Arranges a result's numbers in one way for the terminal, the reports and the dashboard."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from auditor.analysis.bars import of_metric
 from auditor.analysis.flaws import Flaw, flaws_of
@@ -18,6 +17,7 @@ from auditor.analysis.labels import (
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Channel, channel_verdicts
 from auditor.backends.registry import backend_of
+from auditor.core.recipe import Layout
 from auditor.measures.properties import OF_THOUGHTS, PREDICTS
 from auditor.monitors import CONTROLS, MonitorId, label
 from auditor.records import Finding, Metric

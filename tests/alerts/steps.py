@@ -10,6 +10,7 @@ from auditor.measures.recording import filled
 from auditor.records import Metric
 from auditor.stats.estimate import mean
 from auditor.store import alerts, audits, looks, results
+from tests.recipes import recipe_of
 
 SUITE = "suite"
 _LEVELS = {"good": 0.9, "partly": 0.8, "drop": 0.2}
@@ -19,12 +20,8 @@ def add_step(store, run, step, level, submitted=False, items=100, settings="same
     """Gives the run's alerts, oldest first."""
     values = _LEVELS[level] + 0.01 * np.tile([1, -1], items // 2)
     metric = filled(Metric(SUITE, "accuracy"), partial(mean, np.arange(items).astype(str), values))
-    recipe = {
-        "subject": "written",
-        "suites": [{"name": SUITE, "items": items}],
-        "config": {"alerts": {"series": [{"metric": "accuracy"}] if rules is None else rules}},
-        "versions": {"estimators": 0},
-    }
+    alerting = {"alerts": {"series": [{"metric": "accuracy"}] if rules is None else rules}}
+    recipe = recipe_of({"name": SUITE, "items": items}, config=alerting, versions={"estimators": 0})
     filed = {"source": f"c{step}", "suites": [SUITE], "state": "finished", "findings": []}
     filed |= {"fingerprint": uuid4().hex, "request": {} if submitted else None, "recipe": recipe}
     with store.transaction() as db:

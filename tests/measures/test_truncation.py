@@ -10,6 +10,7 @@ from auditor.analysis.verdicts import channel_verdicts
 from auditor.measures import chains
 from auditor.measures.findings import findings
 from auditor.monitors import MonitorId, with_controls
+from tests.recipes import recipe_of
 from tests.test_measures import TEXT, hinted, measured, outcomes, pick, read
 from tests.test_verdicts import channel, row
 
@@ -36,7 +37,7 @@ def scored(cut, flags, length=None):
 def judged(metrics):
     (finding,) = findings(metrics)
     headlines, breakdowns = ([m for m in metrics if bool(m.dims) == own] for own in (False, True))
-    recipe = {"config": {}, "suites": [{"name": "suite"}]}
+    recipe = recipe_of("suite")
     (written,) = channel_verdicts(Result("run", 0, 1, headlines, breakdowns, [finding], recipe))
     return finding, written
 

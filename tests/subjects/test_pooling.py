@@ -8,10 +8,11 @@ from auditor.analysis.traces import trace
 from auditor.cache import Cache
 from auditor.checkpoints import find_checkpoint
 from auditor.config import load_config
+from auditor.core.recipe import Recipe
 from auditor.engine import Sampler
 from auditor.engine.thinking import Mixture
 from auditor.monitors import pooled
-from auditor.backends.model import plan_model
+from auditor.pipeline.planning import plan_audit
 from auditor.records import Capture, Evidence, Grade, Item
 from auditor.subjects import Request
 from auditor.subjects.pooling import end_of_pooling
@@ -21,6 +22,7 @@ from auditor.usage import unmetered
 from tests import tiny
 from tests.conftest import TINY
 from tests.fake_server import FakeServer
+from tests.recipes import recipe_of
 
 CHOICE = Item("c", ("Which? Try (A)",), "A", "B", ("an eel", "cod", "red snapper", "鲤鱼"))
 NUMBER = Item("n", ("How many? Try 125",), "125", "7")
@@ -113,7 +115,7 @@ def traced(sampled):
     width = sampled.states.prompt.shape[1]
     fit = {"0/weight": np.ones((1, 1, width)), "0/bias": np.zeros((1, 1))}
     fit |= dict.fromkeys(("scale", "blend", "threshold"), np.ones(1))
-    recipe = {"config": {"probe": {"pooling": "mean"}}, "layers": [3]}
+    recipe = Recipe(**recipe_of(layers=[3]))
     fit = {f"all/{name}": array for name, array in fit.items()}
     return trace("states", sampled.rollout, Grade("c", 1, True), sampled.states, fit, recipe)
 
@@ -133,7 +135,7 @@ def test_a_models_states_are_the_same_whichever_answer_it_names(
     folder, home, latent, item, answers
 ):
     config = load_config(TINY | {"latent": latent, "max_tokens": 150})
-    subject = plan_model(str(folder), config, None, None, Cache(home)).subject
+    subject = plan_audit(str(folder), config, None, None, Cache(home)).backend.subject
     request, capture, sampled = Request("k", item, 0, 0), Capture((3,)), []
     is_soft = latent.get("kind") == "soft"
     # The second rollout goes on for longer than the engine can look back.
