@@ -192,7 +192,7 @@ def _summary(result: Result, suite: Layout, channels: Sequence[Channel]) -> Summ
 
     findings = {MonitorId(f.monitor, f.scope): f for f in result.findings if f.suite == name}
     scores, nulls = [], []
-    for monitor in (MonitorId(**entry) for entry in suite["monitors"] if kind != "unlabelled"):
+    for monitor in MonitorId.of(suite) if kind != "unlabelled" else ():
         shown = label(monitor.name, monitor.scope)
         if score := find("gmean2", monitor):
             others = find("gmean2_lower", monitor), find("auroc", monitor), findings.get(monitor)
