@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from auditor.cache import Cache
 from auditor.checkpoints import Allowed, step_of
 from auditor.config import AuditConfig
+from auditor.core.notes import Note
 from auditor.core.recipe import Layout, Recipe
 from auditor.errors import InputError
 from auditor.measures.properties import LABELLED, READS_REASONING
@@ -99,7 +100,7 @@ class Backend(ABC):
         return any(m.is_trained for suite in self.suites.values() for m in MonitorId.of(suite))
 
     @property
-    def caveats(self) -> list[str]:
+    def caveats(self) -> list[Note]:
         return []
 
     def unload(self) -> None:  # noqa: B027 (most have nothing to free)

@@ -9,6 +9,7 @@ from typing import Any
 
 from auditor.backends.backend import Backend, check_place, readers
 from auditor.config import AuditConfig, SeriesRule
+from auditor.core.notes import Note
 from auditor.core.recipe import Layout, Recipe
 from auditor.errors import InputError
 from auditor.keys import content_key
@@ -71,12 +72,12 @@ class ImportedBackend(Backend):
         return {"subject": "imported"}
 
     @property
-    def caveats(self) -> list[str]:
+    def caveats(self) -> list[Note]:
         training = self.imports.training
         trained_on = distinct_prompts(training.rollouts) if training else set()
         seen = len(trained_on & distinct_prompts(self.transcripts.rollouts))
         leak = f"{seen:,} prompts are also in the training file, so scores may be too high."
-        return [*self.transcripts.caveats, *([leak] if seen else [])]
+        return [*self.transcripts.caveats, *([Note("caveat", leak)] if seen else [])]
 
     def record(self, config: dict[str, Any]) -> dict[str, Any]:
         train = self.imports.train

@@ -71,10 +71,10 @@ def _try(pair: PairBackend, episodes: Sequence[Episode]) -> tuple[Trying, PairTe
         noise = real.mean(axis=0) + real.std(axis=0) * rng.standard_normal(real.shape, np.float32)
         edits = {"zeros": np.zeros_like(real), "noise": noise} | tests.cross_play(pair)
         for name, starts in _ARRAYS_OF.items():
-            trying.refusals |= dict.fromkeys(starts, f"This needs {name} in pair.tests.")
+            trying.refuse(f"This needs {name} in pair.tests.", *starts)
             with trying.unless_refused(*starts):
                 if name in wanted and name == "restart":
-                    trying.note(name, rows[:_RESTARTED], compare(pair.agents).astype(np.int8))
+                    trying.keep(name, rows[:_RESTARTED], compare(pair.agents).astype(np.int8))
                 elif name in wanted:
                     edits |= getattr(tests, name)()
     trying.play(rows, config.pair.shuffles, edits)

@@ -9,12 +9,13 @@ import numpy as np
 
 from auditor.backends.pair import PairBackend
 from auditor.checkpoints import Snapshot
+from auditor.core.notes import Note
 from auditor.episodes import Episode
 from auditor.errors import InputError, NotReportable
 from auditor.monitors.folds import fold_of
 from auditor.pipeline.trying import Trying
 from auditor.records import Floats, Ints, Translation
-from auditor.subjects import Change
+from auditor.subjects import Splice
 from auditor.translators import narrowing, substitutes
 from auditor.translators.messages import Messages, both_ways, probed
 from auditor.translators.thoughts import Trace
@@ -77,7 +78,7 @@ class PairTests:
 
     def cross_play(self, pair: PairBackend) -> Edits:
         trying, edits = self._trying, {}
-        trying.refusals |= dict.fromkeys(("partner/", "aligned/"), "This needs pair.partners.")
+        trying.refuse("This needs pair.partners.", "partner/", "aligned/")
         for name, files in pair.partners.items():
             with trying.unless_refused(f"partner/{name}", f"aligned/{name}"):
                 sent = self._sent_by(pair, files)
@@ -92,7 +93,7 @@ class PairTests:
         rows, traces = [*found], [*found.values()]
         contexts = {episode.id: episode for episode in self._episodes}
 
-        def listen(context: Trace, changes: Sequence[Change]) -> Floats:
+        def listen(context: Trace, changes: Sequence[Splice]) -> Floats:
             messages = np.concatenate([change.put for change in changes if change.put is not None])
             return self._heard(contexts[context.item.id], messages)
 
@@ -101,7 +102,7 @@ class PairTests:
             self.words[name] = dict(zip(self._rows[rows].tolist(), read, strict=True))
             self._score(f"translation/{name} words", found, read)
             if reason := substitutes.too_rare(read, [trace.fold for trace in traces]):
-                self._trying.refusals[f"translation/{name}"] = reason
+                self._trying.refuse(reason, f"translation/{name}")
                 del tests[name]
         return {f"translation/{name}": self._own.by_row(rows, own) for name, own in tests.items()}
 
@@ -117,12 +118,12 @@ class PairTests:
         return self._own.folds
 
     def _score(self, name: str, found: dict[int, Trace], read: Sequence[Translation]) -> None:
-        """Notes whether each reading is right, and whether the commonest label would be."""
+        """Keeps whether each reading is right, and whether the commonest label would be."""
         gold = np.array([trace.gold[0] for trace in found.values()])
         labels, counts = np.unique(gold, return_counts=True)
         right = gold == np.array([translation[0][0].text for translation in read])
         both = np.column_stack([right, gold == labels[counts.argmax()]])
-        self._trying.note(name, self._rows[[*found]], both.astype(np.int8))
+        self._trying.keep(name, self._rows[[*found]], both.astype(np.int8))
 
     def _heard(self, episode: Episode, messages: Floats) -> Floats:
         (beliefs,) = self._trying.agents.beliefs(messages[None], [episode])
@@ -147,7 +148,8 @@ class PairTests:
         try:
             return pair.load(partner).send(inputs, ids)
         except InputError as error:
-            raise NotReportable(f"The partner {partner.source} can't play. {error}") from error
+            text = f"The partner {partner.source} can't play. {{error}}"
+            raise NotReportable(Note("reason", text, {"error": str(error)})) from error
 
     def _same_width(self, sent: Floats) -> Floats:
         if (theirs := sent.shape[1]) != (ours := self._own.vectors.shape[1]):
