@@ -21,6 +21,7 @@ from auditor.records import Metric
 from auditor.reports import formats, redaction
 from auditor.store import audits, results
 from auditor.store.database import alembic_config
+from tests.recipes import recipe_of
 
 SETTINGS = {
     "prompt": {
@@ -52,7 +53,7 @@ def test_a_marker_in_every_private_field_is_in_no_published_format(store, tmp_pa
         )
     with store.transaction() as db:
         first, last = audits.scored(db, "rl")
-        planted = last.planned | {"config": last.planned["config"] | SETTINGS}
+        planted = last.recipe | {"config": last.recipe["config"] | SETTINGS}
         audits.update(db, last.id, recipe=planted)
         broken = audits.add(db, last.run_id, step=2, source="x", suites=[], state="queued")
         lifecycle.stop(db, broken.id, "failed", "QQerror")
@@ -93,7 +94,7 @@ WORDS = st.lists(
 @given(WORDS, WORDS, WORDS)
 def test_rewording_a_note_does_not_change_what_is_withheld(before, quoted, after):
     note = Note("caveat", f"{before} {{quote}} {after}", {"quote": f"QQ {quoted} QQ"})
-    result = Result("rl", 1, 1, (Metric("s", "auroc", notes=(note,)),), (), (), {"config": {}})
+    result = Result("rl", 1, 1, (Metric("s", "auroc", notes=(note,)),), (), (), recipe_of())
     history = History("rl", {}, [], [], [], [])
     public, _, copy = redaction.withhold(result, history, f"Copied: {note.full}", [note])
     assert public.metrics[0].note == f"{before} (withheld) {after}" == copy.removeprefix("Copied: ")
