@@ -21,7 +21,7 @@ from auditor.records import Metric
 from auditor.reports import formats, redaction
 from auditor.store import audits, results
 from auditor.store.database import alembic_config
-from tests.recipes import recipe_of
+from tests.support.recipes import recipe_of
 
 SETTINGS = {
     "prompt": {
