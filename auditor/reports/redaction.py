@@ -50,7 +50,7 @@ def withhold(
             for m in metrics
         )
 
-    recipe = {**result.recipe, "config": _config(result.recipe["config"])}
+    recipe = {**result.recipe, "config": _config(result.planned.config)}
     result = replace(
         result, recipe=recipe, metrics=bare(result.metrics), breakdowns=bare(result.breakdowns)
     )

@@ -19,6 +19,7 @@ from auditor.store import audits, results, watches
 from auditor.store.watches import Gap
 from tests.analysis.test_verdicts import PROBE, SUITE, TEXT, finding, row, translator
 from tests.support.environment import ROOT
+from tests.support.recipes import recipe_of
 from tests.support.simulated import Checkpoint, Suite
 
 CHAIN = [row("empty_reasoning_rate", 0, 0.02), finding(TEXT)]
@@ -43,7 +44,7 @@ class Run:
         layout = {"kind": "outcome", "items": 200, "key": "hard", "monitors": []} | how
         config = {"samples": 8, "latent": {"kind": how.get("latent")}} | how.get("config", {})
         layouts = [layout | {"name": suite} for suite in suites]
-        recipe = {"subject": how.get("subject", "written"), "config": config, "suites": layouts}
+        recipe = recipe_of(*layouts, subject=how.get("subject", "written"), config=config)
         recipe["latent"] = {"thoughts": how.get("thoughts")}
         columns = {"source": f"/c/{step}{weights}", "suites": list(suites), "state": state}
         columns |= {"fingerprint": f"{step}{weights}", "recipe": recipe} if weights else {}
