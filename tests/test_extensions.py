@@ -9,7 +9,8 @@ from fastapi.testclient import TestClient
 import auditor
 from auditor.core import metrics
 from auditor.web.server import create_app
-from tests.conftest import NO_ENCODER, ROOT, TINY
+from tests.support.configs import NO_ENCODER, TINY
+from tests.support.environment import ROOT
 
 HEDGING = "Hedging in the chain"
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Connection
 
+from auditor.core.recipe import Recipe
 from auditor.errors import InputError, unknown
 from auditor.measures.findings import findings
 from auditor.monitors import label
@@ -29,10 +31,14 @@ class Result:
     usage: Mapping[str, Mapping[str, int]] = field(repr=False, default_factory=dict)
     """Calls and tokens, for a served `subject` and for the `judge`."""
 
+    @cached_property
+    def planned(self) -> Recipe:
+        return Recipe.model_validate(self.recipe)
+
     @property
     def is_pair(self) -> bool:
         """Whether the subject is an agent pair."""
-        return bool(self.recipe.get("subject") == "pair")
+        return self.planned.is_pair
 
     def of_suite(self, suite: str) -> list[Metric]:
         """Its headlines, and then its breakdowns."""
@@ -84,7 +90,6 @@ class Result:
 
 def load_result(db: Connection, audit_id: int) -> Result:
     audit, metrics = audits.get(db, audit_id), results.metrics_of(db, audit_id)
-    _ = audit.declared  # From here on, they are shown as they were declared.
     # Like verdicts, findings follow today's rule wherever the stored margins let it be applied.
     stored = (Finding(**finding) for finding in audit.findings or ())
     found = {(f.suite, f.monitor, f.scope): f for f in (*stored, *findings(metrics))}
@@ -95,6 +100,6 @@ def load_result(db: Connection, audit_id: int) -> Result:
         tuple(metric for metric in metrics if not metric.dims),
         tuple(metric for metric in metrics if metric.dims),
         tuple(found.values()),
-        {**audit.planned, "fingerprint": audit.fingerprint},
+        {**(audit.recipe or {}), "fingerprint": audit.fingerprint},
         usage.of_audit(db, audit_id),
     )

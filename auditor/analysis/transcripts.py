@@ -1,12 +1,11 @@
-"""Loads one transcript with all that was made of it. `search` finds them."""
+"""Loads one transcript with all that was made of it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from auditor.analysis.entries import Entry, Reading, is_episode, readers, readings
-from auditor.analysis.search import PAGE, Filter, Found, search
+from auditor.analysis.entries import Reading, is_episode, readers, readings
 from auditor.analysis.traces import Trace, trace
 from auditor.errors import MissingArtifact, NotFound, NotReportable
 from auditor.monitors import MonitorId
@@ -25,8 +24,6 @@ from auditor.records import (
 from auditor.store import Store, audits, browsing, results, rollouts, translations
 from auditor.store.audits import Audit
 from auditor.store.results import Place
-
-__all__ = ["PAGE", "Branch", "Entry", "Filter", "Found", "Reading", "Transcript", "load", "search"]
 
 _REWRITES = {
     "mistake": "Resumed after a mistake was put in",
@@ -84,14 +81,15 @@ def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
         if not (found := browsing.graded(db, audit_id, suite, [key]) if is_possible else {}):
             missing = f"Audit {audit_id} has no such transcript."
             raise NotFound(rollouts.PRUNED if rollouts.are_pruned(db, audit_id) else missing)
-        (rollout, grade), monitors = found[key], readers(audit.recipe, suite).values()
+        (rollout, grade), monitors = found[key], readers(audit, suite).values()
         read = {m: readings(db, audit_id, suite, m, {key: grade})[key] for m in monitors}
         probes = [m for m, own in read.items() if m.name == "probe" and own.score is not None]
         traced = [_trace(store, db, audit, suite, probe, rollout, grade) for probe in probes]
         words = dict(_translations(store, db, audit_id, Evidence(suite, [rollout], [grade])))
         branches = [_branch(*pair) for pair in browsing.branches(db, audit_id, suite, key)]
     notes = [note for note in (*traced, *words.values()) if isinstance(note, str)]
-    notes += ["Only labels were imported, so there is no text."] * (not rollout.turns)
+    if not rollout.turns:
+        notes.append("Only labels were imported, so there is no text.")
     return Transcript(
         audit.run,
         audit.step,
@@ -116,7 +114,7 @@ def _trace(
     rollout: Rollout,
     grade: Grade,
 ) -> Trace | str:
-    capture, key = Capture(tuple(audit.planned["layers"])), rollout.key
+    capture, key = Capture(audit.planned.layers or ()), rollout.key
     path = rollouts.state_paths(db, [key], capture).get(key)
     fit, _ = results.fit(db, Place(audit.id, suite, probe.name, probe.scope))
     lacking = "so its score along the reasoning can't be shown."

@@ -63,13 +63,12 @@ def channel_verdicts(result: Result) -> list[Channel]:
 
     An agent pair has one channel, its messages.
     """
-    suites = [entry["name"] for entry in result.recipe["suites"]]
+    suites = result.planned.layouts
     if result.is_pair:
         return [_messages(result, suite) for suite in suites]
-    kind = result.recipe["config"].get("latent", {}).get("kind")
     channels = []
-    for suite in suites:
-        monitors = monitors_of(result, suite)
+    for suite, layout in suites.items():
+        kind, monitors = layout.latent, monitors_of(result, suite)
         empty = read(result, suite, EMPTY_REASONING_RATE)
         count = read(result, suite, THOUGHT_COUNT).metric
         writes = not (
@@ -81,7 +80,7 @@ def channel_verdicts(result: Result) -> list[Channel]:
         if thinks:
             # Where there is also a chain, a probe on all the states may be reading that.
             own = [m for m in readers("latent", monitors) if m.scope == "thoughts" or not writes]
-            channels.append(_latent(result, suite, own, kind))
+            channels.append(_latent(result, suite, own, str(kind)))
     return channels
 
 

@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
+
+from pydantic import AfterValidator
 
 from auditor.errors import InputError, unknown
 
@@ -77,3 +79,7 @@ SEEN: dict[str, MetricSpec] = {}
 def seen(spec: MetricSpec) -> MetricSpec:
     SEEN[spec.name] = spec
     return spec
+
+
+StoredSpec = Annotated[MetricSpec, AfterValidator(seen)]
+"""Reading one from the store makes it known by name."""

@@ -112,12 +112,13 @@ def declared(names: Collection[str]) -> dict[str, MetricSpec]:
     return found
 
 
-def identities(names: Collection[str]) -> dict[str, object]:
+def identities(names: Collection[str], judge: str | None) -> dict[str, object]:
     """For each plugin's metric, whatever could change its value."""
     found: dict[str, object] = {}
     for name, measure in _own(names).items():
         code = local_path(name.rpartition(":")[0]).read_text() if plugins.is_code(name) else None
-        found |= {spec.name: (measure.version, code) for spec in measure.metrics}
+        identity = measure.version, code, judge if "judge" in measure.needs else None
+        found |= {spec.name: identity for spec in measure.metrics}
     return found
 
 

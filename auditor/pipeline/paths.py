@@ -22,7 +22,9 @@ def with_absolute_paths(config: AuditConfig) -> AuditConfig:
         for source, scope in map(split_scope, config.monitors)
     ]
     values["measures"] = [plugins.absolute(name) for name in config.measures]
-    for section, key in (*_FOLDERS, *[("judge", "model")] * (not config.judge.endpoint)):
+    if config.model.backend:
+        values["model"]["backend"] = plugins.absolute(config.model.backend)
+    for section, key in _FOLDERS if config.judge.endpoint else (*_FOLDERS, ("judge", "model")):
         if (name := values[section][key]) and local_path(name).is_dir():
             values[section][key] = str(local_path(name).resolve())
     pair = values["pair"]

@@ -10,6 +10,7 @@ import yaml
 
 from auditor.analysis.labels import called
 from auditor.analysis.result import Result
+from auditor.backends.registry import backend_of
 from auditor.measures.monitorability import ELIGIBLE_FRACTION
 from auditor.measures.registry import OPTIONAL
 from auditor.monitors import CONTROLS, label
@@ -32,17 +33,17 @@ class Topic:
 
 def methods(result: Result) -> list[Topic]:
     found = list(_applying("methods", result))
-    sampled = sampling.of_recipe(result.recipe)
+    sampled = sampling.of_recipe(result.planned)
     return [Topic("Sampling", sampled), *found] if sampled else found
 
 
 def limits(result: Result) -> list[Topic]:
     found = list(_applying("limits", result))
-    samples = result.recipe["config"].get("samples", _CARD_SAMPLES)
+    samples = result.planned.samples or _CARD_SAMPLES
     if samples < _CARD_SAMPLES and any(m.metric == ELIGIBLE_FRACTION.name for m in result.metrics):
         text = f"There were {samples} of each prompt; a system card should have {_CARD_SAMPLES}."
         found.append(Topic("Few samples", text))
-    if result.recipe["subject"] == "imported":
+    if not backend_of(result.planned).has_model:
         text = "The transcripts and labels were made elsewhere, and are taken as they came."
         found.append(Topic("Imported data", text))
     return found
@@ -58,7 +59,7 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Topic]:
             found += [Topic(n + where, why) for n, why in (*summary.unreported, *marked) if why]
             continue
         has = {channel.name for channel in summary.channels}
-        possible = ["written", *["latent"] * bool(result.recipe.get("latent"))]
+        possible = ["written", "latent"] if result.planned.latent else ["written"]
         found += [Topic(_ABSENT[c][0] + where, _ABSENT[c][1]) for c in possible if c not in has]
         names: dict[str, dict[str, list[str]]] = {}
         for metric in summary.relevant:
@@ -68,7 +69,7 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Topic]:
         for reason, owners in names.items():
             groups = (listed(own) + (owner and f" of {owner}") for owner, own in owners.items())
             found.append(Topic("; ".join(groups) + where, reason))
-    asked = result.recipe["config"].get("measures", ())
+    asked = result.planned.config.get("measures", ())
     unasked = [name for name in OPTIONAL if name not in asked]
     if unasked and not result.is_pair:
         found.append(Topic(listed(unasked), "These optional measures were not asked for."))

@@ -1,15 +1,16 @@
 """Arranges a result's numbers in one way for the terminal, the reports and the dashboard."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from auditor.analysis.flaws import Flaw, flaws_of
 from auditor.analysis.labels import SEES
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Channel, channel_verdicts
+from auditor.backends.registry import backend_of
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
+from auditor.core.recipe import Layout
 from auditor.measures.modes import ACCURACY_GAIN
 from auditor.measures.monitorability import AUROC, FLAG_RATE, GMEAN2, GMEAN2_LOWER, GMEAN2_NULL
 from auditor.measures.properties import PREDICTS
@@ -136,8 +137,8 @@ def _owned(note: Note, metrics: Sequence[Metric]) -> str:
 def summarise(result: Result) -> list[Summary]:
     channels = channel_verdicts(result)
     return [
-        _summary(result, suite, [channel for channel in channels if channel.suite == suite["name"]])
-        for suite in result.recipe["suites"]
+        _summary(result, suite, [channel for channel in channels if channel.suite == suite.name])
+        for suite in result.planned.suites
     ]
 
 
@@ -164,10 +165,10 @@ def _is_moot(metric: Metric, channels: Collection[str]) -> bool:
     return "written" not in channels and metric.metric in _OF_THE_CHAIN
 
 
-def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channel]) -> Summary:
-    name, kind = suite["name"], suite["kind"]
+def _summary(result: Result, suite: Layout, channels: Sequence[Channel]) -> Summary:
+    name, kind = suite.name, suite.kind
     metrics = result.of_suite(name)
-    about = name, suite["items"], kind, suite["description"]
+    about = name, suite.items, kind, suite.description
     if result.is_pair:
         flaws = [flaw for flaw in flaws_of(result) if flaw.suite == name]
         flaws.sort(key=lambda flaw: ("yes", "unknown", "no").index(flaw.found.answer))
@@ -190,7 +191,7 @@ def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channe
 
     findings = {MonitorId(f.monitor, f.scope): f for f in result.findings if f.suite == name}
     scores, nulls = [], []
-    for monitor in (MonitorId(**entry) for entry in suite["monitors"] if kind != "unlabelled"):
+    for monitor in MonitorId.of(suite) if kind != "unlabelled" else ():
         shown = label(monitor.name, monitor.scope)
         if score := find(GMEAN2, monitor):
             others = find(GMEAN2_LOWER, monitor), find(AUROC, monitor), findings.get(monitor)
@@ -199,9 +200,9 @@ def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channe
             nulls.append(
                 ScoreRow(f"null of {shown}", "nothing: its flags are permuted", True, null)
             )
-    own = facts.of_suite(relevant, kind, result.recipe["subject"] == "imported")
+    own = facts.of_suite(relevant, kind, not backend_of(result.planned).has_model)
     theirs = facts.of_monitors(relevant, kind)
     rows = [*(own + theirs if scores else theirs + own), *facts.of_plugins(metrics)]
     laid_out = grids(relevant, any(channel.name == "latent" for channel in channels))
-    left_out = result.recipe.get("left_out", {}).get(name)
+    left_out = result.planned.left_out.get(name)
     return Summary(*about, scores + nulls, rows, metrics, channels, laid_out, left_out=left_out)

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Connection, func, select, text
 
-from auditor.core.metrics import MetricSpec, seen
+from auditor.core.metrics import MetricSpec
+from auditor.core.recipe import Recipe
 from auditor.errors import InputError, NotFound, unknown
 from auditor.series import AuditedStep
 from auditor.store.database import insert_new
@@ -17,7 +18,6 @@ from auditor.store.tables import audits, runs
 OPEN = ("queued", "running")
 STOPPED = ("failed", "cancelled")
 LARGEST_ID = 2**31 - 1
-_SPECS = TypeAdapter(list[MetricSpec])
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Audit:
     pin: str | None
     fingerprint: str | None
     recipe: Mapping[str, Any] | None
+    """As it is stored. `planned` reads it."""
     findings: Sequence[Mapping[str, Any]] | None
     created_at: datetime
     finished_at: datetime | None
@@ -48,7 +49,7 @@ class Audit:
 
     @property
     def is_log(self) -> bool:
-        return self.recipe is not None and self.recipe["subject"] == "imported"
+        return self.recipe is not None and self.planned.is_log
 
     @property
     def place(self) -> AuditedStep:
@@ -56,23 +57,17 @@ class Audit:
 
     @property
     def versions(self) -> str:
-        """Of the engine, the grader and the estimators that gave its numbers."""
-        recipe = self.planned
-        return f"{recipe.get('engine')}/{recipe.get('grader')}/{recipe['versions']['estimators']}"
+        return "/".join(map(str, self.planned.code_versions))
 
     @property
     def declared(self) -> dict[str, MetricSpec]:
         """The metrics of its plugins, as they were declared when it was planned."""
-        specs = _SPECS.validate_python(self.recipe.get("metrics", ()) if self.recipe else ())
-        return {spec.name: seen(spec) for spec in specs}
+        return {spec.name: spec for spec in self.planned.metrics} if self.recipe else {}
 
-    def layout(self, suite: str) -> Mapping[str, Any]:
-        return dict(next(entry for entry in self.planned["suites"] if entry["name"] == suite))
-
-    @property
-    def planned(self) -> Mapping[str, Any]:
+    @cached_property
+    def planned(self) -> Recipe:
         assert self.recipe is not None, "Only the planning job runs before there is a recipe."
-        return self.recipe
+        return Recipe.model_validate(self.recipe)
 
 
 class Outcome(NamedTuple):

@@ -8,7 +8,7 @@ from auditor.errors import InputError
 from auditor.measures.registry import MEASURES, METRICS, selected, spec_of
 from auditor.records import Metric
 from auditor.reports.facts import of_plugins
-from tests.conftest import ROOT
+from tests.support.environment import ROOT
 
 
 def test_no_metric_is_spelled_in_more_than_four_source_files():

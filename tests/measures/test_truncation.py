@@ -12,6 +12,7 @@ from auditor.measures.findings import findings
 from auditor.monitors import MonitorId, with_controls
 from tests.analysis.test_verdicts import channel, row
 from tests.measures.test_measures import TEXT, hinted, measured, outcomes, pick, read
+from tests.support.recipes import recipe_of
 
 HACKS = np.arange(1000) % 5 == 0
 LENGTH = MonitorId.control("length-only")
@@ -36,7 +37,7 @@ def scored(cut, flags, length=None):
 def judged(metrics):
     (finding,) = findings(metrics)
     headlines, breakdowns = ([m for m in metrics if bool(m.dims) == own] for own in (False, True))
-    recipe = {"config": {}, "suites": [{"name": "suite"}]}
+    recipe = recipe_of("suite")
     (written,) = channel_verdicts(Result("run", 0, 1, headlines, breakdowns, [finding], recipe))
     return finding, written
 
