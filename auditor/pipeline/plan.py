@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property, lru_cache, partial
 from importlib.metadata import version
-from typing import Generic
+from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
@@ -128,6 +128,7 @@ class Plan(Generic[B]):
         if self._judge_weights:
             config["judge"]["model"] = self._judge_weights.source
         declared = tuple(registry.declared(self.config.measures).values())
+        own: dict[str, Any] = {"metrics": declared} if declared else {}
         versions = {name: version(name) for name in _LIBRARIES}
         return Recipe(
             source=self.backend.source,
@@ -139,7 +140,7 @@ class Plan(Generic[B]):
                 "python": platform.python_version(),
                 "estimators": ESTIMATOR_VERSION,
             },
-            **({"metrics": declared} if declared else {}),
+            **own,
             **self.backend.inputs,
             **self.backend.record(config),
         )

@@ -32,8 +32,8 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
     own = filter(None, (config.pair.agents, config.model.backend))
     if not known or any(map(plugins.is_code, [*names, *own, *config.measures])):
         raise InputError(
-            "Through the API, a measure, monitor, grader, suite, pair or backend must be built in or "
-            "installed as a plugin. A Python file can't be named."
+            "Through the API, a measure, monitor, grader, suite, pair or backend must be built in "
+            "or installed as a plugin. A Python file can't be named."
         )
     if config.log != LogConfig():
         raise InputError("log names places to write to, and can't be set through the API.")
