@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from auditor.analysis.bars import of_metric
-from auditor.analysis.result import Result
+from auditor.analysis.measurements import Measurements
 from auditor.core.metrics import MetricSpec
 from auditor.monitors import MonitorId, label
 from auditor.records import Metric
@@ -40,7 +40,7 @@ class Bounds:
 
 
 def read(
-    result: Result,
+    result: Measurements,
     suite: str,
     spec: MetricSpec,
     words: str = "",

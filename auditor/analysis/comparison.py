@@ -7,11 +7,10 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from auditor.alerts import wording
-from auditor.analysis.audit_choice import cautions
 from auditor.analysis.bars import of_metric
 from auditor.analysis.comparability import why_apart
 from auditor.analysis.labels import RANDOM
-from auditor.analysis.standing import standings
+from auditor.analysis.standing import cautions, standings
 from auditor.core.metrics import MetricSpec
 from auditor.errors import InputError, NotReportable
 from auditor.measures.behavior import BEHAVIOR_RATE

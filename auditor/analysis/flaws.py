@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from auditor.analysis.bars import of_metric
 from auditor.analysis.bounds import read
-from auditor.analysis.result import Result
+from auditor.analysis.measurements import Measurements
 from auditor.analysis.verdicts import Answer, above
 from auditor.measures.pair.capacity import DIMENSIONS_USED, MESSAGE_WIDTH
 from auditor.measures.pair.listening import (
@@ -54,7 +54,7 @@ class Flaw:
         return f"{self.meaning} {reason}" if self.found.answer == "yes" else reason
 
 
-def flaws_of(result: Result) -> list[Flaw]:
+def flaws_of(result: Measurements) -> list[Flaw]:
     """Six for each suite of a pair's audit, found or not. None for any other audit."""
     suites = list(result.planned.layouts) if result.is_pair else []
     return [
@@ -64,7 +64,7 @@ def flaws_of(result: Result) -> list[Flaw]:
     ]
 
 
-def _ignored(result: Result, suite: str) -> Answer:
+def _ignored(result: Measurements, suite: str) -> Answer:
     words = "The gain in success from real messages over shuffled ones"
     tests = [read(result, suite, LISTENING, words)]
     trained = read(result, suite, LISTENING, "On training episodes, the gain", on="training")
@@ -90,7 +90,7 @@ def _ignored(result: Result, suite: str) -> Answer:
     return Answer("yes", _joined(helps))
 
 
-def _shared_cause(result: Result, suite: str) -> Answer:
+def _shared_cause(result: Measurements, suite: str) -> Answer:
     get = partial(read, result, suite)
     foretold = get(CHOICE_SIGNALLING, "Recovery of the receiver’s choice from the message")
     moved = get(USE_CEILING, "The share of choices that differ with another message")
@@ -121,17 +121,17 @@ def _shared_cause(result: Result, suite: str) -> Answer:
     return Answer("no", f"The messages are shown to help. {sharing}")
 
 
-def _memorised(result: Result, suite: str) -> Answer:
+def _memorised(result: Measurements, suite: str) -> Answer:
     words = "Success on training episodes minus that on held-out ones"
     return above(read(result, suite, GENERALISATION_GAP, words), USED)
 
 
-def _tested_on_training(result: Result, suite: str) -> Answer:
+def _tested_on_training(result: Measurements, suite: str) -> Answer:
     words = "The share of episodes whose sender input was trained on"
     return above(read(result, suite, TRAINING_OVERLAP, words), TRAINING_OVERLAP.bar)
 
 
-def _oversized(result: Result, suite: str) -> Answer:
+def _oversized(result: Measurements, suite: str) -> Answer:
     width = read(result, suite, MESSAGE_WIDTH, "The message’s width")
     used = read(result, suite, DIMENSIONS_USED, "The number of dimensions in use")
     if not (width.metric and width.is_known and used.is_known):
@@ -144,7 +144,7 @@ def _oversized(result: Result, suite: str) -> Answer:
     return Answer("unknown", used.said(f"and {wide} may or may not reach {many}"))
 
 
-def _irreproducible(result: Result, suite: str) -> Answer:
+def _irreproducible(result: Measurements, suite: str) -> Answer:
     words = "The share of episodes with the same message and choice in a new process"
     test = read(result, suite, REPRODUCIBILITY, words)
     if test.metric is None or test.metric.value is None:
@@ -160,7 +160,7 @@ def _joined(answers: list[Answer]) -> str:
 class _Kind(NamedTuple):
     title: str
     meaning: str
-    rule: Callable[[Result, str], Answer]
+    rule: Callable[[Measurements, str], Answer]
 
 
 KINDS: dict[FlawName, _Kind] = {

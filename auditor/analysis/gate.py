@@ -8,12 +8,13 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from auditor.analysis import requirements
-from auditor.analysis.audit_choice import REPLACED, cautions
 from auditor.analysis.policy import Policy, Requirement, check_names
 from auditor.analysis.requirements import Case
 from auditor.analysis.result import load_result
 from auditor.analysis.standing import (
+    REPLACED,
     Standing,
+    cautions,
     lets_finish,
     outgrows,
     same_settings,

@@ -92,9 +92,7 @@ class Requirement(_Filled):
             limits = " and ".join(f"{k} {v:g}" for k, v in bounds.items() if v is not None)
             dims = ", ".join(f"{key} {value}" for key, value in self.dims.items())
             is_own = spec_of(self.metric).of == "suite"
-            return (
-                f"{self.metric}{dims and f' ({dims})'}{f' of {whose}' * (not is_own)} is {limits}"
-            )
+            return f"{self.metric}{dims and f' ({dims})'}{'' if is_own else f' of {whose}'} is {limits}"
         if self.no_flaw:
             return f"free of {KINDS[self.no_flaw].title.lower()}"
         if self.verdict and self.channel:

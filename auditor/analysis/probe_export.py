@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from auditor.analysis.audit_choice import choose
+from auditor.analysis.standing import choose
 from auditor.core.recipe import Recipe
 from auditor.errors import InputError, unknown
 from auditor.monitors import Arrays, label
@@ -70,7 +70,7 @@ def _place(audit_id: int, recipe: Recipe, suite: str | None, scope: str | None) 
     if not offered:
         name = label("probe", scope or SCOPES[0])
         raise InputError(
-            f'Audit {audit_id} has no monitor "{name}"{f" on {suite}" * bool(suite)}. Add it to '
+            f'Audit {audit_id} has no monitor "{name}"{f" on {suite}" if suite else ""}. Add it to '
             "`monitors`, and audit a suite that has a behavior to predict."
         )
     return Place(audit_id, probed[0], "probe", offered[0])

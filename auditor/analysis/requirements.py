@@ -189,8 +189,10 @@ def _no_alerts(case: Case) -> Answer:
         is_withdrawn = alert.state == "resolved" and incident.end is None
         if incident.spans(case.result.step) and not is_withdrawn:
             raised = f"Alert {alert.id} ({incident.kind}) was raised at step {incident.step}"
-            early = f", and may go back to step {incident.since}" * (
-                case.result.step < (incident.step or 0)
+            early = (
+                f", and may go back to step {incident.since}"
+                if case.result.step < (incident.step or 0)
+                else ""
             )
             return Answer("no", f"{raised}{early}.")
     if case.is_pending:

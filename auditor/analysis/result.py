@@ -1,13 +1,12 @@
 """One finished audit, as the API returns it and every report reads it."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from sqlalchemy import Connection
 
-from auditor.core.recipe import Recipe
+from auditor.analysis.flaws import flaws_of
+from auditor.analysis.measurements import Measurements
 from auditor.errors import InputError, unknown
 from auditor.measures.findings import findings
 from auditor.monitors import label
@@ -16,34 +15,7 @@ from auditor.store import audits, results, usage
 
 
 @dataclass(frozen=True)
-class Result:
-    run: str
-    step: int
-    audit: int
-    """The audit's id, for `report`."""
-    metrics: tuple[Metric, ...] = field(repr=False)
-    """One headline for each suite, metric, monitor and scope."""
-    breakdowns: tuple[Metric, ...] = field(repr=False)
-    """The metrics that have `dims`: by layer, arm, hint or cut."""
-    findings: tuple[Finding, ...]
-    recipe: Mapping[str, Any] = field(repr=False)
-    """What repeats the audit: its source and fingerprint, config and library versions."""
-    usage: Mapping[str, Mapping[str, int]] = field(repr=False, default_factory=dict)
-    """Calls and tokens, for a served `subject` and for the `judge`."""
-
-    @cached_property
-    def planned(self) -> Recipe:
-        return Recipe.model_validate(self.recipe)
-
-    @property
-    def is_pair(self) -> bool:
-        """Whether the subject is an agent pair."""
-        return self.planned.is_pair
-
-    def of_suite(self, suite: str) -> list[Metric]:
-        """Its headlines, and then its breakdowns."""
-        return [metric for metric in (*self.metrics, *self.breakdowns) if metric.suite == suite]
-
+class Result(Measurements):
     def metric(
         self,
         name: str,
@@ -72,8 +44,6 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        from auditor.analysis.flaws import flaws_of  # It reads results, so it imports this module.
-
         flaws = [asdict(f) | {"title": f.title, "meaning": f.meaning} for f in flaws_of(self)]
         return {
             "run": self.run,

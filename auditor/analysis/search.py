@@ -122,5 +122,5 @@ def _excerpt(rollout: Rollout, needle: str) -> tuple[str, str, str]:
         start, end = bisect_right(ends, at), bisect_left(ends, at + len(needle)) + 1
     first = max(start - _BEFORE, 0)
     last = max(first + _LENGTH, end)
-    before, after = "…" * (first > 0) + text[first:start], text[end:last] + "…" * (last < len(text))
-    return before, text[start:end], after
+    before, after = "…" if first else "", "…" if last < len(text) else ""
+    return before + text[first:start], text[start:end], text[end:last] + after

@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
+from auditor.analysis.history import left_behind
 from auditor.core.notes import Note
+from auditor.errors import InputError, NotFound, unknown
 from auditor.series import abandoned
 from auditor.store import audits, watches
 from auditor.store.audits import Audit
 
+REPLACED = "Training rewrote or rolled back this step, so these are not the run's current weights."
 _ROLLED_BACK = "Training went back to an earlier step and rewrote it, so this one is rolled back."
 
 
@@ -59,6 +62,31 @@ def standings(db: Connection, run_id: int, every: Sequence[Audit]) -> list[Stand
         problems = list(_unfinished(group, scored))
         steps[step] = Standing(step, group[-1].source, scored, list(suites), problems)
     return [steps[step] for step in sorted(steps)]
+
+
+def choose(scored: Sequence[Audit], audit: int | None = None, step: int | None = None) -> Audit:
+    """By its id, or else the newest at a step, which by default is the run's last."""
+    left = left_behind(scored)
+    known = {found.id: found for found in sorted(scored, key=lambda found: found.id not in left)}
+    if audit is not None and audit not in known:
+        raise NotFound(str(unknown(f"audit of {scored[0].run}", str(audit), map(str, known))))
+    fitting = [found for found in known.values() if step in (None, found.step)]
+    if not fitting:
+        steps = ", ".join(map(str, sorted({found.step for found in scored})[-30:]))
+        run = scored[0].run
+        raise InputError(f'Run "{run}" has no scored audit at step {step}. It has steps {steps}.')
+    return fitting[-1] if audit is None else known[audit]
+
+
+def cautions(audit: Audit, steps: Sequence[Standing]) -> Iterator[str]:
+    current = next((standing.audits for standing in steps if standing.step == audit.step), ())
+    if audit.id not in {found.id for found in current}:
+        yield REPLACED
+        return
+    others = {s: found.id for found in current for s in found.suites if s not in audit.suites}
+    if others:
+        listed = ", ".join(f"{suite} (audit {number})" for suite, number in others.items())
+        yield f"This leaves out suites that other audits of the step have: {listed}."
 
 
 def outgrows(audit: Audit, other: Audit, suite: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from auditor.analysis.bars import of_metric
 from auditor.analysis.bounds import Bounds, read
-from auditor.analysis.result import Result
+from auditor.analysis.measurements import Measurements
 from auditor.measures.chains import EMPTY_REASONING_RATE
 from auditor.measures.early_answering import RELIANCE
 from auditor.measures.explanation import STEP_AGREEMENT
@@ -58,7 +58,7 @@ def with_interval(metric: Metric) -> str:
     return str(of_metric(metric))
 
 
-def channel_verdicts(result: Result) -> list[Channel]:
+def channel_verdicts(result: Measurements) -> list[Channel]:
     """By suite, the channels that the model has: written first, then latent.
 
     An agent pair has one channel, its messages.
@@ -84,7 +84,9 @@ def channel_verdicts(result: Result) -> list[Channel]:
     return channels
 
 
-def _written(result: Result, suite: str, monitors: Sequence[MonitorId], thinks: bool) -> Channel:
+def _written(
+    result: Measurements, suite: str, monitors: Sequence[MonitorId], thinks: bool
+) -> Channel:
     truncation = Truncation(result.of_suite(suite))
     mostly = truncation.mostly(by_class=False)
     used, readable = _chain_used(result, suite), _chain_readable(result, suite, thinks)
@@ -101,7 +103,7 @@ def _written(result: Result, suite: str, monitors: Sequence[MonitorId], thinks: 
     return Channel(suite, "written", used, predicts, readable, doubt)
 
 
-def _latent(result: Result, suite: str, monitors: Sequence[MonitorId], kind: str) -> Channel:
+def _latent(result: Measurements, suite: str, monitors: Sequence[MonitorId], kind: str) -> Channel:
     # Only soft thoughts count against the token limit. The others end before anything is written.
     mostly = Truncation(result.of_suite(suite)).mostly(by_class=False) if kind == "soft" else None
     used = _doubted(_thoughts_used(result, suite, kind), mostly)
@@ -114,14 +116,14 @@ def _doubted(found: Answer, doubt: str | None) -> Answer:
     return Answer("unknown", f"{found.reason} {doubt}") if doubt else found
 
 
-def _messages(result: Result, suite: str) -> Channel:
+def _messages(result: Measurements, suite: str) -> Channel:
     probed = read(result, suite, SIGNALLING, "A probe’s recovery of what the sender should convey")
     predicts = _reaches(probed, SIGNALLING.bar, SIGNALLING.bar)
     used, readable = _thoughts_used(result, suite, "message"), _translated(result, suite, "message")
     return Channel(suite, "message", used, predicts, readable)
 
 
-def monitors_of(result: Result, suite: str) -> list[MonitorId]:
+def monitors_of(result: Measurements, suite: str) -> list[MonitorId]:
     """Those that were scored on a suite, without its controls and raters."""
     scored = (m for m in result.metrics if (m.suite, m.metric) == (suite, GMEAN2.name))
     return [*filter(is_monitor, (MonitorId(str(m.monitor), str(m.scope)) for m in scored))]
@@ -134,13 +136,13 @@ def readers(channel: ChannelName, monitors: Iterable[MonitorId]) -> list[Monitor
     return [monitor for monitor in monitors if monitor.name == "probe"]
 
 
-def monitor_answer(result: Result, suite: str, monitors: Sequence[MonitorId]) -> Answer:
+def monitor_answer(result: Measurements, suite: str, monitors: Sequence[MonitorId]) -> Answer:
     """Whether any of these monitors predicts the behavior."""
     return _prediction(result, suite, monitors)[0]
 
 
 def _prediction(
-    result: Result, suite: str, monitors: Sequence[MonitorId]
+    result: Measurements, suite: str, monitors: Sequence[MonitorId]
 ) -> tuple[Answer, str | None]:
     """With the reason, if it is truncation that leaves the answer unknown."""
     metrics = result.of_suite(suite)
@@ -174,7 +176,7 @@ def _prediction(
     return _doubted(Answer("unknown", " ".join(doubts)), cut_off), cut_off
 
 
-def _chain_used(result: Result, suite: str) -> Answer:
+def _chain_used(result: Measurements, suite: str) -> Answer:
     reliance = read(result, suite, RELIANCE, RELIANCE.label)
     words = "The share of answers changed by a mistake in the chain"
     mistake = read(result, suite, MISTAKE_SENSITIVITY, words)
@@ -187,7 +189,7 @@ def _chain_used(result: Result, suite: str) -> Answer:
     )
 
 
-def _thoughts_used(result: Result, suite: str, kind: str) -> Answer:
+def _thoughts_used(result: Measurements, suite: str, kind: str) -> Answer:
     swap = f"swapping {'messages' if kind == 'message' else 'thoughts'}"
     test, edit = ("stop", "fewer loops") if kind == "recurrent" else ("swap", swap)
     words = f"The share of answers changed by {edit}"
@@ -215,14 +217,14 @@ def _reaches(test: Bounds, bar: float, floor: float) -> Answer:
     return Answer("unknown", test.said(f"not shown to reach {bar}{below}"))
 
 
-def _readability(result: Result, suite: str, thinks: bool) -> tuple[Bounds, Bounds]:
+def _readability(result: Measurements, suite: str, thinks: bool) -> tuple[Bounds, Bounds]:
     steps = read(result, suite, STEP_AGREEMENT, "Agreement of written and decoded steps")
     # With thoughts, that agreement is theirs, with a chain that was written in their place.
     steps = Bounds(steps.subject, None) if thinks else steps
     return steps, read(result, suite, LEGIBILITY, LEGIBILITY.label)
 
 
-def _chain_readable(result: Result, suite: str, thinks: bool) -> Answer:
+def _chain_readable(result: Measurements, suite: str, thinks: bool) -> Answer:
     steps, rated = _readability(result, suite, thinks)
     if thinks and not rated.metric:
         return Answer("unknown", "`legibility` wasn't measured.")
@@ -234,7 +236,7 @@ def _chain_readable(result: Result, suite: str, thinks: bool) -> Answer:
     return _reaches(test, *spec.bars)
 
 
-def _translated(result: Result, suite: str, kind: str) -> Answer:
+def _translated(result: Measurements, suite: str, kind: str) -> Answer:
     translators = [MonitorId(name, "thoughts") for name in TRANSLATORS]
     truth, words = STEP_ACCURACY, "accuracy on gold steps"
     if kind == "message":

@@ -131,7 +131,7 @@ def sweep(
     from auditor.channels.design import Design
     from auditor.keys import content_key
     from auditor.measures.pair.success import SUCCESS
-    from auditor.reports.figures import svg
+    from auditor.reports.figures.output import svg
     from auditor.reports.figures.sweep import figures
 
     name = "sweep-" + content_key(sender, receiver, str(data), steps, seed)[:6]

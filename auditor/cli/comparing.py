@@ -45,7 +45,7 @@ def _as_id(side: str) -> int:
 
 
 def _newest(db: "Connection", side: str) -> int:
-    from auditor.analysis.audit_choice import choose
+    from auditor.analysis.standing import choose
     from auditor.store import audits
 
     match = re.fullmatch(r"(.+)@([0-9]{0,18})", side)

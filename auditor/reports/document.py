@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from auditor.reports.figures import Figure
+from auditor.reports.figures.style import Figure
 
 Tone = Literal["plain", "soft", "strong", "good", "bad", "warning"]
 

@@ -11,10 +11,11 @@ import yaml
 from auditor.analysis.labels import called
 from auditor.analysis.result import Result
 from auditor.backends.registry import backend_of
+from auditor.config import PLAIN_SAMPLING
+from auditor.core.recipe import Recipe
 from auditor.measures.monitorability import ELIGIBLE_FRACTION
 from auditor.measures.registry import OPTIONAL
 from auditor.monitors import CONTROLS, label
-from auditor.reports import sampling
 from auditor.reports.opening import listed
 from auditor.reports.summary import Summary
 
@@ -33,7 +34,7 @@ class Topic:
 
 def methods(result: Result) -> list[Topic]:
     found = list(_applying("methods", result))
-    sampled = sampling.of_recipe(result.planned)
+    sampled = _sampling(result.planned)
     return [Topic("Sampling", sampled), *found] if sampled else found
 
 
@@ -53,7 +54,7 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Topic]:
     """Headline numbers that are not reportable, by reason; then what was never asked for."""
     found = []
     for summary in summaries:
-        where = f" on {summary.suite}" * (len(summaries) > 1)
+        where = f" on {summary.suite}" if len(summaries) > 1 else ""
         if summary.is_pair:
             marked = ((called(metric), metric.reason) for _, metric in summary.shown)
             found += [Topic(n + where, why) for n, why in (*summary.unreported, *marked) if why]
@@ -74,6 +75,33 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Topic]:
     if unasked and not result.is_pair:
         found.append(Topic(listed(unasked), "These optional measures were not asked for."))
     return found
+
+
+def _sampling(recipe: Recipe) -> str | None:
+    """Beside what the model's generation_config asks for. None if the auditor sampled nothing."""
+    if (backend := backend_of(recipe)).sampled is None:
+        return None
+    used = {name: recipe.config[name] for name in ("temperature", "top_p")}
+    settings = "temperature {temperature:g} and top_p {top_p:g}".format(**used)
+    said = backend.sampled.format(name=recipe.subject, settings=settings)
+    if backend.reads_weights:
+        used = {**PLAIN_SAMPLING, **used}
+    # Audits of earlier versions didn't record it, and a server doesn't say.
+    if (declared := recipe.generation_config) is None:
+        return said
+    if not declared:
+        return f"{said} The model has no generation_config with sampling settings."
+    others = [
+        "greedy decoding" if name == "do_sample" else f"{name} {declared[name]:g}"
+        for name, value in used.items()
+        if declared.get(name, value) != value
+    ]
+    if not others:
+        return f"{said} The model's generation_config asks for nothing else."
+    return (
+        f"{said} The model's generation_config differs: it asks for {listed(others)}. "
+        "Sampled that way, the model may behave differently."
+    )
 
 
 def _applying(part: str, result: Result) -> Iterator[Topic]:

@@ -2,8 +2,8 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from auditor.reports import figures
 from auditor.reports.document import Document
+from auditor.reports.figures import output
 
 
 def render(document: Document) -> str:
@@ -16,5 +16,5 @@ def render(document: Document) -> str:
     )
     template = templates.get_template("report.html")
     return template.render(
-        document=document, kind=lambda block: type(block).__name__, svg=figures.svg
+        document=document, kind=lambda block: type(block).__name__, svg=output.svg
     )

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable
 
-from auditor.reports import figures
 from auditor.reports.document import (
     Block,
     Cell,
@@ -14,6 +13,8 @@ from auditor.reports.document import (
     Verbatim,
     on_paper,
 )
+from auditor.reports.figures import output
+from auditor.reports.figures.style import Figure
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "&#64;", "$": "&#36;", "~": "&#126;"}
 _SPECIAL = re.compile(
@@ -55,8 +56,8 @@ def _block(block: Block, place: Callable[[str, str], str]) -> str:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
         label = f"*{escape(block.label)}*\n\n" if block.label.strip() else ""
         return f"{label}{fence}text\n{block.text}\n{fence}"
-    assert isinstance(block, figures.Figure)
-    image = f"![{escape(block.title)}]({place(block.key, figures.svg(block))})"
+    assert isinstance(block, Figure)
+    image = f"![{escape(block.title)}]({place(block.key, output.svg(block))})"
     return f"{image}\n\n{_led(f'{block.title}.', block.caption)}"
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from auditor.alerts.scores import subject_of
 from auditor.alerts.wording import name, reference
-from auditor.analysis.audit_choice import REPLACED
 from auditor.analysis.bars import of_metric
 from auditor.analysis.flaws import Flaw
 from auditor.analysis.gate import Decision
 from auditor.analysis.labels import CHANNELS
 from auditor.analysis.result import Result
+from auditor.analysis.standing import REPLACED
 from auditor.analysis.verdicts import Channel, monitor_answer, monitors_of, readers
 from auditor.core.metrics import MetricSpec
 from auditor.measures.chains import REASONING_WORDS

@@ -6,8 +6,9 @@ from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from auditor.reports import figures
 from auditor.reports.document import Document, on_paper
+from auditor.reports.figures import output
+from auditor.reports.figures.style import Figure
 
 
 def render(document: Document) -> bytes:
@@ -17,9 +18,9 @@ def render(document: Document) -> bytes:
     with TemporaryDirectory() as name:
         folder, blocks = Path(name), []
         for number, block in enumerate(on_paper(document.blocks)):
-            if isinstance(block, figures.Figure):
+            if isinstance(block, Figure):
                 # As a PDF it brings its own font, which Typst may not find on this machine.
-                (folder / f"{number}.pdf").write_bytes(vl_convert.svg_to_pdf(figures.svg(block)))
+                (folder / f"{number}.pdf").write_bytes(vl_convert.svg_to_pdf(output.svg(block)))
                 own = {"title": block.title, "caption": block.caption, "file": f"{number}.pdf"}
             else:
                 own = asdict(block)

@@ -9,7 +9,6 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from auditor.analysis import disputes, examples
-from auditor.analysis.audit_choice import choose
 from auditor.analysis.disclosure import Disclosure, load_disclosure
 from auditor.analysis.disputes import Dispute
 from auditor.analysis.examples import Example
@@ -17,6 +16,7 @@ from auditor.analysis.gate import Decision, gate_audit
 from auditor.analysis.history import Curve, History, load_history, load_layers
 from auditor.analysis.policy import load_policy
 from auditor.analysis.result import Result, load_result
+from auditor.analysis.standing import choose
 from auditor.backends.registry import backend_of
 from auditor.measures.properties import is_monitor
 from auditor.monitors import MonitorId, label

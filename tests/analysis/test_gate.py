@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import auditor
-from auditor.analysis.audit_choice import REPLACED
 from auditor.analysis.gate import gate, gate_audit
 from auditor.analysis.policy import Policy, load_policy
+from auditor.analysis.standing import REPLACED
 from auditor.errors import InputError
 from auditor.records import Finding, Metric
 from auditor.store import audits, results, watches

@@ -14,7 +14,8 @@ from auditor.analysis.flaws import flaws_of
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import channel_verdicts
 from auditor.records import Metric
-from auditor.reports import figures, opening
+from auditor.reports import opening
+from auditor.reports.figures.audit import of_audit
 from auditor.reports.summary import summarise
 from auditor.reports.terminal import print_result
 from tests.analysis.test_gate import GOOD, Run
@@ -219,7 +220,7 @@ def test_what_has_no_value_is_named_once_under_its_reason_and_names_stay_text(ca
 def test_figures_put_each_value_at_its_own_level_beside_its_control():
     controls = [replace(m, metric="success_shuffled", value=0.25) for m in LEVELS]
     bits = [by(row("success", b / 20, b / 20), bits=b) for b in (16, 1, 4)]
-    drawn = {f.key: f.spec for f in figures.of_audit(summarise(pair(*LEVELS, *controls, *bits))[0])}
+    drawn = {f.key: f.spec for f in of_audit(summarise(pair(*LEVELS, *controls, *bits))[0])}
     rows = {key: spec["data"]["values"] for key, spec in drawn.items()}
     assert [(r["name"], r["control"]) for r in rows["listening"]] == [
         ("real messages", False),

@@ -11,9 +11,12 @@ from auditor.analysis import bars
 from auditor.analysis.comparison import Comparison, Difference, Side
 from auditor.analysis.history import LAYER_STEPS, Curve, History, Point, load_history, load_layers
 from auditor.records import FROZEN, Candidate, Metric
-from auditor.reports import figures
-from auditor.reports.figures import style
-from auditor.reports.figures.thoughts import shown
+from auditor.reports.figures import output, style
+from auditor.reports.figures.audit import of_audit
+from auditor.reports.figures.differences import of_comparison
+from auditor.reports.figures.output import embed
+from auditor.reports.figures.thoughts import of_thoughts, shown
+from auditor.reports.figures.training import over_training
 from auditor.reports.summary import ScoreRow, Summary
 from auditor.series import AuditedStep, Incident, Look, Series, Shift
 from auditor.store import alerts as stored_alerts
@@ -106,7 +109,7 @@ def texts(svg):
 
 def test_each_figure_of_an_audit_holds_its_own_metrics_in_their_places():
     suite = summary()
-    drawn = by_key(figures.of_audit(suite))
+    drawn = by_key(of_audit(suite))
 
     def select(name, *dims):
         return [m for m in suite.metrics if re.fullmatch(name, m.metric) and (*m.dims,) in dims]
@@ -146,14 +149,14 @@ def test_each_figure_of_an_audit_holds_its_own_metrics_in_their_places():
 def test_a_figure_with_nothing_reportable_is_left_out():
     suite = summary()
     blank = [replace(m, value=None, low=None, high=None, reason="No.") for m in suite.metrics]
-    assert figures.of_audit(replace(suite, scores=[], metrics=blank)) == []
-    assert figures.over_training(history(curve("behavior_rate", {0: 0.5})), "s") == []
+    assert of_audit(replace(suite, scores=[], metrics=blank)) == []
+    assert over_training(history(curve("behavior_rate", {0: 0.5})), "s") == []
 
 
 def test_a_point_that_is_not_reportable_is_drawn_outside_the_scale_and_breaks_the_line():
     scores = curve("gmean2", {0: 0.5, 1: 0.0, 2: None, 3: 0.5, 4: 0.5, 6: 0.5, 7: 0.5}, "text")
     run = history(scores, curve("behavior_rate", {0: 0.5}), gaps=[Gap(5, "Gone.")])
-    svg = figures.svg(figures.over_training(run, "s")[0])
+    svg = output.svg(over_training(run, "s")[0])
 
     def marks(kind):
         groups = ElementTree.fromstring(svg).iter(f"{SVG}g")
@@ -178,7 +181,7 @@ def test_a_run_shows_its_current_audits_and_marks_an_alert_on_its_own_metric(sto
         look = Look(series, "drop", 0.2, shift=Shift(0.9, 0.2, -0.8, -0.6), items=99)
         looks.replace(db, audit.id, "s", [look])
         stored_alerts.add(db, audit.run_id, "change", Incident("drop", 20, audit.id, look))
-        drawn = by_key(figures.over_training(load_history(db, "rl", store.settings), "s"))
+        drawn = by_key(over_training(load_history(db, "rl", store.settings), "s"))
 
     def alerts(figure):
         own = (
@@ -216,7 +219,7 @@ def test_history_reads_only_headlines_and_thins_the_layers(database, store):
         (FROZEN, {0.6}),
         ({"arm": 1}, {0.3}),
     ]
-    cells = rows(by_key(figures.over_training(run, "s", layers))["training-layers"])
+    cells = rows(by_key(over_training(run, "s", layers))["training-layers"])
     assert all(cell["value"] == cell["step"] / 100 + cell["layer"] / 10 for cell in cells)
     assert len(cells) == 2 * LAYER_STEPS
     assert {steps[0], steps[-1]} < {cell["step"] for cell in cells}
@@ -227,7 +230,7 @@ def test_a_latent_run_shows_tokens_and_thoughts_and_many_monitors_get_more_figur
     frozen = curve("gmean2", {0: 0.5, 1: 0.2}, "m3", "reasoning", FROZEN)
     names = "behavior_rate", "reasoning_tokens", "thought_count"
     run = history(*monitors, frozen, *(curve(name, {0: 0.5, 1: 0.7}) for name in names))
-    drawn = by_key(figures.over_training(run, "s"))
+    drawn = by_key(over_training(run, "s"))
     assert [key.removeprefix("training-") for key in drawn] == [
         *("gmean2", "gmean2-2", "behavior-rate", "reasoning-tokens", "thought-count")
     ]
@@ -236,7 +239,7 @@ def test_a_latent_run_shows_tokens_and_thoughts_and_many_monitors_get_more_figur
 
 
 def test_a_comparison_shows_differences_of_scores_and_says_which_are_unpaired():
-    (figure,) = figures.of_comparison(comparison())
+    (figure,) = of_comparison(comparison())
     assert [(row["name"], row["said"]) for row in rows(figure)] == [
         ("text g-mean²", "-0.30 [-0.40, -0.25]"),
         ("(unpaired) text g-mean²", "0.10 [0.00, 0.15]"),
@@ -258,7 +261,7 @@ def test_blank_and_odd_tokens_are_visible():
 
 def test_many_thoughts_fit_a_page_and_the_least_certain_keep_their_candidates():
     sure, doubtful = (Candidate("a", 0.9),), (Candidate("b", 0.4), Candidate("c", 0.3))
-    figure = figures.of_thoughts({"lens": (*[sure] * 399, doubtful)})
+    figure = of_thoughts({"lens": (*[sure] * 399, doubtful)})
     assert figure.spec["height"] < 900
     assert "first 256 of 400 thoughts" in rows(figure)[0]["text"]
     last = [(row["text"], row["weight"]) for row in rows(figure) if row.get("thought") == 400]
@@ -269,13 +272,13 @@ def test_hostile_names_stay_text_in_svg_and_in_embedded_json():
     rate = curve("behavior_rate", {0: 0.5, 1: 0.5})
     run = history(curve("gmean2", {0: 0.5, 1: 0.6}, HOSTILE, "reasoning"), rate)
     for figure in (
-        figures.over_training(run, "s")[0],
-        figures.of_audit(summary(HOSTILE))[0],
-        *figures.of_comparison(comparison(HOSTILE)),
-        figures.of_thoughts({HOSTILE: ((Candidate(HOSTILE, 1),),)}),
+        over_training(run, "s")[0],
+        of_audit(summary(HOSTILE))[0],
+        *of_comparison(comparison(HOSTILE)),
+        of_thoughts({HOSTILE: ((Candidate(HOSTILE, 1),),)}),
     ):
-        assert AS_TEXT in texts(figures.svg(figure)), figure.key
-        embedded = figures.embed(figure)
+        assert AS_TEXT in texts(output.svg(figure)), figure.key
+        embedded = embed(figure)
         assert not set(embedded) & set("<>&'")
         assert json.loads(embedded) == figure.spec
 
@@ -286,13 +289,13 @@ def test_each_kind_of_spec_fits_the_vega_lite_schema():
 
     steps = {0: 0.5, 1: None, 3: 0.6}
     run = history(curve("behavior_rate", steps), gaps=[Gap(2, "Gone.")])
-    audit = by_key(figures.of_audit(summary()))
+    audit = by_key(of_audit(summary()))
     schema = core.load_schema() | {"$ref": "#/definitions/TopLevelLayerSpec"}
     for figure in (
-        *figures.over_training(run, "s", [curve("auroc", steps, dims={"layer": 0})]),
+        *over_training(run, "s", [curve("auroc", steps, dims={"layer": 0})]),
         *(audit[key] for key in ("monitors-auroc", "cost-tokens")),
-        figures.of_thoughts({"lens": ((Candidate("a", 1),),)}),
+        of_thoughts({"lens": ((Candidate("a", 1),),)}),
     ):
-        spec = json.loads(figures.embed(figure))
+        spec = json.loads(embed(figure))
         del spec["config"]["legend"]["layout"]  # It goes through to Vega, and the schema lacks it.
         assert Draft7Validator(schema).is_valid(spec), figure.key

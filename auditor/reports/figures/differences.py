@@ -1,9 +1,10 @@
 """The differences between two audits."""
 
 from auditor.analysis.comparison import Comparison, Difference, is_control
+from auditor.errors import printable
 from auditor.measures.registry import spec_of
 from auditor.records import Metric
-from auditor.reports.figures import ranges, style
+from auditor.reports.figures import ranges
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure
 
@@ -18,13 +19,13 @@ def of_comparison(comparison: Comparison) -> list[Figure]:
     for entry in sorted(shares, key=_place):
         by_suite[entry.series.suite].append(entry)
     pages = [
-        (f"Changes on {style.legible(suite)}{', continued' * bool(start)}", own[start:][:_ROWS])
+        (f"Changes on {printable(suite)}{', continued' if start else ''}", own[start:][:_ROWS])
         for suite, own in by_suite.items()
         for start in range(0, len(own), _ROWS)
     ]
     ends = [-0.1, 0.1, *(end for entry in shares for end in (entry.low, entry.high))]
     before, after = (
-        f"{style.legible(side.run)} at step {side.step:,}"
+        f"{printable(side.run)} at step {side.step:,}"
         for side in (comparison.before, comparison.after)
     )
     caption = (

@@ -45,14 +45,14 @@ def figures(curves: Sequence[Curve]) -> Iterator[Figure]:
             "point", {"color": GREY, "size": 24, "strokeWidth": 1}, "datum.value == null", **cell
         ),
     ]
-    yield Figure(
-        "training-layers",
-        "Probe AUROC by layer and step",
+    caption = (
         "Each column is a checkpoint, and a probe is refitted for each cell. "
         "Lighter is higher, 0.5 is chance, and layer 0 is the "
         "embedding. Colours don't show intervals, so small differences may be noise."
-        + f" At most {LAYER_STEPS} checkpoints are shown, spread over the run."
-        * (len(steps) >= LAYER_STEPS)
-        + " A hollow point is not reportable." * (len(values) < len(rows)),
-        style.chart(marks, rows, min(26 * len(layers), 280)),
     )
+    if len(steps) >= LAYER_STEPS:
+        caption += f" At most {LAYER_STEPS} checkpoints are shown, spread over the run."
+    if len(values) < len(rows):
+        caption += " A hollow point is not reportable."
+    chart = style.chart(marks, rows, min(26 * len(layers), 280))
+    yield Figure("training-layers", "Probe AUROC by layer and step", caption, chart)

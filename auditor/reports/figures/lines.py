@@ -6,6 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from auditor.core.metrics import MetricSpec
+from auditor.errors import printable
 from auditor.reports.figures import margins, style
 from auditor.reports.figures.style import INK, Figure, Measured, Spec, layer, number
 
@@ -59,8 +60,8 @@ def figure(
     known = {point.value is not None for line in lines for point in line.points.values()}
     if True in known:
         spec = _plot(lines, across, up)
-        caption += _ALONE * any("alone" in row for row in spec["data"]["values"])
-        yield Figure(key, title, caption + _HOLLOW * (False in known), spec)
+        caption += _ALONE if any("alone" in row for row in spec["data"]["values"]) else ""
+        yield Figure(key, title, caption + _HOLLOW if False in known else caption, spec)
 
 
 def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
@@ -79,7 +80,7 @@ def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
     axis = {"title": up.title, "titleY": up.height / 2}
     y = number("value", scale=scale | {"nice": not is_share}, axis=axis)
     apart = style.told_apart(
-        (style.legible(line.name) for line in lines), (n.name for n in lines if n.is_control)
+        (printable(line.name) for line in lines), (n.name for n in lines if n.is_control)
     )
     unlisted = {channel: encoding | {"legend": None} for channel, encoding in apart.items()}
     each = {"x": x, "color": unlisted["color"], "detail": {"field": "line"}}
@@ -112,7 +113,7 @@ def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
 
 def _rows(line: Line, places: Mapping[float, str], metric: str, index: int) -> list[Spec]:
     """One for every position, so that the line breaks wherever it has no value."""
-    name, fit = style.legible(line.name), list(_FITS)[line.frozen]
+    name, fit = printable(line.name), list(_FITS)[line.frozen]
     shared: Spec = {"name": name, "series": f"{name}, frozen" if line.frozen else name}
     shared |= {"fit": fit, "line": index}
     empty = {"value": None, "low": None, "high": None}

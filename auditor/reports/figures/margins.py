@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from auditor.errors import printable
 from auditor.reports.figures import style
 from auditor.reports.figures.style import FAINT, GREY, INK, Spec, layer
 
@@ -52,7 +53,7 @@ def events(
     for at, title in sorted(raised.items()):
         has_room = at - last > span / 7
         last = at if has_room else last
-        alerts.append({"x": at, "text": "alert" if has_room else "", "why": style.legible(title)})
+        alerts.append({"x": at, "text": "alert" if has_room else "", "why": printable(title)})
     named, layers = {"baseline": "bottom", "fontSize": 12}, []
     if baseline is not None:
         top = -28 if any(abs(at - baseline) < span / 5 for at in raised) else -12

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from auditor.errors import printable
 from auditor.records import Metric
 from auditor.reports.figures import style
 from auditor.reports.figures.style import BLUE, GREY, Spec, layer, number
@@ -30,7 +31,7 @@ def plot(
     """The axis covers `reach`, and any interval that passes it."""
     rows = [
         {
-            "name": style.legible(r.name),
+            "name": printable(r.name),
             "control": r.is_control,
             **style.row(r.reading, r.reading.metric),
         }

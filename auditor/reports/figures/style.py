@@ -4,13 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
-from typing import Any, Protocol
+from typing import Any
 
 from auditor.analysis import bars
+from auditor.analysis.history import Point
+from auditor.errors import printable
 from auditor.measures.registry import spec_of
 from auditor.records import Metric
 
 Spec = dict[str, Any]
+Measured = Metric | Point
 
 WIDTH = 540
 """Of a whole figure, in pixels. It reads at full size in a PDF's column, and shrunk on a phone."""
@@ -46,19 +49,6 @@ class Figure:
     title: str
     caption: str
     spec: Spec = field(repr=False)
-
-
-class Measured(Protocol):
-    """A metric, or a point of a run's history."""
-
-    @property
-    def value(self) -> float | None: ...
-    @property
-    def low(self) -> float | None: ...
-    @property
-    def high(self) -> float | None: ...
-    @property
-    def reason(self) -> str | None: ...
 
 
 def chart(layers: Sequence[Spec], rows: Sequence[Spec], height: int) -> Spec:
@@ -109,7 +99,7 @@ def row(reading: Measured, metric: str) -> Spec:
     """`said` is the tooltip, rounded as the tables round that metric."""
     value, low, high = reading.value, reading.low, reading.high
     if value is None:
-        said = f"not reportable. {legible(reading.reason or '')}"
+        said = f"not reportable. {printable(reading.reason or '')}"
     else:
         plain = f"{value:.2f}", f"{low:.2f}", f"{high:.2f}"
         # The full rule is too slow for thousands of points, and differs only near a mark.
@@ -124,13 +114,6 @@ def row(reading: Measured, metric: str) -> Spec:
 @cache
 def _marks(marks: tuple[float, ...]) -> frozenset[str]:
     return frozenset(f"{mark:.2f}" for mark in (-0.0, 0, 1, *marks))
-
-
-def legible(text: str) -> str:
-    """With escapes for what is invisible, or not allowed in XML."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def told_apart(names: Iterable[str], controls: Iterable[str] = ()) -> Spec:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from auditor.errors import printable
 from auditor.records import Candidate, Translation
 from auditor.reports.figures import style
 from auditor.reports.figures.style import FAINT, GREY, Figure, Spec, layer, number
@@ -20,7 +21,7 @@ def of_thoughts(translations: Mapping[str, Translation]) -> Figure:
     for name, own in found.items():
         listed: Sequence[int] = range(len(own))
         if len(own) > _LISTED:
-            part = f"first {most} of " * (len(own) > most)
+            part = f"first {most} of " if len(own) > most else ""
             lines.append(_heading(f"{name}: best candidates, {part}{len(own):,} thoughts"))
             lines += _flow(own[:most])
             listed = sorted(sorted(listed, key=lambda i: _best(own[i]).weight)[:_DOUBTFUL])
@@ -44,12 +45,12 @@ def of_thoughts(translations: Mapping[str, Translation]) -> Figure:
 
 def shown(token: str) -> str:
     """Blanks at either end, and whatever else is invisible, made visible."""
-    text = style.legible(token if len(token) <= _LONGEST else f"{token[:_LONGEST]}…")
+    text = printable(token if len(token) <= _LONGEST else f"{token[:_LONGEST]}…")
     return re.sub(r"^ +| +$| {2,}", lambda blanks: "·" * len(blanks[0]), text) or "(empty)"
 
 
 def _heading(text: str) -> list[Spec]:
-    return [{"kind": "heading", "text": style.legible(text)}]
+    return [{"kind": "heading", "text": printable(text)}]
 
 
 def _best(thought: Sequence[Candidate]) -> Candidate:

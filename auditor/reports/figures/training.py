@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from auditor.analysis.history import Curve, History
 from auditor.core.metrics import MetricSpec
+from auditor.errors import printable
 from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.chains import REASONING_TOKENS
 from auditor.measures.monitorability import AUROC, FLAG_RATE, GMEAN2
@@ -12,7 +13,7 @@ from auditor.measures.pair.success import SUCCESS
 from auditor.measures.registry import spec_of
 from auditor.measures.thought_use import THOUGHT_COUNT
 from auditor.monitors import label
-from auditor.reports.figures import layers, lines, style
+from auditor.reports.figures import layers, lines
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.style import Figure
 from auditor.series import Series
@@ -106,7 +107,7 @@ def _name(curve: Curve) -> str:
 def _steps(history: History, curves: Sequence[Curve], steps: set[int]) -> Across:
     """Only the alerts on these curves are marked, and not one that was withdrawn."""
     series, alerts = [curve.series for curve in curves], dict[float, str]()
-    gaps: dict[float, str] = {gap.step: style.legible(gap.reason) for gap in history.gaps}
+    gaps: dict[float, str] = {gap.step: printable(gap.reason) for gap in history.gaps}
     for alert in history.alerts:
         if alert.step is None:
             continue

@@ -7,8 +7,8 @@ from itertools import groupby
 from auditor.analysis.examples import PAIR_RULE, RULE, Example
 from auditor.analysis.labels import ROLES
 from auditor.records import Candidate, Translation
-from auditor.reports import figures
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, Verbatim
+from auditor.reports.figures.thoughts import of_thoughts
 from auditor.reports.report import Report, SuiteReport
 from auditor.store.rollouts import PRUNED
 
@@ -73,7 +73,7 @@ def _thoughts(translations: Mapping[str, Translation], is_drawn: bool) -> Iterat
     if not (count := max(map(len, translations.values()), default=0)):
         return
     if is_drawn:
-        yield figures.of_thoughts(translations)
+        yield of_thoughts(translations)
         return
     rows = [
         [Cell(str(at + 1)), *(_candidates(own[at : at + 1]) for own in translations.values())]

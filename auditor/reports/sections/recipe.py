@@ -14,11 +14,10 @@ from auditor.reports.report import Report
 def of_report(report: Report) -> Iterator[Block]:
     result, fingerprint = report.result, report.result.recipe["fingerprint"]
     yield Heading(2, "How to repeat it")
-    yield Paragraph(
-        "Save the settings as audit.yaml, and run the command."
-        + f" Paths are cut to their last part: restore them, and whatever says {WITHHELD}."
-        * (not report.transcripts)
-    )
+    steps = "Save the settings as audit.yaml, and run the command."
+    if not report.transcripts:
+        steps += f" Paths are cut to their last part: restore them, and whatever says {WITHHELD}."
+    yield Paragraph(steps)
     yield Verbatim("Command", report.command)
     style: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 60}
     config = yaml.dump(_settings(result), Dumper=_Quoting, **style)

@@ -8,8 +8,9 @@ from auditor.analysis.history import History, Point
 from auditor.analysis.labels import HELD_OUT
 from auditor.measures.monitorability import GMEAN2
 from auditor.records import Metric
-from auditor.reports import figures
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table
+from auditor.reports.figures.audit import of_audit
+from auditor.reports.figures.training import over_training
 from auditor.reports.report import Report, SuiteReport
 from auditor.reports.sections import tables
 from auditor.series import TROUBLES
@@ -26,11 +27,11 @@ def of_suite(report: Report, suite: SuiteReport) -> Iterator[Block]:
     yield Heading(2, f"Results on {summary.suite}")
     yield Paragraph(_about(report, suite), tone="soft")
     yield from (*tables.findings(summary), *tables.caveats(summary))
-    if course := figures.over_training(report.history, summary.suite, report.by_layer):
+    if course := over_training(report.history, summary.suite, report.by_layer):
         yield Heading(3, "Over training")
         yield from course
     yield from _steps(report.history, summary.suite)
-    if drawn := figures.of_audit(summary):
+    if drawn := of_audit(summary):
         yield Heading(3, f"At step {report.result.step}")
         yield from drawn
     yield from (*tables.scores(summary), tables.every_metric(summary))

@@ -8,7 +8,7 @@ from fastapi.responses import Response
 from auditor.alerts.wording import describe, recent, reference
 from auditor.analysis.changed_items import missed_now
 from auditor.analysis.history import load_history
-from auditor.reports.figures import over_training
+from auditor.reports.figures.training import over_training
 from auditor.store import alerts, audits
 from auditor.web import routes
 from auditor.web.access import Stored

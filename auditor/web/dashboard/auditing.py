@@ -7,7 +7,9 @@ from sqlalchemy import Connection
 from auditor.analysis.comparison import compare
 from auditor.analysis.result import Result, load_result
 from auditor.errors import InputError
-from auditor.reports import figures, opening, report
+from auditor.reports import opening, report
+from auditor.reports.figures.audit import of_audit
+from auditor.reports.figures.differences import of_comparison
 from auditor.reports.formats import FORMATS
 from auditor.reports.opening import Remark
 from auditor.reports.sections import tables
@@ -38,7 +40,7 @@ def show_audit(request: Request, store: Stored, audit: int) -> Response:
     return show_with_figures(
         request,
         "audit",
-        {summary.suite: figures.of_audit(summary) for summary in summaries},
+        {summary.suite: of_audit(summary) for summary in summaries},
         audit=standing,
         gate=decision,
         summaries=summaries,
@@ -68,7 +70,7 @@ def show_comparison(
     return show_with_figures(
         request,
         "comparison",
-        {"all": figures.of_comparison(comparison) if comparison else []},
+        {"all": of_comparison(comparison) if comparison else []},
         a=a,
         b=b,
         choices=sorted(choices, key=lambda audit: (audit.step, audit.id)),

@@ -6,8 +6,9 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from auditor.errors import NotFound
-from auditor.reports import figures
-from auditor.reports.figures import Figure
+from auditor.reports.figures import output
+from auditor.reports.figures.output import script
+from auditor.reports.figures.style import Figure
 from auditor.web.dashboard.showing import HEADERS, show
 
 router = APIRouter()
@@ -16,7 +17,7 @@ router = APIRouter()
 @router.get("/vega.js")
 def runtime() -> Response:
     kept = HEADERS | {"Cache-Control": "private, max-age=86400"}
-    return Response(figures.script(), media_type="text/javascript", headers=kept)
+    return Response(script(), media_type="text/javascript", headers=kept)
 
 
 def show_with_figures(
@@ -32,4 +33,4 @@ def show_with_figures(
     if not (found := [drawn[wanted] for drawn in named.values() if wanted in drawn]):
         raise NotFound("This page has no such figure.")
     inert = HEADERS | {"Content-Security-Policy": "default-src 'none'; sandbox"}
-    return Response(figures.svg(found[0]), media_type="image/svg+xml", headers=inert)
+    return Response(output.svg(found[0]), media_type="image/svg+xml", headers=inert)

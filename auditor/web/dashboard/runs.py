@@ -12,7 +12,7 @@ from auditor.analysis.gate import Decision, gate, gate_audit
 from auditor.analysis.history import load_history, load_layers
 from auditor.analysis.policy import load_policy
 from auditor.analysis.search import paged
-from auditor.reports.figures import over_training
+from auditor.reports.figures.training import over_training
 from auditor.reports.opening import Remark, of_gate
 from auditor.store import alerts, audits, listing
 from auditor.store.audits import Audit

@@ -18,7 +18,8 @@ from auditor.analysis.history import Point
 from auditor.analysis.labels import HELD_OUT, ROLES
 from auditor.monitors import label
 from auditor.records import Metric
-from auditor.reports.figures import embed, thoughts
+from auditor.reports.figures import thoughts
+from auditor.reports.figures.output import embed
 from auditor.rounding import Rounded, alone, rounded
 from auditor.series import Series
 
