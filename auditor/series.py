@@ -124,6 +124,8 @@ class Sight:
     first: int | None = None
     last: int | None = None
     """The first and last steps that it has been audited at."""
+    longest_gap: int = 0
+    """Between two of those steps."""
 
 
 @dataclass(frozen=True)

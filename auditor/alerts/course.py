@@ -19,7 +19,8 @@ _OTHER = (
 )
 _APART = (
     "Since step {0}, its audits have another suite, sampling or monitor than the baseline, so a "
-    "drop at that change would go unseen. To start afresh there, run `auditor baseline RUN {0}`."
+    "drop at that change would go unseen. To start afresh there, run "
+    "`auditor baseline` with step {0}."
 )
 _STUCK = "All its audits are at step {}, so none is compared with another. Give each its `--step`."
 _AT_ONE_STEP = 3
@@ -60,7 +61,7 @@ class Course:
     def advance(self, audits: Sequence[Scores]) -> dict[int, list[Look]]:
         """Takes the next step's audits, oldest first, and gives each one's looks."""
         self.subjects += self.lacks(audits)
-        self.step, looks, sights = audits[0].step, {}, list[Sight]()
+        self.step, looks, sights = audits[0].step, {}, list[tuple[Series, Sight]]()
         standing = self._standing(audits)
         self.first = self.step if self.first is None and standing else self.first
         earlier = deepcopy(self.tracks) if len(audits) > 1 else self.tracks
@@ -78,7 +79,9 @@ class Course:
         if any(audit.audit >= self.rewrite for audit in audits):
             self.is_stuck = self.step == self.first and len(seen) >= _AT_ONE_STEP
             sight = Sight("blind", _STUCK.format(self.step)) if self.is_stuck else best(sights)
-            self.sight = replace(sight, first=self.first, last=self.step)
+            gap = 0 if self.sight.last is None else self.step - self.sight.last
+            gap = max(gap, self.sight.longest_gap)
+            self.sight = replace(sight, first=self.first, last=self.step, longest_gap=gap)
         return looks
 
     def _standing(self, audits: Sequence[Scores]) -> dict[str, int]:
@@ -92,7 +95,11 @@ class Course:
         return {name: audit.audit for audit in live for name in self._tracks(audit)}
 
     def _judge(
-        self, audit: Scores, standing: set[str], earlier: dict[str, Track], sights: list[Sight]
+        self,
+        audit: Scores,
+        standing: set[str],
+        earlier: dict[str, Track],
+        sights: list[tuple[Series, Sight]],
     ) -> tuple[list[Look], bool]:
         """Gives its looks, and whether it is in any trouble. Adds to `sights`."""
         if self.versions not in (None, audit.versions):
@@ -116,7 +123,8 @@ class Course:
                 looks.append(look if counts else replace(look, counts=False))
             signs |= found.signs if counts else {}
             if counts and subject in map(subject_of, audit.rules):
-                sights.append(_NO_EFFECT if muted else self._sight(track, audit, subject, found))
+                sight = _NO_EFFECT if muted else self._sight(track, audit, subject, found)
+                sights.append((subject, sight))
         counted = [look for look in looks if look.counts]
         advance_episodes(self.episodes, audit.step, audit.audit, signs, counted)
         return looks, any(signs.values())

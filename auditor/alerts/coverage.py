@@ -1,20 +1,19 @@
 """Says of each suite of each run whether it could alert, so that silence can mean safety."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
-from auditor.alerts import review
-from auditor.alerts.stalls import stall_of
+from auditor.alerts import review, stalls
 from auditor.series import Sight, State
 from auditor.settings import Settings
-from auditor.store import audits, courses, looks, watches
-from auditor.store.audits import Audit
+from auditor.store import audits, courses, jobs, looks, watches
 
-_RECENT = 20
-"""The audits at a run's last steps that are searched for suites, and for one left undone."""
-_FIRST = Sight("warming_up", "Its first audit has yet to finish.")
+_USUAL_GAPS = 3
+"""How many of its longest gaps between steps a suite may fall behind its run."""
+_LISTED = 5
+_NONE = Sight("warming_up", "It has no finished audit with a score that can serve as a baseline.")
 _AGAIN = Sight("warming_up", "Its steps are being compared again.")
 
 
@@ -27,15 +26,6 @@ class Coverage:
     detectable: float | None
     """The smallest drop that would be caught at once, four times in five. Only while watching."""
 
-    @property
-    def account(self) -> str:
-        """For people, after the state."""
-        if self.detectable is None:
-            return self.reason
-        return (
-            f"A drop of {self.detectable:.2f} would be caught at once, and a smaller one in time."
-        )
-
 
 def of_runs(db: Connection, settings: Settings, run_id: int | None = None) -> list[Coverage]:
     """Of one run or else of all, oldest first."""
@@ -45,22 +35,39 @@ def of_runs(db: Connection, settings: Settings, run_id: int | None = None) -> li
 
 
 def of_run(db: Connection, settings: Settings, run_id: int, run: str) -> Iterator[Coverage]:
-    recent, stall = audits.latest(db, run_id, _RECENT), stall_of(db, run_id, settings)
-    suites = [*looks.baselines_of(db, run_id), *(s for audit in recent for s in audit.suites)]
+    stall, failures = stalls.stall_of(db, run_id, settings), stalls.last_failures(db, run_id)
+    suites = [*looks.baselines_of(db, run_id), *audits.last_of_each_suite(db, run_id)]
     suites += [suite for watch in watches.page(db, run_id) for suite in watch.request["suites"]]
     sights = review.sights(db, run_id, suites)
+    end = max((sight.last or 0 for sight in sights.values() if sight), default=0)
+    stale, undone = courses.stale(db, run_id), audits.given_up(db, run_id)
+    waiting = jobs.comparisons(db, run_id, "queued", "running", "blocked")
     for suite in sorted({*sights, *suites}):
-        sight = sights.get(suite, _FIRST) or _AGAIN
-        newest = next((audit for audit in recent if suite in audit.suites), None)
-        if reason := stall or _undone(newest):
+        sight = sights.get(suite, _NONE) or _AGAIN
+        if reason := stall or failures.get(suite):
             sight = Sight("stalled", reason)
-        elif suite in courses.stale(db, run_id):
+        elif suite in stale:
             sight = _AGAIN
+        elif sight.state == "watching":
+            if any(job.stage == "compare" and job.spec["suite"] == suite for job in waiting):
+                sight = Sight("warming_up", "A step has its scores, and is yet to be compared.")
+            else:
+                sight = _up_to_date(sight, end, [a.step for a in undone if suite in a.suites])
         yield Coverage(run, suite, sight.state, sight.reason, sight.detectable)
 
 
-def _undone(newest: Audit | None) -> str | None:
-    if newest is None or newest.state not in ("failed", "cancelled"):
-        return None
-    ended = "failed" if newest.state == "failed" else "was cancelled"
-    return f"Audit {newest.id} {ended}, so the last step, {newest.step}, has not been compared."
+def _up_to_date(sight: Sight, end: int, unaudited: Sequence[int]) -> Sight:
+    """A suite's scores speak only for the steps that it was audited at."""
+    last, notes = sight.last or 0, [sight.reason]
+    if unaudited and unaudited[-1] > last:
+        reason = f"Step {unaudited[-1]} was left unaudited. It needs that step, or a later one."
+        return Sight("warming_up", reason)
+    if last < end:
+        notes.append(f"It was last audited at step {last}, and the run is at step {end}.")
+        if sight.longest_gap and end - last > _USUAL_GAPS * sight.longest_gap:
+            return Sight("blind", notes[-1])
+    if steps := sorted({step for step in unaudited if step > (sight.first or 0)}):
+        more = f", and {len(steps) - _LISTED:,} earlier" if steps[_LISTED:] else ""
+        listed = ", ".join(map(str, steps[-_LISTED:]))
+        notes.append(f"Steps left unaudited: {listed}{more}.")
+    return replace(sight, reason=" ".join(notes))

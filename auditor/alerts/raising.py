@@ -118,7 +118,9 @@ def _standing(of_step: Sequence[Outcome]) -> Sequence[Outcome]:
 def _way_out(stretch: Sequence[Outcome]) -> str:
     ids = " ".join(str(outcome.id) for outcome in stretch[:_LISTED])
     extent = f"{len(stretch):,} audits failed, up to step {stretch[-1].step}. "
-    ways = f"`auditor retry {ids}` tries again, and `auditor cancel {ids}` dismisses the failure."
+    is_queued = all(outcome.was_submitted for outcome in stretch)
+    again = f"`auditor retry {ids}`" if is_queued else "Repeating the command"
+    ways = f"{again} tries again, and `auditor cancel {ids}` dismisses the failure."
     return extent + ways if stretch[1:] else ways
 
 

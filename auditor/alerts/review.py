@@ -18,6 +18,7 @@ from sqlalchemy import Connection
 
 from auditor.alerts import raising
 from auditor.alerts.course import Course
+from auditor.alerts.renamings import Renaming, last_renaming
 from auditor.alerts.scores import CHAIN, Scores
 from auditor.config import AlertsConfig
 from auditor.keys import content_key
@@ -62,21 +63,15 @@ def sights(db: Connection, run_id: int, suites: Iterable[str]) -> dict[str, Sigh
         if _baseline(db, run_id, suite) and not jobs.is_comparing(db, run_id):
             found[suite] = sight = _from_the_start(db, run_id, suite, lambda *_: None).sight
             courses.add_sight(db, run_id, suite, sight)
-    return found | dict.fromkeys(*_renamed(found))
+    renaming = _renaming(db, run_id, found)
+    return found | dict.fromkeys(renaming.suites, renaming.sight) if renaming else found
 
 
-def _renamed(found: Mapping[str, Sight | None]) -> tuple[list[str], Sight]:
-    """The suites of a run whose last step shares none with the steps before it."""
-    known = {suite: sight for suite, sight in found.items() if sight and sight.last is not None}
-    end = max((sight.last or 0 for sight in known.values()), default=0)
-    new = sorted(suite for suite, sight in known.items() if sight.last == end)
-    old = sorted(known.keys() - set(new))
-    reason = (
-        f"Step {end} has only the suite {', '.join(new)}, and earlier steps have only "
-        f"{', '.join(old[-5:])}, so nothing is compared. For logs, see `--suite`."
-    )
-    is_apart = old and all(known[suite].first == end for suite in new)
-    return [*new, *old] if is_apart else [], Sight("blind", reason, last=end)
+def _renaming(db: Connection, run_id: int, found: Mapping[str, Sight | None]) -> Renaming | None:
+    """Choosing a baseline after it accepts it."""
+    renaming = last_renaming(found)
+    is_accepted = renaming and not looks.chosen_suites(db, run_id).isdisjoint(renaming.new)
+    return None if is_accepted else renaming
 
 
 def _from_the_start(db: Connection, run_id: int, suite: str, keep: _Keep) -> Course:
@@ -113,9 +108,12 @@ def _settle(db: Connection, run_id: int, suite: str, course: Course, is_whole: b
     course.episodes = [episode for episode in course.episodes if episode.ended is None]
     courses.put(db, run_id, suite, _VERSION, _dump(course), course.sight)
     raising.set_condition(db, run_id, f"blind/{content_key(suite)}", _blindness(suite, course))
-    suites, sight = _renamed(courses.sights(db, run_id))
-    incident = Incident("blind", sight.last, reason=sight.reason) if suites else None
-    raising.set_condition(db, run_id, "blind", incident)
+    renaming = _renaming(db, run_id, courses.sights(db, run_id))
+    if not (renaming and renaming.is_sure):
+        raising.set_condition(db, run_id, "blind", None)
+    elif suite in renaming.new:  # Or else a log of earlier steps is being scored, and may catch up.
+        incident = Incident("blind", renaming.step, reason=renaming.sight.reason)
+        raising.set_condition(db, run_id, "blind", incident)
 
 
 def _blindness(suite: str, course: Course) -> Incident | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import ceil
 
+from auditor.alerts import wording
 from auditor.alerts.falls import Track
 from auditor.alerts.scores import Scores, is_monitor_score, subject_of
 from auditor.alerts.signals import Bar, detectable_at
@@ -19,13 +20,19 @@ _COIN_WINDOWS = 8
 _TO_LEARN = 10
 """With fewer positives a step, a trained monitor that guesses may only lack examples."""
 _ORDER = ("watching", "warming_up", "blind")
+_UNLABELLED = (
+    "Without labels, a monitor that stops seeing the behavior can't be told from a model that "
+    "stops doing it. Only a rise in the flag rate would raise an alert."
+)
 UNWATCHED = Sight("blind", "None of its scores is watched. See `monitors` and `alerts.series`.")
 
 
-def best(sights: Sequence[Sight]) -> Sight:
-    """One monitor that could alert is enough."""
+def best(sights: Sequence[tuple[Series, Sight]]) -> Sight:
+    """One monitor that could alert is enough. Other series count only if no monitor is watched."""
+    chosen = [sight for subject, sight in sights if is_monitor_score(subject)]
+    chosen = chosen or [sight for _, sight in sights]
     return min(
-        sights, key=lambda s: (_ORDER.index(s.state), s.detectable or 1e9), default=UNWATCHED
+        chosen, key=lambda s: (_ORDER.index(s.state), s.detectable or 1e9), default=UNWATCHED
     )
 
 
@@ -49,9 +56,27 @@ def sight_of(track: Track, scores: Scores, subject: Series, looks: Sequence[Look
     if not (scored and last) or pace * _STEPS_PER_WINDOW < enough:
         why = f" {metric.reason}" if metric and metric.reason and not pace else ""
         return Sight("warming_up", _still_needed(track, subject, enough, pace) + why)
-    sizes = (look.detectable for series in scored for look in looks if look.series == series)
-    size = next(filter(None, sizes), None) or _at_first_look(scores, scored[0], last)
-    return Sight("watching", "A drop would be caught.", size)
+    return _watching(track, scores, scored, looks)
+
+
+def _watching(
+    track: Track, scores: Scores, scored: Sequence[Series], looks: Sequence[Look]
+) -> Sight:
+    sized = (x for series in scored for x in looks if x.series == series and x.detectable)
+    look = next(sized, None)
+    series = look.series if look else scored[0]
+    size = look.detectable if look else _at_first_look(scores, series, track.past.closed[-1:])
+    signal, what = scores.signal(series), wording.name(series)
+    move = "rise" if signal.worse > 0 else "drop"
+    if series.metric == "flag_rate" and not scores.is_labelled:
+        return Sight("blind", _UNLABELLED)
+    if any(track.fall(scores.signal(series)) for series in scored):
+        return Sight("watching", "It has found a change, and is watching for its end.", size)
+    room = signal.value(track.past.windows) if is_monitor_score(series) and move == "drop" else None
+    if size is None or (room is not None and size > room):
+        return Sight("watching", f"A {move} in {what} would be caught, but only over many items.")
+    soon = f"A {move} of {size:.2f} would be caught at once in {what}, and a smaller one in time."
+    return Sight("watching", soon, size)
 
 
 def _guessing(track: Track, scores: Scores, scored: Sequence[Series], pace: float) -> str | None:
@@ -68,14 +93,15 @@ def _guessing(track: Track, scores: Scores, scored: Sequence[Series], pace: floa
     elif not track.guesses:
         shown = (s.can_compare(recent) and s.estimate(recent).interval[1] < coin for s in fits)
         track.guesses = all(shown)
-    return f"its {lead.metric} is {alone(values[0] or 0)}, under {coin}" if track.guesses else None
+    score = f"its {wording.name(lead)} is {alone(values[0] or 0)}, under {coin}"
+    return score if track.guesses else None
 
 
 def _still_needed(track: Track, subject: Series, enough: int, pace: float) -> str:
     more = ceil(enough - (track.past.open.support if track.past.open else 0))
     what = f"{more} more item{'s' * (more > 1)}{' with the behavior' * is_monitor_score(subject)}"
     if not pace:
-        return f"It needs {what}, and its latest steps gave none."
+        return f"It needs {what}, and its latest steps gave it none to score."
     steps = ceil(more / pace)
     late = ", which is too slow to catch a drop soon" * bool(track.past.closed)
     return f"It needs {what}: about {steps:,} more step{'s' * (steps > 1)} at this rate{late}."

@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from auditor.settings import MISSED_HEARTBEATS, Settings
-from auditor.store import disk, jobs, watches, workers
+from auditor.store import alerts, audits, disk, jobs, presence, watches, workers
 from auditor.store.database import now
 from auditor.store.jobs import Backlog
 from auditor.store.watches import Watch
@@ -31,6 +31,11 @@ def stall_of(db: Connection, run_id: int, settings: Settings) -> str | None:
         return full
     reasons = [lapse_of(watch, time, settings) for watch in active]
     if backlog:
+        reasons += [
+            f"The command that was auditing step {audit.step} was killed. Repeat it to go on."
+            for audit in audits.in_commands(db, run_id)
+            if not presence.is_held(db, audit.id)
+        ]
         able = _workers_for(db, run_id, settings)
         due = [group for group in backlog if _is_due(group, backlog, time, settings)]
         neglected = [(group, _neglect(group, able, time, settings)) for group in due]
@@ -45,11 +50,20 @@ def stall_of(db: Connection, run_id: int, settings: Settings) -> str | None:
     return _joined(reasons)
 
 
-def every_stall(db: Connection, settings: Settings) -> dict[int, str]:
-    """By run."""
+def last_failures(db: Connection, run_id: int) -> dict[str, str]:
+    """By suite, where its last step's audit failed. The `failed` alert tells of this stall."""
+    return {
+        suite: f"Audit {audit.id} failed, so the last step, {audit.step}, has not been compared. "
+        f"Audit that step again, or dismiss the failure with `auditor cancel {audit.id}`."
+        for suite, audit in audits.last_of_each_suite(db, run_id).items()
+        if audit.state == "failed"
+    }
+
+
+def stalled_runs(db: Connection, settings: Settings) -> set[int]:
     watched = {watch.run_id for watch in watches.live(db) if watch.state == "active"}
-    found = {run: stall_of(db, run, settings) for run in sorted(watched | jobs.open_runs(db))}
-    return {run: reason for run, reason in found.items() if reason}
+    failing = {run for run in set(alerts.runs_firing(db, "failed")) if last_failures(db, run)}
+    return failing | {run for run in watched | jobs.open_runs(db) if stall_of(db, run, settings)}
 
 
 def neglect_of(db: Connection, run_id: int, settings: Settings) -> str | None:

@@ -35,7 +35,7 @@ def alerts(
     if as_json:
         o.print_json({"alerts": found, "coverage": covered})
     else:
-        print_alerts(found, covered)
+        print_alerts(found, covered, firing)
 
 
 @app.command()

@@ -26,7 +26,9 @@ def print_history(history: History) -> None:
     print_alerts(history.alerts, history.coverage)
 
 
-def print_alerts(alerts: Sequence[Alert], coverage: Sequence[Coverage]) -> None:
+def print_alerts(
+    alerts: Sequence[Alert], coverage: Sequence[Coverage], only_firing: bool = False
+) -> None:
     console = plain_console()
     for alert in alerts:
         marks = [alert.kind, alert.state, *["acknowledged"] * bool(alert.acknowledged_at)]
@@ -36,13 +38,14 @@ def print_alerts(alerts: Sequence[Alert], coverage: Sequence[Coverage]) -> None:
         console.print(heading, style="bold red" if alert.state == "firing" else "bold")
         console.print(printable(alert.message), end="\n\n")
     if not alerts:
-        console.print("No alerts." if coverage else "Nothing has been audited or is being watched.")
+        none = "No alerts are firing." if only_firing else "No alerts."
+        console.print(none if coverage else "Nothing has been audited or is being watched.")
     _print_coverage(coverage)
 
 
 def _print_coverage(coverage: Sequence[Coverage]) -> None:
     for own in coverage:
-        line = f"{own.run}, {own.suite}: {own.state}. {own.account}"
+        line = f"{own.run}, {own.suite}: {own.state}. {own.reason}"
         style = "bold red" if own.state in ("blind", "stalled") else None
         plain_console().print(printable(line), style=style, soft_wrap=True)
 

@@ -134,6 +134,8 @@ def cancel(
         chosen = _chosen(store, ids, run_name, *audits.OPEN)
         with store.transaction() as db:
             chosen = ids or [n for n in chosen if not audits.get(db, n).is_scored]
+        if not chosen:
+            print("The run has no open audit to cancel.")
         # Newest first, so that the baseline isn't handed from one to the next.
         _each(store, submitting.cancel, chosen[::-1])
 

@@ -16,6 +16,7 @@ from auditor.store.jobs import Job
 
 log = logging.getLogger(__name__)
 
+KILLED = "The command that was running it was killed."
 _UNDONE = ("waiting", "blocked", "queued", "running", "stopped")
 
 
@@ -67,9 +68,8 @@ def fail_orphans(store: Store, run_id: int | None = None) -> None:
         with store.transaction(brief=True) as db:
             audit = audits.locked(db, suspect.id)
             if audit.state == "running" and not (audit.is_scored or presence.is_held(db, audit.id)):
-                reason = "The command that was running it was killed. Repeat that to resume it."
-                stop(db, audit.id, "failed", reason)
-                log.warning("%s, step %d: failed. %s", audit.run, audit.step, reason)
+                stop(db, audit.id, "failed", KILLED)
+                log.warning("%s, step %d: failed. %s", audit.run, audit.step, KILLED)
 
 
 def resume(store: Store, db: Connection, audit_id: int) -> None:

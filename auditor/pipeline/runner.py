@@ -10,7 +10,7 @@ from itertools import groupby
 from sqlalchemy import Connection
 
 from auditor import progress
-from auditor.errors import AuditorError, Superseded, first_line
+from auditor.errors import AuditorError, Superseded, Terminated, first_line
 from auditor.pipeline import (
     comparing,
     exchanging,
@@ -111,13 +111,20 @@ def _run_jobs(store: Store, plan: Plan, audit: Audit, presence: Presence, compar
                 plan.unload()
                 gc.collect()
     except (Exception, KeyboardInterrupt) as error:
-        failed = isinstance(error, Exception)
-        ending = ("failed", first_line(error)) if failed else ("cancelled", "Interrupted.")
         # If the database is what failed, the first error is the one to report.
         with suppress(AuditorError), store.transaction() as db:
             if not audit.request:  # Or else it is still the workers' to finish.
-                lifecycle.stop(db, audit.id, *ending)
+                lifecycle.stop(db, audit.id, *_ending(error))
         raise
+
+
+def _ending(error: BaseException) -> tuple[str, str]:
+    """Only Ctrl-C is a person's choice, and so raises no alert."""
+    if isinstance(error, Terminated):
+        return "failed", lifecycle.KILLED
+    if isinstance(error, KeyboardInterrupt):
+        return "cancelled", "Interrupted."
+    return "failed", first_line(error)
 
 
 def execute_all(store: Store, plans: Sequence[Plan], displaces: int | None = None) -> list[int]:

@@ -118,7 +118,7 @@ def _changes(report: Report) -> Iterator[Block]:
         yield from map(_remark, suite.changes)
     for own in report.history.coverage:
         lead = f"Could {own.suite} alert? It is {own.state.replace('_', ' ')}."
-        yield Paragraph(own.account, lead, tone="plain" if own.state == "watching" else "warning")
+        yield Paragraph(own.reason, lead, tone="plain" if own.state == "watching" else "warning")
     for state in ("firing", "resolved"):
         alerts = [
             Paragraph(alert.message, f"Alert {alert.id}. {alert.title}.")

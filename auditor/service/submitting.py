@@ -170,6 +170,8 @@ def _existing(db: Connection, run_id: int, new: Submission, request: Request) ->
     rival = rivals.find(db, run_id, new.step, new.source, new.watch_id)
     for audit in audits.at_step(db, run_id, new.step) if new.signature else ():
         same = (audit.signature, audit.request) == (new.signature, request.dump())
+        # Files from an archive can have the names, sizes and times of other weights.
+        same &= not rival or audit.source == new.source
         found = audits.get(db, audit.same_as) if same and audit.same_as else audit
         if same and found.state not in audits.STOPPED and not (rival and rival.id > found.id):
             return found

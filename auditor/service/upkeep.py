@@ -80,7 +80,7 @@ class Sweeper:
             _reclaim(store)
             lifecycle.fail_orphans(store)
             with store.transaction() as db:
-                stalled = set(stalls.every_stall(db, store.settings))
+                stalled = stalls.stalled_runs(db, store.settings)
             lasting = stalled if is_last else stalled.intersection(self._suspects)
             self._suspects = stalled
             review_stalls(store, lasting)

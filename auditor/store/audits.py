@@ -15,6 +15,7 @@ from auditor.store.tables import audits, runs
 OPEN = ("queued", "running")
 STOPPED = ("failed", "cancelled")
 LARGEST_ID = 2**31 - 1
+_RECENT = 20
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Outcome(NamedTuple):
     step: int
     suites: Sequence[str]
     has_failed: bool
+    was_submitted: bool
 
 
 _AUDITS = select(
@@ -172,6 +174,11 @@ def latest(db: Connection, run_id: int, limit: int) -> list[Audit]:
     return [Audit(**row) for row in db.execute(query).mappings()]
 
 
+def last_of_each_suite(db: Connection, run_id: int) -> dict[str, Audit]:
+    """Among the audits of the run's last steps, whatever their state."""
+    return {suite: audit for audit in latest(db, run_id, _RECENT)[::-1] for suite in audit.suites}
+
+
 def scored(db: Connection, run: str) -> list[Audit]:
     """A run's audits that can be reported on, by step and then by age."""
     if not (done := [audit for audit in of_run(db, run_named(db, run)) if audit.is_scored]):
@@ -188,6 +195,16 @@ def successors(db: Connection, audit: Audit) -> Iterator[Audit]:
     query = select(audits.c.id).filter_by(run_id=audit.run_id).where(after)
     for audit_id in db.scalars(query.order_by(audits.c.step, audits.c.id)).all():
         yield get(db, audit_id)
+
+
+def given_up(db: Connection, run_id: int) -> list[Audit]:
+    """Those that failed or were cancelled, where no other audit has their step and suites."""
+
+    def is_replaced(audit: Audit) -> bool:
+        others = (a for a in at_step(db, run_id, audit.step) if a.state not in STOPPED)
+        return {suite for other in others for suite in other.suites} >= set(audit.suites)
+
+    return [audit for audit in of_run(db, run_id, *STOPPED) if not is_replaced(audit)]
 
 
 def in_commands(db: Connection, run_id: int | None = None) -> list[Audit]:
@@ -231,11 +248,11 @@ def signatures(db: Connection, run_id: int) -> set[tuple[int, str]]:
 
 
 def outcomes(db: Connection, run_id: int) -> list[Outcome]:
-    """Of the audits that have scores, or were submitted and failed, by step and then by age."""
+    """Of the audits that have scores or have failed, by step and then by age."""
     failed = audits.c.state == "failed"
-    query = select(audits.c.id, audits.c.step, audits.c.suites, failed).filter_by(run_id=run_id)
-    scored = audits.c.findings.is_not(None) & ~failed
-    query = query.where(scored | (failed & audits.c.request.is_not(None)))
+    submitted = audits.c.request.is_not(None)
+    query = select(audits.c.id, audits.c.step, audits.c.suites, failed, submitted)
+    query = query.filter_by(run_id=run_id).where(audits.c.findings.is_not(None) | failed)
     return [Outcome(*row) for row in db.execute(query.order_by(audits.c.step, audits.c.id))]
 
 

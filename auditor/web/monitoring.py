@@ -42,7 +42,7 @@ def is_auditing(request: Request, store: Stored) -> dict[str, str]:
     if disk.shortage(store.settings):
         raise HTTPException(503, "The disk is full.")
     with store.transaction() as db:
-        count = len(stalls.every_stall(db, store.settings))
+        count = len(stalls.stalled_runs(db, store.settings))
     if count:
         raise HTTPException(503, f"Audits are stalled in {count} of the runs. See the dashboard.")
     if request.app.state.sweeper.trouble:
@@ -77,7 +77,7 @@ class _Gauges:
         with self.store.transaction() as db:
             service, live = status.of_service(self.store, db), watches.live(db)
             firing = alerts.page(db, state="firing")
-            stalled, names = stalls.every_stall(db, self.store.settings), audits.run_names(db)
+            stalled, names = stalls.stalled_runs(db, self.store.settings), audits.run_names(db)
         by_state = {(state,): count for state, count in service.audits.items()}
         yield _gauge("audits", "Audits, by state.", ["state"], by_state)
         for field, text in (

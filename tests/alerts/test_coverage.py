@@ -99,6 +99,55 @@ def test_a_suite_for_each_step_is_blind_with_one_alert(score, told):
     assert told() == (["blind"] * 3, ["blind"])
 
 
+def test_a_renamed_suite_is_blind_until_a_baseline_accepts_the_change(score, told, cli):
+    for step in range(5):
+        score(step, caught=0.9 if step < 2 else 0.4, name="hacks" if step < 2 else "renamed")
+    assert told() == (["blind"] * 2, ["blind"])
+    cli("baseline", "rl", 2)
+    assert told() == (["watching"] * 2, [])
+
+
+def test_a_suite_that_is_scored_now_and_then_pages_nobody(score, told, ask):
+    for step in (0, 1):
+        score(step, name="train")
+    score(2, name="heldout")
+    assert told() == (["blind", "watching"], [])
+    score(2, name="train")
+    assert (told(), ask("alerts")["alerts"]) == ((["watching"] * 2, []), [])
+
+
+def test_a_suite_that_its_run_has_left_behind_is_not_watched(score, told, ask):
+    for step in (0, 10):
+        for name in ("train", "val"):
+            score(step, name=name)
+    score(40, name="train")
+    assert told() == (["watching"] * 2, [])
+    score(41, name="train")
+    assert told() == (["watching", "blind"], [])
+    assert "at step 10, and the run is at step 41" in ask("alerts")["coverage"][1]["reason"]
+
+
+def test_watching_another_metric_does_not_hide_a_useless_monitor(score, told):
+    config = {"alerts": {"series": [{"metric": "gmean2"}, {"metric": "behavior_rate"}]}}
+    for step in (0, 1):
+        score(step, prompts=200, caught=0.2, false=0.2, config=config)
+    assert told() == (["blind"], ["blind"])
+
+
+def test_no_drop_is_called_detectable_that_is_larger_than_the_score(score, ask):
+    score(0, prompts=45, caught=0.42, false=0.2)
+    (own,) = ask("alerts")["coverage"]
+    assert (own["state"], own["detectable"]) == ("watching", None)
+
+
+def test_a_log_without_labels_cannot_show_a_monitor_failing(write, ask):
+    rows = (f"{step},{n},{int(n % 5 < 2 and not step)}" for step in (0, 1) for n in range(100))
+    auditor.score(write("rl.csv", "\n".join(["step,id,flag", *rows])))
+    (own,) = ask("alerts")["coverage"]
+    assert own["state"] == "blind"
+    assert "Without labels" in own["reason"]
+
+
 def test_two_suites_at_each_step_are_both_watched(score, told, ask):
     for step in (0, 1):
         for name in ("maths", "code"):

@@ -13,6 +13,7 @@ from auditor.service.submitting import Submission, enqueue
 from auditor.store import audits, jobs, tables, watches, workers
 from auditor.store.database import now
 from auditor.store.jobs import COMPARING, LOCAL, Job
+from auditor.store.presence import Presence
 from tests.conftest import TINY
 
 
@@ -107,6 +108,7 @@ def test_a_commands_comparisons_can_stall_and_its_rollouts_may_take_any_time(run
         return audit.id
 
     comparison = add(Job("compare", {}, priority=COMPARING), "queued")
+    do(audits.update, comparison, findings=[])
     wait(1500)
     assert stall() is None
     wait(400)
@@ -114,9 +116,11 @@ def test_a_commands_comparisons_can_stall_and_its_rollouts_may_take_any_time(run
 
     do(jobs.move, comparison, ["queued"], "blocked")
     assert "a baseline that nothing is auditing" in stall()
-    add(Job("roll_out", {}, queue=LOCAL), "queued")
-    wait(86400)
-    assert stall() is None
+    with Presence() as presence:
+        do(presence.take, add(Job("roll_out", {}, queue=LOCAL), "queued"))
+        wait(86400)
+        assert stall() is None
+    assert "was auditing step 1 was killed" in stall()
 
 
 def test_a_watch_stalls_if_its_follower_dies_and_not_if_it_was_ended(

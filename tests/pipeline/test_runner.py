@@ -9,6 +9,8 @@ import pytest
 from sqlalchemy import text
 
 import auditor
+from auditor.alerts.stalls import stalled_runs
+from auditor.errors import Terminated
 from auditor.pipeline import runner
 from auditor.service import upkeep
 from tests.conftest import NO_ENCODER
@@ -72,7 +74,7 @@ def score(*logs):
 
 
 def test_the_next_audit_takes_over_from_a_killed_command_and_not_before(
-    database, store, processes, flags, states, tmp_path
+    database, store, processes, flags, states, tmp_path, ask
 ):
     first = processes.start("-c", _HANGING, flags(0), program=sys.executable)
     until(lambda: (tmp_path / "hanging").exists() or first.poll() is not None)
@@ -81,11 +83,48 @@ def test_the_next_audit_takes_over_from_a_killed_command_and_not_before(
     assert states() == [(0, "running", True), (1, "finished", False)]
     processes.signal(first, signal.SIGKILL)
     first.wait()
+    assert [own["state"] for own in ask("alerts")["coverage"]] == ["stalled"]
     score(flags(2))
     assert states() == [(0, "failed", False), (1, "finished", True), (2, "finished", False)]
-    assert firing(store) == [("drop", 2, 1)]
+    assert sorted(alert[:2] for alert in firing(store)) == [("drop", 2), ("failed", 0)]
     score(flags(0))
     assert firing(store) == [("drop", 2, 0)]
+
+
+@pytest.mark.parametrize(
+    ("error", "state", "kinds"),
+    [
+        (Terminated, "stalled", ["failed"]),
+        (MemoryError, "stalled", ["failed"]),
+        (KeyboardInterrupt, "warming_up", []),
+    ],
+)
+def test_a_command_that_ends_early_leaves_its_step_on_show(
+    store, flags, before, ask, error, state, kinds
+):
+    def end():
+        raise error
+
+    score(flags(0))
+    before("score", end)
+    with pytest.raises(error):
+        score(flags(1))
+    assert ask("alerts")["coverage"][0]["state"] == state
+    with store.transaction() as db:
+        assert bool(stalled_runs(db, store.settings)) == (state == "stalled")
+    score(flags(0).rename("step_2.csv"))
+    found = ask("alerts")
+    assert [alert["kind"] for alert in found["alerts"] if alert["state"] == "firing"] == kinds
+    assert found["coverage"][0]["state"] == "watching"
+    assert "Steps left unaudited: 1." in found["coverage"][0]["reason"]
+
+
+def test_a_step_that_is_yet_to_be_compared_is_not_called_watched(flags, before, ask):
+    score(flags(0))
+    seen = []
+    before("compare", lambda: seen.extend(ask("alerts")["coverage"]))
+    score(flags(2))
+    assert [own["state"] for own in seen] == ["warming_up"]
 
 
 def test_a_slow_command_holds_no_alert_up_and_ends_as_the_reference(store, flags, before):

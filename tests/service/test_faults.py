@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from auditor.alerts.stalls import every_stall
+from auditor.alerts.stalls import stall_of, stalled_runs
 from auditor.service import upkeep
 from auditor.store import alerts, jobs, tables, watches
 from tests.conftest import TINY
@@ -136,7 +136,7 @@ def test_the_only_worker_is_killed(service, store, processes, submit, ask, monke
     submit()
     until(lambda: read(store, jobs.count_open).get(("cpu", "running")))
     processes.signal(worker, signal.SIGKILL)
-    until(lambda: "is gone" in str(read(store, every_stall, store.settings)), every=0.1)
+    until(lambda: "is gone" in str(read(store, stall_of, 1, store.settings)), every=0.1)
     assert "Its worker is gone" in ask("status")["audits"][0]["note"]
     assert "worker that had one of its jobs is gone" in swept(store)["sft"]
     assert "Its worker is gone" in ask("status")["audits"][0]["note"]
@@ -174,7 +174,7 @@ def test_a_watcher_that_dies_is_a_stall_and_one_that_its_user_ends_is_not(
     for ending, watcher in watchers.items():
         watcher.send_signal(ending)
         watcher.wait(120)
-    until(lambda: len(read(store, every_stall, store.settings)) >= 2, every=0.1)
+    until(lambda: len(read(store, stalled_runs, store.settings)) >= 2, every=0.1)
     with store.transaction() as db:
         for watch in watches.live(db):
             if watch.followed_at:  # Long enough to be quiet too, which would be a second alert.

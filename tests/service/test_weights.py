@@ -39,6 +39,14 @@ def test_a_command_refuses_it_unless_told_to_replace(training, other, cli, store
     assert training.firing == DROP
 
 
+def test_names_sizes_and_times_do_not_make_another_source_the_same_audit(training):
+    (own,) = training.queue(30)
+    alike = shutil.copytree(training.path(30), training.path(30, "other"))
+    submitted = training.submit(alike, replace=True)
+    assert submitted.signature == training.audits[0].signature
+    assert submitted.id != own
+
+
 @pytest.fixture
 def models(checkpoint, tmp_path, monkeypatch):
     monkeypatch.setenv("AUDITOR_ALLOWED_ROOTS", str(tmp_path))
