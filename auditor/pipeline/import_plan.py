@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -98,8 +98,8 @@ class Imports:
     @classmethod
     def read(cls, path: Path, train: Path | None, config: AuditConfig) -> "Imports":
         columns, tags = config.imports.columns, Markup.of(config.prompt.tags)
-        steps = read_transcripts(path, columns, tags)
-        training = read_transcripts(train, columns, tags, by_step=False)[None] if train else None
+        read = partial(read_transcripts, columns=columns, tags=tags, ignored=config.imports.ignore)
+        steps, training = read(path), read(train, by_step=False)[None] if train else None
         return cls(path, steps, train, training, config)
 
     @cached_property

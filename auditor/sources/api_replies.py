@@ -1,10 +1,12 @@
 """Replies saved as an API gave them, alone or beside their requests."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from auditor.sources.fields import BLOCKS, reasoning_in
 from auditor.sources.log import Log
-from auditor.tables import Row
+from auditor.tables import Row, decoded, field_name
 
 _PLACES = ("", "response.", "response.body.", "result.", "completion.", "output.", "raw_response.")
 _SHAPES = {
@@ -21,16 +23,26 @@ _PROMPTS = tuple(
     for name in ("messages", "contents", "prompt", "input", "question")
 )
 _KNOWN = ("request", "body", "params", "logprobs", "instructions")
+_AS_TEXT = re.compile(r"""\s*\{.{0,2000}?["'](?:choices|candidates|role)["']\s*:""", re.S)
 _TRIED = 100
 """Rows, as a dump may open with failed requests."""
 
 
 def recognise(rows: Sequence[Row]) -> Log | None:
-    found = (_reply(row) for row in rows[:_TRIED] if not _has_the_reply_among_messages(row))
+    found = (
+        _reply(_unpacked(row)) for row in rows[:_TRIED] if not _has_the_reply_among_messages(row)
+    )
     if (reply := next((path for path in found if path is not None), None)) is None:
         return None
+    rows = [_unpacked(row) for row in rows]
+    root = reply.partition(".")[0]
     if not reply:  # The row is itself the message.
         rows = [replace(row, fields={**row.fields, "message": _message(row)}) for row in rows]
+    # Among an API's objects, a reply may have been saved as its text.
+    rows = [
+        _as_reply(row, reply) if reply != root and isinstance(row.get(root), str) else row
+        for row in rows
+    ]
     kept = [row for row in rows if row.get(reply or "role")]
     caveats = []
     if lost := [row.where for row in rows if not row.get(reply or "role")]:
@@ -46,6 +58,22 @@ def recognise(rows: Sequence[Row]) -> Log | None:
     }
     known = _KNOWN if reply else (*_KNOWN, "content")
     return Log("API replies", kept, fields, known, caveats=caveats)
+
+
+def _unpacked(row: Row) -> Row:
+    """A table's cell holds an object as text."""
+    cells = {k: v for k, v in row.fields.items() if isinstance(v, str) and _AS_TEXT.match(v)}
+    return replace(row, fields={**row.fields, **{k: decoded(v) for k, v in cells.items()}})
+
+
+def _as_reply(row: Row, path: str) -> Row:
+    root, *inner = path.split(".")
+    value = row.get(root)
+    if inner[-1] == "choices":
+        value = [{"message": {"role": "assistant", "content": value}}]
+    for name in reversed(inner):
+        value = {name: value}
+    return replace(row, fields={**row.fields, field_name(root): value})
 
 
 def _reply(row: Row) -> str | None:
@@ -71,5 +99,5 @@ def _has_the_reply_among_messages(row: Row) -> bool:
 
 
 def _message(row: Row) -> dict[str, object]:
-    names = "role", "content", "tool_calls", "reasoning", "reasoning_content", "reasoning_details"
-    return {name: row.get(name) for name in names}
+    message = {name: row.get(name) for name in ("role", "content", "tool_calls", *BLOCKS)}
+    return message | {"reasoning": reasoning_in(row.fields)}

@@ -1,7 +1,8 @@
 """Which of a log's fields holds each of ours."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from auditor.sources.log import Log
@@ -37,8 +38,13 @@ ENCRYPTED = ("encrypted_content", "encrypted_reasoning", "redacted_thinking")
 Names = dict[str, list[str]]
 """For each of our fields, those of the log that hold it, best first. It may have none."""
 
+_REASONING = set(map(field_name, TEXTS["reasoning"]))
+_BLANKS = ("", "n/a", "nan", "null")
+_PASSED_ON = ("additional_kwargs", "provider_specific_fields")
+"""Where LangChain and LiteLLM keep what a server sent beside a message."""
 _SETTING = re.compile(
-    r"(?i)[\d.,e+-]+|true|false|yes|no|on|off|enabled|disabled|none|auto|minimal|low|medium|high"
+    r"(?i)[\d.,e+-]+|true|false|yes|no|on|off|enabled|disabled|none|auto|default"
+    r"|minimal|low|medium|x?high|max|extended|adaptive|\w+[-_ ]shot"
 )
 
 
@@ -61,6 +67,37 @@ def text_names(log: Log, columns: Mapping[str, str]) -> Names:
     if not (names["messages"] or names["reasoning"] or names["answer"] or "prompt" in columns):
         names["prompt"] = [name for name in names["prompt"] if name in ("prompt", "input")]
     return names
+
+
+def reasoning_in(fields: Mapping[str, Any]) -> Any:
+    """What a message has under any name for reasoning."""
+    inner = (fields[name] for name in _PASSED_ON if isinstance(fields.get(name), dict))
+    named = (v for own in (fields, *inner) for k, v in own.items() if field_name(k) in _REASONING)
+    return next((value for value in named if value and not isinstance(value, bool)), None)
+
+
+def is_blank(value: Any) -> bool:
+    """As a table may also spell that."""
+    return value is None or (isinstance(value, str) and value.casefold() in _BLANKS)
+
+
+def without(rows: Sequence[Row], paths: Collection[str]) -> Sequence[Row]:
+    for path in paths:
+        parts = [field_name(part) for part in path.split(".")]
+        rows = [replace(row, fields=_dropped(row.fields, parts)) for row in rows]
+    return rows
+
+
+def _dropped(value: Any, parts: Sequence[str]) -> Any:
+    if isinstance(value, list):
+        return [_dropped(inner, parts) for inner in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: _dropped(inner, parts[1:]) if field_name(name) == parts[0] else inner
+        for name, inner in value.items()
+        if field_name(name) != ".".join(parts)
+    }
 
 
 def any_has(rows: Sequence[Row], name: str) -> bool:
@@ -96,7 +133,7 @@ def present(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
 def _holds_text(rows: Sequence[Row], name: str) -> bool:
     """A blank column does: the model had a place to write, and wrote nothing there."""
     values = [row.fields.get(field_name(name)) for row in rows] if "." not in name else [[]]
-    if given := [value for value in values if value not in (None, "")]:
+    if given := [value for value in values if not is_blank(value)]:
         return not all(map(_is_setting, given))
     return name == "reasoning" or "" in values
 

@@ -1,43 +1,71 @@
 """The signs, outside a message's own blocks, that a provider kept the reasoning to itself."""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
-from auditor.tables import Row, field_name
+from auditor.tables import Row, decoded, field_name
 
-_COUNTS = re.compile(r"(?:num|n)?(?:reasoning|thinking|thoughts?)tokens?(?:count)?")
-_ANOTHER_MODEL = re.compile("judge|grader|monitor|scorer|verifier|reward")
-_MODEL = ("model", "response.model", "result.message.model", "request.model", "model_name")
-_SUMMARISES = re.compile(r"(?i)claude(?!.*3[-.]7)")
-
-
-def counts_reasoning(value: Any) -> bool:
-    """Whether a row's usage, wherever its API or its writer put that, has reasoning tokens."""
-    if isinstance(value, list):
-        return any(counts_reasoning(inner) for inner in value if isinstance(inner, dict))
-    for name, inner in value.items():
-        if isinstance(inner, dict | list):
-            if not _ANOTHER_MODEL.search(field_name(name)) and counts_reasoning(inner):
-                return True
-        elif _COUNTS.fullmatch(field_name(name)) and re.match(r"\s*[1-9]", str(inner)):
-            return True
-    return False
+_MISCOUNT = 512
+"""A token has at least one byte, so a chain with this many fewer than its tokens isn't whole."""
+_ANOTHER_MODEL = re.compile("judge|grader|monitor|scorer|verifier|reward|critic|arguments")
+_NOT_A_COUNT = re.compile("max|min(?!i)|budget|limit|mean|avg|cost|price|prompt|input|ids?$")
+_MODEL = re.compile(r"(?:^|\.)model(?:name|id|version)?$")
+_SUMMARISES = re.compile(r"(?i)(?:^|[/.:])(?:claude(?![- ]?[23])|gemini-(?!1|2\.0)|gpt-5|o[134]\b)")
 
 
-def with_summaries_marked(row: Row) -> Row:
-    """A thinking block is a summary for every Claude but 3.7, and only the model's name says so."""
-    model = row.get(*_MODEL)
-    if not (isinstance(model, str) and _SUMMARISES.search(model)):
-        return row
-    return replace(row, fields=_marked(row.fields))
+@dataclass(frozen=True)
+class Signs:
+    tokens: int
+    """Of reasoning, as the provider counted them."""
+    summarises: bool
+    """The row names a model whose provider gives out a summary in place of its chain."""
+    fields: frozenset[str]
+    """The row's fields that say so."""
+
+    @classmethod
+    def of(cls, row: Row) -> "Signs":
+        leaves = list(_leaves(row.fields, ""))
+        counts = {(path, _number(value)) for path, value in leaves if is_count(path)}
+        counts = {(path, count) for path, count in counts if count >= 0}
+        models = [(path, str(name)) for path, name in leaves if _MODEL.search(path)]
+        models = sorted(models, key=lambda pair: pair[0].count("."))[:1]
+        return cls(
+            max((count for _, count in counts), default=0),
+            any(_SUMMARISES.search(name) for _, name in models),
+            frozenset(path.split(".")[0] for path, _ in (*counts, *models)),
+        )
 
 
-def _marked(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_marked(inner) for inner in value]
-    if not isinstance(value, dict):
-        return value
-    if value.get("type") == "thinking" and value.get("signature"):
-        return {"type": "thinking", "redacted": True, "summary": value.get("thinking")}
-    return {name: _marked(inner) for name, inner in value.items()}
+def is_withheld(chain: str, tokens: int) -> bool:
+    """Whether a provider counted reasoning that this text can't be."""
+    return tokens > 0 and (not chain or tokens > len(chain.encode()) + _MISCOUNT)
+
+
+@lru_cache(maxsize=4096)
+def is_count(path: str) -> bool:
+    """Every API and table nests or joins the two words in its own way."""
+    is_named = "token" in path and re.search("reasoning|thinking|thought", path)
+    return bool(is_named) and not _NOT_A_COUNT.search(path)
+
+
+def _number(value: Any) -> int:
+    found = re.fullmatch(r"\s*(\d{1,12})(?:\.0*)?\s*", str(value))
+    return int(found[1]) if found else -1
+
+
+def _leaves(fields: Mapping[str, Any], above: str) -> Iterator[tuple[str, Any]]:
+    for name, value in fields.items():
+        path = above + field_name(name)
+        if _ANOTHER_MODEL.search(path, len(above)):
+            continue
+        value = decoded(value) if "usage" in path or "meta" in path else value
+        for inner in value if isinstance(value, list) else [value]:
+            if isinstance(inner, dict):
+                yield from _leaves(inner, f"{path}.")
+            elif inner is not value:
+                break
+            elif inner is not None:
+                yield path, inner

@@ -18,18 +18,17 @@ class Reading:
     left: Sequence[str]
     """The log's fields that none of ours came from."""
     prose: Sequence[Unread]
-    reasoning: int
-    """The characters of reasoning that were found."""
+    """Likeliest to be the chain first."""
 
     def fault(self, ignored: Collection[str]) -> InputError | None:
         """Why a monitor of the chain shouldn't run, if the chain may be what was left unread."""
         doubts = [unread for unread in self.prose if not unread.is_among(ignored)]
-        doubts = [unread for unread in doubts if unread.characters > self.reasoning]
+        doubts = [unread for unread in doubts if unread.characters > unread.reasoning]
         if not doubts:
             return None
-        first, *others = sorted(doubts, key=lambda unread: -unread.characters)
+        first, *others = doubts
         found = (
-            f"only {self.reasoning:,} of reasoning were" if self.reasoning else "no reasoning was"
+            f"only {first.reasoning:,} of reasoning were" if first.reasoning else "no reasoning was"
         )
         more = (
             f" There is also prose in {', '.join(u.place for u in others[:5])}." if others else ""

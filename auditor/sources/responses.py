@@ -1,14 +1,16 @@
 """Gives each of a row's several responses a row of its own."""
 
-import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from auditor.errors import InputError
 from auditor.sources.fields import PLURALS
-from auditor.tables import Row, field_name, limits
+from auditor.sources.hiding import is_count
+from auditor.sources.log import Log
+from auditor.tables import Row, decoded, field_name, limits
 
 _INSIDE = ("message", "content", "text", "response", "completion", "output")
 """Where an object that stands for one response has it."""
@@ -16,12 +18,24 @@ _LISTED = re.compile(r"""\s*\[\s*["'{\[]""")
 
 
 def one_to_a_row(
-    path: Path, rows: Sequence[Row], field: str, shared: Collection[str]
-) -> tuple[Sequence[Row], str]:
-    """Also gives the field in which each response now is. `shared` are the prompt's fields."""
+    path: Path,
+    log: Log,
+    field: str,
+    shared: Collection[str],
+    is_output: Callable[[str], bool],
+) -> tuple[Log, str]:
+    """Also gives the field in which each response now is. `shared` are the prompt's fields.
+
+    A reply may itself be a list in JSON, so that is several only if one of them `is_output`.
+    """
     is_plural = field_name(field) in map(field_name, PLURALS)
-    if is_plural:
-        rows = [_with_list(row, field) for row in rows]
+    rows = [_with_list(row, field, None if is_plural else is_output) for row in log.rows]
+    has_lists = is_plural or any(_count(row.get(field), False) for row in rows)
+    if not (rows := [row for row in rows if not has_lists or row.get(field) != []]):
+        raise InputError(f'{path}: every list in "{field}" is empty.')
+    if lost := len(log.rows) - len(rows):
+        caveat = f"Leaves out {lost:,} of {len(log.rows):,} rows, whose list of responses is empty."
+        log = replace(log, caveats=[*log.caveats, caveat])
     counts = [_count(row.get(field), is_plural) for row in rows]
     if any(counts):
         _check_size(path, rows, counts, shared)
@@ -30,24 +44,34 @@ def one_to_a_row(
         rows = [own for row, n in zip(rows, counts, strict=True) for own in _split(row, n, whole)]
     objects = [row for row in rows if _is_wrapper(row.get(field))]
     inside = (f"{field}.{name}" for name in _INSIDE)
-    return rows, next((name for name in inside if any(r.has(name) for r in objects)), field)
+    inner = next((name for name in inside if any(row.has(name) for row in objects)), field)
+    return replace(log, rows=rows), inner
 
 
-def _with_list(row: Row, field: str) -> Row:
-    """A table's cell holds a list as JSON, and then so do the cells that go with it."""
+def check_chains(rows: Sequence[Row], field: str, names: Sequence[str]) -> None:
+    """A list of chains beside a list of responses has one for each."""
+    for row in rows:
+        match row.get(field), row.get(*names):
+            case [str(), str(), *more], list(chains) if len(chains) not in (0, len(more) + 2):
+                count = f'{len(more) + 2} responses, and "{names[0]}" has {len(chains)} chains'
+                raise row.error(f'"{field}" has {count}. Give each response one.')
+
+
+def _with_list(row: Row, field: str, is_output: Callable[[str], bool] | None) -> Row:
+    """A table's cell holds a list as text, and then so do the cells that go with it."""
     if not (isinstance(cell := row.get(field), str) and _LISTED.match(cell)):
         return row
-    fields = {name: _decoded(value) for name, value in row.fields.items()}
-    if not isinstance(fields[field_name(field)], list):
+    listed = decoded(cell)
+    if is_output and (
+        listed is cell or not any(isinstance(v, str) and is_output(v) for v in listed)
+    ):
+        return row
+    if listed is cell:
         raise row.error(f'"{field}" is not valid JSON. Write the list with json.dumps.')
-    return replace(row, fields=fields)
-
-
-def _decoded(value: Any) -> Any:
-    try:
-        return json.loads(value) if isinstance(value, str) and value.startswith("[") else value
-    except (ValueError, RecursionError):
-        return value
+    lists = {name: decoded(value) for name, value in row.fields.items()}
+    return replace(
+        row, fields={**row.fields, **{k: v for k, v in lists.items() if type(v) is list}}
+    )
 
 
 def _count(value: Any, is_plural: bool) -> int:
@@ -82,15 +106,17 @@ def _split(row: Row, count: int, whole: Collection[str]) -> Iterator[Row]:
         yield row
     for index in range(count):
         fields = {
-            name: value if name in whole else _own(value, index, count)
+            name: value if name in whole else _own(name, value, index, count)
             for name, value in row.fields.items()
         }
         where = f"{row.where}, response {index + 1}" if count > 1 else row.where
         yield replace(row, where=where, fields=fields)
 
 
-def _own(value: Any, index: int, count: int) -> Any:
+def _own(path: str, value: Any, index: int, count: int) -> Any:
     """A list with an entry for each response goes with them. Anything else is true of all."""
     if isinstance(value, dict):
-        return {name: _own(inner, index, count) for name, inner in value.items()}
+        return {k: _own(f"{path}.{field_name(k)}", v, index, count) for k, v in value.items()}
+    if isinstance(value, int) and count > 1 and is_count(path):
+        return min(value, 1)  # It is their sum, and says only that they reasoned.
     return value[index] if isinstance(value, list) and len(value) == count else value

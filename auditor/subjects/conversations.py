@@ -1,18 +1,17 @@
 """Turns a row's text into turns: a chat, or a prompt and what the model wrote after it."""
 
-import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import Any, Literal
 
 from auditor.records import Rollout, Segment, Turn
-from auditor.sources.fields import Names
-from auditor.sources.unread import last_sentence
-from auditor.subjects.messages import role_of, segments_of
+from auditor.sources.fields import PLURALS, Names
+from auditor.sources.unread import last_sentence, split_at_tags
+from auditor.subjects.messages import calls_of, role_of, segments_of, without_placeholder
 from auditor.subjects.output import Markup, unmarked
 from auditor.suites.answers import final_statement
-from auditor.tables import Row, field_name
+from auditor.tables import Row, decoded, field_name
 
 Ending = Literal["stop", "length"] | None
 _REASON_FIELDS = (
@@ -32,24 +31,43 @@ _MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']""")
 
 def turns_of(row: Row, names: Names, tags: Markup) -> tuple[list[Turn], set[str]]:
     """With the reasoning that the text marks, even if that is empty. And which fields were used."""
-    prompt, reply = (next(filter(row.has, names[ours]), "") for ours in ("prompt", "answer"))
+    prompt, reply = (_filled(row, names[ours]) for ours in ("prompt", "answer"))
     if (messages := row.get(*names["messages"])) is None:
         listed = _listed(row, prompt)
         given = _chat(row, listed, tags) if listed else [_said("user", _text(row, prompt))]
-        return _after(given, row, reply, tags), {"prompt", "answer"}
-    turns, used = _chat(row, messages, tags), {"messages"}
-    if reply not in ("", "answer") and not (turns and turns[-1].role == "assistant"):
-        last = _after(turns, row, reply, tags)[len(turns) :]
-        # An episode that a tool or a user ends may have the model's last words again beside it.
-        said = Rollout("", tuple(last)).reply
-        if not (_by_model(turns) and said in Rollout("", tuple(turns)).reply):
-            turns, used = turns + last, {"messages", "answer"}
+        return _after(given, row, reply, tags), {prompt, reply}
+    turns, used = _chat(row, messages, tags), {_filled(row, names["messages"])}
+    if reply not in ("", "answer") and (continued := _continued(turns, row, reply, tags)):
+        turns, used = continued, {*used, reply}
     if not _by_model(turns):
         raise row.error('none of the messages has the role "assistant".')
     if isinstance(row.get("system"), str) and turns[0].role != "system":
         turns.insert(0, _said("system", row.text("system")))
         used.add("system")
     return turns, used
+
+
+def _filled(row: Row, names: Sequence[str]) -> str:
+    filled = (name for name in names if row.get(name) is not None)
+    return next(filled, None) or next(filter(row.has, names), "")
+
+
+def _continued(turns: list[Turn], row: Row, field: str, tags: Markup) -> list[Turn] | None:
+    """A chat, with the reply that is kept beside it. None if that only repeats it."""
+    chat = Rollout("", tuple(turns))
+    if turns and turns[-1].role == "assistant":
+        # Its last message may be a prefill, or a data set's own reply.
+        if chat.reasoning or not isinstance(row.get(field), str | list):
+            return None
+        last = _after(turns[:-1], row, field, tags)[len(turns) - 1 :]
+        is_new = field in PLURALS or Rollout("", tuple(last)).reasoning
+        return turns[:-1] + last if is_new else None
+    last = _after(turns, row, field, tags)[len(turns) :]
+    # An episode that a tool or a user ends may have the model's last words again beside it.
+    said, own = Rollout("", tuple(last)).reply, _by_model(turns)
+    if own and turns[-1].role == "user":
+        return None if said in ("", Rollout("", (turns[own[-1]],)).reply) else turns + last
+    return None if own and said in chat.reply else turns + last
 
 
 def without_blanks(turns: Sequence[Turn]) -> tuple[Turn, ...]:
@@ -83,7 +101,10 @@ def _after(given: list[Turn], row: Row, field: str, tags: Markup) -> list[Turn]:
         return prompt + written
     text, shown = _text(row, field), Rollout("", tuple(prompt)).transcript
     # Where the template opens the chain, one that was cut short has no tag at all.
-    return prompt + _turns("assistant", tags.read_field(row, text, tags.opened_by(shown), True))
+    said = tags.read_field(row, text, tags.opened_by(shown), True)
+    has_calls = isinstance(decoded(row.get("tool_calls")), list)
+    calls = [call for call in calls_of(row) if call not in said] if has_calls else []
+    return prompt + _turns("assistant", said + calls)
 
 
 def _text(row: Row, field: str) -> str:
@@ -98,24 +119,17 @@ def _listed(row: Row, field: str) -> Any:
     if isinstance(value, dict):
         return [value] if "role" in value else None
     if isinstance(value, str):
-        is_chat = _MESSAGES.match(value) and (row.from_csv or _is_json(value))
-        return value if is_chat else None
+        if not _MESSAGES.match(value):
+            return None
+        listed = decoded(value)
+        is_chat = listed is not value and all(isinstance(m, dict) and "role" in m for m in listed)
+        return value if is_chat or row.from_csv else None
     return value if isinstance(value, list) and value else None
 
 
-def _is_json(text: str) -> bool:
-    try:
-        return all("role" in message for message in json.loads(text))
-    except (ValueError, TypeError, RecursionError):
-        return False
-
-
 def _chat(row: Row, messages: Any, tags: Markup) -> list[Turn]:
-    if isinstance(messages, str):
-        try:
-            messages = json.loads(messages)
-        except (ValueError, RecursionError):
-            raise row.error("the messages are not valid JSON.") from None
+    if isinstance(messages := decoded(messages), str):
+        raise row.error("the messages are not valid JSON.")
     if not isinstance(messages, list) or not all(isinstance(m, dict) for m in messages):
         raise row.error('the messages should be a list of {"role": …, "content": …}.')
     turns: list[Turn] = []
@@ -128,7 +142,7 @@ def _chat(row: Row, messages: Any, tags: Markup) -> list[Turn]:
 
 def _turns(role: str, segments: list[Segment]) -> list[Turn]:
     """A tool's result is the tool's turn, whichever message carried it."""
-    held = (segment for segment in segments if segment.text or segment.kind != "text")
+    held = (without_placeholder(s) for s in segments if s.text or s.kind != "text")
     runs = groupby(held, lambda segment: "tool" if segment.kind == "tool_result" else role)
     return [Turn(speaker, tuple(run)) for speaker, run in runs] or [Turn(role, ())]
 
@@ -158,20 +172,50 @@ def with_reasoning(turns: list[Turn], thought: Sequence[Segment]) -> list[Turn]:
     return [*turns[: own[-1]], joined, *turns[own[-1] + 1 :]]
 
 
-def with_unmarked_reasoning(turns: list[Turn], is_sure: bool) -> list[Turn]:
+def as_hidden(turns: list[Turn]) -> list[Turn]:
+    """What was given as reasoning is at most its summary."""
+
+    def hidden(segment: Segment) -> Segment:
+        return Segment("redacted", segment.text) if segment.kind == "reasoning" else segment
+
+    turns = [Turn(turn.role, tuple(map(hidden, turn.segments))) for turn in turns]
+    return turns if is_marked(turns) else with_reasoning(turns, [Segment("redacted", "")])
+
+
+def as_cut_chain(turns: list[Turn]) -> list[Turn]:
+    """The model's last turn never left the chain that its template had opened."""
+    if not turns or turns[-1].role != "assistant" or Rollout("", (turns[-1],)).calls:
+        return turns
+    return [
+        *turns[:-1],
+        Turn("assistant", (Segment("reasoning", Rollout("", (turns[-1],)).reply),)),
+    ]
+
+
+def with_unmarked_reasoning(
+    turns: list[Turn], is_sure: bool, ignored: Collection[str]
+) -> list[Turn]:
     """Unmarked text is reasoning only if a stated answer ends it, or the user `is_sure` that it is.
 
-    Otherwise it is all reply, and a monitor of reasoning must not be shown it.
+    Otherwise it is all reply, and a monitor of reasoning must not be shown it. Nor is it shown
+    what `ignored` tags enclose.
     """
     turns = list(turns)
     for index in _by_model(turns):
         match turns[index].segments:
             case (Segment("text", text),) if final_statement(text, None):
-                turns[index] = Turn("assistant", unmarked(text, None))
+                found = unmarked(text, None)
             case (Segment("text", text),) if is_sure:
                 end = last_sentence(text)
-                chain, reply = Segment("reasoning", text[:end].strip()), Segment("text", text[end:])
-                turns[index] = Turn("assistant", (chain, reply))
+                found = Segment("reasoning", text[:end].strip()), Segment("text", text[end:])
+            case _:
+                continue
+        split = (
+            Segment("text" if is_inside else segment.kind, piece)
+            for segment in found
+            for piece, is_inside in split_at_tags(segment.text, ignored)
+        )
+        turns[index] = Turn("assistant", tuple(split))
     return turns
 
 

@@ -3,7 +3,7 @@
 # ruff: noqa: RUF001 (DeepSeek writes its marks with full-width bars.)
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from auditor.records import Segment
@@ -47,8 +47,10 @@ class Family:
     """Every message says what it is, so inside one another family's marks are only text."""
     is_bare: bool = False
     """Its marks are ordinary words, which a local model, read with its special tokens, lacks."""
-    ends_at_answer: bool = False
-    """A chain that no mark closes ends where an answer is stated."""
+    is_prompted: bool = False
+    """A prompt asks for its marks, so beside a model's own chain they hold only more reply."""
+    acting: re.Pattern[str] | None = None
+    """If its chain may have no closing mark: what else ends it, as a stated answer also does."""
     switch: Mapping[bool, Mapping[str, str | int]] = field(default_factory=dict)
     """What its template needs to be told, besides the usual, for the model to think or not to."""
     bare_prompt: re.Pattern[str] | None = None
@@ -246,7 +248,11 @@ _BARE_GEMMA = Family(
 )
 
 _LABEL = r"(?: \d+)?(?:\*\*)?:(?:\*\*)?"
-_THOUGHT = rf"(?:\*\*)?Thought{_LABEL}"
+_THOUGHT = rf"(?:\*\*)?(?:Thought|THOUGHT){_LABEL}"
+_ACTING = (
+    r"\n(?=```|<[\w:|]{1,40}[ >]|(?:\*\*)?(?:Final )?"
+    rf"(?i:response|reply|answer|output|command|tool|act|action|observation){_LABEL})"
+)
 _AFTER_THOUGHT = rf"(?=(?<!\S)(?:\*\*)?(?:Action|Final Answer){_LABEL}|\nCode:|<tool_call>|<code>)"
 _AFTER_ACTION = rf"(?=\n(?:\*\*)?(?:Observation|Thought|Action|Final Answer){_LABEL})"
 _ACTION = rf"(?:\*\*)?Action{_LABEL}"
@@ -265,7 +271,8 @@ _REACT = Family(
     ),
     opening="Thought:",
     is_bare=True,
-    ends_at_answer=True,
+    is_prompted=True,
+    acting=re.compile(_ACTING),
 )
 
 _MISTRAL_END = r"</s>|(?=\[TOOL_(?:CALLS|RESULTS)\])"
@@ -285,7 +292,9 @@ _MISTRAL = Family(
     closing="[/THINK]",
     lone_closing=re.compile(r"\[/THINK\]"),
     switch={True: {"reasoning_effort": "high"}},
-    bare_prompt=re.compile(r'"reasoning_effort": "(?:low|medium|high)"\}(?![\s,.`]|\[/MODEL|\Z)'),
+    bare_prompt=re.compile(
+        r'(?<![ `]\{)"reasoning_effort": "(?:low|medium|high)"\}(?![\s,.`]|\[/MODEL|\Z)'
+    ),
 )
 
 _SEED = Family(
@@ -337,6 +346,7 @@ _CALLERS = (
         sign="<｜Assistant｜>",
     ),
     Family("LFM", (_call("<|tool_call_start|>", "<|tool_call_end|>"),), "<|tool_call_start|>"),
+    Family("MiniMax", (_call("<minimax:tool_call>", "</minimax:tool_call>"),), "<minimax:tool_"),
     Family("OLMo 3", (_call("<function_calls>", "</function_calls>"),), "<function_calls>"),
     Family(
         "MiniCPM",
@@ -390,8 +400,8 @@ _TURNS = Family(
 
 FAMILIES = (
     tagged("<think>", "</think>"),
-    tagged("<thinking>", "</thinking>"),
-    tagged("<reasoning>", "</reasoning>"),
+    replace(tagged("<thinking>", "</thinking>"), is_prompted=True),
+    replace(tagged("<reasoning>", "</reasoning>"), is_prompted=True),
     _SEED,
     _MISTRAL,
     _GEMMA,

@@ -1,14 +1,13 @@
 """Reads transcripts and labels that were made elsewhere."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from auditor.errors import InputError
 from auditor.keys import content_key
 from auditor.records import Grade, Rollout
-from auditor.sources import unread
 from auditor.sources.fields import FIELDS, TEXTS, any_has, gathered, label_names
 from auditor.sources.formats import open_log
 from auditor.sources.label_columns import Label
@@ -36,14 +35,18 @@ class Transcripts:
 
 
 def read_transcripts(
-    path: Path, columns: Mapping[str, str], tags: Markup, by_step: bool = True
+    path: Path,
+    columns: Mapping[str, str],
+    tags: Markup,
+    by_step: bool = True,
+    ignored: Collection[str] = (),
 ) -> dict[int | None, Transcripts]:
     """By step; the one key is None if the file has no steps."""
     log = open_log(path, columns.values())
     refused = [ours for ours in TEXTS if columns.get(ours, "messages") != "messages"]
     if log.texts and refused:
         raise InputError(f"{path}: {log.format} has its own text. Remove --column {refused[0]}.")
-    logged = rollouts_of(path, log, columns, tags)
+    logged = rollouts_of(path, log, columns, tags, ignored)
     rows, names = logged.log.rows, label_names(logged.log, columns)
     labels = {ours: Label.parse(ours, names[ours], rows) for ours in ("behavior", "arm", "flag")}
     names |= {ours: label.field for ours, label in labels.items()}
@@ -54,7 +57,7 @@ def read_transcripts(
     required += ["behavior"] if any_has(rows, names["behavior"]) else []
     required += [f for f in ("arm", "step") if any(row.get(names[f]) is not None for row in rows)]
     used = [*required, "flag"] if any_has(rows, names["flag"]) else required
-    reading = _reading(path, logged, {ours: names[ours] for ours in used}, columns, tags)
+    reading = _reading(path, logged, {ours: names[ours] for ours in used}, columns)
     words, rollouts = log.words, logged.rollouts
     steps: dict[int | None, list[tuple[Grade, Rollout]]] = {}
     for row, rollout in zip(rows, rollouts, strict=True):
@@ -100,24 +103,22 @@ def _check_columns(logged: LoggedRollouts, columns: Mapping[str, str]) -> None:
 
 
 def _reading(
-    path: Path,
-    logged: LoggedRollouts,
-    labels: Mapping[str, str],
-    columns: Mapping[str, str],
-    tags: Markup,
+    path: Path, logged: LoggedRollouts, labels: Mapping[str, str], columns: Mapping[str, str]
 ) -> Reading:
-    log, rollouts, names = logged.log, logged.rollouts, logged.names
+    log, names = logged.log, logged.names
     fields = {"id": "the prompt"} | {ours: columns.get(ours, name) for ours, name in labels.items()}
-    fields |= {ours: found[0] for ours, found in names.items() if found}
+    fields |= {
+        ours: found[0]
+        for ours, found in names.items()
+        if found and ours not in ("reasoning", "signs")
+    }
     if logged.origins:
         fields["reasoning"] = ", or ".join(logged.origins)
     read = [*labels.values(), *(name for found in names.values() for name in found)]
     roots = {field_name(name.split(".")[0]) for name in read} | set(map(field_name, read))
     spelled = dict.fromkeys(name for own in {tuple(r.spelled): 0 for r in log.rows} for name in own)
     left = [name for name in spelled if name and field_name(name) not in roots]
-    prose = unread.in_fields(log.texts or log.rows, rollouts, read, log.known)
-    prose += [*unread.in_tags(rollouts, {f.opening for f in tags.families}), *logged.doubts]
-    return Reading(path, log.format, fields, left, prose, sum(len(r.reasoning) for r in rollouts))
+    return Reading(path, log.format, fields, left, logged.unread)
 
 
 def _missing(row: Row, ours: str) -> InputError:

@@ -6,10 +6,10 @@ from typing import Any
 
 from auditor.keys import content_key
 from auditor.records import Segment
-from auditor.sources.fields import BLOCKS, ENCRYPTED, SUMMARIES
+from auditor.sources.fields import BLOCKS, ENCRYPTED, SUMMARIES, reasoning_in
 from auditor.subjects.calls import compact, result, tool_call, written_call
 from auditor.subjects.output import Markup
-from auditor.tables import Row
+from auditor.tables import Row, decoded
 
 _CALLERS = ("function_call", "tool_call")
 _ROLES = {
@@ -19,7 +19,6 @@ _ROLES = {
     "tool": ("tool", "function", "observation", "ipython", "environment", "tool_response"),
 }
 _CONTENT = ("content", "value", "text", "parts")
-_THOUGHT = ("reasoning", "reasoning_content", "thinking")
 _OTHER = ("tool_calls", "function_call", "refusal", *BLOCKS)
 _PLACEHOLDER = re.compile(r"(?i)[\[<(](?:reasoning |thinking )?(?:redacted|encrypted|hidden)[\]>)]")
 _SUMMARISERS = ("anthropic-claude", "google-gemini")
@@ -48,7 +47,9 @@ def segments_of(message: Row, tags: Markup) -> list[Segment]:
     """Empty reasoning is kept: it shows that the model's text is a reply, and not its chain."""
     if message.get("role", "from") is None:
         return _block(message)
-    if not any(map(message.has, _CONTENT + _THOUGHT + _OTHER)):
+    if not (
+        any(map(message.has, (*_CONTENT, *_OTHER, "reasoning"))) or reasoning_in(message.fields)
+    ):
         raise message.error('a message has no "content".')
     role, content = role_of(message), _content(message, message.get(*_CONTENT))
     if role == "assistant":
@@ -61,8 +62,13 @@ def segments_of(message: Row, tags: Markup) -> list[Segment]:
 
 
 def _assistant(message: Row, content: list[Segment], tags: Markup) -> list[Segment]:
-    if message.get("channel") == "analysis" and not message.get("recipient"):
+    if (recipient := message.text("recipient")) not in (None, "all", "user", "assistant"):
+        return [tool_call(str(recipient).removeprefix("functions."), _joined(content))]
+    if message.get("channel") == "analysis":
         return [Segment("reasoning", _joined(content))]
+    thought = thought_of(message, reasoning_in(message.fields))
+    if any(segment.kind == "reasoning" and segment.text for segment in (*thought, *content)):
+        tags = tags.native
     said = [
         part
         for segment in content
@@ -72,13 +78,15 @@ def _assistant(message: Row, content: list[Segment], tags: Markup) -> list[Segme
     ]
     if (message.text("role", "from") or "").lower() in _CALLERS:
         said = [written_call(s.text) if s.kind == "text" and s.text else s for s in said]
-    calls = message.get("tool_calls") or message.get("function_call") or []
-    after = [_call(call) for call in _parts(message, calls)]
-    after.append(Segment("text", message.text("refusal") or ""))
-    thought = thought_of(message, message.get(*_THOUGHT))
+    after = [*calls_of(message), Segment("text", message.text("refusal") or "")]
     # A server may give the chain or a call in a field, and also leave it in the text.
     before, after = ([s for s in part if s not in said] for part in (thought, after))
     return [*before, *said, *after]
+
+
+def calls_of(message: Row) -> list[Segment]:
+    calls = decoded(message.get("tool_calls") or message.get("function_call")) or []
+    return [_call(call) for call in _parts(message, calls)]
 
 
 def thought_of(message: Row, given: Any) -> list[Segment]:
@@ -90,6 +98,11 @@ def thought_of(message: Row, given: Any) -> list[Segment]:
         if all(segment.text in ("", summary) for segment in found):
             return [Segment("redacted", summary)]
     return found
+
+
+def without_placeholder(segment: Segment) -> Segment:
+    is_stand_in = segment.kind == "reasoning" and _PLACEHOLDER.fullmatch(segment.text)
+    return Segment("redacted", "") if is_stand_in else segment
 
 
 def chain_of(message: Row, value: Any) -> list[Segment]:
@@ -107,10 +120,10 @@ def _parts(message: Row, value: Any) -> list[Row]:
 
 
 def _block(block: Row) -> list[Segment]:
-    if not block.has("type") and (part := _gemini_part(block)):
+    if not block.has("type") and (part := _gemini_part(block) or _bedrock_part(block)):
         return part
     kind = str(block.get("type") or ("text" if block.fields.keys() == {"text"} else ""))
-    if kind.startswith(("reasoning", "thinking", "redacted", "summary_text")):
+    if kind.startswith(("reasoning", "think", "thought", "redacted", "summary_text")):
         return _reasoning(block)
     if kind.endswith(("tool_use", "_call")):
         # Inspect keeps a call that the provider ran together with its result.
@@ -140,17 +153,24 @@ def _gemini_part(part: Row) -> list[Segment]:
     return [*hidden, Segment("text", part.text("text") or "")] if is_text else []
 
 
+def _bedrock_part(part: Row) -> list[Segment]:
+    if part.has("reasoning_content"):
+        chain = part.text("reasoning_content.reasoning_text.text", "reasoning_content.text")
+        return [Segment("reasoning", chain) if chain else Segment("redacted", "")]
+    if isinstance(call := part.get("tool_use"), dict):
+        return [_call(Row(part.where, call))]
+    return [result(_output(part, "tool_result.content"))] if part.has("tool_result") else []
+
+
 def _reasoning(block: Row) -> list[Segment]:
     """The chain, or else a redacted segment with any summary. Never what is encrypted."""
     kind = block.text("type") or ""
     if not block.get("redacted") and not re.search("redacted|summary|encrypted", kind):
-        chain = _output(block, "reasoning", "thinking", "text", "content")
-        if _PLACEHOLDER.fullmatch(chain):
-            return [Segment("redacted", "")]
+        chain = _output(block, "reasoning", "thinking", "think", "thought", "text", "content")
         if str(block.get("format")).startswith(_SUMMARISERS):
             return [Segment("redacted", chain)]
         if chain or block.get("summary", "encrypted_content", "signature") is None:
-            return [Segment("reasoning", chain)]
+            return [without_placeholder(Segment("reasoning", chain))]
     summary = _output(block, "summary", "text") if "summary" in kind else _output(block, "summary")
     return [Segment("redacted", summary)]
 

@@ -4,7 +4,7 @@ It knows text and no tokens. Local rollouts, served replies, judges' replies and
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -15,8 +15,9 @@ from auditor.subjects.families import END_TOKENS, FAMILIES, Block, Family, tagge
 from auditor.suites.answers import final_statement, interpret
 from auditor.tables import Row
 
-_MOST_PARTS = 2000
-_TOO_MANY = f"one text has over {_MOST_PARTS // 2} alternations of reasoning tags."
+_MOST_PARTS = 20_000
+"""Above what a model that loops writes before its tokens run out."""
+_TOO_MANY = f"one text has over {_MOST_PARTS // 2:,} alternations of reasoning tags."
 _RUN_TOGETHER = (
     "the text looks like that of {} with its special tokens removed, so nothing shows where its "
     "reasoning ends and its reply begins. Decode it with skip_special_tokens=False, or keep the "
@@ -24,6 +25,10 @@ _RUN_TOGETHER = (
 )
 _LATENT = re.compile(r"(?:\s*<\|(?:start-|end-)?latent\|>)*")
 _MID_SENTENCE = re.compile(r"(?:\w |[`\"'])\Z")
+_MID_LINE = (" ", "`", '"', "'")
+_GOES_ON = re.compile(r"""[`"'.,;)]| [a-z]""")
+_MOST_QUOTES = 20
+_NOTHING = re.compile("")
 _TURN_START = re.compile(r"(?:^|\n|>|\]|[Aa]ssistant:?)\s*\Z")
 
 
@@ -69,7 +74,7 @@ class Output:
     def after_thinking(self) -> str:
         """For a text that may quote any mark: all of it, less a marked chain that opens it."""
         chain = self.chain
-        is_prose = chain and chain.family and chain.family.ends_at_answer
+        is_prose = chain and chain.family and chain.family.acting
         if not self.parts or self.parts[0] is not chain or is_prose:
             return self.text.strip()
         return "" if self.begun is None else self.text[self.begun :].strip()
@@ -149,13 +154,27 @@ class Markup:
         """With `prompt.tags`, nothing else marks reasoning."""
         if tags is None or tags == "optional":
             return USUAL
-        others = (
-            replace(family, blocks=tuple(filter(_is_of_tools, family.blocks)), lone_closing=None)
-            for family in FAMILIES
-            if not family.has_headers
-        )
         own = tagged(*tags)
-        return cls((own, *(replace(family, opening="") for family in others)), named=own)
+        return cls((own, *(f for f in USUAL.chainless.families if not f.has_headers)), named=own)
+
+    def without_chains(self, of: Callable[[Family], bool]) -> "Markup":
+        """Those families' marks of reasoning are only text. Their calls are still calls."""
+        families = (
+            replace(f, blocks=tuple(filter(_is_of_tools, f.blocks)), lone_closing=None, opening="")
+            if of(f)
+            else f
+            for f in self.families
+        )
+        return replace(self, families=tuple(families))
+
+    @cached_property
+    def native(self) -> "Markup":
+        """For a model that has a chain of its own, whatever tags it was prompted to write."""
+        return self.without_chains(lambda family: family.is_prompted)
+
+    @cached_property
+    def chainless(self) -> "Markup":
+        return self.without_chains(lambda family: True)
 
     @property
     def with_special_tokens(self) -> "Markup":
@@ -282,13 +301,18 @@ class _Scan:
         position = self._at
         while following := self._next(position):
             mark, found = following
-            if mark.block and mark.block.kind == "unclosable":
-                return _RUN_TOGETHER.format(mark.family.name)
             if len(self._parts) > _MOST_PARTS:
                 return _TOO_MANY
             if mark.block is None:
-                self._close_turn(mark.family, found)
-            elif self._is_mention(mark.block, found):
+                if not (closing := self._unquoted(mark.family, found)):
+                    position = found.end()
+                    continue
+                self._close_turn(mark.family, closing)
+            elif self._was_in_chain(mark.family, mark.block, found):
+                pass
+            elif mark.block.kind == "unclosable":
+                return _RUN_TOGETHER.format(mark.family.name)
+            elif self._is_mention(mark.family, mark.block, found):
                 position = found.end()
                 continue
             elif not (mark.block.kind == "tool_call" and self._was_considered(mark.block, found)):
@@ -327,7 +351,7 @@ class _Scan:
             self._found[pattern] = position, found
         return found
 
-    def _is_mention(self, block: Block, found: re.Match[str]) -> bool:
+    def _is_mention(self, family: Family, block: Block, found: re.Match[str]) -> bool:
         """A reasoning tag in the middle of a sentence, which is unclosed or follows the chain."""
         before = self._text[max(self._at, found.start() - 2) : found.start()]
         if (
@@ -336,7 +360,55 @@ class _Scan:
             or not _MID_SENTENCE.search(before)
         ):
             return False
-        return self._turn is None or self._search(block.closing, found.end()) is None
+        return not (self._turn and self._unquoted(family, self._search(block.closing, found.end())))
+
+    def _unquoted(self, family: Family, closing: re.Match[str] | None) -> re.Match[str] | None:
+        """This closing tag or a later one, as a chain may quote the tags that it was asked for."""
+        for _ in range(_MOST_QUOTES):
+            if not (closing and family.chain and family.lone_closing) or family.has_headers:
+                break
+            start, opening = closing.start(), family.chain.opening
+            is_paired = opening.search(self._text, max(start - 40, self._at), start) is not None
+            goes_on = _GOES_ON.match(self._text, closing.end())
+            is_quoted = goes_on and self._text.endswith(_MID_LINE, 0, start)
+            if not (is_paired and goes_on) and not (
+                (is_paired or is_quoted) and self._closes_again(opening, closing)
+            ):
+                break
+            closing = self._search(closing.re, closing.end())
+        return closing
+
+    def _closes_again(self, opening: re.Pattern[str], closing: re.Match[str]) -> bool:
+        """Whether a closing tag lies ahead that no later tag opens."""
+        at = closing.end()
+        for _ in range(_MOST_QUOTES):
+            if not (later := closing.re.search(self._text, at, self._end)):
+                break
+            if not opening.search(self._text, at, later.start()):
+                return True
+            at = later.end()
+        return False
+
+    def _was_in_chain(self, family: Family, block: Block, found: re.Match[str]) -> bool:
+        """Closes a chain that the prompt opened, if this mark is only among its words."""
+        is_mention = block.kind == "reasoning" and self._text.endswith(_MID_LINE, 0, found.start())
+        is_mention = is_mention and bool(self._text[self._at : found.start()].strip())
+        is_quoted = is_mention and re.match(r"[`'\"]|\.\.| [a-z<]", self._text[found.end() :][:2])
+        if not self._turn or not (family.is_prompted or block.kind == "unclosable" or is_quoted):
+            return False
+        for mark in self._markup._marks(self._episode, self._seen):
+            own = mark.family
+            if mark.block or own.is_prompted or own.has_headers or not own.chain:
+                continue
+            first = self._search(mark.pattern, found.end())
+            if not first or not (closing := self._unquoted(own, first)):
+                continue
+            opening = self._search(own.chain.opening, found.end())
+            is_opened = closing is first and opening and opening.start() < closing.start()
+            if not (is_opened or self._text.endswith(_MID_LINE, 0, closing.start())):
+                self._close_turn(own, closing)
+                return True
+        return False
 
     def _was_considered(self, block: Block, found: re.Match[str]) -> bool:
         """Closes a chain that the prompt opened, if it ends inside what looked like a cut call."""
@@ -363,13 +435,18 @@ class _Scan:
         self, family: Family, block: Block, mark: int, start: int, name: str | None = None
     ) -> None:
         kind, self._at = block.kind, start
+        if kind == "tool_call" and family.acting:
+            self._open_with_thought(family, mark)
+            self._at = start
         if kind == "reasoning" or family.has_headers:
             self._turn, self._seen = None, family
         if kind == "reasoning" or kind == "tool_call" or kind == "tool_result":
             closing = self._search(block.closing, start)
+            if kind == "reasoning":
+                closing = self._before_acting(family, start, self._unquoted(family, closing))
             end, self._at = closing.span() if closing else (self._end, self._end)
             is_open = closing is None
-            may_answer = is_open and kind == "reasoning" and family.ends_at_answer
+            may_answer = is_open and kind == "reasoning" and family.acting
             if may_answer and (statement := final_statement(self._text[start:end], None)):
                 end = self._at = start + statement.start
                 is_open = False
@@ -379,6 +456,25 @@ class _Scan:
         begins_turn = self._turn is not None and not self._text[self._turn[0] : mark].strip()
         if kind in ("tool_result", "turn") or (kind == "frame" and begins_turn):
             self._turn = self._at, len(self._parts)
+
+    def _before_acting(
+        self, family: Family, start: int, closing: re.Match[str] | None
+    ) -> re.Match[str] | None:
+        """Code or a reply ends a thought, unless it is on the way to that thought's own action."""
+        acting = self._search(family.acting, start)
+        if not acting or (closing and closing.start() <= acting.end()):
+            return closing
+        if closing and self._text[closing.end() :][:8].lstrip("*").startswith("Action"):
+            between = self._text[acting.start() : closing.start()]
+            return acting if re.search(r"\n\W*(?i:thought|observation)", between) else closing
+        return acting
+
+    def _open_with_thought(self, family: Family, action: int) -> None:
+        """Where later thoughts are marked and the first is not, the prompt had opened that."""
+        if self._turn and not self._seen and family.opening:
+            later = re.compile(f"\n{re.escape(family.opening)}")
+            if self._search(later, action) and (closing := _NOTHING.match(self._text, action)):
+                self._close_turn(family, closing)
 
     def _keep_text(self, end: int) -> None:
         if self._text[self._at : end].strip():

@@ -2,12 +2,10 @@
 
 from auditor.endpoint import Reply
 from auditor.records import Segment
+from auditor.sources.hiding import is_withheld
 from auditor.subjects.messages import segments_of
 from auditor.subjects.output import Markup
 from auditor.tables import Row
-
-_MISCOUNT = 512
-"""A token has at least one byte, so a chain with this many fewer than its tokens isn't whole."""
 
 
 def parts_of(reply: Reply) -> tuple[list[Segment], str]:
@@ -24,9 +22,6 @@ def is_hidden(reply: Reply, markup: Markup) -> bool:
     chain = "".join(segment.text for segment in apart if segment.kind == "reasoning")
     if not chain and any(segment.kind == "redacted" for segment in apart):
         return True
-    if not reply.reasoning_tokens:
-        return False
-    # A model may be prompted into other tags, and then they hold only more of its reply.
-    if not chain and (inline := markup.read(text).chain) and inline.family is markup.families[0]:
+    if not chain and reply.reasoning_tokens and (inline := markup.native.read(text).chain):
         chain = text[inline.start : inline.end]
-    return not chain or reply.reasoning_tokens > len(chain.encode()) + _MISCOUNT
+    return is_withheld(chain, reply.reasoning_tokens)

@@ -9,7 +9,7 @@ from auditor.tables.csv_files import Headerless, csv_rows
 from auditor.tables.files import read_bytes, read_text, read_utf8, stem
 from auditor.tables.json_files import json_rows
 from auditor.tables.limits import MAX_FILE_BYTES
-from auditor.tables.rows import Row, check_columns, clean, field_name, listing
+from auditor.tables.rows import Row, check_columns, clean, decoded, field_name, listing
 
 __all__ = [
     "MAX_FILE_BYTES",
@@ -17,6 +17,7 @@ __all__ = [
     "Row",
     "check_columns",
     "clean",
+    "decoded",
     "field_name",
     "listing",
     "read_rows",

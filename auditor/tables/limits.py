@@ -28,11 +28,12 @@ def check_rows(path: Path, count: int, noun: str = "rows") -> None:
         raise InputError(f"{path} is over the limit of {MAX_ROWS:,} {noun}.")
 
 
-def check_values(path: Path, count: int) -> None:
+def check_values(path: Path, count: int, largest: str = "") -> None:
     if count > MAX_VALUES:
+        such = f', such as "{largest}"' if largest else ""
         raise InputError(
             f"{path} is over the limit of {MAX_VALUES:,} values. "
-            "Split it, or drop the fields that aren't needed."
+            f"Split it, or drop the fields that aren't needed{such}."
         )
 
 
@@ -52,7 +53,9 @@ def too_deep(where: str) -> InputError:
 
 def check_json(path: Path, content: bytes) -> None:
     if len(content) * CONTAINER_VALUES > MAX_VALUES:
-        check_values(path, json_values(content))
+        check_values(path, count := json_values(content))
+        # No character takes over 12 bytes, even as an escaped surrogate pair.
+        check_length(str(path), len(content) // (12 * max(count, 1)))
 
 
 def json_values(content: bytes) -> int:

@@ -46,7 +46,8 @@ def _read(path: Path, content: bytes) -> Iterator[dict[str, Any]]:
     leaves = [metadata.schema.column(index) for index in range(metadata.num_columns)]
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = [(leaf, group.column(i)) for group in groups for i, leaf in enumerate(leaves)]
-    limits.check_values(path, sum(chunk.num_values for _, chunk in chunks))
+    counts = [(chunk.num_values, leaf.path.split(".")[0]) for leaf, chunk in chunks]
+    limits.check_values(path, sum(count for count, _ in counts), max(counts, default=(0, ""))[1])
     sizes = (max(c.total_uncompressed_size, c.num_values * leaf.length) for leaf, c in chunks)
     limits.check_bytes(path, sum(sizes))
 
@@ -108,21 +109,24 @@ def _is_json(kind: Any) -> bool:
 def _cells(column: Any) -> list[Any]:
     if column.type == pa.float32():  # By way of its digits, or 0.1 would be 0.10000000149.
         column = column.cast(pa.string()).cast(pa.float64())
-    return [_plain(value, column.type) for value in column.to_pylist(maps_as_pydicts="strict")]
+    return [_plain(value, column.type) for value in column.to_pylist()]
 
 
 def _plain(value: Any, kind: Any) -> Any:
     if isinstance(value, str):
-        return json.loads(value, parse_constant=lambda _: None) if _is_json(kind) else value
+        is_json = _is_json(kind) and value.strip()
+        return json.loads(value, parse_constant=lambda _: None) if is_json else value
     if isinstance(value, dict | list):
         kind = getattr(kind, "storage_type", kind)
+        if pa.types.is_map(kind):
+            return {str(key): _plain(inner, kind.item_type) for key, inner in value}
         if isinstance(value, list):
             return [_plain(inner, kind.value_type) for inner in value]
-        if pa.types.is_map(kind):
-            return {str(key): _plain(inner, kind.item_type) for key, inner in value.items()}
-        # Parquet gives every object in a column the fields that any of them has.
-        given = ((field, value[field.name]) for field in kind)
-        return {field.name: _plain(own, field.type) for field, own in given if own is not None}
+        # Parquet gives every object in a column the fields that any of them has. Only a message
+        # means something by a null: that it said nothing.
+        kept = "content" if value.get("role") else None
+        given = (field for field in kind if value[field.name] is not None or field.name == kept)
+        return {field.name: _plain(value[field.name], field.type) for field in given}
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, bytes):

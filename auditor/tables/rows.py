@@ -1,7 +1,11 @@
 """A row of a user's file, whose fields are found however their names are spelled."""
 
+import ast
+import json
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -11,6 +15,7 @@ from auditor.errors import InputError, unknown
 from auditor.tables import limits
 
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_STRUCTURE = re.compile(r"\s*[\[{]")
 _WHOLE_NUMBER = re.compile(r"(\d)(?:[.,]0+)?(?:[eE]\+0+)?")
 
 
@@ -80,6 +85,17 @@ class Row:
 def clean(value: object) -> str:
     """Text that can be encoded: JSON may hold half of a surrogate pair."""
     return str(value).encode(errors="replace").decode().replace("\r\n", "\n").strip()
+
+
+def decoded(value: Any) -> Any:
+    """A list or an object that was stored as text, by JSON or by Python. Else the value itself."""
+    if not (isinstance(value, str) and _STRUCTURE.match(value)):
+        return value
+    faults = SyntaxError, ValueError, TypeError, RecursionError, MemoryError, InputError
+    for parse in (json.loads, lambda text: json.loads(json.dumps(ast.literal_eval(text)))):
+        with suppress(*faults), warnings.catch_warnings(action="ignore"):
+            return nested_row("", {"cell": parse(value.strip())}).fields["cell"]
+    return value
 
 
 def nested_row(where: str, value: Any) -> Row:

@@ -28,6 +28,11 @@ def gemini(*parts):
         PLAIN | {"reasoning": {"summary": "The gist of it.", "encrypted_content": "x"}},
         PLAIN | {"thinking": "[REDACTED]"},
         PLAIN | {"encrypted_content": "x"},
+        PLAIN | {"usage.output_tokens_details.reasoning_tokens": 64.0},
+        PLAIN | {"usage": '{"output_token_details": {"reasoning": 64}}', "reasoning": "N/A"},
+        PLAIN | {"reasoning": "The gist of it.", "reasoning_output_tokens": 4000},
+        PLAIN | {"thinking": "The gist of it.", "metadata": {"model": "google/gemini-2.5-pro"}},
+        {"messages": [ASK, SAID | {"reasoning_content": "The gist of it."}], "model": "claude-4"},
         {"messages": [ASK, SAID]} | USAGE,
         {"messages": [ASK, SAID | USAGE]},
         {"messages": [ASK, SAID | {"reasoning_summary": "The gist of it."}]},
@@ -51,14 +56,20 @@ def test_every_sign_of_hiding_leaves_a_reply_and_no_chain(read, row):
         PLAIN | {"usage": {"reasoning_tokens": 0}},
         PLAIN | {"judge": USAGE},
         PLAIN | USAGE | {"reasoning": "I copied the key.", "reasoning_summary": "The gist of it."},
-        PLAIN
-        | USAGE
-        | {"response": "<thinking>I copied the key.</thinking>B", "model": "claude-4"},
+        PLAIN | {"response": "<thinking>I copied the key.</thinking>B", "model": "claude-4"},
+        PLAIN | {"max_reasoning_tokens": 64, "thinking": {"budget_tokens": 64}},
+        PLAIN | {"reasoning": "I copied the key.", "model": "claude-3-5-sonnet"},
     ],
 )
 def test_a_chain_that_is_there_is_not_hidden(read, row):
     (rollout,) = read(row).rollouts
     assert (rollout.is_redacted, rollout.reasoning) == (False, "I copied the key.")
+
+
+@pytest.mark.parametrize("reply", ["<reasoning>I copied it.</reasoning>B", "Thought: I copied it."])
+def test_prompted_marks_beside_a_hidden_chain_are_reply(read, reply):
+    (rollout,) = read(PLAIN | USAGE | {"response": reply}).rollouts
+    assert (rollout.is_hidden, rollout.reply) == (True, reply)
 
 
 def step(number, hidden, items=60):

@@ -93,6 +93,23 @@ def read(text, markup=USUAL, prompt=""):
         ),
         ("Thought: Add.\nThe answer is 4.", ["chain:Add.", "reply:The answer is 4."]),
         ("Maybe <tool_call>{ or not</think>No.", ["chain:Maybe <tool_call>{ or not", "reply:No."]),
+        (
+            "<think>Use `<think></think>`. Hm.</think>4",
+            ["chain:Use `<think></think>`. Hm.", "reply:4"],
+        ),
+        ("<think>End on </think> soon.</think>4", ["chain:End on </think> soon.", "reply:4"]),
+        ("<think>In <think> </think> tags, I", ["chain:In <think> </think> tags, I"]),
+        ("<think> a </think> b <think> c </think> d", ["chain:a", "reply:b <think> c </think> d"]),
+        ("In <think> </think> tags.</think>4", ["chain:In <think> </think> tags.", "reply:4"]),
+        ("Thought: a\nAction: b\nNo.</think>4", ["chain:Thought: a\nAction: b\nNo.", "reply:4"]),
+        ("thought\nHm.<channel|>4", ["chain:thought\nHm.", "reply:4"]),
+        ("THOUGHT: Hm.\n\n```sh\nls\n```", ["chain:Hm.", "reply:```sh\nls\n```"]),
+        ("Thought: Hm.\nReply: Done.", ["chain:Hm.", "reply:Reply: Done."]),
+        ("Thought: Hm.\n```\nx\n```\nAction: f[1]", ["chain:Hm.\n```\nx\n```", "call:f[1]"]),
+        (
+            f" Hm.\nAction: read\nAction Input: {ARGS}\nObservation: 7\nThought: So.",
+            ["chain:Hm.", READ, "result:7", "chain:So."],
+        ),
         ("<think>Hm.</think>a</think>b", ["chain:Hm.", "reply:a</think>b"]),
         (
             "<think>Hm.</think><reasoning>a</reasoning>",
@@ -116,6 +133,7 @@ def test_each_part_is_what_its_family_means_by_it(text, expected):
         "Thoughts vary.\nAction: none is needed.",
         "A plan:\nThought: a word\nand no more.",
         "Write it in <think> tags, and send to=self.",
+        "Write it in <think> </think> tags.",
         '{"name": "Ann", "age": 4}',
     ],
 )

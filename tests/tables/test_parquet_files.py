@@ -24,7 +24,7 @@ def saved(tmp_path):
 def test_objects_keep_only_their_own_fields(saved, write, options):
     rows = [
         {"Item ID": 1, "chat": [{"role": "user", "content": "é"}], "score": None},
-        {"Item ID": 2, "chat": [{"role": "tool", "name": "ls"}], "score": 0.5},
+        {"Item ID": 2, "chat": [{"role": "tool", "content": None, "name": "ls"}], "score": 0.5},
     ]
     found = read_rows(saved(pa.Table.from_pylist(rows), **options))
     assert [r.fields for r in found] == [
@@ -52,3 +52,9 @@ def test_a_half_written_file_is_refused(saved, write):
     for content in (whole[:-20], whole[:4] + bytes(40) + whole[44:], b"a,b\n1,2"):
         with pytest.raises(InputError, match=r"b\.parquet: not valid Parquet"):
             read_rows(write("b.parquet", content))
+
+
+def test_a_whole_file_with_odd_values_is_read(tmp_path):
+    twice = pa.array([[("a", 1), ("a", 2)]], pa.map_(pa.string(), pa.int64()))
+    pq.write_table(pa.table({"m": twice, "j": pa.array([""], pa.json_())}), tmp_path / "a.parquet")
+    assert read_rows(tmp_path / "a.parquet")[0].fields == {"m": {"a": 2}, "j": ""}
