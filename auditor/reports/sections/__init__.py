@@ -93,7 +93,7 @@ def _changes(report: Report) -> Iterator[Block]:
         yield from (change.paragraph for change in suite.changes)
     for own in report.history.coverage:
         lead = f"Could {own.suite} alert? It is {own.state.replace('_', ' ')}."
-        yield Paragraph(own.account, lead, tone="plain" if own.state == "watching" else "warning")
+        yield Paragraph(own.reason, lead, tone="plain" if own.state == "watching" else "warning")
     for state in ("firing", "resolved"):
         alerts = [
             Paragraph(alert.message, f"Alert {alert.id}. {alert.title}.")
