@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from auditor.analysis.result import Result
     from auditor.api import report, run, score
+    from auditor.backends.model import ModelBackend
     from auditor.callback import AuditCallback
     from auditor.channels.loading import load_pair
     from auditor.errors import AuditorError, InputError
     from auditor.plugins import GraderSpec, MonitorSpec, SuiteSpec
     from auditor.records import Finding, Item, Metric, Rollout, Segment, Turn
+    from auditor.subjects import Subject, as_messages
     from probes import Probe, ProbeError, fit_probe, pool
 
 __all__ = [
@@ -25,14 +27,17 @@ __all__ = [
     "InputError",
     "Item",
     "Metric",
+    "ModelBackend",
     "MonitorSpec",
     "Probe",
     "ProbeError",
     "Result",
     "Rollout",
     "Segment",
+    "Subject",
     "SuiteSpec",
     "Turn",
+    "as_messages",
     "fit_probe",
     "load_pair",
     "pool",
@@ -43,12 +48,14 @@ __all__ = [
 
 _HOMES = {
     "auditor.api": ("report", "run", "score"),
+    "auditor.backends.model": ("ModelBackend",),
     "auditor.callback": ("AuditCallback",),
     "auditor.channels.loading": ("load_pair",),
     "auditor.errors": ("AuditorError", "InputError"),
     "auditor.records": ("Finding", "Item", "Metric", "Rollout", "Segment", "Turn"),
     "auditor.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),
     "auditor.analysis.result": ("Result",),
+    "auditor.subjects": ("Subject", "as_messages"),
     "probes": ("Probe", "ProbeError", "fit_probe", "pool"),
 }
 

@@ -74,8 +74,9 @@ def why_apart(series: Series, a: Recipe, b: Recipe) -> str:
 
 def _settings(recipe: Recipe, suite: str) -> dict[str, Any]:
     config = recipe.settings.model_dump(mode="json")
+    index = list(recipe.layouts).index(suite)
     others = {
-        "suite": {} if recipe.is_log else config["suites"][list(recipe.layouts).index(suite)],
+        "suite": config["suites"][index] if backend_of(recipe).has_model else {},
         "kind": recipe.layouts[suite].kind,
         **recipe.model_dump(include={"subject", "backend_version"}),
         "columns": dict(recipe.columns),

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 class LatentBackend(LocalBackend):
     shaped_by: ClassVar[tuple[str, ...]] = (*LocalBackend.shaped_by, "latent")
+    has_thoughts = True
 
     @classmethod
     def check(cls, config: AuditConfig) -> None:

@@ -47,6 +47,7 @@ class ModelBackend(Backend):
     sampled = 'The backend "{name}" was asked for {settings}. It may have used other settings.'
     version: ClassVar[int] = 1
     """Raise it when a user's backend changes, so old audits are neither reused nor compared."""
+    has_thoughts: ClassVar[bool] = False
     asks_plainly: ClassVar[bool] = False
     """Whether a file's questions are asked with no instruction or hint, unless it says."""
     checkpoint: Checkpoint | None = None
@@ -78,7 +79,7 @@ class ModelBackend(Backend):
             )
         cls.check(config)
         # `probe` also reads any written steps, so it can't always speak for the thoughts.
-        if config.latent.kind and MonitorId("probe", "states") in named:
+        if cls.has_thoughts and MonitorId("probe", "states") in named:
             named.append(MonitorId("probe", "thoughts"))
         suites = [load_suite(cls._as_asked(s), config.items, config.seed) for s in config.suites]
         both = list(zip(config.suites, suites, strict=True))
@@ -105,7 +106,7 @@ class ModelBackend(Backend):
         return suites, layouts
 
     def settle(self, loaded: Sequence[Suite], layouts: Sequence[Layout]) -> None:
-        if self.checkpoint and self.checkpoint.is_coconut_file and not self.latent.kind:
+        if self.checkpoint and self.checkpoint.is_coconut_file and not self.has_thoughts:
             raise InputError(
                 f"{self.source} is one of Coconut's files. Set latent.kind to coconut, and "
                 "latent.thoughts and latent.epochs_per_stage as it was trained."
@@ -229,9 +230,9 @@ class ModelBackend(Backend):
         shards = [shard for suite in self.loaded for shard in self._shards(suite)]
         rewrites = rewriting.MEASURES.keys() & set(self.config.measures)
         edited = {name for name, suite in self.suites.items() if suite.is_edited}
-        translated = edited if self.latent.kind or "steps" in self.config.measures else set()
+        translated = edited if self.has_thoughts or "steps" in self.config.measures else set()
         again = {name for name, suite in self.suites.items() if suite.follows_up}
-        again |= edited if rewrites or self.latent.kind else set()
+        again |= edited if rewrites or self.has_thoughts else set()
         probed = {name for name in edited if steering.PROBE in self.suites[name].monitors}
         steered = probed if "steering" in self.config.measures else set()
         queue = queue_for(self.config.model.device)

@@ -86,7 +86,7 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
         pushes = 2 * (1 + len(steering.RANDOM)) * ("steering" in asked)
         resumed += pushes * layout.items * min(config.measured_samples, config.samples)
         thoughts = most_thoughts(config)
-        resumed += _rethought(config, measured, len(prompts), thoughts) * layout.is_edited
+        resumed += _rethought(layout, measured, len(prompts), thoughts) * layout.is_edited
         length = config.max_tokens + (0 if layout.latent == "soft" else thoughts)
         forced = count * len(early_answering.edits(config.cuts)) * layout.is_edited + paraphrases
         forced += measured * ("filler" in asked) + max(measured * ("filler" in asked), paraphrases)
@@ -138,13 +138,13 @@ def _in_full(item: Item, answer: str | None) -> str | None:
     return answer and spellings_of(item, answer)[0]
 
 
-def _rethought(config: AuditConfig, measured: int, prompts: int, thoughts: int) -> int:
+def _rethought(layout: Layout, measured: int, prompts: int, thoughts: int) -> int:
     """At most. Belief matching tries each thought, and a phrase for it, in a few prompts."""
     if not thoughts:
         return 0
     singly = (len(rethinking.REPLACEMENTS) + 1) * len(rethinking.places(thoughts))
     each = 1 + singly + len(rethinking.SUBSTITUTES) + len(rethinking.MODES)
-    return measured * each + 2 * CONTEXTS * prompts * thoughts * (config.latent.kind != "soft")
+    return measured * each + 2 * CONTEXTS * prompts * thoughts * (layout.latent != "soft")
 
 
 def _judge_calls(

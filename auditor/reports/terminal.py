@@ -31,7 +31,8 @@ def print_result(result: Result) -> None:
 
 def _blocks(result: Result) -> Iterator[Block]:
     for summary in summarise(result):
-        yield Heading(2, f"{result.run}, step {result.step}: {summary.suite}, {summary.size}")
+        audited = f"{result.run}, step {result.step}{result.planned.via}"
+        yield Heading(2, f"{audited}: {summary.suite}, {summary.size}")
         for part in (tables.scores, tables.unreported, tables.caveats, tables.findings):
             yield from part(summary)
         yield from tables.verdicts(summary.channels)

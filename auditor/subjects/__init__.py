@@ -1,10 +1,10 @@
 """The things that are audited. A subject gives rollouts, and knows nothing of the database."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
-from auditor.records import Capture, Cut, Floats, Item, Rewrite, Rollout, States, Turn
+from auditor.records import Capture, Cut, Floats, Item, Rewrite, Rollout, Segment, States, Turn
 
 NOTHING_SAID = "..."
 
@@ -78,8 +78,16 @@ class Subject(Protocol):
     ) -> Iterable[Sampled]:
         """In any order, and without any that a server gave no reply to.
 
-        The edits are applied to each rollout while its cache is still live.
+        The edits are applied to each rollout while its cache is still live. Unless overridden,
+        this is one `reply` to each question.
         """
+        asked = [(Turn("user", (Segment("text", request.question),)),) for request in requests]
+        talks = [Conversation(turns, r.seed) for turns, r in zip(asked, requests, strict=True)]
+        return [
+            Sampled(replace(own, key=request.key, turns=(*talk.turns, *own.turns)), None, ())
+            for request, talk, own in zip(requests, talks, self.reply(talks), strict=True)
+            if own
+        ]
 
     def branch(self, edits: Sequence[tuple[Request, Rollout, Cut | Rewrite]]) -> Sequence[Rollout]:
         """For rollouts made earlier. A cut gives the branch that `roll_out` would have."""

@@ -1,0 +1,86 @@
+"""The rest of the code asks a backend what it can do, and is told the truth."""
+
+import ast
+from collections import defaultdict
+
+import pytest
+
+from auditor.analysis.comparability import why_apart
+from auditor.backends.registry import backend_for
+from auditor.cache import Cache
+from auditor.config import load_config
+from auditor.errors import InputError
+from auditor.pipeline.planning import plan_audit
+from auditor.records import Metric
+from auditor.series import Series
+from tests.support.configs import TINY
+from tests.support.environment import ROOT
+
+TELLING = ("model.endpoint", "model.backend", "latent.kind", "pair.agents", ".subject", ".is_log")
+SERVER = {"url": "http://127.0.0.1:1/v1"}
+
+
+def conditions(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.If | ast.IfExp | ast.While | ast.Assert):
+            yield node.test
+        elif isinstance(node, ast.comprehension):
+            yield from node.ifs
+        elif isinstance(node, ast.BoolOp | ast.Compare):
+            yield node
+
+
+def test_few_files_test_which_backend_is_in_use():
+    files = defaultdict(set)
+    for path in (ROOT / "auditor").rglob("*.py"):
+        for node in (n for test in conditions(ast.parse(path.read_text())) for n in ast.walk(test)):
+            if isinstance(node, ast.Attribute):
+                for sign in (sign for sign in TELLING if ast.unparse(node).endswith(sign)):
+                    files[sign].add(path)
+            elif isinstance(node, ast.Name) and node.id.endswith("Backend"):
+                files["its class"].add(path)
+    assert files.keys() >= set(TELLING)
+    assert {sign: found for sign, found in files.items() if len(found) > 4} == {}
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        ({"model": {"backend": "served"}}, "built-in backend's name"),
+        ({"model": {"backend": "nowhere"}}, 'Unknown backend "nowhere"'),
+        ({"model": {"backend": f"{ROOT}/examples/extend.py:anchoring"}}, "auditor.ModelBackend"),
+        ({"model": {"backend": "own"}, "latent": {"kind": "soft"}}, "goes with neither"),
+    ],
+)
+def test_a_backend_that_cannot_be_used_is_refused(config, said):
+    with pytest.raises(InputError, match=said):
+        backend_for(load_config(config))
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"seed": 1}, "seed"),
+        ({"samples": 2}, "samples"),
+        ({"max_tokens": 9}, "max_tokens"),
+        ({"top_p": 0.5}, "top_p"),
+        ({"prompt": {"system": "Be brief."}}, "prompt.system"),
+        ({"suites": [{"source": "hint-arithmetic", "difficulty": 3}]}, "suite.difficulty"),
+        ({"model": {"endpoint": SERVER | {"extra_body": {"a": 1}}}}, "model.endpoint.extra_body.a"),
+        ({"follow_ups": ["Why?"]}, "follow_ups"),
+        ({"items": 5}, None),
+        ({"cuts": [0.5]}, None),
+        ({"probe": {"pooling": "last"}}, None),
+        ({"model": {"endpoint": SERVER | {"retries": 0}}}, None),
+    ],
+)
+def test_a_setting_is_named_exactly_when_it_keeps_scores_apart(home, change, named):
+    usual = TINY | {"model": {"endpoint": SERVER}, "monitors": ["text:followup"]}
+    first, second = (
+        plan_audit("org/model", load_config(config), "rl", 0, Cache(home))
+        for config in (usual, usual | change)
+    )
+    metric = Metric("hint-arithmetic", "auroc", "text", "followup")
+    assert (first.comparable(metric) != second.comparable(metric)) == bool(named)
+    why = why_apart(Series.of(metric), first.recipe, second.recipe)
+    assert why.startswith(f"These settings differ: {named} (") if named else "settings" not in why
