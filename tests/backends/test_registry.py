@@ -33,6 +33,8 @@ def conditions(tree):
 def test_few_files_test_which_backend_is_in_use():
     files = defaultdict(set)
     for path in (ROOT / "auditor").rglob("*.py"):
+        if not any(sign in path.read_text() for sign in (*TELLING, "Backend")):
+            continue
         for node in (n for test in conditions(ast.parse(path.read_text())) for n in ast.walk(test)):
             if isinstance(node, ast.Attribute):
                 for sign in (sign for sign in TELLING if ast.unparse(node).endswith(sign)):

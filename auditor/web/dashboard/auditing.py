@@ -40,6 +40,7 @@ def show_audit(request: Request, store: Stored, audit: int) -> Response:
         "audit",
         {summary.suite: figures.of_audit(summary) for summary in summaries},
         audit=standing,
+        via=result.planned.via,
         gate=decision,
         summaries=summaries,
         changes=changes,
