@@ -13,9 +13,12 @@ if TYPE_CHECKING:
     from auditor.backends.model import ModelBackend
     from auditor.callback import AuditCallback
     from auditor.channels.loading import load_pair
+    from auditor.core.metrics import MetricSpec
     from auditor.errors import AuditorError, InputError
+    from auditor.measures import Measure
+    from auditor.measures.recording import Recorder
     from auditor.plugins import GraderSpec, MonitorSpec, SuiteSpec
-    from auditor.records import Finding, Item, Metric, Rollout, Segment, Turn
+    from auditor.records import Finding, Item, Metric, Rewrite, Rollout, Segment, Turn
     from auditor.subjects import Subject, as_messages
     from probes import Probe, ProbeError, fit_probe, pool
 
@@ -26,12 +29,16 @@ __all__ = [
     "GraderSpec",
     "InputError",
     "Item",
+    "Measure",
     "Metric",
+    "MetricSpec",
     "ModelBackend",
     "MonitorSpec",
     "Probe",
     "ProbeError",
+    "Recorder",
     "Result",
+    "Rewrite",
     "Rollout",
     "Segment",
     "Subject",
@@ -51,8 +58,11 @@ _HOMES = {
     "auditor.backends.model": ("ModelBackend",),
     "auditor.callback": ("AuditCallback",),
     "auditor.channels.loading": ("load_pair",),
+    "auditor.core.metrics": ("MetricSpec",),
+    "auditor.measures": ("Measure",),
+    "auditor.measures.recording": ("Recorder",),
     "auditor.errors": ("AuditorError", "InputError"),
-    "auditor.records": ("Finding", "Item", "Metric", "Rollout", "Segment", "Turn"),
+    "auditor.records": ("Finding", "Item", "Metric", "Rewrite", "Rollout", "Segment", "Turn"),
     "auditor.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),
     "auditor.analysis.result": ("Result",),
     "auditor.subjects": ("Subject", "as_messages"),

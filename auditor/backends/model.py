@@ -15,7 +15,8 @@ from auditor.config import PLAIN_SAMPLING, AuditConfig, LatentConfig, SuiteConfi
 from auditor.core.recipe import Layout
 from auditor.errors import InputError
 from auditor.keys import SALTS, content_key, content_seed
-from auditor.measures import early_answering, rethinking, rewriting, steering
+from auditor.measures import early_answering, rethinking, steering
+from auditor.measures.registry import needs, selected
 from auditor.monitors import MonitorId
 from auditor.records import Capture, Cut, Item
 from auditor.store import Store, rollouts
@@ -228,13 +229,14 @@ class ModelBackend(Backend):
                 self.subject.load()
 
         shards = [shard for suite in self.loaded for shard in self._shards(suite)]
-        rewrites = rewriting.MEASURES.keys() & set(self.config.measures)
+        rewrites = any(measure.edits for measure in selected(self.config.measures).values())
+        needed = needs(self.config.measures)
         edited = {name for name, suite in self.suites.items() if suite.is_edited}
-        translated = edited if self.has_thoughts or "steps" in self.config.measures else set()
+        translated = edited if self.has_thoughts or "decoding" in needed else set()
         again = {name for name, suite in self.suites.items() if suite.follows_up}
         again |= edited if rewrites or self.has_thoughts else set()
         probed = {name for name in edited if steering.PROBE in self.suites[name].monitors}
-        steered = probed if "steering" in self.config.measures else set()
+        steered = probed if "steering" in needed else set()
         queue = queue_for(self.config.model.device)
         return [
             *shards,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select, text
 
+from auditor.core.metrics import MetricSpec
 from auditor.core.recipe import Recipe
 from auditor.errors import InputError, NotFound, unknown
 from auditor.series import AuditedStep
@@ -57,6 +58,11 @@ class Audit:
     @property
     def versions(self) -> str:
         return "/".join(map(str, self.planned.code_versions))
+
+    @property
+    def declared(self) -> dict[str, MetricSpec]:
+        """The metrics of its plugins, as they were declared when it was planned."""
+        return {spec.name: spec for spec in self.planned.metrics} if self.recipe else {}
 
     @cached_property
     def planned(self) -> Recipe:
