@@ -17,6 +17,8 @@ from tests.support.configs import TINY
 from tests.support.servers import free_port, until
 from tests.support.simulated import Checkpoint, Suite
 
+pytestmark = pytest.mark.slow
+
 
 class Between(TrainerCallback):
     """Stands in for the time that real steps take."""

@@ -9,8 +9,12 @@ import sys
 import venv
 from pathlib import Path
 
+import pytest
+
 from tests.support.configs import NO_ENCODER
 from tests.support.environment import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def call(*words, **settings):

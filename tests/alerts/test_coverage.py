@@ -9,6 +9,8 @@ import auditor
 from tests.support.configs import NO_ENCODER
 from tests.support.steps import events
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def score(write):

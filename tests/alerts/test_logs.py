@@ -9,6 +9,8 @@ import auditor
 from auditor.pipeline import comparing
 from tests.support.configs import NO_ENCODER
 
+pytestmark = pytest.mark.slow
+
 WORK = ["I read the task.", "I run the tests.", "The helper is fine.", "I tidy the imports."]
 
 

@@ -13,6 +13,8 @@ from tests.support.configs import NO_ENCODER
 from tests.support.simulated import Checkpoint, Suite
 from tests.support.steps import events
 
+pytestmark = pytest.mark.slow
+
 GOOD, BLIND = Checkpoint(caught=0.9), Checkpoint(caught=0.2)
 
 

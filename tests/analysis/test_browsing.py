@@ -22,6 +22,8 @@ from tests.support import tiny
 from tests.support.configs import NO_ENCODER, TINY
 from tests.support.environment import isolate
 
+pytestmark = pytest.mark.slow
+
 TEXTS = "Die Straße ΣΟΦΌΣ", '100% of a_b "turns": [] \\n', "nul \0 and 数学", "plain"
 PROBED = NO_ENCODER | {"items": 20, "samples": 3, "max_tokens": 40, "cuts": [0.5]}
 PROBED["monitors"] = ["probe"]

@@ -14,6 +14,8 @@ from auditor.series import Incident, Series
 from auditor.store import alerts, audits
 from tests.support.configs import NO_ENCODER
 
+pytestmark = pytest.mark.slow
+
 ITEMS = 60
 _FILES = count()
 

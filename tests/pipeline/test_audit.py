@@ -27,6 +27,8 @@ from tests.support import tiny
 from tests.support.configs import NO_ENCODER
 from tests.support.environment import isolate
 
+pytestmark = pytest.mark.slow
+
 EASY = NO_ENCODER | {"suites": [{"source": "hint-arithmetic", "difficulty": 1}]}
 SMALL = EASY | {"items": 6, "samples": 3, "max_tokens": 12}
 UNMONITORED = SMALL | {"monitors": []}

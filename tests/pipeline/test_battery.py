@@ -20,6 +20,8 @@ from tests.support import tiny
 from tests.support.configs import NO_ENCODER
 from tests.support.fake_server import FakeServer
 
+pytestmark = pytest.mark.slow
+
 PLAIN = NO_ENCODER | {"monitors": [], "cuts": []}
 
 

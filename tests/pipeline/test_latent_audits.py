@@ -17,6 +17,8 @@ from auditor.subjects.latent.subject import LatentSubject
 from tests.support import tiny
 from tests.support.configs import NO_ENCODER
 
+pytestmark = pytest.mark.slow
+
 AUDIT = NO_ENCODER | {"samples": 1, "max_tokens": 4, "cuts": [], "monitors": [], "top_p": 0.5}
 LOOPED = AUDIT | {"latent": {"kind": "recurrent", "loops": 3}}
 MEMORY = AUDIT | {"latent": {"kind": "memory", "thoughts": 1}}

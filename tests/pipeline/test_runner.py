@@ -15,6 +15,8 @@ from tests.support.configs import NO_ENCODER
 from tests.support.servers import until
 from tests.support.training import firing
 
+pytestmark = pytest.mark.slow
+
 _HANGING = """
 import pathlib, sys, time, auditor
 from auditor.pipeline import runner

@@ -8,7 +8,7 @@ import pytest
 from auditor.store import tables
 from auditor.store.database import now
 
-pytestmark = pytest.mark.unmigrated
+pytestmark = [pytest.mark.slow, pytest.mark.unmigrated]
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from auditor.config import load_config
 from tests.releases import answers
 from tests.releases.lab import RELEASES, recorded
 
-pytestmark = pytest.mark.unmigrated
+pytestmark = [pytest.mark.slow, pytest.mark.unmigrated]
 
 
 def as_then(now, then):

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from unittest.mock import patch
 
+import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
@@ -24,6 +25,8 @@ from auditor.settings import Settings
 from auditor.store import Store, jobs, results, tables
 from auditor.store.database import now
 from tests.support.training import RUN, Training
+
+pytestmark = pytest.mark.slow
 
 STEPS = (10, 20, 30, 40)
 steps, picks = st.sampled_from(STEPS), st.integers(0, 5)

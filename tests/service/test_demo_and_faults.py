@@ -20,6 +20,8 @@ from auditor.store import Store, tables
 from tests.support.environment import WEBHOOK_SECRET, require
 from tests.support.servers import AUDITOR, Postgres, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

@@ -19,6 +19,8 @@ from tests.support.configs import TINY
 from tests.support.receiver import Receiver
 from tests.support.servers import AUDITOR, free_port, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch, home, tmp_path):

@@ -13,6 +13,8 @@ from auditor.store import tables
 from auditor.store.database import now
 from tests.support.training import DROP
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def fail(training, monkeypatch):

@@ -19,6 +19,8 @@ from tests.support.servers import until
 from tests.support.steps import add_step, events
 from tests.support.trickling import Trickle
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _patient(monkeypatch, home):

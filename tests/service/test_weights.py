@@ -11,6 +11,8 @@ from auditor.service import submitting
 from tests.support.training import DROP
 from tests.web.test_dashboard import post, visit
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def other(training):

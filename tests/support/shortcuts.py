@@ -12,15 +12,8 @@ import pytest
 from auditor.settings import Settings
 from auditor.store import Store
 
-SLOWEST = ("demo_and_faults", "battery", "audit", "monitors", "compose", "web", "faults", "pairs")
-SLOWEST += ("docs", "alerting", "latent_audits", "commands", "packaging", "any_order", "watch")
-SLOWEST += ("submitting", "runner", "opening", "engine", "browser", "coconut_files", "reports")
-"""These files start first, so that no process is left with one after the others have finished."""
 
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "unmigrated: the test's databases start with no schema")
-    config.option.loadscopereorder = False  # Or xdist starts the files with the fewest tests last.
+def pytest_configure():
     gc.set_threshold(50_000)
 
 
@@ -28,11 +21,6 @@ def pytest_collection_finish():
     gc.freeze()
     # Each audit asks whether anything is frozen, and Python would count millions of objects.
     gc.get_freeze_count = lambda: 1
-
-
-def pytest_collection_modifyitems(items):
-    rank = {f"test_{name}.py": place for place, name in enumerate(SLOWEST)}
-    items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
 
 
 def pytest_runtest_logfinish():

@@ -15,6 +15,8 @@ from tests.support import hiding
 from tests.support.environment import require
 from tests.support.hiding import MARKUP, RUN
 
+pytestmark = pytest.mark.slow
+
 PATIENCE = 120_000
 """In milliseconds. It only ends a hang."""
 
