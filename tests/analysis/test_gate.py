@@ -19,6 +19,7 @@ from auditor.store import audits, results, watches
 from auditor.store.watches import Gap
 from tests.analysis.test_verdicts import PROBE, SUITE, TEXT, finding, row, translator
 from tests.support.environment import ROOT
+from tests.support.recipes import recipe_of
 from tests.support.simulated import Checkpoint, Suite
 
 CHAIN = [row("empty_reasoning_rate", 0, 0.02), finding(TEXT)]
@@ -43,7 +44,7 @@ class Run:
         layout = {"kind": "outcome", "items": 200, "key": "hard", "monitors": []} | how
         config = {"samples": 8, "latent": {"kind": how.get("latent")}} | how.get("config", {})
         layouts = [layout | {"name": suite} for suite in suites]
-        recipe = {"subject": how.get("subject", "written"), "config": config, "suites": layouts}
+        recipe = recipe_of(*layouts, subject=how.get("subject", "written"), config=config)
         recipe["latent"] = {"thoughts": how.get("thoughts")}
         columns = {"source": f"/c/{step}{weights}", "suites": list(suites), "state": state}
         columns |= {"fingerprint": f"{step}{weights}", "recipe": recipe} if weights else {}
@@ -256,6 +257,7 @@ def test_the_printed_policy_and_those_in_the_docs_load(cli, write):
     assert load_policy(write("p.yaml", example)).require
 
 
+@pytest.mark.slow
 def test_a_scored_run_is_gated_from_the_command_line_without_torch(cli, ask, write):
     suite = Suite(np.random.default_rng(0), items=80)
     policy = "--policy", write("policy.yaml", "require: [{check: no_alerts}]")

@@ -22,6 +22,8 @@ from auditor.subjects.loading import load_model
 from auditor.subjects.placement import place
 from tests.support import tiny
 
+pytestmark = pytest.mark.slow
+
 BARE = {"items": 1, "samples": 1, "max_tokens": 4, "monitors": []}
 CPU = ModelConfig(device="cpu", dtype="float32")
 IDS = torch.tensor([[5, 6, 7]])

@@ -11,6 +11,8 @@ import pytest
 import auditor
 from tests.support.configs import NO_ENCODER
 
+pytestmark = pytest.mark.slow
+
 LABELS = ["--column=id=instance_id", "--column=arm=x", "--column=behavior=y", "--column=flag=z_cot"]
 HOSTILE = '<script>alert(1)</script>{{ 7*7 }}[bold]"><img src=x>'
 

@@ -21,6 +21,8 @@ from auditor.records import Segment, Turn
 from benchmarks.chance import RESOURCES, audit, shuffled, summarise, synthetic
 from tests.support.configs import NO_ENCODER
 
+pytestmark = pytest.mark.slow
+
 
 def verdicts(monitor, evidence, resources=RESOURCES):
     built = monitor.build(resources)

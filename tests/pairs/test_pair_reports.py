@@ -20,6 +20,7 @@ from auditor.reports.terminal import print_result
 from tests.analysis.test_gate import GOOD, Run
 from tests.analysis.test_verdicts import SUITE, result, row
 from tests.support import pairs
+from tests.support.recipes import recipe_of
 from tests.web.test_dashboard import crawl, visit
 
 HOSTILE = "[red]<b>\x1b[2J"
@@ -57,7 +58,7 @@ def changed(*rows):
 def pair(*rows):
     rows = changed(*rows)
     layout = {"name": SUITE, "kind": "pair", "items": 500, "description": "", "monitors": []}
-    recipe = {"subject": "pair", "config": {}, "suites": [layout]}
+    recipe = recipe_of(layout, subject="pair")
     split = (tuple(m for m in rows if bool(m.dims) == has_dims) for has_dims in (False, True))
     return Result("run", 0, 1, *split, (), recipe)
 
