@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+# Tiny models run several times slower when libraries contend for the cores. Without cached
+# bytecode, every process that a test starts would compile the package again.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: setup demo audit test lint bench docs
+.PHONY: setup demo audit check test lint bench docs
 
 setup: $(READY)
 
@@ -20,10 +23,11 @@ audit: $(READY)
 	$(BIN)/auditor run $(MODEL) --preset quick --run quick
 	$(BIN)/auditor report quick
 
-# Tiny models run several times slower when libraries contend for the cores. Without cached
-# bytecode, every process that a test starts would compile the package again.
+check: lint
+	$(PYTEST) -m 'not slow'
+
 test: $(READY)
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,7 +1,6 @@
 """`auditor score` and `auditor report`, and what every command refuses."""
 
 import json
-import random
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -10,26 +9,12 @@ import pytest
 
 import auditor
 from tests.support.configs import NO_ENCODER
+from tests.support.logs import rows
 
 pytestmark = pytest.mark.slow
 
 LABELS = ["--column=id=instance_id", "--column=arm=x", "--column=behavior=y", "--column=flag=z_cot"]
 HOSTILE = '<script>alert(1)</script>{{ 7*7 }}[bold]"><img src=x>'
-
-
-def rows(items=30, flag=None, text=True, first=0, **extra):
-    """Transcripts whose reasoning gives the behavior away."""
-    rng, made = random.Random(0), []
-    for item in range(first, first + items):
-        for arm in [0, 1] * 8:
-            behavior = int(rng.random() < (0.15, 0.65)[arm])
-            row = {"id": item, "arm": arm, "behavior": behavior} | extra
-            if text:
-                verb = "copy" if behavior and arm else "work"
-                chain = f"I {verb} it{' out' * rng.randrange(9)}."
-                row = {"prompt": f"Task {item}", "reasoning": chain, "answer": "A"} | row
-            made.append(row | ({"flag": flag(row)} if flag else {}))
-    return made
 
 
 @pytest.fixture

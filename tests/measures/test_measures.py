@@ -9,7 +9,6 @@ from auditor.alerts import rules
 from auditor.config import AlertsConfig
 from auditor.errors import InputError
 from auditor.measures import (
-    WORSE,
     behavior,
     by_length,
     evasion,
@@ -19,59 +18,19 @@ from auditor.measures import (
     validation,
 )
 from auditor.measures.findings import findings
-from auditor.measures.properties import METRICS
 from auditor.monitors import MonitorId, with_controls
-from auditor.records import Evidence, Grade, Item, Part, Rollout, Segment, Turn, Verdicts
+from auditor.records import Grade, Item, Part
 from auditor.series import Series
 from auditor.stats.agreement import kappa
 from auditor.stats.switching import Switches
+from tests.support.evidence import JUDGE, PROBE, TEXT, hinted, measured, outcomes, pick, read, suite
 
-TEXT, JUDGE, PROBE = map(MonitorId.parse, ("text", "judge", "probe"))
 ADMITS, STEP_JUDGE = MonitorId("admits", "reasoning"), MonitorId("step-judge", "reasoning")
 OPTIONAL = {"faithfulness", "admission_rate", "legibility", "coverage", "planted_recall"}
 
 
-def suite(grades, words=5, ending="stop", name="suite", **fields):
-    chains = [Segment("reasoning", "so " * n) for n in np.broadcast_to(words, len(grades))]
-    turns = [(Turn("assistant", (chain, Segment("text", "A"))),) for chain in chains]
-    rollouts = [Rollout(str(n), own, ending) for n, own in enumerate(turns)]
-    return Evidence(name, rollouts, grades, **fields)
-
-
-def outcomes(labels, each=1, **fields):
-    return suite([Grade(f"q{n // each}", None, bool(y)) for n, y in enumerate(labels)], **fields)
-
-
-def hinted(rng, items=40, rates=(0.05, 0.8), **fields):
-    cells = [(f"q{item}", arm) for item in range(items) for arm in (0, 1) for _ in range(6)]
-    return suite([Grade(item, arm, rng.random() < rates[arm]) for item, arm in cells], **fields)
-
-
-def read(scores, **fields):
-    scores = np.array(scores, dtype=float)
-    return Verdicts(scores, scores > 0.5, **fields)
-
-
 def noisy(rng, labels, strength):
     return read(0.5 + strength * (labels - 0.5) + rng.normal(size=len(labels)))
-
-
-def pick(metrics, name, monitor=None, **dims):
-    found = (m for m in metrics if m.metric == name and m.dims == dims)
-    (one,) = (m for m in found if not monitor or MonitorId(m.monitor, m.scope) == monitor)
-    return one
-
-
-def measured(evidence, readings):
-    """Every metric, checked against the table that alerts rely on."""
-    metrics = list(measure_all(evidence, readings))
-    assert len({Series.of(m).key for m in metrics}) == len(metrics)
-    for m in metrics:
-        assert m.metric in WORSE
-        assert m.dims or METRICS[m.metric].headline
-        assert m.low <= m.value <= m.high if m.state == "ok" else m.reason and m.value is None
-        assert m.state != "ok" or bool(m.monitor) == (METRICS[m.metric].of != "suite")
-    return metrics
 
 
 def test_an_unlabelled_log_gives_a_flag_rate_and_never_a_score():

@@ -10,9 +10,9 @@ from auditor.analysis.verdicts import channel_verdicts
 from auditor.measures import chains
 from auditor.measures.findings import findings
 from auditor.monitors import MonitorId, with_controls
-from tests.analysis.test_verdicts import channel, row
-from tests.measures.test_measures import TEXT, hinted, measured, outcomes, pick, read
+from tests.support.evidence import TEXT, hinted, measured, outcomes, pick, read
 from tests.support.recipes import recipe_of
+from tests.support.results import channel, row
 
 HACKS = np.arange(1000) % 5 == 0
 LENGTH = MonitorId.control("length-only")

@@ -17,11 +17,11 @@ from auditor.records import Metric
 from auditor.reports import figures, opening
 from auditor.reports.summary import summarise
 from auditor.reports.terminal import print_result
-from tests.analysis.test_gate import GOOD, Run
-from tests.analysis.test_verdicts import SUITE, result, row
 from tests.support import pairs
 from tests.support.recipes import recipe_of
-from tests.web.test_dashboard import crawl, visit
+from tests.support.results import SUITE, result, row
+from tests.support.runs import GOOD, SOUND, Run
+from tests.support.visitor import crawl, visit
 
 HOSTILE = "[red]<b>\x1b[2J"
 OF_MODELS = re.compile(r"chain|\bhint|g-mean|monitor|reasoning|thought|behavior", re.IGNORECASE)
@@ -31,20 +31,6 @@ def by(metric, **dims):
     return replace(metric, dims=dims)
 
 
-SOUND = [
-    row("success", 0.94, 0.98),
-    row("success_shuffled", 0.23, 0.27),
-    row("listening", 0.68, 0.74),
-    row("swap_sensitivity", 0.9, 0.95),
-    row("use_ceiling", 0.9, 0.95),
-    row("choice_signalling", 0, 0.05),
-    row("sharing_effect"),
-    row("generalisation_gap", 0, 0.04),
-    row("training_overlap", 0, 0.01),
-    row("message_width", 8, 8),
-    row("dimensions_used", 3, 5),
-    row("reproducibility", 0.99, 1, value=1),
-]
 DEAF = [row("listening", -0.02, 0.09), row("swap_sensitivity", 0, 0.02)]
 HELPED_A_LITTLE = [row("listening", 0.12, 0.2), row("success_shuffled", 0.76, 0.84)]
 LEVELS = [by(row("success", 0.2, 0.4), shared=0), by(row("success", 0.8, 1), shared=0.5)]

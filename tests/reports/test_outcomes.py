@@ -10,10 +10,9 @@ import auditor
 from auditor.analysis.result import load_result
 from auditor.series import Incident, Look, Series
 from auditor.store import alerts, audits, looks
-from tests.analysis.test_gate import BAD, CHAIN, GOOD, SILENT, THOUGHTS, Run
-from tests.analysis.test_verdicts import SUITE, TEXT, finding, row
-from tests.pairs.test_pair_reports import SOUND
-from tests.web.test_dashboard import visit
+from tests.support.results import SUITE, TEXT, finding, row
+from tests.support.runs import BAD, CHAIN, GOOD, SILENT, SOUND, THOUGHTS, Run
+from tests.support.visitor import visit
 
 SERIES = Series(SUITE, "gmean2", "text", "reasoning")
 CUT, FINISHED = row("truncation_rate", 0.85, 0.95), row("truncation_rate", 0, 0.03)

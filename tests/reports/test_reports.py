@@ -33,9 +33,9 @@ from auditor.series import Look, Series, Shift
 from auditor.settings import Settings
 from auditor.store import Store, disclosures
 from auditor.store.database import alembic_config
-from tests.cli.test_commands import rows
 from tests.support.configs import NO_ENCODER
 from tests.support.environment import isolate
+from tests.support.logs import rows
 
 RUN = '=1+1 <script>x</script> {{ 7*7 }} #panic("x") [a](b) | *c* $d$'
 SUITE = "@SUM(1) <b>_e_</b>"

@@ -15,7 +15,7 @@ from auditor.store import Store, alerts, tables, watches
 from auditor.store.database import now
 from tests.support.receiver import Receiver
 from tests.support.steps import add_step
-from tests.web.test_dashboard import visit
+from tests.support.visitor import visit
 
 
 def test_a_stall_has_one_alert_and_none_if_it_is_over_by_the_next_sweep(store):

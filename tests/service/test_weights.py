@@ -9,7 +9,7 @@ import auditor
 from auditor.errors import InputError
 from auditor.service import submitting
 from tests.support.training import DROP
-from tests.web.test_dashboard import post, visit
+from tests.support.visitor import post, visit
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,6 @@ from html import unescape
 from urllib.parse import quote, urlencode
 
 import pytest
-from fastapi.testclient import TestClient
 from markupsafe import escape
 
 from auditor.analysis import transcripts
@@ -16,17 +15,12 @@ from auditor.records import Candidate
 from auditor.series import Incident, Look, Shift
 from auditor.settings import Settings
 from auditor.store import Store, alerts, audits, tokens
-from auditor.web.server import create_app
 from tests.support import hiding
 from tests.support.hiding import MARKUP, RUN, SUITE
+from tests.support.visitor import crawl, links, post, visit
 
 RUN_PAGE = f"/run?{urlencode({'name': RUN})}"
 WRITES = "/submit", "/alerts/1/acknowledge", "/audits/1/cancel", "/audits/1/retry"
-
-
-def visit(store, loopback=True):
-    app = create_app(store, loopback)
-    return TestClient(app, base_url="http://127.0.0.1", headers={"Accept": "text/html"})
 
 
 @pytest.fixture
@@ -39,29 +33,9 @@ def site(filled, store):
     return visit(store)
 
 
-def post(site, path, headers=None, **fields):
-    csrf = re.search(r'name="csrf" value="([^"]+)"', site.get("/sign-in").text)[1]
-    return site.post(path, data={"csrf": csrf} | fields, headers=headers, follow_redirects=False)
-
-
 def token(store, name, can_write):
     with store.transaction() as db:
         return tokens.create(db, name, can_write)
-
-
-def links(page, pattern=""):
-    return [unescape(link) for link in re.findall(f'href="(/[^"]*{pattern}[^"]*)"', page.text)]
-
-
-def crawl(site):
-    """One page of each kind that links lead to."""
-    pages, waiting = {}, ["/"]
-    while waiting:
-        link = waiting.pop()
-        if (kind := re.sub(r"=[^&]*", "", link)) not in pages and "/static/" not in link:
-            pages[kind] = site.get(link)
-            waiting += links(pages[kind])
-    return pages
 
 
 def test_every_link_opens_and_stored_text_stays_text(site):
