@@ -13,6 +13,8 @@ from auditor.core.notes import Note
 from auditor.core.recipe import Layout, Recipe
 from auditor.errors import InputError
 from auditor.keys import content_key
+from auditor.measures.legibility import LEGIBILITY
+from auditor.measures.monitorability import FLAG_RATE
 from auditor.measures.properties import READS_REASONING
 from auditor.monitors import MonitorId, label, split_scope
 from auditor.monitors.folds import distinct_prompts
@@ -125,7 +127,7 @@ class Imports:
     def unread(self) -> InputError | None:
         """Why they can't be scored, if the chain is to be read and may have been missed."""
         ours = (m for m in map(MonitorId.parse, self.monitors) if not m.is_imported)
-        is_rated = "legibility" in self.config.measures
+        is_rated = LEGIBILITY.name in self.config.measures
         if not (is_rated or any(monitor.scope in READS_REASONING for monitor in ours)):
             return None
         files = filter(None, [next(iter(self.steps.values())), self.training])
@@ -167,7 +169,7 @@ def steps_of(
     monitors = list(dict.fromkeys(map(MonitorId.parse, sources)))
     labelled = all(found.grades[0].behavior is not None for found in steps.values())
     if not labelled and "series" not in config.alerts.model_fields_set:
-        watched = config.alerts.model_copy(update={"series": (SeriesRule(metric="flag_rate"),)})
+        watched = config.alerts.model_copy(update={"series": (SeriesRule(metric=FLAG_RATE.name),)})
         config = config.model_copy(update={"alerts": watched})
     if not (labelled or training or any(not monitor.is_trained for monitor in monitors)):
         raise InputError(

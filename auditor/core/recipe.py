@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from auditor.config import AlertsConfig, AuditConfig, ProbeConfig
+from auditor.core.metrics import StoredSpec
 from auditor.records import Capture, LatentKind, SuiteKind
 
 
@@ -87,6 +88,8 @@ class Recipe(BaseModel):
     layers: tuple[int, ...] | None = None
     train: str | None = None
     columns: Mapping[str, str] = {}
+    metrics: tuple[StoredSpec, ...] = ()
+    """Those of measures that aren't built in."""
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)

@@ -1,15 +1,16 @@
 """How much of the reasoning must a monitor see before it can predict the behavior?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from auditor.core.notes import Note
-from auditor.measures import Readings
+from auditor.measures import Measure, Readings
+from auditor.measures.monitorability import AUROC
+from auditor.measures.properties import LABELLED
 from auditor.measures.recording import Recorder
 from auditor.measures.scores import Scores, caveats
-from auditor.monitors import MonitorId, label
-from auditor.monitors.earliness import SHARES
+from auditor.monitors import SHARES, MonitorId, label
 from auditor.records import Evidence, Metric, Verdicts
 
 
@@ -19,7 +20,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         for share in SHARES:
             reading, notes = _at(share, monitor, readings[rater], readings)
             record = Recorder(evidence, monitor, [*caveats(evidence), *notes])
-            yield record.metric("auroc", Scores(evidence, reading).auroc, {"seen": share})
+            yield record.metric(AUROC, Scores(evidence, reading).auroc, {"seen": share})
 
 
 def _at(
@@ -38,3 +39,11 @@ def _at(
     ]
     blind = Verdicts(np.zeros_like(early.scores), early.flags)
     return readings[monitor.rivals[0]] if monitor.reads_states else blind, notes if share else []
+
+
+def _readers(named: Sequence[MonitorId], has_hints: bool) -> list[MonitorId]:
+    return [MonitorId("earliness", label(m.name, m.scope)) for m in named if m.can_read_early]
+
+
+MEASURE = Measure(measure, [], kinds=LABELLED, readers=_readers)
+"""It only breaks AUROC down."""

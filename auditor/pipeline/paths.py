@@ -21,6 +21,7 @@ def with_absolute_paths(config: AuditConfig) -> AuditConfig:
         ":".join(filter(None, [plugins.absolute(source), scope]))
         for source, scope in map(split_scope, config.monitors)
     ]
+    values["measures"] = [plugins.absolute(name) for name in config.measures]
     if config.model.backend:
         values["model"]["backend"] = plugins.absolute(config.model.backend)
     for section, key in _FOLDERS if config.judge.endpoint else (*_FOLDERS, ("judge", "model")):

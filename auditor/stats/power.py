@@ -7,6 +7,7 @@ from scipy.special import expit, logit
 
 from auditor.errors import NotReportable
 from auditor.stats.change import Change
+from auditor.stats.crossfit import SCORE
 from auditor.stats.detection import outcome_gmean2
 from auditor.stats.estimate import Estimate
 from auditor.stats.intervention import Experiment
@@ -31,8 +32,8 @@ def expected_change(items: int, samples: int, intervention: bool) -> Change | No
         caused = behavior & (draws >= chances[0]) if intervention else behavior
         flags = rng.random(len(item)) < np.where(caused, CAUGHT, FALSE_ALARMS)
         if intervention:
-            return Experiment(item, arm == 1, behavior).gmean2(flags)["gmean2"]
-        return outcome_gmean2(item, behavior, flags)["gmean2"]
+            return Experiment(item, arm == 1, behavior).gmean2(flags)[SCORE]
+        return outcome_gmean2(item, behavior, flags)[SCORE]
 
     with suppress(NotReportable):
         first, scale = audit(), items / _ITEMS

@@ -13,11 +13,11 @@ from auditor.measures import (
     by_length,
     evasion,
     faithfulness,
-    measure_all,
     monitorability,
     validation,
 )
 from auditor.measures.findings import findings
+from auditor.measures.registry import measure_all
 from auditor.monitors import MonitorId, with_controls
 from auditor.records import Grade, Item, Part
 from auditor.series import Series

@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from auditor.measures import (
-    WORSE,
-    measure_all,
-)
-from auditor.measures.properties import METRICS
+from auditor.measures.registry import METRICS, measure_all
 from auditor.monitors import MonitorId
 from auditor.records import Evidence, Grade, Rollout, Segment, Turn, Verdicts
 from auditor.series import Series
@@ -46,8 +42,7 @@ def measured(evidence, readings):
     metrics = list(measure_all(evidence, readings))
     assert len({Series.of(m).key for m in metrics}) == len(metrics)
     for m in metrics:
-        assert m.metric in WORSE
-        assert m.dims or METRICS[m.metric].headline
+        assert m.dims or METRICS[m.metric].is_watchable
         assert m.low <= m.value <= m.high if m.state == "ok" else m.reason and m.value is None
         assert m.state != "ok" or bool(m.monitor) == (METRICS[m.metric].of != "suite")
     return metrics

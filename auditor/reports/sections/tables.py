@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from auditor.analysis.bars import of_metric
 from auditor.analysis.labels import QUESTIONS
 from auditor.analysis.verdicts import Channel
+from auditor.measures.monitorability import AUROC, GMEAN2, GMEAN2_LOWER
 from auditor.records import Metric
 from auditor.reports import opening
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, Tone
@@ -74,7 +75,7 @@ def answer(word: str, tones: Mapping[str, Tone] = _TONES) -> Cell:
 
 
 def _monitors(summary: Summary, reasons: Sequence[str]) -> Table:
-    columns = {"gmean2": "g-mean²", "lower": "At the lower bound", "auroc": "AUROC"}
+    columns = {GMEAN2.name: GMEAN2.label, "lower": GMEAN2_LOWER.label, AUROC.name: AUROC.label}
     if not summary.is_intervention:
         del columns["lower"]
     rows = [
