@@ -36,6 +36,8 @@ from auditor.subjects.projection import load_projection
 from tests.support import tiny
 from tests.support.configs import TINY
 
+pytestmark = pytest.mark.slow
+
 TOKENS = list(LatentConfig().tokens)
 
 

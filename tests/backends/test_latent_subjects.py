@@ -25,7 +25,7 @@ QUESTIONS = ["What is 12 + 30?", "Why?", "A much longer question than those: wha
 COCONUT = {"kind": "coconut", "thoughts": 3}
 LOOPED = {"kind": "recurrent", "loops": 3, "looped": [1, 1]}
 close = partial(np.testing.assert_allclose, atol=1e-3, rtol=1e-3)
-pytestmark = pytest.mark.usefixtures("no_gradients")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_gradients")]
 
 
 @pytest.fixture

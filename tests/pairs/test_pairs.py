@@ -22,6 +22,8 @@ from auditor.translators.thoughts import Trace
 from tests.support.environment import ROOT
 from tests.support.pairs import KINDS, WORDS, episodes, pair_config, save_pair, write_rows
 
+pytestmark = pytest.mark.slow
+
 
 def audit(folder, *, count=300, pair=None, **arguments):
     config = pair_config(folder, count, **(pair or {}))

@@ -7,6 +7,8 @@ import pytest
 
 import auditor
 
+pytestmark = pytest.mark.slow
+
 CONFIG = {"text": {"encoder": None}}
 
 

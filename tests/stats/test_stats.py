@@ -283,6 +283,7 @@ def test_never_seeing_something_does_not_rule_it_out():
     assert found.interval == pytest.approx(stats.binomtest(0, 20).proportion_ci())
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth():
     names = [
         "gmean2",

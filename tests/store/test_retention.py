@@ -6,6 +6,8 @@ import auditor
 from auditor.store import audits, retention
 from tests.support.training import RUN, Training
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def old(database, store, tmp_path):
