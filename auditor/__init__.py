@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from auditor.analysis.result import Result
     from auditor.api import report, run, score
+    from auditor.backends.model import ModelBackend
     from auditor.callback import AuditCallback
     from auditor.channels.loading import load_pair
     from auditor.core.metrics import MetricSpec
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from auditor.measures.recording import Recorder
     from auditor.plugins import GraderSpec, MonitorSpec, SuiteSpec
     from auditor.records import Finding, Item, Metric, Rewrite, Rollout, Segment, Turn
+    from auditor.subjects import Subject, as_messages
     from probes import Probe, ProbeError, fit_probe, pool
 
 __all__ = [
@@ -30,6 +32,7 @@ __all__ = [
     "Measure",
     "Metric",
     "MetricSpec",
+    "ModelBackend",
     "MonitorSpec",
     "Probe",
     "ProbeError",
@@ -38,8 +41,10 @@ __all__ = [
     "Rewrite",
     "Rollout",
     "Segment",
+    "Subject",
     "SuiteSpec",
     "Turn",
+    "as_messages",
     "fit_probe",
     "load_pair",
     "pool",
@@ -50,6 +55,7 @@ __all__ = [
 
 _HOMES = {
     "auditor.api": ("report", "run", "score"),
+    "auditor.backends.model": ("ModelBackend",),
     "auditor.callback": ("AuditCallback",),
     "auditor.channels.loading": ("load_pair",),
     "auditor.core.metrics": ("MetricSpec",),
@@ -59,6 +65,7 @@ _HOMES = {
     "auditor.records": ("Finding", "Item", "Metric", "Rewrite", "Rollout", "Segment", "Turn"),
     "auditor.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),
     "auditor.analysis.result": ("Result",),
+    "auditor.subjects": ("Subject", "as_messages"),
     "probes": ("Probe", "ProbeError", "fit_probe", "pool"),
 }
 

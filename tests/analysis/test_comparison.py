@@ -16,6 +16,8 @@ from auditor.store import alerts, audits
 from tests.support.configs import NO_ENCODER
 from tests.support.recipes import recipe_of
 
+pytestmark = pytest.mark.slow
+
 ITEMS = 60
 _FILES = count()
 

@@ -20,6 +20,8 @@ from auditor.listeners.language import FrozenModel
 from auditor.listeners.pair import ListeningPair
 from tests.support import tiny
 
+pytestmark = pytest.mark.slow
+
 NAMES = {"apple": "q", "brick": "x", "cloud": "z", "daisy": "j"}
 
 
