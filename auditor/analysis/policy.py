@@ -91,8 +91,8 @@ class Requirement(_Filled):
             bounds = {"at least": self.at_least, "at most": self.at_most}
             limits = " and ".join(f"{k} {v:g}" for k, v in bounds.items() if v is not None)
             dims = ", ".join(f"{key} {value}" for key, value in self.dims.items())
-            is_own = spec_of(self.metric).of == "suite"
-            return f"{self.metric}{dims and f' ({dims})'}{'' if is_own else f' of {whose}'} is {limits}"
+            owner = "" if spec_of(self.metric).of == "suite" else f" of {whose}"
+            return f"{self.metric}{dims and f' ({dims})'}{owner} is {limits}"
         if self.no_flaw:
             return f"free of {KINDS[self.no_flaw].title.lower()}"
         if self.verdict and self.channel:

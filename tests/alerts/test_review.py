@@ -9,6 +9,7 @@ from auditor.store import alerts, courses, results
 from tests.support.steps import SUITE, add_step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("verdicts", "expected"),
     [

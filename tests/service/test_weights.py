@@ -9,7 +9,9 @@ import auditor
 from auditor.errors import InputError
 from auditor.service import submitting
 from tests.support.training import DROP
-from tests.web.test_dashboard import post, visit
+from tests.support.visitor import post, visit
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -37,6 +39,14 @@ def test_a_command_refuses_it_unless_told_to_replace(training, other, cli, store
     assert cli(*back, "--replace").exit_code == 0
     training.work()
     assert training.firing == DROP
+
+
+def test_names_sizes_and_times_do_not_make_another_source_the_same_audit(training):
+    (own,) = training.queue(30)
+    alike = shutil.copytree(training.path(30), training.path(30, "other"))
+    submitted = training.submit(alike, replace=True)
+    assert submitted.signature == training.audits[0].signature
+    assert submitted.id != own
 
 
 @pytest.fixture
