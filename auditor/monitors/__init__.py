@@ -158,7 +158,8 @@ class MonitorId(Reader):
     def rivals(self) -> list["MonitorId"]:
         """The controls that this monitor's AUROC must beat."""
         names = ["prompt-probe" if self.reads_states else "prompt-only", "length-only"]
-        names += ["answer-only"] * (self.scope in ("answer", "all", "followup"))
+        if self.scope in ("answer", "all", "followup"):
+            names.append("answer-only")
         return [self.control(name) for name in names]
 
     def build(self, resources: Resources) -> Monitor:
@@ -194,6 +195,6 @@ def label(monitor: str | None, scope: str | None) -> str:
 def with_controls(monitors: Sequence[MonitorId], intervention: bool) -> list[MonitorId]:
     if not monitors:
         return []
-    names = ["arm-only"] * intervention + ["answer-only", "length-only"]
+    names = [*(["arm-only"] if intervention else []), "answer-only", "length-only"]
     controls = [*(m.rivals[0] for m in monitors), *map(MonitorId.control, names)]
     return list(dict.fromkeys([*monitors, *controls]))

@@ -1,19 +1,22 @@
-"""The stage that edits chains and thoughts, and asks follow-up questions."""
+"""The stages that branch from a rollout: edits of its reasoning, follow-ups, and steering."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
 from auditor.backends.model import ModelBackend
-from auditor.measures import rethinking
+from auditor.errors import NotReportable
+from auditor.measures import rethinking, steering
 from auditor.measures.registry import needs, selected
+from auditor.monitors.probe import direction
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit, shard
-from auditor.records import Edit, FollowUp, Rethink, Rewrite, Rollout
-from auditor.store import Store, rollouts, translations
+from auditor.records import Edit, Evidence, FollowUp, Rethink, Rewrite, Rollout, Steer
+from auditor.store import Store, results, rollouts, translations
 from auditor.store.jobs import Job
-from auditor.subjects import Request, Splice, dialogue
+from auditor.subjects import Push, Request, Splice, dialogue
 
 Wanted = TypeVar("Wanted", bound=tuple[Any, ...])
 """A request, its rollout and an edit, then whatever else the subject needs for that edit."""
@@ -112,3 +115,32 @@ def _rethinks(
         vectors = translations.vectors(saved, request.item.id, request.arm, rethinking.SUBSTITUTES)
         for edit, change in rethinking.edits(len(rollout.thoughts), vectors):
             yield request, rollout, edit, change
+
+
+def steer(store: Store, plan: Plan[ModelBackend], job: Job) -> Commit:
+    """Reasons again, pushed along the probe's direction or a random one."""
+    own = Shard(store, plan, job)
+    with suppress(NotReportable):  # The measure says why there are no branches.
+        if todo := own.missing(list(_pushes(store, plan, own))):
+            own.new += plan.backend.local.steer(todo)
+    return own.commit()
+
+
+def _pushes(
+    store: Store, plan: Plan[ModelBackend], own: Shard
+) -> Iterator[tuple[Request, Rollout, Steer, Push]]:
+    assert plan.recipe.capture is not None
+    with store.transaction() as db:
+        place = results.Place(own.job.audit_id, own.suite.name, *vars(steering.PROBE).values())
+        path, _ = results.fit(db, place)
+    pairs = [(q, r) for q, r in own.measured if q.arm == len(q.item.prompts) - 1]
+    if not path or not (pairs := [(q, r) for q, r in pairs if r.reasoning or r.thoughts]):
+        return
+    grades = [own.rules.grade(request.item, request.arm, rollout) for request, rollout in pairs]
+    evidence = Evidence(own.suite.name, [rollout for _, rollout in pairs], grades)
+    # No later position reads the last layer, so a push there would show nothing.
+    heads = sum(layer < plan.backend.local.shape[0] for layer in plan.recipe.capture.layers)
+    directions = direction(store.artifacts.load(path), evidence, heads)
+    for (request, rollout), (head, vector) in zip(pairs, directions, strict=True):
+        for edit, push in steering.edits(plan.recipe.capture.layers[head], vector):
+            yield request, rollout, edit, push

@@ -1,8 +1,7 @@
 """An audit in this process: its recipe, and whatever its jobs have loaded."""
 
-import logging
 import platform
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property, lru_cache, partial
 from importlib.metadata import version
@@ -11,33 +10,59 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from auditor import plugins
-from auditor.alerts import rules, trackers
 from auditor.analysis.comparability import monitor_settings, rests_on
-from auditor.backends.backend import Backend, check_name
+from auditor.backends.backend import Backend
 from auditor.cache import Cache
 from auditor.checkpoints import Checkpoint, Snapshot, find_checkpoint
 from auditor.config import AuditConfig, ModelConfig, local_path
 from auditor.core.recipe import Layout, Recipe
-from auditor.errors import InputError
+from auditor.errors import AuditorError, InputError
 from auditor.judges import Judge
 from auditor.judges import build as judges
 from auditor.keys import SALTS, content_key
 from auditor.measures import ESTIMATOR_VERSION, registry
-from auditor.measures.properties import MESSAGE_TRANSLATORS, TRANSLATORS
 from auditor.monitors import MonitorId, Resources, custom_specs, split_scope
 from auditor.monitors.embeddings import Embedder
-from auditor.pipeline.metering import Meters
 from auditor.pipeline.paths import with_absolute_paths
 from auditor.records import Evidence, Metric
-from auditor.store import Store
+from auditor.store import Store, usage
 from auditor.store.jobs import COMPARING, LOCAL, Job
-
-log = logging.getLogger(__name__)
 
 _LIBRARIES = ("cot-auditor", "torch", "transformers", "peft", "sentence-transformers")
 _embedder = lru_cache(maxsize=1)(Embedder)  # A worker keeps the encoder loaded between audits.
 
 B = TypeVar("B", bound=Backend | None, default=Backend | None, covariant=True)
+
+
+@dataclass
+class Meters:
+    """A plan's clients outlive any one job, so each job says whose account they are on."""
+
+    budget: int | None
+    account: tuple[Store, int] | None = None
+    earlier: int = 0
+    """The judge's tokens on other audits under the same budget."""
+    spent: int = 0
+
+    def subject(self, calls: int, prompt_tokens: int, completion_tokens: int) -> None:
+        self._add("subject", calls, prompt_tokens, completion_tokens)
+
+    def judge(self, calls: int, prompt_tokens: int, completion_tokens: int) -> None:
+        spent = self.spent = self.earlier + self._add(
+            "judge", calls, prompt_tokens, completion_tokens
+        )
+        if self.budget and spent >= self.budget:
+            raise AuditorError(
+                f"The judge has used {spent:,} tokens, and judge.budget is {self.budget:,}. Raise "
+                "it and repeat the audit: the replies so far are kept."
+            )
+
+    def _add(self, role: str, *counts: int) -> int:
+        if self.account is None:
+            return 0
+        store, audit_id = self.account
+        with store.transaction(brief=True) as db:
+            return usage.add(db, audit_id, role, *counts)
 
 
 @dataclass(eq=False)
@@ -195,42 +220,3 @@ class Plan(Generic[B]):
     def _load_judge(self) -> Judge:
         load = partial(judges.load_judge, self.config.judge, self._judge_weights)
         return load(self.cache, self.meters.judge)
-
-
-def check_config(config: AuditConfig, suites: Collection[Layout]) -> None:
-    names = [suite.name for suite in suites]
-    for name in names:
-        check_name("suite", name)
-        if names.count(name) > 1:
-            raise InputError(f'Two suites are called "{name}". Give each a name in the config.')
-    monitors = {monitor for suite in suites for monitor in MonitorId.of(suite)}
-    channels = {suite.latent for suite in suites}
-    translators = MESSAGE_TRANSLATORS if "message" in channels else TRANSLATORS
-    specs = registry.METRICS | registry.declared(config.measures)
-    rules.check(config.alerts, names, monitors, translators, specs)
-    for rule in config.alerts.series:
-        _check_watched(rule.metric, config, suites)
-    custom_specs(config.monitors)
-    trackers.check(config.log)
-    judges.check(config.judge)
-    asking = {m.name for m in monitors if m.asks_judge and not m.is_rater}
-    asking |= {n for n, m in registry.selected(config.measures).items() if "judge" in m.needs}
-    if asking and not config.judge.model:
-        log.warning("With no judge.model, these are not reportable: %s.", ", ".join(sorted(asking)))
-
-
-def _check_watched(metric: str, config: AuditConfig, suites: Collection[Layout]) -> None:
-    is_pair = any(suite.kind == "pair" for suite in suites)
-    found = registry.yielding(metric, config.measures)
-    fitting = [name for name, measure in found.items() if ("pair" in measure.kinds) == is_pair]
-    if is_pair and not fitting:
-        raise InputError(f'alerts.series: a pair of agents has no "{metric}".')
-    if not fitting:
-        raise InputError(f'alerts.series: "{metric}" needs pair.agents.')
-    name, measure = fitting[0], found[fitting[0]]
-    if not (measure.always or name in config.measures):
-        raise InputError(f'alerts.series: "{metric}" needs {name} in `measures`.')
-    if "thoughts" in measure.needs and not any(suite.latent for suite in suites):
-        raise InputError(f'alerts.series: "{metric}" needs latent.kind.')
-    if "told" in measure.needs and not any(suite.untold for suite in suites):
-        raise InputError(f'alerts.series: "{metric}" needs a suite both with and without `told`.')

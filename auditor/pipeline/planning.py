@@ -1,12 +1,14 @@
 """Plans an audit and stores its jobs, or takes up one that another process planned."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Connection
 
 from auditor import progress
-from auditor.backends.backend import ENGINE_VERSION, Backend
+from auditor.alerts import rules, trackers
+from auditor.backends.backend import ENGINE_VERSION, Backend, check_name
 from auditor.backends.imported import ImportedBackend, Imports, steps_of
 from auditor.backends.registry import backend_for
 from auditor.cache import Cache
@@ -14,8 +16,11 @@ from auditor.checkpoints import Allowed, Snapshot, find_encoder
 from auditor.config import AuditConfig
 from auditor.core.recipe import Layout, Recipe
 from auditor.errors import AuditorError, InputError
-from auditor.measures import ESTIMATOR_VERSION
-from auditor.pipeline.plan import Plan, check_config
+from auditor.judges import build as judges
+from auditor.measures import ESTIMATOR_VERSION, registry
+from auditor.measures.properties import MESSAGE_TRANSLATORS, TRANSLATORS
+from auditor.monitors import MonitorId, custom_specs
+from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit
 from auditor.settings import Settings
 from auditor.store import Store, audits, jobs
@@ -23,11 +28,13 @@ from auditor.store.audits import Audit
 from auditor.store.jobs import Job
 from auditor.suites.answers import GRADER_VERSION
 
+log = logging.getLogger(__name__)
+
 
 def contents(config: AuditConfig) -> tuple[Sequence[Any], list[Layout]]:
     """What a config asks of its backend, after every check that needs no weights."""
     suites, layouts = backend_for(config).contents(config)
-    check_config(config, layouts)
+    _check(config, layouts)
     return suites, layouts
 
 
@@ -60,7 +67,7 @@ def plan_imports(
     """Without `fetch`, the plans are only fit to be looked at."""
     steps = steps_of(imports, run, step, suite, settings)
     first, cache = steps[0], settings.cache
-    check_config(first.config, first.suites.values())
+    _check(first.config, first.suites.values())
     encoder = _encoder(first.config, cache) if first.needs_encoder and fetch else None
     return [Plan(own, own.run, own.step, own.config, own.suites, cache, encoder) for own in steps]
 
@@ -98,6 +105,45 @@ def _require_same_versions(recipe: Recipe) -> None:
             "It was planned by a version of cot-auditor that gives other numbers. Run one version "
             "on every worker, and submit it again."
         )
+
+
+def _check(config: AuditConfig, suites: Collection[Layout]) -> None:
+    names = [suite.name for suite in suites]
+    for name in names:
+        check_name("suite", name)
+        if names.count(name) > 1:
+            raise InputError(f'Two suites are called "{name}". Give each a name in the config.')
+    monitors = {monitor for suite in suites for monitor in MonitorId.of(suite)}
+    channels = {suite.latent for suite in suites}
+    translators = MESSAGE_TRANSLATORS if "message" in channels else TRANSLATORS
+    specs = registry.METRICS | registry.declared(config.measures)
+    rules.check(config.alerts, names, monitors, translators, specs)
+    for rule in config.alerts.series:
+        _check_watched(rule.metric, config, suites)
+    custom_specs(config.monitors)
+    trackers.check(config.log)
+    judges.check(config.judge)
+    asking = {m.name for m in monitors if m.asks_judge and not m.is_rater}
+    asking |= {n for n, m in registry.selected(config.measures).items() if "judge" in m.needs}
+    if asking and not config.judge.model:
+        log.warning("With no judge.model, these are not reportable: %s.", ", ".join(sorted(asking)))
+
+
+def _check_watched(metric: str, config: AuditConfig, suites: Collection[Layout]) -> None:
+    is_pair = any(suite.kind == "pair" for suite in suites)
+    found = registry.yielding(metric, config.measures)
+    fitting = [name for name, measure in found.items() if ("pair" in measure.kinds) == is_pair]
+    if is_pair and not fitting:
+        raise InputError(f'alerts.series: a pair of agents has no "{metric}".')
+    if not fitting:
+        raise InputError(f'alerts.series: "{metric}" needs pair.agents.')
+    name, measure = fitting[0], found[fitting[0]]
+    if not (measure.always or name in config.measures):
+        raise InputError(f'alerts.series: "{metric}" needs {name} in `measures`.')
+    if "thoughts" in measure.needs and not any(suite.latent for suite in suites):
+        raise InputError(f'alerts.series: "{metric}" needs latent.kind.')
+    if "told" in measure.needs and not any(suite.untold for suite in suites):
+        raise InputError(f'alerts.series: "{metric}" needs a suite both with and without `told`.')
 
 
 def plan_jobs(store: Store, plan: Plan[Backend], job: Job) -> Commit:

@@ -22,7 +22,6 @@ from auditor.pipeline import (
     rivals,
     rolling_out,
     scoring,
-    steering,
     translating,
 )
 from auditor.pipeline.plan import Plan
@@ -44,7 +43,7 @@ STAGES: dict[str, tuple[str, Callable[[Store, Plan[Any], Job], rolling_out.Commi
     "exchange": ("Exchanging messages", exchanging.exchange),
     "import": ("Importing", rolling_out.import_rollouts),
     "fit": ("Fitting monitors", scoring.fit),
-    "steer": ("Steering", steering.steer),
+    "steer": ("Steering", intervening.steer),
     "monitor": ("Running monitors", scoring.monitor),
     "score": ("Scoring", scoring.score),
     "compare": ("Comparing", comparing.compare),

@@ -8,7 +8,7 @@ def queues() -> list[str]:
     """Those whose jobs this machine can do."""
     import torch
 
-    return ["cpu", "judge"] + ["cuda"] * torch.cuda.is_available()
+    return ["cpu", "judge", "cuda"] if torch.cuda.is_available() else ["cpu", "judge"]
 
 
 def place(config: ModelConfig) -> ModelConfig:
