@@ -1,4 +1,4 @@
-# docs/service.md says how to start this, and what goes in .env.
+# docs/guides/service.md says how to start this, and what goes in .env.
 
 x-auditor: &auditor
   build: .

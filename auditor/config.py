@@ -1,4 +1,4 @@
-"""Validated settings. docs/configuration.md is generated from these fields' docstrings."""
+"""Validated settings. Their docstrings become docs/reference/configuration.md."""
 
 import os
 from collections.abc import Mapping
@@ -296,7 +296,7 @@ class AuditConfig(Section):
     monitors: tuple[Text, ...] = ("text", "probe")
     """`text`, `probe`, `judge`, `cascade` or your own. Each takes a `:SCOPE`."""
     measures: tuple[Text, ...] = ("validation",)
-    """The optional measures to run: those that [Metrics](reference/metrics.md) names, or your
+    """The optional measures to run: those that [Metrics](metrics.md) names, or your
     own."""
     measured_samples: int = Field(default=1, ge=1)
     """The rollouts of each item and arm whose reasoning is edited, or rated for legibility."""

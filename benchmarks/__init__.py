@@ -1,1 +1,1 @@
-"""Runs that are too long for the tests. docs/performance.md has their current figures."""
+"""Runs that are too long for the tests. docs/results.md has their current figures."""

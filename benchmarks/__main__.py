@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME]… See docs/benchmarks.md."""
+"""python -m benchmarks [NAME]… See docs/reference/benchmarks.md."""
 
 import argparse
 import json

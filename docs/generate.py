@@ -10,16 +10,16 @@ from auditor.measures import Measure
 from auditor.measures.pair.listening import CONTROLS
 from auditor.measures.registry import MEASURES
 
-PAGE = Path(__file__).with_name("configuration.md")
+PAGE = Path(__file__).parent / "reference" / "configuration.md"
 MARKER = "<!-- The rest is generated from auditor/config.py by `make docs`. -->\n"
-METRICS_PAGE = PAGE.parent / "reference" / "metrics.md"
+METRICS_PAGE = PAGE.with_name("metrics.md")
 _METRICS = """# Metrics
 
 <!-- Generated from the declarations in auditor/measures by `make docs`. -->
 
-Every metric is a value with its 95% interval, or the reason why there is none. [Methods](../methods.md), [Latent reasoning](../latent.md) and [Agent pairs](../pairs.md) say how each is estimated.
+Every metric is a value with its 95% interval, or the reason why there is none. [Methods](methods.md), [Latent reasoning](../guides/latent.md) and [Agent pairs](../guides/pairs.md) say how each is estimated.
 
-- **Worse** is the direction in which an [alert](../alerts.md) rule on it fires. Where it is in brackets, `auditor compare` calls a change neither better nor worse. A dash means that no rule can watch it.
+- **Worse** is the direction in which an [alert](../guides/alerts.md) rule on it fires. Where it is in brackets, `auditor compare` calls a change neither better nor worse. A dash means that no rule can watch it.
 - **Bar** is the value that a verdict or a diagnosis holds its interval against.
 - **Needs** is what to put in the config. A name in code goes in `measures`.
 """  # noqa: E501

@@ -97,7 +97,7 @@ def stand_ins(checkpoint, write, request):
             shutil.copytree(checkpoint, model)  # A folder comes before a Hub id.
         shutil.copytree(checkpoint, "runs/sft/checkpoint-500")
         write("runs/sft/checkpoint-500/trainer_state.json", '{"global_step": 500}')
-        write("soft.yaml", blocks("latent.md", "yaml")[0])
+        write("soft.yaml", blocks("guides/latent.md", "yaml")[0])
         write("tasks.csv", "question,answer\n" + "".join(f"{n} + 1?,{n + 1}\n" for n in range(4)))
         write("rollouts.jsonl", "".join(log_rows(0)))
         for name, first in (("val", 0), ("train", 100)):
@@ -150,7 +150,7 @@ def test_a_backup_restores(home, cli, monkeypatch):
     require(shutil.which("sqlite3"), "sqlite3")
     run_with_three_alerts()
     before = cli("report", "sft", "--format", "json").stdout
-    back_up, restore = blocks("operations.md", "sh")[:2]
+    back_up, restore = blocks("guides/operations.md", "sh")[:2]
     subprocess.run(["bash", "-ec", back_up], check=True)
     monkeypatch.setenv("AUDITOR_HOME", str(home.with_name("restored")))
     subprocess.run(["bash", "-ec", restore], check=True)
@@ -168,13 +168,13 @@ def test_the_metrics_reference_is_current():
 def test_example_files_load(write):
     configs = [text for page in PAGES if page.stem != "gate" for text in blocks(page, "yaml")]
     assert len([load_config(write("a.yaml", text)) for text in configs]) > 8
-    tasks = write("pair.jsonl", blocks("suites.md", "json")[0])
+    tasks = write("pair.jsonl", blocks("guides/suites.md", "json")[0])
     assert load_suite(SuiteConfig(source=str(tasks)), None, 0).items[0].target == "B"
 
 
 def test_the_python_examples_run(tmp_path):
     tiny.random_checkpoint(tmp_path / "runs/sft/checkpoint-500")
-    for block in blocks("usage.md", "python"):
+    for block in blocks("guides/usage.md", "python"):
         exec(block, {})
     assert (tmp_path / "report.html").exists()
     assert (tmp_path / "probe.safetensors").exists()

@@ -1,1 +1,1 @@
-"""Our speed beside what users would run instead. docs/benchmarks.md has each row's method."""
+"""Our speed beside what users would run instead. docs/reference/benchmarks.md has the methods."""

@@ -221,7 +221,9 @@ def test_bad_policies_are_refused_with_the_cause(run, write):
 def test_the_printed_policy_and_those_in_the_docs_load(cli, write):
     assert load_policy(write("p.yaml", cli("gate", "--print-policy").stdout)) == load_policy()
     assert cli("gate", "rl", "--print-policy").exit_code == 2
-    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/gate.md").read_text(), re.DOTALL)
+    (example,) = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/guides/gate.md").read_text(), re.DOTALL
+    )
     assert load_policy(write("p.yaml", example)).require
 
 
