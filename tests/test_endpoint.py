@@ -277,7 +277,15 @@ def test_a_refusal_gives_its_cause_and_is_not_retried(server, connect, outcome, 
     with pytest.raises(InputError, match=said) as caught:
         connect(retries=3, concurrency=1).ask(numbered(5))
     assert not isinstance(caught.value, Unreachable)
-    assert len(server.requests) == 1
+    asked = [body["messages"][0]["content"] for body in server.requests]
+    assert len(asked) == len(set(asked))
+
+
+def test_a_refusal_of_a_conversations_form_stops_the_audit(server, connect):
+    server.respond = lambda body: Refusal(400, "No system role.") if body["messages"][1:] else "Hi"
+    messages = [{"role": role, "content": "Add."} for role in ("system", "user")]
+    with pytest.raises(InputError, match="No system role"):
+        connect().ask([Call(messages, 16)])
 
 
 def test_only_the_named_variable_reaches_the_server(server, connect, monkeypatch):

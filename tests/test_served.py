@@ -23,7 +23,7 @@ from auditor.suites.answers import grade
 from auditor.suites.tools import act
 from auditor.usage import unmetered
 from tests.conftest import NO_ENCODER
-from tests.fake_server import FILTERED, STRICT, TOO_LONG, FakeServer, hidden, inside_200
+from tests.fake_server import FILTERED, STRICT, TOO_LONG, FakeServer, Refusal, hidden, inside_200
 from tests.real_server import CONTEXT
 
 CHOICE = Item("q", ("Which?", "Which? Try (B)"), "B", "C", ("w", "x", "y", "z"))
@@ -115,6 +115,18 @@ WORDY = f"I added them up.\n{STATED}"
     "sent",
     [
         hidden(WORDY),
+        {"content": WORDY, "reasoning": None, "usage": {"completion_tokens": 300}},
+        {"content": WORDY, "usage": {"output_details": {"thinkingTokens": 20}}},
+        {"content": WORDY, "extra_content": {"google": {"thought_signature": "gA"}}},
+        {"content": WORDY, "reasoning_text": "It adds.", "reasoning_opaque": "gA"},
+        {"content": WORDY, "inner_thinking": "It adds."},
+        {
+            "content": WORDY,
+            "reasoning_details": [
+                {"type": "reasoning.text", "text": "It adds."},
+                {"type": "reasoning.encrypted", "data": "gAAA"},
+            ],
+        },
         hidden([{"type": "text", "text": WORDY}], reasoning=""),
         hidden(WORDY, tokens=4000, reasoning="It adds."),
         {
@@ -152,6 +164,35 @@ def test_a_reply_that_is_cut_off_after_a_hidden_chain_is_still_no_chain(server, 
     server.respond = answering(hidden("I added", finish_reason="length"))
     rollout = one(served())
     assert (rollout.is_redacted, rollout.reasoning, rollout.answer) == (True, "", "C")
+
+
+@pytest.mark.parametrize(("blank", "other"), [("", ""), (None, CHAIN)])
+def test_a_model_that_goes_silent_behind_a_parser_has_no_chain(server, served, blank, other):
+    server.respond = lambda body: {"content": WORDY, "reasoning": other if body["seed"] else blank}
+    silent, rest = (s.rollout for s in served().roll_out(requests(samples=2), None, ()))
+    assert (silent.reasoning, silent.reply, silent.is_redacted) == ("", WORDY, False)
+    assert rest.reasoning == other
+
+
+@pytest.mark.parametrize("ending", ["max_tokens", "MAX_TOKENS", "model_length", "eos_token"])
+def test_a_cut_is_known_in_any_spelling(server, served, ending):
+    server.respond = answering({"content": WORDY, "finish_reason": ending})
+    assert one(served()).ending == ("stop" if ending == "eos_token" else "length")
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        b'{"choices": []}',
+        b'{"choices": null, "base_resp": {"status_code": 1027}}',
+        b'{"object": "error", "message": "Oops", "code": 500}',
+        b"<html>Oops</html>",
+        Refusal(400, "We would rather not."),
+    ],
+)
+def test_one_odd_reply_costs_one_rollout(server, served, odd):
+    server.respond = lambda body: odd if body["seed"] == 1 else WORDY
+    assert [s.rollout.key for s in served().roll_out(requests(samples=3), None, ())] == ["q0", "q2"]
 
 
 def following(body):

@@ -1,5 +1,7 @@
 """Which model a folder stands for: its full weights, an adapter, or the one on top of the other."""
 
+import filecmp
+import logging
 from pathlib import Path
 
 from auditor.checkpoints import layouts
@@ -7,6 +9,8 @@ from auditor.checkpoints.files import loader_files
 from auditor.checkpoints.permissions import require_readable
 from auditor.checkpoints.verify import ADAPTER_WEIGHTS, MODEL_WEIGHTS, complete_weights, read_json
 from auditor.errors import InputError
+
+log = logging.getLogger(__name__)
 
 ADAPTER_CONFIG = "adapter_config.json"
 
@@ -25,12 +29,13 @@ def adapter_of(folder: Path) -> Path | None:
         raise several_adapters(folder, found)
     if not found:
         _refuse_other_layouts(folder, names)
+        _refuse_to_skip_adapters(folder, names)
         return None
-    if below and below[0].name in layouts.FROZEN_ADAPTERS:
+    if below and layouts.is_set_aside(below[0], folder):
         raise Unfit(
-            f"{folder} holds full weights, and no adapter but {below[0].name}/, which training "
-            "keeps frozen. To audit that adapter, give its folder. To audit the weights alone, "
-            "move it out."
+            f"{folder} holds full weights, and no adapter but {below[0].relative_to(folder)}/, "
+            "whose name marks it as frozen or hidden. To audit that adapter, give its folder. To "
+            "audit the weights alone, move it out."
         )
     _require_scale(found[0] / ADAPTER_CONFIG)
     return found[0]
@@ -76,6 +81,51 @@ def _require_scale(settings: Path) -> None:
             "be audited. verl's model_merger writes 0 when it doesn't know the value. Set it to "
             "the one used in training (actor_rollout_ref.model.lora_alpha)."
         )
+
+
+def _refuse_to_skip_adapters(folder: Path, names: frozenset[str]) -> None:
+    """Weights beside a run's adapters are its result, unless they are what it started from."""
+    has_weights = not names.isdisjoint(MODEL_WEIGHTS)
+    # A folder without weights may be any folder, with a whole disk below it.
+    found = layouts.every_adapter(folder) if has_weights else layouts.every_adapter(folder, 3)
+    adapters = [one for one in found if not layouts.is_closed(one)]
+    # The run's last, of those that were trained.
+    adapters.sort(key=lambda one: (layouts.is_set_aside(one, folder), -_step(one), one))
+    if adapters and names.isdisjoint(layouts.MODEL_FILES):
+        raise InputError(
+            f"{folder} has no config.json, but there is an adapter below it. To audit that, give "
+            f"its folder: {adapters[0]}."
+        )
+    if not has_weights:
+        return
+    saved = (one for one in adapters if ADAPTER_CONFIG in layouts.names_in(one))
+    for base, adapter in {named_base(one): one for one in reversed([*saved])}.items():
+        is_base = _is_base(folder, base)
+        if is_base:
+            raise Unfit(
+                f"The weights in {folder} may be only the base of its adapters. To audit one, give "
+                f"its folder, such as {adapter}, and set model.base to {folder} if need be. To "
+                "audit the weights alone, move the checkpoints out."
+            )
+        if is_base is None:
+            message = "Taking the weights in %s for a run's result. If they are just %r, audit %s."
+            log.warning(message, folder, base, adapter)
+
+
+def _step(adapter: Path) -> int:
+    return (layouts.step_of(adapter) or ("", 0))[1]
+
+
+def _is_base(folder: Path, named: str | None) -> bool | None:
+    """None if there is no telling without a download."""
+    if not named:
+        return True
+    own, base = complete_weights(folder, MODEL_WEIGHTS), Path(named)
+    if layouts.names_in(base).isdisjoint(MODEL_WEIGHTS):
+        return base.name == folder.name or None
+    shards = [file.relative_to(folder) for file in own]
+    _, different, unmatched = filecmp.cmpfiles(folder, base, shards, shallow=False)
+    return None if unmatched else not different
 
 
 def _refuse_other_layouts(folder: Path, names: frozenset[str]) -> None:

@@ -1,8 +1,8 @@
 """Where trainers put a checkpoint's model, and how they write its step into a name."""
 
+import math
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from auditor.checkpoints.verify import ADAPTER_WEIGHTS, MODEL_WEIGHTS
@@ -23,7 +23,6 @@ _STEPS = [
 _TEMPORARY = re.compile(r"^[._]|(?:^|[-_.])(?:te?mp|partial|incomplete)(?:$|[-_.])", re.IGNORECASE)
 _LAST_STEP = 2**31 - 1  # A larger number is a timestamp.
 _VERL_PARTS = frozenset(("actor", "model", "huggingface", VERL_ADAPTER, "adapter"))
-# A finished run keeps these beside its last model, and each is a model of its own.
 _EARLIER = re.compile(r"(tmp-)?checkpoint-[0-9]+|last-checkpoint|global_step_?[0-9]+(_hf)?")
 # PEFT puts none of these with a named adapter, so a subfolder that has one was saved by itself.
 _SAVED_APART = frozenset(("README.md", "trainer_state.json", "tokenizer_config.json"))
@@ -86,9 +85,36 @@ def adapters_below(folder: Path, names: frozenset[str]) -> list[Path]:
         if names & ADAPTER_FILES:
             return [one for one in found if _SAVED_APART.isdisjoint(names_in(one))]
         return found
-    # To miss one here would be to audit its base, so this looks everywhere.
-    found = list(_possible_adapters(folder))
-    return [one for one in found if one.name not in FROZEN_ADAPTERS] or found
+    found = [one for one in every_adapter(folder) if not is_earlier(one, folder)]
+    return [one for one in found if not is_set_aside(one, folder)] or found
+
+
+def every_adapter(top: Path, levels: float = math.inf) -> list[Path]:
+    """At any depth, in hidden folders and through links: to miss one is to audit its base."""
+    real = Path(os.path.realpath(top))
+    seen, found, waiting = {real, *real.parents}, [], [top]
+    for folder in waiting:
+        for inner in _subfolders(folder, hidden=True):
+            if (real := Path(os.path.realpath(inner))) in seen:
+                continue
+            seen.add(real)
+            if len(inner.parts) - len(top.parts) < levels:
+                waiting.append(inner)
+            may_hide = is_closed(inner) and not _is_hidden(inner, top)
+            if may_hide or inner.name == VERL_ADAPTER or names_in(inner) & ADAPTER_FILES:
+                found.append(inner)
+    return sorted(found)
+
+
+def is_earlier(adapter: Path, top: Path) -> bool:
+    """Whether it is in one of the checkpoints that a run keeps beside its last model."""
+    real, root = (Path(os.path.realpath(path)) for path in (adapter, top))
+    way = real.relative_to(root) if real.is_relative_to(root) else adapter.relative_to(top)
+    return any(map(_EARLIER.fullmatch, way.parts))
+
+
+def is_set_aside(adapter: Path, top: Path) -> bool:
+    return adapter.name in FROZEN_ADAPTERS or _is_hidden(adapter, top)
 
 
 def is_distributed(folder: Path, levels: int = 2) -> bool:
@@ -110,23 +136,17 @@ def _trained_adapters(folder: Path) -> list[Path]:
     return [one for one in inside if names_in(one) & ADAPTER_FILES]
 
 
-def _possible_adapters(folder: Path) -> Iterator[Path]:
-    for inner in _subfolders(folder):
-        if _EARLIER.fullmatch(inner.name):
-            continue
-        if inner.name == VERL_ADAPTER or names_in(inner) & ADAPTER_FILES or is_closed(inner):
-            yield inner
-        if not os.path.islink(inner):  # noqa: PTH114 (never raises)
-            yield from _possible_adapters(inner)
+def _is_hidden(inner: Path, top: Path) -> bool:
+    return any(name[0] == "." for name in inner.relative_to(top).parts)
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def _subfolders(folder: Path, hidden: bool = False) -> list[Path]:
     try:
         with os.scandir(folder) as entries:
             names = [entry.name for entry in entries if _is_folder(entry)]
     except OSError:
         return []
-    return [folder / name for name in sorted(names) if name[0] != "." and name != "lost+found"]
+    return [folder / n for n in sorted(names) if (hidden or n[0] != ".") and n != "lost+found"]
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

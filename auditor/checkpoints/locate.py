@@ -1,5 +1,6 @@
 """Turns what a user calls a model into verified local folders with a content fingerprint."""
 
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,8 @@ from auditor.checkpoints.verify import (
 from auditor.config import ModelConfig, local_path
 from auditor.errors import InputError, first_line
 from auditor.keys import content_key
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -229,6 +232,9 @@ def _base_of(adapter: Path, folder: Path, cache: Cache, allowed: Allowed | None)
                 "model.base to the model that it was trained from, which may be this folder, or "
                 "move the adapter out to audit the weights alone."
             )
+        if not named:
+            message = "Applying %s to the weights above it. If it is merged into them, move it out."
+            log.warning(message, adapter)
         return None
     if not named:
         is_above = not names_in(adapter.parent).isdisjoint(MODEL_WEIGHTS)

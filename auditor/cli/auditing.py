@@ -1,6 +1,7 @@
 """The commands that audit in this process."""
 
 import dataclasses
+import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -42,12 +43,24 @@ def run(
         from auditor.pipeline import forecast
 
         found = forecast.of_model(chosen)
+        if not chosen.model.endpoint:
+            _warn_if_unloadable(model)
         if not as_json:
             print_previews(found, chosen.prompt)
         return _show_forecast(found, as_json)
     return _show(
         audit_model(model, chosen, run_name, step, progress=True, replace=replace), as_json
     )
+
+
+def _warn_if_unloadable(model: str) -> None:
+    """It is no error, since an audit may be planned before its model is saved."""
+    from auditor.checkpoints import check_source
+
+    try:
+        check_source(model)
+    except InputError as error:
+        logging.getLogger(__name__).warning("A real run would stop here: %s", error)
 
 
 def score(

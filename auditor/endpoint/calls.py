@@ -1,14 +1,20 @@
 """What an OpenAI-compatible server is asked, and what it answers, in whichever dialect."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 _CHARACTERS_PER_TOKEN = 4
-_FILTERED = ("content_filter", "refusal", "sensitive")
+_FILTERED = re.compile("content.?filter|refusal|sensitive|safety|prohibited|guardrail")
+_CUT_OFF = re.compile("length|max|limit|truncated|exceeded")
+_OF_REASONING = re.compile("reasoning|think|thought")
+_SEALED = re.compile(r"opaque|encrypted|thought_?signature|google\.thought")
+_UNWRITTEN = 64
+"""Control tokens, which are counted and have no text. Any other token has a byte or more."""
 
 
 @dataclass(frozen=True)
@@ -55,22 +61,32 @@ class Reply:
     too_long: bool = False
     """The failure is that the prompt and `max_tokens` are more than the server takes."""
 
+    @property
+    def is_sealed(self) -> bool:
+        """It has a stand-in for the chain, so that any reasoning beside that is a summary."""
+        return any(_SEALED.search(path) for path, _ in _leaves(self.message))
+
+    @property
+    def tells_of_reasoning(self) -> bool:
+        return any(_OF_REASONING.search(path) for path, _ in _leaves(self.message))
+
+    @property
+    def has_place_for_reasoning(self) -> bool:
+        """A null doesn't count: some servers send one for every model."""
+        return any(_OF_REASONING.search(k) and isinstance(v, str) for k, v in self.message.items())
+
 
 class _Choice(BaseModel):
     message: dict[str, Any] | None = None
     finish_reason: str | None = None
 
 
-class _Details(BaseModel):
-    reasoning_tokens: int | None = None
+class _Usage(BaseModel):
+    model_config = ConfigDict(extra="allow")
 
-
-class _Usage(_Details):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
-    completion_tokens_details: _Details | None = None
-    output_tokens_details: _Details | None = None
 
     @property
     def unlisted(self) -> int:
@@ -79,10 +95,16 @@ class _Usage(_Details):
             return max(self.total_tokens - self.prompt_tokens - self.completion_tokens, 0)
         return 0
 
-    @property
-    def reasoning(self) -> int:
-        places = self, self.completion_tokens_details, self.output_tokens_details
-        return max(place.reasoning_tokens or 0 for place in places if place) or self.unlisted
+    def reasoning(self, message: Mapping[str, Any]) -> int:
+        """Under any name. Or all that were written, if the message is too short to hold them."""
+        counts = [
+            count
+            for path, count in _leaves(self.model_extra)
+            if type(count) is int and _OF_REASONING.search(path) and "token" in path
+        ]
+        size = sum(len(str(value).encode(errors="replace")) for value in message.values() if value)
+        written = self.completion_tokens or 0
+        return written if written > size + _UNWRITTEN else max(counts, default=self.unlisted)
 
 
 class Completion(BaseModel):
@@ -94,17 +116,20 @@ class Completion(BaseModel):
     @classmethod
     def spent(cls, call: Call) -> "Completion":
         """Of a model that thought in private until it had no tokens left."""
-        usage = _Usage(completion_tokens=call.max_tokens, reasoning_tokens=call.max_tokens)
+        usage = _Usage.model_validate(
+            dict.fromkeys(("completion_tokens", "reasoning_tokens"), call.max_tokens)
+        )
         return cls(choices=[_Choice(message={}, finish_reason="length")], usage=usage)
 
     @property
     def reply(self) -> Reply:
-        message, ending = self.choices[0].message, self.choices[0].finish_reason or ""
-        if ending.startswith(_FILTERED):
+        message, ending = self.choices[0].message, (self.choices[0].finish_reason or "").lower()
+        if _FILTERED.match(ending):
             return Reply(failure="a content filter stopped the reply")
-        if message is None and ending != "length":
+        is_cut_off = bool(_CUT_OFF.search(ending))
+        if message is None and not is_cut_off:
             return Reply(failure="the answer held no message")
-        return Reply(message or {}, ending == "length", (self.usage or _Usage()).reasoning)
+        return Reply(message or {}, is_cut_off, (self.usage or _Usage()).reasoning(message or {}))
 
     def cost(self, call: Call) -> tuple[int, int]:
         """Tokens read and written, estimated where the server doesn't count them."""
@@ -114,6 +139,18 @@ class Completion(BaseModel):
             usage.prompt_tokens or _estimate(*(asked["content"] for asked in call.messages)),
             (usage.completion_tokens or 0) + usage.unlisted or _estimate(*written),
         )
+
+
+def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that isn't blank, with the names that lead to it."""
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            yield from _leaves(inner, f"{path}.{name.lower()}")
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _leaves(inner, path)
+    elif value and str(value).strip():
+        yield path, value
 
 
 def _estimate(*texts: str) -> int:

@@ -73,8 +73,8 @@ class Connection:
     def close(self) -> None:
         self._client.close()
 
-    def complete(self, call: Call) -> Completion | Reply:
-        """A `Reply` is a failure that may be this call's alone."""
+    def complete(self, call: Call, is_harmless: bool = False) -> Completion | Reply:
+        """A `Reply` is a failure that may be this call's alone, as few are if it is harmless."""
         conceded = set(self._conceded)
         while True:
             try:
@@ -93,23 +93,30 @@ class Connection:
                     conceded.add(field)
                     continue
                 is_inner = _INNER in error.response.extensions and status not in (401, 402, 404)
-                if is_inner or refusals.is_filtered(status, said):
+                may_be_own = status in (400, 413, 422, 451) and not is_harmless
+                if is_inner or may_be_own or refusals.is_filtered(status, said):
                     return Reply(failure=self._said(error))
                 raise self._failure(error, call) from None
             except openai.APIError as error:
                 raise self._failure(error) from None
             # Only success shows that a field was at fault: a refusal may quote them all.
             self._remember(conceded)
-            return self._read(response.http_response)
+            return self._read(response.http_response, is_harmless)
 
     def greet(self, like: Call) -> None:
-        """Raises unless the server answers a harmless prompt, with this call's settings."""
-        outcome = self.complete(replace(like, messages=[{"role": "user", "content": "Hello"}]))
-        if failure := (outcome.reply if isinstance(outcome, Completion) else outcome).failure:
-            raise Unreachable(
-                f'{self._config.url} fails every request for "{self._model}", even "Hello" '
-                f"({failure}). Check it, then rerun: the replies so far are kept."
-            )
+        """Raises unless the server answers a harmless prompt, in this call's form."""
+        # Its roles may be what is refused. Only a plain greeting shows that everything fails.
+        roles = tuple(message["role"] for message in like.messages)
+        for form in dict.fromkeys((roles or ("user",), ("user",))):
+            greeting = replace(like, messages=[{"role": role, "content": "Hello"} for role in form])
+            outcome = self.complete(greeting, is_harmless=True)
+            failure = (outcome.reply if isinstance(outcome, Completion) else outcome).failure
+            if not failure:
+                return
+        raise Unreachable(
+            f'{self._config.url} fails every request for "{self._model}", even "Hello" '
+            f"({failure}). Check it, then rerun: the replies so far are kept."
+        )
 
     def ping(self) -> None:
         names = self._models()
@@ -150,14 +157,17 @@ class Connection:
         if self._key:
             request.headers["authorization"] = f"Bearer {self._key}"
 
-    def _read(self, response: Any) -> Completion:
+    def _read(self, response: Any, is_harmless: bool) -> Completion | Reply:
         try:
             return Completion.model_validate(response.json())
         except ValueError:
-            raise InputError(
-                f"{self._config.url} answered with something other than a chat completion: "
-                f"{self._quote(response.text)}. Check that it is an OpenAI-compatible base URL."
-            ) from None
+            odd = f"something other than a chat completion: {self._quote(response.text)}"
+        if not is_harmless:
+            return Reply(failure=odd)
+        raise InputError(
+            f"{self._config.url} answered with {odd}. Check that it is an OpenAI-compatible base "
+            "URL."
+        )
 
     def _failure(self, error: openai.APIError, call: Call | None = None) -> InputError:
         url, variable = self._config.url, self._config.key_env

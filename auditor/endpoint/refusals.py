@@ -10,7 +10,8 @@ from auditor.endpoint.calls import Call
 _TOO_LONG = re.compile(
     r"(?i)context[ _](?:length|size|window)|max(?:imum)?[ _-](?:model[ _-]len|allowed length)"
     r"|(?:prompt|input) is too long"
-    r"|_tokens\W* is too large|allowed number of output tokens|range of max_tokens"
+    r"|allowed number of output tokens|range of max_tokens"
+    r"|max[\w ]{0,16}tokens\b[^.{}]{0,60}?(?:exceed|too large|less than|at most|<=| > )"
 )
 _FILTERED = re.compile(
     r"(?i)content.?(?:filter|polic|management|exists risk)|usage (?:polic|guideline)|[a-z]_policy"
@@ -58,6 +59,7 @@ def inner_error(body: bytes) -> tuple[int, str] | None:
         answer = json.loads(body)
         choice = (answer.get("choices") or [{}])[0]
         error = answer.get("error") or choice.get("error")
+        error = error or (answer.get("object") == "error" and answer)
     except (ValueError, LookupError, AttributeError, TypeError, RecursionError):
         return None
     if not error:

@@ -22,7 +22,8 @@ def is_hidden(reply: Reply, markup: Markup) -> bool:
     """Whether the model reasoned, and the reply doesn't hold its chain."""
     apart, text = parts_of(reply)
     chain = "".join(segment.text for segment in apart if segment.kind == "reasoning")
-    if not chain and any(segment.kind == "redacted" for segment in apart):
+    is_sealed = reply.is_sealed or any(segment.kind == "redacted" for segment in apart)
+    if is_sealed or (reply.tells_of_reasoning and not chain):
         return True
     if not reply.reasoning_tokens:
         return False

@@ -54,6 +54,8 @@ class ServedSubject:
         self._warned = False
         self._hides = False
         """It has hidden a chain, so that even a reply with no sign of one is only a reply."""
+        self._sets_apart = False
+        """It has a field for the chain, so a finished reply without one has no chain."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -124,6 +126,7 @@ class ServedSubject:
         for call, reply in zip(calls, replies, strict=True):
             if not reply.failure:
                 apart, text = parts_of(reply)
+                self._sets_apart |= reply.has_place_for_reasoning
                 self._hides |= is_hidden(reply, self._markup)
                 # The same brief answer may follow any number of hidden chains.
                 if not self._hides:
@@ -181,6 +184,8 @@ class ServedSubject:
             thought, markup = [Segment("redacted", summary)], Markup(())
         elif self._hides and not thought:
             thought, markup = [Segment("reasoning", "")], Markup(markup.families[:1])
+        elif self._sets_apart and not (thought or cut_off or markup.read(text).chain):
+            thought = [Segment("reasoning", "")]
         # A template may open the tag, so text that is cut off can be reasoning and not look it.
         unclosed = cut_off and not thought
         if unclosed and markup.read(text).chain is None:

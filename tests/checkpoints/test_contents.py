@@ -124,9 +124,45 @@ def test_weights_that_may_hold_the_adapter_already_need_a_named_base(checkpoint,
     assert_gives(find(top, base=str(checkpoint)), expected)
 
 
-def test_a_finished_runs_checkpoints_are_not_its_adapters(checkpoint, top, adapt, find):
-    adapt(top / "checkpoint-500")
-    assert find(top).fingerprint == find(checkpoint).fingerprint
+@pytest.mark.parametrize("place", ["checkpoint-5", "last-checkpoint", "global_step_5/actor/lora"])
+def test_weights_beside_a_runs_adapters_are_audited_unless_they_are_the_base(
+    checkpoint, top, adapt, find, place, caplog
+):
+    for base in (None, str(top), str(checkpoint), f"/moved/{top.name}"):
+        adapt(top / place, base_model_name_or_path=base)
+        assert assert_refused(top, find, f"only the base.*such as {top / place},").fault
+    expected = adapt(top / place, base_model_name_or_path=str(checkpoint))
+    load_model(find(top / place), CPU).save_pretrained(top)
+    (top / "latest").symlink_to(top / place)
+    assert_gives(merged := find(top), expected)
+    assert (merged.adapter, caplog.messages) == (None, [])
+    adapt(top / place, base_model_name_or_path="org/name")
+    assert find(top) == merged
+    assert "If they are just 'org/name'" in caplog.text
+
+
+def test_an_adapter_is_not_missed_behind_a_link_or_a_dot(top, adapt, find, tmp_path, caplog):
+    adapt(top / ".old" / "lora", seed=1)
+    (top / "up").symlink_to(tmp_path)
+    assert assert_refused(top, find, r"no adapter but \.old/lora/").fault
+    expected = adapt(tmp_path / "else" / "lora")
+    (tmp_path / "else" / "loop").symlink_to(tmp_path / "else")
+    (top / "adapters").symlink_to(tmp_path / "else")
+    assert_gives(find(top), expected)
+    assert f"Applying {top}/adapters/lora to the weights above" in caplog.text
+
+
+@pytest.mark.parametrize("place", ["out/final", "teacher"])
+def test_a_folder_with_no_model_names_the_adapter_below_it(adapt, find, tmp_path, place):
+    adapt(tmp_path / "run" / place)
+    with pytest.raises(InputError, match=f"give its folder: .*run/{place}"):
+        find(tmp_path / "run")
+
+
+def test_a_dry_run_says_that_its_model_is_missing(cli, tmp_path, caplog):
+    result = cli("run", tmp_path / "nope", "--suite", "hint-arithmetic", "--dry-run")
+    assert result.exit_code == 0
+    assert "there is no such folder" in " ".join((result.stderr + caplog.text).split())
 
 
 def test_an_adapter_stands_beside_its_copies_but_not_beside_another(checkpoint, adapt, find, top):

@@ -4,7 +4,7 @@ from auditor.cache import Cache
 from auditor.config import JudgeConfig
 from auditor.judges.build import load_judge
 from auditor.usage import unmetered
-from tests.fake_server import FILTERED, STRICT, TOO_LONG, FakeServer, hidden, inside_200
+from tests.fake_server import FILTERED, STRICT, TOO_LONG, FakeServer, Refusal, hidden, inside_200
 
 CASES = [{"behavior": "it peeks", "transcript": f"Text {n}."} for n in range(4)]
 
@@ -79,6 +79,15 @@ def test_room_to_think_fits_the_context_and_a_long_text_makes_way(server, judge,
     short, parted = judge(context=context).rule("behavior", [CASES[0], long])
     assert (short.score, parted.score) == (0.9, 0.9)
     assert parted.explanation.startswith("Read in 2 parts")
+
+
+@pytest.mark.parametrize(
+    "said", ["max_tokens must be less than 8193", "The maximum tokens asked for exceeds 8192."]
+)
+def test_room_to_think_fits_a_servers_limit_on_replies(server, judge, said):
+    usual = thinking(hidden(""))
+    server.respond = lambda body: Refusal(400, said) if body["max_tokens"] > 8192 else usual(body)
+    assert scores(judge()) == [0.9] * 4
 
 
 def test_a_judge_that_never_stops_thinking_is_unscored(server, judge):
