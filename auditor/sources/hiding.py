@@ -8,7 +8,7 @@ from typing import Any
 
 from auditor.tables import Row, decoded, field_name
 
-_MISCOUNT = 512
+_MISCOUNT = 64
 """A token has at least one byte, so a chain with this many fewer than its tokens isn't whole."""
 _ANOTHER_MODEL = re.compile("judge|grader|monitor|scorer|verifier|reward|critic|arguments")
 _NOT_A_COUNT = re.compile("max|min(?!i)|budget|limit|mean|avg|cost|price|prompt|input|ids?$")
