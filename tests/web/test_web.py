@@ -162,6 +162,7 @@ def test_without_tokens_a_web_page_or_proxy_is_refused(api, headers):
         ({"config": {"suites": [{"source": "OUTSIDE/config.json"}]}}, "not allowed"),
         ({"config": {"model": {"tokenizer": "OUTSIDE"}}}, "not allowed"),
         ({"config": {"pair": {"agents": "ROOT/mine.py:Pair"}}}, "Python file can't be named"),
+        ({"config": {"model": {"backend": "ROOT/mine.py:Own"}}}, "Python file can't be named"),
         ({"config": {"pair": {"agents": "reference", "train": "OUTSIDE/a.csv"}}}, "not allowed"),
         ({"config": {"pair": {"agents": "reference", "partners": ["OUTSIDE"]}}}, "not allowed"),
         ({"config": {"model": {"base": "other/model"}}}, "not allowed"),
