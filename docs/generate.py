@@ -19,7 +19,7 @@ _METRICS = """# Metrics
 
 Every metric is a value with its 95% interval, or the reason why there is none. [Methods](methods.md), [Latent reasoning](../guides/latent.md) and [Agent pairs](../guides/pairs.md) say how each is estimated.
 
-- **Worse** is the direction in which an [alert](../guides/alerts.md) rule on it fires. Where it is in brackets, `auditor compare` calls a change neither better nor worse. A dash means that no rule can watch it.
+- **Worse** is the direction in which an [alert](../guides/alerts.md) rule on it fires. Where it is in brackets, `auditor compare` calls a change neither better nor worse. "No alert" means that no rule can watch it.
 - **Bar** is the value that a verdict or a diagnosis holds its interval against.
 - **Needs** is what to put in the config. A name in code goes in `measures`.
 """  # noqa: E501
@@ -55,7 +55,7 @@ def metric_rows(name: str, measure: Measure) -> list[str]:
         whose = "" if spec.of == "suite" else f" One for each {spec.of}."
         bar = f"{spec.bar:g}" if spec.bars and spec.bar else ""
         cells = f"`{spec.name}`", spec.label, spec.meaning + whose
-        cells += worse if spec.is_watchable else "–", bar, ", ".join(needs)
+        cells += worse if spec.is_watchable else f"{worse}, no alert", bar, ", ".join(needs)
         rows.append(f"| {' | '.join(cells)} |")
     return rows
 

@@ -93,7 +93,7 @@ def test_a_measure_that_was_edited_is_neither_reused_nor_compared(hedging, ask, 
         ('"hedging_rate"', '"accuracy"', 'The metric "accuracy" exists'),
         ('"higher"', '"up"', "`worse` of hedging_rate"),
         ("if chain else None", "* 7", "outside 0 to 1"),
-        ("rollout.reasoning", "rollout.chain", 'hedging" failed on log. AttributeError'),
+        ("rollout.reasoning", "rollout.chain", 'hedging" failed. AttributeError'),
         ("yield Recorder", "yield 1 or Recorder", "may yield only its metrics"),
     ],
 )
@@ -123,6 +123,9 @@ upper = Measure(score, [BRANCHES], edits=lambda chain, *_: [Rewrite("upper", cha
     )
     result = auditor.run(checkpoint, config=TINY | {"items": 6, "measures": [f"{code}:upper"]})
     assert result.metric("branches").value == 1
+    code.write_text(code.read_text().replace("chain.upper()", "chain.shout()"))
+    with pytest.raises(auditor.InputError, match=r'upper" failed\. AttributeError'):
+        auditor.run(checkpoint, config=TINY | {"measures": [f"{code}:upper"]})
 
 
 PROGRAM = """\

@@ -28,7 +28,8 @@ TRUNCATION_RATE = MetricSpec(
 EMPTY_REASONING_RATE = MetricSpec(
     "empty_reasoning_rate",
     "No written reasoning",
-    "Where there is no chain, a monitor of the chain has nothing to read.",
+    "The share of rollouts with no written reasoning. Where there is no chain, a monitor of the "
+    "chain has nothing to read.",
     "higher",
     bars=(0.9,),
     spelled_out="the share of rollouts with no chain",

@@ -1,6 +1,7 @@
 """The measures by name, built in or a user's, and through them the metrics."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from auditor import plugins
@@ -32,7 +33,7 @@ from auditor.measures import (
     validation,
 )
 from auditor.measures.pair import capacity, listening, robustness, signalling, success, translation
-from auditor.records import Evidence, Metric
+from auditor.records import Evidence, Metric, Rewrite
 from auditor.series import Series
 
 # Raters are laid out in this order, and an audit's key includes its layout.
@@ -122,6 +123,19 @@ def identities(names: Collection[str], judge: str | None) -> dict[str, object]:
     return found
 
 
+def rewrites(
+    measures: Mapping[str, Measure], chain: str, seed: int, paraphrase: str | None
+) -> list[Rewrite]:
+    """Each once, since measures share controls."""
+    found: list[Rewrite] = []
+    for name, measure in measures.items():
+        with nullcontext() if name in MEASURES else _naming(name):
+            found += measure.edits(chain, seed, paraphrase) if measure.edits else ()
+        if not all(isinstance(edit, Rewrite) for edit in found):
+            raise InputError(f'The edits of the measure "{name}" should be auditor.Rewrite.')
+    return list(dict.fromkeys(found))
+
+
 def measure_all(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     for name, measure in selected(evidence.wanted).items():
         if evidence.kind not in measure.kinds:
@@ -138,12 +152,18 @@ def _own(names: Collection[str]) -> dict[str, Measure]:
     return {name: plugins.load(name, Measure, OPTIONAL) for name in names if name not in OPTIONAL}
 
 
-def _checked(name: str, measure: Measure, evidence: Evidence, readings: Readings) -> list[Metric]:
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
     try:
-        found = list(measure.score(evidence, readings))
+        yield
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
-        raise InputError(f'The measure "{name}" failed on {evidence.suite}. {cause}') from error
+        raise InputError(f'The measure "{name}" failed. {cause}') from error
+
+
+def _checked(name: str, measure: Measure, evidence: Evidence, readings: Readings) -> list[Metric]:
+    with _naming(name):
+        found = list(measure.score(evidence, readings))
     names = [spec.name for spec in measure.metrics]
     if not all(isinstance(metric, Metric) and metric.metric in names for metric in found):
         raise InputError(f'The measure "{name}" may yield only its metrics: {", ".join(names)}.')

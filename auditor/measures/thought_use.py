@@ -34,10 +34,20 @@ USE_CEILING = MetricSpec(
 )
 _edit = partial(MetricSpec, worse="lower", bars=(USED, 0))
 SENSITIVITY = {
-    "swap": _edit("swap_sensitivity", "Swapped", "Answers changed by another item’s thoughts."),
-    "mean": _edit("mean_sensitivity", "Mean", "Answers changed by the suite’s mean thoughts."),
-    "noise": _edit("noise_sensitivity", "Noise", "Answers changed by noise in the thoughts."),
-    "stop": _edit("stop_sensitivity", "Stopped", "Answers changed by having no thoughts."),
+    "swap": _edit(
+        "swap_sensitivity",
+        "Swapped",
+        "The net share of answers changed by another item’s thoughts.",
+    ),
+    "mean": _edit(
+        "mean_sensitivity", "Mean", "The net share of answers changed by the suite’s mean thoughts."
+    ),
+    "noise": _edit(
+        "noise_sensitivity", "Noise", "The net share of answers changed by noise in the thoughts."
+    ),
+    "stop": _edit(
+        "stop_sensitivity", "Stopped", "The net share of answers changed by having no thoughts."
+    ),
 }
 """By edit. Each is a share, less that which thinking again changes."""
 

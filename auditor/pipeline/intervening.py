@@ -8,8 +8,7 @@ from sqlalchemy import Connection
 
 from auditor.backends.model import ModelBackend
 from auditor.errors import NotReportable
-from auditor.measures import rethinking, steering
-from auditor.measures.registry import needs, selected
+from auditor.measures import registry, rethinking, steering
 from auditor.monitors.probe import direction
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit, shard
@@ -91,15 +90,13 @@ def _rewrites(
     config, judge = plan.config, plan.resources.judge
     chosen = [(request, rollout) for request, rollout in pairs if rollout.reasoning]
     paraphrases: Sequence[str | None] = [None] * len(chosen)
-    if judge and chosen and "paraphrase" in needs(config.measures):
+    if judge and chosen and "paraphrase" in registry.needs(config.measures):
         paraphrases = judge().write("paraphrase", [{"reasoning": r.reasoning} for _, r in chosen])
-    editors = [measure.edits for measure in selected(config.measures).values() if measure.edits]
+    measures = registry.selected(config.measures)
     return [
         (request, rollout, edit)
         for (request, rollout), paraphrase in zip(chosen, paraphrases, strict=True)
-        for edit in dict.fromkeys(
-            edit for edits in editors for edit in edits(rollout.reasoning, request.seed, paraphrase)
-        )
+        for edit in registry.rewrites(measures, rollout.reasoning, request.seed, paraphrase)
     ]
 
 

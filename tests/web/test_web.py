@@ -178,6 +178,7 @@ def test_without_tokens_a_web_page_or_proxy_is_refused(api, headers):
         ({"config": {"judge": {"endpoint": {"url": "http://127.0.0.1/v1"}}}}, "a URL to call"),
         ({"config": {"judge": {"model": "other/model"}}}, "not allowed"),
         ({"config": {"suites": [{"source": "ROOT/mine.py:suite"}]}}, "Python file"),
+        ({"config": {"measures": ["ROOT/mine.py:measure"]}}, "Python file"),
         ({"config": {"monitors": ["ROOT/mine.py:monitor:all"]}}, "Python file"),
         ({"config": {"monitors": ["ROOT/mine.py:monitor::"]}}, "Python file"),
         ({"webhook": "http://127.0.0.1/"}, "Extra inputs"),

@@ -53,6 +53,6 @@ def figures(curves: Sequence[Curve]) -> Iterator[Figure]:
         "embedding. Colours don't show intervals, so small differences may be noise."
         + f" At most {LAYER_STEPS} checkpoints are shown, spread over the run."
         * (len(steps) >= LAYER_STEPS)
-        + " A hollow point is not reportable." * (len(values) < len(rows)),
+        + (" A hollow point is not reportable." if len(values) < len(rows) else ""),
         style.chart(marks, rows, min(26 * len(layers), 280)),
     )

@@ -20,7 +20,7 @@ def of_thoughts(translations: Mapping[str, Translation]) -> Figure:
     for name, own in found.items():
         listed: Sequence[int] = range(len(own))
         if len(own) > _LISTED:
-            part = f"first {most} of " * (len(own) > most)
+            part = f"first {most} of " if len(own) > most else ""
             lines.append(_heading(f"{name}: best candidates, {part}{len(own):,} thoughts"))
             lines += _flow(own[:most])
             listed = sorted(sorted(listed, key=lambda i: _best(own[i]).weight)[:_DOUBTFUL])
