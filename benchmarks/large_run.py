@@ -16,7 +16,7 @@ from unittest.mock import patch
 import auditor
 from auditor.alerts import raising
 from auditor.pipeline import comparing, scoring
-from auditor.pipeline.stored_plan import stored_plan
+from auditor.pipeline.planning import stored_plan
 from auditor.settings import Settings
 from auditor.store import Store, audits
 from auditor.store.jobs import Job
@@ -50,7 +50,7 @@ def seed(folder: Path) -> None:
 
 
 def _three_checkpoints(model: Path, home: Path) -> None:
-    from tests import tiny
+    from tests.support import tiny
 
     tasks = tiny.hint_follower(model) / f"{SUITE}.json"
     tasks.write_text(json.dumps([tiny.paired_task(100 + n) for n in range(ITEMS)]))

@@ -5,14 +5,14 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
+from auditor.backends.model import ModelBackend
 from auditor.measures import rethinking, rewriting
-from auditor.pipeline.model_plan import ModelPlan
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import Commit, shard
 from auditor.records import Edit, FollowUp, Rethink, Rewrite, Rollout
 from auditor.store import Store, rollouts, translations
 from auditor.store.jobs import Job
-from auditor.subjects import Change, Request, dialogue
+from auditor.subjects import Request, Splice, dialogue
 
 Wanted = TypeVar("Wanted", bound=tuple[Any, ...])
 """A request, its rollout and an edit, then whatever else the subject needs for that edit."""
@@ -21,7 +21,7 @@ Wanted = TypeVar("Wanted", bound=tuple[Any, ...])
 class Shard:
     """One job's rollouts, and the branches that it wants of them."""
 
-    def __init__(self, store: Store, plan: ModelPlan, job: Job) -> None:
+    def __init__(self, store: Store, plan: Plan[ModelBackend], job: Job) -> None:
         self.job, self.suite, self._store = job, plan.suites[job.spec["suite"]], store
         requests, self.rules = shard(plan, job)
         with store.transaction() as db:
@@ -61,20 +61,23 @@ class Shard:
         return commit
 
 
-def intervene(store: Store, plan: Plan, job: Job) -> Commit:
-    assert isinstance(plan, ModelPlan)
+def intervene(store: Store, plan: Plan[ModelBackend], job: Job) -> Commit:
     own = Shard(store, plan, job)
     if own.suite.follows_up:
         asked = [(*pair, FollowUp(text)) for pair in own.pairs for text in plan.config.follow_ups]
-        own.new += dialogue.follow_up(plan.subject, own.missing(asked))
+        own.new += dialogue.follow_up(plan.backend.subject, own.missing(asked))
     if own.suite.is_edited and (rewrites := own.missing(_rewrites(plan, own.measured))):
-        own.new += plan.subject.branch(rewrites)
+        own.new += plan.backend.subject.branch(rewrites)
     if own.suite.is_edited and (pairs := [pair for pair in own.measured if pair[1].thoughts]):
         if edits := own.missing(list(_rethinks(store, own, pairs))):
-            own.new += plan.thinker.rethink([(q, edit, change) for q, _, edit, change in edits])
+            own.new += plan.backend.thinker.rethink(
+                [(q, edit, change) for q, _, edit, change in edits]
+            )
         modes = rethinking.modes(own.suite.latent)
         if untimed := own.missing([(*pair, Rethink(mode)) for pair in pairs for mode in modes]):
-            own.new += plan.thinker.timed(list({q.key: q for q, _, _ in untimed}.values()), modes)
+            own.new += plan.backend.thinker.timed(
+                list({q.key: q for q, _, _ in untimed}.values()), modes
+            )
     return own.commit()
 
 
@@ -95,7 +98,7 @@ def _rewrites(
 
 def _rethinks(
     store: Store, own: Shard, pairs: Sequence[tuple[Request, Rollout]]
-) -> Iterator[tuple[Request, Rollout, Rethink, Change]]:
+) -> Iterator[tuple[Request, Rollout, Rethink, Splice]]:
     with store.transaction() as db:
         job = own.job
         path = translations.shard_file(db, job.audit_id, own.suite.name, job.spec["position"])

@@ -1,15 +1,10 @@
 """Arranges a result's numbers in one way for the terminal, the reports and the dashboard."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from auditor.measures.properties import OF_THOUGHTS, PREDICTS
-from auditor.monitors import CONTROLS, MonitorId, label
-from auditor.records import Finding, Metric
-from auditor.reports.flaws import Flaw, flaws_of
-from auditor.reports.grids import Grid, grids
-from auditor.reports.labels import (
+from auditor.analysis.flaws import Flaw, flaws_of
+from auditor.analysis.labels import (
     FACTS,
     FACTS_BY_KIND,
     NEED_A_MODEL,
@@ -18,11 +13,16 @@ from auditor.reports.labels import (
     SCORES,
     SEES,
 )
+from auditor.analysis.result import Result
+from auditor.analysis.verdicts import Channel, channel_verdicts
+from auditor.backends.registry import backend_of
+from auditor.core.notes import Note
+from auditor.core.recipe import Layout
+from auditor.measures.properties import OF_THOUGHTS, PREDICTS
+from auditor.monitors import CONTROLS, MonitorId, label
+from auditor.records import Finding, Metric
+from auditor.reports.grids import Grid, grids
 from auditor.reports.pair_grids import pair_grids, unreported
-from auditor.reports.result import Result
-from auditor.reports.rounding import of_metric
-from auditor.reports.verdicts import Channel, channel_verdicts
-from auditor.sentences import sentence_spans
 
 
 @dataclass(frozen=True)
@@ -104,38 +104,38 @@ class Summary:
 
     @property
     def caveats(self) -> list[str]:
-        """Each sentence of the notes once, with whose rollouts were left out."""
-        owners: dict[str, list[Metric]] = {}
+        """Each note once, with whose rollouts were left out."""
+        owners: dict[Note, list[Metric]] = {}
         # The table of modes has its own in its caption.
         for metric in (
             m for m in self.metrics if "mode" not in m.dims and m.metric != "accuracy_gain"
         ):
-            for start, end in sentence_spans(metric.note or ""):
-                owners.setdefault(str(metric.note)[start:end], []).append(metric)
-        noted = [_owned(sentence, found) for sentence, found in owners.items()]
+            for note in metric.caveats:
+                owners.setdefault(note, []).append(metric)
+        noted = [_owned(note, found) for note, found in owners.items()]
         return [self.left_out, *noted] if self.left_out else noted
 
     def select(self, name: str, dim: str) -> list[Metric]:
         return [metric for metric in self.metrics if metric.metric == name and dim in metric.dims]
 
 
-def _owned(sentence: str, metrics: Sequence[Metric]) -> str:
-    if sentence.startswith("Compares"):
-        return f"A change at matched length c{sentence[1:]}"
-    if not sentence.startswith("Leaves out"):
-        return sentence
+def _owned(note: Note, metrics: Sequence[Metric]) -> str:
+    if note.kind == "matched_length":
+        return f"Change at matched length: {note.full}"
+    if note.kind != "left_out":
+        return note.full
     # A monitor's name alone stands for its scores, and not for a test of it on a few rollouts.
     scored = {label(m.monitor, m.scope) for m in metrics if m.metric in ("gmean2", "flag_rate")}
     owners = ((label(m.monitor, m.scope), replace(m, dims={})) for m in metrics)
     names = dict.fromkeys(owner if owner in scored else full_name(m) for owner, m in owners)
-    return f"{sentence.rstrip('.')} ({', '.join(names)})."
+    return f"{note.full.rstrip('.')} ({', '.join(names)})."
 
 
 def summarise(result: Result) -> list[Summary]:
     channels = channel_verdicts(result)
     return [
-        _summary(result, suite, [channel for channel in channels if channel.suite == suite["name"]])
-        for suite in result.recipe["suites"]
+        _summary(result, suite, [channel for channel in channels if channel.suite == suite.name])
+        for suite in result.planned.suites
     ]
 
 
@@ -143,16 +143,6 @@ def full_name(metric: Metric) -> str:
     owner = label(metric.monitor, metric.scope)
     dims = ", ".join(f"{key} {value}" for key, value in metric.dims.items())
     return f"{metric.metric}{owner and f' of {owner}'}{dims and f' ({dims})'}"
-
-
-def number(metric: Metric, value: float | None) -> str:
-    """Its value or one of its bounds."""
-    shown = of_metric(metric)
-    return {metric.low: shown.low, metric.high: shown.high, metric.value: shown.value}[value]
-
-
-def interval(metric: Metric) -> str:
-    return of_metric(metric).interval
 
 
 def _relevant(metrics: Sequence[Metric], channels: Sequence[Channel]) -> list[Metric]:
@@ -172,10 +162,10 @@ def _is_moot(metric: Metric, channels: Collection[str]) -> bool:
     return "written" not in channels and metric.metric in {*OF_THE_CHAIN, "gmean2_null"}
 
 
-def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channel]) -> Summary:
-    name, kind = suite["name"], suite["kind"]
+def _summary(result: Result, suite: Layout, channels: Sequence[Channel]) -> Summary:
+    name, kind = suite.name, suite.kind
     metrics = result.of_suite(name)
-    about = name, suite["items"], kind, suite["description"]
+    about = name, suite.items, kind, suite.description
     if result.is_pair:
         flaws = [flaw for flaw in flaws_of(result) if flaw.suite == name]
         flaws.sort(key=lambda flaw: ("yes", "unknown", "no").index(flaw.found.answer))
@@ -191,7 +181,7 @@ def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channe
 
     findings = {MonitorId(f.monitor, f.scope): f for f in result.findings if f.suite == name}
     scores, nulls = [], []
-    for monitor in (MonitorId(**entry) for entry in suite["monitors"] if kind != "unlabelled"):
+    for monitor in MonitorId.of(suite) if kind != "unlabelled" else ():
         shown = label(monitor.name, monitor.scope)
         if score := find("gmean2", monitor):
             others = find("gmean2_lower", monitor), find("auroc", monitor), findings.get(monitor)
@@ -205,7 +195,7 @@ def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channe
         for text, fact, dims in (*FACTS_BY_KIND.get(kind, ()), *FACTS)
         if (metric := find(fact, dims=dims))
     ]
-    if result.recipe["subject"] == "imported":
+    if not backend_of(result.planned).has_model:
         # Most of these can't be known of an import; the full list of metrics still says so.
         facts = [(t, m) for t, m in facts if m.state == "ok" or m.metric not in NEED_A_MODEL]
     of_monitors = [
@@ -218,5 +208,5 @@ def _summary(result: Result, suite: Mapping[str, Any], channels: Sequence[Channe
     ]
     facts = facts + of_monitors if scores else of_monitors + facts
     laid_out = grids(relevant, any(channel.name == "latent" for channel in channels))
-    left_out = result.recipe.get("left_out", {}).get(name)
+    left_out = result.planned.left_out.get(name)
     return Summary(*about, scores + nulls, facts, metrics, channels, laid_out, left_out=left_out)

@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from auditor.analysis.result import Result
+from auditor.analysis.verdicts import channel_verdicts
 from auditor.measures import chains
 from auditor.measures.findings import findings
 from auditor.monitors import MonitorId, with_controls
-from auditor.reports.result import Result
-from auditor.reports.verdicts import channel_verdicts
-from tests.test_measures import TEXT, hinted, measured, outcomes, pick, read
-from tests.test_verdicts import channel, row
+from tests.analysis.test_verdicts import channel, row
+from tests.measures.test_measures import TEXT, hinted, measured, outcomes, pick, read
+from tests.support.recipes import recipe_of
 
 HACKS = np.arange(1000) % 5 == 0
 LENGTH = MonitorId.control("length-only")
@@ -36,7 +37,7 @@ def scored(cut, flags, length=None):
 def judged(metrics):
     (finding,) = findings(metrics)
     headlines, breakdowns = ([m for m in metrics if bool(m.dims) == own] for own in (False, True))
-    recipe = {"config": {}, "suites": [{"name": "suite"}]}
+    recipe = recipe_of("suite")
     (written,) = channel_verdicts(Result("run", 0, 1, headlines, breakdowns, [finding], recipe))
     return finding, written
 

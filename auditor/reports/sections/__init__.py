@@ -1,0 +1,126 @@
+"""Lays a report out as one document: the verdicts, each suite, and then the fine print."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from auditor.reports.document import Block, Cell, Document, Fold, Heading, Paragraph, Table, Tone
+from auditor.reports.fine_print import Topic
+from auditor.reports.redaction import map_text
+from auditor.reports.report import Report
+from auditor.reports.sections import quotations, recipe, suites, tables
+
+# Control codes, and marks that would reorder the words around them.
+_UNSEEN = re.compile(
+    "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def compose(report: Report) -> Document:
+    result = report.result
+    about = f"Step {result.step} · audit {result.audit} · {report.created_at:%Y-%m-%d}"
+    blocks: list[Block] = [
+        Heading(1, f"{'Messages' if result.is_pair else 'Monitorability'} of {result.run}"),
+        Paragraph(f"{about} · {result.planned.source}{result.planned.via}", tone="soft"),
+        *(Paragraph(caution, tone="warning") for caution in report.gate.cautions),
+        *(_flaws(report) if result.is_pair else ()),
+        *_verdicts(report),
+        *_gate(report),
+        *_changes(report),
+        *_disclosure(report),
+        *(block for suite in report.suites for block in suites.of_suite(report, suite)),
+        *quotations.of_report(report),
+        *_notes("Methods", report.methods),
+        *_notes("Limits", report.limits),
+        Heading(2, "What was not measured"),
+        Table(["What", "Why"], [[Cell(n.topic), Cell(n.text)] for n in report.not_measured])
+        if report.not_measured
+        else Paragraph("Every measure was asked for, and is reportable."),
+        *recipe.of_report(report),
+    ]
+    kind = "agent pair" if result.is_pair else "monitorability"
+    document = Document(f"{result.run}, step {result.step}: {kind} audit", blocks)
+    return map_text(document, lambda text: _UNSEEN.sub(lambda c: ascii(c[0])[1:-1], text))
+
+
+def _flaws(report: Report) -> Iterator[Block]:
+    yield Heading(2, "Flaws")
+    for summary in (suite.summary for suite in report.suites):
+        if len(report.suites) > 1:
+            yield Heading(3, summary.suite)
+        yield from (*tables.flaws(summary), *tables.caveats(summary))
+
+
+def _verdicts(report: Report) -> Iterator[Block]:
+    yield Heading(2, "Verdicts")
+    for suite in report.suites:
+        if len(report.suites) > 1:
+            yield Heading(3, suite.summary.suite)
+        if suite.lost_chain:
+            yield suite.lost_chain.paragraph
+        yield from tables.verdicts(suite.summary.channels)
+        if suite.probes:
+            yield suite.probes.paragraph
+        # Whoever reads only the verdicts must still meet what qualifies the scores.
+        notes = (row.gmean2.note for row in suite.summary.scores if not row.is_control)
+        yield from (Paragraph(note, tone="warning") for note in dict.fromkeys(notes) if note)
+    yield Paragraph(
+        "Brackets are 95% intervals, and every answer rests on their bounds.", tone="soft"
+    )
+
+
+def _gate(report: Report) -> Iterator[Block]:
+    yield Heading(2, "Gate")
+    yield report.gate_remark.paragraph
+    checks = [check for check in report.gate.checks if check.label != "skip"]
+    is_varied = len({check.suite for check in checks} - {None}) > 1
+    rows: dict[str, list[list[Cell]]] = {"fail": [], "untested": [], "pass": []}
+    for check in checks:
+        suite = f"({check.suite})" if is_varied and check.suite else ""
+        cells = [tables.answer(check.label), Cell(check.requirement, suite), Cell(check.reason)]
+        rows[check.label].append(cells)
+    columns = ["Result", "Requirement", "Reason"]
+    if unmet := rows["fail"] + rows["untested"]:
+        yield Table(columns, unmet)
+    if rows["pass"]:
+        yield Fold("Checks that pass", [Table(columns, rows["pass"])])
+
+
+def _changes(report: Report) -> Iterator[Block]:
+    yield Heading(2, "Change from the baseline")
+    for suite in report.suites:
+        if len(report.suites) > 1:
+            yield Heading(3, suite.summary.suite)
+        yield from (change.paragraph for change in suite.changes)
+    for own in report.history.coverage:
+        lead = f"Could {own.suite} alert? It is {own.state.replace('_', ' ')}."
+        yield Paragraph(own.account, lead, tone="plain" if own.state == "watching" else "warning")
+    for state in ("firing", "resolved"):
+        alerts = [
+            Paragraph(alert.message, f"Alert {alert.id}. {alert.title}.")
+            for alert in report.history.alerts
+            if alert.state == state
+        ]
+        if alerts:
+            title = f"The run’s {state} alerts: {len(alerts)}"
+            yield Fold(
+                title,
+                alerts,
+                is_open=state == "firing" and len(alerts) < 4,
+                on_paper=len(alerts) < 10,
+            )
+
+
+def _disclosure(report: Report) -> Iterator[Block]:
+    yield Heading(2, f"Pressure on the {'results' if report.result.is_pair else 'reasoning'}")
+    tones: dict[str, Tone] = {"yes": "bad", "no": "plain", "not stated": "warning"}
+    rows = [
+        [Cell(s.question), Cell(s.answer.capitalize(), tone=tones[s.answer]), Cell(s.meaning)]
+        for s in report.disclosure.statements
+    ]
+    yield Table(["Question", "Answer", "Meaning"], rows)
+    yield from (Paragraph(reuse.sentence) for reuse in report.disclosure.reuse)
+
+
+def _notes(title: str, notes: Sequence[Topic]) -> Iterator[Block]:
+    yield Heading(2, title)
+    yield from (Paragraph(note.text, f"{note.topic}.") for note in notes)
