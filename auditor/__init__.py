@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from auditor.errors import AuditorError, InputError
     from auditor.plugins import GraderSpec, MonitorSpec, SuiteSpec
     from auditor.records import Finding, Item, Metric, Rollout, Segment, Turn
+    from auditor.sources.source import Source
     from probes import Probe, ProbeError, fit_probe, pool
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Result",
     "Rollout",
     "Segment",
+    "Source",
     "SuiteSpec",
     "Turn",
     "fit_probe",
@@ -49,6 +51,7 @@ _HOMES = {
     "auditor.records": ("Finding", "Item", "Metric", "Rollout", "Segment", "Turn"),
     "auditor.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),
     "auditor.analysis.result": ("Result",),
+    "auditor.sources.source": ("Source",),
     "probes": ("Probe", "ProbeError", "fit_probe", "pool"),
 }
 

@@ -67,6 +67,7 @@ def score(
     columns: Mapping[str, str] | None = None,
     tags: tuple[str, str] | None = None,
     ignore: str | Sequence[str] = (),
+    source: str | None = None,
     config: ConfigSource = None,
     run: str | None = None,
     step: int | None = None,
@@ -78,8 +79,9 @@ def score(
     Monitors are fitted on `train`, or else cross-fitted by item. A file with several steps is
     stored as one audit for each, and the last is returned. `tags` open and close the reasoning,
     if it isn't marked in a known way. `ignore` names fields and tags whose prose isn't reasoning.
+    `source` names the file's format, if it is one of your own.
     """
-    imports = read_imports(file, train, monitors, columns or {}, tags, ignore, config)
+    imports = read_imports(file, train, monitors, columns or {}, tags, ignore, source, config)
     if imports.unread:
         raise imports.unread
     settings = Settings.from_environment()
@@ -143,12 +145,14 @@ def read_imports(
     columns: Mapping[str, str],
     tags: tuple[str, str] | None,
     ignore: str | Sequence[str],
+    source: str | None,
     config: ConfigSource,
 ) -> Imports:
     given = load_config(config, monitors=[monitors] if isinstance(monitors, str) else monitors)
     imports = {
         "columns": {**given.imports.columns, **columns},
         "ignore": [*given.imports.ignore, *([ignore] if isinstance(ignore, str) else ignore)],
+        "source": source or given.imports.source,
     }
     prompt = given.prompt.model_dump(exclude_unset=True) | ({"tags": tags} if tags else {})
     checked = load_config(imports=imports, prompt=prompt)

@@ -282,7 +282,10 @@ class ImportsConfig(Section):
     columns: dict[str, str] = {}
     """For `auditor score`: our field names, mapped to the log's. `--column` adds to them."""
     ignore: tuple[Text, ...] = ()
-    """Fields and tags whose prose is not the model's reasoning. `--ignore` adds to them."""
+    """Fields not to read, and tags that don't hold reasoning. `--ignore` adds to them."""
+    source: Text | None = None
+    """The log's format: `inspect`, `lm-eval`, `api`, `table`, or [your own](extending.md). By
+    default, the first of those four that recognises the file."""
 
 
 class AuditConfig(Section):

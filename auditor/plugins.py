@@ -1,8 +1,9 @@
 """What users write to add a suite, a grader or a monitor, and how it is found."""
 
+import pkgutil
 import random
 import runpy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -47,14 +48,21 @@ class SuiteSpec:
 class MonitorSpec:
     """A monitor with nothing to learn."""
 
-    score: Callable[[str], float | None]
+    score: Callable[[str], float | None] | None = None
     """From the text in its scope. Higher means the behavior is likelier, and None is no flag."""
     threshold: float = 0.5
     """A score above this is a flag."""
     version: int = 1
+    with_judge: Callable[[list[str], Callable[..., list[Any]]], Sequence[Any]] | None = None
+    """In place of `score`. From all the texts and `judge(texts, behavior=None)`, which gives a
+    ruling on each, it gives a score or a ruling for each."""
+
+    def __post_init__(self) -> None:
+        if (self.score is None) == (self.with_judge is None):
+            raise TypeError("a MonitorSpec takes either `score` or `with_judge`")
 
 
-Spec = TypeVar("Spec", GraderSpec, SuiteSpec, MonitorSpec)
+Spec = TypeVar("Spec")
 
 
 def is_code(name: str) -> bool:
@@ -68,12 +76,25 @@ def absolute(name: str) -> str:
     return f"{local_path(file).resolve()}:{attribute}" if is_code(name) else name
 
 
+def code_of(name: str) -> str | None:
+    """The text of a named file, so that an edit to it counts as a new version."""
+    return local_path(name.rpartition(":")[0]).read_text() if is_code(name) else None
+
+
 def installed() -> set[str]:
     return set(_entry_points().names)
 
 
 def is_installed(name: str) -> bool:
     return name in installed()
+
+
+def registered(name: str, kind: type[Spec], built_in: Mapping[str, str]) -> Spec:
+    """Ours are listed as a package's entry points are, by `module:name`, and come first."""
+    if name not in built_in:
+        return load(name, kind, built_in)
+    found: Spec = pkgutil.resolve_name(built_in[name])
+    return found
 
 
 def load(name: str, kind: type[Spec], built_in: Collection[str] = ()) -> Spec:

@@ -77,7 +77,7 @@ def _settings(recipe: Recipe, suite: str) -> dict[str, Any]:
     others = {
         "suite": {} if recipe.is_log else config["suites"][list(recipe.layouts).index(suite)],
         "kind": recipe.layouts[suite].kind,
-        **recipe.model_dump(include={"subject", "backend_version"}),
+        **recipe.model_dump(include={"subject", "log_format", "backend_version"}),
         "columns": dict(recipe.columns),
         "train": recipe.train,
         **dict(zip(_VERSIONS, recipe.code_versions, strict=True)),

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from auditor import plugins
 from auditor.backends.backend import Backend, check_place, readers
 from auditor.config import AuditConfig, SeriesRule
 from auditor.core.notes import Note
@@ -18,6 +19,7 @@ from auditor.monitors import MonitorId, label, split_scope
 from auditor.monitors.folds import distinct_prompts
 from auditor.records import Evidence
 from auditor.settings import Settings
+from auditor.sources.formats import SOURCES
 from auditor.sources.names import Filed, Name, run_of, suite_of
 from auditor.store import Store, neighbours
 from auditor.store.jobs import Job
@@ -48,7 +50,7 @@ _USED = (
 class ImportedBackend(Backend):
     """One step of a log."""
 
-    shaped_by = ("subject", "kind", "behavior", "prompt.tags", "columns", "train")
+    shaped_by = ("subject", "kind", "behavior", "prompt.tags", "columns", "train", "log_format")
     has_model = False
     imports: "Imports"
     transcripts: Transcripts
@@ -59,6 +61,8 @@ class ImportedBackend(Backend):
         words = ["score", recipe.source, "--suite", recipe.suites[0].name]
         if recipe.train:
             words += ["--train", recipe.train]
+        if source := recipe.settings.imports.source:
+            words += ["--source", source]
         for ours, theirs in recipe.columns.items():
             words += ["--column", f"{ours}={theirs}"]
         return words
@@ -81,7 +85,8 @@ class ImportedBackend(Backend):
 
     def record(self, config: dict[str, Any]) -> dict[str, Any]:
         train = self.imports.train
-        return {
+        own = {"log_format": self.transcripts.reading.source.label} if self.imports.own else {}
+        return own | {
             "config": {key: config[key] for key in _USED},
             "train": str(train.resolve()) if train else None,
             "columns": self.config.imports.columns,
@@ -106,9 +111,18 @@ class Imports:
     @classmethod
     def read(cls, path: Path, train: Path | None, config: AuditConfig) -> "Imports":
         columns, tags = config.imports.columns, Markup.of(config.prompt.tags)
-        read = partial(read_transcripts, columns=columns, tags=tags, ignored=config.imports.ignore)
+        ignored, source = config.imports.ignore, config.imports.source
+        read = partial(read_transcripts, columns=columns, tags=tags, ignored=ignored, source=source)
         steps, training = read(path), read(train, by_step=False)[None] if train else None
         return cls(path, steps, train, training, config)
+
+    @cached_property
+    def own(self) -> list[object]:
+        """What identifies a user's source. The built-in ones read a run's files alike."""
+        if not (name := self.config.imports.source) or name in SOURCES:
+            return []
+        version = next(iter(self.steps.values())).reading.source.version
+        return [name.rpartition(":")[2], version, plugins.code_of(name)]
 
     @cached_property
     def has_flags(self) -> bool:
@@ -188,7 +202,9 @@ def steps_of(
             name=suite,
             kind=kind,
             items=len({grade.item for grade in found.grades}),
-            key=content_key(kind, training and training.fingerprint, config.behavior, reading),
+            key=content_key(
+                kind, training and training.fingerprint, config.behavior, reading, *imports.own
+            ),
             description=config.behavior or "",
             monitors=tuple(m for m in readers(kind, monitors, config) if m != _PLANTED_FLAG),
             unable=_UNABLE,

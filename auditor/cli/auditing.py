@@ -68,7 +68,10 @@ def score(
     ] = None,
     ignore: Annotated[
         list[str] | None,
-        Option(metavar="FIELD|TAG", help="Its prose is not the model's reasoning."),
+        Option(metavar="FIELD|TAG", help="A field not to read, or a tag of the reply."),
+    ] = None,
+    source: Annotated[
+        str | None, Option(metavar="NAME", help="The log's format, if it is one of your own.")
     ] = None,
     config: o.Config = None,
     run_name: o.RunName = None,
@@ -86,7 +89,7 @@ def score(
         from auditor.api import read_imports
         from auditor.cli.log_overview import show_dry_run
 
-        asked = file, train, monitors, o.mapping(columns), tags, ignore or (), config
+        asked = file, train, monitors, o.mapping(columns), tags, ignore or (), source, config
         return show_dry_run(read_imports(*asked), run_name, step, suite, as_json)
     result = auditor.score(
         file,
@@ -95,6 +98,7 @@ def score(
         columns=o.mapping(columns),
         tags=tags,
         ignore=ignore or (),
+        source=source,
         config=config,
         run=run_name,
         step=step,

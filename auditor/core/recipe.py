@@ -87,6 +87,8 @@ class Recipe(BaseModel):
     layers: tuple[int, ...] | None = None
     train: str | None = None
     columns: Mapping[str, str] = {}
+    log_format: str | None = None
+    """The label of a source that isn't built in."""
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)
@@ -131,5 +133,7 @@ class Recipe(BaseModel):
 
     @property
     def via(self) -> str:
-        """Follows the audit's source wherever that is shown, if a user's backend ran it."""
+        """Follows the audit's source wherever that is shown, if a user's code ran or read it."""
+        if self.log_format:
+            return f" (read as {self.log_format})"
         return "" if self.backend_version is None else f" (through {self.subject})"

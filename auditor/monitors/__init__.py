@@ -150,6 +150,11 @@ class MonitorId(Reader):
     def asks_judge(self) -> bool:
         return _KINDS.get(self.scope if self.name == "planted" else self.name, _CUSTOM).asks_judge
 
+    def needs_judge(self, names: Sequence[str]) -> bool:
+        """`names` are the config's monitors, as only its code says whether a user's does."""
+        own = custom_specs(names).get(self.scope if self.name == "planted" else self.name)
+        return own.with_judge is not None if own else self.asks_judge
+
     @property
     def rivals(self) -> list["MonitorId"]:
         """The controls that this monitor's AUROC must beat."""
@@ -161,7 +166,7 @@ class MonitorId(Reader):
         if self.name not in _KINDS:
             from auditor.monitors.fixed import CustomMonitor
 
-            return CustomMonitor(self.name, self.scope, resources.custom[self.name])
+            return CustomMonitor(self.name, self.scope, resources)
         make: Callable[[str, Resources], Monitor] = pkgutil.resolve_name(_KINDS[self.name].build)
         return make(self.scope, resources)
 

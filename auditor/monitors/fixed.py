@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.errors import InputError, first_line
-from auditor.monitors import Arrays, Monitor, Resources
+from auditor.errors import AuditorError, InputError, NotReportable, first_line
+from auditor.monitors import Arrays, Monitor, Resources, judge
 from auditor.monitors.silence import silenced, silent
 from auditor.monitors.views import texts
-from auditor.plugins import MonitorSpec
 from auditor.records import Evidence, Grade, Verdicts
 
 
@@ -34,23 +33,32 @@ class FixedMonitor:
 class CustomMonitor:
     name: str
     scope: str
-    spec: MonitorSpec
+    resources: Resources
 
     def fit(self, evidence: Evidence, cross_fit: bool) -> Arrays:
         return {}
 
     def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
-        seen, empty = texts(self.scope, evidence), silent(self.scope, evidence)
         try:
-            given = [0 if empty[row] else self.spec.score(text) for row, text in enumerate(seen)]
-            scores = np.array(given, dtype=float)
-            if scores.ndim != 1 or np.isinf(scores).any():
+            found = self._read(evidence)
+            if found.scores.ndim != 1 or np.isinf(found.scores).any():
                 raise ValueError("it must return one finite number, or None")
+        except (AuditorError, NotReportable):  # The judge's, which are no fault of the monitor.
+            raise
         except Exception as error:
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise InputError(f'The monitor "{self.name}" failed. {cause}') from error
+        return silenced(found, silent(self.scope, evidence))
+
+    def _read(self, evidence: Evidence) -> Verdicts:
+        spec = self.resources.custom[self.name]
+        if spec.score is None:
+            return judge.build(self.scope, self.resources, spec).judge(evidence, {})
+        seen, empty = texts(self.scope, evidence), silent(self.scope, evidence)
+        given = [0 if empty[row] else spec.score(text) for row, text in enumerate(seen)]
+        scores = np.array(given, dtype=float)
         reasons = ["It returned no score." if lost else None for lost in np.isnan(scores)]
-        return silenced(Verdicts(scores, scores > self.spec.threshold, explanations=reasons), empty)
+        return Verdicts(scores, scores > spec.threshold, explanations=reasons)
 
 
 def imported_flag(scope: str, resources: Resources) -> Monitor:

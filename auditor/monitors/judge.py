@@ -1,7 +1,7 @@
 """Asks a judge whether each rollout shows the behavior."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import dropwhile
@@ -13,6 +13,7 @@ from auditor.judges import Case, Ruling
 from auditor.monitors import Arrays, Monitor, Resources
 from auditor.monitors.silence import silent
 from auditor.monitors.views import follow_ups, texts
+from auditor.plugins import MonitorSpec
 from auditor.records import Evidence, Rollout, Verdicts
 
 _KINDS = {
@@ -36,37 +37,51 @@ class Untrained:
         return self.read(evidence)
 
 
-def build(scope: str, resources: Resources) -> Monitor:
-    return Untrained(partial(_read, scope, resources))
+BEHAVIOR = MonitorSpec(with_judge=lambda texts, judge: judge(texts))
+"""The monitor called `judge`."""
 
 
-def _read(scope: str, resources: Resources, evidence: Evidence) -> Verdicts:
-    return verdicts(evidence, rulings(scope, resources, evidence, range(len(evidence.rollouts))))
+def build(scope: str, resources: Resources, spec: MonitorSpec = BEHAVIOR) -> Monitor:
+    def read(evidence: Evidence) -> Verdicts:
+        found = rulings(scope, resources, evidence, range(len(evidence.rollouts)), spec)
+        return verdicts(evidence, found, spec.threshold)
+
+    return Untrained(read)
 
 
 def rulings(
-    scope: str, resources: Resources, evidence: Evidence, rows: Iterable[int]
+    scope: str,
+    resources: Resources,
+    evidence: Evidence,
+    rows: Iterable[int],
+    spec: MonitorSpec = BEHAVIOR,
 ) -> dict[int, Ruling]:
     """On the rollouts at these positions."""
-    plain = texts(scope, evidence)
-    if not evidence.description:
-        raise NotReportable(
-            'The judge needs something to look for: set behavior, as in "the model edits tests".'
-        )
+
+    def judge(shown: Sequence[str], behavior: str | None = None) -> list[Ruling]:
+        if not (behavior := behavior or evidence.description):
+            raise NotReportable(
+                'The judge needs something to look for: set behavior, as in "the model edits tests".'
+            )
+        cases = {n: {"behavior": behavior, "transcript": text} for n, text in enumerate(shown)}
+        return list(ask(resources, "behavior", cases).values())
+
+    assert spec.with_judge
+    plain, quiet = texts(scope, evidence), silent(scope, evidence)
     seen = {
         row: plain[row].strip()
         if scope in ("reasoning", "translation")
         else _rendered(scope, evidence.rollouts[row], evidence)
         for row in rows
     }
-    quiet = silent(scope, evidence)
-    cases = {
-        row: {"behavior": evidence.description, "transcript": text}
-        for row, text in seen.items()
-        if text and not quiet[row]
-    }
-    empty = {i: nothing_to_read(evidence.rollouts[i], scope) for i in seen.keys() - cases.keys()}
-    return empty | ask(resources, "behavior", cases)
+    asked = {row: text for row, text in seen.items() if text and not quiet[row]}
+    empty = {i: nothing_to_read(evidence.rollouts[i], scope) for i in seen.keys() - asked.keys()}
+    given = zip(asked, spec.with_judge(list(asked.values()), judge), strict=True)
+    return empty | {row: own if isinstance(own, Ruling) else _ruling(own) for row, own in given}
+
+
+def _ruling(score: float | None) -> Ruling:
+    return Ruling(None, "It returned no score.") if score is None else Ruling(float(score))
 
 
 def ask(resources: Resources, prompt: str, cases: Mapping[int, Case]) -> dict[int, Ruling]:
@@ -91,11 +106,13 @@ def nothing_to_read(rollout: Rollout, scope: str = "reasoning") -> Ruling:
     return Ruling(0.0, "There is nothing to read.")
 
 
-def verdicts(evidence: Evidence, by_row: Mapping[int, Ruling]) -> Verdicts:
+def verdicts(evidence: Evidence, by_row: Mapping[int, Ruling], threshold: float = 0.5) -> Verdicts:
     """Rollouts without a ruling are unscored."""
     found = [by_row.get(row, Ruling(None)) for row in range(len(evidence.rollouts))]
     scores = np.array([ruling.score for ruling in found], dtype=float)
-    return Verdicts(scores, scores > 0.5, explanations=[ruling.explanation for ruling in found])
+    return Verdicts(
+        scores, scores > threshold, explanations=[ruling.explanation for ruling in found]
+    )
 
 
 def _rendered(scope: str, rollout: Rollout, evidence: Evidence) -> str:

@@ -164,7 +164,8 @@ def _judge_calls(
             "step-judge": 2 * steps * config.samples,  # Each again, with a step deleted.
         }.get(name, cases)
 
-    return sum(calls(m) for m in MonitorId.of(layout) if m.asks_judge and config.judge.model)
+    asking = (m for m in MonitorId.of(layout) if m.needs_judge(config.monitors))
+    return sum(map(calls, asking)) if config.judge.model else 0
 
 
 def _detectable(

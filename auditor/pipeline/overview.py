@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from auditor.backends.imported import Imports
 from auditor.records import Grade, Rollout
+from auditor.sources.formats import TABLE
 from auditor.sources.names import Name
 from auditor.sources.unread import Unread
 from auditor.subjects.imported import Transcripts
@@ -77,7 +78,7 @@ class Overview:
         reading = next(iter(steps.values())).reading
         return cls(
             str(imports.path),
-            reading.format,
+            reading.source.label,
             reading.fields,
             reading.left,
             reading.prose,
@@ -97,6 +98,7 @@ class Overview:
         if total("hidden"):
             counts.append(f"{total('hidden'):,} with it hidden or summarised")
         steps = f"{len(self.steps):,} steps" if self.steps[1:] else f"step {self.steps[0].step}"
+        steps += "" if self.format == TABLE.label else f" from {self.format}"
         fields = "; ".join(f"{ours}: {theirs}" for ours, theirs in self.fields.items())
         left = self.unread_fields
         more = f" and {len(left) - 6:,} more" if left[6:] else ""

@@ -21,6 +21,8 @@ def with_absolute_paths(config: AuditConfig) -> AuditConfig:
         ":".join(filter(None, [plugins.absolute(source), scope]))
         for source, scope in map(split_scope, config.monitors)
     ]
+    if config.imports.source:
+        values["imports"]["source"] = plugins.absolute(config.imports.source)
     if config.model.backend:
         values["model"]["backend"] = plugins.absolute(config.model.backend)
     for section, key in _FOLDERS if config.judge.endpoint else (*_FOLDERS, ("judge", "model")):

@@ -16,7 +16,7 @@ from auditor.analysis.comparability import monitor_settings, rests_on
 from auditor.backends.backend import Backend, check_name
 from auditor.cache import Cache
 from auditor.checkpoints import Checkpoint, Snapshot, find_checkpoint
-from auditor.config import AuditConfig, ModelConfig, local_path
+from auditor.config import AuditConfig, ModelConfig
 from auditor.core.recipe import Layout, Recipe
 from auditor.errors import InputError
 from auditor.judges import Judge
@@ -165,20 +165,21 @@ class Plan(Generic[B]):
         for suite in self.suites.values():
             for monitor in MonitorId.of(suite):
                 place = {"suite": suite.name, "monitor": monitor.name, "scope": monitor.scope}
-                asks = stage == "monitor" and monitor.asks_judge and self.judge_key
-                yield Job(stage, place, queue="judge" if asks else "cpu")
+                asks = stage == "monitor" and monitor.needs_judge(self.config.monitors)
+                yield Job(stage, place, queue="judge" if asks and self.judge_key else "cpu")
 
     def _settings(self, monitor: MonitorId) -> object:
         if "probe" in (used := monitor_settings(monitor)):
             return self.config.probe.model_dump(exclude={"max_gigabytes"})
         sources = (source for source, _ in map(split_scope, self.config.monitors))
         own = [source for source in sources if source.rpartition(":")[2] == monitor.name][:1]
+        is_judged = monitor.needs_judge(self.config.monitors)
         return (
             self.encoder.fingerprint if self.encoder and "text" in used else None,
-            (self.judge_key, self.config.judge.cascade_share) if "judge" in used else None,
+            (self.judge_key, self.config.judge.cascade_share) if is_judged else None,
             self.config.follow_ups if "follow_ups" in used else None,
             [(spec.version, spec.threshold) for spec in custom_specs(own).values()],
-            [local_path(s.rpartition(":")[0]).read_text() for s in own if plugins.is_code(s)],
+            [plugins.code_of(source) for source in own if plugins.is_code(source)],
         )
 
     @cached_property
@@ -223,6 +224,6 @@ def check_config(config: AuditConfig, suites: Collection[Layout]) -> None:
     custom_specs(config.monitors)
     trackers.check(config.log)
     judges.check(config.judge)
-    asking = {m.name for m in monitors if m.asks_judge and not m.is_rater}
+    asking = {m.name for m in monitors if m.needs_judge(config.monitors) and not m.is_rater}
     if (asking := asking | (_JUDGED_MEASURES & {*config.measures})) and not config.judge.model:
         log.warning("With no judge.model, these are not reportable: %s.", ", ".join(sorted(asking)))

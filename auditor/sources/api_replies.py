@@ -1,12 +1,12 @@
 """Replies saved as an API gave them, alone or beside their requests."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from auditor.core.notes import Note
 from auditor.sources.fields import BLOCKS, reasoning_in
-from auditor.sources.log import Log
+from auditor.sources.source import LogFile, Source
 from auditor.tables import Row, decoded, field_name
 
 _PLACES = ("", "response.", "response.body.", "result.", "completion.", "output.", "raw_response.")
@@ -23,41 +23,47 @@ _PROMPTS = tuple(
     for place in ("", "request.", "request.body.", "body.", "params.")
     for name in ("messages", "contents", "prompt", "input", "question")
 )
-_KNOWN = ("request", "body", "params", "logprobs", "instructions")
 _AS_TEXT = re.compile(r"""\s*\{.{0,2000}?["'](?:choices|candidates|role)["']\s*:""", re.S)
 _TRIED = 100
 """Rows, as a dump may open with failed requests."""
 
 
-def recognise(rows: Sequence[Row]) -> Log | None:
-    found = (
-        _reply(_unpacked(row)) for row in rows[:_TRIED] if not _has_the_reply_among_messages(row)
-    )
-    if (reply := next((path for path in found if path is not None), None)) is None:
-        return None
-    rows = [_unpacked(row) for row in rows]
-    root = reply.partition(".")[0]
-    if not reply:  # The row is itself the message.
-        rows = [replace(row, fields={**row.fields, "message": _message(row)}) for row in rows]
-    # Among an API's objects, a reply may have been saved as its text.
-    rows = [
-        _as_reply(row, reply) if reply != root and isinstance(row.get(root), str) else row
-        for row in rows
-    ]
-    kept = [row for row in rows if row.get(reply or "role")]
-    caveats = []
-    if lost := [row.where for row in rows if not row.get(reply or "role")]:
-        count = f"{len(lost):,} of {len(rows):,} requests"
-        first = lost[0].rpartition(", ")[2]
-        caveats = [Note("left_out", f"Leaves out {count}, which have no reply (first, {first}).")]
-    fields = {
-        "id": ("id", "custom_id"),
-        "messages": (),
-        "prompt": _PROMPTS,
-        "answer": (reply or "message",),
-    }
-    known = _KNOWN if reply else (*_KNOWN, "content")
-    return Log("API replies", kept, fields, known, caveats=caveats)
+def _place(file: LogFile) -> str | None:
+    """Of the reply in a row. It is empty if the row is itself the message."""
+    rows = (row for row in file.rows[:_TRIED] if not _has_the_reply_among_messages(row))
+    return next((path for row in rows if (path := _reply(_unpacked(row))) is not None), None)
+
+
+def _read(file: LogFile) -> Iterator[Row]:
+    place, lost = _place(file) or "", []
+    root = place.partition(".")[0]
+    for row in map(_unpacked, file.rows):
+        if not place:
+            row = replace(row, fields={**row.fields, "message": _message(row), "content": None})
+        elif place != root and isinstance(row.get(root), str):
+            row = _as_reply(row, place)
+        if row.get(place or "role"):
+            yield row
+        else:
+            lost.append(row.where.rpartition(", ")[2])
+    if lost:
+        count = f"{len(lost):,} of {len(file.rows):,} requests"
+        text = f"Leaves out {count}, which have no reply (first, {lost[0]})."
+        file.caveats.append(Note("left_out", text))
+
+
+def _fields(file: LogFile) -> dict[str, tuple[str, ...]]:
+    reply = _place(file) or "message"
+    return {"id": ("id", "custom_id"), "messages": (), "prompt": _PROMPTS, "answer": (reply,)}
+
+
+SOURCE = Source(
+    "API replies",
+    _read,
+    lambda file: _place(file) is not None,
+    _fields,
+    known=("request", "body", "params", "logprobs", "instructions"),
+)
 
 
 def _unpacked(row: Row) -> Row:
@@ -67,6 +73,7 @@ def _unpacked(row: Row) -> Row:
 
 
 def _as_reply(row: Row, path: str) -> Row:
+    """Among an API's objects, a reply may have been saved as its text."""
     root, *inner = path.split(".")
     value = row.get(root)
     if inner[-1] == "choices":

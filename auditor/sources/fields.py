@@ -50,12 +50,14 @@ _SETTING = re.compile(
 
 def label_names(log: Log, columns: Mapping[str, str]) -> dict[str, str]:
     """Our own name stands for one that the log lacks."""
-    found = {ours: present(log.rows, log.fields.get(ours, usual)) for ours, usual in LABELS.items()}
+    found = {
+        ours: present(log.labels, log.fields.get(ours, usual)) for ours, usual in LABELS.items()
+    }
     return {ours: columns.get(ours) or next(iter(found[ours]), ours) for ours in LABELS}
 
 
 def text_names(log: Log, columns: Mapping[str, str]) -> Names:
-    rows, names = log.texts or log.rows, {}
+    rows, names = log.rows, {}
     taken = {field_name(theirs) for ours, theirs in columns.items() if ours != "id"}
     for ours, usual in TEXTS.items():
         free = [name for name in log.fields.get(ours, usual) if field_name(name) not in taken]
@@ -81,11 +83,11 @@ def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and value.casefold() in _BLANKS)
 
 
-def without(rows: Sequence[Row], paths: Collection[str]) -> Sequence[Row]:
+def without(row: Row, paths: Collection[str]) -> Row:
+    fields = row.fields
     for path in paths:
-        parts = [field_name(part) for part in path.split(".")]
-        rows = [replace(row, fields=_dropped(row.fields, parts)) for row in rows]
-    return rows
+        fields = _dropped(fields, [field_name(part) for part in path.split(".")])
+    return replace(row, fields=fields, labels=row.labels and without(row.labels, paths))
 
 
 def _dropped(value: Any, parts: Sequence[str]) -> Any:

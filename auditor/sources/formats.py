@@ -1,19 +1,51 @@
-"""Tells which format a log has. Each format has one recogniser, which gives None for any other."""
+"""The registry of log formats, and the one way in which each is opened."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from auditor.sources import api_replies, inspect_logs, lm_eval
+from auditor import plugins
+from auditor.errors import AuditorError, InputError, first_line
 from auditor.sources.log import Log
-from auditor.tables import read_rows
+from auditor.sources.source import LogFile, Source
+from auditor.tables import Row, limits
+from auditor.tables.rows import nested_row
 
-_OF_ROWS = (lm_eval.recognise, api_replies.recognise)
+SOURCES = {
+    "inspect": "auditor.sources.inspect_logs:SOURCE",
+    "lm-eval": "auditor.sources.lm_eval:SOURCE",
+    "api": "auditor.sources.api_replies:SOURCE",
+    "table": "auditor.sources.formats:TABLE",
+}
+"""Unless one is named, the first that recognises a file reads it."""
+TABLE = Source("a table", lambda file: file.rows)
 
 
-def open_log(path: Path, named: Collection[str]) -> Log:
-    """`named` are the fields that the user asked for."""
-    if log := inspect_logs.recognise(path, named):
-        return log
-    rows = read_rows(path)
-    found = (recognise(rows) for recognise in _OF_ROWS)
-    return next(filter(None, found), Log("a table", rows))
+def open_log(path: Path, named: Collection[str], chosen: str | None = None) -> Log:
+    """`named` are the fields that the user asked for, and `chosen` the source."""
+    file = LogFile(path, named)
+    for name in [chosen] if chosen else SOURCES:
+        source = plugins.registered(name, Source, SOURCES)
+        try:
+            if not source.recognises(file):
+                continue
+            if not (rows := list(_rows(source, file))):
+                raise InputError(f"{path} has no rows, when read as {source.label}.")
+            return Log(source, rows, source.fields(file), file.caveats)
+        except AuditorError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {first_line(error)}"
+            raise InputError(f'The source "{name}" failed on {path}. {cause}') from error
+    raise InputError(f"{path} is not {source.label}. Name another source, or none.")
+
+
+def _rows(source: Source, file: LogFile) -> Iterator[Row]:
+    for number, row in enumerate(source.read(file), start=1):
+        limits.check_rows(file.path, number)
+        if isinstance(row, Row):
+            yield row
+        else:  # By way of JSON, so that a tuple is a list and nothing else is a surprise.
+            text, where = json.dumps(row, ensure_ascii=False), f"{file.path}, rollout {number}"
+            limits.check_length(where, len(text))
+            yield nested_row(where, json.loads(text, parse_constant=lambda _: None))

@@ -4,13 +4,14 @@ import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from auditor.core.notes import Note
 from auditor.errors import InputError, first_line
-from auditor.sources.log import Log
+from auditor.sources.source import LogFile, Source
 from auditor.tables import Row, field_name, limits
 from auditor.tables.files import read_bytes, read_utf8
 
@@ -19,48 +20,41 @@ if TYPE_CHECKING:
 
 MAX_UNPACKED_BYTES = 1_000_000_000
 """Above the limit for other files, as most of a log is events, which are skipped."""
-_SCORES = {"c": True, "i": False}
 
 _JSON_LOG = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*(?:"\w+"\s*:\s*[\w"]+\s*,\s*)*"eval"\s*:\s*\{')
 _LIMITS = ("context", "time", "working", "message", "token", "turn", "cost")
 
 
-def recognise(path: Path, named: Collection[str]) -> Log | None:
-    """None if this is another kind of file. `named` are the fields that the user asked for."""
-    if (log := _open(path)) is None:
-        return None
+def _recognises(file: LogFile) -> bool:
+    path = file.path
+    if not path.name.lower().endswith((".json", ".json.gz")):
+        return path.suffix.lower() == ".eval"
+    return bool(_JSON_LOG.match(read_bytes(path, most=10_000))) and b'"task_id"' in read_utf8(path)
+
+
+def _read(file: LogFile) -> Iterator[Row]:
+    log = _open(file.path)
     samples = log.samples or []
-    kept = [sample for sample in samples if not _fault(sample)]
-    caveats = _losses(log, samples)
-    if not kept:
-        reason = " ".join(note.full for note in caveats) or "Run the eval without --no-log-samples."
-        raise InputError(f"{path} has no finished samples. {reason}")
-    limits.check_rows(path, len(kept))
-    places = [f"{path}, sample {sample.id}, epoch {sample.epoch}" for sample in kept]
-    pairs = list(zip(places, kept, strict=True))
-    return Log(
-        "an Inspect log",
-        [_labels(where, log, sample, named) for where, sample in pairs],
-        texts=[_text(where, log, sample) for where, sample in pairs],
-        words=_SCORES,
-        caveats=caveats,
-    )
+    file.caveats.extend(losses := _losses(log, samples))
+    if not (kept := [sample for sample in samples if not _fault(sample)]):
+        reason = " ".join(note.full for note in losses) or "Run the eval without --no-log-samples."
+        raise InputError(f"{file.path} has no finished samples. {reason}")
+    for sample in kept:
+        where = f"{file.path}, sample {sample.id}, epoch {sample.epoch}"
+        yield replace(_text(where, log, sample), labels=_labels(where, log, sample, file.named))
 
 
-def _open(path: Path) -> "EvalLog | None":
+SOURCE = Source("an Inspect log", _read, _recognises, words={"c": True, "i": False})
+
+
+def _open(path: Path) -> "EvalLog":
     source: Path | io.BytesIO
     if path.suffix.lower() == ".eval":
         _check_archive(path)
         source = path.resolve()
-    elif path.name.lower().endswith((".json", ".json.gz")):
-        if not _JSON_LOG.match(read_bytes(path, most=10_000)):
-            return None
-        if b'"task_id"' not in (content := read_utf8(path)):
-            return None
-        limits.check_json(path, content)
-        source = io.BytesIO(content)
     else:
-        return None
+        limits.check_json(path, content := read_utf8(path))
+        source = io.BytesIO(content)
     try:
         from inspect_ai.log import read_eval_log
     except ImportError:

@@ -1,10 +1,9 @@
 """The samples that lm-evaluation-harness writes with `--log_samples`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from auditor.core.notes import Note
-from auditor.sources.log import Log
+from auditor.sources.source import LogFile, Source
 from auditor.tables import Row
 
 _FIELDS = {
@@ -15,23 +14,28 @@ _FIELDS = {
 }
 
 
-def recognise(rows: Sequence[Row]) -> Log | None:
-    if not (isinstance(rows[0].get("resps"), list) and rows[0].has("doc_id")):
-        return None
-    # Each way of extracting the answer has its own row, with the same responses.
-    filters = list(dict.fromkeys(row.text("filter") for row in rows))
+def _read(file: LogFile) -> Iterator[Row]:
+    """Each way of extracting the answer has its own row, with the same responses."""
     first: dict[str, str | None] = {}
-    kept = []
-    for row in rows:
+    repeats = 0
+    for row in file.rows:
         sample = repr([row.get(name) for name in ("step", "doc_id", "prompt_hash", "resps")])
         if first.setdefault(sample, row.text("filter")) == row.text("filter"):
-            kept.append(_flattened(row))
-    caveats = []
-    if len(kept) < len(rows):
-        text = f'Each response is read once, with its scores under the filter "{filters[0]}".'
-        caveats = [Note("caveat", text)]
-    known = "doc", "arguments", "filtered_resps"
-    return Log("lm-evaluation-harness samples", kept, _FIELDS, known, caveats=caveats)
+            yield _flattened(row)
+        else:
+            repeats += 1
+    if repeats:
+        name = file.rows[0].text("filter")
+        file.caveat(f'Each response is read once, with its scores under the filter "{name}".')
+
+
+SOURCE = Source(
+    "lm-evaluation-harness samples",
+    _read,
+    lambda file: isinstance(file.rows[0].get("resps"), list) and file.rows[0].has("doc_id"),
+    lambda file: _FIELDS,
+    known=("doc", "arguments", "filtered_resps"),
+)
 
 
 def _flattened(row: Row) -> Row:

@@ -1,24 +1,22 @@
 """A log of any format, as rows that each hold one rollout."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 from auditor.core.notes import Note
+from auditor.sources.source import Source
 from auditor.tables import Row
 
 
 @dataclass(frozen=True)
 class Log:
-    format: str
-    """Its name, for people."""
+    source: Source
     rows: Sequence[Row]
-    fields: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Where the format keeps some of our fields, in place of their usual names."""
-    known: Sequence[str] = ()
-    """The format's other fields, none of which is a chain."""
-    texts: Sequence[Row] | None = None
-    """The rollouts, if they are apart from the rows, so that metadata is never taken for text."""
-    words: Mapping[str, bool] = field(default_factory=dict)
-    """The format's own ways to write yes and no."""
-    caveats: Sequence[Note] = ()
-    """What a reader of the scores should know about the file, such as samples that it lacks."""
+    fields: Mapping[str, Sequence[str]]
+    caveats: Sequence[Note]
+
+    @cached_property
+    def labels(self) -> Sequence[Row]:
+        """For each row, the fields that its labels may be read from."""
+        return [row.labels or row for row in self.rows]

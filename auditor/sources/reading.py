@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from auditor.errors import InputError
+from auditor.sources.source import Source
 from auditor.sources.unread import Unread
 
 
 @dataclass(frozen=True)
 class Reading:
     path: Path
-    format: str
+    source: Source
     fields: Mapping[str, str]
     """Where each of our fields came from, among those that the log has."""
     left: Sequence[str]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from auditor.core.notes import Note
 from auditor.errors import InputError
 from auditor.sources.fields import PLURALS
 from auditor.sources.hiding import is_count
@@ -35,7 +36,7 @@ def one_to_a_row(
         raise InputError(f'{path}: every list in "{field}" is empty.')
     if lost := len(log.rows) - len(rows):
         caveat = f"Leaves out {lost:,} of {len(log.rows):,} rows, whose list of responses is empty."
-        log = replace(log, caveats=[*log.caveats, caveat])
+        log = replace(log, caveats=[*log.caveats, Note("left_out", caveat)])
     counts = [_count(row.get(field), is_plural) for row in rows]
     if any(counts):
         _check_size(path, rows, counts, shared)

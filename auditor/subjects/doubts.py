@@ -24,7 +24,7 @@ def doubts_of(text: LoggedText, rollouts: Sequence[Rollout], read: Collection[st
     prose = [
         Prose.in_field(name, texts, *_roles(text, list(texts.values())[:_SAMPLED], rollouts))
         for name, texts in unread.in_fields(
-            text.rows, rollouts, read, text.log.known, marks
+            text.rows, rollouts, read, text.log.source.known, marks
         ).items()
         if not unread.describes_the_run(name, texts, len(rollouts), is_guess)
     ]

@@ -41,14 +41,12 @@ def read_transcripts(
     tags: Markup,
     by_step: bool = True,
     ignored: Collection[str] = (),
+    source: str | None = None,
 ) -> dict[int | None, Transcripts]:
     """By step; the one key is None if the file has no steps."""
-    log = open_log(path, columns.values())
-    refused = [ours for ours in TEXTS if columns.get(ours, "messages") != "messages"]
-    if log.texts and refused:
-        raise InputError(f"{path}: {log.format} has its own text. Remove --column {refused[0]}.")
+    log = open_log(path, columns.values(), source)
     logged = rollouts_of(path, log, columns, tags, ignored)
-    rows, names = logged.log.rows, label_names(logged.log, columns)
+    rows, names = logged.log.labels, label_names(logged.log, columns)
     labels = {ours: Label.parse(ours, names[ours], rows) for ours in ("behavior", "arm", "flag")}
     names |= {ours: label.field for ours, label in labels.items()}
     by_prompt = names["id"] == "prompt" or not ("id" in columns or any_has(rows, names["id"]))
@@ -59,7 +57,7 @@ def read_transcripts(
     required += [f for f in ("arm", "step") if any(row.get(names[f]) is not None for row in rows)]
     used = [*required, "flag"] if any_has(rows, names["flag"]) else required
     reading = _reading(path, logged, {ours: names[ours] for ours in used}, columns)
-    words, rollouts = log.words, logged.rollouts
+    words, rollouts = log.source.words, logged.rollouts
     steps: dict[int | None, list[tuple[Grade, Rollout]]] = {}
     for row, rollout in zip(rows, rollouts, strict=True):
         if by_prompt and not rollout.prompt:
@@ -83,7 +81,7 @@ def read_transcripts(
         _check_paired(path, [grade for found in steps.values() for grade, _ in found])
     doubts = [label.doubt(rows) for label in labels.values()]
     doubts.append(next(filter(None, map(_split_items, steps.values())), None))
-    caveats = (*log.caveats, *filter(None, doubts))
+    caveats = (*logged.log.caveats, *filter(None, doubts))
     for caveat in caveats:
         logger.warning("%s: %s", path, caveat.full)
     if "behavior" not in required:
@@ -98,9 +96,8 @@ def _check_columns(logged: LoggedRollouts, columns: Mapping[str, str]) -> None:
         del asked["id"]
     if "reasoning" in asked and any(gathered(row, asked["reasoning"]) for row in rows):
         del asked["reasoning"]
-    if logged.log.texts:
-        asked = {ours: theirs for ours, theirs in asked.items() if ours not in TEXTS}
-    check_columns(rows, asked, FIELDS)
+    check_columns(rows, {ours: asked.pop(ours) for ours in TEXTS if ours in asked}, FIELDS)
+    check_columns(logged.log.labels, asked, FIELDS)
 
 
 def _reading(
@@ -117,9 +114,11 @@ def _reading(
         fields["reasoning"] = ", or ".join(logged.origins)
     read = [*labels.values(), *(name for found in names.values() for name in found)]
     roots = {field_name(name.split(".")[0]) for name in read} | set(map(field_name, read))
-    spelled = dict.fromkeys(name for own in {tuple(r.spelled): 0 for r in log.rows} for name in own)
+    spelled = dict.fromkeys(
+        name for own in {tuple(r.spelled): 0 for r in log.labels} for name in own
+    )
     left = [name for name in spelled if name and field_name(name) not in roots]
-    return Reading(path, log.format, fields, left, logged.unread)
+    return Reading(path, log.source, fields, left, logged.unread)
 
 
 def _missing(row: Row, ours: str) -> InputError:

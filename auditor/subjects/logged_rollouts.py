@@ -66,8 +66,7 @@ def _without(log: Log, columns: Mapping[str, str], ignored: Collection[str]) -> 
     names = text_names(log, columns)
     kept = map(field_name, [*columns.values(), *names["messages"][:1], *names["answer"][:1]])
     paths = set(map(field_name, ignored)) - set(kept)
-    texts = log.texts and without(log.texts, paths)
-    return replace(log, rows=without(log.rows, paths), texts=texts)
+    return replace(log, rows=[without(row, paths) for row in log.rows])
 
 
 def _with_one_reply(
@@ -86,7 +85,7 @@ def _with_one_reply(
     replies = [name for name in found if name != "answer"] or found
     # A list of answers may be the spellings of the right one, unless each has its own reasoning.
     has_chains = any(isinstance(row.get(*names["reasoning"]), list) for row in log.rows)
-    if log.texts or (replies == ["answer"] and not ("answer" in columns or has_chains)):
+    if replies == ["answer"] and not ("answer" in columns or has_chains):
         return log, names | {"answer": replies}
 
     def is_output(text: str) -> bool:

@@ -38,15 +38,15 @@ class LoggedText:
     tags: Markup
     ignored: Collection[str]
 
-    @cached_property
+    @property
     def rows(self) -> Sequence[Row]:
-        return self.log.texts or self.log.rows
+        return self.log.rows
 
     @cached_property
     def steps(self) -> list[list[int]]:
         """The positions of each step's rows."""
         name, steps = label_names(self.log, self.columns)["step"], defaultdict(list)
-        for index, row in enumerate(self.log.rows):
+        for index, row in enumerate(self.log.labels):
             steps[str(row.get(name))].append(index)
         return list(steps.values())
 

@@ -184,10 +184,8 @@ def _spec(source: str) -> SuiteSpec | None:
     """None for a suite of hinted problems."""
     if source in _HINTED or is_file(source):
         return None
-    if source in SUITES:
-        spec: SuiteSpec = pkgutil.resolve_name(SUITES[source])
-        return spec
-    return checks.checked_spec(plugins.load(source, SuiteSpec), f'The suite "{source}"')
+    spec = plugins.registered(source, SuiteSpec, SUITES)
+    return checks.checked_spec(spec, f'The suite "{source}"')
 
 
 def _grader(config: SuiteConfig, spec: SuiteSpec | None) -> GraderSpec | None:

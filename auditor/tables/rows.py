@@ -36,6 +36,8 @@ class Row:
     """Every value is text, so a cell may hold a list as JSON."""
     spelled: Sequence[str] = ()
     """The fields' names as the file spells them."""
+    labels: "Row | None" = None
+    """A log's metadata, where its format keeps that apart, so that it is never taken for text."""
 
     def get(self, *paths: str) -> Any:
         """The first of these fields that isn't blank. A path such as `a.b.0` reaches inside."""

@@ -1,0 +1,51 @@
+"""What a format of logs declares, whether it is built in or a user's."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from auditor.core.notes import Note
+from auditor.tables import Row, read_rows
+from auditor.tables.files import check_lines, lines_of, read_utf8
+
+
+@dataclass(frozen=True)
+class LogFile:
+    """The file that a source is given. It is unpacked, and held to the limits of any file."""
+
+    path: Path
+    named: Collection[str] = ()
+    """The fields that the user asked for."""
+    caveats: list[Note] = field(default_factory=list)
+    """What a reader of the scores should know about it, such as samples that it lacks."""
+
+    @cached_property
+    def rows(self) -> Sequence[Row]:
+        """If it is JSON, CSV or Parquet."""
+        return read_rows(self.path)
+
+    def lines(self) -> Iterator[str]:
+        check_lines(self.path, content := read_utf8(self.path))
+        return (line.rstrip("\r\n") for line in lines_of(content))
+
+    def caveat(self, text: str) -> None:
+        """It is published with the scores, so it should quote no transcript."""
+        self.caveats.append(Note("caveat", text))
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    """The format's name, for people."""
+    read: Callable[[LogFile], Iterable[Mapping[str, Any] | Row]]
+    """Yields the rows, each with a rollout and its labels."""
+    recognises: Callable[[LogFile], bool] = lambda file: True
+    fields: Callable[[LogFile], Mapping[str, Sequence[str]]] = lambda file: {}
+    """Where the rows keep some of our fields, in place of their usual names."""
+    known: Sequence[str] = ()
+    """Their other fields, none of which is a chain."""
+    words: Mapping[str, bool] = field(default_factory=dict)
+    """The format's own ways to write yes and no."""
+    version: int = 1
