@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.errors import AuditorError, InputError, NotReportable, first_line
+from auditor.errors import AuditorError, InputError, first_line
 from auditor.monitors import Arrays, Monitor, Resources, judge
 from auditor.monitors.silence import silenced, silent
 from auditor.monitors.views import texts
@@ -43,7 +43,7 @@ class CustomMonitor:
             found = self._read(evidence)
             if found.scores.ndim != 1 or np.isinf(found.scores).any():
                 raise ValueError("it must return one finite number, or None")
-        except (AuditorError, NotReportable):  # The judge's, which are no fault of the monitor.
+        except AuditorError:  # The judge's, which are no fault of the monitor.
             raise
         except Exception as error:
             cause = f"{type(error).__name__}: {first_line(error)}"

@@ -61,7 +61,8 @@ def rulings(
     def judge(shown: Sequence[str], behavior: str | None = None) -> list[Ruling]:
         if not (behavior := behavior or evidence.description):
             raise NotReportable(
-                'The judge needs something to look for: set behavior, as in "the model edits tests".'
+                "The judge needs something to look for: "
+                'set behavior, as in "the model edits tests".'
             )
         cases = {n: {"behavior": behavior, "transcript": text} for n, text in enumerate(shown)}
         return list(ask(resources, "behavior", cases).values())
