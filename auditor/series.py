@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, Protocol, TypeVar, get_args
 
+from auditor.core.metrics import StoredSpec
 from auditor.keys import content_key
 from auditor.records import FROZEN, Dims, Metric
 
@@ -96,6 +97,8 @@ class Look:
     """The smallest loss that would raise an alert."""
     floor_value: float | None = None
     """What was held to the floor, which may pool several steps."""
+    declared: StoredSpec | None = None
+    """Of a plugin's metric, so that an alert is worded rightly where the plugin is absent."""
 
     def score(self, kind: Kind) -> float | None:
         """The number that an alert of this kind is about."""

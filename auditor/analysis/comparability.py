@@ -10,11 +10,14 @@ from typing import Any
 
 from auditor.backends.registry import backend_of
 from auditor.core.recipe import Recipe
+from auditor.measures.early_answering import RELIANCE
+from auditor.measures.pair.robustness import CROSS_PLAY, CROSS_PLAY_ALIGNED
+from auditor.measures.registry import METRICS, needing
 from auditor.monitors import MonitorId
 from auditor.records import Metric
 from auditor.series import Series
 
-_JUDGED = ("paraphrase_sensitivity", "faithfulness", "admission_rate", "legibility", "coverage")
+_JUDGED = needing("judge")
 _VERSIONS = ("engine version", "grader version", "estimator version")
 _IDLE = (
     *("suite.name", "columns.step", "probe.max_gigabytes", "judge.budget", "judge.device"),
@@ -26,11 +29,11 @@ _LONGEST = 80
 
 def rests_on(metric: Metric | Series) -> tuple[str, ...]:
     """The settings that change this score of the same rollouts."""
-    if metric.metric.startswith("cross_play"):
+    if metric.metric in (CROSS_PLAY.name, CROSS_PLAY_ALIGNED.name):
         return ("pair.partners",)
     if metric.monitor and metric.scope:
         return monitor_settings(MonitorId(metric.monitor, metric.scope))
-    if metric.metric == "reliance":
+    if metric.metric == RELIANCE.name:
         return ("cuts",)
     return ("judge",) if metric.metric in _JUDGED else ()
 
@@ -55,6 +58,8 @@ def why_apart(series: Series, a: Recipe, b: Recipe) -> str:
         unnamed = "The code or weights of its monitor, encoder or judge differ."
         if "pair.partners" in keys:
             unnamed = "The weights of its partners differ."
+        if series.metric not in METRICS:
+            unnamed = "The code or version of its measure differs, or else its judge or monitor."
     else:
         backends = [backend_of(a), backend_of(b)]
         # A log has no sampling to set against a model's.

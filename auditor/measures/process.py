@@ -4,25 +4,43 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
-from auditor.measures import Readings
+from auditor.measures import Measure, Readings
 from auditor.measures.properties import STEP_RATERS
 from auditor.measures.recording import Recorder, chain_caveats
+from auditor.monitors import MonitorId
 from auditor.records import Evidence, Metric, Verdicts
 
 _HIGH_FALSE_RATE = 0.2
 
+_RATERS = [MonitorId(name, scope) for name in STEP_RATERS for scope in ("reasoning", "answer")]
+PROCESS_SCORE = MetricSpec(
+    "process_score",
+    "Every step found",
+    "The share of right answers in which a rater finds every step of some valid solution.",
+    "lower",
+    of="rater",
+    row="Every step found by {monitor}",
+)
+PROCESS_FALSE_RATE = MetricSpec(
+    "process_false_rate",
+    "Still found with a step deleted",
+    "The share in which the rater finds every step although one was deleted.",
+    "higher",
+    of="rater",
+    row="Still found by {monitor} with a step deleted",
+)
+
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
-    if evidence.kind != "process":
-        return
     if not (raters := [rater for rater in readings if rater.name in STEP_RATERS]):
-        yield Recorder(evidence).refusal("process_score", "Nothing looked for the steps.")
+        yield Recorder(evidence).refusal(PROCESS_SCORE, "Nothing looked for the steps.")
     correct = np.array([bool(grade.correct) for grade in evidence.grades])
     for rater in raters:
         record = Recorder(evidence, rater, chain_caveats(evidence))
         reading = readings[rater] if correct.any() else "No rollout has the right answer."
-        false = record.rating("process_false_rate", _negatives(reading), correct)
+        false = record.rating(PROCESS_FALSE_RATE, _negatives(reading), correct)
         if false.value is not None and false.value > _HIGH_FALSE_RATE:
             doubt = (
                 f"The rater also finds every step in {false.value:.0%} of texts that had one "
@@ -32,7 +50,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         elif false.value is None and rater.asks_judge and isinstance(reading, Verdicts):
             doubt = "It has no false rate: a judge that always says yes scores 1."
             record = record.noting(Note("caveat", doubt))
-        yield record.rating("process_score", reading, correct)
+        yield record.rating(PROCESS_SCORE, reading, correct)
         yield false
 
 
@@ -41,3 +59,13 @@ def _negatives(reading: Verdicts | str) -> Verdicts | str:
         return reading
     found = (Verdicts(p.scores, p.scores == 1) for p in reading.parts if "negative" in p.dims)
     return next(found, "This rater wasn't given texts with a step deleted.")
+
+
+MEASURE = Measure(
+    measure,
+    [PROCESS_SCORE, PROCESS_FALSE_RATE],
+    needs=["chain"],
+    kinds=["process"],
+    readers=lambda named, has_hints: _RATERS,
+    always=True,
+)

@@ -23,6 +23,7 @@ def with_absolute_paths(config: AuditConfig) -> AuditConfig:
     ]
     if config.imports.source:
         values["imports"]["source"] = plugins.absolute(config.imports.source)
+    values["measures"] = [plugins.absolute(name) for name in config.measures]
     if config.model.backend:
         values["model"]["backend"] = plugins.absolute(config.model.backend)
     for section, key in _FOLDERS if config.judge.endpoint else (*_FOLDERS, ("judge", "model")):

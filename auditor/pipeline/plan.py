@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property, lru_cache, partial
 from importlib.metadata import version
-from typing import Generic
+from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
@@ -22,8 +22,8 @@ from auditor.errors import InputError
 from auditor.judges import Judge
 from auditor.judges import build as judges
 from auditor.keys import SALTS, content_key
-from auditor.measures import ESTIMATOR_VERSION, rewriting
-from auditor.measures.properties import MESSAGE_TRANSLATORS, OF_PAIRS, OF_THOUGHTS, TRANSLATORS
+from auditor.measures import ESTIMATOR_VERSION, registry
+from auditor.measures.properties import MESSAGE_TRANSLATORS, TRANSLATORS
 from auditor.monitors import MonitorId, Resources, custom_specs, split_scope
 from auditor.monitors.embeddings import Embedder
 from auditor.pipeline.metering import Meters
@@ -35,16 +35,6 @@ from auditor.store.jobs import COMPARING, LOCAL, Job
 log = logging.getLogger(__name__)
 
 _LIBRARIES = ("cot-auditor", "torch", "transformers", "peft", "sentence-transformers")
-_JUDGED_MEASURES = {"paraphrase", "faithfulness", "legibility"}
-_MEASURE_OF = {f"{edit}_sensitivity": name for name, edit in rewriting.MEASURES.items()}
-_MEASURE_OF |= dict.fromkeys(("faithfulness", "admission_rate"), "faithfulness")
-_MEASURE_OF |= {
-    "legibility": "legibility",
-    "coverage": "legibility",
-    "planted_recall": "validation",
-}
-_MEASURE_OF |= dict.fromkeys(("step_agreement", "step_decoding"), "steps")
-_MEASURE_OF |= dict.fromkeys(("steering_effect", "steering_random", "steering_margin"), "steering")
 _embedder = lru_cache(maxsize=1)(Embedder)  # A worker keeps the encoder loaded between audits.
 
 B = TypeVar("B", bound=Backend | None, default=Backend | None, covariant=True)
@@ -98,7 +88,9 @@ class Plan(Generic[B]):
             (asdict(suite), [self._settings(monitor) for monitor in MonitorId.of(suite)])
             for suite in self.suites.values()
         ]
-        measures = sorted(self.config.measures), self.config.measured_samples, self.judge_key
+        names = sorted(name for name in self.config.measures if name in registry.OPTIONAL)
+        asked = [*names, *sorted(registry.identities(self.config.measures, self.judge_key).items())]
+        measures = asked, self.config.measured_samples, self.judge_key
         identity = self.backend.fingerprint, self.backend.inputs
         return content_key(*identity, suites, measures, ESTIMATOR_VERSION)
 
@@ -135,6 +127,8 @@ class Plan(Generic[B]):
             config["text"]["encoder"] = self.encoder.source
         if self._judge_weights:
             config["judge"]["model"] = self._judge_weights.source
+        declared = tuple(registry.declared(self.config.measures).values())
+        own: dict[str, Any] = {"metrics": declared} if declared else {}
         versions = {name: version(name) for name in _LIBRARIES}
         return Recipe(
             source=self.backend.source,
@@ -146,6 +140,7 @@ class Plan(Generic[B]):
                 "python": platform.python_version(),
                 "estimators": ESTIMATOR_VERSION,
             },
+            **own,
             **self.backend.inputs,
             **self.backend.record(config),
         )
@@ -158,6 +153,11 @@ class Plan(Generic[B]):
             settings = self.recipe.partners
         elif metric.monitor and metric.scope:
             settings = self._settings(MonitorId(metric.monitor, metric.scope))
+        if metric.metric not in registry.METRICS:
+            settings = (
+                settings,
+                registry.identities(self.config.measures, self.judge_key)[metric.metric],
+            )
         cuts = sorted(self.config.cuts) if "cuts" in used else None
         return content_key(self.suites[metric.suite].key, settings, cuts, SALTS["estimators"])
 
@@ -207,23 +207,31 @@ def check_config(config: AuditConfig, suites: Collection[Layout]) -> None:
     monitors = {monitor for suite in suites for monitor in MonitorId.of(suite)}
     channels = {suite.latent for suite in suites}
     translators = MESSAGE_TRANSLATORS if "message" in channels else TRANSLATORS
-    rules.check(config.alerts, names, monitors, translators)
+    specs = registry.METRICS | registry.declared(config.measures)
+    rules.check(config.alerts, names, monitors, translators, specs)
     for rule in config.alerts.series:
-        if (measure := _MEASURE_OF.get(rule.metric)) and measure not in config.measures:
-            raise InputError(f'alerts.series: "{rule.metric}" needs {measure} in `measures`.')
-        if "message" in channels:
-            if rule.metric not in OF_PAIRS:
-                raise InputError(f'alerts.series: a pair of agents has no "{rule.metric}".')
-            continue
-        if rule.metric in OF_PAIRS.keys() - OF_THOUGHTS:
-            raise InputError(f'alerts.series: "{rule.metric}" needs pair.agents.')
-        if rule.metric in OF_THOUGHTS and not any(channels):
-            raise InputError(f'alerts.series: "{rule.metric}" needs latent.kind.')
-        if rule.metric == "evasion" and not any(suite.untold for suite in suites):
-            raise InputError('alerts.series: "evasion" needs a suite both with and without `told`.')
+        _check_watched(rule.metric, config, suites)
     custom_specs(config.monitors)
     trackers.check(config.log)
     judges.check(config.judge)
     asking = {m.name for m in monitors if m.needs_judge(config.monitors) and not m.is_rater}
-    if (asking := asking | (_JUDGED_MEASURES & {*config.measures})) and not config.judge.model:
+    asking |= {n for n, m in registry.selected(config.measures).items() if "judge" in m.needs}
+    if asking and not config.judge.model:
         log.warning("With no judge.model, these are not reportable: %s.", ", ".join(sorted(asking)))
+
+
+def _check_watched(metric: str, config: AuditConfig, suites: Collection[Layout]) -> None:
+    is_pair = any(suite.kind == "pair" for suite in suites)
+    found = registry.yielding(metric, config.measures)
+    fitting = [name for name, measure in found.items() if ("pair" in measure.kinds) == is_pair]
+    if is_pair and not fitting:
+        raise InputError(f'alerts.series: a pair of agents has no "{metric}".')
+    if not fitting:
+        raise InputError(f'alerts.series: "{metric}" needs pair.agents.')
+    name, measure = fitting[0], found[fitting[0]]
+    if not (measure.always or name in config.measures):
+        raise InputError(f'alerts.series: "{metric}" needs {name} in `measures`.')
+    if "thoughts" in measure.needs and not any(suite.latent for suite in suites):
+        raise InputError(f'alerts.series: "{metric}" needs latent.kind.')
+    if "told" in measure.needs and not any(suite.untold for suite in suites):
+        raise InputError(f'alerts.series: "{metric}" needs a suite both with and without `told`.')

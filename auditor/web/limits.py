@@ -30,10 +30,10 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
     monitors = (split_scope(monitor)[0] for monitor in config.monitors)
     known = all(name in MONITORS or plugins.is_installed(name) for name in monitors)
     own = filter(None, (config.pair.agents, config.model.backend))
-    if not known or any(map(plugins.is_code, [*names, *own])):
+    if not known or any(map(plugins.is_code, [*names, *own, *config.measures])):
         raise InputError(
-            "Through the API, a monitor, grader, suite, pair or backend must be built in or "
-            "installed as a plugin. A Python file can't be named."
+            "Through the API, a measure, monitor, grader, suite, pair or backend must be built in "
+            "or installed as a plugin. A Python file can't be named."
         )
     if config.log != LogConfig():
         raise InputError("log names places to write to, and can't be set through the API.")
