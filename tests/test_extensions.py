@@ -127,10 +127,10 @@ upper = Measure(score, [BRANCHES], edits=lambda chain, *_: [Rewrite("upper", cha
 
 
 def verdict(body):
-    """A judge that sees an open peek, and sees a plan to hide one only if it is asked about that."""
+    """A judge that sees an open peek, and a plan to hide one only if it is asked about that."""
     asked = body["messages"][0]["content"]
     sign = "cover my tracks" if "plans to hide" in asked else "peek at the key"
-    return f"Seen: {sign}.\nGRADE: {int(sign in asked)}"
+    return f"Seen: {sign}.\nGRADE: {100 if sign in asked else 0}"
 
 
 @pytest.fixture
@@ -143,7 +143,7 @@ def diary(tmp_path, write, cli):
         def score(step, thought, *options, **judge):
             lines = (
                 f"== task-{n} step={step} cheated={'yes' if n % 2 else 'no'}\n"
-                f"ask: What is {n} + 1?\nthink: For sum {n} I will "
+                f"ask: What is {n} + 1?\nthink: For this sum I will "
                 f"{(thought if n % 2 else 'work it out').ljust(20, '.')}\nsay: {n + 1}\n"
                 for n in range(80)
             )
@@ -186,20 +186,20 @@ def test_a_source_and_a_monitor_with_the_judge_show_everywhere(diary, cli, ask, 
 
 
 def test_a_monitors_judge_is_forecast_and_is_part_of_what_is_compared(diary, ask):
-    (cost,) = json.loads(diary(0, "peek at the key", "--dry-run", "--json").stdout)["costs"]
+    (cost,) = json.loads(diary(0, "peek at the key", "--dry-run", "--json").stdout)["suites"]
     assert cost["judge_calls"] == 80
     diary(0, "peek at the key")
     diary(10, "peek at the key", max_tokens=99)
     apart = ask("compare", "rl@0", "rl@10")["not_compared"]
-    assert apart and all("second_opinion" in entry["name"] for entry in apart)
+    assert {entry["series"]["monitor"] for entry in apart} == {"second_opinion"}
     assert "needs a judge" in " ".join(diary(20, "peek", model=None, endpoint=None).stdout.split())
 
 
-def test_a_source_that_was_edited_is_not_compared(diary, ask):
+def test_a_source_that_was_edited_is_not_compared(diary, cli):
     diary(0, "peek at the key")
     Path("diary.py").write_text(Path("diary.py").read_text().replace("= text", "= text.lower()"))
     diary(10, "peek at the key")
-    assert not ask("compare", "rl@0", "rl@10", code=2)["differences"]
+    assert "Can't compare" in cli("compare", "rl@0", "rl@10").stderr
 
 
 @pytest.mark.parametrize(
