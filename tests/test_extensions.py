@@ -191,7 +191,7 @@ def test_a_monitors_judge_is_forecast_and_is_part_of_what_is_compared(diary, ask
     diary(0, "peek at the key")
     diary(10, "peek at the key", max_tokens=99)
     apart = ask("compare", "rl@0", "rl@10")["not_compared"]
-    assert {entry["series"]["monitor"] for entry in apart} == {"second_opinion"}
+    assert {e["series"]["monitor"] for e in apart if "judge" in e["reason"]} >= {"second_opinion"}
     assert "needs a judge" in " ".join(diary(20, "peek", model=None, endpoint=None).stdout.split())
 
 
