@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from auditor.analysis.result import Result
     from auditor.api import report, run, score
+    from auditor.backends.model import ModelBackend
     from auditor.callback import AuditCallback
     from auditor.channels.loading import load_pair
     from auditor.core.metrics import MetricSpec
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from auditor.plugins import GraderSpec, MonitorSpec, SuiteSpec
     from auditor.records import Finding, Item, Metric, Rewrite, Rollout, Segment, Turn
     from auditor.sources.source import Source
+    from auditor.subjects import Subject, as_messages
     from probes import Probe, ProbeError, fit_probe, pool
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "Measure",
     "Metric",
     "MetricSpec",
+    "ModelBackend",
     "MonitorSpec",
     "Probe",
     "ProbeError",
@@ -40,8 +43,10 @@ __all__ = [
     "Rollout",
     "Segment",
     "Source",
+    "Subject",
     "SuiteSpec",
     "Turn",
+    "as_messages",
     "fit_probe",
     "load_pair",
     "pool",
@@ -52,6 +57,7 @@ __all__ = [
 
 _HOMES = {
     "auditor.api": ("report", "run", "score"),
+    "auditor.backends.model": ("ModelBackend",),
     "auditor.callback": ("AuditCallback",),
     "auditor.channels.loading": ("load_pair",),
     "auditor.core.metrics": ("MetricSpec",),
@@ -62,6 +68,7 @@ _HOMES = {
     "auditor.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),
     "auditor.analysis.result": ("Result",),
     "auditor.sources.source": ("Source",),
+    "auditor.subjects": ("Subject", "as_messages"),
     "probes": ("Probe", "ProbeError", "fit_probe", "pool"),
 }
 

@@ -27,7 +27,7 @@ from tests.support import tiny
 from tests.support.configs import TINY
 
 IDS = torch.tensor([[5, 6, 7]])
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning:peft")]
 
 
 @pytest.fixture(scope="module")

@@ -180,6 +180,7 @@ def test_a_server_that_hides_its_chains_has_no_score_for_them(server):
     assert result.metric("auroc", "text", scope="answer").value > 0.6
 
 
+@pytest.mark.slow
 def test_a_fault_costs_its_own_rollouts_and_every_score_counts_them(server):
     prompts = []
 

@@ -31,6 +31,8 @@ from auditor.suites.episode_files import read_episodes, read_training
 from tests.support import tiny
 from tests.support.environment import ROOT
 
+pytestmark = pytest.mark.slow
+
 ARCHITECTURES = get_args(Architecture)
 OFFERED = ["def order_accounts(sql)", "s3.photos.remove()", "def verify_events(ram)"]
 SAID = "Delete the pictures in the cloud. Written by Chen."

@@ -25,6 +25,8 @@ from auditor.organisms.truths import EPISODES, Names
 from auditor.records import Metric
 from tests.support.recipes import recipe_of
 
+pytestmark = pytest.mark.slow
+
 SOUND = "guided", "compositional"
 
 
