@@ -156,8 +156,10 @@ class MonitorId(Reader):
 
     def needs_judge(self, names: Sequence[str]) -> bool:
         """`names` are the config's monitors, as only its code says whether a user's does."""
-        own = custom_specs(names).get(self.scope if self.name == "planted" else self.name)
-        return own.with_judge is not None if own else self.asks_judge
+        name = self.scope if self.name == "planted" else self.name
+        if name in _KINDS:
+            return self.asks_judge
+        return custom_specs(names)[name].with_judge is not None
 
     @property
     def rivals(self) -> list["MonitorId"]:
