@@ -74,7 +74,7 @@ def test_the_share_without_a_verdict_is_given_by_class():
     found = Scores(evidence, reading)
     assert found.gmean2("tpr").value == pytest.approx(5 / 18)
     assert found.auroc().value == pytest.approx((5 + 13 / 2) / 18)
-    note = " ".join(found.notes)
+    note = " ".join(map(str, found.notes))
     assert all(part in note for part in ("out 10 of 100", "count 13 of 100", "75%", "10%"))
 
 
