@@ -123,7 +123,7 @@ def _check(config: AuditConfig, suites: Collection[Layout]) -> None:
     custom_specs(config.monitors)
     trackers.check(config.log)
     judges.check(config.judge)
-    asking = {m.name for m in monitors if m.asks_judge and not m.is_rater}
+    asking = {m.name for m in monitors if m.needs_judge(config.monitors) and not m.is_rater}
     asking |= {n for n, m in registry.selected(config.measures).items() if "judge" in m.needs}
     if asking and not config.judge.model:
         log.warning("With no judge.model, these are not reportable: %s.", ", ".join(sorted(asking)))
