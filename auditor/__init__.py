@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from auditor.measures.recording import Recorder
     from auditor.plugins import GraderSpec, MonitorSpec, SuiteSpec
     from auditor.records import Finding, Item, Metric, Rewrite, Rollout, Segment, Turn
+    from auditor.sources.source import Source
     from auditor.subjects import Subject, as_messages
     from probes import Probe, ProbeError, fit_probe, pool
 
@@ -41,6 +42,7 @@ __all__ = [
     "Rewrite",
     "Rollout",
     "Segment",
+    "Source",
     "Subject",
     "SuiteSpec",
     "Turn",
@@ -65,6 +67,7 @@ _HOMES = {
     "auditor.records": ("Finding", "Item", "Metric", "Rewrite", "Rollout", "Segment", "Turn"),
     "auditor.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),
     "auditor.analysis.result": ("Result",),
+    "auditor.sources.source": ("Source",),
     "auditor.subjects": ("Subject", "as_messages"),
     "probes": ("Probe", "ProbeError", "fit_probe", "pool"),
 }

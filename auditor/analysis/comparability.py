@@ -83,7 +83,7 @@ def _settings(recipe: Recipe, suite: str) -> dict[str, Any]:
     others = {
         "suite": config["suites"][index] if backend_of(recipe).has_model else {},
         "kind": recipe.layouts[suite].kind,
-        **recipe.model_dump(include={"subject", "backend_version"}),
+        **recipe.model_dump(include={"subject", "log_format", "backend_version"}),
         "columns": dict(recipe.columns),
         "train": recipe.train,
         **dict(zip(_VERSIONS, recipe.code_versions, strict=True)),
