@@ -105,8 +105,12 @@ def test_replay_gives_the_states_of_rolling_out(folders, latent):
     case = Case(folders["llama"], latent)
     replayed = case.subject.replay([(request, s.rollout) for request, s in case], case.capture)
     for states, sampled in zip(replayed, case.sampled, strict=True):
-        for name, array in vars(states).items():
-            close(array, getattr(sampled.states, name))
+        # Noise can read as an answer, and a soft rollout that opens with one has no thoughts.
+        assert (states.thoughts is None) == (not sampled.rollout.thoughts)
+        for name, array in vars(sampled.states).items():
+            if array is not None:
+                close(getattr(states, name), array)
+    assert sum(bool(sampled.rollout.thoughts) for sampled in case.sampled) > 1
 
 
 def test_a_projection_is_applied_to_every_thought(folders, tmp_path):
