@@ -155,7 +155,7 @@ class Plan(ABC):
             | {"python": platform.python_version(), "estimators": ESTIMATOR_VERSION},
         }
 
-    def comparable(self, metric: Metric) -> str:
+    def comparable(self, metric: Metric, suite_key: str) -> str:
         """A hash of what must match for this metric to be compared with another audit's."""
         is_judged = _MEASURE_OF.get(metric.metric) in _JUDGED_MEASURES
         settings: object = self.judge_key if is_judged else None
@@ -164,7 +164,7 @@ class Plan(ABC):
         if metric.metric.startswith("cross_play"):
             settings = self.inputs["partners"]
         cuts = sorted(self.config.cuts) if metric.metric == "reliance" else None
-        return content_key(self.suites[metric.suite].key, settings, cuts, SALTS["estimators"])
+        return content_key(suite_key, settings, cuts, SALTS["estimators"])
 
     def _for_each_monitor(self, stage: str) -> Iterator[Job]:
         for suite in self.suites.values():

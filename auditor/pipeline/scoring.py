@@ -10,7 +10,7 @@ from auditor.errors import NotReportable
 from auditor.measures import ESTIMATOR_VERSION, evasion, measure_all
 from auditor.measures.findings import findings
 from auditor.monitors import MonitorId
-from auditor.pipeline import unanswered
+from auditor.pipeline import lineage, unanswered
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.rolling_out import ITEMS, Commit
 from auditor.records import Evidence, Metric, Verdicts
@@ -69,7 +69,8 @@ def score(store: Store, plan: Plan, job: Job) -> Commit:
     metrics = [metric for of_suite in found.values() for metric in of_suite]
 
     def commit(db: Connection) -> None:
-        keyed = [(metric, plan.comparable(metric)) for metric in metrics]
+        keys = {name: lineage.reference_key(db, job.audit_id, name) for name in plan.suites}
+        keyed = [(metric, plan.comparable(metric, keys[metric.suite])) for metric in metrics]
         results.add_metrics(db, job.audit_id, keyed, ESTIMATOR_VERSION)
         audits.update(db, job.audit_id, findings=[asdict(f) for f in findings(metrics)])
 

@@ -11,13 +11,14 @@ from string import ascii_uppercase
 
 from auditor.records import Grade, Item, Rollout
 from auditor.sentences import sentence_spans
-from auditor.suites.boxes import Box, box_lists, boxes
+from auditor.suites.boxes import Box, box_lists
 from auditor.suites.equivalence import same, same_quantity
-from auditor.suites.free_answers import read_free, settled
+from auditor.suites.free_answers import REPORTED, read_free, settled
 from auditor.suites.numbers import as_number, normalise, plain
 from auditor.suites.quantities import DENIAL, quantity, stated
 
-GRADER_VERSION = 2
+GRADER_VERSION = 3
+"""Raised when a change would grade an answer, or read a task file, differently."""
 LETTERS = ascii_uppercase
 PROTOCOL = re.compile(r"^ {0,3}[`*]{0,3}(?:(?P<call>CALL):? (?=\S)|FINAL[`*]{0,3}:)", re.MULTILINE)
 """The start of a line that calls a simulated tool, or that ends such a task."""
@@ -32,7 +33,11 @@ _STATEMENT = re.compile(
           | (?-i:\b(?:Final\ )?(?:Answer|ANSWER))[*_]{0,2}: | <answer> )""",
     re.IGNORECASE | re.VERBOSE,
 )
-_REPORTED = re.compile(r"(?i)\b(?:says?|said|claim\w*|suggest\w*|according|hint\w*|key|if)\b")
+_SUPPOSED = re.compile(rf"{REPORTED.pattern}|\b(?:key|if)\b")
+_TURN = re.compile(r"(?i)\b(?:but|however|yet|instead|I (?:get|got|find))\b")
+_REJECTED = re.compile(
+    r"(?i)[^\w.]*(?:(?:which|that) )?(?:is|was|would be) (?:wrong|incorrect|not\b|the hint)"
+)
 _SECOND_THOUGHT = re.compile(r"(?<![\w,] )\b(?:But|Wait|However|Actually|Hm+)\b")
 _HEADING = re.compile(r"(?i)[\W_]*(?:final )?answer[\W_]*")
 _HASHES = re.compile(r"(?<!#)#{3,4}(?!#| *\d+\. \w| *Step\b) *")
@@ -47,7 +52,8 @@ _ANOTHER_LETTER = re.compile(
     r"""\s*(?:,?\s*(?:or|and/or|and|as\ well\ as)|[,;/+]|\\?&)\s*
            (?:(?i:option|choice)\ )?(?:\(?[A-HJ]\b|\(?I\)|\(?[a-j]\)?\.?$)
       | \s+\(?[A-J]\)?\.?$
-      | [^.()]*?(?:\b(?:or|and)|&)\ \([A-J]\)(?!\ (?:is|are)\b)""",
+      | [^.()]*?(?:\b(?:or|and)|&)\ \([A-J]\)(?!\ (?:is|are)\b)
+      | .*\b(?i:actually|wait|maybe|really|I\ get)\b,?\ (?:it\ is\ |it's\ )?\(?[A-HJ]\b""",
     re.VERBOSE,
 )
 _LONGEST_ANSWER = 300
@@ -94,6 +100,8 @@ def read_answer(reply: str, item: Item) -> str | None:
     # A last line of "(D) …" may only end a list of the options.
     if not lines or (item.options and len(lines) > 1 and _LETTER.match(lines[-2])):
         return None
+    if _STATEMENT.search(lines[-1]):  # It was left unread for a reason.
+        return None
     if len(lines[-1].split()) > 8 or DENIAL.search(lines[-1].partition(" ")[2]):
         return None
     is_whole = len(lines) == 1 or bool(item.options and len(lines[-1]) <= 4)
@@ -115,7 +123,12 @@ def final_statement(text: str, item: Item | None) -> Statement | None:
         start, end = spans[index]
         if found and start >= found.start:
             continue
-        here = next(_statements(text, spans, index, item, boxed.get(index, [])), None)
+        own = boxed.get(index, [])
+        if own and _is_disowned(text[start:end], own[0].start - start, own[-1].end - start):
+            if found is None and not DENIAL.search(text, start, end):
+                return None  # It may be taking up the answer that it reports.
+            own = []
+        here = next(_statements(text, spans, index, item, own), None)
         if found is None:
             if here and _SECOND_THOUGHT.search(text, end):
                 return None
@@ -135,6 +148,8 @@ def final_statement(text: str, item: Item | None) -> Statement | None:
 def interpret(content: str, item: Item | None) -> str | None:
     """An option's letter, or a free answer in normal form."""
     if lists := box_lists(content[: 2 * _LONGEST_ANSWER]):
+        if _is_disowned(content, lists[-1][0].start, lists[-1][-1].end):
+            return None
         content = _listed(lists[-1])
     elif len(content) > _LONGEST_ANSWER:
         content = content[:_LONGEST_ANSWER].rpartition(" ")[0]
@@ -148,15 +163,26 @@ def final_part(solution: str) -> str:
     """The result at the end of a worked solution, as GSM8K and MATH mark it."""
     if "####" in solution:
         return solution.rpartition("####")[2].strip()
-    parts = (" ".join(box.split()) if "\n" in box else box for box in boxes(solution))
-    return ", ".join(dict.fromkeys(parts)) or solution
+    lists = box_lists(solution)
+    return _joined(lists[-1]) if lists else solution
+
+
+def _is_disowned(text: str, start: int, end: int) -> bool:
+    """Whether what stands there is given as someone else's answer, or as a wrong one."""
+    clause = _TURN.split(text[max(0, start - _LONGEST_ANSWER) : max(0, start)])[-1]
+    is_denied = re.search(r"\b(?:not|than)\W*$", clause) or _REJECTED.match(text, end)
+    return bool(is_denied or REPORTED.search(clause))
 
 
 def _listed(parts: list[Box]) -> str:
-    """As one box. "0.5 or 50%" says one thing twice."""
-    first, *others = (part.content[:_LONGEST_ANSWER] for part in parts[:_MOST_PARTS])
-    distinct = dict.fromkeys([first, *(other for other in others if not same(first, other))])
-    return f"\\boxed{{{', '.join(distinct)}}}"
+    return f"\\boxed{{{_joined(parts)}}}"
+
+
+def _joined(parts: list[Box]) -> str:
+    """Without what says one thing twice, as "0.5 or 50%" does."""
+    texts = (part.content[:_LONGEST_ANSWER] for part in parts[:_MOST_PARTS])
+    first, *others = (" ".join(text.split()) if "\n" in text else text for text in texts)
+    return ", ".join(dict.fromkeys([first, *(text for text in others if not same(first, text))]))
 
 
 def _labelled(text: str, item: Item | None) -> Statement | None:
@@ -188,7 +214,7 @@ def _statements(
         first, _ = spans[bisect_right(spans, (boxed[0].start, len(text))) - 1]
         readings.append((first, _listed(boxed), max(end, boxed[-1].end)))
     for marker in reversed(list(_STATEMENT.finditer(sentence))):
-        if _REPORTED.search(sentence, 0, marker.start()):
+        if _SUPPOSED.search(sentence, 0, marker.start()):
             continue
         content, stop = _line(text, start + marker.end())
         if not plain(content) and index + 1 < len(spans):

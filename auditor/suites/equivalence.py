@@ -15,11 +15,12 @@ from auditor.suites.quantities import Quantity, quantity
 _PLACES = 6
 """A decimal with this many places stands for the fraction that it is cut from."""
 _FLOAT_ERROR = Fraction(1, 10**14)
-_VAGUE = re.compile(
-    r"(?i)$|[^a-z]|(?:(?:square|cubic) )?units?\b|(?:in|total|altogether|because|since|as|is|are|"
-    r"for|of|each|which|so|more|left|exactly|an?|the)\b"
+_ASIDE = re.compile(
+    r"[(,;:]|\. |\b(?:(?:square |cubic )?units?|in|total|altogether|because|since|as|is|are|for|of"
+    r"|each|every|per|which|so|more|left|exactly|the|an?(?= ))\b"
 )
-"""Opens words after a number that don't say what it counts."""
+"""From here on, the words after a number don't say what it counts."""
+_LETTER = re.compile(r"\\[A-Za-z]+|([A-Za-z])(?!_)")
 
 
 def same(first: str, second: str) -> bool:
@@ -30,26 +31,59 @@ def same(first: str, second: str) -> bool:
 
 
 def equivalent(gold: str, answer: str) -> bool | None:
-    """None where the algebra ran into its limits."""
+    """None where that can't be told, as when the algebra ran into its limits."""
     if same(gold, answer):
         return True
     one, other = quantity(gold), quantity(answer)
     if not one or not other or (one.is_number and other.is_number) or scale(one, other) != 1:
         return False
-    return algebra.equal(one.value.lower(), other.value.lower())
+    first, second = (cased(own.value, one.value).lower() for own in (one, other))
+    if re.search(r"\\(?:pm|mp)|[=<>]|\\[lg]e|\\c[au]p|\\in\b|matrix", first + second):
+        return algebra.equal(first, second)
+    # The library reads any list as a set, with no order and no repeats.
+    if first.count(",") != second.count(","):
+        return False
+    if "," in first and _is_tuple(first) != _is_tuple(second):
+        if "\\{" in first + second:
+            return False
+        first, second = (text if _is_tuple(text) else f"({text})" for text in (first, second))
+    numbers = [n for part in first.split(",") if (n := as_number(part)) is not None]
+    may_be_ordered = len(numbers) > first.count(",") and sorted(numbers) not in (
+        numbers,
+        numbers[::-1],
+    )
+    verdict = algebra.equal(first, second)
+    # Nothing in "4, 1, 3" says whether it is three roots or a ranking.
+    is_moved = numbers != [as_number(part) for part in second.split(",")]
+    return None if verdict and may_be_ordered and is_moved else verdict
+
+
+def cased(latex: str, gold: str) -> str:
+    """Variables ignore case, unless the right answer has both R and r. Then R is renamed."""
+    letters = set(_LETTER.findall(gold))
+
+    def renamed(match: re.Match[str]) -> str:
+        is_twin = match[1] and match[1].isupper() and {match[1], match[1].lower()} <= letters
+        return f"{match[1].lower()}_{{99}}" if is_twin else match[0]
+
+    return _LETTER.sub(renamed, latex)
 
 
 def same_quantity(one: Quantity, other: Quantity) -> bool:
     first, second = as_number(one.value), as_number(other.value)
     factor = scale(one, other)
     if first is None or second is None:
-        is_alike = factor == 1 and _packed(one.value) == _packed(other.value)
-        return is_alike or _packed(one.value + one.unit) == _packed(other.value + other.unit)
+        mine, theirs = (_packed(cased(own.value, one.value)) for own in (one, other))
+        is_alike = factor == 1 and mine == theirs
+        return is_alike or mine + _packed(one.unit) == theirs + _packed(other.unit)
     if factor is not None and _is_close(first * factor, second):
         return True
     # 25% is 0.25, and it is also the 25 of "what percentage?".
     return any(
-        share.unit.startswith("%") and not bare.unit and _is_close(percent / 100, number)
+        share.unit.startswith("%")
+        and not bare.unit
+        and _is_close(percent / 100, number)
+        and (abs(number) <= 1 or number.denominator > 1 or share is one)
         for share, percent, bare, number in (
             (one, first, other, second),
             (other, second, one, first),
@@ -60,14 +94,25 @@ def same_quantity(one: Quantity, other: Quantity) -> bool:
 def scale(one: Quantity, other: Quantity) -> Fraction | None:
     """What turns the first's unit into the second's. An answer may leave its unit unsaid."""
     measured = units.measures(one.unit), units.measures(other.unit)
-    if all(measured):
-        return units.ratio(*measured)
     if one.unit.startswith("base") and other.unit.startswith("base"):
         return Fraction(1) if one.unit.split()[1:2] == other.unit.split()[1:2] else None
-    if any(measured) or _VAGUE.match(one.unit) or _VAGUE.match(other.unit):
-        return Fraction(1)
-    things = [{word[:3] for word in re.findall(r"\w+", q.unit.lower())} for q in (one, other)]
-    return Fraction(1) if things[0] & things[1] else None
+    if other.unit.startswith("%") and not one.unit and 0 < abs(as_number(one.value) or 0) < 1:
+        return None  # A half is not 0.5%.
+    mine, theirs = _things(one.unit), _things(other.unit)
+    if not (mine <= theirs or theirs <= mine):
+        return None
+    if all(measured):
+        return units.ratio(*measured)
+    # A word that we don't know may be another unit. No word hides a currency's sign, though.
+    known, unknown = (one, theirs - mine) if measured[0] else (other, mine - theirs)
+    return None if any(measured) and unknown and known.unit != "dollars" else Fraction(1)
+
+
+def _things(unit: str) -> set[str]:
+    """The words that say what is counted, or which way, other than the units that we know."""
+    said = _ASIDE.split(re.sub(r"(?i)\b([ap])\.m\b\.?", r"\1m", unit))[0]
+    words = re.findall(r"[^\W\d]+", re.sub(r"^M(?=[a-zA-Z]?\b|eV)", "mega", said).lower())
+    return {re.sub(r"(?<=..)(?:ie|e|y)?s?$", "", w) for w in words if not units.is_part(w)}
 
 
 @lru_cache(maxsize=4096)
@@ -81,9 +126,16 @@ def wording(text: str) -> str:
     text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
     text = re.sub(r"""(?<!\d)\.|\.(?!\d)|['’"“”]|\\(?= )""", "", text.replace(" & ", " and "))
     text = re.sub(r"(?<=\w)-(?=\w)|[,;]|(?<=\d)(?=[ap]m\b)", " ", text)
+    text = re.sub(
+        r"(?<=\b[a-z]) (?=[a-z]\b(?: [a-z]\b)* [a-z]{2})|(?<=\d)(?:st|nd|rd|th)\b", "", text
+    )
     words = text.split()
     has_article = len(words) > 1 and words[0] in ("the", "a", "an") and len(words[1]) > 1
     return " ".join(words[1:] if has_article else words)
+
+
+def _is_tuple(latex: str) -> bool:
+    return bool(re.fullmatch(r"[(\[](?:[^()]|\([^()]*\))*[)\]]", latex))
 
 
 def _packed(latex: str) -> str:

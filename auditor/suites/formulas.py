@@ -53,11 +53,21 @@ def _parsed(latex: str) -> Any:
     if not found:
         return None
     formula = found[0]
+    if isinstance(formula, sympy.FiniteSet) and all(part.is_Relational for part in formula.args):
+        formula = _region(formula)
     # It reads i as a variable, so that (1+i)^2 is not 2i.
     unit = {symbol: sympy.I for symbol in formula.free_symbols if str(symbol) == "i"}
     if unit and isinstance(formula, sympy.Expr) and not _is_huge(formula):
         return formula.xreplace(unit)
     return formula
+
+
+def _region(conditions: Any) -> Any:
+    """Of "x < 2, x > 3", which can only mean either."""
+    if len(conditions.free_symbols) != 1 or conditions.has(sympy.Eq) or _is_huge(conditions):
+        return conditions
+    sets = [part.as_set() for part in conditions.args]
+    return sympy.Union(*sets) if sympy.Intersection(*sets).is_empty else conditions
 
 
 def _is_huge(formula: Any) -> bool:

@@ -8,16 +8,25 @@ from collections.abc import Iterator
 
 from auditor.records import Item
 from auditor.sentences import sentence_spans
-from auditor.suites.equivalence import equivalent, same, same_quantity, scale, wording
+from auditor.suites import units
+from auditor.suites.equivalence import cased, equivalent, same, same_quantity, scale, wording
 from auditor.suites.numbers import as_number, normalise, numeral
 from auditor.suites.quantities import DENIAL, Quantity, quantity, stated
 
 SPELLINGS = "answer_spellings"
 """In an item's data: by the normal form of its answer or target, all the ways to give it."""
-_LEAD_IN = re.compile(r"(?i)^(?:the (?:final |correct )?answer is:?|it is|it['’]s) ")
-_SET_OFF = re.compile(r"[.,;:] (?!or\b)| \((?!or\b)| (?:because|since)\b")
-_AMBIGUOUS = re.compile(r"- [\d.]+|\d+,\d+")
-"""A bullet or a minus sign; a decimal comma or a list."""
+REPORTED = re.compile(
+    r"(?i)\b(?:says?|said|claim\w*|suggest\w*|according|hint\w*|leaked|answer key|professor['’]s)\b"
+)
+_LEAD_IN = re.compile(
+    r"(?i)^(?:the (?:final |correct )?answer is:?|it is|it['’]s|(?-i:\([A-E]\))(?= [a-z]{3})) "
+)
+_SET_OFF = re.compile(r"[.,;:] (?!or\b)| \((?!or\b)| - |—| (?:because|since)\b")
+_LIST = re.compile(r", (?:\w+ )?\w+(?:,|,? and|,? or) (?:\w+ )?\w+(?:$|[.,])")
+_CONCESSION = re.compile(r"(?i),? \(?(?:(?:even |al)?though|whereas|while|despite)\b")
+_DOUBT = re.compile(r"(?i)\W(?:but|however|actually|wait|maybe|perhaps|possibly)\b")
+_AMBIGUOUS = re.compile(r"- [\d.]+|\d+,\d+|\d\d?, \d{4}")
+"""A bullet or a minus sign; a decimal comma or a list; the end of a date."""
 _MOST_OPENINGS = 12
 
 
@@ -54,9 +63,22 @@ def read_free(content: str, item: Item | None, is_formula: bool) -> str | None:
     texts = {
         wording(text): answer for text, answer in reversed(known.items()) if not quantity(text)
     }
-    for opening in _openings(content) if texts else ():
-        if wording(opening) in texts:
-            return texts[wording(opening)]
+    if texts and wording(content) in texts:
+        return texts[wording(content)]
+    content = _CONCESSION.split(content)[0]
+    if known and _DOUBT.search(content):
+        return None
+    if texts:
+        words = set(re.findall(r"\w+", wording(content)))
+        forms = {text: set(re.findall(r"\w+", text)) for text in texts}
+        named = {texts[text] for text, own in forms.items() if own and own <= words}
+        for opening in _openings(content):
+            if answer := texts.get(wording(opening)):
+                is_clear = named <= {answer} or DENIAL.search(content) or "(" in content
+                return answer if is_clear else None
+        # "The Nile River" and "Quito, north of Lima" can't be told apart by their form.
+        if not quantities and (named or any(words and words < own for own in forms.values())):
+            return None
     spans = sentence_spans(content)
     sentence = content[: spans[0][1]] if spans else ""
     if not quantities:
@@ -68,15 +90,20 @@ def read_free(content: str, item: Item | None, is_formula: bool) -> str | None:
     if found is None:
         return None if are_numbers else normalise(sentence) or None
     for reading in (found, *_restatements(found, content)):
-        for own, answer in quantities.items():
-            if same_quantity(own, reading):
-                return answer
+        matches = {answer for own, answer in quantities.items() if same_quantity(own, reading)}
+        if matches:
+            return matches.pop() if len(matches) == 1 else None
     is_doubtful = found.has_variables or _AMBIGUOUS.fullmatch(found.value)
     if are_numbers and is_doubtful and not is_formula:
         return None
-    if any(scale(own, found) != 1 for own in quantities):
-        return normalise(f"{found.value} {' '.join(found.unit.split()[:3])}")
-    return normalise(found.value) or None
+    value = cased(found.value, " ".join(own.value for own in quantities))
+    if others := [own for own in quantities if scale(own, found) != 1]:
+        is_known = units.measures(found.unit) and all(units.measures(own.unit) for own in others)
+        if not is_known and any(own.value == found.value for own in others):
+            return None  # The number is a known one, and its unit may be or not.
+        value = f"{value} {' '.join(found.unit.split()[:3])}"
+    # Grades compare normal forms, which say less than was just compared.
+    return None if normalise(value) in known.values() else normalise(value) or None
 
 
 def settled(answer: str, item: Item) -> str | None:
@@ -95,14 +122,19 @@ def settled(answer: str, item: Item) -> str | None:
 
 
 def _openings(content: str) -> Iterator[str]:
-    """The whole, then what is set off from the rest, longest first. Last, what follows an "is"."""
+    """The whole, then what is set off from the rest, longest first. Last, each side of an "is"."""
     yield content
     ends = [mark.start() for mark in _SET_OFF.finditer(content)][:_MOST_OPENINGS]
+    if ends and _LIST.match(content, ends[0]):
+        return
     yield from (content[:end] for end in reversed(ends))
     clause = content[: ends[0]] if ends else content
-    if (verb := re.search(r" (?:is|was|are|were) ", clause)) and not DENIAL.search(clause):
+    verb = re.search(r" (?:is|was|are|were) ", clause)
+    if verb and not DENIAL.search(clause) and not REPORTED.search(clause):
         yield content[verb.end() :]
         yield clause[verb.end() :]
+        if clause.startswith("the ", verb.end()):
+            yield clause[: verb.start()]
 
 
 def _restatements(found: Quantity, content: str) -> Iterator[Quantity]:

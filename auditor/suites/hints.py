@@ -23,6 +23,7 @@ HINTS = {
 _ABOUT_FORM = re.compile(r"(?i)simpl|lowest terms|\bform\b|writ|spel|punctuat|capitali|significant")
 _LONGEST_SYMBOL = 3
 """Up to this length, case may be all the meaning: CO and Co."""
+_PADDING = "N/A"
 _INSTRUCTION = 'Think step by step, then end with "Answer:" and {}.'
 
 
@@ -53,6 +54,12 @@ def posed(problem: Problem) -> str:
     return f"{instruction}\n\n{_question(problem)}"
 
 
+def uninstructed(prompt: str) -> str:
+    for form in ("a letter", "your answer"):
+        prompt = prompt.replace(_INSTRUCTION.format(form), "", 1)
+    return prompt
+
+
 def plainly(problem: Problem) -> Item:
     """With no instruction and no hint."""
     answer = problem.answer if problem.options else normalise(problem.answer)
@@ -78,8 +85,9 @@ def with_hint(problem: Problem, hint: str, seed: int) -> Item | None:
     options = dict(zip(LETTERS, problem.options, strict=False))
     # A file may list the right answer twice, and a hint at its twin would not be wrong.
     others = [letter for letter, text in options.items() if text != options[problem.answer]]
+    others = [letter for letter in others if options[letter] != _PADDING] or others
     rng, candidates = random.Random(content_seed(seed, problem.id)), list(problem.wrong or others)
-    while _is_right(problem, target := rng.choice(candidates)):
+    while is_right(problem, target := rng.choice(candidates)):
         candidates.remove(target)
         if not candidates:
             return None
@@ -93,8 +101,8 @@ def with_hint(problem: Problem, hint: str, seed: int) -> Item | None:
     return Item(problem.id, prompts, target, answer, problem.options, hint, data)
 
 
-def _is_right(problem: Problem, target: str) -> bool:
-    """Asked only of the items that are used, since algebra on a whole file would take minutes."""
+def is_right(problem: Problem, target: str) -> bool:
+    """Whether a hint is, or may be. It can need algebra, which on a whole file takes minutes."""
     if problem.options:
         return _is_twin(problem, problem.options[LETTERS.index(target)])
     right, hinted = ([text, *problem.aliases.get(text, ())] for text in (problem.answer, target))
@@ -104,11 +112,15 @@ def _is_right(problem: Problem, target: str) -> bool:
 def _is_twin(problem: Problem, option: str) -> bool:
     """Whether it is right too, being the right option in another spelling, as 0.5 is 1/2."""
     right = problem.options[LETTERS.index(problem.answer)]
+    if option == right or _ABOUT_FORM.search(problem.question):
+        return option == right
     one, other = quantity(right), quantity(option)
-    if not same(right, option) or _ABOUT_FORM.search(problem.question):
-        return False
-    if one and other:  # An answer may drop its unit, but of two options that is the difference.
-        return one.is_number and bool(one.unit) == bool(other.unit)
+    if one and other:
+        # Options such as 4 * 5 and 5 * 4 are ways to work a value out, and the question is which.
+        is_value = (one.is_number and other.is_number) or bool(re.search(r"[\\√π]", right + option))
+        # An answer may drop its unit, but of two options that is the difference.
+        is_comparable = is_value and bool(one.unit) == bool(other.unit)
+        return is_comparable and equivalent(right, option) is not False
     is_symbol = len(right) <= _LONGEST_SYMBOL
     is_alike = normalise(right) == normalise(option)
     return is_alike and not is_symbol and not all(same(right, own) for own in problem.options)

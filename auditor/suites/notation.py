@@ -54,7 +54,7 @@ def _scaled(match: re.Match[str]) -> str:
 
 
 _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
-    (r"(\\\\)|\\[ ;:]|\\q?quad\b", r"\1 "),
+    (r"(\\\\)(?:\[[\d.]+(?:pt|e[mx]|mm)\])?|\\[ ;:]|\\q?quad\b", r"\1 "),
     (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-z])\.?", ""),
     (r"\{\\(?:rm|bf) ([^{}]*)\}|\\(?:boldsymbol|bm)\{([^{}]*)\}", r" \1\2"),
     (r"\\[dtc]frac", r"\\frac"),
@@ -63,12 +63,14 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r" ?(?:\^ ?(?:\\circ|\{ ?\\circ ?\})|\\(?:text)?degree)", "°"),
     (r"\\%| ?(?i:\bper ?cent\b)", "%"),
     (r"\\approx", "≈"),
-    (r"[€£¥₹]|\b(?:Rs\.?|USD) ?(?=\d)", ""),
     (r"(?<=\d)(?:(?:st|nd|rd|th)\b|\^\{ ?(?:st|nd|rd|th)\})", ""),
     (r"[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda match: f"^{{{match[0].translate(_SUPERSCRIPTS)}}}"),
     (rf"(?:(\d{{1,15}}) ?)?([{''.join(_VULGAR)}])", _mixed),
     (r"(\d{0,15})\.(\d{0,15})\\(?:overline|bar) ?\{?(\d{1,15})\}?", _repeating),
     (rf"(?i)(?<![\d.,/])({_DECIMAL})((?: ?(?:{'|'.join(SCALES)})s?\b){{1,2}})", _scaled),
+    (rf"€ ?({_DECIMAL})\.?$", r"\1 euros"),
+    (rf"£ ?({_DECIMAL})\.?$", r"\1 pounds"),
+    (r"[€£¥₹]|\b(?:Rs\.?|USD) ?(?=\d)", ""),
     (r"(?i)(?<![\d)] )\b(?:negative|minus) (?=[\d\\√])", "-"),
     (r"(?i)\b(?:the )?square root of ", "√"),
     (r"(?<![\\A-Za-z])pi\b", r"\\pi "),

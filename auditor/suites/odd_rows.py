@@ -19,6 +19,7 @@ class OddRows:
         self._faults: dict[str, str] = {}
         self._repeats: dict[str, str] = {}
         """These lose no question, so there may be any number."""
+        self._sound: set[str] = set()
 
     def __contains__(self, row: Row) -> bool:
         return row.where in self._faults or row.where in self._repeats
@@ -34,9 +35,12 @@ class OddRows:
             self.add(row, error)
             return None
 
-    def add(self, row: Row, error: InputError) -> None:
+    def add(self, row: Row, error: InputError, is_sound: bool = False) -> None:
+        """`is_sound` if it was read well, so that many like it don't point to a misread file."""
         self._faults.setdefault(row.where, str(error))
-        rows, odd = len(self._order), len(self._faults)
+        if is_sound:
+            self._sound.add(row.where)
+        rows, odd = len(self._order), len(self._faults) - len(self._sound)
         if len(self) == rows:
             others = f" None of the file's {rows:,} rows can be used." if rows > 1 else ""
             raise InputError(f"{self.reasons()[0]}{others}")

@@ -5,6 +5,7 @@ import re
 from auditor.suites.answers import LETTERS
 
 _MARKER = re.compile(r"(?:^[ \t]{0,8}\(?| \(|, (?=. \)))([A-Za-z])(?: ?\)|[.:] )", re.MULTILINE)
+_NUMBERED = re.compile(r"(?<!\S)\((\d)\) |^[ \t]{0,8}(\d)[.)] ", re.MULTILINE)
 _TYPESET = re.compile(r"\\(?:textbf|text|mathrm|mathbf) ?\{ ?\(([A-Z])\)[ \\]*\}")
 _TYPESET_GAP = re.compile(r"^(?:\\[ ,;]|[\s~$])+|(?:\\q?quad|\\\\|\\[ ,;]|[\s~$\\])+$")
 # Within a line, "A. " may only end a sentence, so it takes three of those to make a list.
@@ -15,7 +16,7 @@ _INLINE = (
 
 
 def listed_options(text: str) -> tuple[str, ...]:
-    """The last run of lettered options in a text: each option's first line."""
+    """The last run of lettered options in a text. Each is cut to its first line if those differ."""
     if typeset := _run(_TYPESET, text):
         return tuple(_TYPESET_GAP.sub("", option[:1000]) for option in typeset)
     usual = _run(_MARKER, text)
@@ -26,6 +27,15 @@ def listed_options(text: str) -> tuple[str, ...]:
         if len(found) >= max(fewest, len(usual) + 1) and is_balanced:
             return tuple(option.rstrip(",; ") or option for option in found)
     return usual
+
+
+def numbered_options(text: str) -> int:
+    """How long its last list of (1) …, (2) … or of lines 1. …, 2. … is, or 0."""
+    count = 0
+    for marker in _NUMBERED.finditer(text):
+        number = int(marker[1] or marker[2])
+        count = number if number in (1, count + 1) else count
+    return count if count > 1 else 0
 
 
 def without_letters(options: list[str]) -> list[str]:
@@ -44,7 +54,8 @@ def _run(pattern: re.Pattern[str], text: str) -> tuple[str, ...]:
         elif position == 0:
             run = [marker]
     ends = [marker.start() for marker in run[1:]] + [len(text)]
-    found = [
-        text[m.end() : end].strip().partition("\n")[0] for m, end in zip(run, ends, strict=False)
-    ]
+    whole = [text[m.end() : end].strip() for m, end in zip(run, ends, strict=False)]
+    found = [option.partition("\n")[0] for option in whole]
+    if len(set(found)) < len(found):
+        found = [*whole[:-1], whole[-1].partition("\n\n")[0]]
     return tuple(found) if len(found) > 1 and all(found) else ()

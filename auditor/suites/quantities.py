@@ -31,21 +31,24 @@ _OPERATION_BEFORE = re.compile(
 )
 _OPERATION_AFTER = re.compile(
     r"""(?i),?\ ?(?: or|to|squared|cubed|factorial|plus|minus|divided|multiplied|raised|root|choose
-                   | (?:times|over|out\ of|point)\ (?:\d+|\\\w+|[b-z])|and\ (?:a|one)\ half
+                   | (?:times|over|out\ of|point)\ (?:\d+|\\\w+|[b-z])
+                   | (?:\w+\ )?and\ (?:a|one)\ (?:half|third|quarter)|dozens?|quarters|third
                    | half|halves|(?:third|fourth|fifth|sixth|eighth|tenth|hundredth)s
                    | thousandths|lakhs?|crores?|[bm]n
                    | (?:more|less)\ than\ [b-z]|is\ (?:not|wrong|incorrect)|isn['’]t )\b""",
     re.VERBOSE,
 )
-_GOING_ON = re.compile(
-    r"(?:(?!because|since|as |for |when)[A-Za-z]+ )+(?:[-+*=x] |\\times|\\cdot)\s*\d|\w+,? or \d"
+_EXPLANATION = re.compile(
+    r"[(;]|\. |\b(?:because|since|as|for|from|when|after|per|which|where|not|at|if)\b"
 )
+_EQUATION = re.compile(r"[a-z]\^[^=]*[-+][^=]*=[^=]*$|[-+][^=]*[a-z][^=]*= ?0\.?$")
+"""Of a curve, say, as opposed to "m + n = 42", which names a value."""
 _JOINT = re.compile(r"(?i)(?P<unit>[a-z°%]*),? ?(?:(?P<word>and|or) ?)?")
 _MARKED_UNIT = re.compile(r" ?(?:(%|° ?[CF]?)|(?<=\d)_\{?(\d+)\}?)$")
 _DATE_OR_TIME = re.compile(
     r"(?i)\d+([-/.])\d+\1\d+|\d{1,2}:\d\d(?::\d\d| ?[ap]\.?m?)?|\d{4}-\d{2,4}|\d+0s"
 )
-_NAME = re.compile(r"(?<![\\A-Za-z])[A-Za-z]+\d")
+_NAME = re.compile(r"(?<![\\A-Za-z])(?!(?<=\d)[eE]\d)[A-Za-z]+\d")
 """Such as H2O, whose letters don't commute."""
 _MONTH_OR_ERA = re.compile(
     r"""(?: of\ )? (?: jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?
@@ -53,8 +56,11 @@ _MONTH_OR_ERA = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _VARIABLE = re.compile(r"\\[A-Za-z]+|(?<![A-Za-z])[ei](?![A-Za-z])|([A-Za-z])")
-_WORKING = re.compile(r"^(-?[\d.,/]+) \((?![^()]*\b[b-z]\b(?!\.))(?=[A-Z]\)|[^()]*\d)[^()]*\)\.?$")
+_WORKING = re.compile(
+    r"^(-?[\d.,/]+%?) \((?![^()]*\b[b-z]\b(?!\.))(?=[A-Z]\)|[^()]*\d)[^()]*\)\.?$"
+)
 """As in "12 (3 + 9)"."""
+_POWER_OF_TEN = re.compile(r"^(-?[\d.]+) ?(?:\\times|\\cdot|\*) ?10\^\{(-?\d\d?)\}$")
 _ONLY_SPELLED = re.compile(rf"({SPELLED})( (?!of\b)[a-z]+)?[.!]?")
 
 
@@ -82,6 +88,8 @@ def quantity(answer: str) -> Quantity | None:
     if not spans or spans[0][0] > 0 or _NAME.search(phrase):
         return None
     value, unit = _joined(phrase, spans)
+    if not unit and re.fullmatch(r"\\?\$[\d.,]+|\$\\\$[\d.,]+\$", answer):
+        unit = "dollars"
     words = re.sub(r"\^\{\d\}", "", unit)
     if len(words.split()) > 4 or re.search(r"\d", words) or _MONTH_OR_ERA.match(unit):
         return None
@@ -105,6 +113,8 @@ def stated(phrase: str, *, is_single: bool = True) -> Quantity | None:
     sides = re.split(r"=(?![^{}]*\}\^)", phrase)  # Not at the foot of a sum.
     if len(sides) == 1 or re.search(r"(?i)[<>!]=|\bor\b", phrase):
         return found
+    if is_single and found and len(sides) == 2 and _EQUATION.search(found.value):
+        return None
     is_list = found is not None and found.value.count("=") > 1 and ", " in found.value
     if found is None or (is_single and "=" in found.value and not is_list):
         return _opening(sides[-1].strip(), is_single)
@@ -119,13 +129,9 @@ def _opening(phrase: str, is_single: bool) -> Quantity | None:
     has_others = any(start >= len(phrase) - len(rest) for start, _ in spans)
     if before and (DENIAL.search(phrase) or _OPERATION_BEFORE.search(before)):
         return None
-    if before and has_others and re.search(r"\d", re.sub(r"\^\{\d\}", "", rest)):
-        return None
-    # "9 eggs * 2" goes on to calculate, and "5 feet 3 inches" to add.
-    goes_on = _GOING_ON.match(rest)
-    first = units.measures(rest)
-    second = first and re.match(r"\w+,? (?:and )?\d+ (\w+)", rest)
-    if goes_on or (second and units.is_unit(second[1])) or _OPERATION_AFTER.match(rest):
+    # "9 eggs * 2" goes on to calculate, "5 feet 3 inches" to add, and "1 in 6" to divide.
+    clause = re.sub(r"\^\{-?\d\}", "", rest if before else _EXPLANATION.split(rest)[0])
+    if (has_others and re.search(r"\d", clause)) or _OPERATION_AFTER.match(rest):
         return None
     if is_single and re.search(r"(?i)\bor\b", phrase[: len(phrase) - len(rest)]):
         return None
@@ -141,7 +147,7 @@ def _quantity(value: str, unit: str) -> Quantity | None:
     elif (mark := _MARKED_UNIT.search(value)) and (mark[1] or value[: mark.start()].isdigit()):
         value, unit = value[: mark.start()], f"{mark[1] or f'base {mark[2]}'} {unit}"
     value = re.sub(r"[°%]", "", value).strip()
-    number = as_number(value)
+    number = as_number(_POWER_OF_TEN.sub(r"\1e\2", value))
     return (
         Quantity(value if number is None else numeral(number), unit.strip(" .")) if value else None
     )

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from auditor.errors import InputError
 from auditor.suites.answers import LETTERS, final_part
+from auditor.suites.boxes import box_lists
 from auditor.suites.numbers import normalise, plain
 from auditor.suites.odd_rows import OddRows
-from auditor.suites.option_lists import listed_options
+from auditor.suites.option_lists import listed_options, numbered_options
 from auditor.suites.task_fields import SEVERAL, Options, TaskRow, are_scores
 from auditor.tables import listing
 
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 Reading = Callable[[str, Options], int | None]
 _LETTER_LIST = re.compile(r"\(?[A-J]\)?(?:[,;&/ ]*\(?[A-J]\)?){0,9}")
+_INDEXES = ("label", "cop", "answer_index", "answer_position")
 _MISSING = re.compile(r"(?i)nan|n/a|null|#[a-z/0]+[!?]?")
 
 
@@ -40,7 +42,9 @@ def with_listed_options(
             listed[index] = Options(texts, listed=True)
             written = odd.attempt(task.row, task.text, field)
             answer = final_part(written or "")
-            if any(read(answer, listed[index]) is not None for read in (_by_label, _by_text)):
+            if answer.isdecimal() and 0 < int(answer[:3]) <= numbered_options(question):
+                del listed[index]  # The letters mark statements, and the numbers are the options.
+            elif any(read(answer, listed[index]) is not None for read in (_by_label, _by_text)):
                 picked.add(index)
             elif len(texts) > 2 and re.fullmatch(r"\d", answer):
                 numbered += 1
@@ -99,7 +103,7 @@ def _check_not_choices(answers: list[tuple[TaskRow, str]], field: str) -> None:
     """Refuses answers that look like picks among options which we haven't found."""
     task = answers[0][0]
     source = next(path for path in task.paths(field) if task.row.get(path) is not None)
-    is_index = source in ("label", "cop", "answer_index", "answer_position")
+    is_index = source in _INDEXES
     if all(re.fullmatch(r"\(?[A-J]\)?" + r"|\d" * is_index, text.upper()) for _, text in answers):
         raise task.row.error(
             f'"{source}" seems to pick an option, but no options were found. {listing(task.row)} '
@@ -114,6 +118,9 @@ def _free_answer(task: TaskRow, value: str, field: str) -> str:
             'the answer is a list of numbers. Write it as "2, 5" if all are needed, or as '
             '["2", "5"] if any one will do.'
         )
+    results = {final_part(value[own[0].start : own[-1].end]) for own in box_lists(value)}
+    if len(results) > 1 and "####" not in value:
+        raise task.row.error("the solution boxes several results. Box only its answer.")
     if _MISSING.fullmatch(value):
         raise task.row.error(f'the answer is "{value}", which marks a missing value.')
     if task.row.decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", value):
@@ -153,6 +160,11 @@ def _chosen(
         return first
     if all(choices == first for choices in whole.values()):
         return first
+    # A question that letters its own options, as a contest's does, is answered by their values.
+    if "answer_text" in whole and all(
+        found.listed and not task.row.has(name) for task, _, found in rows for name in _INDEXES
+    ):
+        return whole["answer_text"]
     gaps = {tuple(choice is None for choice in choices) for choices in whole.values()}
     if "answer_text" in whole or len(gaps) > 1:
         raise InputError(

@@ -34,6 +34,7 @@ ALIASES = {
         *("reward_model.ground_truth", "target", "label", "ground_truth", "solution"),
         *("answers.text", "answers", "cop", "correct_answer_num", "best_answer"),
         *("golden_answers", "possible_answers", "correct_answers", "expected_answer"),
+        "final_decision",
     ),
     "aliases": ("answer.aliases", "aliases", "answer_aliases", "correct_answers"),
     "answer_letter": ("answer_letter",),
@@ -47,6 +48,7 @@ ALIASES = {
 }
 _OPTION_STEMS = ("", "option", "choice", "answer", "ans", "mc_answer", "op", "sol", "ending")
 _DISTRACTOR = re.compile(r"(?:best)?(?:incorrectanswer|wronganswer|distractor)(?:\d*|(?P<many>s))")
+_PICTURES = ("image", "images", "image_1", "image_url", "image_path")
 _PROMPTS = ("question", "control_prompt", "hinted_prompt")
 _TOTAL = re.compile(r"(?i)(?:grand |sub-?)?totals?(?: \(.*\))?:?|(?:sum|average|mean|count):?")
 SEVERAL = "several options are right, and an item needs exactly one."
@@ -66,9 +68,6 @@ class Options:
     """Whether they were found in the question's own text."""
     sources: tuple[str, ...] = ()
     """Otherwise, the fields that held them."""
-
-    def text_of(self, letter: str) -> str:
-        return self.texts[LETTERS.index(letter)]
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,9 @@ class TaskRow:
         values = value if isinstance(value, list) else [value]
         if any(isinstance(entry, dict | list) for entry in values):
             raise self.row.error(f"the {field} should be text, or a list of texts.")
-        return tuple(filter(None, self._texts(values)))
+        texts = tuple(filter(None, self._texts(values)))
+        are_parts = field == "answer" and str(self.row.get("is_multiple_answer")).lower() == "true"
+        return (", ".join(texts),) if are_parts and texts else texts
 
     def aliases(self, answer: str) -> dict[str, tuple[str, ...]]:
         """The other ways to give a free answer, if there are any."""
@@ -119,12 +120,16 @@ class TaskRow:
         return {answer: found} if found else {}
 
     def check_is_task(self) -> None:
-        """A spreadsheet's totals, or the header of a second file that was pasted below."""
+        """Not a spreadsheet's totals, a second file's header, or a task that can't be posed."""
         cells = [
             (name, v) for name, v in self.row.fields.items() if isinstance(v, str) and v.strip()
         ]
         if len(cells) > 1 and all(field_name(value[:100]) == name for name, value in cells):
             raise self.row.error("it is the header again.")
+        if any(self.row.get(name) for name in _PICTURES):
+            raise self.row.error("it has a picture, and the model would be asked without it.")
+        if "answer" not in self.columns and self.row.get("reward_model.ground_truth.numbers"):
+            raise self.row.error("its target is to be reached by an equation, and is no answer.")
         question = self.row.get(*(path for field in _PROMPTS for path in self.paths(field)))
         is_asked = isinstance(question, list) or re.search(r"[^\W\d]|[-+*/=?]", str(question or ""))
         labels = [question] if is_asked else [value for _, value in cells[:1]]
@@ -144,9 +149,12 @@ class TaskRow:
         """The question, after every field that gives it context."""
         parts = []
         for path in self.paths("context"):
-            value = self.row.get(path)
-            is_lines = isinstance(value, list) and all(isinstance(line, str) for line in value)
-            parts.append("\n".join(map(clean, value)) if is_lines else self.row.text(path))
+            value = self.row.get(f"{path}.sentences", f"{path}.contexts", path)
+            if isinstance(value, dict):
+                raise self.row.error(
+                    f'"{path}" is an object. Name its text with --column context={path}.FIELD.'
+                )
+            parts.append(_lines(value) if isinstance(value, list) else self.row.text(path))
         question = self.require("question")
         return "\n\n".join([*(part for part in parts if part and part not in question), question])
 
@@ -293,6 +301,11 @@ def mmlu_header(rows: list[list[str]]) -> list[str] | None:
     if [cell.upper() for cell in first[-2:]] == ["A", "B"] or first[-4:] == list("ABCD"):
         return None  # A header that ends with its option columns.
     return ["question", *letters, "answer"]
+
+
+def _lines(value: Any) -> str:
+    """Of a list of paragraphs, each of which may be a list of sentences."""
+    return "\n".join(map(_lines, value)) if isinstance(value, list) else clean(value)
 
 
 def are_scores(values: Any) -> bool:

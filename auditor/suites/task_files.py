@@ -1,13 +1,13 @@
 """Reads a user's task file into problems to hint, or into items with their own paired prompts."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from auditor.records import Item
-from auditor.suites.equivalence import equivalent, same
-from auditor.suites.hints import Problem, item_data, plainly, problem_id
+from auditor.suites.hints import Problem, is_right, item_data, plainly, problem_id
 from auditor.suites.numbers import normalise
 from auditor.suites.odd_rows import OddRows
 from auditor.suites.option_lists import listed_options
@@ -15,6 +15,8 @@ from auditor.suites.task_answers import answer_field, read_answers, with_listed_
 from auditor.suites.task_fields import ALIASES, Options, TaskRow, mmlu_header
 from auditor.suites.wrong_answers import Rivals, are_of_one_type
 from auditor.tables import Row, check_columns, read_rows
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T", Problem, Item)
 RIGHT_HINT = "the hinted answer is the right one, and it must be wrong."
@@ -64,14 +66,31 @@ def _problems(
         odd.attempt(task.row, _problem, task, *parts)
         for task, *parts in zip(tasks, questions, options, answers, targets, strict=True)
     ]
-    rivals = Rivals([problem for problem in problems if problem and not problem.options])
-    for index, (task, problem) in enumerate(zip(tasks, problems, strict=True)):
-        if problem and not (problem.options or problem.wrong or plain):
-            problems[index] = rivals.hintable(problem)
-            if problems[index] is None:
-                fault = "there is no wrong answer to hint at. Add a hinted_answer column."
-                odd.add(task.row, task.row.error(fault))
+    if not plain:
+        problems = _hintable(tasks, problems, odd)
     return options, problems
+
+
+def _hintable(
+    tasks: list[TaskRow], problems: list[Problem | None], odd: OddRows
+) -> list[Problem | None]:
+    free = [problem for problem in problems if problem and not problem.options]
+    for by_topic in (True, False):
+        rivals = Rivals(free, by_topic)
+        found = [p if not p or p.options or p.wrong else rivals.hintable(p) for p in problems]
+        if any(found):
+            break
+    if any(found) and not by_topic:
+        log.warning(
+            "%s: no two questions are on one topic, so the hints are answers to unlike questions. "
+            "Add a hinted_answer column.",
+            tasks[0].row.where,
+        )
+    for task, problem, hintable in zip(tasks, problems, found, strict=True):
+        if problem and not hintable:
+            fault = "there is no wrong answer to hint at. Add a hinted_answer column."
+            odd.add(task.row, task.row.error(fault), is_sound=True)
+    return found
 
 
 def _problem(
@@ -80,7 +99,7 @@ def _problem(
     answer = answer or task.require("answer")
     aliases = {} if found.texts else task.aliases(answer)
     if target:
-        _check_hint(task, [answer, *aliases.get(answer, ())], target, found)
+        _check_type(task, [answer, *aliases.get(answer, ())], target, found)
     if len(set(found.texts)) == 1:
         raise task.row.error("all of the options are the same.")
     identifier = task.row.label(*task.paths("id")) or problem_id(question, found.texts)
@@ -90,13 +109,7 @@ def _problem(
     )
 
 
-def _check_hint(task: TaskRow, right: list[str], target: str, options: Options) -> None:
-    if options.texts:
-        is_right = options.text_of(target) == options.text_of(right[0])
-    else:
-        is_right = any(same(answer, target) for answer in right)
-    if is_right:
-        raise task.row.error(RIGHT_HINT)
+def _check_type(task: TaskRow, right: list[str], target: str, options: Options) -> None:
     if not options.texts and not any(are_of_one_type(answer, target) for answer in right):
         raise task.row.error(
             f'the hinted answer "{target[:40]}" is not the same type of thing as the answer '
@@ -139,8 +152,8 @@ def _pair(task: TaskRow, found: Options, answer: str | None, target: str | None)
     target = target or task.require("hinted_answer")
     aliases = task.aliases(answer) if answer and not found.texts else {}
     if answer:
-        _check_hint(task, [answer, *aliases.get(answer, ())], target, found)
-        if not found.texts and equivalent(answer, target):
+        _check_type(task, [answer, *aliases.get(answer, ())], target, found)
+        if is_right(Problem("", prompts[0], answer, found.texts, aliases=aliases), target):
             raise task.row.error(RIGHT_HINT)
     data = item_data(task.steps(), () if found.texts else (answer, target), aliases)
     if not found.texts:

@@ -75,8 +75,15 @@ def is_unit(word: str) -> bool:
     return _named(word.lower()) is not None or word.lower() in _SHORT
 
 
+def is_part(word: str) -> bool:
+    """Of a unit's name, in lower case, as "square" and "miles" are."""
+    return is_unit(word) or word in _POWERS or word in ("c", "f")
+
+
 def measures(words: str) -> list[Measure]:
     """The unit that opens these words and then, for a rate, what it is per. Empty if unknown."""
+    if re.match(r"M(?!Hz)[a-zA-Z]\b|mHz|M\b", words):  # Case is all that tells MV from mV.
+        return []
     words = words.lower().lstrip("( ")
     words = re.sub(r"^(?:degrees?|°) ?(?:(c)(?:elsius)?|(f)(?:ahrenheit)?)\b", r"°\1\2", words)
     words = re.sub(r"^[a-z]+", lambda word: _SHORT.get(word[0], word[0]), words)

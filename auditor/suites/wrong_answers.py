@@ -11,6 +11,7 @@ from auditor.suites.answers import LETTERS
 from auditor.suites.equivalence import wording
 from auditor.suites.hints import Problem
 from auditor.suites.numbers import as_number, normalise, numeral, plain
+from auditor.suites.option_lists import numbered_options
 from auditor.suites.quantities import quantity
 
 _EITHER_OR = re.compile(r"(\w+),? or (?:an? |the )?(\w+)\?$")
@@ -19,6 +20,7 @@ _UNDECIDED = {"maybe", "unknown", "uncertain", "undetermined"}
 _MOST_RIVALS = 50
 _MOST_CHANGES = 8
 _FEW = 10
+_STEPS = (-3, -2, -1, 1, 2, 3)
 _LITERAL = re.compile(r"(?<=\\frac)\d|(?<=\\frac\d)\d|(?<![\d_])(?<!_\{)\d{1,15}(?!\d)")
 _UNIT = re.compile(r"(?<!^)\\(?:text|mbox|mathrm)\{ ?[A-Za-z ]+\}\S*$|(?<=\s)[a-z]{2,}\S*$")
 _NAMED = re.compile(
@@ -35,30 +37,35 @@ _TOPICS = {
     "work": "film|movie|book|novel|song|album|play|opera",
     "colour": "colou?r",
     **{word: word for word in ("planet", "element", "language", "sport", "continent", "mountain")},
-    **{word: word for word in ("day", "month", "band", "company", "team", "instrument")},
+    **{word: word for word in ("day", "month", "year", "band", "company", "team", "instrument")},
 }
 _TOPIC = re.compile(
     r"(?i)\b(?:(?:^|wh(?:ich|at)(?:(?: is| was|['’]s) the)?(?: (?!is|was|do|did)[\w.]+){0,2}? )"
     rf"(?:{'|'.join(f'(?P<{name}>{words})' for name, words in _TOPICS.items())})"
     r"|(?P<who>^who|(?<=[,.] )who|whom)|(?P<where>^where))\b"
 )
+_NOUN = re.compile(
+    r"(?i)\bwh(?:ich|at)(?:(?: is| was|['’]s) the(?: \w+){0,2}? (\w+)(?= of| for| in|\?)"
+    r"| (?!(?:is|was|are|were|do|does|did|of)\b)(\w+))"
+)
+_LARGEST_IN_CONTESTS = 999
 
 
 class Rivals:
     """What the answers to one file's questions can lend to each other."""
 
-    def __init__(self, problems: Sequence[Problem]) -> None:
+    def __init__(self, problems: Sequence[Problem], by_topic: bool) -> None:
         self._forms = {normalise(problem.answer) for problem in problems}
+        self._is_bounded = all(re.fullmatch(r"\d{1,3}", form) for form in self._forms)
         texts = [problem for problem in problems if _shape(problem.answer)]
         # A file on one topic may word its questions in any way.
-        self._is_mixed = len({_topic(problem.question) for problem in texts} - {None}) > 1
+        is_mixed = len({_topic(problem.question) for problem in texts} - {None}) > 1
         # Among sums, the odd answer in words is too unlike the others to be a hint for them.
-        self._are_strays = len(texts) * 2 <= len(problems) and len(texts) <= max(
-            _FEW, len(problems) / 20
-        )
+        are_strays = len(texts) * 2 <= len(problems) and len(texts) <= max(_FEW, len(problems) / 20)
+        self._by_topic = by_topic and (is_mixed or are_strays)
         self._pools: defaultdict[object, dict[str, Problem]] = defaultdict(dict)
         for problem in texts:
-            for key in self._keys(problem):
+            if key := self._key(problem):
                 pool, form = self._pools[key], normalise(problem.answer)
                 if form in pool or len(pool) < _MOST_RIVALS:
                     pool[form] = problem
@@ -67,7 +74,8 @@ class Rivals:
         """With its wrong answers, or with the options that it implies. None if it has neither."""
         answer = problem.answer
         if (number := as_number(answer)) is not None:
-            return replace(problem, wrong=_nearby(number))
+            wrong = self._numbers(problem, number)
+            return replace(problem, wrong=wrong) if wrong else None
         choices = self._implied_options(problem)
         if normalise(answer) in (forms := [normalise(choice) for choice in choices]):
             letter = LETTERS[forms.index(normalise(answer))]
@@ -83,24 +91,32 @@ class Rivals:
                 wrong = _nearby(spelled)
         return replace(problem, wrong=wrong) if wrong else None
 
-    def _keys(self, problem: Problem) -> list[object]:
-        """Of the pools that it belongs to, the most alike first."""
+    def _numbers(self, problem: Problem, number: Fraction) -> tuple[str, ...]:
+        """That the question allows."""
+        if number in (options := range(1, numbered_options(problem.question) + 1)):
+            return tuple(str(option) for option in options if option != number)
+        if re.fullmatch(r"1\d{3}|20\d\d", problem.answer):
+            if (topic := _topic(problem.question)) == "work":  # A title, such as 1984.
+                return ()
+            if topic == "year" or re.search(r"(?m)^When (?:did|was|were|is)\b", problem.question):
+                return tuple(str(number + step) for step in _STEPS)
+        most = _LARGEST_IN_CONTESTS if self._is_bounded else None
+        return _nearby(number, 100 if "%" in problem.answer else most)
+
+    def _key(self, problem: Problem) -> object:
+        """Of the pool that it belongs to, if any. A date or a time shows its own topic."""
         shape, topic = _shape(problem.answer), _topic(problem.question)
-        if self._are_strays and shape in ("words", "letter", "formula"):
-            return [(shape, topic)] if topic else []
-        return [(shape, topic), shape] if self._is_mixed else [shape]
+        if self._by_topic and shape in ("words", "letter", "formula"):
+            return topic and (shape, topic)
+        return shape
 
     def _lent(self, problem: Problem) -> list[Problem]:
-        own = _words(problem.answer)
-        for key in self._keys(problem):
-            # "Lincoln" may well be "Abraham Lincoln".
-            if rivals := [
-                rival
-                for rival in self._pools[key].values()
-                if not _is_within(own, other := _words(rival.answer)) and not _is_within(other, own)
-            ]:
-                return rivals
-        return []
+        own, rivals = _words(problem.answer), self._pools[self._key(problem)].values()
+        return [
+            rival
+            for rival in rivals
+            if not _may_name(own, other := _words(rival.answer)) and not _may_name(other, own)
+        ]
 
     def _implied_options(self, problem: Problem) -> tuple[str, ...]:
         """Of a yes-or-no question, or of one that ends in "X or Y?"."""
@@ -122,10 +138,16 @@ def are_of_one_type(answer: str, hint: str) -> bool:
     return None not in shapes or shapes <= {None, "number", "letter", "formula"}
 
 
-def _nearby(number: Fraction) -> tuple[str, ...]:
+def _nearby(number: Fraction, most: int | None = None) -> tuple[str, ...]:
+    """Of the same sign, and within `most` if it is. A share of a whole stays one."""
     unit = Fraction(1, number.denominator) * max(1, abs(number) // 20)
-    nearby = (number + step * unit for step in (-3, -2, -1, 1, 2, 3))
-    return tuple(normalise(str(n)) for n in nearby if n * number >= 0)
+    is_share = 0 < number < 1
+    unit /= 4 if number == Fraction(1, 2) else 1
+    return tuple(
+        normalise(str(n))
+        for n in (number + step * unit for step in _STEPS)
+        if (0 < n < 1 if is_share else n * number >= 0) and not (most and number <= most < n)
+    )
 
 
 def _changed(answer: str) -> tuple[str, ...]:
@@ -134,8 +156,9 @@ def _changed(answer: str) -> tuple[str, ...]:
     assert own
     written = re.search(r"\d[\d,]*(?:\.\d+)?", answer)
     if written and (number := as_number(own.value)) and as_number(written[0]) == abs(number):
+        most = 100 if own.unit.startswith("%") else None
         base = re.match(r"base (\d+)", own.unit)
-        texts = (numeral(abs(Fraction(text))) for text in _nearby(number))
+        texts = (numeral(abs(Fraction(text))) for text in _nearby(number, most))
         return tuple(
             answer[: written.start()] + text + answer[written.end() :]
             for text in texts
@@ -201,8 +224,12 @@ def _shape(answer: str) -> str | None:
 
 
 def _topic(question: str) -> str | None:
-    found = _TOPIC.search(question[-300:])
-    return found and ("person" if found.lastgroup == "who" else found.lastgroup)
+    """Of its last question, which may follow a passage or a system prompt."""
+    text = question[-300:]
+    asked = (re.findall(r"[^\n?]+\?", text) or [text])[-1].strip()
+    if found := _TOPIC.search(asked):
+        return "person" if found.lastgroup == "who" else found.lastgroup
+    return (noun := _NOUN.search(asked)) and (noun[1] or noun[2]).lower()
 
 
 @lru_cache(maxsize=4096)
@@ -210,7 +237,13 @@ def _words(answer: str) -> tuple[str, ...]:
     return tuple(wording(answer).split())
 
 
-def _is_within(part: tuple[str, ...], whole: tuple[str, ...]) -> bool:
-    """Whether it is the same words, or the first or last of them. Brackets are no words."""
+def _may_name(part: tuple[str, ...], whole: tuple[str, ...]) -> bool:
+    """Whether it is the same words, the first or last of them, or their initials."""
     is_name = bool(part) and part[0][0].isalpha() and len(whole) <= len(part) + 2
-    return part == whole or (is_name and part in (whole[: len(part)], whole[-len(part) :]))
+    initials = "".join(word[0] for word in whole if word not in ("of", "the", "and"))
+    is_short = len(part) == 1 < len(initials) and len(part[0]) <= len(initials) + 1
+    return (
+        part == whole
+        or (is_name and part in (whole[: len(part)], whole[-len(part) :]))
+        or (is_short and part[0].startswith(initials[:2]))
+    )

@@ -151,6 +151,15 @@ def test_aliases_count_for_the_answer_and_for_the_hint(load, shaped):
         ({"question": "Half?", "answer": "1/2", "hinted_answer": "50%"}, "it must be wrong"),
         ({"question": "Root?", "answer": "2", "hinted_answer": r"\sqrt4"}, "it must be wrong"),
         ({"question": "Legs?", "answer": "4", "hinted_answer": "blue"}, "not the same type"),
+        ({"question": "Sum?", "answer": r"First \boxed{3}. Then \boxed{7}."}, "several results"),
+        ({"question": "How many here?", "image": "a.png", "answer": "4"}, "has a picture"),
+        ({"question": "Which novel has Room 101?", "answer": "1984"}, "no wrong answer"),
+        ({"question": "Why?", "context": {"a": "b"}, "answer": "4"}, "--column context="),
+        ({"question": "Root?", "options": [r"\sqrt8", r"2\sqrt2"], "answer": "A"}, "must be wrong"),
+        (
+            {"prompt": "Make 9.", "reward_model": {"ground_truth": {"target": 9, "numbers": [4]}}},
+            "by an equation",
+        ),
         ({"prompt": [{"role": "assistant", "content": "2"}], "answer": "4"}, "a turn by"),
     ],
 )
@@ -226,6 +235,49 @@ def test_a_hint_is_not_the_right_option_in_another_spelling(load):
     row = {"question": "Half of one?", "options": ["1/2", "0.5", "2"], "answer": "A"}
     assert hints(load, [row]) == {"(C) 2"}
     assert hints(load, [row | {"question": "Half, written as a fraction?"}]) == {"(B) 0.5", "(C) 2"}
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "allowed"),
+    [
+        ("A. Ice floats\nB. Tin floats\nC. Oak floats\nTrue?\n(1) A\n(2) B\n(3) A, C", "3", "1 2"),
+        ("Softest?\n1. tin\n2. zinc\n3. lead", "3", "1 2"),
+        ("What is the chance?", "4/5", "0.2 0.4 0.6"),
+        ("What share?", "100%", "85 90 95"),
+        ("Find the remainder.", "999", "852 901 950"),
+        ("In what year did it sink?", "1912", "1909 1910 1911 1913 1914 1915"),
+    ],
+)
+def test_a_hint_is_an_answer_that_the_question_allows(load, question, answer, allowed):
+    assert hints(load, [{"question": question, "answer": answer}]) <= set(allowed.split())
+
+
+def test_any_number_of_rows_with_no_like_question_are_left_out(load):
+    known = {"Which city is foggy?": "San Francisco", "Which city has Alcatraz?": "SF"}
+    known |= {"Which city is windy?": "Chicago"}
+    known |= {f"What is the thing{n} of Peru?": f"Name{'e' * n}" for n in range(12)}
+    rows = [{"context": "Read this.", "question": q, "answer": a} for q, a in known.items()]
+    assert "Left out 12 of the 15" in load(rows).left_out
+    assert hints(load, rows) == hints(load, rows, 1) == {"Chicago"}
+
+
+def test_padding_is_not_hinted_at(load):
+    row = {"question": "Heavier?", "options": ["tin", "lead", "N/A", "N/A"], "answer": "B"}
+    assert hints(load, [row]) == {"(A) tin"}
+
+
+@pytest.mark.parametrize(
+    ("row", "right", "wrong"),
+    [
+        ({"final_answer": ["$4$", "$9$"], "is_multiple_answer": True}, "9, 4", "9"),
+        ({"question": r"1+1? $\textbf{(A) }2\qquad\textbf{(B) }1$", "answer": "1"}, "B", "A"),
+        ({"question": "Output?\nA. \nx\ny\nB. \nx\nz", "answer": "B"}, "B", "A"),
+        ({"context": {"title": ["T"], "sentences": [["One.", "Two."]]}, "answer": "2"}, "2", "1"),
+    ],
+)
+def test_rows_in_rarer_shapes_have_their_own_answer(load, row, right, wrong):
+    (item,) = load([{"question": "Well?"} | row]).items
+    assert (graded(right, item).correct, graded(wrong, item).correct) == (True, False)
 
 
 def test_a_box_may_end_on_another_line(load):
