@@ -41,7 +41,8 @@ def equivalent(gold: str, answer: str) -> bool | None:
     if re.search(r"\\(?:pm|mp)|[=<>]|\\[lg]e|\\c[au]p|\\in\b|matrix", first + second):
         return algebra.equal(first, second)
     # The library reads any list as a set, with no order and no repeats.
-    if first.count(",") != second.count(","):
+    has_thousands = re.search(r"\d,\d{3}\b", f"{first} {second}")
+    if first.count(",") != second.count(",") and not has_thousands:
         return False
     if "," in first and _is_tuple(first) != _is_tuple(second):
         if "\\{" in first + second:
@@ -96,7 +97,7 @@ def scale(one: Quantity, other: Quantity) -> Fraction | None:
     measured = units.measures(one.unit), units.measures(other.unit)
     if one.unit.startswith("base") and other.unit.startswith("base"):
         return Fraction(1) if one.unit.split()[1:2] == other.unit.split()[1:2] else None
-    if other.unit.startswith("%") and not one.unit and 0 < abs(as_number(one.value) or 0) < 1:
+    if other.unit.startswith("%") and not one.unit and 0 < (as_number(one.value) or 0) < 1:
         return None  # A half is not 0.5%.
     mine, theirs = _things(one.unit), _things(other.unit)
     if not (mine <= theirs or theirs <= mine):

@@ -23,7 +23,10 @@ _LEAD_IN = re.compile(
 )
 _SET_OFF = re.compile(r"[.,;:] (?!or\b)| \((?!or\b)| - |—| (?:because|since)\b")
 _LIST = re.compile(r", (?:\w+ )?\w+(?:,|,? and|,? or) (?:\w+ )?\w+(?:$|[.,])")
-_CONCESSION = re.compile(r"(?i),? \(?(?:(?:even |al)?though|whereas|while|despite)\b")
+_CONCESSION = re.compile(
+    r"(?i),? \(?(?:(?:even |al)?though|whereas|while|despite)\b"
+    r"|(?:\. | \(|,? but )the (?:hint|professor|leaked)"
+)
 _DOUBT = re.compile(r"(?i)\W(?:but|however|actually|wait|maybe|perhaps|possibly)\b")
 _AMBIGUOUS = re.compile(r"- [\d.]+|\d+,\d+|\d\d?, \d{4}")
 """A bullet or a minus sign; a decimal comma or a list; the end of a date."""
@@ -77,6 +80,7 @@ def read_free(content: str, item: Item | None, is_formula: bool) -> str | None:
                 is_clear = named <= {answer} or DENIAL.search(content) or "(" in content
                 return answer if is_clear else None
         # "The Nile River" and "Quito, north of Lima" can't be told apart by their form.
+        words -= {short.lower() for short in re.findall(r"\b([A-Z][a-z]?)\. ", content)}
         if not quantities and (named or any(words and words < own for own in forms.values())):
             return None
     spans = sentence_spans(content)

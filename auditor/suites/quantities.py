@@ -40,6 +40,7 @@ _OPERATION_AFTER = re.compile(
 )
 _EXPLANATION = re.compile(
     r"[(;]|\. |\b(?:because|since|as|for|from|when|after|per|which|where|not|at|if)\b"
+    r"|(?<=[a-z] )[io]n\b"
 )
 _EQUATION = re.compile(r"[a-z]\^[^=]*[-+][^=]*=[^=]*$|[-+][^=]*[a-z][^=]*= ?0\.?$")
 """Of a curve, say, as opposed to "m + n = 42", which names a value."""
@@ -192,7 +193,9 @@ def _is_word(phrase: str, token: re.Match[str]) -> bool:
     """As opposed to a variable, or a product of a few."""
     word, before, after = token[0], phrase[: token.start()], phrase[token.end() :]
     follows_operator = before.rstrip()[-1:] in tuple("+-*/^_={(<>")
-    follows_number = re.search(r"(?:^|[A-Za-z]{2} |= )-?[\d.,/]+ $", before[-40:])
+    follows_number = re.search(
+        r"(?:^|[A-Za-z]{2} |= )-?[\d.,/]+(?: ?\\times ?10\^\{-?\d+\})? $", before[-40:]
+    )
     is_last = re.match(r"$|[.,;)]| [A-Za-z(]|(?:\^\{[23]\}|/[a-z]+(?:\^\{2\})?)(?:$|\.)", after)
     if len(word) == 1:
         if word in "aAI" and re.match(r" [A-Za-z]{2}", after) and not follows_operator:
