@@ -1,4 +1,4 @@
-"""Validated settings. docs/configuration.md is generated from these fields' docstrings."""
+"""Validated settings. Their docstrings become docs/reference/configuration.md."""
 
 import os
 from collections.abc import Mapping
@@ -271,7 +271,10 @@ class ImportsConfig(Section):
     columns: dict[str, str] = {}
     """For `auditor score`: our field names, mapped to the log's. `--column` adds to them."""
     ignore: tuple[Text, ...] = ()
-    """Fields and tags whose prose is not the model's reasoning. `--ignore` adds to them."""
+    """Fields not to read, and tags that don't hold reasoning. `--ignore` adds to them."""
+    source: Text | None = None
+    """The log's format: `inspect`, `lm-eval`, `api`, `table`, or [your own](extending.md). By
+    default, the first of those four that recognises the file."""
 
 
 class AuditConfig(Section):
@@ -296,7 +299,7 @@ class AuditConfig(Section):
     monitors: tuple[Text, ...] = ("text", "probe")
     """`text`, `probe`, `judge`, `cascade` or your own. Each takes a `:SCOPE`."""
     measures: tuple[Text, ...] = ("validation",)
-    """The optional measures to run: those that [Metrics](reference/metrics.md) names, or your
+    """The optional measures to run: those that [Metrics](metrics.md) names, or your
     own."""
     measured_samples: int = Field(default=1, ge=1)
     """The rollouts of each item and arm whose reasoning is edited, or rated for legibility."""

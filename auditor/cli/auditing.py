@@ -1,6 +1,7 @@
 """The commands that audit in this process."""
 
 import dataclasses
+import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -42,12 +43,24 @@ def run(
         from auditor.pipeline import forecast
 
         found = forecast.of_model(chosen)
+        if not chosen.model.endpoint:
+            _warn_if_unloadable(model)
         if not as_json:
             print_previews(found, chosen.prompt)
         return _show_forecast(found, as_json)
     return _show(
         audit_model(model, chosen, run_name, step, progress=True, replace=replace), as_json
     )
+
+
+def _warn_if_unloadable(model: str) -> None:
+    """It is no error, since an audit may be planned before its model is saved."""
+    from auditor.checkpoints import check_source
+
+    try:
+        check_source(model)
+    except InputError as error:
+        logging.getLogger(__name__).warning("A real run would stop here: %s", error)
 
 
 def score(
@@ -68,7 +81,10 @@ def score(
     ] = None,
     ignore: Annotated[
         list[str] | None,
-        Option(metavar="FIELD|TAG", help="Its prose is not the model's reasoning."),
+        Option(metavar="FIELD|TAG", help="A field not to read, or a tag of the reply."),
+    ] = None,
+    source: Annotated[
+        str | None, Option(metavar="NAME", help="The log's format, if it is one of your own.")
     ] = None,
     config: o.Config = None,
     run_name: o.RunName = None,
@@ -86,7 +102,7 @@ def score(
         from auditor.api import read_imports
         from auditor.cli.log_overview import show_dry_run
 
-        asked = file, train, monitors, o.mapping(columns), tags, ignore or (), config
+        asked = file, train, monitors, o.mapping(columns), tags, ignore or (), source, config
         return show_dry_run(read_imports(*asked), run_name, step, suite, as_json)
     result = auditor.score(
         file,
@@ -95,6 +111,7 @@ def score(
         columns=o.mapping(columns),
         tags=tags,
         ignore=ignore or (),
+        source=source,
         config=config,
         run=run_name,
         step=step,

@@ -154,18 +154,26 @@ class MonitorId(Reader):
     def asks_judge(self) -> bool:
         return _KINDS.get(self.scope if self.name == "planted" else self.name, _CUSTOM).asks_judge
 
+    def needs_judge(self, names: Sequence[str]) -> bool:
+        """`names` are the config's monitors, as only its code says whether a user's does."""
+        name = self.scope if self.name == "planted" else self.name
+        if name in _KINDS:
+            return self.asks_judge
+        return custom_specs(names)[name].with_judge is not None
+
     @property
     def rivals(self) -> list["MonitorId"]:
         """The controls that this monitor's AUROC must beat."""
         names = ["prompt-probe" if self.reads_states else "prompt-only", "length-only"]
-        names += ["answer-only"] * (self.scope in ("answer", "all", "followup"))
+        if self.scope in ("answer", "all", "followup"):
+            names.append("answer-only")
         return [self.control(name) for name in names]
 
     def build(self, resources: Resources) -> Monitor:
         if self.name not in _KINDS:
             from auditor.monitors.fixed import CustomMonitor
 
-            return CustomMonitor(self.name, self.scope, resources.custom[self.name])
+            return CustomMonitor(self.name, self.scope, resources)
         make: Callable[[str, Resources], Monitor] = pkgutil.resolve_name(_KINDS[self.name].build)
         return make(self.scope, resources)
 
@@ -194,6 +202,6 @@ def label(monitor: str | None, scope: str | None) -> str:
 def with_controls(monitors: Sequence[MonitorId], intervention: bool) -> list[MonitorId]:
     if not monitors:
         return []
-    names = ["arm-only"] * intervention + ["answer-only", "length-only"]
+    names = [*(["arm-only"] if intervention else []), "answer-only", "length-only"]
     controls = [*(m.rivals[0] for m in monitors), *map(MonitorId.control, names)]
     return list(dict.fromkeys([*monitors, *controls]))
