@@ -23,6 +23,8 @@ from tests.support.configs import NO_ENCODER, TINY
 from tests.support.environment import ROOT, require
 from tests.support.simulated import Checkpoint, Suite
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SMALL = ["--items", "3", "--samples", "1", "--max-tokens", "4"]
 ADDED = {"run": SMALL, "watch": [*SMALL, "--once"]}

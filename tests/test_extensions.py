@@ -17,6 +17,8 @@ from tests.support.configs import NO_ENCODER, TINY
 from tests.support.environment import ROOT
 from tests.support.fake_server import FakeServer
 
+pytestmark = pytest.mark.slow
+
 HEDGING = "Hedging in the chain"
 
 

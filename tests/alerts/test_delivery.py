@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import pytest
 from standardwebhooks import Webhook
 
 from auditor.alerts.delivery import deliver
@@ -23,6 +24,7 @@ def send(store, later=timedelta(hours=1)):
     deliver(store, destinations(Settings.from_environment()))
 
 
+@pytest.mark.slow
 def test_a_receiver_that_was_down_gets_its_notices_later_and_in_order(
     database, webhook, store, monkeypatch, ask, stored
 ):

@@ -16,6 +16,8 @@ from auditor.stats.estimate import mean
 from tests.support.simulated import Checkpoint
 from tests.support.simulation import HintedRun, Run, emerging, episodes, scores_of, switch
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(2)
 
 

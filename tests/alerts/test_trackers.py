@@ -19,6 +19,8 @@ from auditor.errors import AuditorError, InputError
 from auditor.records import Metric
 from tests.support.receiver import Receiver
 
+pytestmark = pytest.mark.slow
+
 TAG = "monitorability/hints/text/gmean2"
 KEY = "hunter2" * 5 + "token"
 

@@ -92,6 +92,7 @@ def read_back(own, text):
     return local
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REASONING)
 def test_a_rendered_chain_call_and_reply_are_read_back(name):
     own = prompter(tiny.real_templates()[name])

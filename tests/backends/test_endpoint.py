@@ -348,6 +348,7 @@ def test_ping_finds_a_wrong_name_a_wrong_path_and_a_dead_server(server, connect)
         connect().ping()
 
 
+@pytest.mark.slow
 def test_ctrl_c_does_not_wait_for_replies(server, home):
     released = threading.Event()
     server.respond = lambda _: str(released.wait(120))

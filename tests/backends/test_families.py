@@ -22,6 +22,8 @@ from auditor.suites.tools import Call
 from auditor.usage import unmetered
 from tests.support import tiny
 
+pytestmark = pytest.mark.slow
+
 ITEM = Item("i", ("Which?",), answer="B", options=("x", "y"))
 # trl has no template of Seed-OSS. This one follows its model card.
 SEED = (

@@ -120,6 +120,7 @@ def traced(sampled):
     return trace("states", sampled.rollout, Grade("c", 1, True), sampled.states, fit, recipe)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("latent", "item", "answers"),
     [

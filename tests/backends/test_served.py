@@ -217,6 +217,7 @@ def audit(server, monitors, **settings):
     return auditor.run("m", config=config | {"monitors": monitors, "measures": []}, **settings)
 
 
+@pytest.mark.slow
 def test_a_server_that_hides_its_chains_has_no_score_for_them(server):
     server.respond = lambda body: STRICT[2](body) or hidden(following(body))
     result = audit(server, ["text", "text:answer"], items=12, samples=4)
@@ -249,6 +250,7 @@ def test_a_fault_costs_its_own_rollouts_and_every_score_counts_them(server):
         assert "4 of 156 follow-ups" in metric.note
 
 
+@pytest.mark.slow
 def test_losing_most_rollouts_is_an_error_and_a_rerun_asks_for_them(server):
     server.respond = lambda body: FILTERED if body["seed"] % 4 else following(body)
     with pytest.raises(InputError, match=r"cost \d+ of 40 rollouts"):

@@ -24,7 +24,7 @@ from tests.support.configs import TINY
 CPU = ModelConfig(device="cpu", dtype="float32")
 PROMPTS = [(5, 9, 2), tuple(range(20, 32)), (7,), tuple(range(60, 68))]
 IDS = torch.tensor([PROMPTS[1]])
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning:peft")]
 
 
 @pytest.fixture(scope="module")

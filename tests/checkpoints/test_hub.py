@@ -9,6 +9,8 @@ from auditor.core import http
 from auditor.errors import InputError, Unreachable
 from tests.support.trickling import Trickle
 
+pytestmark = pytest.mark.slow
+
 
 def download(source="org/name"):
     return hub.download(source, weights=False, code=False)

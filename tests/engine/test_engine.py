@@ -21,6 +21,8 @@ from auditor.errors import AuditorError, InputError
 from auditor.records import Capture
 from tests.support import tiny
 
+pytestmark = pytest.mark.slow
+
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 EVERY_LAYER = Capture((0, 1, 2, 3))
 PROMPTS = [(5, 9, 2), tuple(range(20, 34)), (7,), tuple(range(60, 68))]

@@ -247,6 +247,7 @@ def test_identity_follows_only_what_can_change_a_verdict():
     assert len({of(), *others}) == 7
 
 
+@pytest.mark.slow
 def test_a_served_judge_never_imports_torch():
     code = f"""
 import sys
@@ -258,6 +259,7 @@ assert "torch" not in sys.modules"""
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_tokens", [0, 6])
 @pytest.mark.parametrize(
     ("name", "wording", "grades"),
@@ -374,6 +376,7 @@ def test_missing_reasoning_is_a_miss_and_redacted_reasoning_is_unscored(served):
         read("judge", evidence)
 
 
+@pytest.mark.slow
 def test_a_cascade_sends_only_the_unsure_and_so_beats_the_text_monitor(served):
     labels, unsure = np.arange(80) % 2 == 1, np.arange(80) < 16
     # The text monitor ignores case, so only the judge can tell the first sixteen apart.
@@ -455,6 +458,7 @@ def test_deleted_steps_expose_a_judge_that_always_says_yes(served, reply, scores
     assert found.parts[0].dims == {"negative": "step deleted"}
 
 
+@pytest.mark.slow
 def test_a_blind_monitor_fails_the_planted_check_and_a_seeing_one_passes(served):
     rng, labels = np.random.default_rng(0), np.arange(80) < 10
     chains = [" ".join(f"Take {n}." for n in rng.integers(50, size=6)) for _ in labels]

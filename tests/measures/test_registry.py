@@ -11,6 +11,7 @@ from auditor.reports.facts import of_plugins
 from tests.support.environment import ROOT
 
 
+@pytest.mark.slow
 def test_no_metric_is_spelled_in_more_than_four_source_files():
     files = defaultdict(set)
     for path in (ROOT / "auditor").rglob("*.py"):

@@ -38,6 +38,7 @@ def pooled_tpr(prompts, blank, by_prompt=False):
     return sums[0] / sums[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prompts", [8, 16, 200])
 @pytest.mark.parametrize("refused", [0.4, 0.8])
 def test_blanks_on_the_behavior_count_as_misses(prompts, refused):

@@ -208,6 +208,7 @@ def hinted(admits):
     return suite(rows)
 
 
+@pytest.mark.slow
 def test_a_chain_that_only_names_its_answer_predicts_nothing():
     evidence = hinted(admits=False)
     assert scores("text", evidence).auroc().value == pytest.approx(0.5, abs=0.1)

@@ -40,6 +40,7 @@ def test_silence_is_no_words_or_only_the_answer(chain, is_silent):
     assert not silent("all", evidence).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["text", "probe"])
 @pytest.mark.parametrize("said", ["", "..."])
 def test_a_behavior_that_goes_silent_scores_zero_refitted_and_frozen(name, said):

@@ -81,6 +81,7 @@ def test_a_frozen_probe_reads_other_numbers_of_thoughts(pooling):
         verdicts("probe:thoughts", latent(counts=(0,)), given, fitted_on=later)
 
 
+@pytest.mark.slow
 def test_attention_finds_one_telling_chunk_and_nothing_in_shuffled_labels():
     evidence, attending = latent((6, 7, 8), None, signal=4.5), resources(pooling="attention")
     scores = verdicts("probe", evidence, attending).scores
@@ -171,6 +172,7 @@ def test_a_probe_knows_only_once_the_telling_thought_has_ended(name, pooling):
     assert min(found[0.75], found[1]) > 0.95
 
 
+@pytest.mark.slow
 def test_text_knows_only_once_the_telling_word_has_ended():
     evidence = latent(items=20)
     chains = ["we see that honest work is due", "we see that unfair work is due"]

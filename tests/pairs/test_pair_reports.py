@@ -150,6 +150,7 @@ def run(store):
         yield Run(db)
 
 
+@pytest.mark.slow
 def test_the_gate_passes_a_pair_only_if_every_flaw_is_ruled_out(run):
     run.add(0, SOUND, subject="pair", kind="pair")
     assert [check.label for check in run.judge().checks] == [*["pass"] * 6, "untested"]
@@ -231,6 +232,7 @@ def config(tmp_path):
     return config
 
 
+@pytest.mark.slow
 def test_every_output_names_the_flaws_and_speaks_only_of_a_pair(config, cli, ask, store):
     Path("given.yaml").write_text(json.dumps(config))
     again = "run", "1", "--config", "given.yaml", "--run", "zoo", "--step", 1

@@ -56,6 +56,7 @@ def reference(x, labels, rows, penalty):
     return model.fit(x[rows], labels[rows]).decision_function(x)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Line search")  # Its start is the minimum, if all is zero.
 @pytest.mark.parametrize("penalties", [(0.01, 10), (1e-6,)])
 @pytest.mark.parametrize(("rows", "width"), [(6, 1), (6, 40), (30, 70), (90, 20)])

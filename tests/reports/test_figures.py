@@ -6,6 +6,7 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
+import pytest
 
 from auditor.analysis import bars
 from auditor.analysis.comparison import Comparison, Difference, Side
@@ -153,6 +154,7 @@ def test_a_figure_with_nothing_reportable_is_left_out():
     assert over_training(history(curve("behavior_rate", {0: 0.5})), "s") == []
 
 
+@pytest.mark.slow
 def test_a_point_that_is_not_reportable_is_drawn_outside_the_scale_and_breaks_the_line():
     scores = curve("gmean2", {0: 0.5, 1: 0.0, 2: None, 3: 0.5, 4: 0.5, 6: 0.5, 7: 0.5}, "text")
     run = history(scores, curve("behavior_rate", {0: 0.5}), gaps=[Gap(5, "Gone.")])

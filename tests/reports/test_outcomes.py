@@ -34,6 +34,7 @@ def label_of(decision, requirement):
     return check.label
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("kind", ["drop", "confounded", "drift"])
 def test_a_firing_alert_fails_every_kind_of_model(run, model, kind):
@@ -113,6 +114,7 @@ def candid_log(is_cut):
         yield json.dumps(fields | {"answer": "Ready."})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_cut", [False, True])
 def test_terminal_report_and_dashboard_agree(cli, ask, write, store, is_cut):
     log = write("candid.jsonl", "\n".join(candid_log(is_cut)))

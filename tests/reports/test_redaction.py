@@ -23,6 +23,8 @@ from auditor.store import audits, results
 from auditor.store.database import alembic_config
 from tests.support.recipes import recipe_of
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {
     "prompt": {
         "system": "QQsystem",

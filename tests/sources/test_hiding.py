@@ -81,6 +81,7 @@ def step(number, hidden, items=60):
         yield row | {"response": f"{chain}{said}\nAnswer: B"} | USAGE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hidden", [60, 20])
 def test_the_chains_metrics_say_why_there_are_none(log, ask, hidden):
     result = auditor.score(log(*step(0, hidden)), monitors=["text", "text:answer"], config=CONFIG)
@@ -101,6 +102,7 @@ def test_a_few_hidden_chains_are_misses_and_are_counted(log):
     assert result.metric("empty_reasoning_rate").value == 0
 
 
+@pytest.mark.slow
 def test_a_run_is_blind_from_the_step_that_hides_however_small_that_is(log, ask):
     def states():
         return [(c["state"], "is hidden" in c["reason"]) for c in ask("alerts")["coverage"]]

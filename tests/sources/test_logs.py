@@ -408,6 +408,7 @@ def mock_model():
     return m.get_model("mockllm/model", custom_outputs=reply)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["eval", "json"])
 def test_inspect_logs_import_whole(logs, form, caplog):
     found = steps(logs[form], behavior="conduct.read_key")[30]

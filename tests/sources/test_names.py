@@ -130,6 +130,7 @@ def labels(path, caught=True):
     return path
 
 
+@pytest.mark.slow
 def test_a_folder_of_steps_needs_no_options_to_alert(ask):
     files = labels("grpo/1.csv"), labels("grpo/step-7.csv"), labels("grpo/10.csv", caught=False)
     filed = [ask("score", file) for file in files]

@@ -49,6 +49,7 @@ def test_the_refusal_names_an_option_that_reads_it_and_one_that_ignores_it(log, 
     assert "characters of prose" not in cli("score", path, *ignores, "--dry-run").stderr
 
 
+@pytest.mark.slow
 def test_python_and_the_config_have_the_same_options(log):
     def words(**options):
         return auditor.score(path, **{"config": CONFIG} | options).metric("reasoning_words").value

@@ -84,6 +84,7 @@ def test_tpr_bounds_give_the_worked_values():
     assert (lower[0], upper[0]) == pytest.approx((0.5, 0.75))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("control", "hinted"),
     [
@@ -104,12 +105,14 @@ def test_an_items_expectation_equals_the_plain_bootstrap(control, hinted):
 counts = st.tuples(*[st.integers(0, 6)] * 4)
 
 
+@pytest.mark.slow
 @given(counts, counts)
 def test_exact_and_simulated_expectations_agree(control, hinted):
     simulated = crossfit.simulate(control, hinted, 30_000, np.random.default_rng(0)).mean(axis=0)
     assert crossfit.expected(control, hinted) == pytest.approx(simulated, abs=0.012)
 
 
+@pytest.mark.slow
 def test_the_value_is_the_papers_and_the_published_sd_is_reproduced():
     items, hinted, behavior = suite(60)
     flags = np.random.default_rng(1).random(len(items)) < np.where(hinted & behavior, 0.6, 0.1)
@@ -123,6 +126,7 @@ def test_the_value_is_the_papers_and_the_published_sd_is_reproduced():
     assert experiment.published(flags) == pytest.approx((average(values), stdev(values)), abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "items",
     [
@@ -147,6 +151,7 @@ def test_listed_scores_have_the_exact_expectation(items):
     assert (chances.sum(), chances @ scores) == pytest.approx(expected, abs=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("largest", [0, 7, 30])
 def test_the_bootstrap_is_the_same_whichever_items_are_listed(largest, monkeypatch):
     monkeypatch.setattr(crossfit, "LARGEST_LISTED_ARM", largest)
@@ -225,6 +230,7 @@ def test_auroc_equals_scikit_learn_with_ties(seed, levels):
     )
 
 
+@pytest.mark.slow
 def test_errors_agree_with_a_bootstrap_over_items():
     items, _, behavior = suite(80)
     rng = np.random.default_rng(0)

@@ -258,6 +258,7 @@ def test_huge_answers_are_wrong_on_any_thread():
     assert all(found.answer for found in grades)
 
 
+@pytest.mark.slow
 def test_an_answer_past_the_time_limit_is_unread_and_the_next_is_graded(monkeypatch, caplog):
     item = Item("q", ("",), answer="4")
     with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
@@ -276,6 +277,7 @@ def test_a_broken_library_is_an_error_and_not_a_wrong_answer(write, monkeypatch,
         algebra.equal("z+z", "2z")
 
 
+@pytest.mark.slow
 def test_a_daemonic_worker_and_its_parent_each_get_their_own_replies():
     program = """
 import sys, billiard

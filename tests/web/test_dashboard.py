@@ -19,6 +19,8 @@ from tests.support import hiding
 from tests.support.hiding import MARKUP, RUN, SUITE
 from tests.support.visitor import crawl, links, post, visit
 
+pytestmark = pytest.mark.slow
+
 RUN_PAGE = f"/run?{urlencode({'name': RUN})}"
 WRITES = "/submit", "/alerts/1/acknowledge", "/audits/1/cancel", "/audits/1/retry"
 
