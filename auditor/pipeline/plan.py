@@ -170,7 +170,7 @@ class Plan(Generic[B]):
             **self.backend.record(config),
         )
 
-    def comparable(self, metric: Metric) -> str:
+    def comparable(self, metric: Metric, suite_key: str) -> str:
         """A hash of what must match for this metric to be compared with another audit's."""
         used = rests_on(metric)
         settings: object = self.judge_key if "judge" in used else None
@@ -184,7 +184,7 @@ class Plan(Generic[B]):
                 registry.identities(self.config.measures, self.judge_key)[metric.metric],
             )
         cuts = sorted(self.config.cuts) if "cuts" in used else None
-        return content_key(self.suites[metric.suite].key, settings, cuts, SALTS["estimators"])
+        return content_key(suite_key, settings, cuts, SALTS["estimators"])
 
     def _for_each_monitor(self, stage: str) -> Iterator[Job]:
         for suite in self.suites.values():
