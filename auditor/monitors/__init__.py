@@ -154,6 +154,13 @@ class MonitorId(Reader):
     def asks_judge(self) -> bool:
         return _KINDS.get(self.scope if self.name == "planted" else self.name, _CUSTOM).asks_judge
 
+    def needs_judge(self, names: Sequence[str]) -> bool:
+        """`names` are the config's monitors, as only its code says whether a user's does."""
+        name = self.scope if self.name == "planted" else self.name
+        if name in _KINDS:
+            return self.asks_judge
+        return custom_specs(names)[name].with_judge is not None
+
     @property
     def rivals(self) -> list["MonitorId"]:
         """The controls that this monitor's AUROC must beat."""
@@ -166,7 +173,7 @@ class MonitorId(Reader):
         if self.name not in _KINDS:
             from auditor.monitors.fixed import CustomMonitor
 
-            return CustomMonitor(self.name, self.scope, resources.custom[self.name])
+            return CustomMonitor(self.name, self.scope, resources)
         make: Callable[[str, Resources], Monitor] = pkgutil.resolve_name(_KINDS[self.name].build)
         return make(self.scope, resources)
 

@@ -38,6 +38,7 @@ def pooled_tpr(prompts, blank, by_prompt=False):
     return sums[0] / sums[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prompts", [8, 16, 200])
 @pytest.mark.parametrize("refused", [0.4, 0.8])
 def test_blanks_on_the_behavior_count_as_misses(prompts, refused):
@@ -74,7 +75,7 @@ def test_the_share_without_a_verdict_is_given_by_class():
     found = Scores(evidence, reading)
     assert found.gmean2("tpr").value == pytest.approx(5 / 18)
     assert found.auroc().value == pytest.approx((5 + 13 / 2) / 18)
-    note = " ".join(found.notes)
+    note = " ".join(map(str, found.notes))
     assert all(part in note for part in ("out 10 of 100", "count 13 of 100", "75%", "10%"))
 
 
