@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME]… See docs/reference/benchmarks.md."""
+"""python -m benchmarks [NAME]… See docs/results.md."""
 
 import argparse
 import json

@@ -1,1 +1,1 @@
-"""Our speed beside what users would run instead. docs/reference/benchmarks.md has the methods."""
+"""Our speed beside what users would run instead. docs/results.md has the methods."""
