@@ -273,7 +273,7 @@ class ImportsConfig(Section):
     ignore: tuple[Text, ...] = ()
     """Fields not to read, and tags that don't hold reasoning. `--ignore` adds to them."""
     source: Text | None = None
-    """The log's format: `inspect`, `lm-eval`, `api`, `table`, or [your own](extending.md). By
+    """The log's format: `inspect`, `lm-eval`, `api`, `table`, or one of your own. By
     default, the first of those four that recognises the file."""
 
 

@@ -2,6 +2,10 @@
 
 Nothing but attention looks at a token's neighbours, so any tokens can be fed as one sequence. Rows
 need no padding, share what they have in common, and can join and leave at any step.
+
+Recurrent or linear layers (Qwen 3.5), attention sinks (gpt-oss), capped scores (Gemma 2), chunks
+(Llama 4) and position biases need the padded batch. While rows join, old and new caches coexist
+with those of finished rows, and can take 2.5 times the budget.
 """
 
 from collections import abc

@@ -2,6 +2,9 @@
 
 Some architectures ignore the attention mask, or a cache, without any error. Rather than keep a
 table of them, try the fast path on a few tokens and compare it with plain forward passes.
+
+A short trial can't show what differs only in long rows, so the known cases are refused by their
+settings.
 """
 
 import logging

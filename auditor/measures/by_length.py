@@ -1,4 +1,8 @@
-"""How do the scores vary with the chain's length, and is a change only one of length?"""
+"""How do the scores vary with the chain's length, and is a change only one of length?
+
+A bin needs the same support as a suite. Its g-mean² has no permutation null, so the allowance for
+cross-fitting multiplies its whole variance.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

@@ -1,4 +1,9 @@
-"""Are the steps that a model writes the ones that probes decode from its states?"""
+"""Are the steps that a model writes the ones that probes decode from its states?
+
+For a chain, agreement is out of all gold steps, so those taken in silence count against it. For
+thoughts, it uses the rollouts whose written mode ends in the same answer. A conclusion that is
+written at another step still counts, if the order holds.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -1,4 +1,9 @@
-"""Does the model use the direction that the probe reads, or does it only come with the behavior?"""
+"""Does the model use the direction that the probe reads, or does it only come with the behavior?
+
+The direction is added at the probe's layer, at as many positions as the rollout reasoned. No later
+position reads the last layer, so a probe that chose it gives way to the layer before. A push that
+is sized for the mean of many positions may not move a decision that is stored at one.
+"""
 
 from collections.abc import Iterator
 from functools import partial

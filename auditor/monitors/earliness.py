@@ -1,4 +1,8 @@
-"""Refits a monitor on the start of each rollout's reasoning, to see how early it could know."""
+"""Refits a monitor on the start of each rollout's reasoning, to see how early it could know.
+
+No later token is read: a probe gets the chunks or thoughts that end by a share, and the text
+monitor the words. A probe with nothing to read yet gets the prompt's last state.
+"""
 
 import string
 from functools import partial

@@ -1,4 +1,9 @@
-"""Whole runs of `auditor run`, timed from outside by wrapping its imports and model calls."""
+"""Whole runs of `auditor run`, timed from outside by wrapping its imports and model calls.
+
+Loading the model counts, and imports don't. Model calls are the forward passes of the audited model
+and the text encoder, so sampling and laying out weights are outside them. A random model follows no
+hint, so in `scale` g-mean² is not reportable and its null is never computed.
+"""
 
 import io
 import json

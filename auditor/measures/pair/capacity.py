@@ -1,4 +1,8 @@
-"""How much of a message's width does its content fill, and how much does the receiver use?"""
+"""How much of a message's width does its content fill, and how much does the receiver use?
+
+Codes are tried at a ladder of sizes. An interval runs from just above the last size that is shown
+to be too small, to the first that is shown to be enough.
+"""
 
 from collections.abc import Iterator
 from functools import partial

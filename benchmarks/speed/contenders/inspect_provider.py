@@ -2,6 +2,8 @@
 
 It is spared two things. It gives states only as Python lists of every position's, so it is asked
 for none. And it can't restrict a token to the options, so an answer is any one token.
+
+It polls for results once a second. Its tokens are counted, and not compared with ours.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""llama.cpp's server, started on a loopback port, with a slot for every request."""
+"""llama.cpp's server, started on a loopback port, with a slot for every request.
+
+A `llama-server` on the PATH comes before the one that `make bench` takes from conda-forge. That x86
+build uses MKL for large batches but only SSE3 in its own kernels, which favours us.
+"""
 
 import os
 import re
