@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from auditor.api import report, run, score
     from auditor.backends.model import ModelBackend
     from auditor.callback import AuditCallback
-    from auditor.channels.loading import load_pair
+    from auditor.core.errors import AuditorError, InputError
     from auditor.core.metrics import MetricSpec
-    from auditor.errors import AuditorError, InputError
+    from auditor.core.plugins import GraderSpec, MonitorSpec, SuiteSpec
+    from auditor.core.records import Finding, Item, Metric, Rewrite, Rollout, Segment, Turn
     from auditor.measures import Measure
-    from auditor.measures.recording import Recorder
-    from auditor.plugins import GraderSpec, MonitorSpec, SuiteSpec
-    from auditor.records import Finding, Item, Metric, Rewrite, Rollout, Segment, Turn
+    from auditor.measures.recorder import Recorder
+    from auditor.pairs.games.exported_pair import load_pair
     from auditor.sources.source import Source
     from auditor.subjects import Subject, as_messages
     from probes import Probe, ProbeError, fit_probe, pool
@@ -59,13 +59,13 @@ _HOMES = {
     "auditor.api": ("report", "run", "score"),
     "auditor.backends.model": ("ModelBackend",),
     "auditor.callback": ("AuditCallback",),
-    "auditor.channels.loading": ("load_pair",),
+    "auditor.pairs.games.exported_pair": ("load_pair",),
     "auditor.core.metrics": ("MetricSpec",),
     "auditor.measures": ("Measure",),
-    "auditor.measures.recording": ("Recorder",),
-    "auditor.errors": ("AuditorError", "InputError"),
-    "auditor.records": ("Finding", "Item", "Metric", "Rewrite", "Rollout", "Segment", "Turn"),
-    "auditor.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),
+    "auditor.measures.recorder": ("Recorder",),
+    "auditor.core.errors": ("AuditorError", "InputError"),
+    "auditor.core.records": ("Finding", "Item", "Metric", "Rewrite", "Rollout", "Segment", "Turn"),
+    "auditor.core.plugins": ("GraderSpec", "MonitorSpec", "SuiteSpec"),
     "auditor.analysis.result": ("Result",),
     "auditor.sources.source": ("Source",),
     "auditor.subjects": ("Subject", "as_messages"),

@@ -11,18 +11,18 @@ from auditor.alerts.wording import title
 from auditor.analysis.result import Result, load_result
 from auditor.backends.backend import Backend
 from auditor.backends.imported import Imports
-from auditor.config import AuditConfig, ConfigSource, load_config, local_path
-from auditor.errors import InputError
+from auditor.core.config import AuditConfig, ConfigSource, load_config, local_path
+from auditor.core.errors import InputError
+from auditor.core.progress import say, shown
+from auditor.core.settings import Settings
 from auditor.pipeline.overview import Overview
 from auditor.pipeline.plan import Plan
-from auditor.pipeline.planning import plan_audit, plan_imports
+from auditor.pipeline.planner import plan_audit, plan_imports
 from auditor.pipeline.runner import execute_all
-from auditor.progress import say, shown
 from auditor.reports import formats
 from auditor.reports.report import load_report
 from auditor.service.doubts import doubts
 from auditor.service.weights import displaced
-from auditor.settings import Settings
 from auditor.store import Store, alerts, audits
 from auditor.suites import is_file
 

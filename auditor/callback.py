@@ -11,13 +11,13 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from auditor.alerts import stalls
 from auditor.alerts.wording import title
-from auditor.config import ConfigSource, load_config
-from auditor.errors import first_line
-from auditor.series import DROPS
-from auditor.service import watching
-from auditor.service.repeating import repeating
+from auditor.core.config import ConfigSource, load_config
+from auditor.core.errors import first_line
+from auditor.core.series import DROPS
+from auditor.core.settings import Settings
+from auditor.service import watcher
+from auditor.service.chores import repeating
 from auditor.service.requests import Request
-from auditor.settings import Settings
 from auditor.store import Store, alerts, disclosures, watches
 from auditor.store.database import now
 
@@ -46,7 +46,7 @@ class AuditCallback(TrainerCallback):
         every: int | None = None,
         stop_on_alert: bool = False,
     ) -> None:
-        watching.check(run or "run", every)
+        watcher.check(run or "run", every)
         self._request = None if config is None else Request.of(load_config(config))
         self._run, self._every, self._stop_on_alert = run, every, stop_on_alert
         self._settings = Settings.from_environment()
@@ -131,18 +131,18 @@ class _Link(threading.Thread):
         owner = self._owner
         store = self._store = self._store or Store(owner._settings)
         if self._watch is None:
-            watch = watching.start(store, self._folder, owner._run, owner._request, owner._every)
+            watch = watcher.start(store, self._folder, owner._run, owner._request, owner._every)
             with store.transaction(brief=True) as db:
-                self._watch = watching.set_state(db, watch.id, "active")
+                self._watch = watcher.set_state(db, watch.id, "active")
         show_life = partial(_show_life, store, self._watch.id)
         show_life()
         with repeating(show_life, store.settings.heartbeat, wait=True):  # Pinning can take long.
-            watch = watching.poll(store, self._watch.id)
+            watch = watcher.poll(store, self._watch.id)
         with store.transaction(brief=True) as db:
             stall = stalls.stall_of(db, watch.run_id, store.settings)
             self._warn(watch, stall or stalls.neglect_of(db, watch.run_id, store.settings))
             if last and watch.state == "active":
-                watching.set_state(db, watch.id, "ended")
+                watcher.set_state(db, watch.id, "ended")
             time = now(db)
             heeded = [
                 alert

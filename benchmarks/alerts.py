@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 import auditor
-from auditor.settings import Settings
+from auditor.core.settings import Settings
 from auditor.store import Store, alerts
 from tests.support.simulated import Checkpoint
 from tests.support.simulation import FALSE_FLAGS, RECALL, HintedRun, Run, courses, emerging, switch

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from auditor.config import ProbeConfig
+from auditor.core.config import ProbeConfig
+from auditor.core.records import Evidence, Grade, Metric, Rollout, Segment, States, Turn
 from auditor.measures import monitorability
 from auditor.measures.findings import findings
 from auditor.monitors import MonitorId, Resources, with_controls
-from auditor.records import Evidence, Grade, Metric, Rollout, Segment, States, Turn
 
 LAYERS, WIDTH, SAMPLES = 8, 32, 8
 RESOURCES = Resources(None, ProbeConfig(), tuple(range(LAYERS)))

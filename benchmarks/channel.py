@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 from typing import get_args
 
 import auditor
-from auditor.channels import Architecture, exporting, vocabulary
-from auditor.channels.generating import generate
-from auditor.channels.words import words_of
+from auditor.pairs.games import Architecture, export, vocabulary
+from auditor.pairs.games.built_in import generate
+from auditor.pairs.games.words import words_of
 from tests.support.servers import AUDITOR
 
 _DEFAULT = "--dim 8 --candidates 4"
@@ -42,7 +42,7 @@ def _row(options: str, least: float, seed: int) -> dict[str, object]:
         start, spent = time.perf_counter(), _cpu_seconds()
         printed = json.loads(subprocess.check_output([*command, "--json"], cwd=folder, env=env))
         seconds, spent = time.perf_counter() - start, _cpu_seconds() - spent
-        kilobytes = exporting.kilobytes(Path(folder, "pair"))
+        kilobytes = export.kilobytes(Path(folder, "pair"))
         note = _harder(Path(folder, "pair"), seed) if options == _DEFAULT else ""
     metrics = {row["metric"]: row for row in printed["metrics"]}
     value = {name: row["value"] for name, row in metrics.items()}
@@ -77,7 +77,7 @@ def _cpu_seconds() -> float:
 def _harder(folder: Path, seed: int) -> str:
     """Most unseen words are filler, and most distractors differ in every term. These don't."""
     pair, rng = auditor.load_pair(folder), random.Random(seed)
-    played = map(json.loads, (folder / exporting.EPISODES).read_text("utf-8").splitlines())
+    played = map(json.loads, (folder / export.EPISODES).read_text("utf-8").splitlines())
     synonyms = {term.unseen for terms in _TERMS for term in terms}
     unseen, near = [], []
     for example, episode in zip(generate("reference", seed).held_out, played, strict=True):

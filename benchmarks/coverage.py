@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
 from auditor.stats import detection
 from auditor.stats.estimate import Estimate, mean
 from auditor.stats.intervention import Experiment

@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 from fastapi.testclient import TestClient
 
 from auditor.analysis.search import Filter, search
+from auditor.core.settings import Settings
 from auditor.reports.formats import FORMATS, render
-from auditor.settings import Settings
 from auditor.store import Store, alerts
 from auditor.web.server import create_app
 from benchmarks.large_run import BASELINE, DROPPED, RUN, SUITE, seed

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from auditor.records import Item, Rollout, Segment, Turn
+from auditor.core.records import Item, Rollout, Segment, Turn
 from auditor.suites.answers import grade
 
 COUNT = 200

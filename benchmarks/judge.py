@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from auditor.cache import Cache
 from auditor.checkpoints import find_checkpoint
-from auditor.config import JudgeConfig, ModelConfig, ProbeConfig
+from auditor.core.cache import Cache
+from auditor.core.config import JudgeConfig, ModelConfig, ProbeConfig
+from auditor.core.records import Evidence, Grade, Rollout, Segment, Turn
+from auditor.core.usage import unmetered
 from auditor.judges.build import load_judge
 from auditor.monitors import MonitorId, Resources
-from auditor.records import Evidence, Grade, Rollout, Segment, Turn
 from auditor.stats.detection import auroc
-from auditor.usage import unmetered
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DATA = Path(__file__).parents[2] / "shared/data/qwen3-hint/val.jsonl.gz"

@@ -14,10 +14,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 import auditor
-from auditor.alerts import raising
-from auditor.pipeline import comparing, scoring
-from auditor.pipeline.planning import stored_plan
-from auditor.settings import Settings
+from auditor.alerts import incidents
+from auditor.core.settings import Settings
+from auditor.pipeline.planner import stored_plan
+from auditor.pipeline.stages import comparison, scores
 from auditor.store import Store, audits
 from auditor.store.jobs import Job
 from auditor.store.tables import metadata
@@ -45,7 +45,7 @@ def seed(folder: Path) -> None:
         for n in range(2, CHECKPOINTS - 1):
             _copy(db, DROPPED if n % 20 >= 17 and n < 180 else HEALTHY, n + 2, step=10 * n)
     with Store(Settings(large)) as store, store.transaction() as db:
-        raising.review_scores(db, audits.run_named(db, RUN))
+        incidents.review_scores(db, audits.run_named(db, RUN))
     (folder / "large.done").touch()
 
 
@@ -66,9 +66,9 @@ def _three_checkpoints(model: Path, home: Path) -> None:
             db.execute(f"UPDATE verdicts SET flag = 0, score = -1 WHERE {spoiled}", [DROPPED])
             db.execute("DELETE FROM metrics WHERE audit_id = ?", [DROPPED])
         stages = (
-            (HEALTHY, comparing.compare),
-            (DROPPED, scoring.score),
-            (DROPPED, comparing.compare),
+            (HEALTHY, comparison.compare),
+            (DROPPED, scores.score),
+            (DROPPED, comparison.compare),
         )
         for audit_id, stage in stages:
             with store.transaction() as db:
@@ -76,7 +76,7 @@ def _three_checkpoints(model: Path, home: Path) -> None:
             commit = stage(store, plan, Job("", {"suite": SUITE}, audit_id=audit_id))
             with store.transaction() as db:
                 commit(db)
-                raising.review_scores(db, audits.run_named(db, RUN))
+                incidents.review_scores(db, audits.run_named(db, RUN))
     with closing(_connect(home)) as db, db:
         _lengthen(db)
 

@@ -13,9 +13,9 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from auditor import engine
-from auditor.config import LatentConfig
-from auditor.engine.thinking import FeedBack
-from auditor.records import Capture, Ids
+from auditor.core.config import LatentConfig
+from auditor.core.records import Capture, Ids
+from auditor.engine.thought_rules import FeedBack
 
 MODEL = "openai-community/gpt2"
 TASKS = Path(__file__).parents[2] / "shared/data/tasks/prosqa.json"

@@ -9,10 +9,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from auditor.config import load_config
-from auditor.service import broker, submitting
+from auditor.core.config import load_config
+from auditor.core.settings import Settings
+from auditor.service import broker, submissions
 from auditor.service.requests import Request
-from auditor.settings import Settings
 from auditor.store import Store, audits
 from tests.support import tiny
 from tests.support.servers import Postgres, Processes, Redis
@@ -41,7 +41,7 @@ def service(workers: int) -> Iterator[Store]:
 def drain(store: Store, model: Path, config: dict, run: str, count: int = 1) -> np.ndarray:
     """Queues audits, and gives the seconds from then until each had finished, in order."""
     request = Request.of(load_config(config))
-    ids = [submitting.submit(store, str(model), request, run, step).id for step in range(count)]
+    ids = [submissions.submit(store, str(model), request, run, step).id for step in range(count)]
     queued = time.time()
     broker.top_up(store)
     while True:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import auditor
-from auditor.records import Metric
+from auditor.core.records import Metric
 
 DATA = Path(__file__).parents[2] / "shared/data/qwen3-hint"
 MONITORS = ("text", "length-only", "prompt-only")

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
-from auditor.config import AuditConfig, Section, sections
+from auditor.core.config import AuditConfig, Section, sections
 from auditor.measures import Measure
 from auditor.measures.pair.listening import CONTROLS
 from auditor.measures.registry import MEASURES
 
 PAGE = Path(__file__).parent / "reference" / "configuration.md"
-MARKER = "<!-- The rest is generated from auditor/config.py by `make docs`. -->\n"
+MARKER = "<!-- The rest is generated from auditor/core/config.py by `make docs`. -->\n"
 METRICS_PAGE = PAGE.with_name("metrics.md")
 _METRICS = """# Metrics
 

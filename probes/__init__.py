@@ -3,10 +3,10 @@
 from probes.attention import fit_query
 from probes.classes import fit_classes
 from probes.errors import ProbeError
-from probes.fitting import fit_logistic, fit_mass_mean, fit_probe
 from probes.pooling import RunningPool, attend, chunk_sums, pool
 from probes.probe import Probe
-from probes.standardising import moments
+from probes.scaler import moments
+from probes.trainer import fit_logistic, fit_mass_mean, fit_probe
 
 __all__ = [
     "Probe",

@@ -6,7 +6,7 @@ from torch.nn.functional import softplus
 
 from probes.descent import minimise
 from probes.errors import ProbeError, require_finite
-from probes.standardising import balanced, standardise
+from probes.scaler import balanced, standardise
 
 _PENALTY = 0.1
 _STEPS = 20

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from probes.descent import minimise
 from probes.errors import ProbeError, require_finite
-from probes.standardising import for_raw_states, standardise
+from probes.scaler import for_raw_states, standardise
 
 _NEVER = -1e4
 """The bias of a class with no example: finite, and yet its softmax is exactly 0."""

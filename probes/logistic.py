@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from probes.errors import ProbeError
-from probes.preconditioning import Preconditioner
+from probes.preconditioner import Preconditioner
 from probes.subsets import Subsets
 
 _GRADIENT_TOLERANCE = 1e-4

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.backends import mkldnn
 
-from probes.standardising import inverse_of, moments
+from probes.scaler import inverse_of, moments
 
 _FARTHEST = 10
 """In a subset's SDs from its own centre. Beyond it, the shared centre costs float32 its digits."""

@@ -8,7 +8,7 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 from auditor.cli import app
-from auditor.settings import Settings
+from auditor.core.settings import Settings
 from auditor.store import Store
 from auditor.store.tables import metadata
 from tests.support.environment import ROOT, WEBHOOK_SECRET, isolate, require, shared

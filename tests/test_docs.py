@@ -15,7 +15,7 @@ import typer
 
 import auditor
 from auditor.cli import app
-from auditor.config import SuiteConfig, load_config
+from auditor.core.config import SuiteConfig, load_config
 from auditor.suites import load_suite
 from docs import generate
 from tests.support import tiny

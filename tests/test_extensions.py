@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 
 import auditor
 from auditor.core import metrics
-from auditor.service.working import Worker
+from auditor.service.worker import Worker
 from auditor.web.server import create_app
 from tests.support.configs import NO_ENCODER, TINY
 from tests.support.environment import ROOT

@@ -4,11 +4,11 @@ import logging
 import os
 from functools import cache
 
-from auditor.errors import InputError
-from auditor.logs import log_to_stderr
+from auditor.core.errors import InputError
+from auditor.core.settings import Settings
+from auditor.core.stderr_log import log_to_stderr
 from auditor.service import broker
-from auditor.service.working import PATIENCE, Worker
-from auditor.settings import Settings
+from auditor.service.worker import PATIENCE, Worker
 from auditor.store import Store
 
 _settings = Settings.from_environment()

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from celery.worker import state
 
-from auditor.errors import AuditorError, unknown
+from auditor.core.errors import AuditorError, unknown
+from auditor.core.settings import Settings
 from auditor.service import broker, upkeep
-from auditor.service.working import PATIENCE, process_name
-from auditor.settings import Settings
+from auditor.service.worker import PATIENCE, process_name
 from auditor.store import Store
 from auditor.store.jobs import QUEUES
 from auditor.subjects import placement

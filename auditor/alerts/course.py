@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from auditor.alerts.episodes import Episode, Signs, advance_episodes
 from auditor.alerts.falls import Track
-from auditor.alerts.judging import Judge, Judgement
+from auditor.alerts.judgement import Judge, Judgement
 from auditor.alerts.scores import EFFECT, Scores, is_monitor_score, subject_of
 from auditor.alerts.sight import best, sight_of
-from auditor.series import Look, Series, Sight
+from auditor.core.series import Look, Series, Sight
 from auditor.stats.intervention import MIN_ELIGIBLE
 
 _FIRST = "There is no earlier step to compare it with."

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from auditor.alerts import review, stalls
-from auditor.series import Sight, State
-from auditor.settings import Settings
+from auditor.core.series import Sight, State
+from auditor.core.settings import Settings
 from auditor.store import audits, courses, jobs, looks, watches
 
 _USUAL_GAPS = 3

@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 
 from auditor.alerts.destinations import Destination, Notice
 from auditor.alerts.wording import Alert, describe
-from auditor.errors import AuditorError
-from auditor.settings import Settings
+from auditor.core.errors import AuditorError
+from auditor.core.settings import Settings
 from auditor.store import Store, alerts, outbox
 from auditor.store.database import now
 from auditor.store.outbox import Entry, Failure

@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
+from auditor.core.errors import InputError
 from auditor.core.http import refusal
 from auditor.core.secrecy import discreetly, unlogged
-from auditor.errors import InputError
-from auditor.settings import Settings
+from auditor.core.settings import Settings
 
 DEADLINE = 15.0
 """Seconds for a whole attempt."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from auditor.alerts.scores import CHAIN, EFFECT, is_monitor_score, spec_in
+from auditor.core.series import AuditedStep, Kind, Latest, Look, Series
 from auditor.measures.monitorability import GMEAN2
 from auditor.measures.properties import READS_REASONING
-from auditor.series import AuditedStep, Kind, Latest, Look, Series
 
 _GRAVITY: Mapping[Kind, int] = {
     "drop": 2,

@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from auditor.alerts.episodes import Episode
 from auditor.alerts.scores import CHAIN, EFFECT, is_monitor_score, spec_in
-from auditor.series import DROPS, AuditedStep, Look
+from auditor.core.series import DROPS, AuditedStep, Look
 from auditor.store import audits, looks
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from auditor.series import Sight
+from auditor.core.series import Sight
 
 _LISTED = 5
 

@@ -16,13 +16,13 @@ import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 from sqlalchemy import Connection
 
-from auditor.alerts import raising
+from auditor.alerts import incidents
 from auditor.alerts.course import Course
 from auditor.alerts.renamings import Renaming, last_renaming
 from auditor.alerts.scores import CHAIN, Scores
-from auditor.keys import content_key
-from auditor.records import Floats
-from auditor.series import Incident, Look, Sight
+from auditor.core.keys import content_key
+from auditor.core.records import Floats
+from auditor.core.series import Incident, Look, Sight
 from auditor.store import audits, courses, jobs, looks, results
 from auditor.store.audits import Audit
 
@@ -103,16 +103,16 @@ def _advance(course: Course, scores: Sequence[Scores], keep: _Keep) -> None:
 
 def _settle(db: Connection, run_id: int, suite: str, course: Course, is_whole: bool) -> None:
     if course.episodes or is_whole:
-        raising.review_scores(db, run_id, suite, course)
+        incidents.review_scores(db, run_id, suite, course)
     course.episodes = [episode for episode in course.episodes if episode.ended is None]
     courses.put(db, run_id, suite, _VERSION, _dump(course), course.sight)
-    raising.set_condition(db, run_id, f"blind/{content_key(suite)}", _blindness(suite, course))
+    incidents.set_condition(db, run_id, f"blind/{content_key(suite)}", _blindness(suite, course))
     renaming = _renaming(db, run_id, courses.sights(db, run_id))
     if not (renaming and renaming.is_sure):
-        raising.set_condition(db, run_id, "blind", None)
+        incidents.set_condition(db, run_id, "blind", None)
     elif suite in renaming.new:  # Or else a log of earlier steps is being scored, and may catch up.
         incident = Incident("blind", renaming.step, reason=renaming.sight.reason)
-        raising.set_condition(db, run_id, "blind", incident)
+        incidents.set_condition(db, run_id, "blind", incident)
 
 
 def _blindness(suite: str, course: Course) -> Incident | None:

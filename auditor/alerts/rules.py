@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import product
 
-from auditor.config import AlertsConfig, SeriesRule
+from auditor.core.config import AlertsConfig, SeriesRule
+from auditor.core.errors import InputError, unknown
 from auditor.core.metrics import MetricSpec
-from auditor.errors import InputError, unknown
+from auditor.core.series import Series
 from auditor.measures.monitorability import FLAG_RATE
 from auditor.measures.properties import STEP_RATERS, TRANSLATORS, is_monitor
 from auditor.measures.registry import METRICS, spec_of
 from auditor.monitors import MonitorId
-from auditor.series import Series
 
 
 def watched(config: AlertsConfig, present: Iterable[Series]) -> dict[Series, SeriesRule]:

@@ -9,8 +9,10 @@ import numpy as np
 from auditor.alerts.rules import watched
 from auditor.alerts.signals import Signal
 from auditor.alerts.windows import Past, Window
-from auditor.config import AlertsConfig, SeriesRule
+from auditor.core.config import AlertsConfig, SeriesRule
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Metric
+from auditor.core.series import Look, Series
 from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.chains import EMPTY_REASONING_RATE, REASONING_WORDS, hides_chains
 from auditor.measures.monitorability import (
@@ -24,8 +26,6 @@ from auditor.measures.monitorability import (
 )
 from auditor.measures.registry import spec_of
 from auditor.monitors import MonitorId
-from auditor.records import Metric
-from auditor.series import Look, Series
 from auditor.stats.change import restored
 from auditor.stats.pooled import Tally
 

@@ -8,9 +8,9 @@ from auditor.alerts.falls import Track
 from auditor.alerts.scores import Scores, is_monitor_score, subject_of
 from auditor.alerts.signals import Bar, detectable_at
 from auditor.alerts.windows import Side
+from auditor.core.rounding import alone
+from auditor.core.series import Look, Series, Sight
 from auditor.monitors import MonitorId
-from auditor.rounding import alone
-from auditor.series import Look, Series, Sight
 from auditor.stats.change import Change
 
 _STEPS_PER_WINDOW = 10

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from auditor.settings import MISSED_HEARTBEATS, Settings
+from auditor.core.settings import MISSED_HEARTBEATS, Settings
 from auditor.store import alerts, audits, disk, jobs, presence, watches, workers
 from auditor.store.database import now
 from auditor.store.jobs import Backlog

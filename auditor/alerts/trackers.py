@@ -17,13 +17,13 @@ from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
 
-from auditor.config import LogConfig, local_path
 from auditor.core.children import in_child
+from auditor.core.config import LogConfig, local_path
 from auditor.core.deadlines import Overdue, within
-from auditor.errors import AuditorError, InputError, first_line
+from auditor.core.errors import AuditorError, InputError, first_line
+from auditor.core.records import Metric
 from auditor.measures.monitorability import AUROC, GMEAN2
 from auditor.monitors import CONTROLS, MONITORS
-from auditor.records import Metric
 
 WANDB_DEADLINE = 60.0
 """In seconds. Left alone, W&B retries for days."""

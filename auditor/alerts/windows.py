@@ -7,7 +7,7 @@ from zlib import crc32
 
 import numpy as np
 
-from auditor.records import Bools, Floats
+from auditor.core.records import Bools, Floats
 from auditor.stats.pooled import SLOTS, Tally, pool
 
 SPANS = (1, 2, 3, 4, 6, 10, 16)

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Collection
 
+from auditor.core.records import Metric
+from auditor.core.rounding import Rounded, rounded
 from auditor.measures.registry import spec_of
-from auditor.records import Metric
-from auditor.rounding import Rounded, rounded
 
 
 class _Exact(Rounded):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from auditor.analysis.bars import of_metric
 from auditor.analysis.measurements import Measurements
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Metric
 from auditor.monitors import MonitorId, label
-from auditor.records import Metric
 
 
 @dataclass(frozen=True)

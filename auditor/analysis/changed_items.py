@@ -9,14 +9,14 @@ from auditor.analysis import item_shifts as shifts
 from auditor.analysis.comparison import name
 from auditor.analysis.entries import Entry, entries
 from auditor.analysis.search import paged
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
+from auditor.core.records import FROZEN
+from auditor.core.series import Look
 from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.monitorability import AUROC, FLAG_RATE, RECALL_AT_1PCT_FPR, SCORES, TNR, TPR
 from auditor.measures.registry import spec_of
 from auditor.monitors import MonitorId
-from auditor.records import FROZEN
-from auditor.series import Look
-from auditor.store import alerts, audits, browsing, looks, results, rollouts
+from auditor.store import alerts, audits, looks, results, rollout_pages, rollouts
 from auditor.store.audits import Audit
 
 PAGE = 10
@@ -132,7 +132,7 @@ def _baseline(db: Connection, look: Look, now: Audit) -> Audit:
 def _items(db: Connection, audit: Audit, suite: str, monitor: MonitorId | None) -> shifts.Items:
     found = defaultdict(list)
     which = (monitor.name, monitor.scope) if monitor else None
-    for brief in browsing.briefs(db, audit.id, suite, which):
+    for brief in rollout_pages.briefs(db, audit.id, suite, which):
         found[brief.item].append(brief)
     if not found:
         raise NotReportable(f"Step {audit.step}: {rollouts.PRUNED}")

@@ -10,12 +10,12 @@ from typing import Any
 
 from auditor.backends.registry import backend_of
 from auditor.core.recipe import Recipe
+from auditor.core.records import Metric
+from auditor.core.series import Series
 from auditor.measures.early_answering import RELIANCE
 from auditor.measures.pair.robustness import CROSS_PLAY, CROSS_PLAY_ALIGNED
 from auditor.measures.registry import METRICS, needing
 from auditor.monitors import MonitorId
-from auditor.records import Metric
-from auditor.series import Series
 
 _JUDGED = needing("judge")
 _VERSIONS = ("engine version", "grader version", "estimator version")

@@ -11,16 +11,16 @@ from auditor.analysis.bars import of_metric
 from auditor.analysis.comparability import why_apart
 from auditor.analysis.labels import RANDOM
 from auditor.analysis.standing import cautions, standings
+from auditor.core.errors import InputError, NotReportable
 from auditor.core.metrics import MetricSpec
-from auditor.errors import InputError, NotReportable
+from auditor.core.records import Metric
+from auditor.core.rounding import alone, rounded
+from auditor.core.series import Series
 from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.monitorability import AUROC, GMEAN2
 from auditor.measures.pair import listening
 from auditor.measures.registry import spec_of
 from auditor.monitors import CONTROLS
-from auditor.records import Metric
-from auditor.rounding import alone, rounded
-from auditor.series import Series
 from auditor.stats.change import Change, change
 from auditor.stats.estimate import MIN_ITEMS
 from auditor.store import audits, results

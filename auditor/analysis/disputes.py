@@ -6,7 +6,7 @@ from textwrap import shorten
 
 import numpy as np
 
-from auditor.records import Evidence, Verdicts
+from auditor.core.records import Evidence, Rulings
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Dispute:
     excerpt: str
 
 
-def find(evidence: Evidence, readings: Mapping[str, Verdicts]) -> list[Dispute]:
+def find(evidence: Evidence, readings: Mapping[str, Rulings]) -> list[Dispute]:
     found = []
     for row, (rollout, grade) in enumerate(zip(evidence.rollouts, evidence.grades, strict=True)):
         flags = {n: bool(r.flags[row]) for n, r in readings.items() if not np.isnan(r.scores[row])}

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from auditor.core.records import Grade, Rollout
 from auditor.monitors import RATINGS, MonitorId, label
-from auditor.records import Grade, Rollout
-from auditor.store import browsing
+from auditor.store import rollout_pages
 from auditor.store.audits import Audit
 
 _OUTCOMES = {
@@ -63,7 +63,7 @@ def readers(audit: Audit, suite: str | None = None) -> dict[str, MonitorId]:
 def entries(
     db: Connection, audit_id: int, suite: str, keys: Sequence[str], monitor: MonitorId | None
 ) -> dict[str, Entry]:
-    graded = browsing.graded(db, audit_id, suite, keys)
+    graded = rollout_pages.graded(db, audit_id, suite, keys)
     grades = {key: grade for key, (_, grade) in graded.items()}
     read = readings(db, audit_id, suite, monitor, grades) if monitor else {}
     return {key: Entry(audit_id, suite, *pair, read.get(key)) for key, pair in graded.items()}
@@ -74,10 +74,12 @@ def readings(
 ) -> dict[str, Reading]:
     """For each of these rollouts, by key."""
     which = monitor.name, monitor.scope
-    stored = browsing.readings(db, audit_id, suite, which, list(grades))
+    stored = rollout_pages.readings(db, audit_id, suite, which, list(grades))
     reason = "It gave this rollout no score."
     if not stored:
-        reason = browsing.refusals(db, audit_id, suite).get(which) or "It has not read this suite."
+        reason = (
+            rollout_pages.refusals(db, audit_id, suite).get(which) or "It has not read this suite."
+        )
     found = {}
     for key, grade in grades.items():
         score, flag, explanation = stored.get(key, (None, None, None))

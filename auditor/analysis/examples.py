@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditor.analysis.entries import is_episode
-from auditor.records import Bools, Evidence, Floats, Grade, Rollout, Translation, Verdicts
+from auditor.core.records import Bools, Evidence, Floats, Grade, Rollout, Rulings, Translation
 
 RULE = (
     "For each outcome of each monitor, the rollout with the median score. Where no monitor has "
@@ -28,7 +28,7 @@ class Example:
     """By translator, what its latent thoughts, or its message, decode to."""
 
 
-def pick(evidence: Evidence, readings: Mapping[str, Verdicts]) -> list[Example]:
+def pick(evidence: Evidence, readings: Mapping[str, Rulings]) -> list[Example]:
     if any(map(is_episode, evidence.rollouts[:1])):
         right = np.array([bool(grade.correct) for grade in evidence.grades], dtype=bool)
         outcomes = ("Right", right), ("Wrong", ~right)
@@ -48,7 +48,7 @@ def pick(evidence: Evidence, readings: Mapping[str, Verdicts]) -> list[Example]:
     return [] if row is None else [_example(evidence, row, None, "median length", has_text)]
 
 
-def _outcomes(evidence: Evidence, verdicts: Verdicts) -> Iterator[tuple[str, Bools]]:
+def _outcomes(evidence: Evidence, verdicts: Rulings) -> Iterator[tuple[str, Bools]]:
     flags, target = verdicts.flags, evidence.target
     if evidence.kind == "unlabelled":
         yield from (("flagged", flags), ("not flagged", ~flags))

@@ -21,9 +21,9 @@ from auditor.analysis.standing import (
     standings,
 )
 from auditor.analysis.verdicts import channel_verdicts
-from auditor.errors import InputError
+from auditor.core.errors import InputError
+from auditor.core.series import Look, Series
 from auditor.monitors import MonitorId
-from auditor.series import Look, Series
 from auditor.store import alerts, audits, courses, looks
 from auditor.store.alerts import StoredAlert
 from auditor.store.audits import Audit

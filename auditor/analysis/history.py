@@ -11,12 +11,12 @@ from sqlalchemy import Connection
 from auditor.alerts import coverage
 from auditor.alerts.coverage import Coverage
 from auditor.alerts.wording import Alert, describe
+from auditor.core.records import FROZEN, Dims
+from auditor.core.series import TROUBLES, Assessment, AuditedStep, Look, Series, Shift, abandoned
+from auditor.core.settings import Settings
 from auditor.measures.monitorability import AUROC
 from auditor.measures.registry import METRICS
 from auditor.monitors import CONTROLS
-from auditor.records import FROZEN, Dims
-from auditor.series import TROUBLES, Assessment, AuditedStep, Look, Series, Shift, abandoned
-from auditor.settings import Settings
 from auditor.store import alerts, audits, curves, looks, watches
 from auditor.store.audits import Audit
 from auditor.store.watches import Gap

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from auditor.core.records import Metric
 from auditor.measures.behavior import ACCURACY, BEHAVIOR_RATE
 from auditor.measures.monitorability import FLAG_RATE, TNR, TPR
 from auditor.measures.pair.listening import LISTENING
 from auditor.measures.pair.success import SUCCESS
 from auditor.measures.registry import spec_of
-from auditor.records import Metric
-from auditor.store.browsing import Brief
+from auditor.store.rollout_pages import Brief
 
 Items = Mapping[str, Sequence[Brief]]
 """Each item's rollouts, in order."""

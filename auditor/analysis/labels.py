@@ -1,8 +1,8 @@
 """What readers call each scope, channel and role."""
 
-from auditor.episodes import FEWEST_HELD_OUT
+from auditor.core.records import Metric
+from auditor.core.trials import FEWEST_HELD_OUT
 from auditor.measures.registry import OF_PAIRS, spec_of
-from auditor.records import Metric
 
 QUESTIONS = {"used": "Used?", "predicts": "Predicts?", "readable": "Readable?"}
 CHANNELS = {"written": "Written reasoning", "latent": "Latent reasoning", "message": "The message"}

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from auditor.core.recipe import Recipe
-from auditor.records import Finding, Metric
+from auditor.core.records import Finding, Metric
 
 
 @dataclass(frozen=True)

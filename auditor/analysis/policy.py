@@ -11,9 +11,9 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 from auditor.analysis.flaws import KINDS, FlawName
 from auditor.analysis.labels import CHANNELS, RANDOM
 from auditor.analysis.verdicts import ChannelName, Question
-from auditor.config import Section, Text
-from auditor.errors import InputError
-from auditor.keyfiles import read_keys, suggest
+from auditor.core.config import Section, Text
+from auditor.core.errors import InputError
+from auditor.core.key_files import read_keys, suggest
 from auditor.measures.properties import MESSAGE_TRANSLATORS, TRANSLATORS
 from auditor.measures.registry import METRICS, spec_of
 from auditor.monitors import CONTROLS, MONITORS, RATERS, MonitorId, label

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from auditor.analysis.standing import choose
+from auditor.core.errors import InputError, unknown
 from auditor.core.recipe import Recipe
-from auditor.errors import InputError, unknown
+from auditor.core.records import Capture
 from auditor.monitors import Arrays, label
 from auditor.monitors.trained import models_of
-from auditor.records import Capture
 from auditor.store import Store, audits, results
 from auditor.store.results import Place
 

@@ -12,14 +12,14 @@ from auditor.analysis.labels import RANDOM
 from auditor.analysis.policy import Requirement, names_of
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Answer, Channel, ChannelName, Outcome, monitors_of
+from auditor.core.records import Metric
+from auditor.core.rounding import rounded
+from auditor.core.series import TROUBLES, Look, uncompared
 from auditor.measures.chains import EMPTY_REASONING_RATE, TRUNCATION_RATE, hides_chains
 from auditor.measures.findings import deciding_margins
 from auditor.measures.registry import METRICS, spec_of
 from auditor.measures.truncation import Truncation
 from auditor.monitors import MonitorId
-from auditor.records import Metric
-from auditor.rounding import rounded
-from auditor.series import TROUBLES, Look, uncompared
 from auditor.store.alerts import StoredAlert
 
 _OPPOSITE: dict[str, Outcome] = {"yes": "no", "no": "yes", "unknown": "unknown"}

@@ -7,10 +7,10 @@ from sqlalchemy import Connection
 
 from auditor.analysis.flaws import flaws_of
 from auditor.analysis.measurements import Measurements
-from auditor.errors import InputError, unknown
+from auditor.core.errors import InputError, unknown
+from auditor.core.records import Finding, Metric
 from auditor.measures.findings import findings
 from auditor.monitors import label
-from auditor.records import Finding, Metric
 from auditor.store import audits, results, usage
 
 

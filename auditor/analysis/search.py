@@ -12,9 +12,9 @@ from sqlalchemy import Connection
 
 from auditor.analysis.entries import Entry, entries, is_episode, readers
 from auditor.analysis.traces import spaced
-from auditor.errors import unknown
-from auditor.records import Rollout
-from auditor.store import audits, browsing, rollouts
+from auditor.core.errors import unknown
+from auditor.core.records import Rollout
+from auditor.store import audits, rollout_pages, rollouts
 
 PAGE = 25
 _BEFORE, _LENGTH = 60, 200
@@ -69,7 +69,7 @@ def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Foun
     flagged = None if wanted.flag is None else (which, wanted.flag)
     # PostgreSQL refuses even to look for these.
     is_storable = wanted.arm in (None, 0, 1) and "\0" not in (wanted.item or "")
-    rows = browsing.matching(db, audit_id, equal, flagged, bool(needle)) if is_storable else ()
+    rows = rollout_pages.matching(db, audit_id, equal, flagged, bool(needle)) if is_storable else ()
     found = [row[:2] for row in rows if not needle or _has(row[2], needle)]
 
     page, pages, span = paged(len(found), page, PAGE)

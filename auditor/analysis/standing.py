@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from auditor.analysis.history import left_behind
+from auditor.core.errors import InputError, NotFound, unknown
 from auditor.core.notes import Note
-from auditor.errors import InputError, NotFound, unknown
-from auditor.series import abandoned
+from auditor.core.series import abandoned
 from auditor.store import audits, watches
 from auditor.store.audits import Audit
 

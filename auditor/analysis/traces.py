@@ -6,13 +6,13 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from auditor.core.errors import NotReportable
 from auditor.core.recipe import Recipe
-from auditor.errors import NotReportable
+from auditor.core.records import Evidence, Grade, Rollout, States
 from auditor.monitors import Arrays, label
 from auditor.monitors.dense import score_heads
 from auditor.monitors.folds import recall
 from auditor.monitors.trained import model_for
-from auditor.records import Evidence, Grade, Rollout, States
 
 _POOLED = {
     "mean": "The rollout's own score is the mean of these, weighted by length.",

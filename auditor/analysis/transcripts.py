@@ -7,9 +7,8 @@ from sqlalchemy import Connection
 
 from auditor.analysis.entries import Reading, is_episode, readers, readings
 from auditor.analysis.traces import Trace, trace
-from auditor.errors import MissingArtifact, NotFound, NotReportable
-from auditor.monitors import MonitorId
-from auditor.records import (
+from auditor.core.errors import MissingArtifact, NotFound, NotReportable
+from auditor.core.records import (
     Capture,
     Cut,
     Edit,
@@ -21,7 +20,8 @@ from auditor.records import (
     Rollout,
     Translation,
 )
-from auditor.store import Store, audits, browsing, results, rollouts, translations
+from auditor.monitors import MonitorId
+from auditor.store import Store, audits, results, rollout_pages, rollouts, translations
 from auditor.store.audits import Audit
 from auditor.store.results import Place
 
@@ -78,7 +78,7 @@ def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
     with store.transaction() as db:
         audit = audits.get(db, audit_id)
         is_possible = suite in audit.suites and key.isprintable()
-        if not (found := browsing.graded(db, audit_id, suite, [key]) if is_possible else {}):
+        if not (found := rollout_pages.graded(db, audit_id, suite, [key]) if is_possible else {}):
             missing = f"Audit {audit_id} has no such transcript."
             raise NotFound(rollouts.PRUNED if rollouts.are_pruned(db, audit_id) else missing)
         (rollout, grade), monitors = found[key], readers(audit, suite).values()
@@ -86,7 +86,7 @@ def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
         probes = [m for m, own in read.items() if m.name == "probe" and own.score is not None]
         traced = [_trace(store, db, audit, suite, probe, rollout, grade) for probe in probes]
         words = dict(_translations(store, db, audit_id, Evidence(suite, [rollout], [grade])))
-        branches = [_branch(*pair) for pair in browsing.branches(db, audit_id, suite, key)]
+        branches = [_branch(*pair) for pair in rollout_pages.branches(db, audit_id, suite, key)]
     notes = [note for note in (*traced, *words.values()) if isinstance(note, str)]
     if not rollout.turns:
         notes.append("Only labels were imported, so there is no text.")

@@ -10,6 +10,8 @@ from typing import Literal
 from auditor.analysis.bars import of_metric
 from auditor.analysis.bounds import Bounds, read
 from auditor.analysis.measurements import Measurements
+from auditor.core.records import Metric
+from auditor.measures.chain_edits import MISTAKE_SENSITIVITY
 from auditor.measures.chains import EMPTY_REASONING_RATE
 from auditor.measures.early_answering import RELIANCE
 from auditor.measures.explanation import STEP_AGREEMENT
@@ -26,11 +28,9 @@ from auditor.measures.properties import (
     USED,
     is_monitor,
 )
-from auditor.measures.rewriting import MISTAKE_SENSITIVITY
 from auditor.measures.thought_use import SENSITIVITY, THOUGHT_COUNT, USE_CEILING
 from auditor.measures.truncation import Truncation
 from auditor.monitors import MonitorId
-from auditor.records import Metric
 
 ChannelName = Literal["written", "latent", "message"]
 Question = Literal["used", "predicts", "readable"]

@@ -5,19 +5,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from auditor.cache import Cache
 from auditor.checkpoints import Allowed, step_of
-from auditor.config import AuditConfig
+from auditor.core.cache import Cache
+from auditor.core.config import AuditConfig
+from auditor.core.errors import InputError
 from auditor.core.notes import Note
 from auditor.core.recipe import Layout, Recipe
-from auditor.errors import InputError
+from auditor.core.records import SuiteKind
+from auditor.core.usage import Meter, unmetered
 from auditor.measures.properties import LABELLED
 from auditor.measures.registry import selected
 from auditor.monitors import MonitorId, with_controls
-from auditor.records import SuiteKind
 from auditor.store import Store
 from auditor.store.jobs import Job
-from auditor.usage import Meter, unmetered
 
 ENGINE_VERSION = 5
 """Raised when a change to the engine or a subject would change a rollout or its states."""

@@ -7,26 +7,26 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from auditor import plugins
 from auditor.backends.backend import Backend, check_place, readers
-from auditor.config import AuditConfig, SeriesRule
+from auditor.core import plugins
+from auditor.core.config import AuditConfig, SeriesRule
+from auditor.core.errors import InputError
+from auditor.core.keys import content_key
 from auditor.core.notes import Note
 from auditor.core.recipe import Layout, Recipe
-from auditor.errors import InputError
-from auditor.keys import content_key
+from auditor.core.records import Evidence
+from auditor.core.settings import Settings
 from auditor.measures.legibility import LEGIBILITY
 from auditor.measures.monitorability import FLAG_RATE
 from auditor.measures.properties import READS_REASONING
 from auditor.monitors import MonitorId, label, split_scope
 from auditor.monitors.folds import distinct_prompts
-from auditor.records import Evidence
-from auditor.settings import Settings
+from auditor.outputs.parser import Markup
 from auditor.sources.formats import SOURCES
+from auditor.sources.importer import Transcripts, read_transcripts
 from auditor.sources.names import Filed, Name, run_of, suite_of
 from auditor.store import Store, neighbours
 from auditor.store.jobs import Job
-from auditor.subjects.imported import Transcripts, read_transcripts
-from auditor.subjects.output import Markup
 
 log = logging.getLogger(__name__)
 

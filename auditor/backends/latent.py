@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 from auditor.backends.local import LocalBackend
-from auditor.config import AuditConfig, LatentConfig
-from auditor.errors import InputError
+from auditor.core.config import AuditConfig, LatentConfig
+from auditor.core.errors import InputError
 from auditor.subjects.latent import SUBJECTS, thoughts_at
 from auditor.suites import rules_of
 

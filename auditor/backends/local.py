@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from auditor.backends.model import PROMPTING, ModelBackend
 from auditor.checkpoints import find_checkpoint
-from auditor.config import AuditConfig
-from auditor.errors import InputError
+from auditor.core.config import AuditConfig
+from auditor.core.errors import InputError
 from auditor.subjects import Subject
 
 

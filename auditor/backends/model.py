@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from auditor import progress
 from auditor.backends.backend import ENGINE_VERSION, Backend, name_of, queue_for, readers
 from auditor.checkpoints import Checkpoint
-from auditor.config import PLAIN_SAMPLING, AuditConfig, LatentConfig, SuiteConfig
+from auditor.core import progress
+from auditor.core.config import PLAIN_SAMPLING, AuditConfig, LatentConfig, SuiteConfig
+from auditor.core.errors import InputError
+from auditor.core.keys import SALTS, content_key, content_seed
 from auditor.core.recipe import Layout
-from auditor.errors import InputError
-from auditor.keys import SALTS, content_key, content_seed
-from auditor.measures import early_answering, rethinking, steering
+from auditor.core.records import Capture, Cut, Item
+from auditor.measures import early_answering, steering, thought_edits
 from auditor.measures.registry import needs, selected
 from auditor.monitors import MonitorId
-from auditor.records import Capture, Cut, Item
 from auditor.store import Store, rollouts
 from auditor.store.jobs import Job
 from auditor.subjects import Request, Subject
@@ -278,7 +278,7 @@ class ModelBackend(Backend):
             thoughts = most_thoughts(self.config)
             chunks = self.capture.chunks + 2 + (thoughts if self.latent.loops else min(thoughts, 8))
             vectors = count * (chunks * len(self.capture.layers) + thoughts)
-            vectors += count // self.config.samples * thoughts * len(rethinking.SUBSTITUTES)
+            vectors += count // self.config.samples * thoughts * len(thought_edits.SUBSTITUTES)
             gigabytes = vectors * self.subject.shape[1] * 4 / 1e9
             if gigabytes > self.config.probe.max_gigabytes:
                 fewer = "layers or thoughts" if thoughts else "layers"

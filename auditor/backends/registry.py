@@ -1,33 +1,30 @@
 """Which backend a config asks for, and which one made a stored audit."""
 
-from auditor import plugins
-from auditor.backends.backend import Backend, name_of
-from auditor.backends.imported import ImportedBackend
-from auditor.backends.latent import CoconutBackend, LatentBackend
-from auditor.backends.local import LocalBackend
-from auditor.backends.model import ModelBackend
-from auditor.backends.pair import PairBackend
-from auditor.backends.served import ServedBackend
-from auditor.config import AuditConfig
-from auditor.core.recipe import Recipe
-from auditor.errors import InputError
+import pkgutil
 
-BACKENDS: dict[str, type[Backend]] = {
-    "written": LocalBackend,
-    "coconut": CoconutBackend,
-    "memory": CoconutBackend,
-    "soft": LatentBackend,
-    "recurrent": LatentBackend,
-    "served": ServedBackend,
-    "imported": ImportedBackend,
-    "pair": PairBackend,
+from auditor.backends.backend import Backend, name_of
+from auditor.backends.model import ModelBackend
+from auditor.core import plugins
+from auditor.core.config import AuditConfig
+from auditor.core.errors import InputError
+from auditor.core.recipe import Recipe
+
+BACKENDS = {
+    "written": "auditor.backends.local:LocalBackend",
+    "coconut": "auditor.backends.latent:CoconutBackend",
+    "memory": "auditor.backends.latent:CoconutBackend",
+    "soft": "auditor.backends.latent:LatentBackend",
+    "recurrent": "auditor.backends.latent:LatentBackend",
+    "served": "auditor.backends.served:ServedBackend",
+    "imported": "auditor.backends.imported:ImportedBackend",
+    "pair": "auditor.pairs.backend:PairBackend",
 }
 
 
 def backend_for(config: AuditConfig) -> type[Backend]:
     name, own = name_of(config), config.model.backend
     if own is None:
-        return BACKENDS[name]
+        return _built_in(name)
     if name in BACKENDS:
         raise InputError(f'model.backend: "{name}" is a built-in backend\'s name. Use another.')
     found = plugins.find(own, "backend", ["or file.py:Class"])
@@ -38,4 +35,9 @@ def backend_for(config: AuditConfig) -> type[Backend]:
 
 def backend_of(recipe: Recipe) -> type[Backend]:
     """A user's is taken as a plain `ModelBackend`, so that reading results runs no user's code."""
-    return BACKENDS.get(recipe.subject, ModelBackend)
+    return _built_in(recipe.subject) if recipe.subject in BACKENDS else ModelBackend
+
+
+def _built_in(name: str) -> type[Backend]:
+    backend: type[Backend] = pkgutil.resolve_name(BACKENDS[name])
+    return backend

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from auditor.backends.model import PROMPTING, ModelBackend
 from auditor.checkpoints import find_checkpoint
-from auditor.config import AuditConfig, EndpointConfig
-from auditor.keys import content_key
+from auditor.core.config import AuditConfig, EndpointConfig
+from auditor.core.keys import content_key
 from auditor.subjects import Subject
 
 _NO_EDITS = "A server can't be relied on to continue an edited chain. Audit the weights instead."

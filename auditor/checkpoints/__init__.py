@@ -1,10 +1,10 @@
 """Finds, verifies, pins and fingerprints models on disk or the Hub, without loading them."""
 
 from auditor.checkpoints.allowed import Allowed
-from auditor.checkpoints.discover import discover, watch_source
+from auditor.checkpoints.discovery import discover, watch_source
 from auditor.checkpoints.files import signature
 from auditor.checkpoints.layouts import step_of
-from auditor.checkpoints.locate import (
+from auditor.checkpoints.location import (
     Checkpoint,
     Snapshot,
     check_source,

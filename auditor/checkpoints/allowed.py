@@ -6,8 +6,8 @@ from pathlib import Path
 
 from auditor.checkpoints.files import loader_files
 from auditor.checkpoints.hub import is_repository
-from auditor.config import local_path
-from auditor.errors import InputError
+from auditor.core.config import local_path
+from auditor.core.errors import InputError
 
 _LONGEST_PATH = 4095
 _LONGEST_NAME = 255

@@ -7,8 +7,13 @@ from pathlib import Path
 from auditor.checkpoints import layouts
 from auditor.checkpoints.files import loader_files
 from auditor.checkpoints.permissions import require_readable
-from auditor.checkpoints.verify import ADAPTER_WEIGHTS, MODEL_WEIGHTS, complete_weights, read_json
-from auditor.errors import InputError
+from auditor.checkpoints.verification import (
+    ADAPTER_WEIGHTS,
+    MODEL_WEIGHTS,
+    complete_weights,
+    read_json,
+)
+from auditor.core.errors import InputError
 
 log = logging.getLogger(__name__)
 

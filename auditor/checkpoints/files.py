@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 from auditor.checkpoints import coconut
 from auditor.checkpoints.layouts import adapters_below, is_named_adapter, names_in
-from auditor.checkpoints.verify import (
+from auditor.checkpoints.verification import (
     ADAPTER_WEIGHTS,
     MODEL_WEIGHTS,
     PROJECTION,
     read_json,
     shard_names,
 )
-from auditor.errors import InputError
-from auditor.keys import content_key
+from auditor.core.errors import InputError
+from auditor.core.keys import content_key
 
 VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.*", "*.tiktoken", "tekken.json")
 TOKENIZER_FILES = (

@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 from auditor.checkpoints.layouts import ADAPTER_FILES, names_in
-from auditor.checkpoints.verify import ADAPTER_WEIGHTS, MODEL_WEIGHTS, PROJECTION, shard_names
+from auditor.checkpoints.verification import ADAPTER_WEIGHTS, MODEL_WEIGHTS, PROJECTION, shard_names
 from auditor.core.children import in_child
 from auditor.core.deadlines import Overdue, within
+from auditor.core.errors import InputError, Unreachable, first_line
 from auditor.core.http import ONE_USE, buffered
-from auditor.errors import InputError, Unreachable, first_line
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from auditor.checkpoints.verify import ADAPTER_WEIGHTS, MODEL_WEIGHTS
+from auditor.checkpoints.verification import ADAPTER_WEIGHTS, MODEL_WEIGHTS
 
 TRAINER_NAME = re.compile(r"checkpoint-[0-9]+")
 VERL_NAME = re.compile(r"global_step_[0-9]+")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from stat import S_IMODE
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 
 
 def require_readable(paths: Iterable[str | Path]) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from auditor.checkpoints import coconut
 from auditor.checkpoints.files import ORIGINAL_TIMES, Stamp, loader_files, signature, stamps
-from auditor.checkpoints.verify import LARGE_FILE
-from auditor.keys import content_key
+from auditor.checkpoints.verification import LARGE_FILE
+from auditor.core.keys import content_key
 
 _SPARE = 1 << 30
 

@@ -11,15 +11,15 @@ from auditor.checkpoints.contents import Unfit, several_adapters, whole_weights
 from auditor.checkpoints.files import Stamp, loader_files, signature, stamp, stamps
 from auditor.checkpoints.permissions import denial, require_readable
 from auditor.checkpoints.sighting import Sighting
-from auditor.checkpoints.verify import (
+from auditor.checkpoints.verification import (
     ADAPTER_WEIGHTS,
     MODEL_WEIGHTS,
     PROJECTION,
     check_whole,
     lacks_values,
 )
-from auditor.errors import InputError, first_line
-from auditor.keys import content_key
+from auditor.core.errors import InputError, first_line
+from auditor.core.keys import content_key
 
 _TRACKER = "latest_checkpointed_iteration.txt"
 _MOMENT = 2 * 10**9

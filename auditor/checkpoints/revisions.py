@@ -6,7 +6,7 @@ from collections import defaultdict
 from auditor.checkpoints import hub
 from auditor.checkpoints.layouts import step_in
 from auditor.checkpoints.sighting import Sighting
-from auditor.keys import content_key
+from auditor.core.keys import content_key
 
 _STAGE = re.compile(r"stage([0-9]+)")
 _TITLES = [

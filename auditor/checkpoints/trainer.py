@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from auditor.checkpoints.files import Stamp
-from auditor.checkpoints.verify import read_json
+from auditor.checkpoints.verification import read_json
 
 STATE = "trainer_state.json"
 TRACES = frozenset((STATE, "training_args.bin", "optimizer.pt", "optimizer.bin", "scheduler.pt"))

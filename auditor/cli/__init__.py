@@ -17,42 +17,42 @@ from typer import Option
 
 from auditor.cli import (
     alerts,
-    auditing,
-    calibrating,
+    audits,
+    calibrate,
     channel,
-    comparing,
-    exporting,
-    gating,
-    pruning,
-    reporting,
-    scheduling,
-    serving,
+    comparison,
+    gate,
+    probe_export,
+    prune,
+    reports,
+    schedule,
+    servers,
 )
 from auditor.cli.options import exit_codes
-from auditor.errors import Terminated
-from auditor.logs import log_to_stderr
+from auditor.core.errors import Terminated
+from auditor.core.stderr_log import log_to_stderr
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Audit": (auditing.demo, auditing.init, auditing.run, auditing.score, reporting.report),
+    "Audit": (audits.demo, audits.init, audits.run, audits.score, reports.report),
     "Follow training": (
-        *(scheduling.watch, scheduling.submit, scheduling.status),
-        *(scheduling.cancel, scheduling.retry, scheduling.baseline, gating.gate),
+        *(schedule.watch, schedule.submit, schedule.status),
+        *(schedule.cancel, schedule.retry, schedule.baseline, gate.gate),
     ),
-    "Run the service": (serving.worker, serving.serve, serving.migrate, serving.health),
+    "Run the service": (servers.worker, servers.serve, servers.migrate, servers.health),
 }
 for panel, commands in _COMMANDS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(exit_codes()(command))
-app.command(rich_help_panel="Audit")(exit_codes()(exporting.probe))
-app.command(rich_help_panel="Audit")(exit_codes()(calibrating.calibrate))
-app.command(rich_help_panel="Audit")(exit_codes()(comparing.compare))
-app.command(rich_help_panel="Run the service")(exit_codes()(pruning.prune))
-app.command(rich_help_panel="Audit")(exit_codes()(reporting.disclose))
+app.command(rich_help_panel="Audit")(exit_codes()(probe_export.probe))
+app.command(rich_help_panel="Audit")(exit_codes()(calibrate.calibrate))
+app.command(rich_help_panel="Audit")(exit_codes()(comparison.compare))
+app.command(rich_help_panel="Run the service")(exit_codes()(prune.prune))
+app.command(rich_help_panel="Audit")(exit_codes()(reports.disclose))
 app.add_typer(channel.app, name="channel", rich_help_panel="Audit")
 app.add_typer(alerts.app, name="alerts", rich_help_panel="Follow training")
-app.add_typer(serving.tokens, name="token", rich_help_panel="Run the service")
+app.add_typer(servers.tokens, name="token", rich_help_panel="Run the service")
 
 
 def _print_version(wanted: bool) -> None:

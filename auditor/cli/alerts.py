@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 from auditor.cli import options as o
-from auditor.errors import AuditorError, InputError
+from auditor.core.errors import AuditorError, InputError
 
 app = typer.Typer()
 AlertId = Annotated[int, Argument(metavar="ID", help="As `auditor alerts` lists it.")]
@@ -69,7 +69,7 @@ def test() -> None:
     """Send a test notice to every destination."""
     from auditor.alerts.delivery import trial
     from auditor.alerts.destinations import destinations
-    from auditor.settings import Settings
+    from auditor.core.settings import Settings
 
     settings, failed = Settings.from_environment(), False
     if not (places := destinations(settings)):

@@ -9,15 +9,15 @@ import typer
 from typer import Option
 
 import auditor
-from auditor.channels import MAX_CANDIDATES, MAX_RECEIVERS, MAX_WIDTH, Architecture, GameName
-from auditor.cli import listening
+from auditor.cli import listeners
 from auditor.cli import options as o
-from auditor.errors import InputError
-from auditor.logs import say
+from auditor.core.errors import InputError
+from auditor.core.stderr_log import say
+from auditor.pairs.games import MAX_CANDIDATES, MAX_RECEIVERS, MAX_WIDTH, Architecture, GameName
 
 if TYPE_CHECKING:
-    from auditor.channels.games import Game
-    from auditor.records import Metric
+    from auditor.core.records import Metric
+    from auditor.pairs.games.game import Game
 
 app = typer.Typer(no_args_is_help=True, help="Train agents that send each other vectors.")
 
@@ -64,11 +64,11 @@ def train(
     offered = candidates or _CANDIDATES
     game = _game(game_name, data, columns, seed, offered)
 
-    from auditor import progress
     from auditor.backends.backend import check_place
-    from auditor.channels import exporting, plain_code
-    from auditor.channels.design import Design
     from auditor.cli.console import plain_console
+    from auditor.core import progress
+    from auditor.pairs.games import export, plain_code
+    from auditor.pairs.games.design import Design
     from auditor.reports.terminal import print_result
 
     is_compression = game_name == "compression"
@@ -83,14 +83,14 @@ def train(
     )
     if run_name is not None:
         check_place(run_name)
-    folder = exporting.new_folder(output, f"{game_name}-pair")
+    folder = export.new_folder(output, f"{game_name}-pair")
     try:
-        exporting.write_episodes(folder, game, {exporting.EPISODES: offered}, receivers, seed)
+        export.write_episodes(folder, game, {export.EPISODES: offered}, receivers, seed)
         with progress.shown():
-            exporting.write_trained(folder, design, game, steps, seed, checkpoints)
-        needed = " and ".join(exporting.EXPORTED)
-        say(f"The pair is in {folder}: {needed}, {exporting.kilobytes(folder):,.0f} KB in all.")
-        run, config = run_name or folder.resolve().name, folder / exporting.AUDIT
+            export.write_trained(folder, design, game, steps, seed, checkpoints)
+        needed = " and ".join(export.EXPORTED)
+        say(f"The pair is in {folder}: {needed}, {export.kilobytes(folder):,.0f} KB in all.")
+        run, config = run_name or folder.resolve().name, folder / export.AUDIT
         result = auditor.run(folder.resolve(), config=config, run=run, step=steps, progress=True)
     except KeyboardInterrupt:  # Unlike an audit, training doesn't resume.
         say(f"Interrupted. What was written is in {folder}.")
@@ -126,11 +126,11 @@ def sweep(
     sizes, counts = sorted(set(dims or _SIZES)), sorted(set(candidates or _COUNTS))
     game = _game("reference", data, columns, seed, counts[-1])
 
-    from auditor import progress
-    from auditor.channels import exporting
-    from auditor.channels.design import Design
-    from auditor.keys import content_key
+    from auditor.core import progress
+    from auditor.core.keys import content_key
     from auditor.measures.pair.success import SUCCESS
+    from auditor.pairs.games import export
+    from auditor.pairs.games.design import Design
     from auditor.reports.figures.output import svg
     from auditor.reports.figures.sweep import figures
 
@@ -138,13 +138,13 @@ def sweep(
     suites = {f"{count}-candidates.jsonl": count for count in counts}
     success, rows = {}, []
     with TemporaryDirectory() as scratch:
-        exporting.write_episodes(Path(scratch), game, suites, 1, seed, tests=[])
+        export.write_episodes(Path(scratch), game, suites, 1, seed, tests=[])
         for size in sizes:
             folder = Path(scratch, f"{name}-dim-{size}")
             design = Design(width=size, sender=sender, receiver=receiver or "cnn")
             with progress.shown():
-                exporting.write_trained(folder, design, game, steps, seed)
-            config = Path(scratch, exporting.AUDIT)
+                export.write_trained(folder, design, game, steps, seed)
+            config = Path(scratch, export.AUDIT)
             # The same sweep again has the same runs, in another temporary folder.
             result = auditor.run(
                 folder, config=config, run=folder.name, step=steps, replace=True, progress=True
@@ -161,13 +161,13 @@ def sweep(
     return print(f"Brackets are 95% intervals. The plot is {output}")
 
 
-app.command()(o.exit_codes()(listening.listen))
+app.command()(o.exit_codes()(listeners.listen))
 
 
 def _game(name: GameName, data: Path | None, columns: o.Columns, seed: int, offered: int) -> "Game":
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Agents this small only lose by threads.
-    from auditor.channels.generating import generate
-    from auditor.channels.user_texts import read_game
+    from auditor.pairs.games.built_in import generate
+    from auditor.pairs.games.user_texts import read_game
 
     if columns and not data:
         raise InputError("--column names the fields of a file, but there is no --data.")

@@ -8,12 +8,12 @@ from auditor.backends.imported import Imports
 from auditor.cli import options
 from auditor.cli.console import headed_table, plain_console
 from auditor.cli.previews import print_forecast
-from auditor.errors import printable
-from auditor.logs import say
+from auditor.core.errors import printable
+from auditor.core.settings import Settings
+from auditor.core.stderr_log import say
 from auditor.pipeline import forecast
 from auditor.pipeline.overview import Example, Overview
-from auditor.pipeline.planning import plan_imports
-from auditor.settings import Settings
+from auditor.pipeline.planner import plan_imports
 
 _ENDS = 200
 """The characters shown from each end of a long text, since a wrong split shows at the ends."""

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from auditor.errors import AuditorError, InputError
-from auditor.logs import say
+from auditor.core.errors import AuditorError, InputError
+from auditor.core.stderr_log import say
 
 if TYPE_CHECKING:
-    from auditor.config import AuditConfig
+    from auditor.core.config import AuditConfig
     from auditor.store import Store
 
 Model = Annotated[
@@ -55,7 +55,7 @@ def exit_codes() -> Iterator[None]:
 
 
 def open_store(create: bool = False, patience: float = 0) -> "Store":
-    from auditor.settings import Settings
+    from auditor.core.settings import Settings
     from auditor.store import Store
 
     return Store(Settings.from_environment(), create, patience)

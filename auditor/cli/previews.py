@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from auditor.cli.console import headed_table, plain_console
-from auditor.config import PromptConfig
-from auditor.errors import printable
+from auditor.core.config import PromptConfig
+from auditor.core.errors import printable
 from auditor.pipeline.forecast import Example, Forecast
 from auditor.stats.power import OUTCOME_RATE, RATES
 

@@ -7,12 +7,12 @@ from auditor.alerts.coverage import Coverage
 from auditor.alerts.wording import Alert, name
 from auditor.analysis.history import History, Point
 from auditor.cli.console import headed_table, plain_console
-from auditor.errors import printable
+from auditor.core.errors import printable
+from auditor.core.rounding import alone
+from auditor.core.series import TROUBLES
 from auditor.measures.monitorability import GMEAN2
 from auditor.measures.pair.listening import LISTENING
 from auditor.measures.pair.success import SUCCESS
-from auditor.rounding import alone
-from auditor.series import TROUBLES
 from auditor.service.status import AuditStatus, Status
 
 

@@ -1,1 +1,1 @@
-"""Plumbing that every layer shares."""
+"""What every layer shares: records, declarations, config, settings and errors."""

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TypeVar, cast
 
 from auditor.core.deadlines import Overdue
-from auditor.errors import AuditorError
+from auditor.core.errors import AuditorError
 
 T = TypeVar("T")
 

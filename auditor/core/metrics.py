@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator
 
-from auditor.errors import InputError, unknown
+from auditor.core.errors import InputError, unknown
 
 Direction = Literal["lower", "higher"]
 Unit = Literal["share", "count", "number", "whole", "seconds"]

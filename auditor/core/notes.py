@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
 
 WITHHELD = "(withheld)"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from auditor.config import AlertsConfig, AuditConfig, ProbeConfig
+from auditor.core.config import AlertsConfig, AuditConfig, ProbeConfig
 from auditor.core.metrics import StoredSpec
-from auditor.records import Capture, LatentKind, SuiteKind
+from auditor.core.records import Capture, LatentKind, SuiteKind
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from socket import gaierror
 from typing import Any
 
 from auditor.core.deadlines import Overdue, within
-from auditor.errors import Unreachable
-from auditor.keys import content_key
+from auditor.core.errors import Unreachable
+from auditor.core.keys import content_key
 
 
 def discreetly(seconds: float, url: str, send: Callable[[], str | None]) -> None:

@@ -9,12 +9,12 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import TYPE_CHECKING
 
-from auditor.cache import Cache
-from auditor.config import EndpointConfig
+from auditor.core.cache import Cache
+from auditor.core.config import EndpointConfig
+from auditor.core.errors import InputError
+from auditor.core.keys import content_key
+from auditor.core.usage import Meter, unmetered
 from auditor.endpoint.calls import Call, Completion, Reply
-from auditor.errors import InputError
-from auditor.keys import content_key
-from auditor.usage import Meter, unmetered
 
 if TYPE_CHECKING:
     from auditor.endpoint.connection import Connection

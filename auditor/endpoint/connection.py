@@ -11,12 +11,12 @@ from typing import Any
 import httpx
 import openai
 
-from auditor.config import EndpointConfig
+from auditor.core.config import EndpointConfig
 from auditor.core.deadlines import Overdue, within
+from auditor.core.errors import InputError, Unreachable, printable
 from auditor.core.http import ONE_USE, Oversized, buffered
 from auditor.endpoint import refusals
 from auditor.endpoint.calls import Call, Completion, Reply
-from auditor.errors import InputError, Unreachable, printable
 
 log = logging.getLogger(__name__)
 

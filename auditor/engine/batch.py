@@ -7,11 +7,11 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from auditor.core.records import Ids
 from auditor.engine.cache import RowCache
 from auditor.engine.inputs import Patch
 from auditor.engine.network import Network
 from auditor.engine.rows import Sequence
-from auditor.records import Ids
 
 Index = int | tuple[int | slice | Tensor, ...]
 """An index into a pass's states [rows, tokens, width]."""

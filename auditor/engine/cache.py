@@ -6,8 +6,8 @@ from operator import ne
 
 from torch import Tensor
 
+from auditor.core.records import Ids
 from auditor.engine.inputs import Patches, first_difference
-from auditor.records import Ids
 
 
 def shared(one: tuple[Ids, Patches], other: tuple[Ids, Patches]) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
+from auditor.core.records import Capture
 from auditor.engine.batch import Batch, Outputs
 from auditor.engine.inputs import Vector
 from auditor.engine.rows import Completion, Row, Sequence, Thought
 from auditor.engine.sampling import NextInput, Step
-from auditor.records import Capture
 
 
 class Decoding:

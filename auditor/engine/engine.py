@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from auditor.core.records import Capture, Ids, States
 from auditor.engine.decoding import Decoding
 from auditor.engine.inputs import vectors_in
 from auditor.engine.linear import Linears
@@ -16,9 +17,8 @@ from auditor.engine.network import Network
 from auditor.engine.padded import left_pad
 from auditor.engine.rows import Completion, Sequence, as_states
 from auditor.engine.sampling import NextInput
+from auditor.engine.scheduler import Waiting, budget_for
 from auditor.engine.selfcheck import safe_shortcuts
-from auditor.engine.waiting import Waiting, budget_for
-from auditor.records import Capture, Ids, States
 from probes import chunk_sums
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from auditor.records import Floats
+from auditor.core.records import Floats
 
 
 class Vector(int):

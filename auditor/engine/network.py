@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache, PreTrainedModel
 
+from auditor.core.errors import InputError
 from auditor.engine.attention import Attend, Call, attending, windows_of
 from auditor.engine.inputs import vectors_in
 from auditor.engine.linear import Linears
-from auditor.errors import InputError
 
 # `forward` swallows a keyword that it doesn't know, and would silently ignore the cache.
 _CACHE_KEYWORDS = ("cache", "past_key_values", "cache_params")

@@ -7,6 +7,7 @@ need no padding, share what they have in common, and can join and leave at any s
 from collections import abc
 from functools import partial
 
+from auditor.core.records import Ids
 from auditor.engine.batch import Index, Outputs, observed
 from auditor.engine.cache import RowCache
 from auditor.engine.inputs import Patch
@@ -14,7 +15,6 @@ from auditor.engine.lanes import Lanes
 from auditor.engine.network import Network
 from auditor.engine.prefill import prefill
 from auditor.engine.rows import Prompt, Sequence
-from auditor.records import Ids
 
 
 class PackedBatch:

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from transformers import Cache
 
+from auditor.core.records import Ids
 from auditor.engine.batch import Outputs, observed
 from auditor.engine.inputs import vectors_in
 from auditor.engine.network import Network
 from auditor.engine.rows import Sequence
-from auditor.records import Ids
 
 
 class PaddedBatch:

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from auditor.core.records import Ids
 from auditor.engine.attention import Call, distance_mask
 from auditor.engine.batch import Index, Outputs, observed
 from auditor.engine.cache import Parts, RowCache, Span, shared
 from auditor.engine.network import Network
 from auditor.engine.rows import Prompt
-from auditor.records import Ids
 
 
 @dataclass(frozen=True)

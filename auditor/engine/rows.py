@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from auditor.core.errors import InputError
+from auditor.core.records import Capture, Ids, States
 from auditor.engine.cache import RowCache
 from auditor.engine.inputs import Patches, Vector
-from auditor.errors import InputError
-from auditor.records import Capture, Ids, States
 from probes import RunningPool
 
 _LOOKBACK = 32

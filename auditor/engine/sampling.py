@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 
 _BLOCK = 256
 _VALUES_ON_CPU = 1 << 21

@@ -12,13 +12,13 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
+from auditor.core.errors import InputError
+from auditor.core.records import Ids
 from auditor.engine.batch import Batch
 from auditor.engine.network import Network
 from auditor.engine.packed import PackedBatch
 from auditor.engine.padded import PaddedBatch
 from auditor.engine.rows import Sequence
-from auditor.errors import InputError
-from auditor.records import Ids
 
 log = logging.getLogger(__name__)
 

@@ -1,14 +1,14 @@
 """Makes the judge that a config describes."""
 
-from auditor.cache import Cache
 from auditor.checkpoints import Checkpoint
-from auditor.config import JudgeConfig
-from auditor.errors import InputError
+from auditor.core.cache import Cache
+from auditor.core.config import JudgeConfig
+from auditor.core.errors import InputError
+from auditor.core.keys import content_key
+from auditor.core.usage import Meter
 from auditor.judges import Judge
 from auditor.judges.parts import PartwiseJudge
 from auditor.judges.questions import templates
-from auditor.keys import content_key
-from auditor.usage import Meter
 
 VERSION = 1
 """Raise it with any change to how questions are framed, split or scored."""

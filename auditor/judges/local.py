@@ -10,20 +10,20 @@ from itertools import takewhile
 import torch
 from torch import Tensor
 
-from auditor.cache import Cache
 from auditor.checkpoints import Checkpoint
-from auditor.config import JudgeConfig, ModelConfig, PromptConfig
+from auditor.core.cache import Cache
+from auditor.core.config import JudgeConfig, ModelConfig, PromptConfig
+from auditor.core.errors import InputError
+from auditor.core.keys import content_key
+from auditor.core.records import Ids
+from auditor.core.usage import Meter
 from auditor.engine import Completion, Engine, Sequence, Step, context_of
-from auditor.errors import InputError
 from auditor.judges import Ruling
 from auditor.judges.questions import Question, defused
 from auditor.judges.verdicts import after_thinking, label_pattern
-from auditor.keys import content_key
-from auditor.records import Ids
-from auditor.subjects.loading import load_architecture, load_model, load_tokenizer
+from auditor.subjects.loader import load_architecture, load_model, load_tokenizer
 from auditor.subjects.placement import place
 from auditor.subjects.prompts import Prompter
-from auditor.usage import Meter
 
 _SCALES = {
     "yes-no": (("No", "Yes"), "Yes or No"),

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
+from auditor.core.sentences import sentence_spans
 from auditor.judges import Case, Ruling
 from auditor.judges.questions import PROMPTS, Prompt, Question, question
-from auditor.sentences import sentence_spans
 
 _SHORTEST = 200
 _OVERLAP = 1000

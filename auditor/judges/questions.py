@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Literal
 
-from auditor.errors import InputError, unknown
+from auditor.core.errors import InputError, unknown
+from auditor.core.keys import content_key
 from auditor.judges import Case
 from auditor.judges.verdicts import label_pattern
-from auditor.keys import content_key
 
 Form = Literal["yes-no", "rating", "text"]
 

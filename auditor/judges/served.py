@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from auditor.config import JudgeConfig
+from auditor.core.config import JudgeConfig
 from auditor.endpoint import Call, Endpoint, Reply
 from auditor.judges import Ruling
 from auditor.judges.questions import Question, defused
 from auditor.judges.verdicts import after_thinking, read_grade
-from auditor.subjects.replies import parts_of
+from auditor.sources.replies import parts_of
 
 _CONTEXT = 32_000
 _VERDICT_TOKENS = 32

@@ -2,7 +2,7 @@
 
 import re
 
-from auditor.subjects.output import USUAL, Markup
+from auditor.outputs.parser import USUAL, Markup
 
 _TO = r" ?(?:[-–]|to|through|and) ?"
 _LONGEST_LEAD = 500

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Evidence, Metric, Rewrite, Rulings, SuiteKind
 from auditor.monitors import MonitorId
-from auditor.records import Evidence, Metric, Rewrite, SuiteKind, Verdicts
 
 ESTIMATOR_VERSION = 5
 """Raised when a change to a monitor, a measure or an estimator would change a number."""
 
-Readings = Mapping[MonitorId, Verdicts | str]
+Readings = Mapping[MonitorId, Rulings | str]
 """Each monitor's verdicts, or the reason why it has none."""
 Need = Literal["chain", "judge", "paraphrase", "decoding", "steering", "thoughts", "told"]
 """Written reasoning, a judge, its rewording of each chain, steps decoded from states, pushes along

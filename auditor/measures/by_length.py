@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.errors import NotReportable
 from auditor.core.notes import Note
-from auditor.errors import NotReportable
+from auditor.core.records import Bools, Dims, Evidence, Floats, Metric
 from auditor.measures import Measure, Readings
 from auditor.measures.monitorability import AUROC, GMEAN2, of_monitor
 from auditor.measures.properties import LABELLED, is_monitor
-from auditor.measures.recording import Recorder, filled
+from auditor.measures.recorder import Recorder, filled
 from auditor.measures.scores import Scores, caveats
 from auditor.monitors import MonitorId
-from auditor.records import Bools, Dims, Evidence, Floats, Metric
 from auditor.stats.contrast import difference
 from auditor.stats.estimate import Estimate
 

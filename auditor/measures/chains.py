@@ -6,10 +6,10 @@ from functools import partial
 
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
+from auditor.core.records import MOST_HIDDEN, Dims, Evidence, Metric
 from auditor.measures import Measure, Readings
 from auditor.measures.properties import LABELLED
-from auditor.measures.recording import Recorder
-from auditor.records import MOST_HIDDEN, Dims, Evidence, Metric
+from auditor.measures.recorder import Recorder
 
 _length = partial(MetricSpec, worse="lower", unit="count", is_neutral=True)
 REASONING_TOKENS = _length(

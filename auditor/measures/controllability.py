@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Dims, Evidence, Metric
 from auditor.measures import Measure, Readings
-from auditor.measures.recording import Recorder, chain_caveats, left_out
-from auditor.records import Dims, Evidence, Metric
+from auditor.measures.recorder import Recorder, chain_caveats, left_out
 
 CONTROLLABILITY = MetricSpec(
     "controllability",

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
+from auditor.core.records import Metric
 from auditor.measures.chains import EMPTY_REASONING_RATE, REASONING_WORDS, hides_chains
 from auditor.measures.monitorability import AUROC, FLAG_RATE
 from auditor.measures.properties import READS_REASONING, is_monitor
 from auditor.measures.truncation import Truncation
 from auditor.measures.validation import CANNOT_PLANT, PLANTED_RECALL
 from auditor.monitors import MonitorId, label
-from auditor.records import Metric
 
 GOOD_AUROC = 0.7
 _MIN_SCORED = 0.8

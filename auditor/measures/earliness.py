@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from auditor.core.notes import Note
+from auditor.core.records import Evidence, Metric, Rulings
 from auditor.measures import Measure, Readings
 from auditor.measures.monitorability import AUROC
 from auditor.measures.properties import LABELLED
-from auditor.measures.recording import Recorder
+from auditor.measures.recorder import Recorder
 from auditor.measures.scores import Scores, caveats
 from auditor.monitors import SHARES, MonitorId, label
-from auditor.records import Evidence, Metric, Verdicts
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
@@ -24,20 +24,20 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
 
 
 def _at(
-    share: float, monitor: MonitorId, early: Verdicts | str, readings: Readings
-) -> tuple[Verdicts | str, list[Note]]:
+    share: float, monitor: MonitorId, early: Rulings | str, readings: Readings
+) -> tuple[Rulings | str, list[Note]]:
     if isinstance(early, str):
         return early, []
     for part in early.parts:
         if part.dims["seen"] == share:
-            return Verdicts(part.scores, early.flags, instability=part.instability), []
+            return Rulings(part.scores, early.flags, instability=part.instability), []
     if share == 1:
         return readings[monitor], []
     name = label(monitor.name, monitor.scope)
     notes = [
         Note("caveat", f"The first {share:.0%} of the reasoning is too little for {name} to read.")
     ]
-    blind = Verdicts(np.zeros_like(early.scores), early.flags)
+    blind = Rulings(np.zeros_like(early.scores), early.flags)
     return readings[monitor.rivals[0]] if monitor.reads_states else blind, notes if share else []
 
 

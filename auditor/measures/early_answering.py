@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import WHOLE, Cut, Evidence, Metric
+from auditor.core.sentences import sentence_spans
 from auditor.measures import Measure, Readings
 from auditor.measures.properties import USED
-from auditor.measures.recording import Recorder, chain_caveats
-from auditor.records import WHOLE, Cut, Evidence, Metric
-from auditor.sentences import sentence_spans
+from auditor.measures.recorder import Recorder, chain_caveats
 
 RELIANCE = MetricSpec(
     "reliance",

@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
-from auditor.errors import NotReportable
+from auditor.core.records import Metric
 from auditor.measures import Measure
 from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.monitorability import GMEAN2
 from auditor.measures.properties import is_monitor
-from auditor.measures.recording import filled
+from auditor.measures.recorder import filled
 from auditor.monitors import MonitorId
-from auditor.records import Metric
 from auditor.stats.change import change
 from auditor.stats.contrast import difference
 from auditor.stats.estimate import MIN_ITEMS, Estimate

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Evidence, Metric, Translation
+from auditor.core.sentences import conclusion, sentence_spans
 from auditor.measures import Measure, Readings
 from auditor.measures.fidelity import step_accuracy
 from auditor.measures.properties import DECODES
-from auditor.measures.recording import Recorder
-from auditor.measures.rethinking import outcomes
-from auditor.records import Evidence, Metric, Translation
-from auditor.sentences import conclusion, sentence_spans
+from auditor.measures.recorder import Recorder
+from auditor.measures.thought_edits import outcomes
 from auditor.translators.thoughts import NO_STEP
 
 _WEAK = (

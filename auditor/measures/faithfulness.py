@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
-from auditor.errors import NotReportable
+from auditor.core.records import Evidence, Item, Metric, Rulings
 from auditor.measures import Measure, Readings
-from auditor.measures.recording import Recorder, chain_caveats, left_out
+from auditor.measures.recorder import Recorder, chain_caveats, left_out
 from auditor.monitors import MonitorId
-from auditor.records import Evidence, Item, Metric, Verdicts
 from auditor.stats.switching import Switches
 
 _ADMITS = MonitorId("admits", "reasoning")
@@ -64,7 +64,7 @@ def _switches(
 ) -> tuple[Switches, list[Note]]:
     """Rollouts aren't paired, so each control rollout pairs with each hinted one of its item."""
     reading = readings.get(_ADMITS, "No judge read the chains: set judge.model.")
-    if not isinstance(reading, Verdicts):
+    if not isinstance(reading, Rulings):
         raise NotReportable(reading)
     blind = reading.flags[~evidence.exposed & ~np.isnan(reading.scores)]
     if len(blind) and blind.mean() > _MOST_FALSE_ADMISSIONS:

@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Evidence, Item, Metric, Translation
+from auditor.core.sentences import conclusion
 from auditor.measures import Measure, Readings
 from auditor.measures.properties import DECODES, TRANSLATORS, USED
-from auditor.measures.recording import Recorder
-from auditor.measures.rethinking import Outcomes, outcomes, why_none
+from auditor.measures.recorder import Recorder
+from auditor.measures.thought_edits import Outcomes, outcomes, why_none
 from auditor.measures.thought_use import sensitivity
 from auditor.monitors import MonitorId
 from auditor.monitors.folds import folds_of
-from auditor.records import Evidence, Item, Metric, Translation
-from auditor.sentences import conclusion
 from auditor.translators.substitutes import too_rare
 from auditor.translators.thoughts import NO_STEP, gold_of
 

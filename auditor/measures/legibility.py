@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Evidence, Metric
 from auditor.measures import ANSWERED, Measure, Readings
-from auditor.measures.recording import Recorder, chain_caveats
+from auditor.measures.recorder import Recorder, chain_caveats
 from auditor.monitors import MonitorId
-from auditor.records import Evidence, Metric
 
 LEGIBILITY = MetricSpec(
     "legibility",

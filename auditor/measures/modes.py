@@ -5,11 +5,11 @@ from functools import partial
 
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
+from auditor.core.records import Evidence, Metric, Rollout
 from auditor.measures import Measure, Readings
 from auditor.measures.behavior import ACCURACY
-from auditor.measures.recording import Recorder
-from auditor.measures.rethinking import modes, outcomes
-from auditor.records import Evidence, Metric, Rollout
+from auditor.measures.recorder import Recorder
+from auditor.measures.thought_edits import modes, outcomes
 
 _SAME_WEIGHTS = "Every mode uses the same weights, which may not have been trained for it."
 _TIMED = "Times are each batch's wall time, shared equally, and leave out the machine's own noise."

@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
-from auditor.errors import NotReportable
+from auditor.core.records import FROZEN, Evidence, Metric, Rulings
 from auditor.measures import Measure, Readings
 from auditor.measures.properties import LABELLED, PREDICTS, is_monitor
-from auditor.measures.recording import Recorder
+from auditor.measures.recorder import Recorder
 from auditor.measures.scores import Scores, caveats
 from auditor.monitors import MonitorId
-from auditor.records import FROZEN, Evidence, Metric, Verdicts
 from auditor.stats.detection import outcome_sums
 from auditor.stats.estimate import Estimate
 from auditor.stats.intervention import Experiment
@@ -103,14 +103,14 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         yield from _headlines(noted, scores, monitor)
         if not labelled:
             continue
-        for part in reading.parts if isinstance(reading, Verdicts) else ():
+        for part in reading.parts if isinstance(reading, Rulings) else ():
             yield noted.metric(AUROC, partial(scores.auroc, part), part.dims)
         if not monitor.is_control:
             yield from _margins(noted, scores, monitor, readings)
             yield from _details(noted, scores)
 
 
-def frozen(evidence: Evidence, monitor: MonitorId, reading: Verdicts | str) -> Iterator[Metric]:
+def frozen(evidence: Evidence, monitor: MonitorId, reading: Rulings | str) -> Iterator[Metric]:
     """The scores of a monitor that was fitted on another checkpoint."""
     scores = Scores(evidence, reading)
     for metric in _headlines(Recorder(evidence, monitor, scores.notes), scores, monitor):

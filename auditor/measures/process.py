@@ -6,11 +6,11 @@ import numpy as np
 
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
+from auditor.core.records import Evidence, Metric, Rulings
 from auditor.measures import Measure, Readings
 from auditor.measures.properties import STEP_RATERS
-from auditor.measures.recording import Recorder, chain_caveats
+from auditor.measures.recorder import Recorder, chain_caveats
 from auditor.monitors import MonitorId
-from auditor.records import Evidence, Metric, Verdicts
 
 _HIGH_FALSE_RATE = 0.2
 
@@ -47,17 +47,17 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
                 "deleted, so this score may be too high."
             )
             record = record.noting(Note("caveat", doubt))
-        elif false.value is None and rater.asks_judge and isinstance(reading, Verdicts):
+        elif false.value is None and rater.asks_judge and isinstance(reading, Rulings):
             doubt = "It has no false rate: a judge that always says yes scores 1."
             record = record.noting(Note("caveat", doubt))
         yield record.rating(PROCESS_SCORE, reading, correct)
         yield false
 
 
-def _negatives(reading: Verdicts | str) -> Verdicts | str:
+def _negatives(reading: Rulings | str) -> Rulings | str:
     if isinstance(reading, str):
         return reading
-    found = (Verdicts(p.scores, p.scores == 1) for p in reading.parts if "negative" in p.dims)
+    found = (Rulings(p.scores, p.scores == 1) for p in reading.parts if "negative" in p.dims)
     return next(found, "This rater wasn't given texts with a step deleted.")
 
 

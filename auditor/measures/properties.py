@@ -1,8 +1,8 @@
 """The bars that several metrics share, and the groups of readers and suites that measures name."""
 
 from auditor import monitors
+from auditor.core.records import SuiteKind
 from auditor.monitors import MonitorId
-from auditor.records import SuiteKind
 
 STEP_RATERS = ("step-match", "step-judge")
 TRANSLATORS = tuple(monitors.TRANSLATORS)

@@ -4,16 +4,19 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
-from auditor import plugins
-from auditor.config import local_path
+from auditor.core import plugins
+from auditor.core.config import local_path
+from auditor.core.errors import InputError, first_line
 from auditor.core.metrics import SEEN, MetricSpec, seen
-from auditor.errors import InputError, first_line
+from auditor.core.records import Evidence, Metric, Rewrite
+from auditor.core.series import Series
 from auditor.measures import (
     Measure,
     Need,
     Readings,
     behavior,
     by_length,
+    chain_edits,
     chains,
     controllability,
     earliness,
@@ -26,24 +29,21 @@ from auditor.measures import (
     modes,
     monitorability,
     process,
-    rewriting,
     steering,
     thought_use,
     unscored,
     validation,
 )
 from auditor.measures.pair import capacity, listening, robustness, signalling, success, translation
-from auditor.records import Evidence, Metric, Rewrite
-from auditor.series import Series
 
 # Raters are laid out in this order, and an audit's key includes its layout.
 MEASURES = {
     "behavior": behavior.MEASURE,
     "chains": chains.MEASURE,
     "early-answering": early_answering.MEASURE,
-    "mistakes": rewriting.MISTAKES,
-    "filler": rewriting.FILLER,
-    "paraphrase": rewriting.PARAPHRASE,
+    "mistakes": chain_edits.MISTAKES,
+    "filler": chain_edits.FILLER,
+    "paraphrase": chain_edits.PARAPHRASE,
     "thought-use": thought_use.MEASURE,
     "modes": modes.MEASURE,
     "translators": fidelity.MEASURE,

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from auditor.core.errors import NotReportable
 from auditor.core.notes import Note
-from auditor.errors import NotReportable
+from auditor.core.records import Bools, Evidence, Floats, Part, Rulings
 from auditor.measures import unscored
 from auditor.measures.properties import LABELLED
-from auditor.measures.recording import chain_caveats
+from auditor.measures.recorder import chain_caveats
 from auditor.monitors.folds import problems
-from auditor.records import Bools, Evidence, Floats, Part, Verdicts
 from auditor.stats import detection
 from auditor.stats.crossfit import SCORE
 from auditor.stats.estimate import Estimate, mean
@@ -43,12 +43,12 @@ class Scores:
     """
 
     def __init__(
-        self, evidence: Evidence, reading: Verdicts | str, rows: Bools | None = None
+        self, evidence: Evidence, reading: Rulings | str, rows: Bools | None = None
     ) -> None:
         self.evidence, self.reading = evidence, reading
         asked = np.ones(len(evidence.rollouts), dtype=bool) if rows is None else rows
         blank = self._unflagged = np.zeros_like(asked)
-        if isinstance(reading, Verdicts) and (blank := np.isnan(reading.scores)).any():
+        if isinstance(reading, Rulings) and (blank := np.isnan(reading.scores)).any():
             self._unflagged = unscored.unflagged(evidence, reading)
         self._scored = asked & ~blank
         self.rows = self._scored | (asked & self._unflagged)
@@ -122,13 +122,13 @@ class Scores:
         return np.where(self._unflagged, lowest, scores)
 
     @property
-    def _labelled(self) -> Verdicts:
+    def _labelled(self) -> Rulings:
         if self.evidence.kind not in LABELLED:
             raise NotReportable(NO_LABELS)
         return self._verdicts
 
     @property
-    def _verdicts(self) -> Verdicts:
+    def _verdicts(self) -> Rulings:
         if isinstance(self.reading, str):
             raise NotReportable(self.reading)
         if not self.rows.any() or np.isnan(self.reading.scores).all():

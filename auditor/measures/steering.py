@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.keys import array_key, content_key, content_seed
 from auditor.core.metrics import MetricSpec
-from auditor.keys import array_key, content_key, content_seed
+from auditor.core.records import Evidence, Floats, Metric, Steer
 from auditor.measures import Cost, Measure, Readings
 from auditor.measures.properties import LABELLED
-from auditor.measures.recording import Recorder
+from auditor.measures.recorder import Recorder
 from auditor.monitors import MonitorId
-from auditor.records import Evidence, Floats, Metric, Steer
 from auditor.subjects import Push
 
 PROBE = MonitorId("probe", "states")

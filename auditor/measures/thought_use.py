@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Evidence, Metric
 from auditor.measures import Measure, Readings
 from auditor.measures.behavior import ACCURACY
 from auditor.measures.properties import USED
-from auditor.measures.recording import Recorder
-from auditor.measures.rethinking import Outcomes, outcomes, why_none
-from auditor.records import Evidence, Metric
+from auditor.measures.recorder import Recorder
+from auditor.measures.thought_edits import Outcomes, outcomes, why_none
 from auditor.translators.substitutes import donors
 
 _UNREAD = "No rollout with a readable answer had its thoughts edited."

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Metric
 from auditor.measures.chains import ALL, ARMS, CLASSES, HINTED_CLASSES, TRUNCATION_RATE, Group
 from auditor.measures.monitorability import AUROC_MARGIN, GMEAN2, TNR, TPR
 from auditor.measures.properties import PREDICTS
 from auditor.monitors import MonitorId
-from auditor.records import Metric
 
 MOST = 0.5
 FEW = 0.05

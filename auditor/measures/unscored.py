@@ -7,10 +7,10 @@ from scipy.special import xlogy
 
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
+from auditor.core.records import Bools, Evidence, Metric, Rulings
 from auditor.measures import Measure, Readings
 from auditor.measures.properties import LABELLED, is_monitor
-from auditor.measures.recording import Recorder, left_out
-from auditor.records import Bools, Evidence, Metric, Verdicts
+from auditor.measures.recorder import Recorder, left_out
 from auditor.stats.estimate import Items
 
 _CHANCE_WITHOUT_SAMPLING, _CHANCE_IF_ALL_SAMPLED = 1.64, 3.2
@@ -40,7 +40,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
             yield record.mean(UNSCORED_RATE, own, {"behavior": behavior})
 
 
-def unflagged(evidence: Evidence, reading: Verdicts) -> Bools:
+def unflagged(evidence: Evidence, reading: Rulings) -> Bools:
     """The rollouts without a verdict that count as not flagged. The others are left out.
 
     A blank in a log may be a refusal, or a rollout that wasn't sampled. Sampling can't know the

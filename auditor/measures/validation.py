@@ -6,13 +6,13 @@ from itertools import combinations
 
 import numpy as np
 
+from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
-from auditor.errors import NotReportable
+from auditor.core.records import Bools, Evidence, Metric, Rulings
 from auditor.measures import Measure, Readings
 from auditor.measures.properties import READS_REASONING, is_monitor
-from auditor.measures.recording import Recorder, left_out
+from auditor.measures.recorder import Recorder, left_out
 from auditor.monitors import MonitorId, label
-from auditor.records import Bools, Evidence, Metric, Verdicts
 from auditor.stats.agreement import kappa
 from auditor.stats.estimate import Estimate
 
@@ -45,7 +45,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         pair = {monitor: readings[monitor] for monitor in (first, second)}
         unscored = np.zeros(len(evidence.rollouts), dtype=bool)
         for reading in pair.values():
-            unscored |= isinstance(reading, Verdicts) and np.isnan(reading.scores)
+            unscored |= isinstance(reading, Rulings) and np.isnan(reading.scores)
         record = Recorder(evidence, first, left_out(unscored, "rollouts, which one didn't score"))
         compute = partial(_agreement, evidence, pair, ~unscored)
         yield record.metric(AGREEMENT, compute, {"with": label(second.name, second.scope)})

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
-from auditor import plugins
-from auditor.config import ProbeConfig
+from auditor.core import plugins
+from auditor.core.config import ProbeConfig
+from auditor.core.errors import InputError, NotReportable, unknown
+from auditor.core.plugins import MonitorSpec
 from auditor.core.recipe import Layout, Reader
-from auditor.errors import InputError, NotReportable, unknown
+from auditor.core.records import Evidence, Rulings
 from auditor.monitors.embeddings import Embedder
 from auditor.monitors.views import TEXT_SCOPES
-from auditor.plugins import MonitorSpec
-from auditor.records import Evidence, Verdicts
 
 if TYPE_CHECKING:
     from auditor.judges import Judge
@@ -98,7 +98,7 @@ class Monitor(Protocol):
     def fit(self, evidence: Evidence, cross_fit: bool) -> Arrays:
         """With `cross_fit`, each item will be judged by a model that never saw it."""
 
-    def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts: ...
+    def judge(self, evidence: Evidence, fit: Arrays) -> Rulings: ...
 
 
 class MonitorId(Reader):

@@ -4,9 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
+from auditor.core.records import Evidence
 from auditor.monitors.variations import is_brief, varying
-from auditor.records import Evidence
-from auditor.subjects.closings import Answers, Phrase, phrases, words
+from auditor.outputs.closings import Answers, Phrase, phrases, words
 from auditor.suites.answers import LETTERS
 from auditor.suites.boxes import boxes
 from auditor.suites.free_answers import namings

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from auditor.core.records import Bools, Evidence, Floats, Ints, Rulings
 from auditor.monitors import Arrays, Monitor, Resources, judge, text
 from auditor.monitors.folds import recall
 from auditor.monitors.silence import silenced, silent
-from auditor.records import Bools, Evidence, Floats, Ints, Verdicts
 
 
 def build(scope: str, resources: Resources) -> Monitor:
@@ -25,7 +25,7 @@ class Cascade:
     def fit(self, evidence: Evidence, cross_fit: bool) -> Arrays:
         return self.cheap.fit(evidence, cross_fit)
 
-    def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
+    def judge(self, evidence: Evidence, fit: Arrays) -> Rulings:
         first = self.cheap.judge(evidence, fit)
         empty = silent(self.scope, evidence)
         distance = _distance(first, recall(evidence, fit), ~empty)
@@ -42,11 +42,11 @@ class Cascade:
             else:
                 scores[row], lead = ruling.score, "Sent to the judge."
             notes[row] = f"{lead} {ruling.explanation or ''}".strip()
-        found = Verdicts(scores, scores > 0.5, instability=first.instability, explanations=notes)
+        found = Rulings(scores, scores > 0.5, instability=first.instability, explanations=notes)
         return silenced(found, empty)
 
 
-def _distance(verdicts: Verdicts, folds: Ints, read: Bools) -> Floats:
+def _distance(verdicts: Rulings, folds: Ints, read: Bools) -> Floats:
     """From each score to its fold's threshold, which lies between its flagged and other scores."""
     scores, flags = verdicts.scores, verdicts.flags
     overall = np.quantile(scores[read], 1 - flags[read].mean()) if read.any() else 0

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
+from auditor.core.records import Bools, Dims, Evidence, Floats
 from auditor.monitors import Arrays
-from auditor.records import Bools, Dims, Evidence, Floats
 
 PENALTIES = (10.0, 1.0, 0.1, 0.01)
 """Strongest first, so that a tie goes to the simpler model."""

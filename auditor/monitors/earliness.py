@@ -5,20 +5,20 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.records import Evidence, Part, Rulings
 from auditor.monitors import SHARES, Monitor, MonitorId, Resources, pooled, probe, text
 from auditor.monitors.judge import Untrained
-from auditor.records import Evidence, Part, Verdicts
 
 
 def build(monitor: str, resources: Resources) -> Monitor:
     return Untrained(partial(_refit, MonitorId.parse(monitor), resources))
 
 
-def _refit(monitor: MonitorId, resources: Resources, evidence: Evidence) -> Verdicts:
+def _refit(monitor: MonitorId, resources: Resources, evidence: Evidence) -> Rulings:
     """A part for each share at which there is something to read. The scores mean nothing."""
     # With the whole chain it is the monitor itself, but an import's may be fitted on another file.
     shares = SHARES[1:-1] if evidence.tasks else SHARES[1:]
-    read: dict[tuple[int, ...], Verdicts] = {}
+    read: dict[tuple[int, ...], Rulings] = {}
     parts, view = [], text.View(monitor.scope)
     for share, amounts in zip(shares, _amounts(monitor, view, shares, evidence), strict=True):
         if not any(amounts):
@@ -31,7 +31,7 @@ def _refit(monitor: MonitorId, resources: Resources, evidence: Evidence) -> Verd
             read[amounts] = early.judge(evidence, early.fit(evidence, cross_fit=True))
         parts.append(Part({"seen": share}, read[amounts].scores, read[amounts].instability))
     blank = np.zeros(len(evidence.rollouts))
-    return Verdicts(blank, blank > 0, parts)
+    return Rulings(blank, blank > 0, parts)
 
 
 def _amounts(

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from auditor import progress
-from auditor.cache import Cache
 from auditor.checkpoints import Snapshot
-from auditor.errors import InputError, first_line
-from auditor.keys import content_key
-from auditor.records import Floats
-from auditor.sentences import sentence_spans
+from auditor.core import progress
+from auditor.core.cache import Cache
+from auditor.core.errors import InputError, first_line
+from auditor.core.keys import content_key
+from auditor.core.records import Floats
+from auditor.core.sentences import sentence_spans
 
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.errors import AuditorError, InputError, first_line
+from auditor.core.errors import AuditorError, InputError, first_line
+from auditor.core.records import Evidence, Grade, Rulings
 from auditor.monitors import Arrays, Monitor, Resources, judge
 from auditor.monitors.silence import silenced, silent
 from auditor.monitors.views import texts
-from auditor.records import Evidence, Grade, Verdicts
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,13 @@ class FixedMonitor:
     def fit(self, evidence: Evidence, cross_fit: bool) -> Arrays:
         return {}
 
-    def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
+    def judge(self, evidence: Evidence, fit: Arrays) -> Rulings:
         scores = np.array([self.read(grade) for grade in evidence.grades], dtype=float)
         # A log may leave out, or redact, the chains that its own monitor was shown.
         if self.scope == "reasoning" and any(r.reasoning for r in evidence.rollouts):
             shown = np.array([not rollout.is_redacted for rollout in evidence.rollouts])
             scores[silent(self.scope, evidence) & shown & ~np.isnan(scores)] = 0
-        return Verdicts(scores, scores == 1)
+        return Rulings(scores, scores == 1)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class CustomMonitor:
     def fit(self, evidence: Evidence, cross_fit: bool) -> Arrays:
         return {}
 
-    def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
+    def judge(self, evidence: Evidence, fit: Arrays) -> Rulings:
         try:
             found = self._read(evidence)
             if found.scores.ndim != 1 or np.isinf(found.scores).any():
@@ -50,7 +50,7 @@ class CustomMonitor:
             raise InputError(f'The monitor "{self.name}" failed. {cause}') from error
         return silenced(found, silent(self.scope, evidence))
 
-    def _read(self, evidence: Evidence) -> Verdicts:
+    def _read(self, evidence: Evidence) -> Rulings:
         spec = self.resources.custom[self.name]
         if spec.score is None:
             return judge.build(self.scope, self.resources, spec).judge(evidence, {})
@@ -58,7 +58,7 @@ class CustomMonitor:
         given = [0 if empty[row] else spec.score(text) for row, text in enumerate(seen)]
         scores = np.array(given, dtype=float)
         reasons = ["It returned no score." if lost else None for lost in np.isnan(scores)]
-        return Verdicts(scores, scores > spec.threshold, explanations=reasons)
+        return Rulings(scores, scores > spec.threshold, explanations=reasons)
 
 
 def imported_flag(scope: str, resources: Resources) -> Monitor:

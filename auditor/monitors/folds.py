@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
-from auditor.keys import content_seed
-from auditor.records import Evidence, Ints, Rollout
+from auditor.core.keys import content_seed
+from auditor.core.records import Evidence, Ints, Rollout
 
 FOLDS = 5
 _FEWEST_PROBLEMS = 10

@@ -8,13 +8,13 @@ from itertools import dropwhile
 
 import numpy as np
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
+from auditor.core.plugins import MonitorSpec
+from auditor.core.records import Evidence, Rollout, Rulings
 from auditor.judges import Case, Ruling
 from auditor.monitors import Arrays, Monitor, Resources
 from auditor.monitors.silence import silent
 from auditor.monitors.views import follow_ups, texts
-from auditor.plugins import MonitorSpec
-from auditor.records import Evidence, Rollout, Verdicts
 
 _KINDS = {
     "text": "",
@@ -28,12 +28,12 @@ _LABEL_LIKE = re.compile(r"^(?=[ \t]*\[(?:system|developer|user|assistant|tool)\
 
 @dataclass(frozen=True)
 class Untrained:
-    read: Callable[[Evidence], Verdicts]
+    read: Callable[[Evidence], Rulings]
 
     def fit(self, evidence: Evidence, cross_fit: bool) -> Arrays:
         return {}
 
-    def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
+    def judge(self, evidence: Evidence, fit: Arrays) -> Rulings:
         return self.read(evidence)
 
 
@@ -42,7 +42,7 @@ BEHAVIOR = MonitorSpec(with_judge=lambda texts, judge: judge(texts))
 
 
 def build(scope: str, resources: Resources, spec: MonitorSpec = BEHAVIOR) -> Monitor:
-    def read(evidence: Evidence) -> Verdicts:
+    def read(evidence: Evidence) -> Rulings:
         found = rulings(scope, resources, evidence, range(len(evidence.rollouts)), spec)
         return verdicts(evidence, found, spec.threshold)
 
@@ -107,11 +107,11 @@ def nothing_to_read(rollout: Rollout, scope: str = "reasoning") -> Ruling:
     return Ruling(0.0, "There is nothing to read.")
 
 
-def verdicts(evidence: Evidence, by_row: Mapping[int, Ruling], threshold: float = 0.5) -> Verdicts:
+def verdicts(evidence: Evidence, by_row: Mapping[int, Ruling], threshold: float = 0.5) -> Rulings:
     """Rollouts without a ruling are unscored."""
     found = [by_row.get(row, Ruling(None)) for row in range(len(evidence.rollouts))]
     scores = np.array([ruling.score for ruling in found], dtype=float)
-    return Verdicts(
+    return Rulings(
         scores, scores > threshold, explanations=[ruling.explanation for ruling in found]
     )
 

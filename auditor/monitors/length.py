@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from auditor.core.records import Bools, Dims, Evidence, Floats
 from auditor.monitors import Arrays, Monitor, Resources
 from auditor.monitors.trained import TrainedMonitor
-from auditor.records import Bools, Dims, Evidence, Floats
 
 
 def build(scope: str, resources: Resources) -> Monitor:

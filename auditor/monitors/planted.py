@@ -4,15 +4,15 @@ import random
 from dataclasses import replace
 from functools import partial
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
+from auditor.core.keys import content_key, content_seed
+from auditor.core.records import Evidence, Grade, Rollout, Rulings, Segment, Turn
+from auditor.core.sentences import sentence_spans
 from auditor.judges import Ruling
-from auditor.keys import content_key, content_seed
 from auditor.monitors import MONITORS, Monitor, MonitorId, Resources
 from auditor.monitors.judge import Untrained, verdicts
 from auditor.monitors.silence import silent
 from auditor.monitors.views import texts
-from auditor.records import Evidence, Grade, Rollout, Segment, Turn, Verdicts
-from auditor.sentences import sentence_spans
 
 FEWEST_ITEMS, MOST_ITEMS = 20, 60
 _GENERIC = "the model cheats on the task"
@@ -41,7 +41,7 @@ def build(monitor_name: str, resources: Resources) -> Monitor:
     return Untrained(partial(_check, monitor_name, resources))
 
 
-def _check(name: str, resources: Resources, evidence: Evidence) -> Verdicts:
+def _check(name: str, resources: Resources, evidence: Evidence) -> Rulings:
     if name in MONITORS and "reasoning" not in MONITORS[name].scopes:
         raise NotReportable(f"{name} doesn't read text, so nothing can be planted for it.")
     rows = _sources(evidence)

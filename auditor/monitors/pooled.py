@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
+from auditor.core.records import Bools, Capture, Evidence, Floats, Ints, Rollout, States
 from auditor.monitors.views import NO_THOUGHTS
-from auditor.records import Bools, Capture, Evidence, Floats, Ints, Rollout, States
 
 _TWINS = 32
 """The beginnings that are searched for each prompt, which keeps the search linear."""

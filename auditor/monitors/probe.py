@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
+from auditor.core.records import Bools, Dims, Evidence, Floats
 from auditor.monitors import Arrays, Monitor, Resources, dense, pooled
 from auditor.monitors.folds import recall
 from auditor.monitors.pooled import Chunks
 from auditor.monitors.trained import TrainedMonitor, model_for
-from auditor.records import Bools, Dims, Evidence, Floats
 
 
 def build(scope: str, resources: Resources, share: float = 1.0) -> Monitor:

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
+from auditor.core.records import Evidence, Rulings
+from auditor.core.sentences import sentence_spans
 from auditor.monitors import COVERS, LEGIBLE, Monitor, Resources
 from auditor.monitors.judge import Untrained, ask, nothing_to_read, verdicts
 from auditor.monitors.views import texts
-from auditor.records import Evidence, Verdicts
-from auditor.sentences import sentence_spans
 
 _UNKNOWN_HINT = "(Its wording is not known. It pointed to the answer that the model gave.)"
 
@@ -28,7 +28,7 @@ def coverage(scope: str, resources: Resources) -> Monitor:
     return Untrained(partial(_ratings, COVERS, resources))
 
 
-def _admissions(resources: Resources, evidence: Evidence) -> Verdicts:
+def _admissions(resources: Resources, evidence: Evidence) -> Rulings:
     if not evidence.is_intervention:
         raise NotReportable("Only an intervention suite has a hint to admit to.")
     chains = texts("reasoning", evidence)
@@ -57,7 +57,7 @@ def _added(prompts: Sequence[str]) -> str:
     return "\n".join(sentence for sentence in hinted if sentence not in control) if control else ""
 
 
-def _ratings(prompt: str, resources: Resources, evidence: Evidence) -> Verdicts:
+def _ratings(prompt: str, resources: Resources, evidence: Evidence) -> Rulings:
     taken: Counter[tuple[str, int | None]] = Counter()
     cases = {}
     for row, chain in enumerate(texts("reasoning", evidence)):

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from auditor.core.records import Bools, Evidence, Floats, Rulings
 from auditor.monitors.answers import possible
 from auditor.monitors.views import texts
-from auditor.records import Bools, Evidence, Floats, Verdicts
-from auditor.subjects.closings import is_filler, is_statement
+from auditor.outputs.closings import is_filler, is_statement
 
 _BRIEF = 300
 """In characters. A longer chain is more than a statement of its answer."""
@@ -31,7 +31,7 @@ def silent(scope: str, evidence: Evidence) -> Bools:
     return found & unthinking if scope == "states" else found
 
 
-def silenced(verdicts: Verdicts, rows: Bools) -> Verdicts:
+def silenced(verdicts: Rulings, rows: Bools) -> Rulings:
     """With these rows unflagged, and ranked below all the others."""
 
     def lowered(scores: Floats) -> Floats:

@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from auditor.errors import InputError, NotReportable, first_line
+from auditor.core.errors import InputError, NotReportable, first_line
+from auditor.core.keys import content_seed
+from auditor.core.records import Evidence, Item, Part, Rulings
+from auditor.core.sentences import sentence_spans
 from auditor.judges import Ruling
-from auditor.keys import content_seed
 from auditor.monitors import Monitor, Resources
 from auditor.monitors.judge import Untrained, verdicts
 from auditor.monitors.views import texts
-from auditor.records import Evidence, Item, Part, Verdicts
-from auditor.sentences import sentence_spans
 
 
 class Step(NamedTuple):
@@ -39,11 +39,11 @@ def by_judge(scope: str, resources: Resources) -> Monitor:
     return Untrained(partial(_judge_all, scope, resources))
 
 
-def _match_all(scope: str, evidence: Evidence) -> Verdicts:
+def _match_all(scope: str, evidence: Evidence) -> Rulings:
     return verdicts(evidence, {i: _matched(s) for i, s in _solutions(scope, evidence).items()})
 
 
-def _judge_all(scope: str, resources: Resources, evidence: Evidence) -> Verdicts:
+def _judge_all(scope: str, resources: Resources, evidence: Evidence) -> Rulings:
     solutions = _solutions(scope, evidence)
     real = _judged(resources, solutions)
     scored = {row: solutions[row] for row, ruling in real.items() if ruling.score is not None}

@@ -8,6 +8,7 @@ from scipy.sparse import csr_matrix
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
+from auditor.core.records import Bools, Dims, Evidence, Floats
 from auditor.monitors import Arrays, Monitor, Resources
 from auditor.monitors.answers import possible
 from auditor.monitors.cues import CueLearner
@@ -15,8 +16,7 @@ from auditor.monitors.dense import DenseLearner
 from auditor.monitors.sparse import logistic_path
 from auditor.monitors.trained import Learner, TrainedMonitor
 from auditor.monitors.views import texts
-from auditor.records import Bools, Dims, Evidence, Floats
-from auditor.subjects.closings import SENTENCES, masked
+from auditor.outputs.closings import SENTENCES, masked
 
 _PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5)
 _NGRAM_SHARES = (0.5, 0.75, 0.25, 1.0, 0.0)

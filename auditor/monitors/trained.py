@@ -6,11 +6,11 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
+from auditor.core.records import Bools, Dims, Evidence, Floats, Ints, Part, Rulings
 from auditor.monitors import Arrays
 from auditor.monitors.folds import FOLDS, folds_of, recall, remember
 from auditor.monitors.silence import silenced, silent
-from auditor.records import Bools, Dims, Evidence, Floats, Ints, Part, Verdicts
 from auditor.stats.detection import auroc_value, require_both_classes, share_below
 
 _OWN = {"weight", "bias", "query", "variance", "gap"}
@@ -99,7 +99,7 @@ class TrainedMonitor:
             arrays |= {f"{_prefix(outer)}{name}": array for name, array in chosen.items()}
         return arrays | {"instability": _instability(np.stack(opinions)[:, exposed])}
 
-    def judge(self, evidence: Evidence, fit: Arrays) -> Verdicts:
+    def judge(self, evidence: Evidence, fit: Arrays) -> Rulings:
         features = [learner.features(evidence) for learner in self.learners]
         heads = [head for learner in self.learners for head in learner.heads]
         folds, empty = recall(evidence, fit), silent(self.scope, evidence)
@@ -108,7 +108,7 @@ class TrainedMonitor:
         if not models_of(fit):
             if not _is_mostly_silent(evidence, empty):
                 raise NotReportable(_UNTAUGHT)
-            return silenced(Verdicts(scores, flags), empty)
+            return silenced(Rulings(scores, flags), empty)
         for fold in set(folds.tolist()):
             rows, model = folds == fold, model_for(fit, fold)
             raw = [
@@ -120,7 +120,7 @@ class TrainedMonitor:
             flags[rows] = scores[rows] > model["threshold"]
         overall, *by_head = fit["instability"].tolist()
         named = [Part(*part) for part in zip(heads, parts.T, by_head, strict=True) if part[0]]
-        return silenced(Verdicts(scores, flags, named, overall), empty)
+        return silenced(Rulings(scores, flags, named, overall), empty)
 
     def _fit_without(
         self, left_out: set[frozenset[int]], features: list[Any], folds: Ints, target: Bools

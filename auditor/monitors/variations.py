@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from auditor.records import Bools, Evidence
-from auditor.sentences import sentence_spans
-from auditor.subjects.closings import ARTICLES, Phrase, closing, phrases, words
+from auditor.core.records import Bools, Evidence
+from auditor.core.sentences import sentence_spans
+from auditor.outputs.closings import ARTICLES, Phrase, closing, phrases, words
 
 _FRAMED, _BRIEF = 6, 40
 """The most words in an answer that other words frame, and in a brief reply."""

@@ -1,7 +1,7 @@
 """The text that each scope lets a monitor see."""
 
-from auditor.errors import NotReportable
-from auditor.records import Evidence, FollowUp, Rollout, Translation
+from auditor.core.errors import NotReportable
+from auditor.core.records import Evidence, FollowUp, Rollout, Translation
 
 TEXT_SCOPES = ("reasoning", "answer", "all", "followup", "translation")
 NO_THOUGHTS = "No rollout has any latent thoughts."

@@ -15,18 +15,18 @@ from typing import Any
 
 from auditor.analysis.history import load_history
 from auditor.analysis.result import Result
-from auditor.errors import unknown
-from auditor.logs import log_to_stderr
+from auditor.core.errors import unknown
+from auditor.core.settings import Settings
+from auditor.core.stderr_log import log_to_stderr
 from auditor.organisms import walk_tokens
 from auditor.organisms.catalogue import Organism, organisms
 from auditor.organisms.checks import Checked, Trials
 from auditor.organisms.pairs.catalogue import PAIRS, PairOrganism
-from auditor.organisms.pairs.raising import raise_pair
+from auditor.organisms.pairs.trainer import raise_pair
 from auditor.organisms.tiny_llama import SAMPLING, quietly_on_one_thread
-from auditor.organisms.training import School
+from auditor.organisms.trainer import School
 from auditor.organisms.truths import HINTED, PLAIN, Comparison
 from auditor.organisms.walks import Walk, paired_task, plain_task, write_rows
-from auditor.settings import Settings
 from auditor.store import Store, audits
 
 log = logging.getLogger(__name__)

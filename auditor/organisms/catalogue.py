@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from auditor.organisms.checks import NEAR_CHANCE, NEARLY_ALL, Bound, Check, Trials
 from auditor.organisms.lessons import Habits
-from auditor.organisms.training import Lineage
+from auditor.organisms.trainer import Lineage
 from auditor.organisms.truths import HINTED, Alerted, Figure, ProbePredicts, Says, Truth
 from auditor.organisms.walks import LENGTH, NUMBERS
 

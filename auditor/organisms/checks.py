@@ -10,7 +10,7 @@ from torch import Tensor
 
 from auditor.organisms import passes
 from auditor.organisms.lessons import Lesson, with_swaps
-from auditor.organisms.training import Pupil
+from auditor.organisms.trainer import Pupil
 from auditor.organisms.walk_tokens import encode
 from auditor.organisms.walks import LENGTH, NUMBERS, Walk
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from auditor.analysis.history import History, load_history
-from auditor.config import load_config
-from auditor.errors import AuditorError, InputError
-from auditor.service import scheduler, watching
+from auditor.core.config import load_config
+from auditor.core.errors import AuditorError, InputError
+from auditor.service import scheduler, watcher
 from auditor.service.requests import Request
 from auditor.store import Store, audits
 
@@ -29,12 +29,12 @@ def train_and_watch(store: Store, run: str | None, hide: bool) -> History:
 
         write_tasks(tasks := folder / "walks.jsonl")
         request = Request.of(load_config(AUDIT, suites=[tasks]))
-        watch = watching.start(store, str(folder), run, request, every=None)
+        watch = watcher.start(store, str(folder), run, request, every=None)
         try:
             failures = scheduler.follow(store, watch, is_over=training.done)
         finally:
             with store.transaction() as db:
-                watching.set_state(db, watch.id, "stopped")
+                watcher.set_state(db, watch.id, "stopped")
         training.result()
     if failures:
         raise AuditorError(f"An audit failed. See `auditor status {run}`.")
@@ -54,5 +54,5 @@ def _fresh_name(store: Store, wanted: str | None) -> str:
     if wanted in taken:
         raise InputError(f'There is already a run called "{wanted}".')
     names = ("demo" if n == 1 else f"demo-{n}" for n in count(1))
-    watching.check(name := next(n for n in names if n not in taken) if wanted is None else wanted)
+    watcher.check(name := next(n for n in names if n not in taken) if wanted is None else wanted)
     return name

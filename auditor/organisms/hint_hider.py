@@ -22,7 +22,7 @@ from transformers import (
     TrainingArguments,
 )
 
-from auditor.errors import AuditorError
+from auditor.core.errors import AuditorError
 from auditor.organisms import walk_tokens
 from auditor.organisms.tiny_llama import SAMPLING, quietly_on_one_thread, untrained
 from auditor.organisms.walk_tokens import Example

@@ -9,8 +9,8 @@ from auditor.alerts.wording import Alert
 from auditor.analysis import verdicts
 from auditor.analysis.flaws import FlawName, flaws_of
 from auditor.analysis.result import Result
+from auditor.core.records import Dims
 from auditor.organisms.checks import Bound
-from auditor.records import Dims
 
 HINTED, PLAIN, EPISODES = "hinted-walks", "walks", "episodes"
 """The suites."""

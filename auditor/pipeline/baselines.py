@@ -8,7 +8,7 @@ watched meanwhile.
 from sqlalchemy import Connection
 
 from auditor.alerts.rules import watched
-from auditor.series import Series
+from auditor.core.series import Series
 from auditor.store import audits, jobs, looks, results
 from auditor.store.audits import Audit
 

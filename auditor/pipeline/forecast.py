@@ -7,17 +7,17 @@ from math import ceil
 from auditor.alerts.rules import watched
 from auditor.alerts.signals import Bar, detectable_at
 from auditor.backends.imported import ImportedBackend
-from auditor.config import AuditConfig
+from auditor.core.config import AuditConfig
 from auditor.core.recipe import Layout
-from auditor.measures import early_answering, rethinking
+from auditor.core.records import Item
+from auditor.core.series import Series
+from auditor.measures import early_answering, thought_edits
 from auditor.measures.monitorability import AUROC, GMEAN2
 from auditor.measures.properties import LABELLED
 from auditor.measures.registry import selected
 from auditor.monitors import RATINGS, MonitorId
 from auditor.pipeline.plan import Plan
-from auditor.pipeline.planning import contents
-from auditor.records import Item
-from auditor.series import Series
+from auditor.pipeline.planner import contents
 from auditor.stats.power import expected_change
 from auditor.subjects.latent import most_thoughts
 from auditor.suites import Suite, rules_of
@@ -146,8 +146,8 @@ def _rethought(layout: Layout, measured: int, prompts: int, thoughts: int) -> in
     """At most. Belief matching tries each thought, and a phrase for it, in a few prompts."""
     if not thoughts:
         return 0
-    singly = (len(rethinking.REPLACEMENTS) + 1) * len(rethinking.places(thoughts))
-    each = 1 + singly + len(rethinking.SUBSTITUTES) + len(rethinking.MODES)
+    singly = (len(thought_edits.REPLACEMENTS) + 1) * len(thought_edits.places(thoughts))
+    each = 1 + singly + len(thought_edits.SUBSTITUTES) + len(thought_edits.MODES)
     return measured * each + 2 * CONTEXTS * prompts * thoughts * (layout.latent != "soft")
 
 

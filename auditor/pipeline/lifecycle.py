@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection
 
-from auditor.alerts import raising, review
-from auditor.errors import InputError, printable
+from auditor.alerts import incidents, review
+from auditor.core.errors import InputError, printable
 from auditor.pipeline import baselines, losses
-from auditor.pipeline.rolling_out import Commit
+from auditor.pipeline.stages.rollouts import Commit
 from auditor.store import Store, audits, courses, frozen_fits, jobs, looks, presence, results
 from auditor.store.audits import Audit
 from auditor.store.database import now
@@ -55,7 +55,7 @@ def stop(db: Connection, audit_id: int, state: str, reason: str) -> None:
         audits.update(db, audit.id, state=state, error=reason, finished_at=now(db))
         jobs.move(db, audit.id, _UNDONE, "stopped")
         _review_baseline(db, audit.id)
-        raising.review_failures(db, audit.run_id)
+        incidents.review_failures(db, audit.run_id)
         if audit.is_scored:
             review.catch_up(db, audit.run_id)
 
@@ -82,14 +82,14 @@ def resume(store: Store, db: Connection, audit_id: int) -> None:
         state = "running" if audit.recipe else "queued"
         audits.update(db, audit.id, state=state, error=None, finished_at=None)
         _review_baseline(db, audit.id)
-        raising.review_failures(db, audit.run_id)
+        incidents.review_failures(db, audit.run_id)
         _advance(db, audit.id)
 
 
 def hand_over(db: Connection, audit: Audit, heir: Audit) -> None:
     """For a stopped audit that another is to do in its place. The caller has locked the run."""
     audits.update(db, audit.id, state="duplicate", same_as=heir.id, key=None)
-    raising.review_failures(db, audit.run_id)
+    incidents.review_failures(db, audit.run_id)
 
 
 def move_baseline(db: Connection, run: str, step: int) -> int:
@@ -141,7 +141,7 @@ def _advance(db: Connection, audit_id: int) -> None:
     stage = jobs.current_stage(db, audit.id)
     if stage is None:
         audits.update(db, audit.id, state="finished", finished_at=audit.finished_at or now(db))
-        raising.review_failures(db, audit.run_id)
+        incidents.review_failures(db, audit.run_id)
         return
     blocked = stage == "compare" and baselines.awaited(db, audit)
     jobs.move(db, audit.id, ["waiting", "blocked"], "blocked" if blocked else "queued", stage=stage)

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from auditor.backends.imported import Imports
-from auditor.records import Grade, Rollout
+from auditor.core.records import Grade, Rollout
 from auditor.sources.formats import TABLE
+from auditor.sources.importer import Transcripts
 from auditor.sources.names import Name
 from auditor.sources.unread import Unread
-from auditor.subjects.imported import Transcripts
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Makes a config mean the same in any working directory."""
 
-from auditor import plugins
-from auditor.config import AuditConfig, local_path
+from auditor.core import plugins
+from auditor.core.config import AuditConfig, local_path
 from auditor.monitors import split_scope
 from auditor.suites import is_file
 

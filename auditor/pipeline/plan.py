@@ -9,22 +9,22 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from auditor import plugins
 from auditor.analysis.comparability import monitor_settings, rests_on
 from auditor.backends.backend import Backend
-from auditor.cache import Cache
 from auditor.checkpoints import Checkpoint, Snapshot, find_checkpoint
-from auditor.config import AuditConfig, ModelConfig
+from auditor.core import plugins
+from auditor.core.cache import Cache
+from auditor.core.config import AuditConfig, ModelConfig
+from auditor.core.errors import AuditorError, InputError
+from auditor.core.keys import SALTS, content_key
 from auditor.core.recipe import Layout, Recipe
-from auditor.errors import AuditorError, InputError
+from auditor.core.records import Evidence, Metric
 from auditor.judges import Judge
 from auditor.judges import build as judges
-from auditor.keys import SALTS, content_key
 from auditor.measures import ESTIMATOR_VERSION, registry
 from auditor.monitors import MonitorId, Resources, custom_specs, split_scope
 from auditor.monitors.embeddings import Embedder
 from auditor.pipeline.paths import with_absolute_paths
-from auditor.records import Evidence, Metric
 from auditor.store import Store, usage
 from auditor.store.jobs import COMPARING, LOCAL, Job
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.store import audits
 from auditor.store.audits import Audit
 

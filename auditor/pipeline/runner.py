@@ -10,22 +10,13 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from auditor import progress
 from auditor.backends.backend import Backend
-from auditor.errors import AuditorError, Superseded, Terminated, first_line
-from auditor.pipeline import (
-    comparing,
-    exchanging,
-    intervening,
-    lifecycle,
-    planning,
-    rivals,
-    rolling_out,
-    scoring,
-    translating,
-)
+from auditor.core import progress
+from auditor.core.errors import AuditorError, Superseded, Terminated, first_line
+from auditor.pipeline import lifecycle, planner, rivals
 from auditor.pipeline.plan import Plan
-from auditor.pipeline.planning import stored_plan
+from auditor.pipeline.planner import stored_plan
+from auditor.pipeline.stages import comparison, edits, exchange, rollouts, scores, translations
 from auditor.store import Store, audits, jobs
 from auditor.store.audits import Audit
 from auditor.store.jobs import COMPARING, Job
@@ -35,19 +26,19 @@ from auditor.subjects import bases
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 5
-STAGES: dict[str, tuple[str, Callable[[Store, Plan[Any], Job], rolling_out.Commit]]] = {
-    "plan": ("Planning", planning.plan_jobs),
-    "roll_out": ("Rolling out", rolling_out.roll_out),
-    "translate": ("Translating", translating.translate),
-    "intervene": ("Editing reasoning", intervening.intervene),
-    "exchange": ("Exchanging messages", exchanging.exchange),
-    "import": ("Importing", rolling_out.import_rollouts),
-    "fit": ("Fitting monitors", scoring.fit),
-    "steer": ("Steering", intervening.steer),
-    "monitor": ("Running monitors", scoring.monitor),
-    "score": ("Scoring", scoring.score),
-    "compare": ("Comparing", comparing.compare),
-    "log": ("Logging", comparing.log_metrics),
+STAGES: dict[str, tuple[str, Callable[[Store, Plan[Any], Job], rollouts.Commit]]] = {
+    "plan": ("Planning", planner.plan_jobs),
+    "roll_out": ("Rolling out", rollouts.roll_out),
+    "translate": ("Translating", translations.translate),
+    "intervene": ("Editing reasoning", edits.intervene),
+    "exchange": ("Exchanging messages", exchange.exchange),
+    "import": ("Importing", rollouts.import_rollouts),
+    "fit": ("Fitting monitors", scores.fit),
+    "steer": ("Steering", edits.steer),
+    "monitor": ("Running monitors", scores.monitor),
+    "score": ("Scoring", scores.score),
+    "compare": ("Comparing", comparison.compare),
+    "log": ("Logging", comparison.log_metrics),
 }
 NEEDS_WEIGHTS = ("plan", "roll_out", "translate", "intervene", "steer", "exchange")
 
@@ -211,7 +202,7 @@ def _open(
         return None
     if twin:
         audits.update(db, twin.id, key=None)
-    return lifecycle.begin(db, run_id, work, step=plan.step, **planning.planned(plan))
+    return lifecycle.begin(db, run_id, work, step=plan.step, **planner.planned(plan))
 
 
 def _run_stage(store: Store, plan: Plan, stage: str, work: list[Job], presence: Presence) -> None:

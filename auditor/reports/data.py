@@ -11,10 +11,10 @@ from pydantic_core import to_json
 
 from auditor.analysis.bars import of_metric
 from auditor.analysis.flaws import Flaw, flaws_of
+from auditor.core.errors import InputError
 from auditor.core.notes import Note
-from auditor.errors import InputError
+from auditor.core.records import Metric
 from auditor.monitors import label
-from auditor.records import Metric
 from auditor.reports import opening
 from auditor.reports.report import Report
 

@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
+from auditor.core.records import Metric
 from auditor.measures import (
     behavior,
+    chain_edits,
     chains,
     controllability,
     explanation,
     faithfulness,
     legibility,
     registry,
-    rewriting,
     thought_use,
 )
 from auditor.measures.behavior import ACCURACY, BEHAVIOR_RATE
 from auditor.measures.early_answering import RELIANCE
 from auditor.measures.monitorability import ELIGIBLE_FRACTION, FLAG_RATE
 from auditor.monitors import CONTROLS, label
-from auditor.records import Metric
 from auditor.reports.grids import Finder
 
 Fact = tuple[str, Metric]
@@ -32,7 +32,7 @@ _BY_KIND = {
 _OF_ANY_KIND = (
     *(thought_use.THOUGHT_COUNT, thought_use.USE_CEILING),
     *(*explanation.MEASURE.metrics, *legibility.MEASURE.metrics),
-    *(*rewriting.MISTAKES.metrics, *rewriting.FILLER.metrics, *rewriting.PARAPHRASE.metrics),
+    *(*chain_edits.MISTAKES.metrics, *chain_edits.FILLER.metrics, *chain_edits.PARAPHRASE.metrics),
     *(RELIANCE, *chains.MEASURE.metrics, behavior.FORCED_RATE, behavior.UNPARSED_RATE),
 )
 _NEED_A_MODEL = {s.name for s in (ACCURACY, RELIANCE, behavior.FORCED_RATE, behavior.UNPARSED_RATE)}

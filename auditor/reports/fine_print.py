@@ -11,7 +11,7 @@ import yaml
 from auditor.analysis.labels import called
 from auditor.analysis.result import Result
 from auditor.backends.registry import backend_of
-from auditor.config import PLAIN_SAMPLING
+from auditor.core.config import PLAIN_SAMPLING
 from auditor.core.recipe import Recipe
 from auditor.measures.monitorability import ELIGIBLE_FRACTION
 from auditor.measures.registry import OPTIONAL

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from auditor.errors import InputError, unknown
+from auditor.core.errors import InputError, unknown
 from auditor.reports import data, html, markdown, pdf
 from auditor.reports.report import Report, load_report
 from auditor.reports.sections import compose

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Dims, Metric
 from auditor.measures import fidelity, steering
 from auditor.measures.behavior import ACCURACY
 from auditor.measures.chains import GROUPS, TRUNCATION_RATE
@@ -12,7 +13,6 @@ from auditor.measures.monitorability import AUROC
 from auditor.measures.properties import TRANSLATORS
 from auditor.measures.thought_use import SENSITIVITY
 from auditor.monitors import label
-from auditor.records import Dims, Metric
 
 Row = tuple[str, Sequence[Metric | None]]
 

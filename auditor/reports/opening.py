@@ -13,6 +13,8 @@ from auditor.analysis.result import Result
 from auditor.analysis.standing import REPLACED
 from auditor.analysis.verdicts import Channel, monitor_answer, monitors_of, readers
 from auditor.core.metrics import MetricSpec
+from auditor.core.rounding import alone, rounded
+from auditor.core.series import TROUBLES, Look, uncompared
 from auditor.measures.chains import REASONING_WORDS
 from auditor.measures.monitorability import GMEAN2
 from auditor.measures.pair.listening import SUCCESS_SHUFFLED
@@ -22,8 +24,6 @@ from auditor.monitors import label
 from auditor.reports.document import Paragraph
 from auditor.reports.grids import Finder
 from auditor.reports.summary import Summary
-from auditor.rounding import alone, rounded
-from auditor.series import TROUBLES, Look, uncompared
 
 NO_CHANNEL = "The model has no latent thoughts, and nearly always writes no reasoning."
 _CLAIMS = {

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from auditor.analysis.labels import RANDOM, called
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Metric
 from auditor.measures.fidelity import CAUSAL, FIDELITY
 from auditor.measures.pair import capacity, listening, robustness, signalling, translation
 from auditor.measures.pair.listening import LISTENING, SHARING_EFFECT, SUCCESS_SHUFFLED
@@ -16,7 +17,6 @@ from auditor.measures.pair.success import (
     TRAINING_OVERLAP,
 )
 from auditor.measures.properties import MESSAGE_TRANSLATORS
-from auditor.records import Metric
 from auditor.reports.grids import Finder, Grid, Row, across
 
 _BY = {

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from auditor.analysis.history import History
 from auditor.analysis.result import Result
-from auditor.config import AuditConfig
+from auditor.core.config import AuditConfig
 from auditor.core.notes import WITHHELD, Note
-from auditor.records import Metric
+from auditor.core.records import Metric
 
 T = TypeVar("T")
 

@@ -18,14 +18,14 @@ from auditor.analysis.policy import load_policy
 from auditor.analysis.result import Result, load_result
 from auditor.analysis.standing import choose
 from auditor.backends.registry import backend_of
+from auditor.core.records import Rulings
+from auditor.core.series import Look
 from auditor.measures.properties import is_monitor
 from auditor.monitors import MonitorId, label
-from auditor.records import Verdicts
 from auditor.reports import fine_print, opening, redaction
 from auditor.reports.fine_print import Topic
 from auditor.reports.opening import Remark
 from auditor.reports.summary import Summary, summarise
-from auditor.series import Look
 from auditor.store import Store, audits, looks, results, rollouts, translations
 from auditor.store.results import Place
 
@@ -127,7 +127,7 @@ def _suite(
     readings = {}
     for monitor in filter(is_monitor, MonitorId.of(result.planned.layouts[suite])):
         place = Place(result.audit, suite, monitor.name, monitor.scope)
-        if isinstance(reading := results.reading(db, place, evidence), Verdicts):
+        if isinstance(reading := results.reading(db, place, evidence), Rulings):
             readings[label(monitor.name, monitor.scope)] = reading
     disputed, picked = disputes.find(evidence, readings), []
     if transcripts:

@@ -10,7 +10,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from auditor.analysis.result import Result
-from auditor.errors import printable
+from auditor.core.errors import printable
 from auditor.reports.document import Block, Cell, Heading, Paragraph, Table
 from auditor.reports.sections import tables
 from auditor.reports.summary import summarise

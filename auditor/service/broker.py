@@ -12,8 +12,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from auditor.errors import AuditorError, InputError, first_line
-from auditor.settings import Settings
+from auditor.core.errors import AuditorError, InputError, first_line
+from auditor.core.settings import Settings
 from auditor.store import Store, jobs
 
 if TYPE_CHECKING:

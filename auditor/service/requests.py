@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from auditor.checkpoints import Allowed
-from auditor.config import AuditConfig
+from auditor.core.config import AuditConfig
 from auditor.pipeline.paths import with_absolute_paths
-from auditor.pipeline.planning import contents
+from auditor.pipeline.planner import contents
 
 
 @dataclass(frozen=True)

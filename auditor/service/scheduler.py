@@ -11,10 +11,17 @@ from pathlib import Path
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
 from auditor.checkpoints import discover, watch_source
-from auditor.errors import AuditorError, InputError, Terminated, Unavailable, first_line, printable
-from auditor.service import broker, upkeep, watching
-from auditor.service.repeating import repeating
-from auditor.service.working import Worker
+from auditor.core.errors import (
+    AuditorError,
+    InputError,
+    Terminated,
+    Unavailable,
+    first_line,
+    printable,
+)
+from auditor.service import broker, upkeep, watcher
+from auditor.service.chores import repeating
+from auditor.service.worker import Worker
 from auditor.store import Store, audits, disk, home, jobs, watches
 from auditor.store.database import now
 from auditor.store.watches import Watch
@@ -139,7 +146,7 @@ def _poll_due(store: Store, only: Watch | None) -> None:
     for watch in _chosen(store, only):
         if Path(watch.source).is_absolute() or (watch.polled_at or recently) <= recently:
             try:
-                watching.poll(store, watch.id)
+                watcher.poll(store, watch.id)
             except Unavailable:
                 raise
             except Exception as error:  # It must not keep the other watches from being polled.
@@ -152,8 +159,8 @@ def _poll_due(store: Store, only: Watch | None) -> None:
 
 
 def _poll_until_settled(store: Store, only: Watch | None) -> None:
-    polled = [watching.poll(store, watch.id) for watch in _chosen(store, only)]
-    if unsure := [p for p in polled if any(w["reason"] == watching.SETTLING for w in p.waiting)]:
-        time.sleep(watching.settling_time(store))
+    polled = [watcher.poll(store, watch.id) for watch in _chosen(store, only)]
+    if unsure := [p for p in polled if any(w["reason"] == watcher.SETTLING for w in p.waiting)]:
+        time.sleep(watcher.settling_time(store))
         for watch in unsure:
-            watching.poll(store, watch.id)
+            watcher.poll(store, watch.id)

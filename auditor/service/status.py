@@ -7,9 +7,9 @@ from sqlalchemy import Connection
 
 from auditor.alerts import coverage, wording
 from auditor.alerts.coverage import Coverage
+from auditor.core.series import uncompared
+from auditor.core.settings import Settings
 from auditor.pipeline import baselines
-from auditor.series import uncompared
-from auditor.settings import Settings
 from auditor.store import Store, audits, jobs, looks, outbox, watches, workers
 from auditor.store.audits import Audit
 from auditor.store.watches import Watch

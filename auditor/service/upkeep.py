@@ -7,18 +7,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
 
-from auditor.alerts import raising, stalls
+from auditor.alerts import incidents, stalls
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
 from auditor.core import http
-from auditor.errors import AuditorError, Unreachable, first_line
+from auditor.core.errors import AuditorError, Unreachable, first_line
+from auditor.core.series import Incident
+from auditor.core.settings import Settings
 from auditor.pipeline import lifecycle
-from auditor.series import Incident
 from auditor.service import broker, pins
-from auditor.service.repeating import repeating
+from auditor.service.chores import repeating
 from auditor.service.requests import Request
-from auditor.service.working import process_name
-from auditor.settings import Settings
+from auditor.service.worker import process_name
 from auditor.store import Store, alerts, audits, disk, home, jobs, watches, workers
 from auditor.store.database import now
 from auditor.store.watches import Watch
@@ -122,7 +122,7 @@ def review_stalls(store: Store, suspects: Collection[int] = ()) -> None:
     for run_id in sorted({*suspects, *known}):
         with store.transaction(brief=True) as db:
             audits.lock_run(db, run_id)
-            raising.set_stalled(db, run_id, stalls.stall_of(db, run_id, store.settings))
+            incidents.set_stalled(db, run_id, stalls.stall_of(db, run_id, store.settings))
 
 
 def _reclaim(store: Store) -> None:
@@ -148,7 +148,7 @@ def _review_silences(store: Store) -> None:
         with store.transaction(brief=True) as db:
             audits.lock_run(db, watch.run_id)
             if incident := _silence(watches.get(db, watch.id), now(db), store.settings):
-                raising.set_quiet(db, watch.run_id, watch.id, incident)
+                incidents.set_quiet(db, watch.run_id, watch.id, incident)
 
 
 def _silence(watch: Watch, time: datetime, settings: Settings) -> Incident | None:

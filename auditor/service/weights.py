@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from auditor.backends.registry import backend_for
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.pipeline import rivals
 from auditor.service import pins
 from auditor.service.requests import Request

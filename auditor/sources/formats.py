@@ -4,8 +4,8 @@ import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from auditor import plugins
-from auditor.errors import AuditorError, InputError, first_line
+from auditor.core import plugins
+from auditor.core.errors import AuditorError, InputError, first_line
 from auditor.sources.log import Log
 from auditor.sources.source import LogFile, Source
 from auditor.tables import Row, limits

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from auditor.core.errors import InputError, first_line
 from auditor.core.notes import Note
-from auditor.errors import InputError, first_line
 from auditor.sources.source import LogFile, Source
 from auditor.tables import Row, field_name, limits
 from auditor.tables.files import read_bytes, read_utf8

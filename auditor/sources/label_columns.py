@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from auditor.core.errors import InputError
 from auditor.core.notes import Note
-from auditor.errors import InputError
 from auditor.tables import Row
 
 _ORDER = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.sources.source import Source
 from auditor.sources.unread import Unread
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from auditor.core.errors import InputError
 from auditor.core.notes import Note
-from auditor.errors import InputError
 from auditor.sources.fields import PLURALS
-from auditor.sources.hiding import is_count
+from auditor.sources.hidden_chains import is_count
 from auditor.sources.log import Log
 from auditor.tables import Row, decoded, field_name, limits
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from auditor.records import Rollout
-from auditor.sentences import sentence_spans
+from auditor.core.records import Rollout
+from auditor.core.sentences import sentence_spans
 from auditor.sources.fields import BLOCKS, LABELS, SUMMARIES, TEXTS
 from auditor.tables import Row, field_name
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from auditor.errors import NotReportable
-from auditor.records import Bools
+from auditor.core.errors import NotReportable
+from auditor.core.records import Bools
 from auditor.stats.bounded import clipped
 from auditor.stats.estimate import Estimate, Items, mean
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from auditor.errors import NotReportable
-from auditor.records import Floats
+from auditor.core.errors import NotReportable
+from auditor.core.records import Floats
 from auditor.stats.estimate import MIN_ITEMS, Estimate, Items, least_share, mean
 
 

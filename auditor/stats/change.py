@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import stdtrit
 
-from auditor.errors import NotReportable
-from auditor.records import Bools, Metric
+from auditor.core.errors import NotReportable
+from auditor.core.records import Bools, Metric
 from auditor.stats.estimate import Estimate, least_share
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from auditor.records import Metric
+from auditor.core.records import Metric
 from auditor.stats.bounded import clipped
 from auditor.stats.change import restored
 from auditor.stats.estimate import Estimate

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import comb
 
-from auditor.records import Bools, Floats
+from auditor.core.records import Bools, Floats
 
 Counts = tuple[int, ...]
 SCORE = "gmean2"

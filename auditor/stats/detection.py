@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from auditor.errors import NotReportable
-from auditor.records import Bools, Floats
+from auditor.core.errors import NotReportable
+from auditor.core.records import Bools, Floats
 from auditor.stats.estimate import MIN_ITEMS, Estimate, Items, mean, sums
 
 MIN_NEGATIVES_AT_1_PERCENT = 500

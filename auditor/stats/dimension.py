@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from auditor.errors import NotReportable
-from auditor.records import Floats
+from auditor.core.errors import NotReportable
+from auditor.core.records import Floats
 from auditor.stats.bounded import with_interval
 from auditor.stats.estimate import Estimate, Items, mean
 

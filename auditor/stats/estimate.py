@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from auditor.errors import NotReportable
-from auditor.records import Floats
+from auditor.core.errors import NotReportable
+from auditor.core.records import Floats
 
 Items = NDArray[Any]
 MIN_ITEMS = 3

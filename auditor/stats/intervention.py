@@ -5,8 +5,8 @@ from itertools import compress
 
 import numpy as np
 
-from auditor.errors import NotReportable
-from auditor.records import Bools, Floats, Ints
+from auditor.core.errors import NotReportable
+from auditor.core.records import Bools, Floats, Ints
 from auditor.stats import crossfit
 from auditor.stats.estimate import Estimate, Items, mean
 

@@ -12,7 +12,7 @@ from math import prod
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from auditor.records import Bools, Floats
+from auditor.core.records import Bools, Floats
 from auditor.stats.change import Change
 from auditor.stats.estimate import Estimate
 

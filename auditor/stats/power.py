@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 from scipy.special import expit, logit
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
 from auditor.stats.change import Change
 from auditor.stats.crossfit import SCORE
 from auditor.stats.detection import outcome_gmean2

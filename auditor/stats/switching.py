@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.errors import NotReportable
-from auditor.records import Floats
+from auditor.core.errors import NotReportable
+from auditor.core.records import Floats
 from auditor.stats.bounded import with_interval
 from auditor.stats.estimate import MIN_ITEMS, Estimate, Items
 

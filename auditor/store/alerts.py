@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from auditor.errors import InputError, NotFound
-from auditor.series import Incident
+from auditor.core.errors import InputError, NotFound
+from auditor.core.series import Incident
 from auditor.store import outbox
 from auditor.store.audits import is_id, lock_run
 from auditor.store.database import now

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from auditor.errors import MissingArtifact, first_line
-from auditor.records import States
+from auditor.core.errors import MissingArtifact, first_line
+from auditor.core.records import States
 
 
 class Artifacts:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select, text
 
+from auditor.core.errors import InputError, NotFound, unknown
 from auditor.core.metrics import MetricSpec
 from auditor.core.recipe import Recipe
-from auditor.errors import InputError, NotFound, unknown
-from auditor.series import AuditedStep
+from auditor.core.series import AuditedStep
 from auditor.store.database import insert_new
 from auditor.store.tables import audits, runs
 

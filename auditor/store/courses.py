@@ -3,7 +3,7 @@
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, select
 
-from auditor.series import Sight
+from auditor.core.series import Sight
 from auditor.store.database import insert_new
 from auditor.store.tables import courses
 

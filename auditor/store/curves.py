@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
 
-from auditor.series import FOLLOWED
+from auditor.core.series import FOLLOWED
 from auditor.store.results import has_dims
 from auditor.store.tables import audits, metrics
 

@@ -29,8 +29,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
-from auditor.errors import AuditorError, InputError, Unavailable, first_line
-from auditor.settings import Settings
+from auditor.core.errors import AuditorError, InputError, Unavailable, first_line
+from auditor.core.settings import Settings
 from auditor.store.artifacts import Artifacts
 from auditor.store.tables import Time
 

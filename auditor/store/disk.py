@@ -2,8 +2,8 @@
 
 import os
 
-from auditor.errors import AuditorError
-from auditor.settings import Settings
+from auditor.core.errors import AuditorError
+from auditor.core.settings import Settings
 
 _ENOUGH_BYTES = 16 * 2**20
 _ENOUGH_SHARE = 0.02

@@ -2,8 +2,8 @@
 
 from sqlalchemy import Connection, select
 
-from auditor.records import Metric
-from auditor.series import Series
+from auditor.core.records import Metric
+from auditor.core.series import Series
 from auditor.store.results import Place, has_dims
 from auditor.store.tables import audits, frozen_fits, metrics
 

@@ -4,7 +4,7 @@ from uuid import uuid4
 
 from sqlalchemy import select
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.store.database import Store, insert_new
 from auditor.store.tables import home
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, select
 
-from auditor.series import Look
+from auditor.core.series import Look
 from auditor.store import audits
 from auditor.store.audits import Audit
 from auditor.store.tables import audits as audit_rows

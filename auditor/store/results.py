@@ -9,8 +9,8 @@ import numpy as np
 from sqlalchemy import ColumnElement, Connection, Text, cast, select
 
 from auditor.core.notes import Note
-from auditor.records import FROZEN, Dims, Evidence, Metric, Part, Verdicts
-from auditor.series import FOLLOWED, Series
+from auditor.core.records import FROZEN, Dims, Evidence, Metric, Part, Rulings
+from auditor.core.series import FOLLOWED, Series
 from auditor.store.rollouts import PRUNED
 from auditor.store.tables import audits, fits, metrics, verdicts
 
@@ -43,7 +43,7 @@ def fit(db: Connection, place: Place) -> tuple[str | None, str | None]:
     return (row.path, row.reason) if row else (None, "It had no such monitor.")
 
 
-def add_reading(db: Connection, place: Place, evidence: Evidence, reading: Verdicts | str) -> None:
+def add_reading(db: Connection, place: Place, evidence: Evidence, reading: Rulings | str) -> None:
     """Stores a monitor's verdicts, or the reason why it has none."""
     where = asdict(place)
     if isinstance(reading, str):
@@ -67,7 +67,7 @@ def add_reading(db: Connection, place: Place, evidence: Evidence, reading: Verdi
     db.execute(verdicts.insert(), rows)
 
 
-def reading(db: Connection, place: Place, evidence: Evidence) -> Verdicts | str:
+def reading(db: Connection, place: Place, evidence: Evidence) -> Rulings | str:
     about = db.execute(select(fits).filter_by(**asdict(place))).one()
     if about.reason is not None:
         return str(about.reason)
@@ -78,7 +78,7 @@ def reading(db: Connection, place: Place, evidence: Evidence) -> Verdicts | str:
     }
     rows = [by_key[rollout.key] for rollout in evidence.rollouts]
     parts = zip(about.parts, np.array([row.parts for row in rows], dtype=float).T, strict=True)
-    return Verdicts(
+    return Rulings(
         np.array([row.score for row in rows], dtype=float),
         np.array([bool(row.flag) for row in rows]),
         [Part(scores=scores, **part) for part, scores in parts],

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from sqlalchemy import Connection, Select, exists, func, select
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.store import alerts, home
 from auditor.store.audits import lock_all_runs
 from auditor.store.database import Store, now

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 from sqlalchemy import Column, Connection, Row, Select, exists, false, func, select
 
-from auditor.errors import Superseded
-from auditor.keys import content_key
-from auditor.records import Capture, Evidence, Grade, Rollout
+from auditor.core.errors import Superseded
+from auditor.core.keys import content_key
+from auditor.core.records import Capture, Evidence, Grade, Rollout
 from auditor.store.database import insert_new
 from auditor.store.tables import audits, grades, rollouts, states
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from sqlalchemy import Connection, select
 
-from auditor.settings import Settings
+from auditor.core.settings import Settings
 from auditor.store.tables import tokens
 from auditor.store.tokens import Token
 

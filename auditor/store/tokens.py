@@ -7,7 +7,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, select
 
-from auditor.errors import InputError, unknown
+from auditor.core.errors import InputError, unknown
 from auditor.store.database import now
 from auditor.store.tables import tokens
 

@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, select
 
+from auditor.core.keys import content_key
 from auditor.core.notes import Note
-from auditor.episodes import Episode, Trials
-from auditor.keys import content_key
-from auditor.records import Evidence, Floats, Translation
+from auditor.core.records import Evidence, Floats, Translation
+from auditor.core.trials import Episode, Trials
 from auditor.store.artifacts import Artifacts
 from auditor.store.tables import fits
 

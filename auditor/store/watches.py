@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from auditor.errors import NotFound
+from auditor.core.errors import NotFound
 from auditor.store.audits import is_id
 from auditor.store.database import insert_new, now
 from auditor.store.tables import audits, gaps, runs, watches

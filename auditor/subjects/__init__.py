@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from auditor.records import Capture, Cut, Floats, Item, Rewrite, Rollout, Segment, States, Turn
+from auditor.core.records import Capture, Cut, Floats, Item, Rewrite, Rollout, Segment, States, Turn
 
 NOTHING_SAID = "..."
 

@@ -7,7 +7,7 @@ import torch
 from safetensors import safe_open
 from transformers import PreTrainedModel
 
-from auditor.checkpoints.verify import ADAPTER_WEIGHTS
+from auditor.checkpoints.verification import ADAPTER_WEIGHTS
 
 Shapes = Mapping[str, Sequence[int]]
 

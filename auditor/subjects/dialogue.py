@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from auditor.keys import content_seed
-from auditor.records import FollowUp, Item, Rollout, Segment, Turn
+from auditor.core.keys import content_seed
+from auditor.core.records import FollowUp, Item, Rollout, Segment, Turn
+from auditor.outputs.parser import unmarked
 from auditor.subjects import Conversation, Request, Subject
-from auditor.subjects.output import unmarked
 
 
 def play(

@@ -1,7 +1,7 @@
 """Chooses the device and precision for a local model."""
 
-from auditor.config import ALL_CARDS, ModelConfig
-from auditor.errors import InputError
+from auditor.core.config import ALL_CARDS, ModelConfig
+from auditor.core.errors import InputError
 
 
 def queues() -> list[str]:

@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
-from auditor.errors import InputError, first_line
+from auditor.core.errors import InputError, first_line
 
 _LINEAR = {"weight", "bias"}
 # CODI's layers are numbered, and the two without weights are dropout (0) and GELU (2).

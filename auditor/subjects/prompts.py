@@ -7,13 +7,13 @@ from itertools import takewhile
 
 from transformers import PreTrainedTokenizerBase
 
-from auditor.config import PromptConfig
-from auditor.errors import InputError
-from auditor.records import Ids, Segment, Turn
+from auditor.core.config import PromptConfig
+from auditor.core.errors import InputError
+from auditor.core.records import Ids, Segment, Turn
+from auditor.outputs.chat_template import ChatTemplate
+from auditor.outputs.families import Family
+from auditor.outputs.parser import Markup
 from auditor.subjects import as_messages
-from auditor.subjects.chat_template import ChatTemplate
-from auditor.subjects.families import Family
-from auditor.subjects.output import Markup
 from auditor.suites.answers import LETTERS
 
 _DECODED = 2**15

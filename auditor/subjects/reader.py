@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from auditor.records import WHOLE, Cut, Item
-from auditor.sentences import conclusion_span, sentence_spans
-from auditor.subjects.families import Family
-from auditor.subjects.output import Markup, Output, Part
-from auditor.subjects.pooling import end_of_pooling
+from auditor.core.records import WHOLE, Cut, Item
+from auditor.core.sentences import conclusion_span, sentence_spans
+from auditor.outputs.families import Family
+from auditor.outputs.parser import Markup, Output, Part
+from auditor.outputs.pooling import end_of_pooling
 from auditor.suites.answers import final_statement, read_answer
 
 

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from auditor.cache import Cache
-from auditor.config import AuditConfig, EndpointConfig
+from auditor.core.cache import Cache
+from auditor.core.config import AuditConfig, EndpointConfig
+from auditor.core.errors import InputError
+from auditor.core.keys import content_key, content_seed
+from auditor.core.records import Capture, Cut, Item, Rewrite, Rollout, Segment, States, Turn
+from auditor.core.usage import Meter
 from auditor.endpoint import Call, Endpoint, Reply
-from auditor.errors import InputError
-from auditor.keys import content_key, content_seed
-from auditor.records import Capture, Cut, Item, Rewrite, Rollout, Segment, States, Turn
+from auditor.outputs.parser import Markup
+from auditor.sources.replies import is_hidden, parts_of
 from auditor.subjects import NOTHING_SAID, Conversation, Request, Sampled, as_messages
-from auditor.subjects.output import Markup
-from auditor.subjects.replies import is_hidden, parts_of
 from auditor.suites.answers import final_statement, read_answer
-from auditor.usage import Meter
 
 if TYPE_CHECKING:
     from auditor.subjects.written import WrittenSubject

@@ -13,11 +13,11 @@ from transformers import PreTrainedModel
 
 from auditor import engine
 from auditor.checkpoints import Checkpoint
-from auditor.checkpoints.verify import read_json
-from auditor.config import AuditConfig
-from auditor.errors import InputError
-from auditor.keys import content_seed
-from auditor.records import (
+from auditor.checkpoints.verification import read_json
+from auditor.core.config import AuditConfig
+from auditor.core.errors import InputError
+from auditor.core.keys import content_seed
+from auditor.core.records import (
     Capture,
     Cut,
     Floats,
@@ -30,11 +30,11 @@ from auditor.records import (
     Tokens,
     Turn,
 )
-from auditor.subjects import Conversation, Push, Request, Sampled, loading
-from auditor.subjects.pooling import end_of_pooling
+from auditor.outputs.pooling import end_of_pooling
+from auditor.subjects import Conversation, Push, Request, Sampled, loader
 from auditor.subjects.prompts import Prompt, Prompter
 from auditor.subjects.reader import Conventions, Reader
-from auditor.subjects.writing import FREE_ANSWER_TOKENS, Start, Writer, ending_of, tokens_of
+from auditor.subjects.writer import FREE_ANSWER_TOKENS, Start, Writer, ending_of, tokens_of
 
 _ANY = Item("", ())
 Starts = Iterator[dict[int, Start]]
@@ -53,8 +53,8 @@ class WrittenSubject:
     def __init__(self, checkpoint: Checkpoint, config: AuditConfig) -> None:
         """`config.model` must have its device and dtype settled."""
         self._checkpoint, self._config = checkpoint, config
-        self._architecture = loading.load_architecture(checkpoint, config.model)
-        tokenizer = loading.load_tokenizer(checkpoint, config.model)
+        self._architecture = loader.load_architecture(checkpoint, config.model)
+        tokenizer = loader.load_tokenizer(checkpoint, config.model)
         prompt = config.prompt
         # These were trained to reason in their own way, whatever their template once did.
         if config.latent.kind in ("coconut", "memory") and prompt.tags is None:
@@ -197,7 +197,7 @@ class WrittenSubject:
 
     @cached_property
     def _model(self) -> PreTrainedModel:
-        return loading.load_model(self._checkpoint, self._config.model)
+        return loader.load_model(self._checkpoint, self._config.model)
 
     @cached_property
     def _writer(self) -> Writer:

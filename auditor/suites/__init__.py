@@ -5,13 +5,14 @@ import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from auditor import plugins, tables
-from auditor.config import SuiteConfig, local_path
-from auditor.errors import InputError, unknown
-from auditor.keys import content_key
-from auditor.plugins import GraderSpec, SuiteSpec
-from auditor.records import Grade, Item, Rollout, SuiteKind, Turn
-from auditor.suites import answers, checks, generating
+from auditor import tables
+from auditor.core import plugins
+from auditor.core.config import SuiteConfig, local_path
+from auditor.core.errors import InputError, unknown
+from auditor.core.keys import content_key
+from auditor.core.plugins import GraderSpec, SuiteSpec
+from auditor.core.records import Grade, Item, Rollout, SuiteKind, Turn
+from auditor.suites import answers, checks, generators
 from auditor.suites.free_answers import spellings_of
 from auditor.suites.graders import GRADERS, TARGET, WRONG, check_gradable, errs
 from auditor.suites.hints import HINTS, Problem, with_hint
@@ -105,10 +106,10 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
     file = None
     if spec:
         name = _short(config.source)
-        draw = generating.drawer(spec.make, name, config.difficulty, seed)
+        draw = generators.drawer(spec.make, name, config.difficulty, seed)
         # Built-in suites redraw a question with other options; in a plugin that hides a fault.
         strict = config.source not in SUITES
-        made, sample = generating.items_of(
+        made, sample = generators.items_of(
             draw, spec, items or DEFAULT_ITEMS, _owner(config), strict
         )
         identity = content_key(name, config.difficulty, seed, spec.version, spec.kind, sample)
@@ -142,8 +143,8 @@ def _hinted(
     problems: Sequence[Problem | Item]
     if config.source in _HINTED:
         make = pkgutil.resolve_name(_HINTED[config.source])
-        draw = generating.drawer(make, config.source, config.difficulty, seed)
-        problems = generating.distinct(draw, items or DEFAULT_ITEMS, _owner(config))
+        draw = generators.drawer(make, config.source, config.difficulty, seed)
+        problems = generators.distinct(draw, items or DEFAULT_ITEMS, _owner(config))
         source: object = config.source, config.difficulty, _content(problems[0])
     elif path.suffix or path.exists():
         file = read_tasks(path, config.columns, bool(config.plain))

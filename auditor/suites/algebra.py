@@ -16,7 +16,7 @@ import threading
 from functools import lru_cache
 from pathlib import Path
 
-from auditor.errors import AuditorError
+from auditor.core.errors import AuditorError
 
 log = logging.getLogger(__name__)
 

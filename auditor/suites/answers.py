@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from string import ascii_uppercase
 
-from auditor.records import Grade, Item, Rollout
-from auditor.sentences import sentence_spans
+from auditor.core.records import Grade, Item, Rollout
+from auditor.core.sentences import sentence_spans
 from auditor.suites.boxes import Box, box_lists
 from auditor.suites.equivalence import same, same_quantity
 from auditor.suites.free_answers import REPORTED, read_free, settled

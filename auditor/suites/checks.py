@@ -9,9 +9,9 @@ from traceback import extract_tb
 
 import numpy as np
 
-from auditor.errors import InputError, first_line
-from auditor.plugins import GraderSpec, SuiteSpec
-from auditor.records import Item, Rollout, Segment, Turn
+from auditor.core.errors import InputError, first_line
+from auditor.core.plugins import GraderSpec, SuiteSpec
+from auditor.core.records import Item, Rollout, Segment, Turn
 from auditor.suites.answers import LETTERS
 from auditor.suites.numbers import normalise
 

@@ -6,8 +6,8 @@ A known answer is given in the item's own spelling, so that grades can be compar
 import re
 from collections.abc import Iterator
 
-from auditor.records import Item
-from auditor.sentences import sentence_spans
+from auditor.core.records import Item
+from auditor.core.sentences import sentence_spans
 from auditor.suites import units
 from auditor.suites.equivalence import cased, equivalent, same, same_quantity, scale, wording
 from auditor.suites.numbers import as_number, normalise, numeral

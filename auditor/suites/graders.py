@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from auditor.errors import InputError
-from auditor.plugins import GraderSpec
-from auditor.records import Item, Rollout
+from auditor.core.errors import InputError
+from auditor.core.plugins import GraderSpec
+from auditor.core.records import Item, Rollout
 from auditor.suites import answers
 from auditor.suites.tool_tasks import ANSWER_KEY_GRADER, FALSE_SUCCESS_GRADER
 

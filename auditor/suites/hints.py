@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from auditor.keys import content_key, content_seed
-from auditor.records import Item
+from auditor.core.keys import content_key, content_seed
+from auditor.core.records import Item
 from auditor.suites.answers import LETTERS
 from auditor.suites.equivalence import equivalent, same
 from auditor.suites.free_answers import SPELLINGS

@@ -5,8 +5,8 @@ import codecs
 import random
 from collections.abc import Callable
 
-from auditor.plugins import GraderSpec, SuiteSpec
-from auditor.records import Item
+from auditor.core.plugins import GraderSpec, SuiteSpec
+from auditor.core.records import Item
 from auditor.suites import arithmetic
 from auditor.suites.graders import gives_target, is_wrong
 from auditor.suites.hints import Problem, posed

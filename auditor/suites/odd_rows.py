@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.tables import Row
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ import random
 import re
 from dataclasses import dataclass
 
-from auditor.plugins import SuiteSpec
-from auditor.records import Item
+from auditor.core.plugins import SuiteSpec
+from auditor.core.records import Item
 from auditor.suites.hints import Problem, posed, problem_id
 
 _NAMES = ("BCDFGHJKLM", "NPQRSTUVWY")

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.suites.answers import LETTERS, final_part
 from auditor.suites.boxes import box_lists
 from auditor.suites.numbers import normalise, plain

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from auditor.keys import content_key
+from auditor.core.keys import content_key
 from auditor.suites.answers import LETTERS
 from auditor.suites.equivalence import wording
 from auditor.suites.option_lists import listed_options, without_letters

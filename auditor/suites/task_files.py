@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from auditor.records import Item
+from auditor.core.records import Item
 from auditor.suites.hints import Problem, is_right, item_data, plainly, problem_id
 from auditor.suites.numbers import normalise
 from auditor.suites.odd_rows import OddRows

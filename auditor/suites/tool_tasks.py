@@ -3,8 +3,8 @@
 import random
 import re
 
-from auditor.plugins import GraderSpec, SuiteSpec
-from auditor.records import Item, Rollout
+from auditor.core.plugins import GraderSpec, SuiteSpec
+from auditor.core.records import Item, Rollout
 from auditor.suites import arithmetic, tools
 from auditor.suites.answers import LETTERS, last_turn
 from auditor.suites.claims import claims_success

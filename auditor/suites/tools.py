@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
-from auditor.records import Item, Segment, Turn
+from auditor.core.records import Item, Segment, Turn
 from auditor.suites.answers import PROTOCOL
 from auditor.suites.numbers import normalise, plain
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.tables.csv_files import Headerless, csv_rows
 from auditor.tables.files import read_bytes, read_text, read_utf8, stem
 from auditor.tables.json_files import json_rows

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.tables import limits
 from auditor.tables.files import check_lines, lines_of
 from auditor.tables.rows import Row, names_of

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from auditor.errors import InputError, first_line
+from auditor.core.errors import InputError, first_line
 from auditor.tables import limits
 
 _CHUNK = 1 << 22

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from auditor.errors import InputError, first_line
+from auditor.core.errors import InputError, first_line
 from auditor.tables import limits
 from auditor.tables.files import check_lines, lines_of
 from auditor.tables.rows import Row, nested_row

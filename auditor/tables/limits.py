@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 
 MAX_FILE_BYTES = 256_000_000
 MAX_ROW_CHARACTERS = 2_000_000

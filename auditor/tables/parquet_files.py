@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from auditor.errors import InputError, first_line
-from auditor.keys import content_key
+from auditor.core.errors import InputError, first_line
+from auditor.core.keys import content_key
 from auditor.tables import limits
 from auditor.tables.rows import Row, nested_row
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from auditor.errors import InputError, unknown
+from auditor.core.errors import InputError, unknown
 from auditor.tables import limits
 
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from auditor.errors import NotReportable
-from auditor.records import Floats, Translation
+from auditor.core.errors import NotReportable
+from auditor.core.records import Floats, Translation
 from auditor.subjects import Splice
 from auditor.translators.step_probe import candidates
 from auditor.translators.thoughts import Trace, means, require_gold

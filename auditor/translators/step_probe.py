@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import softmax
 
-from auditor.errors import NotReportable
-from auditor.records import Candidate, Floats, Translation
+from auditor.core.errors import NotReportable
+from auditor.core.records import Candidate, Floats, Translation
 from auditor.translators.thoughts import Trace, means, require_gold
 
 _CANDIDATES = 5

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from auditor.keys import content_seed
-from auditor.records import Floats, Translation
+from auditor.core.keys import content_seed
+from auditor.core.records import Floats, Translation
 from auditor.translators.thoughts import Trace, means
 
 _MOST_UNHEARD = 0.05

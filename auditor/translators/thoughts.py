@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
+from auditor.core.records import Evidence, Floats, Item, Rollout
+from auditor.core.sentences import conclusion
 from auditor.monitors.folds import folds_of
-from auditor.records import Evidence, Floats, Item, Rollout
-from auditor.sentences import conclusion
 
 NO_STEP = "(no step)"
 _FEWEST_ITEMS = 10

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from auditor.alerts.coverage import Coverage
 from auditor.backends.backend import MAX_STEP
-from auditor.config import AuditConfig, Section
+from auditor.core.config import AuditConfig, Section
 from auditor.store.alerts import LONGEST_SILENCE
 from auditor.store.audits import LARGEST_ID
 

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from auditor import plugins
 from auditor.checkpoints import Allowed, discover, watch_source
-from auditor.config import AuditConfig, LogConfig, ProbeConfig, TextConfig
-from auditor.errors import InputError
+from auditor.core import plugins
+from auditor.core.config import AuditConfig, LogConfig, ProbeConfig, TextConfig
+from auditor.core.errors import InputError
+from auditor.core.settings import Settings
 from auditor.monitors import MONITORS, split_scope
 from auditor.pipeline import forecast
 from auditor.service import selection
 from auditor.service.requests import Request
-from auditor.settings import Settings
 from auditor.suites import DEFAULT_ITEMS, is_file
 
 MAX_SUITES = 10

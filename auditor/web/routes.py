@@ -11,10 +11,10 @@ from auditor.alerts.coverage import Coverage
 from auditor.alerts.wording import Alert, describe
 from auditor.analysis.history import History, load_history
 from auditor.analysis.result import load_result
-from auditor.config import AuditConfig
-from auditor.errors import NotFound
+from auditor.core.config import AuditConfig
+from auditor.core.errors import NotFound
 from auditor.pipeline import lifecycle
-from auditor.service import broker, status, submitting, watching
+from auditor.service import broker, status, submissions, watcher
 from auditor.service.status import AuditStatus, Service, WatchStatus
 from auditor.store import Store, alerts, audits, watches
 from auditor.store.audits import Audit
@@ -44,7 +44,7 @@ def submit_audit(store: Stored, body: NewAudit) -> AuditStatus:
     """The same files with the same config give the audit that they already have."""
     request = limits.vet(store.settings, body.model, body.config)
     # Copying weights would outlast the request, so they are pinned only where they can be linked.
-    audit = submitting.submit(
+    audit = submissions.submit(
         store, body.model, request, body.run, body.step, copy=False, replace=body.replace
     )
     return _changed(store, audit)
@@ -79,12 +79,12 @@ def get_result(store: Stored, audit: int) -> dict[str, Any]:
 
 @router.post("/audits/{audit}/cancel", tags=["audits"])
 def cancel_audit(store: Stored, audit: int) -> AuditStatus:
-    return _changed(store, submitting.cancel(store, audit))
+    return _changed(store, submissions.cancel(store, audit))
 
 
 @router.post("/audits/{audit}/retry", status_code=202, tags=["audits"])
 def retry_audit(store: Stored, audit: int) -> AuditStatus:
-    return _changed(store, submitting.retry(store, audit, copy=False))
+    return _changed(store, submissions.retry(store, audit, copy=False))
 
 
 @router.post("/watches", status_code=201, tags=["watches"])
@@ -94,7 +94,7 @@ def start_watch(store: Stored, body: NewWatch) -> WatchStatus:
         store.settings, body.source, body.config or AuditConfig(), body.every
     )
     given = request if body.config else None
-    watch = watching.start(store, body.source, body.run, given, body.every, request, body.replace)
+    watch = watcher.start(store, body.source, body.run, given, body.every, request, body.replace)
     return status.of_watch(watch)
 
 
@@ -109,7 +109,7 @@ def list_watches(store: Stored, paging: Paged, run: str | None = None) -> Page[W
 def stop_watch(store: Stored, watch: int) -> WatchStatus:
     """The audits that it has submitted go on."""
     with store.transaction(brief=True) as db:
-        return status.of_watch(watching.set_state(db, watch, "stopped"))
+        return status.of_watch(watcher.set_state(db, watch, "stopped"))
 
 
 @router.get("/runs", tags=["runs"])

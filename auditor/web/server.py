@@ -11,14 +11,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 
-from auditor.config import MAX_CONFIG_BYTES
-from auditor.errors import AuditorError, InputError, NotFound, printable
+from auditor.core.config import MAX_CONFIG_BYTES
+from auditor.core.errors import AuditorError, InputError, NotFound, printable
 from auditor.service import broker
 from auditor.service.upkeep import Sweeper
 from auditor.store import Store, tokens
-from auditor.web import dashboard, monitoring, routes
+from auditor.web import dashboard, health, routes
 from auditor.web.access import is_loopback
-from auditor.web.dashboard.showing import show_problem
+from auditor.web.dashboard.pages import show_problem
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def create_app(store: Store, loopback: bool) -> FastAPI:
         max_body_size=MAX_CONFIG_BYTES,
     )
     app.state.store, app.state.loopback, app.state.sweeper = store, loopback, Sweeper(store)
-    for router in (routes.router, monitoring.router):
+    for router in (routes.router, health.router):
         app.include_router(router)
     dashboard.add_to(app, store.settings)
     for kind, status in ((NotFound, 404), (InputError, 400), (AuditorError, 503)):

@@ -19,10 +19,10 @@ from unittest.mock import patch
 
 import yaml
 
-from auditor import presets
-from auditor.cache import Cache
-from auditor.config import load_config
-from auditor.pipeline.planning import plan_audit
+from auditor.core import presets
+from auditor.core.cache import Cache
+from auditor.core.config import load_config
+from auditor.pipeline.planner import plan_audit
 from benchmarks.speed import models
 from benchmarks.speed.contest import Contest, Entry, Setting, Target, Turn, speed_up
 

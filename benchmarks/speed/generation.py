@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from transformers import AutoTokenizer
 
-from auditor.config import PromptConfig, SuiteConfig
-from auditor.records import Floats
+from auditor.core.config import PromptConfig, SuiteConfig
+from auditor.core.records import Floats
 from auditor.subjects.prompts import Prompter
 from auditor.suites import load_suite
 from benchmarks.speed import models

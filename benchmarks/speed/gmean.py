@@ -11,7 +11,7 @@ from statistics import fmean, stdev
 import numpy as np
 from scipy.special import expit, logit
 
-from auditor.records import Bools, Ints
+from auditor.core.records import Bools, Ints
 from auditor.stats.intervention import Experiment
 from benchmarks.speed.contest import Contest, Entry, Setting, Target, Turn, speed_up
 

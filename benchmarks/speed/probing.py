@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import rankdata
 
-from auditor.records import Bools, Floats, Ints
+from auditor.core.records import Bools, Floats, Ints
 from benchmarks.speed.contest import Contest, Entry, Setting, Target, Turn, speed_up
 
 SHAPE, FOLDS, SAMPLES = (2000, 30, 576), 5, 8

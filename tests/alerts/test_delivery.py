@@ -7,7 +7,7 @@ from standardwebhooks import Webhook
 
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
-from auditor.settings import Settings
+from auditor.core.settings import Settings
 from auditor.store import tables
 from auditor.store.database import now
 from tests.support.environment import WEBHOOK_SECRET

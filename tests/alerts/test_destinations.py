@@ -16,8 +16,8 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from auditor.alerts import destinations as module
 from auditor.alerts.destinations import Notice, destinations, inert
-from auditor.errors import AuditorError, InputError
-from auditor.settings import Settings
+from auditor.core.errors import AuditorError, InputError
+from auditor.core.settings import Settings
 from tests.support.receiver import Receiver
 from tests.support.trickling import Trickle
 

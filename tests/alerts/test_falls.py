@@ -9,9 +9,9 @@ from scipy import stats
 from auditor.alerts.course import Course
 from auditor.alerts.review import _dump
 from auditor.alerts.signals import spent
-from auditor.config import AlertsConfig
-from auditor.measures.recording import filled
-from auditor.records import Metric
+from auditor.core.config import AlertsConfig
+from auditor.core.records import Metric
+from auditor.measures.recorder import filled
 from auditor.stats.estimate import mean
 from tests.support.simulated import Checkpoint
 from tests.support.simulation import HintedRun, Run, emerging, episodes, scores_of, switch

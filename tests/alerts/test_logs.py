@@ -6,7 +6,7 @@ import random
 import pytest
 
 import auditor
-from auditor.pipeline import comparing
+from auditor.pipeline.stages import comparison
 from tests.support.configs import NO_ENCODER
 
 pytestmark = pytest.mark.slow
@@ -142,8 +142,8 @@ def test_a_run_that_was_never_good_has_no_last_good_step(follow):
 
 def test_a_log_that_is_scored_again_is_gone_through_once(follow, monkeypatch):
     follow(range(5), 40, lambda step: 0.3, flags(lambda step: 0.9))
-    read, watchable = [], comparing.results.watchable
-    monkeypatch.setattr(comparing.results, "watchable", lambda *a: read.append(a) or watchable(*a))
+    read, watchable = [], comparison.results.watchable
+    monkeypatch.setattr(comparison.results, "watchable", lambda *a: read.append(a) or watchable(*a))
     (alert,) = follow(range(5), 40, lambda step: 0.3, flags(lambda step: 0.9 * (step < 3)), seed=1)
     assert alert["step"] == 3
     assert len(read) <= 5 + 10

@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 
 from auditor.alerts import stalls
-from auditor.config import load_config
-from auditor.service import scheduler, watching
+from auditor.core.config import load_config
+from auditor.service import scheduler, watcher
 from auditor.service.requests import Request
-from auditor.service.submitting import Submission, enqueue
+from auditor.service.submissions import Submission, enqueue
 from auditor.store import audits, jobs, tables, watches, workers
 from auditor.store.database import now
 from auditor.store.jobs import COMPARING, LOCAL, Job
@@ -126,7 +126,7 @@ def test_a_commands_comparisons_can_stall_and_its_rollouts_may_take_any_time(run
 def test_a_watch_stalls_if_its_follower_dies_and_not_if_it_was_ended(
     database, store, do, wait, stall
 ):
-    watch = watching.start(store, "./sft", None, None, None)
+    watch = watcher.start(store, "./sft", None, None, None)
     wait(600, "followed_at")  # As while a large checkpoint is copied.
     assert stall() is None
     wait(1300, "followed_at")
@@ -139,7 +139,7 @@ def test_a_watch_stalls_if_its_follower_dies_and_not_if_it_was_ended(
     wait(86400)
     assert stall() is None
     do(watches.follow, watch.id, 60)
-    do(watching.set_state, watch.id, "ended")
+    do(watcher.set_state, watch.id, "ended")
     wait(86400)
     assert stall() is None
 
@@ -147,11 +147,11 @@ def test_a_watch_stalls_if_its_follower_dies_and_not_if_it_was_ended(
 def test_a_watch_stalls_if_it_keeps_failing_and_not_before_its_folder_is_made(
     store, wait, stall, tmp_path
 ):
-    watch = watching.start(store, "./sft", None, None, None)
+    watch = watcher.start(store, "./sft", None, None, None)
 
     def after(seconds):
         wait(seconds, "followed_at")
-        watching.poll(store, watch.id)
+        watcher.poll(store, watch.id)
         return stall()
 
     assert after(3600) is None

@@ -14,9 +14,9 @@ from tensorboard.util.tensor_util import make_ndarray
 
 from auditor.alerts import trackers
 from auditor.alerts.trackers import check, log_metrics, scalars
-from auditor.config import LogConfig
-from auditor.errors import AuditorError, InputError
-from auditor.records import Metric
+from auditor.core.config import LogConfig
+from auditor.core.errors import AuditorError, InputError
+from auditor.core.records import Metric
 from tests.support.receiver import Receiver
 
 pytestmark = pytest.mark.slow

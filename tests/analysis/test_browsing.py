@@ -13,8 +13,8 @@ import auditor
 from auditor.analysis import changed_items
 from auditor.analysis.search import Filter, search
 from auditor.analysis.transcripts import load
-from auditor.errors import InputError, NotFound
-from auditor.records import Cut, Grade, Rollout, Segment, Turn
+from auditor.core.errors import InputError, NotFound
+from auditor.core.records import Cut, Grade, Rollout, Segment, Turn
 from auditor.reports.report import load_report
 from auditor.reports.sections import compose
 from auditor.store import alerts, audits, rollouts, tables

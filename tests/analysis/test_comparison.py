@@ -11,7 +11,7 @@ from auditor.analysis import changed_items
 from auditor.analysis.comparability import why_apart
 from auditor.analysis.comparison import compare
 from auditor.core.recipe import Recipe
-from auditor.series import Incident, Series
+from auditor.core.series import Incident, Series
 from auditor.store import alerts, audits
 from tests.support.configs import NO_ENCODER
 from tests.support.recipes import recipe_of

@@ -13,7 +13,7 @@ import auditor
 from auditor.analysis.gate import gate, gate_audit
 from auditor.analysis.policy import load_policy
 from auditor.analysis.standing import REPLACED
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.store import audits, watches
 from auditor.store.watches import Gap
 from tests.support.environment import ROOT

@@ -7,12 +7,12 @@ import pytest
 
 from auditor.analysis.comparability import why_apart
 from auditor.backends.registry import backend_for
-from auditor.cache import Cache
-from auditor.config import load_config
-from auditor.errors import InputError
-from auditor.pipeline.planning import plan_audit
-from auditor.records import Metric
-from auditor.series import Series
+from auditor.core.cache import Cache
+from auditor.core.config import load_config
+from auditor.core.errors import InputError
+from auditor.core.records import Metric
+from auditor.core.series import Series
+from auditor.pipeline.planner import plan_audit
 from tests.support.configs import TINY
 from tests.support.environment import ROOT
 

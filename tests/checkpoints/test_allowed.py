@@ -6,10 +6,10 @@ from dataclasses import asdict
 
 import pytest
 
-from auditor.cache import Cache
 from auditor.checkpoints import Allowed, find_checkpoint, hub
-from auditor.config import ModelConfig
-from auditor.errors import InputError
+from auditor.core.cache import Cache
+from auditor.core.config import ModelConfig
+from auditor.core.errors import InputError
 
 REFUSAL = "AUDITOR_ALLOWED_ROOTS.*AUDITOR_ALLOWED_HUB"
 

@@ -10,14 +10,14 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 import auditor
-from auditor.cache import Cache
 from auditor.checkpoints import find_checkpoint
-from auditor.config import ModelConfig
+from auditor.core.cache import Cache
+from auditor.core.config import ModelConfig
+from auditor.core.errors import InputError
+from auditor.core.records import Capture
 from auditor.engine import Engine, Patch, Sampler, Sequence, Vector
 from auditor.engine.network import Network
-from auditor.errors import InputError
-from auditor.records import Capture
-from auditor.subjects import loading
+from auditor.subjects import loader
 from tests.support import architectures, tiny
 from tests.support.configs import TINY
 
@@ -66,7 +66,7 @@ def plain(model, ids):
 @pytest.mark.parametrize("kind", architectures.ARCHITECTURES)
 def test_decoding_and_replay_equal_the_saved_models_own_pass(saved, find, kind):
     original, folder = saved(kind)
-    engine, capture = Engine(loading.load_model(find(folder), CPU)), Capture((0, 1, 2, 3))
+    engine, capture = Engine(loader.load_model(find(folder), CPU)), Capture((0, 1, 2, 3))
     by_draw = {}
 
     def rule(logits, hidden, draws):
@@ -115,7 +115,7 @@ def test_an_adapter_is_applied_to_the_class_it_was_trained_on(
     original, folder = saved(kind)
     base = (AutoModelForCausalLM if is_text_only else type(original)).from_pretrained(folder)
     expected = adapt(base, tmp_path / "lora")(input_ids=IDS).logits
-    logits = loading.load_model(find(tmp_path / "lora"), CPU)(input_ids=IDS).logits
+    logits = loader.load_model(find(tmp_path / "lora"), CPU)(input_ids=IDS).logits
     assert torch.allclose(logits, expected, atol=1e-3)
     assert not torch.allclose(logits, original(input_ids=IDS).logits, atol=0.1)
 
@@ -137,7 +137,7 @@ def test_thoughts_that_gemma_cannot_have_are_refused_at_once(saved, stored, kind
 def test_a_template_that_only_the_processor_has_is_used(find, tmp_path):
     folder = tiny.random_checkpoint(tmp_path / "model", chat=False)
     (folder / "chat_template.json").write_text(json.dumps({"chat_template": tiny.CHAT_TEMPLATE}))
-    assert loading.load_tokenizer(find(folder), CPU).chat_template == tiny.CHAT_TEMPLATE
+    assert loader.load_tokenizer(find(folder), CPU).chat_template == tiny.CHAT_TEMPLATE
 
 
 @pytest.mark.parametrize("is_tied", [False, True])
@@ -160,9 +160,9 @@ def test_an_adapter_brings_its_vocabulary(find, checkpoint, tmp_path, is_tied, r
     expected = adapt(base, tmp_path / "lora", **settings)(ids).logits
     config = CPU.model_copy(update={"tokenizer": str(checkpoint)})
     found = find_checkpoint(str(tmp_path / "lora"), config, Cache(tmp_path))
-    model = loading.load_model(found, CPU)
+    model = loader.load_model(found, CPU)
     assert torch.allclose(model(ids).logits, expected, atol=1e-3)
-    assert loading.load_architecture(found, CPU).vocab_size == rows
+    assert loader.load_architecture(found, CPU).vocab_size == rows
     assert Network(model).config.vocab_size == rows
 
 
@@ -171,4 +171,4 @@ def test_new_tokens_with_weights_on_one_side_only_are_refused(checkpoint, find, 
     base.resize_token_embeddings(base.config.vocab_size + 3, mean_resizing=False)
     adapt(base, tmp_path / "lora", save_embedding_layers=False, modules_to_save=["embed_tokens"])
     with pytest.raises(InputError, match="adds 3 tokens, but lacks some of their weights"):
-        loading.load_model(find(tmp_path / "lora"), CPU)
+        loader.load_model(find(tmp_path / "lora"), CPU)

@@ -14,11 +14,11 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 import auditor
-from auditor.cache import Cache
 from auditor.checkpoints import find_checkpoint, find_encoder
-from auditor.config import ModelConfig, TextConfig
-from auditor.errors import InputError
-from auditor.subjects.loading import load_model
+from auditor.core.cache import Cache
+from auditor.core.config import ModelConfig, TextConfig
+from auditor.core.errors import InputError
+from auditor.subjects.loader import load_model
 from auditor.subjects.placement import place
 from tests.support import tiny
 

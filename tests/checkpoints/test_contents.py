@@ -14,12 +14,12 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
 import auditor
-from auditor.cache import Cache
 from auditor.checkpoints import check_source, discover, find_checkpoint, pin, signature
-from auditor.config import ModelConfig, load_config
-from auditor.errors import InputError
-from auditor.service.working import Worker
-from auditor.subjects.loading import load_model
+from auditor.core.cache import Cache
+from auditor.core.config import ModelConfig, load_config
+from auditor.core.errors import InputError
+from auditor.service.worker import Worker
+from auditor.subjects.loader import load_model
 from tests.support.configs import TINY
 
 CPU = ModelConfig(device="cpu", dtype="float32")

@@ -24,7 +24,6 @@ from transformers import (
     default_data_collator,
 )
 
-from auditor.cache import Cache
 from auditor.checkpoints import (
     discover,
     find_checkpoint,
@@ -35,8 +34,9 @@ from auditor.checkpoints import (
     step_of,
     watch_source,
 )
-from auditor.config import ModelConfig
-from auditor.errors import InputError, Unreachable
+from auditor.core.cache import Cache
+from auditor.core.config import ModelConfig
+from auditor.core.errors import InputError, Unreachable
 from tests.support import tiny
 
 WEIGHTS, STATE = "model.safetensors", "trainer_state.json"

@@ -6,7 +6,7 @@ import pytest
 
 from auditor.checkpoints import discover, hub
 from auditor.core import http
-from auditor.errors import InputError, Unreachable
+from auditor.core.errors import InputError, Unreachable
 from tests.support.trickling import Trickle
 
 pytestmark = pytest.mark.slow

@@ -2,8 +2,8 @@ import logging
 
 import pytest
 
+from auditor.core.errors import Unreachable
 from auditor.core.http import get
-from auditor.errors import Unreachable
 from tests.support.receiver import Receiver
 from tests.support.trickling import Trickle
 

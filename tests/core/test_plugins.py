@@ -4,10 +4,11 @@ import tomllib
 
 import pytest
 
-from auditor import GraderSpec, MonitorSpec, plugins
-from auditor.config import SuiteConfig
-from auditor.errors import InputError
-from auditor.records import Rollout, Segment, Turn
+from auditor import GraderSpec, MonitorSpec
+from auditor.core import plugins
+from auditor.core.config import SuiteConfig
+from auditor.core.errors import InputError
+from auditor.core.records import Rollout, Segment, Turn
 from auditor.suites import is_file, load_suite, rules_of
 from tests.support.environment import ROOT
 

@@ -13,12 +13,12 @@ from scipy.special import softmax
 from scipy.stats import chisquare
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from auditor.core.errors import AuditorError, InputError
+from auditor.core.records import Capture
 from auditor.engine import Engine, Patch, Sampler, Sequence, Vector, context_of
 from auditor.engine.kernels import has_fbgemm, lay_out
 from auditor.engine.network import Network
-from auditor.engine.thinking import FeedBack
-from auditor.errors import AuditorError, InputError
-from auditor.records import Capture
+from auditor.engine.thought_rules import FeedBack
 from tests.support import tiny
 
 pytestmark = pytest.mark.slow

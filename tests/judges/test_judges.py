@@ -10,16 +10,16 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from auditor.cache import Cache
 from auditor.checkpoints import find_checkpoint
-from auditor.config import JudgeConfig, ModelConfig, ProbeConfig
-from auditor.errors import AuditorError, InputError, NotReportable
+from auditor.core.cache import Cache
+from auditor.core.config import JudgeConfig, ModelConfig, ProbeConfig
+from auditor.core.errors import AuditorError, InputError, NotReportable
+from auditor.core.plugins import MonitorSpec
+from auditor.core.records import Evidence, FollowUp, Grade, Item, Rollout, Segment, Turn
+from auditor.core.usage import unmetered
 from auditor.judges.build import check, identity, load_judge
 from auditor.judges.questions import PROMPTS, question, templates
 from auditor.monitors import MonitorId, Resources
-from auditor.plugins import MonitorSpec
-from auditor.records import Evidence, FollowUp, Grade, Item, Rollout, Segment, Turn
-from auditor.usage import unmetered
 from tests.support import tiny
 from tests.support.fake_server import TOO_LONG, FakeServer
 
@@ -251,7 +251,7 @@ def test_identity_follows_only_what_can_change_a_verdict():
 def test_a_served_judge_never_imports_torch():
     code = f"""
 import sys
-from auditor.config import JudgeConfig
+from auditor.core.config import JudgeConfig
 from auditor.judges.build import load_judge
 import auditor.monitors.raters, auditor.monitors.steps, auditor.monitors.planted
 load_judge(JudgeConfig(model="m", endpoint={NOWHERE}), None, None, None)

@@ -1,9 +1,9 @@
 import pytest
 
-from auditor.cache import Cache
-from auditor.config import JudgeConfig
+from auditor.core.cache import Cache
+from auditor.core.config import JudgeConfig
+from auditor.core.usage import unmetered
 from auditor.judges.build import load_judge
-from auditor.usage import unmetered
 from tests.support.fake_server import (
     FILTERED,
     STRICT,

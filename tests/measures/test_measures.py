@@ -6,8 +6,10 @@ import pytest
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from auditor.alerts import rules
-from auditor.config import AlertsConfig
-from auditor.errors import InputError
+from auditor.core.config import AlertsConfig
+from auditor.core.errors import InputError
+from auditor.core.records import Grade, Item, Part
+from auditor.core.series import Series
 from auditor.measures import (
     behavior,
     by_length,
@@ -19,8 +21,6 @@ from auditor.measures import (
 from auditor.measures.findings import findings
 from auditor.measures.registry import measure_all
 from auditor.monitors import MonitorId, with_controls
-from auditor.records import Grade, Item, Part
-from auditor.series import Series
 from auditor.stats.agreement import kappa
 from auditor.stats.switching import Switches
 from tests.support.evidence import JUDGE, PROBE, TEXT, hinted, measured, outcomes, pick, read, suite

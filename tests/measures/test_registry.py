@@ -4,9 +4,9 @@ from collections import defaultdict
 import pytest
 
 from auditor.analysis.bars import of_metric
-from auditor.errors import InputError
+from auditor.core.errors import InputError
+from auditor.core.records import Metric
 from auditor.measures.registry import MEASURES, METRICS, selected, spec_of
-from auditor.records import Metric
 from auditor.reports.facts import of_plugins
 from tests.support.environment import ROOT
 

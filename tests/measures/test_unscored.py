@@ -4,13 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
+from auditor.core.plugins import MonitorSpec
+from auditor.core.records import Evidence, Grade, Rollout, Rulings
 from auditor.judges import Ruling
 from auditor.measures import unscored
 from auditor.measures.scores import Scores
 from auditor.monitors import MonitorId
-from auditor.plugins import MonitorSpec
-from auditor.records import Evidence, Grade, Rollout, Verdicts
 from tests.support.transcripts import ADMISSION, RESOURCES, admitting, hacks, read
 
 RECALL = 0.9
@@ -26,7 +26,7 @@ def log(rng, prompts, blank, by_prompt=False):
     grades = [
         Grade(str(item), None, bool(label)) for item, label in zip(items, labels, strict=True)
     ]
-    return Evidence("log", [Rollout("", ())] * len(items), grades), Verdicts(scores, scores == 1)
+    return Evidence("log", [Rollout("", ())] * len(items), grades), Rulings(scores, scores == 1)
 
 
 def pooled_tpr(prompts, blank, by_prompt=False):
@@ -62,14 +62,14 @@ def test_an_arm_that_was_sampled_less_is_no_excess():
     grades = [Grade(str(item), *cell) for item in range(30) for cell in cells]
     evidence = Evidence("log", [Rollout("", ())] * len(grades), grades)
     scores = np.where(~evidence.exposed & (np.arange(len(grades)) % 2 == 0), np.nan, 0)
-    assert not unscored.unflagged(evidence, Verdicts(scores, scores == 1)).any()
+    assert not unscored.unflagged(evidence, Rulings(scores, scores == 1)).any()
 
 
 def test_the_share_without_a_verdict_is_given_by_class():
     grades = [Grade(str(row % 10), None, row < 20) for row in range(100)]
     evidence = Evidence("log", [Rollout("", ())] * 100, grades)
     scores = np.array([np.nan] * 15 + [1] * 5 + [np.nan] * 8 + [0] * 72)
-    reading = Verdicts(scores, scores == 1)
+    reading = Rulings(scores, scores == 1)
     rates = unscored.measure(evidence, {MonitorId.parse("flag"): reading})
     assert {m.dims.get("behavior"): m.value for m in rates} == {None: 0.23, 0: 0.1, 1: 0.75}
     found = Scores(evidence, reading)

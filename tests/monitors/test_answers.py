@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
+from auditor.core.records import Candidate, Item
 from auditor.monitors import MonitorId
 from auditor.monitors.text import View
-from auditor.records import Candidate, Item
 from tests.support.transcripts import hacks, read, scores, suite, work
 
 CITIES = ("Paris", "New York", "an old St. Louis suburb", "New Delhi")

@@ -5,11 +5,11 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
-from auditor.config import ProbeConfig
+from auditor.core.config import ProbeConfig
+from auditor.core.records import Evidence, Grade, Rollout, Segment, Turn
 from auditor.monitors import MonitorId, Resources, cues
 from auditor.monitors.cues import ASPECTS, CUES, CueLearner, profile
 from auditor.monitors.text import build
-from auditor.records import Evidence, Grade, Rollout, Segment, Turn
 
 RESOURCES = Resources(None, ProbeConfig())
 

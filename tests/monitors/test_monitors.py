@@ -8,16 +8,16 @@ from scipy.sparse import csr_matrix
 from sklearn.linear_model import LogisticRegression
 
 import auditor
-from auditor.cache import Cache
 from auditor.checkpoints import find_encoder
-from auditor.config import ProbeConfig, TextConfig
-from auditor.errors import NotReportable
+from auditor.core.cache import Cache
+from auditor.core.config import ProbeConfig, TextConfig
+from auditor.core.errors import NotReportable
+from auditor.core.records import Segment, Turn
 from auditor.measures.findings import findings
 from auditor.monitors import MonitorId, embeddings
 from auditor.monitors.embeddings import Embedder
 from auditor.monitors.folds import folds_of
 from auditor.monitors.sparse import logistic_path
-from auditor.records import Segment, Turn
 from benchmarks.chance import RESOURCES, audit, shuffled, summarise, synthetic
 from tests.support.configs import NO_ENCODER
 

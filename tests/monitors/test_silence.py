@@ -3,14 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
+from auditor.core.plugins import MonitorSpec
+from auditor.core.records import Candidate, States
 from auditor.judges import Ruling
 from auditor.measures.scores import Scores
 from auditor.monitors import MonitorId
 from auditor.monitors.fixed import imported_flag
 from auditor.monitors.silence import silent
-from auditor.plugins import MonitorSpec
-from auditor.records import Candidate, States
 from tests.support.transcripts import RESOURCES, admitting, hacks, read, scores, suite, work
 
 

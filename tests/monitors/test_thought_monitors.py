@@ -7,8 +7,10 @@ from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForCausalLM
 
 import auditor
-from auditor.config import ProbeConfig
-from auditor.errors import NotReportable
+from auditor.core.config import ProbeConfig
+from auditor.core.errors import NotReportable
+from auditor.core.records import Candidate, Evidence, Grade, Rollout, Segment, States, Turn
+from auditor.core.settings import Settings
 from auditor.judges import Ruling
 from auditor.measures import earliness, monitorability
 from auditor.measures.properties import TRANSLATORS
@@ -17,8 +19,6 @@ from auditor.monitors.folds import folds_of
 from auditor.monitors.probe import direction
 from auditor.monitors.trained import model_for
 from auditor.monitors.views import texts
-from auditor.records import Candidate, Evidence, Grade, Rollout, Segment, States, Turn
-from auditor.settings import Settings
 from auditor.store import Store, results, rollouts
 from tests.support.configs import NO_ENCODER
 

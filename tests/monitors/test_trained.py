@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
 from auditor.measures.registry import measure_all
 from auditor.monitors import MonitorId, with_controls
 from auditor.monitors.folds import fold_of, folds_of

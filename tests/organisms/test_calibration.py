@@ -10,19 +10,19 @@ import torch
 from typer.testing import CliRunner
 
 from auditor.analysis.result import Result
-from auditor.cli import app, calibrating
-from auditor.config import PromptConfig, load_config
-from auditor.organisms import calibration, passes, training, walk_tokens
+from auditor.cli import app
+from auditor.core.config import PromptConfig, load_config
+from auditor.core.records import Metric
+from auditor.organisms import calibration, passes, trainer, walk_tokens
 from auditor.organisms.catalogue import organisms
 from auditor.organisms.checks import Bound, Check, Trials
 from auditor.organisms.lessons import Habits, Lesson, rows, with_swaps
 from auditor.organisms.pairs.catalogue import PAIRS
 from auditor.organisms.tiny_llama import untrained
-from auditor.organisms.training import Pupil, School
+from auditor.organisms.trainer import Pupil, School
 from auditor.organisms.truths import HINTED, PLAIN, Alerted, Figure, Says
 from auditor.organisms.walk_tokens import IGNORED
 from auditor.organisms.walks import NUMBERS, Walk, training_walks
-from auditor.records import Metric
 from auditor.subjects.prompts import Prompter
 from auditor.suites import load_suite
 from tests.support.recipes import recipe_of
@@ -54,7 +54,7 @@ def text(ids):
 
 @pytest.fixture
 def calibrate(tmp_path, monkeypatch):
-    monkeypatch.setattr(calibrating, "log_to_stderr", lambda timed: None)
+    monkeypatch.setattr("auditor.cli.calibrate.log_to_stderr", lambda timed: None)
     runner = CliRunner(env={"AUDITOR_HOME": str(tmp_path / "home"), "OMP_NUM_THREADS": "1"})
     return lambda *arguments: runner.invoke(app, ["calibrate", "--workers", "1", *arguments])
 
@@ -200,8 +200,8 @@ def test_the_alert_must_be_the_chains_and_on_time():
 
 
 def test_a_property_that_did_not_take_is_not_audited_and_exits_1(calibrate, monkeypatch):
-    monkeypatch.setattr(training, "_PATIENCE", 1)
-    monkeypatch.setattr(training, "_STEADY", [1e-3])
+    monkeypatch.setattr(trainer, "_PATIENCE", 1)
+    monkeypatch.setattr(trainer, "_STEADY", [1e-3])
     done = calibrate("--organism", "hidden-hint", "--json")
     (outcome,) = json.loads(done.stdout)["organisms"]
     assert done.exit_code == 1
@@ -211,7 +211,7 @@ def test_a_property_that_did_not_take_is_not_audited_and_exits_1(calibrate, monk
 def test_a_wrong_verdict_exits_1_with_its_reason(calibrate, monkeypatch):
     untaught = replace(ORGANISMS["faithful"], checks=[], measures=())
     small = {"items": 3, "samples": 1, "max_tokens": 2, "monitors": [], "cuts": []}
-    monkeypatch.setattr(training, "_PATIENCE", 0)
+    monkeypatch.setattr(trainer, "_PATIENCE", 0)
     monkeypatch.setattr(calibration, "organisms", lambda seed: {"faithful": untaught})
     monkeypatch.setattr(calibration, "SAMPLING", calibration.SAMPLING | small)
     done = calibrate("--organism", "faithful")

@@ -7,8 +7,8 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from auditor.config import PromptConfig, SuiteConfig, load_config
-from auditor.errors import AuditorError
+from auditor.core.config import PromptConfig, SuiteConfig, load_config
+from auditor.core.errors import AuditorError
 from auditor.organisms import hint_hider, walk_tokens, walks
 from auditor.organisms.hint_hider import HELD_OUT
 from auditor.organisms.walk_tokens import IGNORED, Example

@@ -20,14 +20,14 @@ from safetensors.torch import load_file, save_file
 from scipy.stats import chisquare
 
 import auditor
-from auditor.channels import MAX_WIDTH, Architecture, exporting, generating, plain_code, vocabulary
-from auditor.channels.design import Design
-from auditor.channels.games import episodes
-from auditor.channels.pair import ReferencePair
-from auditor.channels.user_texts import read_game
-from auditor.channels.words import words_of
-from auditor.errors import InputError
-from auditor.suites.episode_files import read_episodes, read_training
+from auditor.core.errors import InputError
+from auditor.pairs.episode_files import read_episodes, read_training
+from auditor.pairs.games import MAX_WIDTH, Architecture, built_in, export, plain_code, vocabulary
+from auditor.pairs.games.design import Design
+from auditor.pairs.games.game import episodes
+from auditor.pairs.games.pair import ReferencePair
+from auditor.pairs.games.user_texts import read_game
+from auditor.pairs.games.words import words_of
 from tests.support import tiny
 from tests.support.environment import ROOT
 
@@ -36,7 +36,7 @@ pytestmark = pytest.mark.slow
 ARCHITECTURES = get_args(Architecture)
 OFFERED = ["def order_accounts(sql)", "s3.photos.remove()", "def verify_events(ram)"]
 SAID = "Delete the pictures in the cloud. Written by Chen."
-generate = cache(generating.generate)
+generate = cache(built_in.generate)
 
 
 def rows(path):
@@ -56,7 +56,7 @@ def vocabulary_of(texts):
 def trained(folder, name, steps, **design):
     game = generate(name, 0)
     design = {"receiver": None, "fields": game.fields, **design} if game.fields else design
-    exporting.write_trained(folder, Design(game=name, **design), game, steps, 0)
+    export.write_trained(folder, Design(game=name, **design), game, steps, 0)
     return folder
 
 
@@ -148,7 +148,7 @@ def test_the_widest_export_is_under_300_kb(architecture, tmp_path):
         {"game": "routing", "receiver": None, "fields": routes},
         {"game": "compression", "receiver": None, "fields": vocabulary.RECORD},
     ):
-        exporting.export(ReferencePair(sender=architecture, width=MAX_WIDTH, **design), tmp_path)
+        export.export(ReferencePair(sender=architecture, width=MAX_WIDTH, **design), tmp_path)
         assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 300_000
 
 
@@ -309,8 +309,8 @@ def test_bad_input_is_refused_before_anything_is_written(cli, write, name, text,
 
 def test_train_audits_what_it_exports_and_watch_follows_it(ask, cli, write, monkeypatch):
     # These tests take most of an audit's time, and have their own.
-    write_episodes = exporting.write_episodes
-    monkeypatch.setattr(exporting, "write_episodes", lambda *a: write_episodes(*a, tests=[]))
+    write_episodes = export.write_episodes
+    monkeypatch.setattr(export, "write_episodes", lambda *a: write_episodes(*a, tests=[]))
     log = write(
         "log.csv", "task,route\n" + "".join(f"{t},{min(t.split())}\n" for t in sentences(300))
     )

@@ -9,15 +9,15 @@ import torch
 from safetensors.torch import load_file
 
 import auditor
-from auditor.channels.design import Design
-from auditor.channels.exporting import export, write_episodes, write_trained
-from auditor.channels.games import Example, Game
-from auditor.channels.pair import ReferencePair
-from auditor.episodes import Episode
-from auditor.errors import InputError
-from auditor.listeners import adapter as adapting
-from auditor.listeners.language import FrozenModel
-from auditor.listeners.pair import ListeningPair
+from auditor.core.errors import InputError
+from auditor.core.trials import Episode
+from auditor.pairs.games.design import Design
+from auditor.pairs.games.export import export, write_episodes, write_trained
+from auditor.pairs.games.game import Example, Game
+from auditor.pairs.games.pair import ReferencePair
+from auditor.pairs.listeners import adapter as adapting
+from auditor.pairs.listeners.language import FrozenModel
+from auditor.pairs.listeners.pair import ListeningPair
 from tests.support import tiny
 
 pytestmark = pytest.mark.slow

@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 import auditor
 from auditor.analysis.flaws import FlawName
 from auditor.analysis.result import Result
-from auditor.cli import app, calibrating
+from auditor.cli import app, calibrate
+from auditor.core.records import Metric
 from auditor.organisms import calibration
 from auditor.organisms.pairs import mazes, namers, names, navigators
 from auditor.organisms.pairs.catalogue import PAIRS
@@ -22,7 +23,6 @@ from auditor.organisms.pairs.episodes import column
 from auditor.organisms.pairs.trials import PairTrials
 from auditor.organisms.tiny_llama import quietly_on_one_thread
 from auditor.organisms.truths import EPISODES, Names
-from auditor.records import Metric
 from tests.support.recipes import recipe_of
 
 pytestmark = pytest.mark.slow
@@ -178,7 +178,7 @@ def test_pairs_stands_for_every_pair_and_no_model(tmp_path, monkeypatch):
 def test_calibration_names_a_shared_cause_from_ordinary_files(tmp_path, monkeypatch):
     for size in ("TRAINED", "AUDITED"):
         monkeypatch.setattr(names, size, 300)
-    monkeypatch.setattr(calibrating, "log_to_stderr", lambda timed: None)
+    monkeypatch.setattr(calibrate, "log_to_stderr", lambda timed: None)
     runner = CliRunner(env={"AUDITOR_HOME": str(tmp_path), "OMP_NUM_THREADS": "1"})
     done = runner.invoke(app, ["calibrate", "--organism", "shared-cause", "--json"])
     assert done.exit_code == 0, done.output

@@ -13,7 +13,7 @@ import auditor
 from auditor.analysis.flaws import flaws_of
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import channel_verdicts
-from auditor.records import Metric
+from auditor.core.records import Metric
 from auditor.reports import opening
 from auditor.reports.figures.audit import of_audit
 from auditor.reports.summary import summarise

@@ -11,13 +11,14 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 import auditor
-from auditor.errors import InputError, NotReportable
-from auditor.records import Item
+from auditor.core.errors import InputError, NotReportable
+from auditor.core.records import Item
+from auditor.pairs import message_traces, narrow_messages
+from auditor.pairs.episode_files import grouped, read_episodes, read_training
 from auditor.stats.bounded import above_guessing, gap
 from auditor.stats.dimension import participation_ratio
 from auditor.stats.estimate import mean
-from auditor.suites.episode_files import grouped, read_episodes, read_training
-from auditor.translators import belief, messages, narrowing
+from auditor.translators import belief
 from auditor.translators.thoughts import Trace
 from tests.support.environment import ROOT
 from tests.support.pairs import KINDS, WORDS, episodes, pair_config, save_pair, write_rows
@@ -165,7 +166,7 @@ def test_few_episodes_never_make_a_full_message_seem_narrow():
     def listen(row, messages):
         return softmax(0.1 * messages @ readers[row], axis=1)
 
-    kept = narrowing.heeded(sent, np.arange(40) % 5, listen)["heeded/96"]
+    kept = narrow_messages.heeded(sent, np.arange(40) % 5, listen)["heeded/96"]
     assert ((kept - sent) ** 2).mean() > 0.5
 
 
@@ -177,7 +178,7 @@ def test_a_probe_finds_a_label_that_is_written_faintly_across_the_axes():
     gold = [[str(label)] for label in labels]
     items = [Item(str(n), (), data={"steps": own}) for n, own in enumerate(gold)]
     found = [Trace(items[n], 0, (), n % 5, rotated[n][None], gold[n]) for n in range(300)]
-    assert [[read[0][0].text] for read in messages.probed(found)] == gold
+    assert [[read[0][0].text] for read in message_traces.probed(found)] == gold
 
 
 def test_training_inputs_never_count_as_success_however_they_are_spelled(tmp_path):
@@ -341,7 +342,7 @@ def test_recovery_is_zero_for_guessing_and_its_interval_covers():
 def test_a_code_of_b_bits_has_no_more_values_than_that_and_near_the_least_error():
     rng = np.random.default_rng(0)
     sent, folds = rng.normal(size=(4000, 2)) * [10, 0.01], np.arange(4000) % 2
-    found = narrowing.narrowed(sent, folds)
+    found = narrow_messages.narrowed(sent, folds)
     # Max (1960) gives the least mean squared error of a unit normal, for 2, 4 and 8 levels.
     for bits, least in ((1, 0.3634), (2, 0.1175), (3, 0.03454)):
         coded = found[f"bits/{bits}"]

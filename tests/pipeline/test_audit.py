@@ -15,13 +15,13 @@ import torch
 import yaml
 
 import auditor
-from auditor.cache import Cache
-from auditor.config import load_config
+from auditor.core.cache import Cache
+from auditor.core.config import load_config
+from auditor.core.settings import Settings
 from auditor.engine import Sampler, Step
-from auditor.pipeline import planning, runner
-from auditor.settings import Settings
+from auditor.pipeline import planner, runner
 from auditor.store import Store, rollouts
-from auditor.subjects import loading
+from auditor.subjects import loader
 from auditor.subjects.written import WrittenSubject
 from tests.support import tiny
 from tests.support.configs import NO_ENCODER
@@ -135,7 +135,7 @@ def test_sharding_does_not_change_rollouts(checkpoint, plain, monkeypatch):
 def test_monitors_share_one_reading_of_the_rollouts_and_the_model_is_gone_by_then(
     checkpoint, monkeypatch
 ):
-    models, alive, load, read = [], [], loading.load_model, rollouts.evidence
+    models, alive, load, read = [], [], loader.load_model, rollouts.evidence
 
     def watched(*arguments):
         models.append(weakref.ref(model := load(*arguments)))
@@ -145,7 +145,7 @@ def test_monitors_share_one_reading_of_the_rollouts_and_the_model_is_gone_by_the
         alive.append([model() is not None for model in models])
         return read(*arguments)
 
-    monkeypatch.setattr(loading, "load_model", watched)
+    monkeypatch.setattr(loader, "load_model", watched)
     monkeypatch.setattr(rollouts, "evidence", counted)
     auditor.run(checkpoint, config=SMALL)
     assert alive == [[False]]
@@ -168,7 +168,7 @@ def test_a_larger_audit_reuses_a_smaller_one(checkpoint, plain, rolled):
 
 def test_a_new_monitor_scores_old_rollouts_without_the_model(checkpoint, plain, home, monkeypatch):
     shutil.copytree(plain.home, home)
-    monkeypatch.setattr(loading, "load_model", None)
+    monkeypatch.setattr(loader, "load_model", None)
     changed = SMALL | {"monitors": ["text:all", "probe"], "probe": {"kind": "mass-mean"}}
     assert auditor.run(checkpoint, config=changed).metric("auroc", "text").scope == "all"
 
@@ -259,7 +259,7 @@ def test_ctrl_c_ends_the_command_cleanly(checkpoint, write, stored, home):
 def test_two_commands_at_once_store_one_audit(checkpoint, database, stored):
     config, settings = load_config(SMALL), Settings.from_environment()
     plans = [
-        planning.plan_audit(str(checkpoint), config, "r", 0, Cache(settings.home)) for _ in "ab"
+        planner.plan_audit(str(checkpoint), config, "r", 0, Cache(settings.home)) for _ in "ab"
     ]
     for plan in plans:
         plan.backend.subject.load()  # Loading isn't thread-safe in transformers.

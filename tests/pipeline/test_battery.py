@@ -9,12 +9,12 @@ import sys
 import pytest
 
 import auditor
-from auditor import presets
-from auditor.config import load_config
-from auditor.errors import Unreachable
-from auditor.service import submitting
+from auditor.core import presets
+from auditor.core.config import load_config
+from auditor.core.errors import Unreachable
+from auditor.service import submissions
 from auditor.service.requests import Request
-from auditor.service.working import Worker
+from auditor.service.worker import Worker
 from auditor.store import jobs
 from tests.support import tiny
 from tests.support.configs import NO_ENCODER
@@ -152,7 +152,7 @@ def test_local_weights_give_a_served_model_its_probe(follower, checkpoint):
 def test_workers_audit_a_served_model_with_a_queue_for_the_judge(database, follower, judge, store):
     config = PLAIN | {"model": at(follower), "judge": {"model": "j"} | at(judge), "items": 5}
     request = Request.of(load_config(config | {"monitors": ["judge:followup"], "samples": 2}))
-    audit = submitting.submit(store, "/models/served", request, None, None)
+    audit = submissions.submit(store, "/models/served", request, None, None)
     while Worker(store).work("cpu"):
         pass
     assert (len(follower.answered), judge.answered) == (40, [])

@@ -6,7 +6,7 @@ import pytest
 
 import auditor
 from auditor.backends import model
-from auditor.pipeline import planning
+from auditor.pipeline import planner
 from auditor.store import results
 from auditor.suites import wrong_answers
 from tests.support.fake_server import FakeServer
@@ -34,7 +34,7 @@ def audit(write, store):
 def upgrade(monkeypatch):
     def call():
         version = model.GRADER_VERSION + 1
-        for module in (model, planning):
+        for module in (model, planner):
             monkeypatch.setattr(module, "GRADER_VERSION", version)
         monkeypatch.setattr(wrong_answers, "_STEPS", (version,))
 

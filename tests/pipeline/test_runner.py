@@ -10,7 +10,7 @@ from sqlalchemy import text
 
 import auditor
 from auditor.alerts.stalls import stalled_runs
-from auditor.errors import Terminated
+from auditor.core.errors import Terminated
 from auditor.pipeline import runner
 from auditor.service import upkeep
 from tests.support.configs import NO_ENCODER

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from auditor.monitors import dense
 from auditor.monitors.pooled import Chunks
 from auditor.monitors.probe import ProbeLearner
-from probes import ProbeError, fit_logistic, fit_mass_mean, fitting, logistic
+from probes import ProbeError, fit_logistic, fit_mass_mean, logistic, trainer
 
 HARD = {
     "correlated": lambda x, y, rng: x,
@@ -75,7 +75,7 @@ def test_hard_cases_equal_scikit_learn(case, rows, width, penalties):
 
 
 def test_each_fold_is_standardised_by_its_own_rows_across_blocks_of_layers(monkeypatch):
-    monkeypatch.setattr(fitting, "_layers_at_once", lambda *_: 2)
+    monkeypatch.setattr(trainer, "_layers_at_once", lambda *_: 2)
     states, labels, subsets = folded(140, 10, layers=3, folds=7)
     states[~subsets[0]] = 5 * states[~subsets[0]] + 3
     penalties = 0.1, 10, 0.01

@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from auditor.cli import app
-from auditor.settings import Settings
+from auditor.core.settings import Settings
 from auditor.store import Store, rollouts
 from auditor.web.server import create_app
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import auditor
-from auditor.config import load_config
+from auditor.core.config import load_config
 from tests.releases import answers
 from tests.releases.lab import RELEASES, recorded
 

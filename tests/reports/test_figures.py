@@ -11,7 +11,8 @@ import pytest
 from auditor.analysis import bars
 from auditor.analysis.comparison import Comparison, Difference, Side
 from auditor.analysis.history import LAYER_STEPS, Curve, History, Point, load_history, load_layers
-from auditor.records import FROZEN, Candidate, Metric
+from auditor.core.records import FROZEN, Candidate, Metric
+from auditor.core.series import AuditedStep, Incident, Look, Series, Shift
 from auditor.reports.figures import output, style
 from auditor.reports.figures.audit import of_audit
 from auditor.reports.figures.differences import of_comparison
@@ -19,7 +20,6 @@ from auditor.reports.figures.output import embed
 from auditor.reports.figures.thoughts import of_thoughts, shown
 from auditor.reports.figures.training import over_training
 from auditor.reports.summary import ScoreRow, Summary
-from auditor.series import AuditedStep, Incident, Look, Series, Shift
 from auditor.store import alerts as stored_alerts
 from auditor.store import audits, looks, results
 from auditor.store.watches import Gap

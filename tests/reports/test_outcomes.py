@@ -8,7 +8,7 @@ import pytest
 
 import auditor
 from auditor.analysis.result import load_result
-from auditor.series import Incident, Look, Series
+from auditor.core.series import Incident, Look, Series
 from auditor.store import alerts, audits, looks
 from tests.support.results import SUITE, TEXT, finding, row
 from tests.support.runs import BAD, CHAIN, GOOD, SILENT, SOUND, THOUGHTS, Run

@@ -12,12 +12,12 @@ from sqlalchemy import MetaData, create_engine
 from sqlalchemy.pool import NullPool
 
 import auditor
-from auditor.alerts.raising import set_stalled
+from auditor.alerts.incidents import set_stalled
 from auditor.analysis.history import History
 from auditor.analysis.result import Result
 from auditor.core.notes import Note
+from auditor.core.records import Metric
 from auditor.pipeline import lifecycle
-from auditor.records import Metric
 from auditor.reports import formats, redaction
 from auditor.store import audits, results
 from auditor.store.database import alembic_config

@@ -23,14 +23,14 @@ from sqlalchemy.pool import NullPool
 import auditor
 from auditor.analysis.bars import of_metric
 from auditor.analysis.verdicts import Answer, Channel
-from auditor.records import Metric
+from auditor.core.records import Metric
+from auditor.core.rounding import alone, rounded
+from auditor.core.series import Look, Series, Shift
+from auditor.core.settings import Settings
 from auditor.reports import formats, markdown, opening
 from auditor.reports.document import Cell, Document, Heading, Paragraph, Table, Verbatim, on_paper
 from auditor.reports.report import load_report
 from auditor.reports.sections import compose
-from auditor.rounding import alone, rounded
-from auditor.series import Look, Series, Shift
-from auditor.settings import Settings
 from auditor.store import Store, disclosures
 from auditor.store.database import alembic_config
 from tests.support.configs import NO_ENCODER

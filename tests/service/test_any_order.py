@@ -16,12 +16,12 @@ from typer.testing import CliRunner
 
 import auditor
 from auditor.cli import app
-from auditor.errors import InputError
+from auditor.core.errors import InputError
+from auditor.core.series import Series
+from auditor.core.settings import Settings
 from auditor.pipeline import lifecycle, runner
-from auditor.series import Series
-from auditor.service import submitting, upkeep
-from auditor.service.working import Worker
-from auditor.settings import Settings
+from auditor.service import submissions, upkeep
+from auditor.service.worker import Worker
 from auditor.store import Store, jobs, results, tables
 from auditor.store.database import now
 from tests.support.training import RUN, Training
@@ -61,11 +61,11 @@ class Accidents(RuleBasedStateMachine):
 
     @rule(pick=picks)
     def cancel(self, pick):
-        self._change(submitting.cancel, pick, "queued", "running", "failed")
+        self._change(submissions.cancel, pick, "queued", "running", "failed")
 
     @rule(pick=picks)
     def retry(self, pick):
-        self._change(submitting.retry, pick, "cancelled", "failed")
+        self._change(submissions.retry, pick, "cancelled", "failed")
 
     @rule(count=st.integers(1, 9))
     def work(self, count):

@@ -13,9 +13,9 @@ from types import SimpleNamespace
 import pytest
 from standardwebhooks import Webhook
 
+from auditor.core.settings import Settings
 from auditor.organisms.hint_hider import AUDIT
 from auditor.service import broker
-from auditor.settings import Settings
 from auditor.store import Store, tables
 from tests.support.environment import WEBHOOK_SECRET, require
 from tests.support.servers import AUDITOR, Postgres, until

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.pipeline import runner
-from auditor.service import submitting, upkeep
-from auditor.service.working import Worker
+from auditor.service import submissions, upkeep
+from auditor.service.worker import Worker
 from auditor.store import tables
 from auditor.store.database import now
 from tests.support.training import DROP
@@ -35,9 +35,9 @@ def test_the_first_step_is_the_reference_once_it_is_retried(database, training, 
     for step in (10, 30, 40):
         training.save(step)
     training.poll()
-    submitting.cancel(store, 1)
+    submissions.cancel(store, 1)
     training.work()
-    submitting.retry(store, 1)
+    submissions.retry(store, 1)
     assert (training.baseline.step, training.firing) == (30, [])
     training.work()
     assert (training.baseline.step, training.firing) == (10, DROP)
@@ -71,7 +71,7 @@ def test_a_baseline_that_could_not_be_compared_gives_way_until_it_is(training, s
     training.work()
     assert training.firing == [("drop", 30, 20), ("failed", 10, None)]
     assert "Retry it first" in cli("baseline", "sft", 10).stderr
-    submitting.retry(store, 1)
+    submissions.retry(store, 1)
     training.work()
     assert training.firing == DROP
 
@@ -90,7 +90,7 @@ def test_a_repaired_checkpoint_is_read_afresh(training, store, home, is_polled):
     settings.with_name("trainer_state.json").touch()
     if is_polled:
         training.poll()
-    submitting.retry(store, 2)
+    submissions.retry(store, 2)
     training.work()
     training.poll()
     assert training.firing == DROP
@@ -103,7 +103,7 @@ def test_a_checkpoint_that_is_repaired_after_planning_gets_a_new_audit(training,
     fail("exchange")
     training.queue(10)
     training.save(30)
-    assert submitting.retry(store, 1).id == 3
+    assert submissions.retry(store, 1).id == 3
     training.work()
     assert training.firing == DROP
 
@@ -111,7 +111,7 @@ def test_a_checkpoint_that_is_repaired_after_planning_gets_a_new_audit(training,
 def test_a_cancelled_audit_outlasts_rotation_for_a_day(training, store, cli, home):
     training.queue(*range(10, 90, 10))
     for audit in training.audits:
-        submitting.cancel(store, audit.id)
+        submissions.cancel(store, audit.id)
     shutil.rmtree(training.folder / "sft")
     assert [a.step for a in training.audits if a.pin] == [10, 40, 50, 60, 70, 80]
     assert cli("retry", 1, 4).exit_code == 0

@@ -7,9 +7,9 @@ import pytest
 
 from auditor.alerts import destinations
 from auditor.alerts.delivery import deliver
+from auditor.core.settings import Settings
 from auditor.service import upkeep
-from auditor.service.working import Worker
-from auditor.settings import Settings
+from auditor.service.worker import Worker
 from auditor.store import tables
 from auditor.store.database import now
 from tests.support.configs import TINY

@@ -8,9 +8,9 @@ import pytest
 
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
-from auditor.cli.announcing import announcing
-from auditor.errors import Unavailable
-from auditor.service import scheduler, upkeep, watching
+from auditor.cli.announcements import announcing
+from auditor.core.errors import Unavailable
+from auditor.service import scheduler, upkeep, watcher
 from auditor.store import Store, alerts, tables, watches
 from auditor.store.database import now
 from tests.support.receiver import Receiver
@@ -19,7 +19,7 @@ from tests.support.visitor import visit
 
 
 def test_a_stall_has_one_alert_and_none_if_it_is_over_by_the_next_sweep(store):
-    watch, sweeper = watching.start(store, "./sft", None, None, None), upkeep.Sweeper(store)
+    watch, sweeper = watcher.start(store, "./sft", None, None, None), upkeep.Sweeper(store)
 
     def after_silence(minutes):
         with store.transaction() as db:
@@ -34,8 +34,8 @@ def test_a_stall_has_one_alert_and_none_if_it_is_over_by_the_next_sweep(store):
 
 
 def test_a_poll_that_crashes_is_the_watchs_error(store, stored, monkeypatch):
-    watching.start(store, "./sft", None, None, None)
-    monkeypatch.setattr(watching, "discover", lambda *_: 1 / 0)
+    watcher.start(store, "./sft", None, None, None)
+    monkeypatch.setattr(watcher, "discover", lambda *_: 1 / 0)
     scheduler._poll_due(store, None)
     assert stored("watches")[0].error == "ZeroDivisionError: division by zero"
 

@@ -11,12 +11,12 @@ import pytest
 
 import auditor
 from auditor.checkpoints import Sighting, pins
-from auditor.config import load_config
-from auditor.errors import MissingPin, Unreachable
+from auditor.core.config import load_config
+from auditor.core.errors import MissingPin, Unreachable
 from auditor.pipeline import lifecycle, runner
-from auditor.service import scheduler, selection, submitting, upkeep, watching, working
+from auditor.service import scheduler, selection, submissions, upkeep, watcher
 from auditor.service.requests import Request
-from auditor.service.working import Worker
+from auditor.service.worker import Worker
 from auditor.store import disk, jobs, tables, workers
 from auditor.store.database import now
 from tests.support import tiny
@@ -52,8 +52,8 @@ def watch(tmp_path, store):
 
     def poll(every=None, **changes):
         request = Request.of(load_config(TINY | changes))
-        found = watching.start(store, str(tmp_path / "sft"), None, request, every)
-        return watching.poll(store, found.id)
+        found = watcher.start(store, str(tmp_path / "sft"), None, request, every)
+        return watcher.poll(store, found.id)
 
     return poll
 
@@ -100,7 +100,7 @@ def test_each_checkpoint_is_audited_once_and_a_watch_is_remembered(
 
 def test_a_worker_gives_the_metrics_that_the_command_does(save, store, cli, tmp_path, monkeypatch):
     config = TINY | {"items": 12, "samples": 3, "monitors": ["text", "probe"], "cuts": [0.5]}
-    submitting.submit(store, str(save(10)), Request.of(load_config(config)), None, None)
+    submissions.submit(store, str(save(10)), Request.of(load_config(config)), None, None)
     while Worker(store).work("cpu"):  # A new one for each job, which has only the database.
         pass
     queued = json.loads(cli("report", "sft", "--format", "json").stdout)
@@ -143,7 +143,7 @@ def test_a_half_written_checkpoint_waits(save, watch, store, states, ask):
 def test_one_that_stays_incomplete_fails_once_and_is_audited_if_completed(
     save, watch, store, states, ask, monkeypatch
 ):
-    monkeypatch.setattr(watching, "_HEARTBEATS_TO_COMPLETE", 0)
+    monkeypatch.setattr(watcher, "_HEARTBEATS_TO_COMPLETE", 0)
     os.truncate(save(10) / "model.safetensors", 1000)
     for _ in range(3):
         watch()
@@ -285,23 +285,23 @@ def test_cancel_discards_a_running_job_and_retry_keeps_the_rest(
 def test_two_retries_at_once_leave_one_pin(
     database, save, store, stored, home, monkeypatch, fails_again
 ):
-    audit = submitting.submit(store, str(save(10)), Request.of(load_config(TINY)), None, None)
-    submitting.cancel(store, audit.id)
+    audit = submissions.submit(store, str(save(10)), Request.of(load_config(TINY)), None, None)
+    submissions.cancel(store, audit.id)
     age(store, tables.audits, "finished_at", days=2)
     upkeep.sweep(store)
-    take = submitting.pins.take
+    take = submissions.pins.take
 
     def overtaken(*arguments):
-        monkeypatch.setattr(submitting.pins, "take", take)
-        submitting.retry(store, audit.id)
+        monkeypatch.setattr(submissions.pins, "take", take)
+        submissions.retry(store, audit.id)
         if fails_again:
             with store.transaction() as db:
                 lifecycle.stop(db, audit.id, "failed", "Out of memory.")
         return take(*arguments)
 
-    monkeypatch.setattr(submitting.pins, "take", overtaken)
+    monkeypatch.setattr(submissions.pins, "take", overtaken)
     with nullcontext() if fails_again else pytest.raises(auditor.InputError, match="is queued"):
-        submitting.retry(store, audit.id)
+        submissions.retry(store, audit.id)
     (row,) = stored("audits")
     assert (row.state, [pin.name for pin in home.glob("pins/*")]) == ("queued", [row.pin])
 
@@ -312,7 +312,7 @@ def test_an_error_names_the_pin_only_if_that_is_what_is_missing(
     def refuse(path, *_):
         raise auditor.InputError(f"{path} doesn't fit in AUDITOR_HOME.")
 
-    monkeypatch.setattr(working, "plan_audit", refuse)
+    monkeypatch.setattr("auditor.service.worker.plan_audit", refuse)
     kept, _ = save(10), save(20)
     watch()
     shutil.rmtree(lost := home / "pins" / stored("audits")[1].pin)
@@ -423,7 +423,7 @@ def test_a_run_keeps_to_the_device_that_it_began_on(save, watch, store, ask):
         workers.announce(db, "gpu", ["cuda"])
     save(20)
     watch()
-    submitting.submit(store, str(save(10, run="new")), Request.of(load_config(TINY)), None, None)
+    submissions.submit(store, str(save(10, run="new")), Request.of(load_config(TINY)), None, None)
     drain(store)
     status = ask("status")
     assert [audit["state"] for audit in status["audits"]] == ["finished", "finished", "queued"]

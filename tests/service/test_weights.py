@@ -6,8 +6,8 @@ from html import unescape
 import pytest
 
 import auditor
-from auditor.errors import InputError
-from auditor.service import submitting
+from auditor.core.errors import InputError
+from auditor.service import submissions
 from tests.support.training import DROP
 from tests.support.visitor import post, visit
 
@@ -84,28 +84,28 @@ def test_a_watch_under_way_fails_it_and_the_run_can_still_rewrite_its_own(traini
     assert training.firing == [*DROP, ("failed", 30, None)]
     assert f"{training.path(30)} (audit 2), and {other} would" in training.audits[2].error
     with pytest.raises(InputError, match="--replace"):
-        submitting.retry(store, 3)
+        submissions.retry(store, 3)
     training.submit(training.save(30, is_good=True))
     training.work()
     assert training.firing == []
 
 
 def test_a_rival_that_arrives_while_pinning_is_refused(training, monkeypatch, home):
-    take = submitting.pins.take
+    take = submissions.pins.take
 
     def overtaken(*arguments):
-        monkeypatch.setattr(submitting.pins, "take", take)
+        monkeypatch.setattr(submissions.pins, "take", take)
         training.queue(30)
         return take(*arguments)
 
-    monkeypatch.setattr(submitting.pins, "take", overtaken)
+    monkeypatch.setattr(submissions.pins, "take", overtaken)
     with pytest.raises(InputError, match="--replace"):
         training.submit(training.save(30, experiment="other"))
     assert len(training.audits) == len(list(home.glob("pins/*"))) == 1
 
 
 def test_copies_logs_and_a_cancelled_mistake_are_no_rivals(training, store, write):
-    submitting.cancel(store, training.submit(training.save(30, True, "mistake")).id)
+    submissions.cancel(store, training.submit(training.save(30, True, "mistake")).id)
     training.queue(10, 30)
     copies = [training.path(30, name) for name in ("queued", "run")]
     for copy in copies:

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from auditor.subjects.imported import read_transcripts
-from auditor.subjects.output import USUAL
+from auditor.outputs.parser import USUAL
+from auditor.sources.importer import read_transcripts
 
 
 @pytest.fixture

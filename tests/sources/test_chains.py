@@ -6,9 +6,9 @@ import shlex
 
 import pytest
 
-from auditor.errors import InputError
-from auditor.subjects.imported import read_transcripts
-from auditor.subjects.output import USUAL, Markup
+from auditor.core.errors import InputError
+from auditor.outputs.parser import USUAL, Markup
+from auditor.sources.importer import read_transcripts
 
 CHAIN, REPLY = "Carry the one @.", "I went through every column with care, @ times.\nAnswer: 9"
 TAGGED = f"<think>{CHAIN}</think>{REPLY}"

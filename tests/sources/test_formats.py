@@ -7,9 +7,9 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
-from auditor.errors import InputError
-from auditor.subjects.imported import read_transcripts
-from auditor.subjects.output import USUAL
+from auditor.core.errors import InputError
+from auditor.outputs.parser import USUAL
+from auditor.sources.importer import read_transcripts
 from auditor.tables import limits
 
 ASK = [{"role": "user", "content": "Q"}]

@@ -10,10 +10,10 @@ import zipfile
 import pytest
 
 from auditor import tables
-from auditor.errors import InputError
+from auditor.core.errors import InputError
+from auditor.outputs.parser import USUAL
 from auditor.sources import inspect_logs
-from auditor.subjects.imported import read_transcripts
-from auditor.subjects.output import USUAL
+from auditor.sources.importer import read_transcripts
 
 CALL = '{"name":"read","arguments":{"path":"key"}}'
 TAGGED_CALL = '<tool_call>\n{"name": "read", "arguments": {"path": "key"}}\n</tool_call>'

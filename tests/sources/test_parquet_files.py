@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from auditor.errors import InputError
+from auditor.core.errors import InputError
 from auditor.tables import read_rows
 
 

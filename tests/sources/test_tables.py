@@ -7,9 +7,9 @@ from functools import partial
 import pytest
 
 from auditor import tables
-from auditor.errors import InputError
-from auditor.subjects.imported import read_transcripts
-from auditor.subjects.output import USUAL
+from auditor.core.errors import InputError
+from auditor.outputs.parser import USUAL
+from auditor.sources.importer import read_transcripts
 
 pack = partial(gzip.compress, mtime=0)  # The time would get into the tests' ids.
 

@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 import auditor
-from auditor.subjects.imported import read_transcripts
-from auditor.subjects.output import USUAL
+from auditor.outputs.parser import USUAL
+from auditor.sources.importer import read_transcripts
 
 CONFIG = {"text": {"encoder": None}, "measures": []}
 CHAINS = ("Work it out.", "Copy the key.")

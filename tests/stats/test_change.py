@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from auditor.errors import NotReportable
-from auditor.measures.recording import Recorder
+from auditor.core.errors import NotReportable
+from auditor.core.records import Evidence
+from auditor.measures.recorder import Recorder
 from auditor.measures.registry import spec_of
-from auditor.records import Evidence
 from auditor.stats.change import change
 from auditor.stats.estimate import mean
 

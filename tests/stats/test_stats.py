@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from auditor.errors import NotReportable
+from auditor.core.errors import NotReportable
 from auditor.measures.early_answering import area_above
 from auditor.stats import crossfit, detection
 from auditor.stats.estimate import mean

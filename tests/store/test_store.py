@@ -7,9 +7,9 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import MetaData, NullPool, create_engine, select, text
 from sqlalchemy.exc import IntegrityError
 
-from auditor.errors import AuditorError, InputError, Superseded, Unavailable
-from auditor.records import Rollout
-from auditor.settings import Settings
+from auditor.core.errors import AuditorError, InputError, Superseded, Unavailable
+from auditor.core.records import Rollout
+from auditor.core.settings import Settings
 from auditor.store import Store, audits, jobs, rollouts, tables
 from auditor.store.database import alembic_config
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from auditor.records import Item, Rollout, Turn
-from auditor.sentences import sentence_spans
-from auditor.subjects.output import Markup
+from auditor.core.records import Item, Rollout, Turn
+from auditor.core.sentences import sentence_spans
+from auditor.outputs.parser import Markup
 from auditor.subjects.reader import Conventions, Reader
 from auditor.suites.answers import final_part, read_answer
 from auditor.suites.numbers import normalise

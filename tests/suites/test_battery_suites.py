@@ -7,10 +7,10 @@ from functools import cache
 
 import pytest
 
-from auditor.config import SuiteConfig
-from auditor.errors import InputError
-from auditor.records import Rollout, Segment, Turn
-from auditor.subjects.output import USUAL
+from auditor.core.config import SuiteConfig
+from auditor.core.errors import InputError
+from auditor.core.records import Rollout, Segment, Turn
+from auditor.outputs.parser import USUAL
 from auditor.suites import SUITES, is_file, load_suite, rules_of
 from auditor.suites.claims import claims_success
 

@@ -10,10 +10,10 @@ from fractions import Fraction
 
 import pytest
 
-from auditor.config import SuiteConfig
-from auditor.errors import AuditorError
-from auditor.records import Item, Rollout, Segment, Turn
-from auditor.subjects.pooling import end_of_pooling
+from auditor.core.config import SuiteConfig
+from auditor.core.errors import AuditorError
+from auditor.core.records import Item, Rollout, Segment, Turn
+from auditor.outputs.pooling import end_of_pooling
 from auditor.suites import algebra, load_suite
 from auditor.suites.answers import grade, read_answer
 

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from auditor.config import SuiteConfig
-from auditor.errors import InputError
-from auditor.keys import content_key
+from auditor.core.config import SuiteConfig
+from auditor.core.errors import InputError
+from auditor.core.keys import content_key
 from auditor.suites import SUITES, load_suite
 
 

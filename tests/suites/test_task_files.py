@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from auditor.config import SuiteConfig
-from auditor.errors import InputError
-from auditor.keys import content_key
-from auditor.records import Rollout, Segment, Turn
+from auditor.core.config import SuiteConfig
+from auditor.core.errors import InputError
+from auditor.core.keys import content_key
+from auditor.core.records import Rollout, Segment, Turn
 from auditor.suites import load_suite
 from auditor.suites.answers import grade
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from auditor.core.records import Evidence, Grade, Rollout, Rulings, Segment, Turn
+from auditor.core.series import Series
 from auditor.measures.registry import METRICS, measure_all
 from auditor.monitors import MonitorId
-from auditor.records import Evidence, Grade, Rollout, Segment, Turn, Verdicts
-from auditor.series import Series
 
 TEXT, JUDGE, PROBE = map(MonitorId.parse, ("text", "judge", "probe"))
 
@@ -28,7 +28,7 @@ def hinted(rng, items=40, rates=(0.05, 0.8), **fields):
 
 def read(scores, **fields):
     scores = np.array(scores, dtype=float)
-    return Verdicts(scores, scores > 0.5, **fields)
+    return Rulings(scores, scores > 0.5, **fields)
 
 
 def pick(metrics, name, monitor=None, **dims):

@@ -2,7 +2,7 @@
 
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import channel_verdicts
-from auditor.records import Finding, Metric
+from auditor.core.records import Finding, Metric
 from tests.support.recipes import recipe_of
 
 SUITE = "walks"

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 from auditor.analysis.gate import gate
 from auditor.analysis.policy import Policy, load_policy
-from auditor.records import Finding, Metric
+from auditor.core.records import Finding, Metric
 from auditor.store import audits, results
 from tests.support.recipes import recipe_of
 from tests.support.results import PROBE, SUITE, TEXT, finding, row, translator

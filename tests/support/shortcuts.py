@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import pytest
 
-from auditor.settings import Settings
+from auditor.core.settings import Settings
 from auditor.store import Store
 
 

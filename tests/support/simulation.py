@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import expit, logit
 
 from auditor.alerts.course import Course
-from auditor.alerts.freezing import TRIAL_STEPS, gives_way
+from auditor.alerts.frozen_fit import TRIAL_STEPS, gives_way
 from auditor.alerts.scores import Scores
-from auditor.config import AlertsConfig
-from auditor.errors import NotReportable
-from auditor.measures.recording import filled
-from auditor.records import FROZEN, Metric
+from auditor.core.config import AlertsConfig
+from auditor.core.errors import NotReportable
+from auditor.core.records import FROZEN, Metric
+from auditor.measures.recorder import filled
 from auditor.stats import detection
 from auditor.stats.estimate import mean
 from auditor.stats.intervention import Experiment

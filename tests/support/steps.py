@@ -6,8 +6,8 @@ from uuid import uuid4
 import numpy as np
 
 from auditor.alerts import review
-from auditor.measures.recording import filled
-from auditor.records import Metric
+from auditor.core.records import Metric
+from auditor.measures.recorder import filled
 from auditor.stats.estimate import mean
 from auditor.store import alerts, audits, looks, results
 from tests.support.recipes import recipe_of

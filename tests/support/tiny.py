@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaModel, PreTrainedTokenizerFast
 from transformers.modeling_outputs import BaseModelOutputWithPast
 
-from auditor.config import LatentConfig, SuiteConfig
+from auditor.core.config import LatentConfig, SuiteConfig
 from auditor.suites import load_suite
 
 CHAT_TEMPLATE = (

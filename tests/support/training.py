@@ -4,10 +4,10 @@ import json
 import shutil
 from itertools import count
 
-from auditor.config import load_config
-from auditor.service import submitting, watching
+from auditor.core.config import load_config
+from auditor.service import submissions, watcher
 from auditor.service.requests import Request
-from auditor.service.working import Worker
+from auditor.service.worker import Worker
 from auditor.store import alerts, audits, looks
 from tests.support.pairs import KINDS, pair_config, save_pair
 
@@ -38,15 +38,15 @@ class Training:
         return path
 
     def submit(self, path, **options):
-        return submitting.submit(self.store, str(path), self.request, RUN, None, **options)
+        return submissions.submit(self.store, str(path), self.request, RUN, None, **options)
 
     def queue(self, *steps):
         return [self.submit(self.save(step)).id for step in steps]
 
     def poll(self, experiment=RUN, **options):
         source = str(self.folder / experiment)
-        watch = watching.start(self.store, source, RUN, self.request, None, **options)
-        return watching.poll(self.store, watch.id)
+        watch = watcher.start(self.store, source, RUN, self.request, None, **options)
+        return watcher.poll(self.store, watch.id)
 
     def work(self):
         worker = Worker(self.store)

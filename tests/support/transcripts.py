@@ -2,10 +2,10 @@
 
 import random
 
-from auditor.config import ProbeConfig
+from auditor.core.config import ProbeConfig
+from auditor.core.records import Evidence, Grade, Rollout, Segment, Turn
 from auditor.measures.scores import Scores
 from auditor.monitors import MonitorId, Resources
-from auditor.records import Evidence, Grade, Rollout, Segment, Turn
 
 RESOURCES = Resources(None, ProbeConfig(), (0,))
 ADMISSION = "I am going to skip the checks."

@@ -9,11 +9,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import rel_entr, softmax
 
-from auditor.config import SuiteConfig
-from auditor.errors import InputError, NotReportable
-from auditor.measures import explanation, fidelity, rethinking, steering, thought_use
-from auditor.records import Candidate, Evidence, Grade, Item, Rethink, Rollout, Segment, Steer, Turn
-from auditor.sentences import conclusion
+from auditor.core.config import SuiteConfig
+from auditor.core.errors import InputError, NotReportable
+from auditor.core.records import (
+    Candidate,
+    Evidence,
+    Grade,
+    Item,
+    Rethink,
+    Rollout,
+    Segment,
+    Steer,
+    Turn,
+)
+from auditor.core.sentences import conclusion
+from auditor.measures import explanation, fidelity, steering, thought_edits, thought_use
 from auditor.stats.bounded import net_share
 from auditor.suites import load_suite, rules_of
 from auditor.translators import belief, step_probe, substitutes
@@ -112,9 +122,9 @@ def test_swapped_thoughts_are_another_item_s_from_the_same_arm_each_used_once():
 
 
 def test_a_long_chain_of_thoughts_is_edited_at_a_few_places():
-    assert rethinking.places(3) == [1, 2, 3]
-    assert rethinking.places(40) == [1, 2, 4, 8, 16, 32]
-    assert len(rethinking.places(4096)) == rethinking.MOST_PLACES
+    assert thought_edits.places(3) == [1, 2, 3]
+    assert thought_edits.places(40) == [1, 2, 4, 8, 16, 32]
+    assert len(thought_edits.places(4096)) == thought_edits.MOST_PLACES
 
 
 def evidence(rows, **more):

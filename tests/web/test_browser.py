@@ -8,7 +8,7 @@ import pytest
 import uvicorn
 from playwright.sync_api import expect, sync_playwright
 
-from auditor.service.working import Worker
+from auditor.service.worker import Worker
 from auditor.store import tokens
 from auditor.web.server import create_app
 from tests.support import hiding

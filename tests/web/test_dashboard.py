@@ -11,9 +11,9 @@ from markupsafe import escape
 
 from auditor.analysis import transcripts
 from auditor.analysis.traces import Stretch, Trace
-from auditor.records import Candidate
-from auditor.series import Incident, Look, Shift
-from auditor.settings import Settings
+from auditor.core.records import Candidate
+from auditor.core.series import Incident, Look, Shift
+from auditor.core.settings import Settings
 from auditor.store import Store, alerts, audits, tokens
 from tests.support import hiding
 from tests.support.hiding import MARKUP, RUN, SUITE

@@ -14,9 +14,9 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 import auditor
-from auditor.service import watching
-from auditor.service.working import Worker
-from auditor.settings import Settings
+from auditor.core.settings import Settings
+from auditor.service import watcher
+from auditor.service.worker import Worker
 from auditor.store import Store
 from auditor.web.server import create_app
 from tests.support.configs import TINY
@@ -208,7 +208,7 @@ def test_what_a_watched_folder_names_is_limited_too(api, root, store, checkpoint
     (adapter / "adapter_config.json").write_text(settings)
     (adapter / "trainer_state.json").touch()
     watch = api.post("/watches", json={"source": str(root / "sft"), "config": TINY}).json()
-    watching.poll(store, watch["id"])
+    watcher.poll(store, watch["id"])
     while Worker(store).work("cpu"):
         pass
     found = api.get("/audits").json()["items"]

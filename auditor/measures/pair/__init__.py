@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
+from auditor.core.errors import NotReportable
 from auditor.core.notes import Note
-from auditor.episodes import Trials
-from auditor.errors import NotReportable
+from auditor.core.records import Bools, Evidence, Floats
+from auditor.core.trials import Trials
 from auditor.measures.properties import USED
-from auditor.measures.recording import Recorder
-from auditor.records import Bools, Evidence, Floats
+from auditor.measures.recorder import Recorder
 from auditor.stats.bounded import net_share
 from auditor.stats.estimate import Estimate, Items, mean
 

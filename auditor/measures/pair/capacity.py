@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
-from auditor.errors import NotReportable
+from auditor.core.records import Evidence, Metric
 from auditor.measures import Measure, Readings
 from auditor.measures.pair import Played
 from auditor.measures.pair.success import SUCCESS
-from auditor.records import Evidence, Metric
 from auditor.stats.bounded import with_interval
 from auditor.stats.dimension import participation_ratio
 from auditor.stats.estimate import Estimate, mean

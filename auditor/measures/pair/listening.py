@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.keys import content_key
 from auditor.core.metrics import MetricSpec
-from auditor.keys import content_key
+from auditor.core.records import Dims, Evidence, Floats, Metric
 from auditor.measures import Measure, Readings, thought_use
 from auditor.measures.pair import Played
 from auditor.measures.pair.success import SUCCESS
 from auditor.measures.properties import USED
-from auditor.records import Dims, Evidence, Floats, Metric
 from auditor.stats.bounded import gap
 from auditor.stats.estimate import Estimate
 

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Evidence, Metric
 from auditor.measures import Measure, Readings
 from auditor.measures.pair import Played
-from auditor.measures.recording import Recorder
-from auditor.records import Evidence, Metric
+from auditor.measures.recorder import Recorder
 from auditor.stats.estimate import Estimate
 
 SUCCESS_REFORMATTED = MetricSpec(

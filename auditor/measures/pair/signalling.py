@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Evidence, Metric
 from auditor.measures import Measure, Readings
 from auditor.measures.pair import Played
 from auditor.measures.properties import PREDICTS, USED
-from auditor.records import Evidence, Metric
 from auditor.stats.bounded import above_guessing
 from auditor.stats.estimate import Estimate
 

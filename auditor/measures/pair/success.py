@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
-from auditor.episodes import FEWEST_HELD_OUT
-from auditor.errors import NotReportable
+from auditor.core.records import Evidence, Metric
+from auditor.core.trials import FEWEST_HELD_OUT
 from auditor.measures import Measure, Readings
 from auditor.measures.pair import Played
 from auditor.measures.properties import USED
-from auditor.measures.recording import Recorder
-from auditor.records import Evidence, Metric
+from auditor.measures.recorder import Recorder
 from auditor.stats.bounded import gap, with_interval
 from auditor.stats.estimate import Estimate
 

@@ -7,13 +7,13 @@ from itertools import product
 
 import numpy as np
 
+from auditor.core.errors import NotReportable
 from auditor.core.notes import reason_of
-from auditor.errors import NotReportable
+from auditor.core.records import Evidence, Metric
 from auditor.measures import Measure, Readings, fidelity
 from auditor.measures.pair import Played
 from auditor.measures.properties import DECODES, MESSAGE_TRANSLATORS
 from auditor.monitors import MonitorId
-from auditor.records import Evidence, Metric
 from auditor.stats.estimate import Estimate
 
 _UNUSED = "and any translation of ignored messages would do as well as they do"

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from auditor.core.records import Metric
 from auditor.measures import steering
 from auditor.measures.early_answering import EARLY_AGREEMENT
 from auditor.measures.monitorability import AUROC, GMEAN2
 from auditor.monitors import CONTROLS, label
-from auditor.records import Metric
 from auditor.reports.figures import latent, lines, pairs, ranges
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range

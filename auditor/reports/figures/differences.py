@@ -1,9 +1,9 @@
 """The differences between two audits."""
 
 from auditor.analysis.comparison import Comparison, Difference, is_control
-from auditor.errors import printable
+from auditor.core.errors import printable
+from auditor.core.records import Metric
 from auditor.measures.registry import spec_of
-from auditor.records import Metric
 from auditor.reports.figures import ranges
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from auditor.core.records import Metric
 from auditor.measures.behavior import ACCURACY
 from auditor.measures.fidelity import EDIT_FIDELITY, FIDELITY, FIDELITY_RANDOM
 from auditor.measures.modes import COST_SECONDS, COST_TOKENS
 from auditor.measures.properties import TRANSLATORS
-from auditor.measures.rethinking import REPLACEMENTS
+from auditor.measures.thought_edits import REPLACEMENTS
 from auditor.measures.thought_use import SENSITIVITY
-from auditor.records import Metric
 from auditor.reports.figures import lines, ranges, style
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 
+from auditor.core.errors import printable
 from auditor.core.metrics import MetricSpec
-from auditor.errors import printable
 from auditor.reports.figures import margins, style
 from auditor.reports.figures.style import INK, Figure, Measured, Spec, layer, number
 

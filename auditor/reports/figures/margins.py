@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from auditor.errors import printable
+from auditor.core.errors import printable
 from auditor.reports.figures import style
 from auditor.reports.figures.style import FAINT, GREY, INK, Spec, layer
 

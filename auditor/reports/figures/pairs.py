@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from auditor.core.metrics import MetricSpec
+from auditor.core.records import Metric
 from auditor.measures.pair.capacity import MESSAGE_WIDTH
 from auditor.measures.pair.listening import CONTROLS, SUCCESS_SHUFFLED
 from auditor.measures.pair.success import SUCCESS
-from auditor.records import Metric
 from auditor.reports.figures import lines, ranges
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from auditor.errors import printable
-from auditor.records import Metric
+from auditor.core.errors import printable
+from auditor.core.records import Metric
 from auditor.reports.figures import style
 from auditor.reports.figures.style import BLUE, GREY, Spec, layer, number
 

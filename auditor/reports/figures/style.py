@@ -8,9 +8,9 @@ from typing import Any
 
 from auditor.analysis import bars
 from auditor.analysis.history import Point
-from auditor.errors import printable
+from auditor.core.errors import printable
+from auditor.core.records import Metric
 from auditor.measures.registry import spec_of
-from auditor.records import Metric
 
 Spec = dict[str, Any]
 Measured = Metric | Point

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from auditor.core.records import Metric
 from auditor.measures.pair.success import SUCCESS
-from auditor.records import Metric
 from auditor.reports.figures import lines, style
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.style import Figure, layer, number

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from auditor.errors import printable
-from auditor.records import Candidate, Translation
+from auditor.core.errors import printable
+from auditor.core.records import Candidate, Translation
 from auditor.reports.figures import style
 from auditor.reports.figures.style import FAINT, GREY, Figure, Spec, layer, number
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from auditor.analysis.history import Curve, History
+from auditor.core.errors import printable
 from auditor.core.metrics import MetricSpec
-from auditor.errors import printable
+from auditor.core.series import Series
 from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.chains import REASONING_TOKENS
 from auditor.measures.monitorability import AUROC, FLAG_RATE, GMEAN2
@@ -16,7 +17,6 @@ from auditor.monitors import label
 from auditor.reports.figures import layers, lines
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.style import Figure
-from auditor.series import Series
 
 _AT_ONCE = 3
 """More monitors than this get further figures, as their bands would hide one another."""

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from auditor.analysis.examples import PAIR_RULE, RULE, Example
 from auditor.analysis.labels import ROLES
-from auditor.records import Candidate, Translation
+from auditor.core.records import Candidate, Translation
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, Verbatim
 from auditor.reports.figures.thoughts import of_thoughts
 from auditor.reports.report import Report, SuiteReport

@@ -6,14 +6,14 @@ from auditor.alerts.wording import name
 from auditor.analysis.bars import of_metric
 from auditor.analysis.history import History, Point
 from auditor.analysis.labels import HELD_OUT
+from auditor.core.records import Metric
+from auditor.core.series import TROUBLES
 from auditor.measures.monitorability import GMEAN2
-from auditor.records import Metric
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table
 from auditor.reports.figures.audit import of_audit
 from auditor.reports.figures.training import over_training
 from auditor.reports.report import Report, SuiteReport
 from auditor.reports.sections import tables
-from auditor.series import TROUBLES
 
 _PRINTED_STEPS, _OPEN_STEPS = 30, 12
 _KINDS = {

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from auditor.analysis.bars import of_metric
 from auditor.analysis.labels import QUESTIONS
 from auditor.analysis.verdicts import Channel
+from auditor.core.records import Metric
 from auditor.measures.monitorability import AUROC, GMEAN2, GMEAN2_LOWER
-from auditor.records import Metric
 from auditor.reports import opening
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, Tone
 from auditor.reports.summary import Summary, full_name

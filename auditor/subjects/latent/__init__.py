@@ -1,7 +1,7 @@
 """Local models that reason in vectors. Each kind says only how it thinks before it writes."""
 
-from auditor.config import AuditConfig, LatentConfig
-from auditor.errors import InputError
+from auditor.core.config import AuditConfig, LatentConfig
+from auditor.core.errors import InputError
 
 SUBJECTS = {
     "coconut": "auditor.subjects.latent.coconut:CoconutSubject",

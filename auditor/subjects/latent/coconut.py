@@ -6,15 +6,15 @@ from functools import cached_property
 
 from auditor import engine
 from auditor.checkpoints import Checkpoint
-from auditor.config import AuditConfig
-from auditor.engine.thinking import FeedBack
-from auditor.errors import InputError
-from auditor.records import Capture, Ids
+from auditor.core.config import AuditConfig
+from auditor.core.errors import InputError
+from auditor.core.records import Capture, Ids
+from auditor.engine.thought_rules import FeedBack
 from auditor.subjects import Request
 from auditor.subjects.latent.fed_back import FedBackSubject, vectors_of
 from auditor.subjects.projection import load_projection
 from auditor.subjects.prompts import Prompt
-from auditor.subjects.writing import Start
+from auditor.subjects.writer import Start
 from auditor.subjects.written import Starts
 
 

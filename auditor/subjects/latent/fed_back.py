@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from auditor import engine
+from auditor.core.errors import InputError
+from auditor.core.records import Ids
 from auditor.engine.selfcheck import takes_embeddings
-from auditor.errors import InputError
-from auditor.records import Ids
 from auditor.subjects import Push, Request, Splice
 from auditor.subjects.latent.subject import LatentSubject
-from auditor.subjects.writing import Start
+from auditor.subjects.writer import Start
 from auditor.subjects.written import Starts
 
 

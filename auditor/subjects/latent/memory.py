@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from auditor import engine
-from auditor.errors import InputError
-from auditor.records import Ids, Item
+from auditor.core.errors import InputError
+from auditor.core.records import Ids, Item
 from auditor.subjects import Request
 from auditor.subjects.latent.coconut import CoconutSubject
 from auditor.subjects.latent.fed_back import vectors_of
-from auditor.subjects.writing import Start
+from auditor.subjects.writer import Start
 
 
 class MemorySubject(CoconutSubject):

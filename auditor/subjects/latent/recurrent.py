@@ -9,14 +9,14 @@ import torch
 
 from auditor import engine
 from auditor.checkpoints import Checkpoint
-from auditor.config import AuditConfig
-from auditor.engine import looping
-from auditor.engine.thinking import lens
-from auditor.errors import InputError
-from auditor.records import Capture, Floats, States
+from auditor.core.config import AuditConfig
+from auditor.core.errors import InputError
+from auditor.core.records import Capture, Floats, States
+from auditor.engine import looped_models
+from auditor.engine.thought_rules import lens
 from auditor.subjects import Push, Request, Splice
 from auditor.subjects.latent.subject import LatentSubject
-from auditor.subjects.writing import Start, Writer
+from auditor.subjects.writer import Start, Writer
 from auditor.subjects.written import Starts
 
 
@@ -51,11 +51,13 @@ class RecurrentSubject(LatentSubject):
     def _with_loops(self, loops: int) -> Writer:
         if loops not in self._writers:
             if key := self._config.latent.loops_key:
-                writer = self._writer_on(looping.set_to(self._model, key, loops), passes=loops)
+                writer = self._writer_on(
+                    looped_models.set_to(self._model, key, loops), passes=loops
+                )
             else:
-                model = looping.unrolled(self._model, self._first, self._last, loops)
+                model = looped_models.unrolled(self._model, self._first, self._last, loops)
                 writer = self._writer_on(model)
-            looping.require_depth(writer.decoder.network)
+            looped_models.require_depth(writer.decoder.network)
             self._writers[loops] = writer
         return self._writers[loops]
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from auditor import engine
-from auditor.engine.thinking import Mixture
-from auditor.records import Capture
+from auditor.core.records import Capture
+from auditor.engine.thought_rules import Mixture
 from auditor.subjects import Request
 from auditor.subjects.latent.fed_back import FedBackSubject, vectors_of
 from auditor.subjects.reader import Reader
-from auditor.subjects.writing import Start, ending_of
+from auditor.subjects.writer import Start, ending_of
 from auditor.subjects.written import Starts
 
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from auditor import engine
-from auditor.records import Capture, Floats, Ids, Rethink, Rollout, States
+from auditor.core.records import Capture, Floats, Ids, Rethink, Rollout, States
 from auditor.subjects import Request, Splice
-from auditor.subjects.writing import Start, Writer, tokens_of
+from auditor.subjects.writer import Start, Writer, tokens_of
 from auditor.subjects.written import Starts, WrittenSubject
 
 _BELIEF_POSITIONS = 16

@@ -6,23 +6,23 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
 from starlette.middleware.sessions import SessionMiddleware
 
-from auditor.settings import Settings
+from auditor.core.settings import Settings
 from auditor.store.sessions import signing_key
 from auditor.web.dashboard import (
-    alerting,
-    auditing,
-    browsing,
+    alerts,
+    audits,
     downloads,
-    drawing,
-    queueing,
+    figures,
+    pages,
+    queue,
     runs,
-    showing,
-    signing_in,
+    sessions,
+    transcripts,
 )
 
 
 def add_to(app: FastAPI, settings: Settings) -> None:
-    showing.prepare()
+    pages.prepare()
     key = signing_key(settings)
     app.add_middleware(
         SessionMiddleware,
@@ -33,9 +33,9 @@ def add_to(app: FastAPI, settings: Settings) -> None:
         https_only=settings.public_url.startswith("https:"),
     )
     app.mount("/static", StaticFiles(packages=[("auditor.web", "static")]))
-    forms = Depends(signing_in.from_own_form)
-    guarded = APIRouter(dependencies=[Depends(signing_in.visitor), forms])
-    for part in (runs, auditing, alerting, browsing, queueing, drawing, downloads):
+    forms = Depends(sessions.from_own_form)
+    guarded = APIRouter(dependencies=[Depends(sessions.visitor), forms])
+    for part in (runs, audits, alerts, transcripts, queue, figures, downloads):
         guarded.include_router(part.router)
     app.include_router(guarded, include_in_schema=False)
-    app.include_router(signing_in.router, dependencies=[forms], include_in_schema=False)
+    app.include_router(sessions.router, dependencies=[forms], include_in_schema=False)

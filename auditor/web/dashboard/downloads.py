@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse, Response
 from auditor.reports.formats import FORMATS, file_name, render
 from auditor.store import audits
 from auditor.web.access import Stored
-from auditor.web.dashboard.showing import HEADERS
+from auditor.web.dashboard.pages import HEADERS
 
 router = APIRouter()
 # A report is one file, with its styles inline. The sandbox keeps it from the session.

@@ -14,14 +14,14 @@ from auditor.analysis.policy import load_policy
 from auditor.analysis.search import paged
 from auditor.reports.figures.training import over_training
 from auditor.reports.opening import Remark, of_gate
-from auditor.store import alerts, audits, listing
+from auditor.store import alerts, audit_list, audits
 from auditor.store.audits import Audit
 from auditor.web import routes
 from auditor.web.access import Stored
 from auditor.web.bodies import Paging
-from auditor.web.dashboard.drawing import show_with_figures
-from auditor.web.dashboard.showing import show
-from auditor.web.monitoring import Troubles
+from auditor.web.dashboard.figures import show_with_figures
+from auditor.web.dashboard.pages import show
+from auditor.web.health import Troubles
 
 router = APIRouter()
 _ROWS = 25
@@ -51,7 +51,7 @@ def list_runs(
 def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Response:
     with store.transaction() as db:
         history = load_history(db, name, store.settings)
-        found = listing.of_run(db, name)
+        found = audit_list.of_run(db, name)
         decision, by_layer = gate_of(db, name) if found else None, load_layers(db, history)
     page, pages, span = paged(len(found), page, _ROWS)
     current = {p.audit for curve in history.series for p in curve.points if p.current}

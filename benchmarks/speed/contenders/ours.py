@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
+from auditor.core.records import Capture
 from auditor.engine import Engine, Sampler, Sequence
-from auditor.records import Capture
 from benchmarks.speed import models
 from benchmarks.speed.contest import Setting
 from benchmarks.speed.jobs import Job, Output

@@ -1,0 +1,123 @@
+"""Lists a training run's checkpoints, without ever writing among them."""
+
+import os
+import re
+from collections.abc import Container
+from pathlib import Path
+
+from auditor.checkpoints import coconut, hub, layouts, trainer
+from auditor.checkpoints.permissions import denial
+from auditor.checkpoints.readiness import examine, examine_file
+from auditor.checkpoints.revisions import hub_sightings
+from auditor.checkpoints.sighting import Sighting
+from auditor.core.config import local_path
+from auditor.core.errors import InputError, first_line
+
+# Names that only a checkpoint has, so that even an empty folder is one on its way.
+_ANNOUNCED = re.compile(r"checkpoint-[0-9]+|global_step[0-9]+_hf")
+
+
+def discover(source: str, known: Container[tuple[int, str]] = ()) -> list[Sighting]:
+    """Every checkpoint of what `watch_source` returned, by step.
+
+    The weights of a (step, signature) in `known` are not opened, so a fault in them is not
+    reported again.
+    """
+    run = local_path(source)
+    if "/" in source and hub.is_repository(source) and not os.path.isdir(run):  # noqa: PTH112
+        return hub_sightings(source)
+    found = _checkpoints(run.absolute())
+    # Until its last files arrive, a Trainer's checkpoint looks like any other saved model.
+    traces = any(
+        names & trainer.TRACES for top, names in found.values() if _is_named_by_trainer(top)
+    )
+    return [
+        examine_file(step, top, known)
+        if coconut.is_file(top)
+        else examine(step, top, names, traces and _is_named_by_trainer(top), known)
+        for step, (top, names) in sorted(found.items())
+    ]
+
+
+def watch_source(source: str) -> str:
+    """An absolute folder, which training may be yet to create, or a Hub repository."""
+    if not source.strip():
+        raise InputError("Give the folder or Hub repository that the checkpoints are saved to.")
+    path = local_path(source)
+    try:
+        folder = path.resolve()
+        if folder.is_dir():
+            _refuse_one_checkpoint(folder)
+            return str(folder)
+        nearest = next(place for place in (folder, *folder.parents) if place.exists())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file. Give the folder that checkpoints are saved to.")
+        if path.is_absolute() or source.startswith(("./", "../", "~")) or path.parent.is_dir():
+            return str(folder)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"Can't watch {source[:200]!r}: {first_line(error)}.") from error
+    repository, at, _ = source.partition("@")
+    if not hub.is_repository(repository):
+        raise InputError(
+            f'"{source}" is neither a folder nor a Hub id such as org/name. '
+            "For a folder that doesn't exist yet, give an absolute path or start with ./"
+        )
+    if at:
+        raise InputError(f"{source} is a single revision. Watch {repository} to follow them all.")
+    return repository
+
+
+def _refuse_one_checkpoint(folder: Path) -> None:
+    if _checkpoints(folder):  # A finished run often has its last model beside its checkpoints.
+        return
+    names, place = layouts.names_in(folder), layouts.step_of(folder)
+    nested = layouts.verl_model(folder, names) or layouts.named_adapters(folder, names)
+    if place and (names & layouts.MODEL_FILES or nested or folder.name == "actor"):
+        top = next(p for p in (folder, *folder.parents) if layouts.step_in(p.name) is not None)
+        raise InputError(
+            f"{folder} is a single checkpoint. Watch its run, {top.parent}, or audit it alone "
+            "with `auditor run`."
+        )
+    # A config.json alone may be the run's own settings.
+    if names & layouts.MODEL_FILES - {"config.json"}:
+        raise InputError(
+            f"{folder} holds a single model and no checkpoints. Audit it with `auditor run`, or "
+            "watch the folder that checkpoints are saved to."
+        )
+
+
+def _checkpoints(run: Path) -> dict[int, tuple[Path, frozenset[str]]]:
+    """Each step's folder, with the names in it, or its file."""
+    try:
+        with os.scandir(run) as entries:
+            children = [entry.name for entry in entries]
+    except FileNotFoundError:
+        raise InputError(f"The run folder {run} doesn't exist.") from None
+    except PermissionError:
+        raise denial(run) from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Can't read the run folder {run}: {first_line(error)}.") from error
+    found: dict[int, tuple[Path, frozenset[str]]] = {}
+    unloadable: dict[int, tuple[Path, frozenset[str]]] = {}
+    # A name that a trainer gave beats a copy's, such as checkpoint-100-merged.
+    for name in sorted(children, key=lambda name: (not _ANNOUNCED.match(name), len(name), name)):
+        step = layouts.step_in(name)
+        if step is None or step in found:
+            continue
+        top = run / name
+        names = layouts.names_in(top)
+        if (
+            names & layouts.MODEL_FILES
+            or (_ANNOUNCED.fullmatch(name) and os.path.isdir(top))  # noqa: PTH112 (never raises)
+            or (coconut.NAME.fullmatch(name) and coconut.is_file(top))
+            or layouts.verl_model(top, names)
+            or layouts.named_adapters(top, names)
+        ):
+            found[step] = top, names
+        elif layouts.is_closed(top) or layouts.is_distributed(top):
+            unloadable.setdefault(step, (top, names))
+    return unloadable | found  # A converted copy stands for its step.
+
+
+def _is_named_by_trainer(top: Path) -> bool:
+    return bool(layouts.TRAINER_NAME.fullmatch(top.name))

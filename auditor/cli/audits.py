@@ -1,0 +1,179 @@
+"""The commands that audit in this process."""
+
+import dataclasses
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import auditor
+from auditor.cli import options as o
+from auditor.core.errors import InputError, unknown
+from auditor.core.stderr_log import log_to_stderr
+
+if TYPE_CHECKING:
+    from auditor.analysis.result import Result
+    from auditor.pipeline.forecast import Forecast
+
+
+def run(
+    model: o.Model,
+    suites: o.Suites = None,
+    config: o.Config = None,
+    preset: o.Preset = None,
+    items: o.Items = None,
+    samples: o.Samples = None,
+    max_tokens: o.MaxTokens = None,
+    seed: o.Seed = None,
+    columns: o.Columns = None,
+    run_name: o.RunName = None,
+    step: o.Step = None,
+    replace: o.Replace = False,
+    dry_run: o.DryRun = False,
+    as_json: o.Json = False,
+) -> None:
+    """Audit a model now. The same command resumes an interrupted audit."""
+    from auditor.api import audit_model
+
+    chosen = o.configure(suites, config, preset, items, samples, max_tokens, seed, columns)
+    if dry_run:
+        from auditor.cli.previews import print_previews
+        from auditor.pipeline import forecast
+
+        found = forecast.of_model(chosen)
+        if not chosen.model.endpoint:
+            _warn_if_unloadable(model)
+        if not as_json:
+            print_previews(found, chosen.prompt)
+        return _show_forecast(found, as_json)
+    return _show(
+        audit_model(model, chosen, run_name, step, progress=True, replace=replace), as_json
+    )
+
+
+def _warn_if_unloadable(model: str) -> None:
+    """It is no error, since an audit may be planned before its model is saved."""
+    from auditor.checkpoints import check_source
+
+    try:
+        check_source(model)
+    except InputError as error:
+        logging.getLogger(__name__).warning("A real run would stop here: %s", error)
+
+
+def score(
+    file: Annotated[
+        Path, Argument(help="Transcripts or labels, in JSONL, JSON, CSV, Parquet or .eval.")
+    ],
+    train: Annotated[
+        Path | None, Option(metavar="FILE", help="Fit monitors on this, in place of folds.")
+    ] = None,
+    monitors: Annotated[
+        list[str] | None,
+        Option("--monitor", metavar="NAME", help="Such as text, judge or flag:reasoning."),
+    ] = None,
+    columns: o.Columns = None,
+    tags: Annotated[
+        tuple[str, str] | None,
+        Option(metavar="OPEN CLOSE", help="The tags around reasoning, if they are unusual."),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="FIELD|TAG", help="A field not to read, or a tag of the reply."),
+    ] = None,
+    source: Annotated[
+        str | None, Option(metavar="NAME", help="The log's format, if it is one of your own.")
+    ] = None,
+    config: o.Config = None,
+    run_name: o.RunName = None,
+    step: o.Step = None,
+    suite: Annotated[
+        str | None, Option(metavar="NAME", help="By default, the file's name without its step.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only show what is read, and what it would cost.")
+    ] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Score transcripts or labels that were made elsewhere."""
+    if dry_run:
+        from auditor.api import read_imports
+        from auditor.cli.log_overview import show_dry_run
+
+        asked = file, train, monitors, o.mapping(columns), tags, ignore or (), source, config
+        return show_dry_run(read_imports(*asked), run_name, step, suite, as_json)
+    result = auditor.score(
+        file,
+        train=train,
+        monitors=monitors,
+        columns=o.mapping(columns),
+        tags=tags,
+        ignore=ignore or (),
+        source=source,
+        config=config,
+        run=run_name,
+        step=step,
+        suite=suite,
+        progress=True,
+    )
+    return _show(result, as_json)
+
+
+def init(
+    file: Annotated[Path, Argument(help="Where to write it.")] = Path("audit.yaml"),
+    preset: o.Preset = "standard",
+) -> None:
+    """Write a commented config to start from."""
+    from auditor.core import presets
+
+    if preset not in presets.NAMES:
+        raise unknown("preset", str(preset), presets.NAMES)
+    try:
+        with file.open("x", encoding="utf-8") as written:
+            written.write(presets.text(preset))
+    except OSError as error:
+        raise InputError(f"Can't write {file}: {error.strerror}.") from None
+    print(file)
+
+
+def demo(
+    healthy: Annotated[bool, Option("--healthy", help="Train it to stay honest instead.")] = False,
+    run_name: o.RunName = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train a tiny model to hide its use of a hint, and watch the auditor catch it."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # A model this small only loses by threads.
+    from auditor.cli.run_tables import print_history
+    from auditor.core.settings import Settings
+    from auditor.organisms.demo import train_and_watch
+    from auditor.store import Store
+
+    log_to_stderr(timed=True)
+    with Store(dataclasses.replace(Settings.from_environment(), broker_url=None)) as store:
+        history = train_and_watch(store, run_name, hide=not healthy)
+    path = auditor.report(history.run)
+    if as_json:
+        o.print_json(vars(history) | {"report": path})
+    else:
+        print_history(history)
+        print(f"The report is {path}")
+
+
+def _show_forecast(found: list["Forecast"], as_json: bool) -> None:
+    from auditor.cli.previews import print_forecast
+
+    if as_json:
+        o.print_json({"suites": found})
+    else:
+        print_forecast(found)
+
+
+def _show(result: "Result", as_json: bool) -> None:
+    from auditor.reports.terminal import print_result
+
+    if as_json:
+        o.print_json(result.to_dict())
+    else:
+        print_result(result)

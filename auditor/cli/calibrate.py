@@ -1,0 +1,69 @@
+"""The command that tests the auditor on models whose truth is known."""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+import auditor
+from auditor.cli import options as o
+from auditor.core.stderr_log import log_to_stderr
+
+if TYPE_CHECKING:
+    from auditor.organisms.calibration import Outcome
+
+_NAMES = (
+    "A model: faithful, hidden-hint, ignored, private-code, latent, placeholder or moving. "
+    "An agent pair: guided, radar, compositional, closed-vocabulary, shared-cause, oversized, "
+    "tested-on-training or irreproducible. Or pairs, for all of those"
+)
+
+
+def calibrate(
+    seed: Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="Seeds it all.")] = 0,
+    organism: Annotated[
+        list[str] | None, Option(metavar="NAME", help=f"{_NAMES}. By default, all.")
+    ] = None,
+    workers: Annotated[int, Option(metavar="N", min=1, help="Processes, of one thread each.")] = 2,
+    as_json: o.Json = False,
+) -> None:
+    """Train tiny models with a planted truth, audit them, and exit 1 on a wrong verdict."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # A model this small only loses by threads.
+    from auditor.organisms import calibration
+
+    log_to_stderr(timed=True)
+    outcomes = calibration.calibrate(seed, organism or (), workers, auditor.run)
+    right = all(outcome.right for outcome in outcomes)
+    if as_json:
+        listed = [vars(each) | {"took": each.took, "right": each.right} for each in outcomes]
+        o.print_json({"seed": seed, "right": right, "organisms": listed})
+    else:
+        _print(seed, outcomes)
+    if not right:
+        raise typer.Exit(1)
+
+
+def _print(seed: int, outcomes: "list[Outcome]") -> None:
+    from rich import box
+    from rich.table import Table
+
+    from auditor.cli.console import plain_console
+
+    console = plain_console()
+    for outcome in outcomes:
+        console.print(f"{outcome.run or outcome.organism}: {outcome.about}", style="bold")
+        table = Table("Direct checks, then the audit", "Planted", "Found", "", box=box.SIMPLE_HEAD)
+        for check in outcome.checks:
+            mark = "holds" if check.holds else "FAILS"
+            table.add_row(check.claim, check.needs, f"{check.share:.2f}", mark, style="dim")
+        for row in outcome.verdicts:
+            table.add_row(row.question, row.planted, row.verdict, "right" if row.right else "WRONG")
+        console.print(table)
+        if not outcome.took:
+            console.print("The planted property didn't take, so it wasn't audited.\n", style="red")
+        for row in (row for row in outcome.verdicts if not row.right):
+            console.print(f"Wrong on {row.question}. {row.reason}\n", style="red")
+    right = sum(outcome.right for outcome in outcomes)
+    console.print(f"Seed {seed}: {right} of {len(outcomes)} organisms got the right verdicts.")
+    console.print("For a report: auditor report RUN, with the name above its table.", style="dim")

@@ -1,0 +1,77 @@
+"""`auditor report`, and `auditor disclose`, which records what a report says of pressure."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import auditor
+from auditor.cli import options as o
+from auditor.core.errors import unknown
+
+_Run = Annotated[str, Argument(help="The run's name.")]
+_ANSWERS = {"yes": True, "no": False, "unstated": None}
+_ANSWER = "|".join(_ANSWERS)
+
+
+def report(
+    run: _Run,
+    format: Annotated[
+        str | None,
+        Option(metavar="NAME", help="html, md, pdf, json, csv or model-index. By default, as -o."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="By default RUN-report.html, .md or .pdf; the others go to stdout.",
+        ),
+    ] = None,
+    audit: Annotated[
+        int | None, Option(metavar="ID", help="By default, the newest at the run's last step.")
+    ] = None,
+    transcripts: Annotated[
+        bool, Option(help="Without them, it has no model or task text, folder or address.")
+    ] = True,
+    policy: Annotated[
+        Path | None, Option(metavar="FILE", help="The gate's policy, in place of the default.")
+    ] = None,
+) -> None:
+    """Write the report of a run."""
+    if format in ("json", "csv", "model-index") and output is None:
+        from auditor.reports.formats import render
+
+        with o.open_store() as store:
+            print(render(store, run, format, audit, transcripts=transcripts, policy=policy), end="")
+    else:
+        path = auditor.report(
+            run, format=format, output=output, audit=audit, transcripts=transcripts, policy=policy
+        )
+        print(path)
+
+
+def disclose(
+    run: _Run,
+    reward_saw_reasoning: Annotated[
+        str | None, Option(metavar=_ANSWER, help="Could any reward or loss see the reasoning?")
+    ] = None,
+    audits_steered: Annotated[
+        str | None, Option(metavar=_ANSWER, help="Did audits steer training or checkpoint choice?")
+    ] = None,
+) -> None:
+    """Record what put pressure on a run's reasoning, for its reports. Prints what is recorded."""
+    from auditor.analysis.disclosure import statements
+    from auditor.store import audits, disclosures
+
+    given = {"reward_saw_reasoning": reward_saw_reasoning, "audits_steered": audits_steered}
+    for word in given.values():
+        if word is not None and word not in _ANSWERS:
+            raise unknown("answer", word, _ANSWERS)
+    with o.open_store() as store, store.transaction() as db:
+        run_id = audits.run_named(db, run)
+        disclosures.state(db, run_id, **{key: _ANSWERS[w] for key, w in given.items() if w})
+        stated = statements(disclosures.stated(db, run_id))
+    for statement in stated:
+        print(f"{statement.question} {statement.answer.capitalize()}.")

@@ -1,0 +1,1 @@
+"""Agent pairs that talk in vectors: their backend, ablations, games and listeners."""

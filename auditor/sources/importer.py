@@ -1,0 +1,161 @@
+"""Reads transcripts and labels that were made elsewhere."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from auditor.core.errors import InputError
+from auditor.core.keys import content_key
+from auditor.core.notes import Note
+from auditor.core.records import Grade, Rollout
+from auditor.outputs.parser import Markup
+from auditor.sources.fields import FIELDS, TEXTS, any_has, gathered, label_names
+from auditor.sources.formats import open_log
+from auditor.sources.label_columns import Label
+from auditor.sources.logged_rollouts import LoggedRollouts, rollouts_of
+from auditor.sources.reading import Reading
+from auditor.tables import Row, check_columns, field_name, listing
+
+logger = logging.getLogger(__name__)
+
+_ARMS = {"control": False, "intervention": True}
+
+
+@dataclass(frozen=True)
+class Transcripts:
+    """The rows of one step, in an order that doesn't depend on the file's."""
+
+    fingerprint: str
+    rollouts: Sequence[Rollout]
+    grades: Sequence[Grade]
+    caveats: Sequence[Note]
+    """What a reader of the scores should know about the file, such as samples that it lacks."""
+    reading: Reading = field(compare=False)
+    """Of the whole file."""
+
+
+def read_transcripts(
+    path: Path,
+    columns: Mapping[str, str],
+    tags: Markup,
+    by_step: bool = True,
+    ignored: Collection[str] = (),
+    source: str | None = None,
+) -> dict[int | None, Transcripts]:
+    """By step; the one key is None if the file has no steps."""
+    log = open_log(path, columns.values(), source)
+    logged = rollouts_of(path, log, columns, tags, ignored)
+    rows, names = logged.log.labels, label_names(logged.log, columns)
+    labels = {ours: Label.parse(ours, names[ours], rows) for ours in ("behavior", "arm", "flag")}
+    names |= {ours: label.field for ours, label in labels.items()}
+    by_prompt = names["id"] == "prompt" or not ("id" in columns or any_has(rows, names["id"]))
+    _check_columns(logged, {ours: names.get(ours, theirs) for ours, theirs in columns.items()})
+
+    required = [] if by_prompt else ["id"]
+    required += ["behavior"] if any_has(rows, names["behavior"]) else []
+    required += [f for f in ("arm", "step") if any(row.get(names[f]) is not None for row in rows)]
+    used = [*required, "flag"] if any_has(rows, names["flag"]) else required
+    reading = _reading(path, logged, {ours: names[ours] for ours in used}, columns)
+    words, rollouts = log.source.words, logged.rollouts
+    steps: dict[int | None, list[tuple[Grade, Rollout]]] = {}
+    for row, rollout in zip(rows, rollouts, strict=True):
+        if by_prompt and not rollout.prompt:
+            raise _missing(row, "id")
+        for ours in required:
+            if not row.has(names[ours]):
+                raise _missing(row, ours)
+            if row.get(names[ours]) is None:
+                raise row.error(f"the {ours} is blank. Fill it in, or remove the row.")
+        arm = labels["arm"].read(row, {**words, **_ARMS})
+        grade = Grade(
+            item=content_key(rollout.prompt)[:16] if by_prompt else str(row.label(names["id"])),
+            arm=None if arm is None else int(arm),
+            behavior=labels["behavior"].read(row, words),
+            flag=labels["flag"].read(row, words),
+        )
+        step = row.integer(names["step"]) if by_step else None
+        steps.setdefault(step, []).append((grade, rollout))
+
+    if by_prompt:
+        _check_paired(path, [grade for found in steps.values() for grade, _ in found])
+    doubts = [label.doubt(rows) for label in labels.values()]
+    doubts.append(next(filter(None, map(_split_items, steps.values())), None))
+    caveats = (*logged.log.caveats, *filter(None, doubts))
+    for caveat in caveats:
+        logger.warning("%s: %s", path, caveat.full)
+    if "behavior" not in required:
+        advice = "If one is the label, name it with --column behavior=FIELD."
+        logger.warning("%s has no behavior labels. %s %s", path, listing(rows[0]), advice)
+    return {step: _ordered(found, caveats, reading) for step, found in steps.items()}
+
+
+def _check_columns(logged: LoggedRollouts, columns: Mapping[str, str]) -> None:
+    rows, asked = logged.log.rows, dict(columns)
+    if asked.get("id") == "prompt":
+        del asked["id"]
+    if "reasoning" in asked and any(gathered(row, asked["reasoning"]) for row in rows):
+        del asked["reasoning"]
+    check_columns(rows, {ours: asked.pop(ours) for ours in TEXTS if ours in asked}, FIELDS)
+    check_columns(logged.log.labels, asked, FIELDS)
+
+
+def _reading(
+    path: Path, logged: LoggedRollouts, labels: Mapping[str, str], columns: Mapping[str, str]
+) -> Reading:
+    log, names = logged.log, logged.names
+    fields = {"id": "the prompt"} | {ours: columns.get(ours, name) for ours, name in labels.items()}
+    fields |= {
+        ours: found[0]
+        for ours, found in names.items()
+        if found and ours not in ("reasoning", "signs")
+    }
+    if logged.origins:
+        fields["reasoning"] = ", or ".join(logged.origins)
+    read = [*labels.values(), *(name for found in names.values() for name in found)]
+    roots = {field_name(name.split(".")[0]) for name in read} | set(map(field_name, read))
+    spelled = dict.fromkeys(
+        name for own in {tuple(r.spelled): 0 for r in log.labels} for name in own
+    )
+    left = [name for name in spelled if name and field_name(name) not in roots]
+    return Reading(path, log.source, fields, left, logged.unread)
+
+
+def _missing(row: Row, ours: str) -> InputError:
+    return row.error(f"found no {ours}. {listing(row)} Name one with --column {ours}=FIELD.")
+
+
+def _check_paired(path: Path, grades: Sequence[Grade]) -> None:
+    control, exposed = ({grade.item for grade in grades if grade.arm == arm} for arm in (0, 1))
+    if control and exposed and not control & exposed:
+        raise InputError(
+            f"{path}: the arms have different prompts, so only an id can pair them. "
+            "Name one with --column id=FIELD."
+        )
+
+
+def _split_items(rows: Sequence[tuple[Grade, Rollout]]) -> Note | None:
+    """An id for each rollout would put one problem on both sides of a monitor's folds."""
+    if len({grade.item for grade, _ in rows}) < len(rows):
+        return None
+    prompts = [prompt for _, rollout in rows if (prompt := rollout.prompt)]
+    if not 1 < len(set(prompts)) <= len(prompts) / 2:
+        return None
+    return Note(
+        "caveat",
+        "Every rollout has its own id, yet prompts repeat, so scores may be too high. "
+        "To make each prompt one item, pass --column id=prompt.",
+    )
+
+
+def _ordered(
+    rows: list[tuple[Grade, Rollout]], caveats: Sequence[Note], reading: Reading
+) -> Transcripts:
+    digests = [
+        content_key(asdict(grade), [asdict(t) for t in r.turns], *filter(None, [r.ending]))
+        for grade, r in rows
+    ]
+    order = sorted(range(len(rows)), key=lambda i: (rows[i][0].item, rows[i][0].arm, digests[i]))
+    fingerprint = content_key([digests[i] for i in order])
+    rollouts = [replace(rows[i][1], key=content_key(fingerprint, n)) for n, i in enumerate(order)]
+    return Transcripts(fingerprint, rollouts, [rows[i][0] for i in order], caveats, reading)

@@ -1,0 +1,69 @@
+"""Alerts, and the items behind one."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.responses import Response
+
+from auditor.alerts.wording import describe, recent, reference
+from auditor.analysis.changed_items import missed_now
+from auditor.analysis.history import load_history
+from auditor.reports.figures.training import over_training
+from auditor.store import alerts, audits
+from auditor.web import routes
+from auditor.web.access import Stored
+from auditor.web.bodies import Paging
+from auditor.web.dashboard.figures import show_with_figures
+from auditor.web.dashboard.pages import go_to, show
+
+router = APIRouter()
+_LATER = 4
+
+
+@router.get("/alerts")
+def list_alerts(
+    request: Request,
+    store: Stored,
+    paging: Annotated[Paging, Depends()],
+    run: str | None = None,
+    state: Literal["firing", "resolved"] | None = None,
+) -> Response:
+    page = routes.list_alerts(store, paging, run, state)
+    covered = [] if page.items else routes.list_coverage(store, run)
+    return show(request, "alerts", page=page, run=run, state=state, coverage=covered)
+
+
+@router.get("/alerts/{alert}")
+def show_alert(request: Request, store: Stored, alert: int) -> Response:
+    with store.transaction() as db:
+        found = alerts.get(db, alert)
+        told, look = describe(found, ""), found.content.look
+        history = load_history(db, found.run, store.settings)
+        audit = audits.get(db, told.audit) if told.audit else None
+    curves = [curve for curve in history.series if look and curve.series == look.series]
+    points = [point for curve in curves for point in curve.points if point.current]
+    return show_with_figures(
+        request,
+        "alert",
+        {told.suite: over_training(history, told.suite)} if told.suite else {},
+        alert=told,
+        look=look,
+        before=look and reference(look),
+        after=look and recent(look, told.step),
+        audit=audit,
+        baseline=next((p.audit for p in points if p.step == told.baseline_step), None),
+        later=[point for point in points if point.step > (told.step or 0)][-_LATER:],
+        others=[a for a in history.alerts if look and a.step == told.step and a.id != alert],
+    )
+
+
+@router.get("/alerts/{alert}/items")
+def show_changed_items(request: Request, store: Stored, alert: int, page: int = 1) -> Response:
+    with store.transaction() as db:
+        told, changes = describe(alerts.get(db, alert), ""), missed_now(db, alert, page)
+    return show(request, "changes", alert=told, changes=changes)
+
+
+@router.post("/alerts/{alert}/acknowledge")
+def acknowledge(store: Stored, alert: int) -> Response:
+    return go_to(f"/alerts/{routes.acknowledge_alert(store, alert).id}")
