@@ -11,6 +11,7 @@ with those of finished rows, and can take 2.5 times the budget.
 from collections import abc
 from functools import partial
 
+from auditor.core.records import Ids
 from auditor.engine.batch import Index, Outputs, observed
 from auditor.engine.cache import RowCache
 from auditor.engine.inputs import Patch
@@ -18,7 +19,6 @@ from auditor.engine.lanes import Lanes
 from auditor.engine.network import Network
 from auditor.engine.prefill import prefill
 from auditor.engine.rows import Prompt, Sequence
-from auditor.records import Ids
 
 
 class PackedBatch:
