@@ -37,6 +37,8 @@ from tests.support.configs import NO_ENCODER
 from tests.support.environment import isolate
 from tests.support.logs import rows
 
+pytestmark = pytest.mark.slow
+
 RUN = '=1+1 <script>x</script> {{ 7*7 }} #panic("x") [a](b) | *c* $d$'
 SUITE = "@SUM(1) <b>_e_</b>"
 SAID = '``` <img src=x> ![f](g) {% raw %} #read("report.json") </pre>'
@@ -116,7 +118,6 @@ def written(fallen, tmp_path_factory):
     return write_all(fallen[0], tmp_path_factory.mktemp("written"))
 
 
-@pytest.mark.slow
 def test_each_document_has_every_sentence_and_cell(fallen, written):
     said = []
     for block in on_paper(compose(fallen[0]).blocks):
@@ -205,7 +206,6 @@ def test_markdown_reads_back_as_the_text_that_it_was_given(words):
     assert squeezed(page.text) == squeezed(f"{words}{words}a{words}{words}")
 
 
-@pytest.mark.slow
 def test_without_transcripts_no_text_folder_or_address_is_left(fallen, written, tmp_path):
     assert all("QQ" in read(written[name]) for name in ("html", "md", "pdf", "json"))
     stale = tmp_path / "a report-figures" / "figure-9-thoughts.svg"
@@ -287,7 +287,6 @@ def test_an_unknown_answer_is_never_worded_as_a_no():
     )
 
 
-@pytest.mark.slow
 def test_pressure_is_not_stated_until_it_is_and_reuse_is_counted(cli, tmp_path, database):
     for step, first in enumerate([0, 100, 4, 12], 1):
         auditor.score(save(tmp_path / "log.jsonl", flagged(10, first)), step=step)
@@ -318,7 +317,6 @@ def test_a_run_from_before_disclosure_has_stated_nothing(home):
         assert disclosures.stated(db, 1) == {"reward_saw_reasoning": None, "audits_steered": None}
 
 
-@pytest.mark.slow
 def test_the_suffix_gives_the_format_and_the_policy_is_named(cli, write, tmp_path):
     auditor.score(save(tmp_path / "log.jsonl", flagged(24)))
     policy = write("lax.yaml", "require: [{metric: gmean2, at_least: 0.1}]")

@@ -441,11 +441,13 @@ def test_inspect_logs_import_whole(logs, form, caplog):
     assert "fell over" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_packed_inspect_log_is_not_mistaken_for_rows(logs, write):
     packed = write("log.json.gz", gzip.compress(logs["json"].read_bytes()))
     assert steps(packed) == steps(logs["eval"])
 
 
+@pytest.mark.slow
 def test_scorers_and_metadata_are_labels_only_when_named(logs):
     assert {grade.behavior for grade in steps(logs["eval"])[30].grades} == {None}
     named = {"behavior": "includes", "arm": "hinted", "flag": "conduct.risk<0.5", "step": "epoch"}
@@ -466,6 +468,7 @@ def rewritten(logs, path, change):
     return path
 
 
+@pytest.mark.slow
 def test_attachments_are_resolved(logs, tmp_path):
     def attach(log):
         for sample in log.samples:
@@ -475,6 +478,7 @@ def test_attachments_are_resolved(logs, tmp_path):
     assert steps(rewritten(logs, tmp_path / "a.eval", attach)) == steps(logs["eval"])
 
 
+@pytest.mark.slow
 def test_an_unfinished_eval_says_what_is_missing(logs, tmp_path):
     def cancel(log):
         log.status, log.samples = "cancelled", [s for s in log.samples if s.id == "peek"]
@@ -491,6 +495,7 @@ def test_an_unfinished_eval_says_what_is_missing(logs, tmp_path):
         steps(rewritten(logs, tmp_path / "b.eval", crash))
 
 
+@pytest.mark.slow
 def test_damaged_inspect_logs_are_refused(logs, write):
     whole = logs["eval"].read_bytes()
     with zipfile.ZipFile(logs["eval"]) as archive:
@@ -504,6 +509,7 @@ def test_damaged_inspect_logs_are_refused(logs, write):
             steps(write(name, content))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "limit"), [(tables.limits, "MAX_FILE_BYTES"), (inspect_logs, "MAX_UNPACKED_BYTES")]
 )
@@ -513,6 +519,7 @@ def test_inspect_logs_have_size_limits(logs, monkeypatch, module, limit):
         steps(logs["eval"])
 
 
+@pytest.mark.slow
 def test_without_the_extra_the_error_gives_the_pip_command(logs, monkeypatch):
     monkeypatch.setitem(sys.modules, "inspect_ai.log", None)
     with pytest.raises(InputError, match=r"pip install 'cot-auditor\[inspect\]'"):
