@@ -83,6 +83,7 @@ def test_a_setting_is_named_exactly_when_it_keeps_scores_apart(home, change, nam
         for config in (usual, usual | change)
     )
     metric = Metric("hint-arithmetic", "auroc", "text", "followup")
-    assert (first.comparable(metric) != second.comparable(metric)) == bool(named)
+    keys = {p.comparable(metric, p.recipe.layouts[metric.suite].key) for p in (first, second)}
+    assert (len(keys) == 2) == bool(named)
     why = why_apart(Series.of(metric), first.recipe, second.recipe)
     assert why.startswith(f"These settings differ: {named} (") if named else "settings" not in why
