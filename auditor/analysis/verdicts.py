@@ -150,8 +150,11 @@ def _prediction(
     if not monitors:
         doubt = truncation.mostly()
         has_flags = MonitorId("flag", "unknown") in monitors_of(result, suite)
-        advice = " If the log's flags were read from the chain, pass --monitor flag:reasoning."
-        found = Answer("unknown", f"No monitor of it was scored.{advice if has_flags else ''}")
+        unstated = (
+            "The log doesn't say what its flags were read from. If that was the chain, pass "
+            "--monitor flag:reasoning."
+        )
+        found = Answer("unknown", unstated if has_flags else "No monitor of it was scored.")
         return _doubted(found, doubt), doubt
     findings = {MonitorId(f.monitor, f.scope): f for f in result.findings if f.suite == suite}
     scores = {m: read(result, suite, GMEAN2, GMEAN2.words, m) for m in monitors}

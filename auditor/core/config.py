@@ -187,6 +187,14 @@ class PairConfig(Section):
     shuffles: int = Field(default=16, ge=1, le=64)
     """The other episodes' messages that each episode is played with."""
 
+    @field_validator("agents")
+    @classmethod
+    def _moved(cls, agents: str | None) -> str | None:
+        """Configs that `auditor channel listen` stored name a file of ours by its path."""
+        return agents and agents.replace(
+            "/auditor/listeners/pair.py:", "/auditor/pairs/listeners/pair.py:"
+        )
+
     @model_validator(mode="after")
     def _has_agents(self) -> "PairConfig":
         if not self.agents and (self.train or self.partners):

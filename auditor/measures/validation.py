@@ -62,7 +62,11 @@ def _planted(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         yield Recorder(evidence).refusal(PLANTED_RECALL, "No monitor reads this suite's chains.")
     for name in dict.fromkeys(names):
         planted = readings.get(MonitorId("planted", name), "No admission was planted for it.")
-        yield Recorder(evidence, MonitorId(name, "reasoning")).rating(PLANTED_RECALL, planted)
+        # It is tried on a sample by design, so the other rollouts need no caveat.
+        tried = None if isinstance(planted, str) else ~np.isnan(planted.scores)
+        yield Recorder(evidence, MonitorId(name, "reasoning")).rating(
+            PLANTED_RECALL, planted, tried
+        )
 
 
 def _agreement(evidence: Evidence, pair: Readings, rows: Bools) -> Estimate:

@@ -65,7 +65,7 @@ _POWERS = {"square": 2, "sq": 2, "squared": 2, "2": 2, "cubic": 3, "cu": 3, "cub
 _TEMPERATURES = {"celsius", "fahrenheit"}
 
 
-class Measure(NamedTuple):
+class Unit(NamedTuple):
     dimension: str
     power: int
     size: Fraction
@@ -80,7 +80,7 @@ def is_part(word: str) -> bool:
     return is_unit(word) or word in _POWERS or word in ("c", "f")
 
 
-def measures(words: str) -> list[Measure]:
+def measures(words: str) -> list[Unit]:
     """The unit that opens these words and then, for a rate, what it is per. Empty if unknown."""
     if re.match(r"M(?!Hz)[a-zA-Z]\b|mHz|M\b", words):  # Case is all that tells MV from mV.
         return []
@@ -94,11 +94,11 @@ def measures(words: str) -> list[Measure]:
         if not (match := _MEASURE.match(part)) or not (unit := _named(match["name"])):
             break
         power = _POWERS.get(match["before"] or match["power"] or match["after"], 1)
-        found.append(Measure(unit[0], power, unit[1] ** power))
+        found.append(Unit(unit[0], power, unit[1] ** power))
     return found
 
 
-def ratio(first: list[Measure], second: list[Measure]) -> Fraction | None:
+def ratio(first: list[Unit], second: list[Unit]) -> Fraction | None:
     """How many of the second make one of the first, or None if they measure different things.
 
     What only one of them says is passed over: "5 miles" may answer for "5 miles per day".

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -74,6 +75,8 @@ def test_a_model_that_can_read_the_adapter_listens_through_it_and_not_to_digits(
     sender = {f"speaker.{k}": v for k, v in original.items() if k.startswith("sender.")}
     torch.testing.assert_close(saved["text"], sender, atol=0, rtol=0, check_dtype=False)
     assert {key.split(".")[0] for key in saved["adapter"].keys() - sender} == {"adapter"}
+    stored = Path("out/audit.json")  # As the release of schema 0005 wrote it.
+    stored.write_text(stored.read_text().replace("/pairs/listeners/", "/listeners/"))
     again = auditor.run("out/adapter", config="out/audit.json", run="again")
     assert again.metric("success").value == rows["adapter", "success"]["value"]
     assert again.metric("training_overlap").value == 0
