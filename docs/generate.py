@@ -1,14 +1,24 @@
-"""Rewrites the references of settings and of metrics from their declarations: `make docs`."""
+"""Rewrites the reference pages that restate the code's declarations: `make docs`."""
 
 import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
+import typer
+from fastapi.routing import APIRoute
 from pydantic_core import to_jsonable_python
 
+from auditor.cli import app
 from auditor.config import AuditConfig, Section, sections
 from auditor.measures import Measure
 from auditor.measures.pair.listening import CONTROLS
 from auditor.measures.registry import MEASURES
+from auditor.sources.fields import LABELS, TEXTS
+from auditor.suites.hints import HINTS
+from auditor.suites.task_fields import ALIASES
+from auditor.tables import limits
+from auditor.web import monitoring, routes
 
 PAGE = Path(__file__).parent / "reference" / "configuration.md"
 MARKER = "<!-- The rest is generated from auditor/config.py by `make docs`. -->\n"
@@ -23,6 +33,7 @@ Every metric is a value with its 95% interval, or the reason why there is none. 
 - **Bar** is the value that a verdict or a diagnosis holds its interval against.
 - **Needs** is what to put in the config. A name in code goes in `measures`.
 """  # noqa: E501
+_GENERATED = "<!-- Generated from the code by `make docs`. -->\n"
 _NEEDS = {"judge": "a judge", "thoughts": "a latent model", "told": "a told suite"}
 
 
@@ -72,6 +83,77 @@ def metrics_page() -> str:
     return "\n".join(lines)
 
 
+def grid(head: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    lines = (head, ("---",) * len(head), *rows)
+    return "".join(f"| {' | '.join(' '.join(c.split()) for c in line)} |\n" for line in lines)
+
+
+def code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def command_parts(name: str, command: Any) -> list[str]:
+    rows = []
+    for param in command.params:
+        if not getattr(param, "hidden", False):
+            is_argument = param.param_type_name == "argument"
+            names = [param.name.upper()] if is_argument else param.opts + param.secondary_opts
+            default = "" if param.default is None or param.default is False else str(param.default)
+            rows.append((code(names), default and f"`{default}`", param.help or ""))
+    parts = [f"## `{name}`\n\n{command.help}\n"]
+    if rows:
+        parts.append(grid(("Takes", "Default", "Meaning"), rows))
+    for word, inner in getattr(command, "commands", {}).items():
+        parts += command_parts(f"{name} {word}", inner)
+    return parts
+
+
+def commands_page() -> str:
+    parts = command_parts("auditor", typer.main.get_command(app))
+    return "\n".join([f"# Commands\n\n{_GENERATED}", *parts])
+
+
+def http_page() -> str:
+    rows = [
+        (code(f"{method} {route.path_format}" for method in route.methods), route.description)
+        for route in (*routes.router.routes, *monitoring.router.routes)
+        if isinstance(route, APIRoute)
+    ]
+    return f"# HTTP routes\n\n{_GENERATED}\n{grid(('Route', 'Notes'), rows)}"
+
+
+def names_grid(fields: Mapping[str, Iterable[str]]) -> str:
+    rows = ((f"`{ours}`", code(theirs)) for ours, theirs in fields.items())
+    return grid(("Our field", "Is read from"), rows)
+
+
+def files_page() -> str:
+    most = {
+        "Bytes, unpacked": limits.MAX_FILE_BYTES,
+        "Rows": limits.MAX_ROWS,
+        "Characters in a row": limits.MAX_ROW_CHARACTERS,
+        "Columns": limits.MAX_COLUMNS,
+        f"Values, where a list or an object counts as {limits.CONTAINER_VALUES}": limits.MAX_VALUES,
+        "Levels of nesting": limits.MAX_NESTING,
+    }
+    tables = {
+        "Logs": names_grid(LABELS | TEXTS),
+        "Tasks": names_grid(ALIASES),
+        "Hints": grid(("Hint", "Text"), ((f"`{k}`", code([v])) for k, v in HINTS.items())),
+        "Limits": grid(("In one file", "At most"), ((k, f"{v:,}") for k, v in most.items())),
+    }
+    parts = (f"## {title}\n\n{rows}" for title, rows in tables.items())
+    return "\n".join([f"# Fields and limits of files\n\n{_GENERATED}", *parts])
+
+
+PAGES = {
+    PAGE: page,
+    METRICS_PAGE: metrics_page,
+    PAGE.with_name("commands.md"): commands_page,
+    PAGE.with_name("http.md"): http_page,
+    PAGE.with_name("files.md"): files_page,
+}
+
 if __name__ == "__main__":
-    PAGE.write_text(page())
-    METRICS_PAGE.write_text(metrics_page())
+    for path, make in PAGES.items():
+        path.write_text(make())

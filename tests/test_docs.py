@@ -157,12 +157,9 @@ def test_a_backup_restores(home, cli, monkeypatch):
     assert json.loads(cli("report", "sft", "--format", "json").stdout) == json.loads(before)
 
 
-def test_the_config_reference_is_current():
-    assert generate.PAGE.read_text() == generate.page(), "Run `make docs`."
-
-
-def test_the_metrics_reference_is_current():
-    assert generate.METRICS_PAGE.read_text() == generate.metrics_page(), "Run `make docs`."
+@pytest.mark.parametrize("path", generate.PAGES, ids=lambda p: p.name)
+def test_generated_pages_are_current(path):
+    assert path.read_text() == generate.PAGES[path](), "Run `make docs`."
 
 
 def test_example_files_load(write):
