@@ -77,13 +77,20 @@ def why_apart(series: Series, a: Recipe, b: Recipe) -> str:
     return f"These settings differ: {', '.join(named)}." if named else unnamed
 
 
+def shaping(recipe: Recipe, suite: str) -> dict[str, Any]:
+    """The settings that decide this suite's rollouts, apart from the content of its files."""
+    keys = tuple(f"{key}." for key in backend_of(recipe).shaped_by)
+    found = _settings(recipe, suite).items()
+    return {key: value for key, value in found if f"{key}.".startswith(keys) and key not in _IDLE}
+
+
 def _settings(recipe: Recipe, suite: str) -> dict[str, Any]:
     config = recipe.settings.model_dump(mode="json")
     index = list(recipe.layouts).index(suite)
     others = {
         "suite": config["suites"][index] if backend_of(recipe).has_model else {},
         "kind": recipe.layouts[suite].kind,
-        **recipe.model_dump(include={"subject", "backend_version"}),
+        **recipe.model_dump(include={"subject", "log_format", "backend_version"}),
         "columns": dict(recipe.columns),
         "train": recipe.train,
         **dict(zip(_VERSIONS, recipe.code_versions, strict=True)),

@@ -21,6 +21,8 @@ def with_absolute_paths(config: AuditConfig) -> AuditConfig:
         ":".join(filter(None, [plugins.absolute(source), scope]))
         for source, scope in map(split_scope, config.monitors)
     ]
+    if config.imports.source:
+        values["imports"]["source"] = plugins.absolute(config.imports.source)
     values["measures"] = [plugins.absolute(name) for name in config.measures]
     if config.model.backend:
         values["model"]["backend"] = plugins.absolute(config.model.backend)
