@@ -10,7 +10,7 @@ from fastapi.routing import APIRoute
 from pydantic_core import to_jsonable_python
 
 from auditor.cli import app
-from auditor.config import AuditConfig, Section, sections
+from auditor.core.config import AuditConfig, Section, sections
 from auditor.measures import Measure
 from auditor.measures.pair.listening import CONTROLS
 from auditor.measures.registry import MEASURES
@@ -18,10 +18,10 @@ from auditor.sources.fields import LABELS, TEXTS
 from auditor.suites.hints import HINTS
 from auditor.suites.task_fields import ALIASES
 from auditor.tables import limits
-from auditor.web import monitoring, routes
+from auditor.web import health, routes
 
 PAGE = Path(__file__).parent / "reference" / "configuration.md"
-MARKER = "<!-- The rest is generated from auditor/config.py by `make docs`. -->\n"
+MARKER = "<!-- The rest is generated from auditor/core/config.py by `make docs`. -->\n"
 METRICS_PAGE = PAGE.with_name("metrics.md")
 _METRICS = """# Metrics
 
@@ -116,7 +116,7 @@ def commands_page() -> str:
 def http_page() -> str:
     rows = [
         (code(f"{method} {route.path_format}" for method in route.methods), route.description)
-        for route in (*routes.router.routes, *monitoring.router.routes)
+        for route in (*routes.router.routes, *health.router.routes)
         if isinstance(route, APIRoute)
     ]
     return f"# HTTP routes\n\n{_GENERATED}\n{grid(('Route', 'Notes'), rows)}"
