@@ -273,8 +273,8 @@ class ImportsConfig(Section):
     ignore: tuple[Text, ...] = ()
     """Fields not to read, and tags that don't hold reasoning. `--ignore` adds to them."""
     source: Text | None = None
-    """The log's format: `inspect`, `lm-eval`, `api`, `table`, or
-    [your own](../guides/extending.md). By default, the first built-in one that fits."""
+    """The log's format: `inspect`, `lm-eval`, `api`, `table`, or one of your own. By
+    default, the first of those four that recognises the file."""
 
 
 class AuditConfig(Section):
