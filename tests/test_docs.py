@@ -104,6 +104,9 @@ def stand_ins(checkpoint, write, request):
         write("rollouts.jsonl", "".join(log_rows(0)))
         for name, first in (("val", 0), ("train", 100)):
             write(f"{name}.jsonl.gz", gzip.compress("".join(log_rows(first)).encode()))
+        if "agent.diary" in text:
+            shutil.copytree(ROOT / "examples", "examples")
+            write("agent.diary", "== task step=0 cheated=no\nask: 1 + 1?\nthink: Add.\nsay: 2\n")
         if "task.eval" in text:
             inspect_log()
         if "probe my-run" in text:

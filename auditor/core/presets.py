@@ -9,7 +9,7 @@ NAMES = ("quick", "standard", "system-card")
 
 
 def text(name: str) -> str:
-    return files("auditor").joinpath(f"preset_files/{name}.yaml").read_text(encoding="utf-8")
+    return files("auditor.core").joinpath(f"preset_files/{name}.yaml").read_text(encoding="utf-8")
 
 
 def values(name: str) -> dict[str, Any]:
