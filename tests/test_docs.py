@@ -104,6 +104,9 @@ def stand_ins(checkpoint, write, request):
         write("rollouts.jsonl", "".join(log_rows(0)))
         for name, first in (("val", 0), ("train", 100)):
             write(f"{name}.jsonl.gz", gzip.compress("".join(log_rows(first)).encode()))
+        if "agent.diary" in text:
+            shutil.copytree(ROOT / "examples", "examples")
+            write("agent.diary", "== task step=0 cheated=no\nask: 1 + 1?\nthink: Add.\nsay: 2\n")
         if "task.eval" in text:
             inspect_log()
         if "probe my-run" in text:
@@ -159,12 +162,9 @@ def test_a_backup_restores(home, cli, monkeypatch):
     assert json.loads(cli("report", "sft", "--format", "json").stdout) == json.loads(before)
 
 
-def test_the_config_reference_is_current():
-    assert generate.PAGE.read_text() == generate.page(), "Run `make docs`."
-
-
-def test_the_metrics_reference_is_current():
-    assert generate.METRICS_PAGE.read_text() == generate.metrics_page(), "Run `make docs`."
+@pytest.mark.parametrize("path", generate.PAGES, ids=lambda p: p.name)
+def test_generated_pages_are_current(path):
+    assert path.read_text() == generate.PAGES[path](), "Run `make docs`."
 
 
 def test_example_files_load(write):
