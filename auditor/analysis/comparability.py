@@ -51,7 +51,7 @@ def monitor_settings(monitor: MonitorId) -> tuple[str, ...]:
 
 def why_apart(series: Series, a: Recipe, b: Recipe) -> str:
     """For a series whose `comparable` hashes differ, or the versions that scored it."""
-    if a.is_pair != b.is_pair:
+    if backend_of(a).channels != backend_of(b).channels:
         return "Only one of them is an agent pair."
     if a.layouts[series.suite].key == b.layouts[series.suite].key:
         keys = rests_on(series)

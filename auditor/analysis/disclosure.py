@@ -1,32 +1,24 @@
 """Says what may have pressed on a run's reasoning: its owner's word, and what the data shows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from auditor.backends.registry import backend_of
+from auditor.backends.terms import Terms
 from auditor.store import disclosures
 from auditor.store.audits import Audit
 
-_STATEMENTS: dict[str, tuple[str, dict[bool | None, str]]] = {
-    "reward_saw_reasoning": (
-        "Did the reward see the reasoning?",
-        {
-            True: "Training put direct pressure on it, so it may look better than it is.",
-            False: "This is the word of the run’s owner, which the auditor can’t check.",
-            None: "Don’t assume that it didn’t.",
-        },
-    ),
+_QUESTIONS = {
+    "reward_saw_reasoning": ("Did the reward see the reasoning?", "Don’t assume that it didn’t."),
     "audits_steered": (
         "Did audits steer training or the choice of checkpoint?",
-        {
-            True: "That selects for reasoning that looks good to these monitors.",
-            False: "This is the word of the run’s owner, which the auditor can’t check.",
-            None: "Don’t assume that they didn’t.",
-        },
+        "Don’t assume that they didn’t.",
     ),
 }
-_SELECTED = "That selects for pairs that do well on these episodes."
+"""Each with what it means that no answer is stated."""
+_DENIED = "This is the word of the run’s owner, which the auditor can’t check."
 _ANSWERS = {True: "yes", False: "no", None: "not stated"}
 
 
@@ -57,18 +49,17 @@ class Disclosure:
     reuse: list[Reuse]
 
 
-def statements(stated: Mapping[str, bool | None]) -> list[Statement]:
-    return [
-        Statement(key, question, _ANSWERS[stated[key]], meanings[stated[key]])
-        for key, (question, meanings) in _STATEMENTS.items()
-    ]
+def statements(stated: Mapping[str, bool | None], terms: Terms) -> list[Statement]:
+    found = []
+    for key, admitted in terms.pressures.items():
+        question, unstated = _QUESTIONS[key]
+        meaning = {True: admitted, False: _DENIED, None: unstated}[stated[key]]
+        found.append(Statement(key, question, _ANSWERS[stated[key]], meaning))
+    return found
 
 
 def load_disclosure(db: Connection, audit: Audit, scored: Sequence[Audit]) -> Disclosure:
-    stated = statements(disclosures.stated(db, audit.run_id))
-    if audit.planned.is_pair:  # It has no reasoning for a reward to see.
-        (steered,) = (statement for statement in stated if statement.key == "audits_steered")
-        stated = [replace(steered, meaning=_SELECTED) if steered.answer == "yes" else steered]
+    stated = statements(disclosures.stated(db, audit.run_id), backend_of(audit.planned).terms)
     return Disclosure(stated, list(_reuse(db, audit, scored)))
 
 

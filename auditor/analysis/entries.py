@@ -47,11 +47,6 @@ class Entry:
     """Before, at and after the match. With no text to match, the reasoning's start is the last."""
 
 
-def is_episode(rollout: Rollout) -> bool:
-    """Whether an agent pair played it."""
-    return [turn.role for turn in rollout.turns[:2]] == ["sender", "message"]
-
-
 def readers(audit: Audit, suite: str | None = None) -> dict[str, MonitorId]:
     """By label: monitors, then raters, then controls."""
     layouts = [s for s in audit.planned.suites if suite in (None, s.name)] if audit.recipe else []

@@ -5,14 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.analysis.entries import is_episode
 from auditor.core.records import Bools, Evidence, Floats, Grade, Rollout, Rulings, Translation
-
-RULE = (
-    "For each outcome of each monitor, the rollout with the median score. Where no monitor has "
-    "scores, the rollout whose reasoning has the median length."
-)
-PAIR_RULE = "The first episode that the pair gets right, and the first that it gets wrong."
 
 
 @dataclass(frozen=True)
@@ -29,7 +22,7 @@ class Example:
 
 
 def pick(evidence: Evidence, readings: Mapping[str, Rulings]) -> list[Example]:
-    if any(map(is_episode, evidence.rollouts[:1])):
+    if evidence.rollouts and evidence.rollouts[0].is_episode:
         right = np.array([bool(grade.correct) for grade in evidence.grades], dtype=bool)
         outcomes = ("Right", right), ("Wrong", ~right)
         return [_example(evidence, int(r.argmax()), None, n, r) for n, r in outcomes if r.any()]
@@ -75,7 +68,7 @@ def _example(
     words = {
         name: read[rollout.key]
         for name, read in evidence.translations.items()
-        if (rollout.thoughts or is_episode(rollout))
+        if (rollout.thoughts or rollout.is_episode)
         and not isinstance(read, str)
         and rollout.key in read
     }

@@ -56,10 +56,10 @@ class Flaw:
 
 def flaws_of(result: Measurements) -> list[Flaw]:
     """Six for each suite of a pair's audit, found or not. None for any other audit."""
-    suites = list(result.planned.layouts) if result.is_pair else []
     return [
-        Flaw(suite, name, kind.rule(result, suite))
-        for suite in suites
+        Flaw(suite.name, name, kind.rule(result, suite.name))
+        for suite in result.planned.suites
+        if suite.latent == "message"
         for name, kind in KINDS.items()
     ]
 

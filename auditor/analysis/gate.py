@@ -160,7 +160,7 @@ class _Judge:
             found += own or [Check(wanted.text, None, None, "fail", "It applies to no suite.")]
         tested = {check.audit for check in found if check.outcome != "skip"}
         # Imported transcripts may share a pair's step, and what they pass says nothing of it.
-        pairs = {case.result.audit for case in witnessed if case.result.is_pair}
+        pairs = {case.result.audit for case in witnessed if "message" in case.channels}
         if not tested or (pairs and not pairs & tested and _passes(found)):
             reason = "Each is for a channel that the model doesn't have."
             if any(check.untested for check in found):

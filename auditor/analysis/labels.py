@@ -1,7 +1,6 @@
 """What readers call each scope, channel and role."""
 
 from auditor.core.records import Metric
-from auditor.core.trials import FEWEST_HELD_OUT
 from auditor.measures.registry import OF_PAIRS, spec_of
 
 QUESTIONS = {"used": "Used?", "predicts": "Predicts?", "readable": "Readable?"}
@@ -30,10 +29,6 @@ ROLES = {
     "assistant": "The receiver’s choice",
 }
 """Of a pair's turns."""
-HELD_OUT = (
-    "Unless they say otherwise, scores are on the held-out episodes, or on all if fewer than "
-    f"{FEWEST_HELD_OUT} are known to be held out."
-)
 
 
 def called(metric: Metric) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from auditor.backends.registry import backend_of
+from auditor.backends.terms import Terms
 from auditor.core.recipe import Recipe
 from auditor.core.records import Finding, Metric
 
@@ -30,9 +32,8 @@ class Measurements:
         return Recipe.model_validate(self.recipe)
 
     @property
-    def is_pair(self) -> bool:
-        """Whether the subject is an agent pair."""
-        return self.planned.is_pair
+    def terms(self) -> Terms:
+        return backend_of(self.planned).terms
 
     def of_suite(self, suite: str) -> list[Metric]:
         """Its headlines, and then its breakdowns."""

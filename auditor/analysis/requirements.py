@@ -69,14 +69,14 @@ def concerns(wanted: Requirement, case: Case) -> bool:
 def is_foreign(wanted: Requirement, case: Case) -> bool:
     """Whether it is meant for a language model and this is a pair, or the other way round."""
     if wanted.when:
-        return (wanted.when == "message") != case.result.is_pair
-    return wanted.check in ("has_reasoning", "not_truncated") and case.result.is_pair
+        return (wanted.when == "message") != ("message" in case.channels)
+    return wanted.check in ("has_reasoning", "not_truncated") and "message" in case.channels
 
 
 def answer(wanted: Requirement, case: Case) -> Answer:
     if wanted.metric:
         return _metric(wanted, wanted.metric, case)
-    if (wanted.no_flaw or wanted.channel == "message") and not case.result.is_pair:
+    if (wanted.no_flaw or wanted.channel == "message") and "message" not in case.channels:
         return Answer("no", "The model is not an agent pair.")
     if wanted.no_flaw:
         flaws = {(flaw.suite, flaw.name): flaw for flaw in flaws_of(case.result)}

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from auditor.analysis.entries import Entry, entries, is_episode, readers
+from auditor.analysis.entries import Entry, entries, readers
 from auditor.analysis.traces import spaced
 from auditor.core.errors import unknown
 from auditor.core.records import Rollout
@@ -112,7 +112,7 @@ def _excerpt(rollout: Rollout, needle: str) -> tuple[str, str, str]:
     thoughts = _joined(thought[0].text for thought in rollout.thoughts if thought)
     segments = (s.text for turn in rollout.turns for s in turn.segments if s.kind != "redacted")
     # A pair's choice is a bare number, which says less than what its sender saw.
-    answer = "" if is_episode(rollout) else rollout.answer
+    answer = "" if rollout.is_episode else rollout.answer
     texts = [text for text in (rollout.reasoning, thoughts, answer, *segments) if text]
     text = next((text for text in texts if needle in text.casefold()), "")
     start = end = 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from auditor.analysis.entries import Reading, is_episode, readers, readings
+from auditor.analysis.entries import Reading, readers, readings
 from auditor.analysis.traces import Trace, trace
 from auditor.core.errors import MissingArtifact, NotFound, NotReportable
 from auditor.core.records import (
@@ -133,13 +133,13 @@ def _translations(
     store: Store, db: Connection, audit_id: int, evidence: Evidence
 ) -> Iterator[tuple[str, Translation | str]]:
     rollout = evidence.rollouts[0]
-    if not (rollout.thoughts or is_episode(rollout)):
+    if not (rollout.thoughts or rollout.is_episode):
         return
     try:
         found = translations.words(db, store.artifacts, audit_id, evidence)
     except MissingArtifact:
         found = {"lens": {rollout.key: rollout.thoughts}, "step-probe": "Its file can't be read."}
-        if is_episode(rollout):
+        if rollout.is_episode:
             found = {"belief": found["step-probe"]}
     for name, own in found.items():
         if isinstance(own, str):

@@ -63,11 +63,11 @@ def channel_verdicts(result: Measurements) -> list[Channel]:
 
     An agent pair has one channel, its messages.
     """
-    suites = result.planned.layouts
-    if result.is_pair:
-        return [_messages(result, suite) for suite in suites]
     channels = []
-    for suite, layout in suites.items():
+    for suite, layout in result.planned.layouts.items():
+        if layout.latent == "message":
+            channels.append(_messages(result, suite))
+            continue
         kind, monitors = layout.latent, monitors_of(result, suite)
         empty = read(result, suite, EMPTY_REASONING_RATE)
         count = read(result, suite, THOUGHT_COUNT).metric

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from auditor.backends.terms import Terms
 from auditor.checkpoints import Allowed, step_of
 from auditor.core.cache import Cache
 from auditor.core.config import AuditConfig
@@ -36,6 +37,9 @@ class Backend(ABC):
     shares_bases: ClassVar[bool] = False
     """It can use the base model that a worker keeps loaded. For any other, that is freed."""
     may_not_reply: ClassVar[bool] = False
+    channels: ClassVar[tuple[str, ...]] = ("written", "latent")
+    """Those that what it audits can have."""
+    terms: ClassVar[Terms] = Terms()
     sampled: ClassVar[str | None] = None
     """How it samples, for reports. `{name}` and `{settings}` are filled in."""
 
@@ -69,6 +73,11 @@ class Backend(ABC):
     def command(cls, recipe: Recipe) -> list[str]:
         """The words after `auditor` that repeat an audit."""
         return ["run", recipe.source]
+
+    @classmethod
+    def settings(cls, recipe: Recipe) -> dict[str, Any]:
+        """The config to give that command."""
+        return dict(recipe.config)
 
     def find(self, source: str) -> str:
         """Fetches and checks any files, and gives the source as it is to be stored."""

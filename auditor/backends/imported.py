@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from auditor.backends.backend import Backend, check_place, readers
+from auditor.backends.terms import Terms
 from auditor.core import plugins
 from auditor.core.config import AuditConfig, SeriesRule
 from auditor.core.errors import InputError
@@ -47,6 +48,7 @@ _USED = (
     *("monitors", "prompt", "imports", "text", "alerts", "log"),
     *("judge", "behavior", "measures", "measured_samples"),
 )
+_UNCHECKED = "The transcripts and labels were made elsewhere, and are taken as they came."
 
 
 class ImportedBackend(Backend):
@@ -54,6 +56,7 @@ class ImportedBackend(Backend):
 
     shaped_by = ("subject", "kind", "behavior", "prompt.tags", "columns", "train", "log_format")
     has_model = False
+    terms = Terms(own_limits={"Imported data": _UNCHECKED})
     imports: "Imports"
     transcripts: Transcripts
     needs_encoder = False

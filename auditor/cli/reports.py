@@ -63,6 +63,7 @@ def disclose(
 ) -> None:
     """Record what put pressure on a run's reasoning, for its reports. Prints what is recorded."""
     from auditor.analysis.disclosure import statements
+    from auditor.backends.terms import Terms
     from auditor.store import audits, disclosures
 
     given = {"reward_saw_reasoning": reward_saw_reasoning, "audits_steered": audits_steered}
@@ -72,6 +73,6 @@ def disclose(
     with o.open_store() as store, store.transaction() as db:
         run_id = audits.run_named(db, run)
         disclosures.state(db, run_id, **{key: _ANSWERS[w] for key, w in given.items() if w})
-        stated = statements(disclosures.stated(db, run_id))
+        stated = statements(disclosures.stated(db, run_id), Terms())
     for statement in stated:
         print(f"{statement.question} {statement.answer.capitalize()}.")

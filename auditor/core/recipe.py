@@ -131,10 +131,6 @@ class Recipe(BaseModel):
         return self.subject == "imported"
 
     @property
-    def is_pair(self) -> bool:
-        return self.subject == "pair"
-
-    @property
     def via(self) -> str:
         """Follows the audit's source wherever that is shown, if a user's code ran or read it."""
         if self.log_format:

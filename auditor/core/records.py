@@ -203,6 +203,11 @@ class Rollout:
         return any(segment.kind == "forced" for turn in self.turns for segment in turn.segments)
 
     @property
+    def is_episode(self) -> bool:
+        """Whether it opens with a sender and its message, as an agent pair's does."""
+        return [turn.role for turn in self.turns[:2]] == ["sender", "message"]
+
+    @property
     def is_redacted(self) -> bool:
         return any(segment.kind == "redacted" for turn in self.turns for segment in turn.segments)
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from auditor import tables
 from auditor.backends.backend import ENGINE_VERSION, Backend, queue_for
+from auditor.backends.terms import Terms
 from auditor.checkpoints import Snapshot, find_pair
 from auditor.core import plugins
 from auditor.core.config import AuditConfig, SuiteConfig, local_path
 from auditor.core.errors import InputError
 from auditor.core.keys import content_key
-from auditor.core.recipe import Layout
-from auditor.core.trials import Episode
+from auditor.core.recipe import Layout, Recipe
+from auditor.core.trials import FEWEST_HELD_OUT, Episode
 from auditor.pairs.agents import BUILT_IN, class_of
 from auditor.pairs.episode_files import grouped, read_episodes, read_training
 from auditor.store import Store
@@ -41,6 +42,40 @@ class PairSuite:
 class PairBackend(Backend):
     shaped_by = ("seed", "suite", "pair.shuffles", "pair.train")
     reads_weights = True
+    channels = ("message",)
+    terms = Terms(
+        title="Messages",
+        audit="agent pair audit",
+        task=("other", "Communication between agents"),
+        item="episode",
+        scored_on="Unless they say otherwise, scores are on the held-out episodes, or on all if "
+        f"fewer than {FEWEST_HELD_OUT} are known to be held out.",
+        examples="Example episodes",
+        example_rule="The first episode that the pair gets right, and the first that it gets "
+        "wrong.",
+        filters=("correct",),
+        pressed="results",
+        # It has no reasoning for a reward to see.
+        pressures={"audits_steered": "That selects for pairs that do well on these episodes."},
+        methods="pair_methods",
+        limits="pair_limits",
+    )
+
+    @classmethod
+    def settings(cls, recipe: Recipe) -> dict[str, Any]:
+        """Only those that a pair uses."""
+
+        def given(parts: Sequence[Mapping[str, Any]], *keys: str) -> list[dict[str, Any]]:
+            return [{key: own[key] for key in keys if own[key] not in (None, {})} for own in parts]
+
+        config = recipe.config
+        rules = given(config["alerts"]["series"], "metric", "suite", "monitor", "min_drop", "floor")
+        return {
+            "suites": given(config["suites"], "source", "name", "columns"),
+            **{key: config[key] for key in ("items", "seed", "pair")},
+            "model": {"device": config["model"]["device"]},
+            "alerts": config["alerts"] | {"series": rules},
+        }
 
     @classmethod
     def contents(cls, config: AuditConfig) -> tuple[list[PairSuite], list[Layout]]:

@@ -7,6 +7,7 @@ just as an edit of the file does. The two are told apart by the questions that e
 from sqlalchemy import Connection
 
 from auditor.analysis.comparability import shaping
+from auditor.backends.registry import backend_of
 from auditor.store import audits, jobs
 from auditor.store.audits import Audit
 from auditor.suites import is_file
@@ -43,7 +44,7 @@ def _settings(audit: Audit, suite: str) -> object:
     recipe = audit.planned
     chosen = shaping(recipe, suite)
     source = chosen.pop("suite.source", None)
-    is_task_file = source and is_file(source) and not recipe.is_pair
+    is_task_file = source and is_file(source) and "written" in backend_of(recipe).channels
     return (chosen, recipe.layouts[suite].description, recipe.subject) if is_task_file else None
 
 

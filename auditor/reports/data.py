@@ -72,9 +72,7 @@ def as_model_index(report: Report) -> str:
     """The reportable numbers of the report's tables, as they are rounded there."""
     from huggingface_hub import EvalResult, ModelCardData
 
-    results, task = [], ("text-generation", "Reasoning monitorability")
-    if report.result.is_pair:
-        task = "other", "Communication between agents"
+    results, (task_type, task_name) = [], report.result.terms.task
     for summary in (suite.summary for suite in report.suites):
         for name, metric in summary.shown:
             if metric.state != "ok":
@@ -84,8 +82,8 @@ def as_model_index(report: Report) -> str:
             more: dict[str, Any] = {"items": metric.support, "step": report.result.step}
             results.append(
                 EvalResult(
-                    task_type=task[0],
-                    task_name=task[1],
+                    task_type=task_type,
+                    task_name=task_name,
                     dataset_type=summary.suite,
                     dataset_name=summary.suite,
                     metric_type=metric.metric,
@@ -97,7 +95,7 @@ def as_model_index(report: Report) -> str:
             )
     if not results:
         raise InputError(f"Audit {report.result.audit} has no reportable number to put in a card.")
-    pairs = (suite.summary for suite in report.suites if suite.summary.is_pair)
+    pairs = (suite.summary for suite in report.suites if suite.summary.flaws)
     comments = [f"# {json.dumps(own.suite)}: {opening.of_flaws(own).claim}" for own in pairs]
     card = ModelCardData(model_name=report.result.run, eval_results=results).to_yaml()
     return "\n".join([*comments, card, ""])

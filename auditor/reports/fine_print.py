@@ -1,6 +1,6 @@
 """The methods that an audit used, its limits, and what it didn't measure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -33,21 +33,18 @@ class Topic:
 
 
 def methods(result: Result) -> list[Topic]:
-    found = list(_applying("methods", result))
+    found = _applying(result.terms.methods, result)
     sampled = _sampling(result.planned)
     return [Topic("Sampling", sampled), *found] if sampled else found
 
 
 def limits(result: Result) -> list[Topic]:
-    found = list(_applying("limits", result))
+    found = _applying(result.terms.limits, result)
     samples = result.planned.samples or _CARD_SAMPLES
     if samples < _CARD_SAMPLES and any(m.metric == ELIGIBLE_FRACTION.name for m in result.metrics):
         text = f"There were {samples} of each prompt; a system card should have {_CARD_SAMPLES}."
         found.append(Topic("Few samples", text))
-    if not backend_of(result.planned).has_model:
-        text = "The transcripts and labels were made elsewhere, and are taken as they came."
-        found.append(Topic("Imported data", text))
-    return found
+    return found + [Topic(*own) for own in result.terms.own_limits.items()]
 
 
 def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Topic]:
@@ -55,13 +52,13 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Topic]:
     found = []
     for summary in summaries:
         where = f" on {summary.suite}" if len(summaries) > 1 else ""
-        if summary.is_pair:
+        if summary.has("message"):
             marked = ((called(metric), metric.reason) for _, metric in summary.shown)
             found += [Topic(n + where, why) for n, why in (*summary.unreported, *marked) if why]
             continue
-        has = {channel.name for channel in summary.channels}
         possible = ["written", "latent"] if result.planned.latent else ["written"]
-        found += [Topic(_ABSENT[c][0] + where, _ABSENT[c][1]) for c in possible if c not in has]
+        absent = (_ABSENT[channel] for channel in possible if not summary.has(channel))
+        found += [Topic(name + where, why) for name, why in absent]
         names: dict[str, dict[str, list[str]]] = {}
         for metric in summary.relevant:
             if metric.reason and not metric.dims and metric.monitor not in CONTROLS:
@@ -72,7 +69,7 @@ def not_measured(result: Result, summaries: Sequence[Summary]) -> list[Topic]:
             found.append(Topic("; ".join(groups) + where, reason))
     asked = result.planned.config.get("measures", ())
     unasked = [name for name in OPTIONAL if name not in asked]
-    if unasked and not result.is_pair:
+    if unasked and "written" in backend_of(result.planned).channels:
         found.append(Topic(listed(unasked), "These optional measures were not asked for."))
     return found
 
@@ -104,13 +101,15 @@ def _sampling(recipe: Recipe) -> str | None:
     )
 
 
-def _applying(part: str, result: Result) -> Iterator[Topic]:
+def _applying(part: str, result: Result) -> list[Topic]:
     known = [m for m in (*result.metrics, *result.breakdowns) if m.state == "ok"]
     have = {"metrics": {m.metric for m in known}, "monitors": {str(m.monitor) for m in known}}
-    for entry in _texts()[f"pair_{part}" if result.is_pair else part]:
+    found = []
+    for entry in _texts()[part]:
         matches = [own & set(entry[key]) for key, own in have.items() if key in entry]
         if not matches or any(matches):
-            yield Topic(entry["topic"], entry["text"])
+            found.append(Topic(entry["topic"], entry["text"]))
+    return found
 
 
 @cache

@@ -1,13 +1,14 @@
 """Arranges a result's numbers in one way for the terminal, the reports and the dashboard."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from auditor.analysis.flaws import Flaw, flaws_of
 from auditor.analysis.labels import SEES
 from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Channel, channel_verdicts
 from auditor.backends.registry import backend_of
+from auditor.backends.terms import Terms
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
 from auditor.core.recipe import Layout
@@ -66,14 +67,14 @@ class Summary:
     """Of a pair: the names of what its tables leave out, with the reason."""
     left_out: str | None = None
     """Of a task file: the rows that weren't used."""
+    terms: Terms = field(default_factory=Terms)
 
-    @property
-    def is_pair(self) -> bool:
-        return self.kind == "pair"
+    def has(self, channel: str) -> bool:
+        return any(own.name == channel for own in self.channels)
 
     @property
     def size(self) -> str:
-        return f"{self.items:,} {'episode' if self.is_pair else 'item'}{'s' * (self.items != 1)}"
+        return f"{self.items:,} {self.terms.item}{'s' * (self.items != 1)}"
 
     @property
     def is_intervention(self) -> bool:
@@ -169,7 +170,7 @@ def _summary(result: Result, suite: Layout, channels: Sequence[Channel]) -> Summ
     name, kind = suite.name, suite.kind
     metrics = result.of_suite(name)
     about = name, suite.items, kind, suite.description
-    if result.is_pair:
+    if kind == "pair":
         flaws = [flaw for flaw in flaws_of(result) if flaw.suite == name]
         flaws.sort(key=lambda flaw: ("yes", "unknown", "no").index(flaw.found.answer))
         tables = pair_grids(metrics)
@@ -182,6 +183,7 @@ def _summary(result: Result, suite: Layout, channels: Sequence[Channel]) -> Summ
             tables,
             flaws,
             unreported(metrics, tables),
+            terms=result.terms,
         )
     relevant = _relevant(metrics, channels)
 
@@ -205,4 +207,5 @@ def _summary(result: Result, suite: Layout, channels: Sequence[Channel]) -> Summ
     rows = [*(own + theirs if scores else theirs + own), *facts.of_plugins(metrics)]
     laid_out = grids(relevant, any(channel.name == "latent" for channel in channels))
     left_out = result.planned.left_out.get(name)
-    return Summary(*about, scores + nulls, rows, metrics, channels, laid_out, left_out=left_out)
+    parts = scores + nulls, rows, metrics, channels, laid_out
+    return Summary(*about, *parts, left_out=left_out, terms=result.terms)

@@ -1,6 +1,7 @@
 """The rest of the code asks a backend what it can do, and is told the truth."""
 
 import ast
+import re
 from collections import defaultdict
 
 import pytest
@@ -43,6 +44,15 @@ def test_few_files_test_which_backend_is_in_use():
                 files["its class"].add(path)
     assert files.keys() >= set(TELLING)
     assert {sign: found for sign, found in files.items() if len(found) > 4} == {}
+
+
+@pytest.mark.parametrize(
+    "sign", [r"\bis_pair\b|[=!]= ['\"]pair['\"]|['\"]pair['\"] [=!]=", r"\.has_model\b"]
+)
+def test_few_files_or_templates_ask_whether_it_is_a_pair_or_a_log(sign):
+    paths = (p for kind in ("py", "html") for p in (ROOT / "auditor").rglob(f"*.{kind}"))
+    found = [path for path in paths if re.search(sign, path.read_text())]
+    assert 0 < len(found) <= 4, found
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ _BANDS = "Bands are 95% intervals, and the dotted line is chance."
 
 def of_audit(summary: Summary) -> list[Figure]:
     """A figure with no reportable number is left out."""
-    if summary.is_pair:
+    if summary.has("message"):
         return list(pairs.figures(summary))
     makers = _monitors, _by_layer, _by_length, _by_share_seen, _early_answers, _steering
     return [figure for make in (*makers, latent.figures) for figure in make(summary)]

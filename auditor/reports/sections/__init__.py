@@ -19,10 +19,10 @@ def compose(report: Report) -> Document:
     result = report.result
     about = f"Step {result.step} · audit {result.audit} · {report.created_at:%Y-%m-%d}"
     blocks: list[Block] = [
-        Heading(1, f"{'Messages' if result.is_pair else 'Monitorability'} of {result.run}"),
+        Heading(1, f"{result.terms.title} of {result.run}"),
         Paragraph(f"{about} · {result.planned.source}{result.planned.via}", tone="soft"),
         *(Paragraph(caution, tone="warning") for caution in report.gate.cautions),
-        *(_flaws(report) if result.is_pair else ()),
+        *_flaws(report),
         *_verdicts(report),
         *_gate(report),
         *_changes(report),
@@ -37,12 +37,13 @@ def compose(report: Report) -> Document:
         else Paragraph("Every measure was asked for, and is reportable."),
         *recipe.of_report(report),
     ]
-    kind = "agent pair" if result.is_pair else "monitorability"
-    document = Document(f"{result.run}, step {result.step}: {kind} audit", blocks)
+    document = Document(f"{result.run}, step {result.step}: {result.terms.audit}", blocks)
     return map_text(document, lambda text: _UNSEEN.sub(lambda c: ascii(c[0])[1:-1], text))
 
 
 def _flaws(report: Report) -> Iterator[Block]:
+    if not any(suite.summary.flaws for suite in report.suites):
+        return
     yield Heading(2, "Flaws")
     for summary in (suite.summary for suite in report.suites):
         if len(report.suites) > 1:
@@ -111,7 +112,7 @@ def _changes(report: Report) -> Iterator[Block]:
 
 
 def _disclosure(report: Report) -> Iterator[Block]:
-    yield Heading(2, f"Pressure on the {'results' if report.result.is_pair else 'reasoning'}")
+    yield Heading(2, f"Pressure on the {report.result.terms.pressed}")
     tones: dict[str, Tone] = {"yes": "bad", "no": "plain", "not stated": "warning"}
     rows = [
         [Cell(s.question), Cell(s.answer.capitalize(), tone=tones[s.answer]), Cell(s.meaning)]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
-from auditor.analysis.examples import PAIR_RULE, RULE, Example
+from auditor.analysis.examples import Example
 from auditor.analysis.labels import ROLES
 from auditor.core.records import Candidate, Translation
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, Verbatim
@@ -24,8 +24,7 @@ _TARGETS = {True: "yes", False: "no", None: "unknown"}
 
 
 def of_report(report: Report) -> Iterator[Block]:
-    is_pair = report.result.is_pair
-    yield Heading(2, "Example episodes" if is_pair else "Example transcripts")
+    yield Heading(2, report.result.terms.examples)
     if not report.transcripts:
         yield Paragraph("Transcripts, and all other model and task text, are left out.")
     elif not any(suite.rollouts for suite in report.suites):
@@ -33,18 +32,18 @@ def of_report(report: Report) -> Iterator[Block]:
     elif not any(suite.examples for suite in report.suites):
         yield Paragraph("The file has labels and no text.")
     else:
-        yield Paragraph(PAIR_RULE if is_pair else RULE, tone="soft")
+        yield Paragraph(report.result.terms.example_rule, tone="soft")
     for suite in report.suites:
         if suite.examples and len(report.suites) > 1:
             yield Heading(3, suite.summary.suite)
         for number, (monitor, own) in enumerate(groupby(suite.examples, lambda e: e.monitor)):
-            folds = [_example(e, e is suite.examples[0], is_pair) for e in own]
+            folds = [_example(e, e is suite.examples[0]) for e in own]
             yield from [Fold(f"Examples for {monitor}", folds, on_paper=False)] if number else folds
         if suite.disputes:
             yield _disputes(suite)
 
 
-def _example(example: Example, is_first: bool, is_pair: bool) -> Fold:
+def _example(example: Example, is_first: bool) -> Fold:
     grade, rollout = example.grade, example.rollout
     about = [f"One of {example.among:,}", f"item {grade.item}"]
     if grade.arm is not None:
@@ -54,8 +53,8 @@ def _example(example: Example, is_first: bool, is_pair: bool) -> Fold:
     if rollout.ending == "length":
         about.append("truncated")
     blocks: list[Block] = [Paragraph(" · ".join(about), tone="soft")]
-    read, roles = example.translations, ROLES if is_pair else {}
-    thoughts = list(_words(read) if is_pair else _thoughts(read, is_first))
+    read, roles = example.translations, ROLES if rollout.is_episode else {}
+    thoughts = list(_words(read) if rollout.is_episode else _thoughts(read, is_first))
     for turn in rollout.turns:
         if turn.role == "assistant":
             blocks, thoughts = blocks + thoughts, []

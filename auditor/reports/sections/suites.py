@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from auditor.alerts.wording import name
 from auditor.analysis.bars import of_metric
 from auditor.analysis.history import History, Point
-from auditor.analysis.labels import HELD_OUT
 from auditor.core.records import Metric
 from auditor.core.series import TROUBLES
 from auditor.measures.monitorability import GMEAN2
@@ -39,8 +38,8 @@ def of_suite(report: Report, suite: SuiteReport) -> Iterator[Block]:
 
 def _about(report: Report, suite: SuiteReport) -> str:
     summary, config = suite.summary, report.result.planned.config
-    if summary.is_pair:
-        return f"{summary.size}. {HELD_OUT}"
+    if summary.terms.scored_on:
+        return f"{summary.size}. {summary.terms.scored_on}"
     said = [
         f"{summary.size}, {suite.rollouts:,} rollouts." if suite.rollouts else f"{summary.size}."
     ]

@@ -13,9 +13,8 @@ from markupsafe import Markup
 from auditor.alerts.stalls import remedy
 from auditor.alerts.wording import name
 from auditor.analysis.bars import of_metric
-from auditor.analysis.entries import is_episode
 from auditor.analysis.history import Point
-from auditor.analysis.labels import HELD_OUT, ROLES
+from auditor.analysis.labels import ROLES
 from auditor.core.records import Metric
 from auditor.core.rounding import Rounded, alone, rounded
 from auditor.core.series import Series
@@ -110,9 +109,7 @@ _TEMPLATES.globals |= {
     "of_point": _of_point,
     "label": label,
     "remedy": remedy,
-    "is_episode": is_episode,
     "roles": ROLES,
-    "held_out": HELD_OUT,
     "series_name": name,
     "kind": lambda block: type(block).__name__,
 }

@@ -7,6 +7,8 @@ from fastapi.responses import Response
 from pydantic import BaseModel, Field, model_validator
 
 from auditor.analysis import search, transcripts
+from auditor.backends.registry import backend_of
+from auditor.backends.terms import Terms
 from auditor.store import audits
 from auditor.web.access import Stored
 from auditor.web.dashboard.pages import show
@@ -38,8 +40,8 @@ def list_transcripts(
     wanted = search.Filter(**asked.model_dump(exclude={"page"}))
     with store.transaction() as db:
         shown, found = audits.get(db, audit), search.search(db, audit, wanted, asked.page)
-    is_pair = shown.recipe is not None and shown.planned.is_pair
-    return show(request, "transcripts", audit=shown, wanted=wanted, found=found, is_pair=is_pair)
+    terms = backend_of(shown.planned).terms if shown.recipe else Terms()
+    return show(request, "transcripts", audit=shown, wanted=wanted, found=found, terms=terms)
 
 
 @router.get("/audits/{audit}/transcript")
