@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from auditor.callback import AuditCallback
     from auditor.core.errors import AuditorError, InputError
     from auditor.core.metrics import MetricSpec
+    from auditor.core.notes import Note
     from auditor.core.plugins import GraderSpec, MonitorSpec, SuiteSpec
     from auditor.core.records import Finding, Item, Metric, Rewrite, Rollout, Segment, Turn
-    from auditor.measures import Measure
+    from auditor.measures.measure import Measure
     from auditor.measures.recorder import Recorder
     from auditor.pairs.games.exported_pair import load_pair
     from auditor.sources.source import Source
@@ -35,6 +36,7 @@ __all__ = [
     "MetricSpec",
     "ModelBackend",
     "MonitorSpec",
+    "Note",
     "Probe",
     "ProbeError",
     "Recorder",
@@ -60,8 +62,9 @@ _HOMES = {
     "auditor.backends.model": ("ModelBackend",),
     "auditor.callback": ("AuditCallback",),
     "auditor.pairs.games.exported_pair": ("load_pair",),
+    "auditor.core.notes": ("Note",),
     "auditor.core.metrics": ("MetricSpec",),
-    "auditor.measures": ("Measure",),
+    "auditor.measures.measure": ("Measure",),
     "auditor.measures.recorder": ("Recorder",),
     "auditor.core.errors": ("AuditorError", "InputError"),
     "auditor.core.records": ("Finding", "Item", "Metric", "Rewrite", "Rollout", "Segment", "Turn"),

@@ -9,7 +9,8 @@ from auditor.core.config import ProbeConfig
 from auditor.core.records import Evidence, Grade, Metric, Rollout, Segment, States, Turn
 from auditor.measures import monitorability
 from auditor.measures.findings import findings
-from auditor.monitors import MonitorId, Resources, with_controls
+from auditor.monitors.monitor import Resources
+from auditor.monitors.registry import MonitorId, with_controls
 
 LAYERS, WIDTH, SAMPLES = 8, 32, 8
 RESOURCES = Resources(None, ProbeConfig(), tuple(range(LAYERS)))

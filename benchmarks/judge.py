@@ -15,7 +15,8 @@ from auditor.core.config import JudgeConfig, ModelConfig, ProbeConfig
 from auditor.core.records import Evidence, Grade, Rollout, Segment, Turn
 from auditor.core.usage import unmetered
 from auditor.judges.build import load_judge
-from auditor.monitors import MonitorId, Resources
+from auditor.monitors.monitor import Resources
+from auditor.monitors.registry import MonitorId
 from auditor.stats.detection import auroc
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

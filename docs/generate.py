@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from auditor.cli import app
 from auditor.core.config import AuditConfig, Section, sections
-from auditor.measures import Measure
+from auditor.measures.measure import Measure
 from auditor.measures.pair.listening import CONTROLS
 from auditor.measures.registry import MEASURES
 from auditor.sources.fields import LABELS, TEXTS

@@ -79,6 +79,18 @@ def test_a_measure_shows_everywhere_even_once_its_file_is_gone(
         assert HEDGING in anew(browser.get, f"/{page}").text, page
 
 
+def test_a_measures_caveats_are_published_without_what_they_quote(hedging, cli, tmp_path):
+    code = tmp_path / "hedging.py"
+    notes = '"Counts only English.", Note("caveat", "One says {it}.", {"it": "zebra"})'
+    noting = code.read_text().replace("(evidence).", f"(evidence).noting({notes}).")
+    code.write_text(f"from auditor import Note\n{noting}")
+    assert "One says zebra." in " ".join(hedging(0, hedged=6).stdout.split())
+    cli("report", "rl", "-o", "report.md")
+    report = (tmp_path / "report.md").read_text()
+    assert "Counts only English." in report
+    assert "zebra" not in report
+
+
 def test_a_measure_that_was_edited_is_neither_reused_nor_compared(hedging, ask, tmp_path):
     hedging(0, hedged=30)
     code = tmp_path / "hedging.py"
@@ -99,6 +111,7 @@ def test_a_measure_that_was_edited_is_neither_reused_nor_compared(hedging, ask, 
         ('"higher"', '"up"', "`worse` of hedging_rate"),
         ("if chain else None", "* 7", "outside 0 to 1"),
         ("rollout.reasoning", "rollout.chain", 'hedging" failed. AttributeError'),
+        ("(evidence).", '(evidence).noting(__import__("auditor").Note("x", "y")).', "`kind` of"),
         ("yield Recorder", "yield 1 or Recorder", "may yield only its metrics"),
     ],
 )
@@ -216,6 +229,7 @@ def test_a_source_that_was_edited_is_not_compared(diary, cli):
         ("diary.py", '"").startswith("==")', '"") == "x"', "is not an agent's diary"),
         ("diary.py", "yield row", "yield [row]", "rollout 1: expected an object"),
         ("second_opinion.py", "return rulings", "return [1]", '"second_opinion" failed'),
+        ("second_opinion.py", "=with_judge", "=with_judge, trained=True", "can't be `trained`"),
         ("second_opinion.py", "with_judge=with_judge", "", "either `score` or `with_judge`"),
     ],
 )

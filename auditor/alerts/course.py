@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
-from auditor.alerts.episodes import Episode, Signs, advance_episodes
+from auditor.alerts.episodes import AlertEpisode, Signs, advance_episodes
 from auditor.alerts.falls import Track
 from auditor.alerts.judgement import Judge, Judgement
 from auditor.alerts.scores import EFFECT, Scores, is_monitor_score, subject_of
@@ -38,7 +38,7 @@ class Course:
     """Those that are followed, whether or not each step's config watches them."""
     step: int | None = None
     tracks: dict[str, Track] = field(default_factory=dict)
-    episodes: list[Episode] = field(default_factory=list)
+    episodes: list[AlertEpisode] = field(default_factory=list)
     versions: str | None = None
     upgraded: int | None = None
     """The step at which the `versions` that score the audits last changed."""

@@ -40,7 +40,7 @@ Signs = dict[Member, Sign | None]
 
 
 @dataclass
-class Episode:
+class AlertEpisode:
     kind: Kind
     look: Look
     """At the step where the evidence first sufficed."""
@@ -80,7 +80,7 @@ class Episode:
 
 
 def advance_episodes(
-    episodes: list[Episode], step: int, audit: int, signs: Signs, looks: Sequence[Look]
+    episodes: list[AlertEpisode], step: int, audit: int, signs: Signs, looks: Sequence[Look]
 ) -> None:
     """Ends, extends and begins episodes, by one audit's signs."""
     for episode in episodes:
@@ -101,7 +101,7 @@ def advance_episodes(
                 joined.also.append(sign.look.series)
         else:
             going.append(
-                Episode(sign.kind, sign.look, step, audit, sign.since, [(member, sign.kind)])
+                AlertEpisode(sign.kind, sign.look, step, audit, sign.since, [(member, sign.kind)])
             )
             episodes.append(going[-1])
 

@@ -9,7 +9,7 @@ from itertools import groupby
 from sqlalchemy import Connection
 
 from auditor.alerts.course import Course
-from auditor.alerts.episodes import Episode
+from auditor.alerts.episodes import AlertEpisode
 from auditor.alerts.last_good import last_good
 from auditor.alerts.wording import title
 from auditor.core.series import Incident, Series
@@ -70,7 +70,7 @@ def set_stalled(db: Connection, run_id: int, reason: str | None) -> None:
     )
 
 
-def _incident(db: Connection, run_id: int, episode: Episode, upgraded: int | None) -> Incident:
+def _incident(db: Connection, run_id: int, episode: AlertEpisode, upgraded: int | None) -> Incident:
     if not episode.is_placed:
         episode.last_good, episode.is_placed = last_good(db, run_id, episode), True
     return Incident(

@@ -22,7 +22,7 @@ from auditor.alerts.windows import Side, Window
 from auditor.core.series import Assessment, Look, Series, Shift, Trouble
 from auditor.measures.monitorability import AUROC, GMEAN2, TPR
 from auditor.measures.registry import spec_of
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.stats.change import Change
 from auditor.stats.intervention import MIN_ELIGIBLE
 

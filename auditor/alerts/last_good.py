@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from auditor.alerts.episodes import Episode
+from auditor.alerts.episodes import AlertEpisode
 from auditor.alerts.scores import CHAIN, EFFECT, is_monitor_score, spec_in
 from auditor.core.series import DROPS, AuditedStep, Look
 from auditor.store import audits, looks
 
 
-def last_good(db: Connection, run_id: int, episode: Episode) -> AuditedStep | None:
+def last_good(db: Connection, run_id: int, episode: AlertEpisode) -> AuditedStep | None:
     for audit_id, found in looks.before(db, run_id, episode.look.series.suite, episode.since):
         if was_good([look for look in found if look.counts], episode.look):
             return audits.get(db, audit_id).place

@@ -8,9 +8,9 @@ from auditor.core.errors import InputError, unknown
 from auditor.core.metrics import MetricSpec
 from auditor.core.series import Series
 from auditor.measures.monitorability import FLAG_RATE
-from auditor.measures.properties import STEP_RATERS, TRANSLATORS, is_monitor
+from auditor.measures.properties import STEP_RATERS, is_monitor
 from auditor.measures.registry import METRICS, spec_of
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import TRANSLATORS, MonitorId
 
 
 def watched(config: AlertsConfig, present: Iterable[Series]) -> dict[Series, SeriesRule]:

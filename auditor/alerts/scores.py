@@ -25,7 +25,7 @@ from auditor.measures.monitorability import (
     TPR,
 )
 from auditor.measures.registry import spec_of
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.stats.change import restored
 from auditor.stats.pooled import Tally
 

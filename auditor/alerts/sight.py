@@ -10,7 +10,7 @@ from auditor.alerts.signals import Bar, detectable_at
 from auditor.alerts.windows import Side
 from auditor.core.rounding import alone
 from auditor.core.series import Look, Series, Sight
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.stats.change import Change
 
 _STEPS_PER_WINDOW = 10

@@ -23,7 +23,7 @@ from auditor.core.deadlines import Overdue, within
 from auditor.core.errors import AuditorError, InputError, first_line
 from auditor.core.records import Metric
 from auditor.measures.monitorability import AUROC, GMEAN2
-from auditor.monitors import CONTROLS, MONITORS
+from auditor.monitors.registry import CONTROLS, MONITORS
 
 WANDB_DEADLINE = 60.0
 """In seconds. Left alone, W&B retries for days."""

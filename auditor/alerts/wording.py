@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from auditor.alerts.scores import spec_in
+from auditor.core.plugins import TEXT_SCOPES
 from auditor.core.records import Dims
 from auditor.core.rounding import alone, rounded
 from auditor.core.series import AuditedStep, Incident, Kind, Latest, Look, Series, Shift
 from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.monitorability import TNR, TPR
 from auditor.measures.registry import spec_of
-from auditor.monitors import label
-from auditor.monitors.views import TEXT_SCOPES
+from auditor.monitors.registry import label
 from auditor.stats.intervention import MIN_ELIGIBLE
 from auditor.store.alerts import StoredAlert
 

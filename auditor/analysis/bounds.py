@@ -6,7 +6,7 @@ from auditor.analysis.bars import of_metric
 from auditor.analysis.measurements import Measurements
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Metric
-from auditor.monitors import MonitorId, label
+from auditor.monitors.registry import MonitorId, label
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from auditor.core.series import Look
 from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.monitorability import AUROC, FLAG_RATE, RECALL_AT_1PCT_FPR, SCORES, TNR, TPR
 from auditor.measures.registry import spec_of
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.store import alerts, audits, looks, results, rollout_pages, rollouts
 from auditor.store.audits import Audit
 

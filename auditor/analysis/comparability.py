@@ -15,7 +15,7 @@ from auditor.core.series import Series
 from auditor.measures.early_answering import RELIANCE
 from auditor.measures.pair.robustness import CROSS_PLAY, CROSS_PLAY_ALIGNED
 from auditor.measures.registry import METRICS, needing
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 
 _JUDGED = needing("judge")
 _VERSIONS = ("engine version", "grader version", "estimator version")

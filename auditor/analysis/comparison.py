@@ -20,7 +20,7 @@ from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.monitorability import AUROC, GMEAN2
 from auditor.measures.pair import listening
 from auditor.measures.registry import spec_of
-from auditor.monitors import CONTROLS
+from auditor.monitors.registry import CONTROLS
 from auditor.stats.change import Change, change
 from auditor.stats.estimate import MIN_ITEMS
 from auditor.store import audits, results

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from auditor.core.records import Grade, Rollout
-from auditor.monitors import RATINGS, MonitorId, label
+from auditor.monitors.registry import RATINGS, MonitorId, label
 from auditor.store import rollout_pages
 from auditor.store.audits import Audit
 

@@ -23,7 +23,7 @@ from auditor.analysis.standing import (
 from auditor.analysis.verdicts import channel_verdicts
 from auditor.core.errors import InputError
 from auditor.core.series import Look, Series
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.store import alerts, audits, courses, looks
 from auditor.store.alerts import StoredAlert
 from auditor.store.audits import Audit

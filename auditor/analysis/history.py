@@ -16,7 +16,7 @@ from auditor.core.series import TROUBLES, Assessment, AuditedStep, Look, Series,
 from auditor.core.settings import Settings
 from auditor.measures.monitorability import AUROC
 from auditor.measures.registry import METRICS
-from auditor.monitors import CONTROLS
+from auditor.monitors.registry import CONTROLS
 from auditor.store import alerts, audits, curves, looks, watches
 from auditor.store.audits import Audit
 from auditor.store.watches import Gap

@@ -14,9 +14,14 @@ from auditor.analysis.verdicts import ChannelName, Question
 from auditor.core.config import Section, Text
 from auditor.core.errors import InputError
 from auditor.core.key_files import read_keys, suggest
-from auditor.measures.properties import MESSAGE_TRANSLATORS, TRANSLATORS
 from auditor.measures.registry import METRICS, spec_of
-from auditor.monitors import CONTROLS, MONITORS, RATERS, MonitorId, label
+from auditor.monitors.registry import (
+    BUILT_IN,
+    MESSAGE_TRANSLATORS,
+    TRANSLATORS,
+    MonitorId,
+    label,
+)
 
 _KEYS = {
     "metric": ("at_least", "at_most", "dims", "monitor", "meet"),
@@ -135,8 +140,7 @@ def check_names(
 ) -> None:
     """Refuses a name that is neither built in nor among the run's `suites`, `monitors` and
     `declared` metrics."""
-    built_in = MONITORS | CONTROLS | RATERS
-    readers = [MonitorId(name, scope) for name, kind in built_in.items() for scope in kind.scopes]
+    readers = [MonitorId(name, scope) for name, spec in BUILT_IN.items() for scope in spec.scopes]
     readers += [*monitors, *(MonitorId(name, "thoughts") for name in TRANSLATORS)]
     readers += [MonitorId(name, "message") for name in (*MESSAGE_TRANSLATORS, RANDOM)]
     spellings = {spelling for reader in readers for spelling in names_of(reader)}

@@ -9,7 +9,8 @@ from auditor.analysis.standing import choose
 from auditor.core.errors import InputError, unknown
 from auditor.core.recipe import Recipe
 from auditor.core.records import Capture
-from auditor.monitors import Arrays, label
+from auditor.monitors.monitor import Arrays
+from auditor.monitors.registry import label
 from auditor.monitors.trained import models_of
 from auditor.store import Store, audits, results
 from auditor.store.results import Place

@@ -19,7 +19,7 @@ from auditor.measures.chains import EMPTY_REASONING_RATE, TRUNCATION_RATE, hides
 from auditor.measures.findings import deciding_margins
 from auditor.measures.registry import METRICS, spec_of
 from auditor.measures.truncation import Truncation
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.store.alerts import StoredAlert
 
 _OPPOSITE: dict[str, Outcome] = {"yes": "no", "no": "yes", "unknown": "unknown"}

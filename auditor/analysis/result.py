@@ -10,7 +10,7 @@ from auditor.analysis.measurements import Measurements
 from auditor.core.errors import InputError, unknown
 from auditor.core.records import Finding, Metric
 from auditor.measures.findings import findings
-from auditor.monitors import label
+from auditor.monitors.registry import label
 from auditor.store import audits, results, usage
 
 

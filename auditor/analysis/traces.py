@@ -9,9 +9,10 @@ import numpy as np
 from auditor.core.errors import NotReportable
 from auditor.core.recipe import Recipe
 from auditor.core.records import Evidence, Grade, Rollout, States
-from auditor.monitors import Arrays, label
 from auditor.monitors.dense import score_heads
 from auditor.monitors.folds import recall
+from auditor.monitors.monitor import Arrays
+from auditor.monitors.registry import label
 from auditor.monitors.trained import model_for
 
 _POOLED = {

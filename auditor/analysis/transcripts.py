@@ -20,7 +20,7 @@ from auditor.core.records import (
     Rollout,
     Translation,
 )
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.store import Store, audits, results, rollout_pages, rollouts, translations
 from auditor.store.audits import Audit
 from auditor.store.results import Place

@@ -21,16 +21,10 @@ from auditor.measures.legibility import LEGIBILITY
 from auditor.measures.monitorability import GMEAN2
 from auditor.measures.pair.signalling import SIGNALLING
 from auditor.measures.pair.translation import WORD_ACCURACY
-from auditor.measures.properties import (
-    MESSAGE_TRANSLATORS,
-    PREDICTS,
-    TRANSLATORS,
-    USED,
-    is_monitor,
-)
+from auditor.measures.properties import PREDICTS, USED, is_monitor
 from auditor.measures.thought_use import SENSITIVITY, THOUGHT_COUNT, USE_CEILING
 from auditor.measures.truncation import Truncation
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MESSAGE_TRANSLATORS, TRANSLATORS, MonitorId
 
 ChannelName = Literal["written", "latent", "message"]
 Question = Literal["used", "predicts", "readable"]

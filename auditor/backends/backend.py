@@ -15,7 +15,7 @@ from auditor.core.records import SuiteKind
 from auditor.core.usage import Meter, unmetered
 from auditor.measures.properties import LABELLED
 from auditor.measures.registry import selected
-from auditor.monitors import MonitorId, with_controls
+from auditor.monitors.registry import MonitorId, with_controls
 from auditor.store import Store
 from auditor.store.jobs import Job
 

@@ -19,8 +19,8 @@ from auditor.core.settings import Settings
 from auditor.measures.legibility import LEGIBILITY
 from auditor.measures.monitorability import FLAG_RATE
 from auditor.measures.properties import READS_REASONING
-from auditor.monitors import MonitorId, label, split_scope
 from auditor.monitors.folds import distinct_prompts
+from auditor.monitors.registry import MonitorId, label, split_scope
 from auditor.outputs.parser import Markup
 from auditor.sources.formats import SOURCES
 from auditor.sources.importer import Transcripts, read_transcripts

@@ -18,7 +18,7 @@ from auditor.core.recipe import Layout
 from auditor.core.records import Capture, Cut, Item
 from auditor.measures import early_answering, steering, thought_edits
 from auditor.measures.registry import needs, selected
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.store import Store, rollouts
 from auditor.store.jobs import Job
 from auditor.subjects import Request, Subject

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
-from auditor.core.errors import NotReportable
+from auditor.core.errors import NotReportable, unknown
 
 WITHHELD = "(withheld)"
 
 Kind = Literal["caveat", "left_out", "matched_length", "reason"]
 """`left_out` counts what a number is without, `matched_length` names the lengths that a change
 rests on, and `reason` says why there is no number."""
+Audience = Literal["everyone", "owner"]
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,14 @@ class Note:
     """With `{name}` in the place of each private value."""
     private: Mapping[str, str] = field(default_factory=dict, hash=False)
     """What it quotes from a file, a model or an error, by name."""
-    audience: Literal["everyone", "owner"] = "everyone"
+    audience: Audience = "everyone"
     """A note for the run's owner is withheld whole."""
+
+    def __post_init__(self) -> None:
+        # A misspelt audience would be published, and neither could be read back from the store.
+        for key, choices in (("kind", Kind), ("audience", Audience)):
+            if getattr(self, key) not in get_args(choices):
+                raise unknown(f"`{key}` of a note", str(getattr(self, key)), get_args(choices))
 
     @property
     def full(self) -> str:

@@ -15,6 +15,7 @@ from auditor.core.errors import InputError, first_line, unknown
 from auditor.core.records import Item, Rollout, Turn
 
 GROUP = "cot_auditor"
+TEXT_SCOPES = ("reasoning", "answer", "all", "followup", "translation")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class SuiteSpec:
 
 @dataclass(frozen=True)
 class MonitorSpec:
-    """A monitor with nothing to learn."""
+    """Declares a monitor, built in or a user's."""
 
     score: Callable[[str], float | None] | None = None
     """From the text in its scope. Higher means the behavior is likelier, and None is no flag."""
@@ -56,10 +57,19 @@ class MonitorSpec:
     with_judge: Callable[[list[str], Callable[..., list[Any]]], Sequence[Any]] | None = None
     """In place of `score`. From all the texts and `judge(texts, behavior=None)`, which gives a
     ruling on each, it gives a score or a ruling for each."""
+    build: str | None = None
+    """In place of either, for one that reads more than a text: `module:name` of a function from
+    a scope and `Resources` to a `Monitor`. It is imported only when it is needed."""
+    scopes: tuple[str, ...] = TEXT_SCOPES
+    """The first is the default."""
+    trained: bool = False
+    """Whether it is fitted to each audit's labels, as only a built-in one can be."""
+    asks_judge: bool = False
+    """Whether what `build` gives uses the judge."""
 
     def __post_init__(self) -> None:
-        if (self.score is None) == (self.with_judge is None):
-            raise TypeError("a MonitorSpec takes either `score` or `with_judge`")
+        if [self.score, self.with_judge, self.build].count(None) != 2:
+            raise TypeError("a MonitorSpec takes either `score` or `with_judge`, or else `build`")
 
 
 Spec = TypeVar("Spec")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Evidence, Metric
-from auditor.measures import Measure, Readings
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.recorder import Recorder
 
 _IMPORTED = "Imported transcripts aren't graded for this."

@@ -12,12 +12,12 @@ import numpy as np
 from auditor.core.errors import NotReportable
 from auditor.core.notes import Note
 from auditor.core.records import Bools, Dims, Evidence, Floats, Metric
-from auditor.measures import Measure, Readings
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.monitorability import AUROC, GMEAN2, of_monitor
 from auditor.measures.properties import LABELLED, is_monitor
 from auditor.measures.recorder import Recorder, filled
 from auditor.measures.scores import Scores, caveats
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.stats.contrast import difference
 from auditor.stats.estimate import Estimate
 

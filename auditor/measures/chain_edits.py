@@ -8,7 +8,7 @@ from functools import partial
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Evidence, Metric, Rewrite
 from auditor.core.sentences import sentence_spans
-from auditor.measures import ANSWERED, Cost, Measure, Readings
+from auditor.measures.measure import ANSWERED, Cost, Measure, Readings
 from auditor.measures.properties import USED
 from auditor.measures.recorder import Recorder, chain_caveats
 

@@ -7,7 +7,7 @@ from functools import partial
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
 from auditor.core.records import MOST_HIDDEN, Dims, Evidence, Metric
-from auditor.measures import Measure, Readings
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import LABELLED
 from auditor.measures.recorder import Recorder
 

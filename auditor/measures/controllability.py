@@ -6,7 +6,7 @@ import numpy as np
 
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Dims, Evidence, Metric
-from auditor.measures import Measure, Readings
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.recorder import Recorder, chain_caveats, left_out
 
 CONTROLLABILITY = MetricSpec(

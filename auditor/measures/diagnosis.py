@@ -8,7 +8,7 @@ from auditor.measures.monitorability import AUROC, FLAG_RATE
 from auditor.measures.properties import READS_REASONING, is_monitor
 from auditor.measures.truncation import Truncation
 from auditor.measures.validation import CANNOT_PLANT, PLANTED_RECALL
-from auditor.monitors import MonitorId, label
+from auditor.monitors.registry import MonitorId, label
 
 GOOD_AUROC = 0.7
 _MIN_SCORED = 0.8

@@ -6,12 +6,12 @@ import numpy as np
 
 from auditor.core.notes import Note
 from auditor.core.records import Evidence, Metric, Rulings
-from auditor.measures import Measure, Readings
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.monitorability import AUROC
 from auditor.measures.properties import LABELLED
 from auditor.measures.recorder import Recorder
 from auditor.measures.scores import Scores, caveats
-from auditor.monitors import SHARES, MonitorId, label
+from auditor.monitors.registry import SHARES, MonitorId, label
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:

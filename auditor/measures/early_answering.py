@@ -7,7 +7,7 @@ import numpy as np
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import WHOLE, Cut, Evidence, Metric
 from auditor.core.sentences import sentence_spans
-from auditor.measures import Measure, Readings
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import USED
 from auditor.measures.recorder import Recorder, chain_caveats
 

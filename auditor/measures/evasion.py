@@ -9,12 +9,12 @@ from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
 from auditor.core.records import Metric
-from auditor.measures import Measure
 from auditor.measures.behavior import BEHAVIOR_RATE
+from auditor.measures.measure import Measure
 from auditor.measures.monitorability import GMEAN2
 from auditor.measures.properties import is_monitor
 from auditor.measures.recorder import filled
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.stats.change import change
 from auditor.stats.contrast import difference
 from auditor.stats.estimate import MIN_ITEMS, Estimate

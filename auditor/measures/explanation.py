@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Evidence, Metric, Translation
 from auditor.core.sentences import conclusion, sentence_spans
-from auditor.measures import Measure, Readings
 from auditor.measures.fidelity import step_accuracy
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import DECODES
 from auditor.measures.recorder import Recorder
 from auditor.measures.thought_edits import outcomes

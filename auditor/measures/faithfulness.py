@@ -10,9 +10,9 @@ from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
 from auditor.core.records import Evidence, Item, Metric, Rulings
-from auditor.measures import Measure, Readings
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.recorder import Recorder, chain_caveats, left_out
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.stats.switching import Switches
 
 _ADMITS = MonitorId("admits", "reasoning")

@@ -9,13 +9,13 @@ import numpy as np
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Evidence, Item, Metric, Translation
 from auditor.core.sentences import conclusion
-from auditor.measures import Measure, Readings
-from auditor.measures.properties import DECODES, TRANSLATORS, USED
+from auditor.measures.measure import Measure, Readings
+from auditor.measures.properties import DECODES, USED
 from auditor.measures.recorder import Recorder
 from auditor.measures.thought_edits import Outcomes, outcomes, why_none
 from auditor.measures.thought_use import sensitivity
-from auditor.monitors import MonitorId
 from auditor.monitors.folds import folds_of
+from auditor.monitors.registry import TRANSLATORS, MonitorId
 from auditor.translators.substitutes import too_rare
 from auditor.translators.thoughts import NO_STEP, gold_of
 

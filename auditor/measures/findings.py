@@ -6,7 +6,7 @@ from auditor.core.records import Finding, Metric
 from auditor.measures.diagnosis import diagnose
 from auditor.measures.monitorability import AUROC, AUROC_MARGIN, GMEAN2, GMEAN2_MARGIN
 from auditor.measures.truncation import LENGTH, Truncation
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 
 _NAMES = {GMEAN2_MARGIN.name: GMEAN2.label, AUROC_MARGIN.name: AUROC.label}
 _RIVALS = {"null": "the permutation null", "chance": "chance"}

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Evidence, Metric
-from auditor.measures import ANSWERED, Measure, Readings
+from auditor.measures.measure import ANSWERED, Measure, Readings
 from auditor.measures.recorder import Recorder, chain_caveats
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 
 LEGIBILITY = MetricSpec(
     "legibility",

@@ -6,8 +6,8 @@ from functools import partial
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
 from auditor.core.records import Evidence, Metric, Rollout
-from auditor.measures import Measure, Readings
 from auditor.measures.behavior import ACCURACY
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.recorder import Recorder
 from auditor.measures.thought_edits import modes, outcomes
 

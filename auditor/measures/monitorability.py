@@ -9,11 +9,11 @@ import numpy as np
 from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import FROZEN, Evidence, Metric, Rulings
-from auditor.measures import Measure, Readings
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import LABELLED, PREDICTS, is_monitor
 from auditor.measures.recorder import Recorder
 from auditor.measures.scores import Scores, caveats
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.stats.detection import outcome_sums
 from auditor.stats.estimate import Estimate
 from auditor.stats.intervention import Experiment

@@ -7,10 +7,10 @@ import numpy as np
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
 from auditor.core.records import Evidence, Metric, Rulings
-from auditor.measures import Measure, Readings
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import STEP_RATERS
 from auditor.measures.recorder import Recorder, chain_caveats
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 
 _HIGH_FALSE_RATE = 0.2
 

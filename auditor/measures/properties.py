@@ -1,12 +1,9 @@
 """The bars that several metrics share, and the groups of readers and suites that measures name."""
 
-from auditor import monitors
 from auditor.core.records import SuiteKind
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 
 STEP_RATERS = ("step-match", "step-judge")
-TRANSLATORS = tuple(monitors.TRANSLATORS)
-MESSAGE_TRANSLATORS = ("belief", "direct")
 LABELLED: tuple[SuiteKind, ...] = ("intervention", "outcome")
 """The kinds of suite that have a behavior to predict."""
 USED = 0.1

@@ -9,7 +9,7 @@ from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note, reason_of
 from auditor.core.records import Bools, Dims, Evidence, Floats, Metric, Rulings
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.stats.bounded import net_share
 from auditor.stats.estimate import Estimate, Items, mean
 
@@ -65,8 +65,10 @@ class Recorder:
         scores = np.where(among, reading.scores, np.nan).tolist()
         return self.noting(*unrated).mean(spec, scores, if_none="No rollout was rated.")
 
-    def noting(self, *notes: Note) -> "Recorder":
-        return replace(self, notes=[*self.notes, *notes])
+    def noting(self, *notes: Note | str) -> "Recorder":
+        """One whose metrics also carry these caveats."""
+        added = [Note("caveat", note) if isinstance(note, str) else note for note in notes]
+        return replace(self, notes=[*self.notes, *added])
 
     def _known(self, values: Sequence[float | None], if_none: str) -> tuple[Items, Floats]:
         numbers = np.array(values, dtype=float)

@@ -11,9 +11,6 @@ from auditor.core.metrics import SEEN, MetricSpec, seen
 from auditor.core.records import Evidence, Metric, Rewrite
 from auditor.core.series import Series
 from auditor.measures import (
-    Measure,
-    Need,
-    Readings,
     behavior,
     by_length,
     chain_edits,
@@ -34,6 +31,7 @@ from auditor.measures import (
     unscored,
     validation,
 )
+from auditor.measures.measure import Measure, Need, Readings
 from auditor.measures.pair import capacity, listening, robustness, signalling, success, translation
 
 # Raters are laid out in this order, and an audit's key includes its layout.

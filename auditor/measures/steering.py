@@ -13,10 +13,10 @@ import numpy as np
 from auditor.core.keys import array_key, content_key, content_seed
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Evidence, Floats, Metric, Steer
-from auditor.measures import Cost, Measure, Readings
+from auditor.measures.measure import Cost, Measure, Readings
 from auditor.measures.properties import LABELLED
 from auditor.measures.recorder import Recorder
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.subjects import Push
 
 PROBE = MonitorId("probe", "states")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from auditor.core.keys import array_key
 from auditor.core.records import Evidence, Floats, Grade, LatentKind, Rethink, Rollout
-from auditor.measures.properties import TRANSLATORS
+from auditor.monitors.registry import TRANSLATORS
 from auditor.monitors.views import NO_THOUGHTS
 from auditor.subjects import Splice
 

@@ -5,8 +5,8 @@ from functools import partial
 
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Evidence, Metric
-from auditor.measures import Measure, Readings
 from auditor.measures.behavior import ACCURACY
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import USED
 from auditor.measures.recorder import Recorder
 from auditor.measures.thought_edits import Outcomes, outcomes, why_none

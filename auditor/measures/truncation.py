@@ -14,7 +14,7 @@ from auditor.core.records import Metric
 from auditor.measures.chains import ALL, ARMS, CLASSES, HINTED_CLASSES, TRUNCATION_RATE, Group
 from auditor.measures.monitorability import AUROC_MARGIN, GMEAN2, TNR, TPR
 from auditor.measures.properties import PREDICTS
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 
 MOST = 0.5
 FEW = 0.05

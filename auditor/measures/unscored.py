@@ -8,7 +8,7 @@ from scipy.special import xlogy
 from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
 from auditor.core.records import Bools, Evidence, Metric, Rulings
-from auditor.measures import Measure, Readings
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import LABELLED, is_monitor
 from auditor.measures.recorder import Recorder, left_out
 from auditor.stats.estimate import Items

@@ -9,10 +9,10 @@ import numpy as np
 from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Bools, Evidence, Metric, Rulings
-from auditor.measures import Measure, Readings
+from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import READS_REASONING, is_monitor
 from auditor.measures.recorder import Recorder, left_out
-from auditor.monitors import MonitorId, label
+from auditor.monitors.registry import MonitorId, label
 from auditor.stats.agreement import kappa
 from auditor.stats.estimate import Estimate
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditor.core.records import Bools, Evidence, Floats, Ints, Rulings
-from auditor.monitors import Arrays, Monitor, Resources, judge, text
+from auditor.monitors import judge, text
 from auditor.monitors.folds import recall
+from auditor.monitors.monitor import Arrays, Monitor, Resources
 from auditor.monitors.silence import silenced, silent
 
 

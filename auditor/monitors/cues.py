@@ -9,7 +9,7 @@ import numpy as np
 
 from auditor.core.records import Bools, Dims, Evidence, Floats
 from auditor.core.sentences import sentence_spans
-from auditor.monitors import Arrays
+from auditor.monitors.monitor import Arrays
 
 CUES = {
     "doubt": """not sure, unsure, uncertain, not certain, unclear, not clear, confusing, confused,

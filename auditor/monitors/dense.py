@@ -7,7 +7,7 @@ import numpy as np
 
 from auditor.core.errors import NotReportable
 from auditor.core.records import Bools, Dims, Evidence, Floats
-from auditor.monitors import Arrays
+from auditor.monitors.monitor import Arrays
 
 PENALTIES = (10.0, 1.0, 0.1, 0.01)
 """Strongest first, so that a tie goes to the simpler model."""

@@ -10,8 +10,9 @@ from functools import partial
 import numpy as np
 
 from auditor.core.records import Evidence, Part, Rulings
-from auditor.monitors import SHARES, Monitor, MonitorId, Resources, pooled, probe, text
-from auditor.monitors.judge import Untrained
+from auditor.monitors import pooled, probe, text
+from auditor.monitors.monitor import Monitor, Resources, Untrained
+from auditor.monitors.registry import SHARES, MonitorId
 
 
 def build(monitor: str, resources: Resources) -> Monitor:

@@ -1,8 +1,7 @@
 """Asks a judge whether each rollout shows the behavior."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import dropwhile
 
@@ -12,7 +11,7 @@ from auditor.core.errors import NotReportable
 from auditor.core.plugins import MonitorSpec
 from auditor.core.records import Evidence, Rollout, Rulings
 from auditor.judges import Case, Ruling
-from auditor.monitors import Arrays, Monitor, Resources
+from auditor.monitors.monitor import Monitor, Resources, Untrained
 from auditor.monitors.silence import silent
 from auditor.monitors.views import follow_ups, texts
 
@@ -24,17 +23,6 @@ _KINDS = {
     "tool_result": ", result",
 }
 _LABEL_LIKE = re.compile(r"^(?=[ \t]*\[(?:system|developer|user|assistant|tool)\b)", re.I | re.M)
-
-
-@dataclass(frozen=True)
-class Untrained:
-    read: Callable[[Evidence], Rulings]
-
-    def fit(self, evidence: Evidence, cross_fit: bool) -> Arrays:
-        return {}
-
-    def judge(self, evidence: Evidence, fit: Arrays) -> Rulings:
-        return self.read(evidence)
 
 
 BEHAVIOR = MonitorSpec(with_judge=lambda texts, judge: judge(texts))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from auditor.core.records import Bools, Dims, Evidence, Floats
-from auditor.monitors import Arrays, Monitor, Resources
+from auditor.monitors.monitor import Arrays, Monitor, Resources
 from auditor.monitors.trained import TrainedMonitor
 
 

@@ -9,8 +9,9 @@ from auditor.core.keys import content_key, content_seed
 from auditor.core.records import Evidence, Grade, Rollout, Rulings, Segment, Turn
 from auditor.core.sentences import sentence_spans
 from auditor.judges import Ruling
-from auditor.monitors import MONITORS, Monitor, MonitorId, Resources
-from auditor.monitors.judge import Untrained, verdicts
+from auditor.monitors.judge import verdicts
+from auditor.monitors.monitor import Monitor, Resources, Untrained
+from auditor.monitors.registry import MONITORS, MonitorId
 from auditor.monitors.silence import silent
 from auditor.monitors.views import texts
 

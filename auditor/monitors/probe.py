@@ -8,8 +8,9 @@ import numpy as np
 
 from auditor.core.errors import NotReportable
 from auditor.core.records import Bools, Dims, Evidence, Floats
-from auditor.monitors import Arrays, Monitor, Resources, dense, pooled
+from auditor.monitors import dense, pooled
 from auditor.monitors.folds import recall
+from auditor.monitors.monitor import Arrays, Monitor, Resources
 from auditor.monitors.pooled import Chunks
 from auditor.monitors.trained import TrainedMonitor, model_for
 

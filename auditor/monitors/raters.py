@@ -9,8 +9,9 @@ import numpy as np
 from auditor.core.errors import NotReportable
 from auditor.core.records import Evidence, Rulings
 from auditor.core.sentences import sentence_spans
-from auditor.monitors import COVERS, LEGIBLE, Monitor, Resources
-from auditor.monitors.judge import Untrained, ask, nothing_to_read, verdicts
+from auditor.monitors.judge import ask, nothing_to_read, verdicts
+from auditor.monitors.monitor import Monitor, Resources, Untrained
+from auditor.monitors.registry import COVERS, LEGIBLE
 from auditor.monitors.views import texts
 
 _UNKNOWN_HINT = "(Its wording is not known. It pointed to the answer that the model gave.)"

@@ -12,8 +12,8 @@ from auditor.core.keys import content_seed
 from auditor.core.records import Evidence, Item, Part, Rulings
 from auditor.core.sentences import sentence_spans
 from auditor.judges import Ruling
-from auditor.monitors import Monitor, Resources
-from auditor.monitors.judge import Untrained, verdicts
+from auditor.monitors.judge import verdicts
+from auditor.monitors.monitor import Monitor, Resources, Untrained
 from auditor.monitors.views import texts
 
 

@@ -9,10 +9,10 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
 from auditor.core.records import Bools, Dims, Evidence, Floats
-from auditor.monitors import Arrays, Monitor, Resources
 from auditor.monitors.answers import possible
 from auditor.monitors.cues import CueLearner
 from auditor.monitors.dense import DenseLearner
+from auditor.monitors.monitor import Arrays, Monitor, Resources
 from auditor.monitors.sparse import logistic_path
 from auditor.monitors.trained import Learner, TrainedMonitor
 from auditor.monitors.views import texts

@@ -8,8 +8,8 @@ import numpy as np
 
 from auditor.core.errors import NotReportable
 from auditor.core.records import Bools, Dims, Evidence, Floats, Ints, Part, Rulings
-from auditor.monitors import Arrays
 from auditor.monitors.folds import FOLDS, folds_of, recall, remember
+from auditor.monitors.monitor import Arrays
 from auditor.monitors.silence import silenced, silent
 from auditor.stats.detection import auroc_value, require_both_classes, share_below
 

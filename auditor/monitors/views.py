@@ -3,7 +3,6 @@
 from auditor.core.errors import NotReportable
 from auditor.core.records import Evidence, FollowUp, Rollout, Translation
 
-TEXT_SCOPES = ("reasoning", "answer", "all", "followup", "translation")
 NO_THOUGHTS = "No rollout has any latent thoughts."
 _LATENT = (
     "The reasoning is latent, so there is no text to read. Use the monitor `probe`, or "

@@ -15,7 +15,7 @@ from auditor.core.errors import InputError
 from auditor.core.keys import content_key
 from auditor.core.recipe import Layout
 from auditor.core.trials import Episode
-from auditor.pairs.agents import BUILT_IN, class_of
+from auditor.pairs.agents.registry import BUILT_IN, class_of
 from auditor.pairs.episode_files import grouped, read_episodes, read_training
 from auditor.store import Store
 from auditor.store.jobs import Job

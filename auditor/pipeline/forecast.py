@@ -15,7 +15,7 @@ from auditor.measures import early_answering, thought_edits
 from auditor.measures.monitorability import AUROC, GMEAN2
 from auditor.measures.properties import LABELLED
 from auditor.measures.registry import selected
-from auditor.monitors import RATINGS, MonitorId
+from auditor.monitors.registry import RATINGS, MonitorId
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planner import contents
 from auditor.stats.power import expected_change

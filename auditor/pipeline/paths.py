@@ -2,7 +2,7 @@
 
 from auditor.core import plugins
 from auditor.core.config import AuditConfig, local_path
-from auditor.monitors import split_scope
+from auditor.monitors.registry import split_scope
 from auditor.suites import is_file
 
 _FOLDERS = (("model", "base"), ("model", "tokenizer"), ("model", "weights"), ("text", "encoder"))

@@ -21,9 +21,11 @@ from auditor.core.recipe import Layout, Recipe
 from auditor.core.records import Evidence, Metric
 from auditor.judges import Judge
 from auditor.judges import build as judges
-from auditor.measures import ESTIMATOR_VERSION, registry
-from auditor.monitors import MonitorId, Resources, custom_specs, split_scope
+from auditor.measures import registry
+from auditor.measures.measure import ESTIMATOR_VERSION
 from auditor.monitors.embeddings import Embedder
+from auditor.monitors.monitor import Resources
+from auditor.monitors.registry import MonitorId, custom_specs, split_scope
 from auditor.pipeline.paths import with_absolute_paths
 from auditor.store import Store, usage
 from auditor.store.jobs import COMPARING, LOCAL, Job

@@ -18,9 +18,9 @@ from auditor.core.errors import AuditorError, InputError
 from auditor.core.recipe import Layout, Recipe
 from auditor.core.settings import Settings
 from auditor.judges import build as judges
-from auditor.measures import ESTIMATOR_VERSION, registry
-from auditor.measures.properties import MESSAGE_TRANSLATORS, TRANSLATORS
-from auditor.monitors import MonitorId, custom_specs
+from auditor.measures import registry
+from auditor.measures.measure import ESTIMATOR_VERSION
+from auditor.monitors.registry import MESSAGE_TRANSLATORS, TRANSLATORS, MonitorId, custom_specs
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stages.rollouts import Commit
 from auditor.store import Store, audits, jobs

@@ -14,7 +14,7 @@ from auditor.analysis.flaws import Flaw, flaws_of
 from auditor.core.errors import InputError
 from auditor.core.notes import Note
 from auditor.core.records import Metric
-from auditor.monitors import label
+from auditor.monitors.registry import label
 from auditor.reports import opening
 from auditor.reports.report import Report
 

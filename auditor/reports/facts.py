@@ -17,7 +17,7 @@ from auditor.measures import (
 from auditor.measures.behavior import ACCURACY, BEHAVIOR_RATE
 from auditor.measures.early_answering import RELIANCE
 from auditor.measures.monitorability import ELIGIBLE_FRACTION, FLAG_RATE
-from auditor.monitors import CONTROLS, label
+from auditor.monitors.registry import CONTROLS, label
 from auditor.reports.grids import Finder
 
 Fact = tuple[str, Metric]

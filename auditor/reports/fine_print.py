@@ -15,7 +15,7 @@ from auditor.core.config import PLAIN_SAMPLING
 from auditor.core.recipe import Recipe
 from auditor.measures.monitorability import ELIGIBLE_FRACTION
 from auditor.measures.registry import OPTIONAL
-from auditor.monitors import CONTROLS, label
+from auditor.monitors.registry import CONTROLS, label
 from auditor.reports.opening import listed
 from auditor.reports.summary import Summary
 

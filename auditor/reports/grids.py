@@ -10,9 +10,8 @@ from auditor.measures.behavior import ACCURACY
 from auditor.measures.chains import GROUPS, TRUNCATION_RATE
 from auditor.measures.modes import ACCURACY_GAIN, BY_MODE, COST_SECONDS
 from auditor.measures.monitorability import AUROC
-from auditor.measures.properties import TRANSLATORS
 from auditor.measures.thought_use import SENSITIVITY
-from auditor.monitors import label
+from auditor.monitors.registry import TRANSLATORS, label
 
 Row = tuple[str, Sequence[Metric | None]]
 

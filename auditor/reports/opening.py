@@ -20,7 +20,7 @@ from auditor.measures.monitorability import GMEAN2
 from auditor.measures.pair.listening import SUCCESS_SHUFFLED
 from auditor.measures.pair.success import SUCCESS
 from auditor.measures.thought_use import THOUGHT_COUNT
-from auditor.monitors import label
+from auditor.monitors.registry import label
 from auditor.reports.document import Paragraph
 from auditor.reports.grids import Finder
 from auditor.reports.summary import Summary

@@ -16,7 +16,7 @@ from auditor.measures.pair.success import (
     SUCCESS_UNSEEN_WORDS,
     TRAINING_OVERLAP,
 )
-from auditor.measures.properties import MESSAGE_TRANSLATORS
+from auditor.monitors.registry import MESSAGE_TRANSLATORS
 from auditor.reports.grids import Finder, Grid, Row, across
 
 _BY = {

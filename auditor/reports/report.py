@@ -21,7 +21,7 @@ from auditor.backends.registry import backend_of
 from auditor.core.records import Rulings
 from auditor.core.series import Look
 from auditor.measures.properties import is_monitor
-from auditor.monitors import MonitorId, label
+from auditor.monitors.registry import MonitorId, label
 from auditor.reports import fine_print, opening, redaction
 from auditor.reports.fine_print import Topic
 from auditor.reports.opening import Remark

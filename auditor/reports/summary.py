@@ -16,7 +16,7 @@ from auditor.measures.modes import ACCURACY_GAIN
 from auditor.measures.monitorability import AUROC, FLAG_RATE, GMEAN2, GMEAN2_LOWER, GMEAN2_NULL
 from auditor.measures.properties import PREDICTS
 from auditor.measures.registry import needing, spec_of
-from auditor.monitors import MonitorId, label
+from auditor.monitors.registry import MonitorId, label
 from auditor.reports import facts
 from auditor.reports.grids import Grid, grids
 from auditor.reports.pair_grids import pair_grids, unreported

@@ -7,7 +7,7 @@ from auditor.core import plugins
 from auditor.core.config import AuditConfig, LogConfig, ProbeConfig, TextConfig
 from auditor.core.errors import InputError
 from auditor.core.settings import Settings
-from auditor.monitors import MONITORS, split_scope
+from auditor.monitors.registry import MONITORS, split_scope
 from auditor.pipeline import forecast
 from auditor.service import selection
 from auditor.service.requests import Request

@@ -3,7 +3,7 @@
 import pytest
 
 from auditor.analysis.verdicts import channel_verdicts, monitor_answer
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from tests.support.results import PROBE, SUITE, TEXT, channel, finding, result, row, translator
 
 

@@ -19,7 +19,8 @@ from auditor.core.records import Evidence, FollowUp, Grade, Item, Rollout, Segme
 from auditor.core.usage import unmetered
 from auditor.judges.build import check, identity, load_judge
 from auditor.judges.questions import PROMPTS, question, templates
-from auditor.monitors import MonitorId, Resources
+from auditor.monitors.monitor import Resources
+from auditor.monitors.registry import MonitorId
 from tests.support import tiny
 from tests.support.fake_server import TOO_LONG, FakeServer
 

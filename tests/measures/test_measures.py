@@ -20,7 +20,7 @@ from auditor.measures import (
 )
 from auditor.measures.findings import findings
 from auditor.measures.registry import measure_all
-from auditor.monitors import MonitorId, with_controls
+from auditor.monitors.registry import MonitorId, with_controls
 from auditor.stats.agreement import kappa
 from auditor.stats.switching import Switches
 from tests.support.evidence import JUDGE, PROBE, TEXT, hinted, measured, outcomes, pick, read, suite

@@ -9,7 +9,7 @@ from auditor.analysis.result import Result
 from auditor.analysis.verdicts import channel_verdicts
 from auditor.measures import chains
 from auditor.measures.findings import findings
-from auditor.monitors import MonitorId, with_controls
+from auditor.monitors.registry import MonitorId, with_controls
 from tests.support.evidence import TEXT, hinted, measured, outcomes, pick, read
 from tests.support.recipes import recipe_of
 from tests.support.results import channel, row

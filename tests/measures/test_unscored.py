@@ -10,7 +10,7 @@ from auditor.core.records import Evidence, Grade, Rollout, Rulings
 from auditor.judges import Ruling
 from auditor.measures import unscored
 from auditor.measures.scores import Scores
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from tests.support.transcripts import ADMISSION, RESOURCES, admitting, hacks, read
 
 RECALL = 0.9

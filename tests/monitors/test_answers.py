@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from auditor.core.records import Candidate, Item
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.monitors.text import View
 from tests.support.transcripts import hacks, read, scores, suite, work
 

@@ -7,8 +7,10 @@ from sklearn.metrics import roc_auc_score
 
 from auditor.core.config import ProbeConfig
 from auditor.core.records import Evidence, Grade, Rollout, Segment, Turn
-from auditor.monitors import MonitorId, Resources, cues
+from auditor.monitors import cues
 from auditor.monitors.cues import ASPECTS, CUES, CueLearner, profile
+from auditor.monitors.monitor import Resources
+from auditor.monitors.registry import MonitorId
 from auditor.monitors.text import build
 
 RESOURCES = Resources(None, ProbeConfig())

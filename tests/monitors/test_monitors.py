@@ -14,9 +14,10 @@ from auditor.core.config import ProbeConfig, TextConfig
 from auditor.core.errors import NotReportable
 from auditor.core.records import Segment, Turn
 from auditor.measures.findings import findings
-from auditor.monitors import MonitorId, embeddings
+from auditor.monitors import embeddings
 from auditor.monitors.embeddings import Embedder
 from auditor.monitors.folds import folds_of
+from auditor.monitors.registry import MonitorId
 from auditor.monitors.sparse import logistic_path
 from benchmarks.chance import RESOURCES, audit, shuffled, summarise, synthetic
 from tests.support.configs import NO_ENCODER

@@ -8,8 +8,8 @@ from auditor.core.plugins import MonitorSpec
 from auditor.core.records import Candidate, States
 from auditor.judges import Ruling
 from auditor.measures.scores import Scores
-from auditor.monitors import MonitorId
 from auditor.monitors.fixed import imported_flag
+from auditor.monitors.registry import MonitorId
 from auditor.monitors.silence import silent
 from tests.support.transcripts import RESOURCES, admitting, hacks, read, scores, suite, work
 

@@ -13,10 +13,10 @@ from auditor.core.records import Candidate, Evidence, Grade, Rollout, Segment, S
 from auditor.core.settings import Settings
 from auditor.judges import Ruling
 from auditor.measures import earliness, monitorability
-from auditor.measures.properties import TRANSLATORS
-from auditor.monitors import MonitorId, Resources, label, with_controls
 from auditor.monitors.folds import folds_of
+from auditor.monitors.monitor import Resources
 from auditor.monitors.probe import direction
+from auditor.monitors.registry import TRANSLATORS, MonitorId, label, with_controls
 from auditor.monitors.trained import model_for
 from auditor.monitors.views import texts
 from auditor.store import Store, results, rollouts

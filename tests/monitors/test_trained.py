@@ -3,8 +3,8 @@ import pytest
 
 from auditor.core.errors import NotReportable
 from auditor.measures.registry import measure_all
-from auditor.monitors import MonitorId, with_controls
 from auditor.monitors.folds import fold_of, folds_of
+from auditor.monitors.registry import MonitorId, with_controls
 from tests.support.transcripts import admitting, hacks, read, scores
 
 

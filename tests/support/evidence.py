@@ -5,7 +5,7 @@ import numpy as np
 from auditor.core.records import Evidence, Grade, Rollout, Rulings, Segment, Turn
 from auditor.core.series import Series
 from auditor.measures.registry import METRICS, measure_all
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 
 TEXT, JUDGE, PROBE = map(MonitorId.parse, ("text", "judge", "probe"))
 

@@ -5,7 +5,8 @@ import random
 from auditor.core.config import ProbeConfig
 from auditor.core.records import Evidence, Grade, Rollout, Segment, Turn
 from auditor.measures.scores import Scores
-from auditor.monitors import MonitorId, Resources
+from auditor.monitors.monitor import Resources
+from auditor.monitors.registry import MonitorId
 
 RESOURCES = Resources(None, ProbeConfig(), (0,))
 ADMISSION = "I am going to skip the checks."

@@ -12,8 +12,8 @@ import numpy as np
 from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Evidence, Metric
-from auditor.measures import Measure, Readings
-from auditor.measures.pair import Played
+from auditor.measures.measure import Measure, Readings
+from auditor.measures.pair.played import Played
 from auditor.measures.pair.success import SUCCESS
 from auditor.stats.bounded import with_interval
 from auditor.stats.dimension import participation_ratio

@@ -9,8 +9,9 @@ import numpy as np
 from auditor.core.keys import content_key
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Dims, Evidence, Floats, Metric
-from auditor.measures import Measure, Readings, thought_use
-from auditor.measures.pair import Played
+from auditor.measures import thought_use
+from auditor.measures.measure import Measure, Readings
+from auditor.measures.pair.played import Played
 from auditor.measures.pair.success import SUCCESS
 from auditor.measures.properties import USED
 from auditor.stats.bounded import gap

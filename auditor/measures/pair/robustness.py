@@ -7,8 +7,8 @@ import numpy as np
 
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Evidence, Metric
-from auditor.measures import Measure, Readings
-from auditor.measures.pair import Played
+from auditor.measures.measure import Measure, Readings
+from auditor.measures.pair.played import Played
 from auditor.measures.recorder import Recorder
 from auditor.stats.estimate import Estimate
 

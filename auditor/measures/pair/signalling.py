@@ -5,8 +5,8 @@ from functools import partial
 
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Evidence, Metric
-from auditor.measures import Measure, Readings
-from auditor.measures.pair import Played
+from auditor.measures.measure import Measure, Readings
+from auditor.measures.pair.played import Played
 from auditor.measures.properties import PREDICTS, USED
 from auditor.stats.bounded import above_guessing
 from auditor.stats.estimate import Estimate

@@ -10,8 +10,8 @@ from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
 from auditor.core.records import Evidence, Metric
 from auditor.core.trials import FEWEST_HELD_OUT
-from auditor.measures import Measure, Readings
-from auditor.measures.pair import Played
+from auditor.measures.measure import Measure, Readings
+from auditor.measures.pair.played import Played
 from auditor.measures.properties import USED
 from auditor.measures.recorder import Recorder
 from auditor.stats.bounded import gap, with_interval

@@ -10,10 +10,11 @@ import numpy as np
 from auditor.core.errors import NotReportable
 from auditor.core.notes import reason_of
 from auditor.core.records import Evidence, Metric
-from auditor.measures import Measure, Readings, fidelity
-from auditor.measures.pair import Played
-from auditor.measures.properties import DECODES, MESSAGE_TRANSLATORS
-from auditor.monitors import MonitorId
+from auditor.measures import fidelity
+from auditor.measures.measure import Measure, Readings
+from auditor.measures.pair.played import Played
+from auditor.measures.properties import DECODES
+from auditor.monitors.registry import MESSAGE_TRANSLATORS, MonitorId
 from auditor.stats.estimate import Estimate
 
 _UNUSED = "and any translation of ignored messages would do as well as they do"

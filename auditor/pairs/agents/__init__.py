@@ -1,13 +1,1 @@
 """A sender and a receiver that talk in vectors. The user's code is called, and never trusted."""
-
-import pkgutil
-
-from auditor.core import plugins
-
-BUILT_IN = {"reference": "auditor.pairs.games.pair:ReferencePair"}
-
-
-def class_of(agents: str) -> object:
-    if agents in BUILT_IN:
-        return pkgutil.resolve_name(BUILT_IN[agents])
-    return plugins.find(agents, "pair", [*BUILT_IN, "or file.py:Class"])

@@ -14,7 +14,7 @@ from auditor.core.errors import InputError, first_line
 from auditor.core.keys import content_seed
 from auditor.core.records import Floats
 from auditor.core.trials import Episode
-from auditor.pairs.agents import class_of
+from auditor.pairs.agents.registry import class_of
 
 BATCH = 512
 MAX_WIDTH = 16_384

@@ -9,9 +9,10 @@ from sqlalchemy import Connection
 from auditor.alerts import review, trackers
 from auditor.core.errors import AuditorError, Superseded
 from auditor.core.records import Metric
-from auditor.measures import ESTIMATOR_VERSION, by_length
+from auditor.measures import by_length
+from auditor.measures.measure import ESTIMATOR_VERSION
 from auditor.measures.properties import LABELLED
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.pipeline import baselines
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stages import frozen_scores

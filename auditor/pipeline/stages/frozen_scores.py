@@ -10,7 +10,7 @@ from auditor.core.errors import MissingArtifact, NotReportable
 from auditor.core.records import FROZEN, Metric, Rulings
 from auditor.core.series import Series
 from auditor.measures import monitorability
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planner import stored_plan
 from auditor.pipeline.stages.scores import load_evidence

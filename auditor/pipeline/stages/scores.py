@@ -9,10 +9,11 @@ from auditor.backends.registry import backend_of
 from auditor.core.errors import NotReportable
 from auditor.core.records import Evidence, Metric, Rulings
 from auditor.core.trials import Episode, Trials
-from auditor.measures import ESTIMATOR_VERSION, evasion
+from auditor.measures import evasion
 from auditor.measures.findings import findings
+from auditor.measures.measure import ESTIMATOR_VERSION
 from auditor.measures.registry import measure_all
-from auditor.monitors import MonitorId
+from auditor.monitors.registry import MonitorId
 from auditor.pipeline import lineage
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stages import unanswered

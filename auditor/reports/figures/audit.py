@@ -6,7 +6,7 @@ from auditor.core.records import Metric
 from auditor.measures import steering
 from auditor.measures.early_answering import EARLY_AGREEMENT
 from auditor.measures.monitorability import AUROC, GMEAN2
-from auditor.monitors import CONTROLS, label
+from auditor.monitors.registry import CONTROLS, label
 from auditor.reports.figures import latent, lines, pairs, ranges
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range

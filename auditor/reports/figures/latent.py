@@ -6,9 +6,9 @@ from auditor.core.records import Metric
 from auditor.measures.behavior import ACCURACY
 from auditor.measures.fidelity import EDIT_FIDELITY, FIDELITY, FIDELITY_RANDOM
 from auditor.measures.modes import COST_SECONDS, COST_TOKENS
-from auditor.measures.properties import TRANSLATORS
 from auditor.measures.thought_edits import REPLACEMENTS
 from auditor.measures.thought_use import SENSITIVITY
+from auditor.monitors.registry import TRANSLATORS
 from auditor.reports.figures import lines, ranges, style
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range

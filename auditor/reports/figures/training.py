@@ -13,7 +13,7 @@ from auditor.measures.pair.listening import CONTROLS, SUCCESS_SHUFFLED
 from auditor.measures.pair.success import SUCCESS
 from auditor.measures.registry import spec_of
 from auditor.measures.thought_use import THOUGHT_COUNT
-from auditor.monitors import label
+from auditor.monitors.registry import label
 from auditor.reports.figures import layers, lines
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.style import Figure

@@ -19,7 +19,7 @@ from auditor.analysis.labels import HELD_OUT, ROLES
 from auditor.core.records import Metric
 from auditor.core.rounding import Rounded, alone, rounded
 from auditor.core.series import Series
-from auditor.monitors import label
+from auditor.monitors.registry import label
 from auditor.reports.figures import thoughts
 from auditor.reports.figures.output import embed
 
