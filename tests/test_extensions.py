@@ -85,7 +85,7 @@ def test_a_measures_caveats_are_published_without_what_they_quote(hedging, cli, 
     noting = code.read_text().replace("(evidence).", f"(evidence).noting({notes}).")
     code.write_text(f"from auditor import Note\n{noting}")
     assert "One says zebra." in " ".join(hedging(0, hedged=6).stdout.split())
-    cli("report", "rl", "-o", "report.md")
+    cli("report", "rl", "-o", "report.md", "--no-transcripts")
     report = (tmp_path / "report.md").read_text()
     assert "Counts only English." in report
     assert "zebra" not in report
