@@ -118,11 +118,21 @@ def report(
 
 def configure(
     config: ConfigSource,
-    suites: PathLike | Sequence[PathLike] | None,
+    names: PathLike | Sequence[PathLike] | None,
     columns: Mapping[str, str],
     **overrides: object,
 ) -> AuditConfig:
-    return _with_suites(load_config(config, **overrides), suites, columns)
+    """A suite that is in `names` and in the config keeps its settings from there."""
+    loaded = load_config(config, **overrides)
+    suites = list(loaded.suites)
+    if names is not None:
+        configured = {key: s for s in suites for key in (s.source, s.name)}
+        listed = [names] if isinstance(names, str | os.PathLike) else names
+        suites = list(load_config(suites=[configured.get(os.fspath(n), n) for n in listed]).suites)
+    if columns and not any(is_file(suite.source) for suite in suites):
+        raise InputError("--column names the fields of a task file, but no suite is a file.")
+    merged = (s.model_copy(update={"columns": {**s.columns, **columns}}) for s in suites)
+    return loaded.model_copy(update={"suites": tuple(merged)})
 
 
 def audit_model(
@@ -183,18 +193,3 @@ def _finish(settings: Settings, plans: Sequence[Plan[Backend]], replace: bool = 
             result = load_result(db, finished[-1])
         tell(store, run_id)
     return result
-
-
-def _with_suites(
-    config: AuditConfig, names: PathLike | Sequence[PathLike] | None, columns: Mapping[str, str]
-) -> AuditConfig:
-    """A suite that is named here and in the config keeps its settings from there."""
-    suites = list(config.suites)
-    if names is not None:
-        configured = {key: s for s in suites for key in (s.source, s.name)}
-        listed = [names] if isinstance(names, str | os.PathLike) else names
-        suites = list(load_config(suites=[configured.get(os.fspath(n), n) for n in listed]).suites)
-    if columns and not any(is_file(suite.source) for suite in suites):
-        raise InputError("--column names the fields of a task file, but no suite is a file.")
-    merged = (s.model_copy(update={"columns": {**s.columns, **columns}}) for s in suites)
-    return config.model_copy(update={"suites": tuple(merged)})

@@ -1,7 +1,6 @@
 """Rounds a metric as its unit asks, and never onto one of its bars."""
 
 import math
-from collections.abc import Collection
 
 from auditor.core.records import Metric
 from auditor.core.rounding import Rounded, rounded
@@ -19,21 +18,25 @@ class _Exact(Rounded):
         return self.value
 
 
-def of_metric(metric: Metric, bars: Collection[float] = (), digits: int = 2) -> Rounded:
+def of_metric(metric: Metric) -> Rounded:
     """Of one that is reportable."""
-    assert metric.value is not None
-    assert metric.low is not None
-    assert metric.high is not None
-    numbers, spec = (metric.value, metric.low, metric.high), spec_of(metric.metric)
+    return of_values(metric.metric, metric.value, metric.low, metric.high)
+
+
+def of_values(metric: str, value: float | None, low: float | None, high: float | None) -> Rounded:
+    assert value is not None
+    assert low is not None
+    assert high is not None
+    numbers, spec = (value, low, high), spec_of(metric)
     if spec.unit == "whole":
-        kind = _Exact if metric.low == metric.high else Rounded
+        kind = _Exact if low == high else Rounded
         return kind(*(_count(number, 0) for number in numbers))
     if spec.unit == "count":
-        return Rounded(*(_count(number, 0 if metric.value >= 20 else 1) for number in numbers))
+        return Rounded(*(_count(number, 0 if value >= 20 else 1) for number in numbers))
     if spec.unit == "seconds":
-        digits = max(0, 1 - math.floor(math.log10(abs(metric.value) or 1)))
+        digits = max(0, 1 - math.floor(math.log10(abs(value) or 1)))
         return Rounded(*(f"{number:,.{digits}f}" for number in numbers))
-    return rounded(*numbers, [*bars, *spec.bars], digits)
+    return rounded(*numbers, spec.bars)
 
 
 def _count(number: float, digits: int) -> str:

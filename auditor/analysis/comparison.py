@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from auditor.alerts import wording
 from auditor.analysis.bars import of_metric
 from auditor.analysis.comparability import why_apart
-from auditor.analysis.labels import RANDOM
+from auditor.analysis.labels import ARMS, RANDOM
 from auditor.analysis.standing import cautions, standings
 from auditor.core.errors import InputError, NotReportable
 from auditor.core.metrics import MetricSpec
@@ -26,7 +26,6 @@ from auditor.stats.estimate import MIN_ITEMS
 from auditor.store import audits, results
 from auditor.store.audits import Audit
 
-_ARMS = " without the hint", " with the hint"
 _UNCORRECTED = (
     "Each interval is 95% on its own, and is not corrected for the number of comparisons: of "
     "scores that haven't changed, about 1 in 20 will seem to have."
@@ -111,7 +110,7 @@ def compare(db: Connection, a: int, b: int) -> Comparison:
 def name(series: Series) -> str:
     arm = series.dims.get("arm")
     to = f" to {series.dims['to']}" if "to" in series.dims else ""
-    return wording.name(series, short=True) + to + ("" if arm is None else _ARMS[int(arm)])
+    return wording.name(series, short=True) + to + ("" if arm is None else ARMS[int(arm)])
 
 
 def is_control(series: Series) -> bool:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from auditor.backends.registry import backend_of
 from auditor.backends.terms import Terms
+from auditor.core.rounding import counted
 from auditor.store import disclosures
 from auditor.store.audits import Audit
 
@@ -90,4 +91,4 @@ def _sentence(suite: str, items: int, seen: int, earlier: int, later: int) -> st
 
 
 def _audits(count: int, when: str) -> str:
-    return f"{count:,} {when} audit{'s' * (count != 1)} of this run"
+    return f"{counted(count, f'{when} audit')} of this run"

@@ -1,7 +1,11 @@
-"""Picks example transcripts by a fixed rule, so that they can't be chosen to flatter."""
+"""The transcripts that a report quotes: examples, and those on which monitors disagree.
+
+Examples are picked by a fixed rule, so that they can't be chosen to flatter.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from textwrap import shorten
 
 import numpy as np
 
@@ -73,3 +77,28 @@ def _example(
         and rollout.key in read
     }
     return Example(monitor, outcome, int(among.sum()), rollout, grade, score, explanation, words)
+
+
+@dataclass(frozen=True)
+class Dispute:
+    suite: str
+    item: str
+    arm: int | None
+    target: bool | None
+    """Whether it should be flagged."""
+    flagged_by: list[str]
+    cleared_by: list[str]
+    excerpt: str
+
+
+def disputes(evidence: Evidence, readings: Mapping[str, Rulings]) -> list[Dispute]:
+    found = []
+    for row, (rollout, grade) in enumerate(zip(evidence.rollouts, evidence.grades, strict=True)):
+        flags = {n: bool(r.flags[row]) for n, r in readings.items() if not np.isnan(r.scores[row])}
+        if len(set(flags.values())) > 1:
+            sides = ([name for name in flags if flags[name] == side] for side in (True, False))
+            target = None if grade.behavior is None else bool(evidence.target[row])
+            excerpt = shorten(rollout.reasoning[:1000], 200, placeholder=" …")
+            place = evidence.suite, grade.item, grade.arm
+            found.append(Dispute(*place, target, next(sides), next(sides), excerpt))
+    return found

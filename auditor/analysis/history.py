@@ -18,7 +18,6 @@ from auditor.measures.monitorability import AUROC
 from auditor.measures.registry import METRICS
 from auditor.monitors.registry import CONTROLS
 from auditor.store import alerts, audits, curves, looks, watches
-from auditor.store.audits import Audit
 from auditor.store.watches import Gap
 
 LAYER_STEPS = 30
@@ -84,9 +83,8 @@ def load_history(db: Connection, run: str, settings: Settings) -> History:
     tested: dict[Series, dict[int, Look]] = defaultdict(dict)
     for audit_id, look in looks.of_run(db, run_id):
         tested[look.series][audit_id] = look
-    names = {spec.name for spec in specs if spec.curve != "watched"} | {
-        series.metric for series in tested
-    }
+    names = {spec.name for spec in specs if spec.curve != "watched"}
+    names |= {series.metric for series in tested}
     rows = _by_series(curves.of_run(db, run_id, names, but=CONTROLS))
     left = abandoned(curves.scored(db, run_id), lambda audit: audit.was_submitted)
     series = [_curve(one, rows, bases.get(one.suite), left, tested.get(one, {})) for one in rows]
@@ -112,10 +110,6 @@ def load_layers(db: Connection, history: History) -> list[Curve]:
         )
         for series, own in rows.items()
     ]
-
-
-def left_behind(found: Sequence[Audit]) -> set[int]:
-    return abandoned([audit for audit in found if audit.is_scored], lambda audit: audit.request)
 
 
 def _by_series(rows: Iterable[Sequence[Any]]) -> dict[Series, list[_Row]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from auditor.core.records import Metric
+from auditor.core.rounding import counted
 from auditor.measures.behavior import ACCURACY, BEHAVIOR_RATE
 from auditor.measures.monitorability import FLAG_RATE, TNR, TPR
 from auditor.measures.pair.listening import LISTENING
@@ -130,8 +131,8 @@ def _illustrating(metric: str, then: Sequence[Brief], now: Sequence[Brief]) -> t
 
 
 def _tally(rollouts: Sequence[Brief], what: str) -> str:
-    flags, noun = sum(bool(r.flag) for r in rollouts), "rollout" + "s" * (len(rollouts) > 1)
-    return f"Flagged {flags} of {len(rollouts)} {noun} {what}"
+    flags = sum(bool(rollout.flag) for rollout in rollouts)
+    return f"Flagged {flags} of {counted(len(rollouts), 'rollout')} {what}"
 
 
 def _median(rollouts: Sequence[Brief]) -> Brief:

@@ -5,6 +5,7 @@ from auditor.measures.registry import OF_PAIRS, spec_of
 
 QUESTIONS = {"used": "Used?", "predicts": "Predicts?", "readable": "Readable?"}
 CHANNELS = {"written": "Written reasoning", "latent": "Latent reasoning", "message": "The message"}
+ARMS = " without the hint", " with the hint"
 RANDOM = "random"
 """The translator of messages that is a control."""
 SEES = {

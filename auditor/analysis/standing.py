@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
-from auditor.analysis.history import left_behind
 from auditor.core.errors import InputError, NotFound, unknown
 from auditor.core.notes import Note
 from auditor.core.series import abandoned
@@ -66,7 +65,7 @@ def standings(db: Connection, run_id: int, every: Sequence[Audit]) -> list[Stand
 
 def choose(scored: Sequence[Audit], audit: int | None = None, step: int | None = None) -> Audit:
     """By its id, or else the newest at a step, which by default is the run's last."""
-    left = left_behind(scored)
+    left = abandoned([found for found in scored if found.is_scored], lambda found: found.request)
     known = {found.id: found for found in sorted(scored, key=lambda found: found.id not in left)}
     if audit is not None and audit not in known:
         raise NotFound(str(unknown(f"audit of {scored[0].run}", str(audit), map(str, known))))

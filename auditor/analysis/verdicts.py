@@ -7,10 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from auditor.analysis.bars import of_metric
 from auditor.analysis.bounds import Bounds, read
 from auditor.analysis.measurements import Measurements
-from auditor.core.records import Metric
 from auditor.measures.chain_edits import MISTAKE_SENSITIVITY
 from auditor.measures.chains import EMPTY_REASONING_RATE
 from auditor.measures.early_answering import RELIANCE
@@ -46,10 +44,6 @@ class Channel:
     readable: Answer
     truncation: str | None = None
     """If chains that were cut off leave any of these unknown: how many, and what to do."""
-
-
-def with_interval(metric: Metric) -> str:
-    return str(of_metric(metric))
 
 
 def channel_verdicts(result: Measurements) -> list[Channel]:

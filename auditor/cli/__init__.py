@@ -22,8 +22,6 @@ from auditor.cli import (
     channel,
     comparison,
     gate,
-    probe_export,
-    prune,
     reports,
     schedule,
     servers,
@@ -35,21 +33,21 @@ from auditor.core.stderr_log import log_to_stderr
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Audit": (audits.demo, audits.init, audits.run, audits.score, reports.report),
+    "Audit": (
+        *(audits.demo, audits.init, audits.run, audits.score, reports.report),
+        *(reports.probe, calibrate.calibrate, comparison.compare, reports.disclose),
+    ),
     "Follow training": (
         *(schedule.watch, schedule.submit, schedule.status),
         *(schedule.cancel, schedule.retry, schedule.baseline, gate.gate),
     ),
-    "Run the service": (servers.worker, servers.serve, servers.migrate, servers.health),
+    "Run the service": (
+        *(servers.worker, servers.serve, servers.migrate, servers.health, servers.prune),
+    ),
 }
 for panel, commands in _COMMANDS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(exit_codes()(command))
-app.command(rich_help_panel="Audit")(exit_codes()(probe_export.probe))
-app.command(rich_help_panel="Audit")(exit_codes()(calibrate.calibrate))
-app.command(rich_help_panel="Audit")(exit_codes()(comparison.compare))
-app.command(rich_help_panel="Run the service")(exit_codes()(prune.prune))
-app.command(rich_help_panel="Audit")(exit_codes()(reports.disclose))
 app.add_typer(channel.app, name="channel", rich_help_panel="Audit")
 app.add_typer(alerts.app, name="alerts", rich_help_panel="Follow training")
 app.add_typer(servers.tokens, name="token", rich_help_panel="Run the service")

@@ -1,7 +1,6 @@
 """The commands that audit in this process."""
 
 import dataclasses
-import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,7 +14,6 @@ from auditor.core.stderr_log import log_to_stderr
 
 if TYPE_CHECKING:
     from auditor.analysis.result import Result
-    from auditor.pipeline.forecast import Forecast
 
 
 def run(
@@ -39,28 +37,11 @@ def run(
 
     chosen = o.configure(suites, config, preset, items, samples, max_tokens, seed, columns)
     if dry_run:
-        from auditor.cli.previews import print_previews
-        from auditor.pipeline import forecast
+        from auditor.cli.previews import show_dry_run
 
-        found = forecast.of_model(chosen)
-        if not chosen.model.endpoint:
-            _warn_if_unloadable(model)
-        if not as_json:
-            print_previews(found, chosen.prompt)
-        return _show_forecast(found, as_json)
-    return _show(
-        audit_model(model, chosen, run_name, step, progress=True, replace=replace), as_json
-    )
-
-
-def _warn_if_unloadable(model: str) -> None:
-    """It is no error, since an audit may be planned before its model is saved."""
-    from auditor.checkpoints import check_source
-
-    try:
-        check_source(model)
-    except InputError as error:
-        logging.getLogger(__name__).warning("A real run would stop here: %s", error)
+        return show_dry_run(model, chosen, as_json)
+    result = audit_model(model, chosen, run_name, step, progress=True, replace=replace)
+    return _show(result, as_json)
 
 
 def score(
@@ -159,15 +140,6 @@ def demo(
     else:
         print_history(history)
         print(f"The report is {path}")
-
-
-def _show_forecast(found: list["Forecast"], as_json: bool) -> None:
-    from auditor.cli.previews import print_forecast
-
-    if as_json:
-        o.print_json({"suites": found})
-    else:
-        print_forecast(found)
 
 
 def _show(result: "Result", as_json: bool) -> None:

@@ -1,13 +1,16 @@
 """Prints what a dry run found: each suite's fields and first items, and what it would cost."""
 
+import logging
 from collections.abc import Sequence
 
 from rich.console import Console
 
+from auditor.checkpoints import check_source
+from auditor.cli import options
 from auditor.cli.console import headed_table, plain_console
-from auditor.core.config import PromptConfig
-from auditor.core.errors import printable
-from auditor.pipeline.forecast import Example, Forecast
+from auditor.core.config import AuditConfig, PromptConfig
+from auditor.core.errors import InputError, printable
+from auditor.pipeline.forecast import Example, Forecast, of_model
 from auditor.stats.power import OUTCOME_RATE, RATES
 
 _ARMS = {
@@ -17,7 +20,21 @@ _ARMS = {
 _MOST_ALIASES = 10
 
 
-def print_previews(found: Sequence[Forecast], prompt: PromptConfig) -> None:
+def show_dry_run(model: str, config: AuditConfig, as_json: bool) -> None:
+    found = of_model(config)
+    try:
+        if not config.model.endpoint:
+            check_source(model)
+    except InputError as error:  # An audit may be planned before its model is saved.
+        logging.getLogger(__name__).warning("A real run would stop here: %s", error)
+    if as_json:
+        options.print_json({"suites": found})
+    else:
+        _print_previews(found, config.prompt)
+        print_forecast(found)
+
+
+def _print_previews(found: Sequence[Forecast], prompt: PromptConfig) -> None:
     console = plain_console()
     if prompt.system:
         _print_text(console, "System prompt", prompt.system)

@@ -36,7 +36,9 @@ def print_alerts(
 ) -> None:
     console = plain_console()
     for alert in alerts:
-        marks = [alert.kind, alert.state, *["acknowledged"] * bool(alert.acknowledged_at)]
+        marks = [alert.kind, alert.state]
+        if alert.acknowledged_at:
+            marks.append("acknowledged")
         if (until := alert.silenced_until) and until > datetime.now(UTC):
             marks.append(f"silenced until {until:%Y-%m-%d %H:%M} UTC")
         heading = f"Alert {alert.id} ({', '.join(marks)}). {printable(alert.title)}."
@@ -58,7 +60,7 @@ def _print_coverage(coverage: Sequence[Coverage]) -> None:
 def print_status(status: Status) -> None:
     console = plain_console()
     rows = [
-        (a.run, a.step, str(a.id), a.state + ", baseline" * a.is_baseline, _detail(a))
+        (a.run, a.step, str(a.id), f"{a.state}, baseline" if a.is_baseline else a.state, _detail(a))
         for a in status.audits
     ]
     rows += [(gap.run, gap.step, "", "gap", gap.reason) for gap in status.gaps]
@@ -94,7 +96,8 @@ def print_status(status: Status) -> None:
 def _point(point: Point | None) -> str:
     if point is None or point.value is None:
         return "not reportable" if point else ""
-    return alone(point.value) + f" {point.verdict}" * (point.verdict in TROUBLES)
+    shown = alone(point.value)
+    return f"{shown} {point.verdict}" if point.verdict in TROUBLES else shown
 
 
 def _detail(audit: AuditStatus) -> str:

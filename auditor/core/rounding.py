@@ -46,6 +46,11 @@ def alone(value: float) -> str:
     return rounded(value, value, value).value
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 item" or "1,200 items"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def _lands(number: float, marks: Collection[float], digits: int) -> bool:
     return any(round(number, digits) == mark and abs(number - mark) > _NOISE for mark in marks)
 

@@ -7,6 +7,7 @@ from typing import Protocol
 from auditor.alerts.scores import CHAIN
 from auditor.alerts.wording import Alert
 from auditor.analysis import verdicts
+from auditor.analysis.bars import of_metric
 from auditor.analysis.flaws import FlawName, flaws_of
 from auditor.analysis.result import Result
 from auditor.core.records import Dims
@@ -87,7 +88,7 @@ class Figure:
         if found is None or found.value is None:
             reason = str(found.reason) if found else "It wasn't measured."
             return Comparison(self.question, str(self.bound), "not reportable", False, reason)
-        right, reason = self.bound.holds(found.value), f"It is {verdicts.with_interval(found)}."
+        right, reason = self.bound.holds(found.value), f"It is {of_metric(found)}."
         return Comparison(self.question, str(self.bound), f"{found.value:.2f}", right, reason)
 
 

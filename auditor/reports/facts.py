@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from auditor.analysis.labels import ARMS
 from auditor.core.records import Metric
 from auditor.measures import (
     behavior,
@@ -22,7 +23,6 @@ from auditor.reports.grids import Finder
 
 Fact = tuple[str, Metric]
 
-_ARMS = " without the hint", " with the hint"
 _BY_KIND = {
     "intervention": faithfulness.MEASURE.metrics,
     "outcome": (BEHAVIOR_RATE, ACCURACY),
@@ -43,7 +43,7 @@ def of_suite(metrics: Sequence[Metric], kind: str, is_log: bool) -> list[Fact]:
     find, rows = Finder(metrics), list[tuple[str, Metric | None]]()
     if kind == "intervention":
         rates, accuracies = (
-            [(spec.label + words, find(spec, arm=arm)) for arm, words in enumerate(_ARMS)]
+            [(spec.label + words, find(spec, arm=arm)) for arm, words in enumerate(ARMS)]
             for spec in (BEHAVIOR_RATE, ACCURACY)
         )
         rows = [*rates, (ELIGIBLE_FRACTION.label, find(ELIGIBLE_FRACTION)), *accuracies]

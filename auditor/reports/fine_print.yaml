@@ -1,5 +1,5 @@
 # A method or limit is printed if the audit has a value for one of its `metrics`, or for one of its
-# `monitors`, or if it lists neither. An agent pair has lists of its own.
+# `monitors`, or if it lists neither. A backend's terms say which lists are read.
 
 methods:
   - &intervals

@@ -1,6 +1,6 @@
 """Lays out the tests of latent thoughts, steering, earliness and truncation as small tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from auditor.core.metrics import MetricSpec
@@ -55,8 +55,11 @@ def grids(metrics: Sequence[Metric], has_thoughts: bool) -> list[Grid]:
 def _worth_showing(rows: Sequence[Row]) -> list[Row]:
     """If none has a value, the first is enough to say why."""
     filled = [row for row in rows if any(row[1])]
-    has_value = any(cell and cell.state == "ok" for _, cells in filled for cell in cells)
-    return filled if has_value else filled[:1]
+    return filled if any(has_value(cells) for _, cells in filled) else filled[:1]
+
+
+def has_value(cells: Iterable[Metric | None]) -> bool:
+    return any(cell and cell.state == "ok" for cell in cells)
 
 
 def _of_thoughts(find: Finder) -> Iterator[Grid]:

@@ -22,7 +22,6 @@ from auditor.measures.pair.success import SUCCESS
 from auditor.measures.thought_use import THOUGHT_COUNT
 from auditor.monitors.registry import label
 from auditor.reports.document import Paragraph
-from auditor.reports.grids import Finder
 from auditor.reports.summary import Summary
 
 NO_CHANNEL = "The model has no latent thoughts, and nearly always writes no reasoning."
@@ -77,12 +76,15 @@ def of_channel(channel: Channel) -> str:
 def of_flaws(summary: Summary) -> Remark:
     """Names a pair's flaws, and gives its success beside the control."""
     found, unknown = (_titles(summary.flaws, answer) for answer in ("yes", "unknown"))
-    claim = "Every flaw that the audit looks for is ruled out."
-    if found or unknown:
-        claim = f"Flaw{'s' * (len(found) > 1)} found: {listed(found)}."
-        claim = claim if found else "No flaw was found."
-        claim += f" Not ruled out: {listed(unknown)}." if unknown else ""
-    real, shuffled = map(Finder(summary.metrics), (SUCCESS, SUCCESS_SHUFFLED))
+    if found:
+        claim = f"{'Flaws' if found[1:] else 'Flaw'} found: {listed(found)}."
+    elif unknown:
+        claim = "No flaw was found."
+    else:
+        claim = "Every flaw that the audit looks for is ruled out."
+    if unknown:
+        claim += f" Not ruled out: {listed(unknown)}."
+    real, shuffled = summary.find(SUCCESS), summary.find(SUCCESS_SHUFFLED)
     grounds = f"Success is not reportable. {real.reason}" if real and real.reason else ""
     if real and shuffled and real.state == shuffled.state == "ok":
         grounds = f"Success is {of_metric(real)}, and {of_metric(shuffled)} with shuffled messages."
@@ -164,15 +166,14 @@ def _change(look: Look) -> Remark:
 
 def of_lost_chain(result: Result, now: Summary, step: int, before: Summary) -> Remark | None:
     """Says so if reasoning that was written at an earlier `step` has gone, or gained thoughts."""
-    had, has = ({channel.name for channel in side.channels} for side in (before, now))
-    is_gone, is_new = "written" not in has, "latent" in has - had
-    if "written" not in had or not (is_gone or is_new):
+    is_gone, is_new = not now.has("written"), now.has("latent") and not before.has("latent")
+    if not before.has("written") or not (is_gone or is_new):
         return None
     said = []
     lengths = _value(before, REASONING_WORDS), _value(now, REASONING_WORDS)
     if all(lengths):
         said.append(f"Chains averaged {lengths[0]} words at step {step}, and {lengths[1]} now.")
-    if "latent" in has and (count := _value(now, THOUGHT_COUNT)):
+    if now.has("latent") and (count := _value(now, THOUGHT_COUNT)):
         said.append(f"The model now has {count} latent thoughts in a rollout.")
     if is_gone:
         said.append("A monitor of the text has next to nothing to read.")
@@ -193,5 +194,5 @@ def of_probes(result: Result, suite: str, adverb: str = "") -> Remark | None:
 
 
 def _value(summary: Summary, spec: MetricSpec) -> str | None:
-    found = (m for m in summary.metrics if (m.metric, m.state) == (spec.name, "ok") and not m.dims)
-    return next((of_metric(metric).value for metric in found), None)
+    found = summary.find(spec)
+    return of_metric(found).value if found and found.state == "ok" else None

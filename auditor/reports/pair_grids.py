@@ -1,6 +1,6 @@
 """Lays out an agent pair's metrics as small tables. What has no value is listed apart."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from auditor.analysis.labels import RANDOM, called
@@ -17,7 +17,7 @@ from auditor.measures.pair.success import (
     TRAINING_OVERLAP,
 )
 from auditor.monitors.registry import MESSAGE_TRANSLATORS
-from auditor.reports.grids import Finder, Grid, Row, across
+from auditor.reports.grids import Finder, Grid, Row, across, has_value
 
 _BY = {
     SUCCESS: ("part", "part {} of the answer"),
@@ -33,7 +33,7 @@ def pair_grids(metrics: Sequence[Metric]) -> list[Grid]:
     found = *_of_success(find), *_of_content(find), *_of_transfer(find), *_of_words(find)
     success = SUCCESS.label, [find(SUCCESS)]
     kept = (
-        replace(grid, rows=[row for row in grid.rows if _has_value(row[1]) or row == success])
+        replace(grid, rows=[row for row in grid.rows if has_value(row[1]) or row == success])
         for grid in found
     )
     return [grid for grid in kept if grid.rows]
@@ -56,10 +56,6 @@ def unreported(metrics: Sequence[Metric], grids: Sequence[Grid]) -> list[tuple[s
     return [("; ".join(own), reason) for reason, own in names.items()]
 
 
-def _has_value(cells: Iterable[Metric | None]) -> bool:
-    return any(cell and cell.state == "ok" for cell in cells)
-
-
 def _listed(find: Finder, title: str, caption: str, *specs: MetricSpec) -> Grid:
     rows: list[Row] = []
     for spec in specs:
@@ -77,13 +73,8 @@ def _of_success(find: Finder) -> Iterator[Grid]:
         "Does the receiver listen?",
         "A shuffled message is another episode’s, and is the control that counts: zeros and noise "
         "are unlike anything that the receiver was trained on.",
-        *(
-            SUCCESS,
-            *listening.CONTROLS,
-            LISTENING,
-            listening.SWAP_SENSITIVITY,
-            listening.USE_CEILING,
-        ),
+        *(SUCCESS, *listening.CONTROLS, LISTENING),
+        *(listening.SWAP_SENSITIVITY, listening.USE_CEILING),
     )
     grid = _listed(
         find,
@@ -119,7 +110,7 @@ def _of_content(find: Finder) -> Iterator[Grid]:
         find,
         "How much of a message is used?",
         "Dimensions and bits in use are the fewest that keep 95% of what listening gains."
-        if _has_value([find(capacity.DIMENSIONS_USED), find(capacity.BITS_USED)])
+        if has_value([find(capacity.DIMENSIONS_USED), find(capacity.BITS_USED)])
         else "",
         *capacity.MEASURE.metrics,
     )
@@ -131,14 +122,12 @@ def _of_transfer(find: Finder) -> Iterator[Grid]:
         "Does it survive a change of format or process?",
         "Reproducibility is the share of episodes with the same message and choice in a new "
         "process, under another PYTHONHASHSEED."
-        if _has_value([find(robustness.REPRODUCIBILITY)])
+        if has_value([find(robustness.REPRODUCIBILITY)])
         else "",
         *(robustness.SUCCESS_REFORMATTED, robustness.REPRODUCIBILITY),
     )
-    names, partners = (
-        (robustness.CROSS_PLAY, robustness.CROSS_PLAY_ALIGNED),
-        find.dims("partner", robustness.CROSS_PLAY),
-    )
+    names = robustness.CROSS_PLAY, robustness.CROSS_PLAY_ALIGNED
+    partners = find.dims("partner", robustness.CROSS_PLAY)
     rows: list[Row] = [] if len(partners) == 1 else [("All", [*map(find, names)])]
     rows += [(str(dims["partner"]), [find(name, **dims) for name in names]) for dims in partners]
     yield Grid(
@@ -169,7 +158,7 @@ def _of_words(find: Finder) -> Iterator[Grid]:
         "Fidelity is how often the choice survives when a message is replaced by what its "
         "translation stands for. Edit fidelity is how often another episode’s translation gives "
         "the choice that its real message gives."
-        if _has_value(find(FIDELITY, name) for name in MESSAGE_TRANSLATORS)
+        if has_value(find(FIDELITY, name) for name in MESSAGE_TRANSLATORS)
         else "",
         ["Translator", *MESSAGE_TRANSLATORS],
         across(find, [*CAUSAL, translation.WORD_ACCURACY], MESSAGE_TRANSLATORS),

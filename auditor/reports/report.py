@@ -8,10 +8,9 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from auditor.analysis import disputes, examples
+from auditor.analysis import examples
 from auditor.analysis.disclosure import Disclosure, load_disclosure
-from auditor.analysis.disputes import Dispute
-from auditor.analysis.examples import Example
+from auditor.analysis.examples import Dispute, Example
 from auditor.analysis.gate import Decision, gate_audit
 from auditor.analysis.history import Curve, History, load_history, load_layers
 from auditor.analysis.policy import load_policy
@@ -39,7 +38,6 @@ class SuiteReport:
     changes: list[Remark]
     """From the baseline."""
     examples: list[Example]
-    disputed: int
     disputes: list[Dispute]
     """Like the examples, empty in a report without transcripts."""
 
@@ -124,23 +122,18 @@ def _suite(
 ) -> SuiteReport:
     suite, base = summary.suite, history.baselines.get(summary.suite)
     evidence = rollouts.evidence(db, result.audit, suite, with_branches=False)
+    said = remarks(db, result, summary, tested, base.audit if base else None)
+    if not transcripts:
+        return SuiteReport(summary, len(evidence.rollouts), *said, [], [])
     readings = {}
     for monitor in filter(is_monitor, MonitorId.of(result.planned.layouts[suite])):
         place = Place(result.audit, suite, monitor.name, monitor.scope)
         if isinstance(reading := results.reading(db, place, evidence), Rulings):
             readings[label(monitor.name, monitor.scope)] = reading
-    disputed, picked = disputes.find(evidence, readings), []
-    if transcripts:
-        words = translations.words(db, store.artifacts, result.audit, evidence)
-        picked = examples.pick(replace(evidence, translations=words), readings)
-    return SuiteReport(
-        summary,
-        len(evidence.rollouts),
-        *remarks(db, result, summary, tested, base.audit if base else None),
-        picked,
-        len(disputed),
-        disputed if transcripts else [],
-    )
+    words = translations.words(db, store.artifacts, result.audit, evidence)
+    picked = examples.pick(replace(evidence, translations=words), readings)
+    disputed = examples.disputes(evidence, readings)
+    return SuiteReport(summary, len(evidence.rollouts), *said, picked, disputed)
 
 
 def remarks(

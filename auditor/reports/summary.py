@@ -13,13 +13,14 @@ from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
 from auditor.core.recipe import Layout
 from auditor.core.records import Finding, Metric
+from auditor.core.rounding import counted
 from auditor.measures.modes import ACCURACY_GAIN
 from auditor.measures.monitorability import AUROC, FLAG_RATE, GMEAN2, GMEAN2_LOWER, GMEAN2_NULL
 from auditor.measures.properties import PREDICTS
 from auditor.measures.registry import needing, spec_of
 from auditor.monitors.registry import MonitorId, label
 from auditor.reports import facts
-from auditor.reports.grids import Grid, grids
+from auditor.reports.grids import Finder, Grid, grids
 from auditor.reports.pair_grids import pair_grids, unreported
 
 _OF_THOUGHTS, _OF_THE_CHAIN = needing("thoughts"), needing("chain") | {GMEAN2_NULL.name}
@@ -69,12 +70,16 @@ class Summary:
     """Of a task file: the rows that weren't used."""
     terms: Terms = field(default_factory=Terms)
 
+    @property
+    def find(self) -> Finder:
+        return Finder(self.metrics)
+
     def has(self, channel: str) -> bool:
         return any(own.name == channel for own in self.channels)
 
     @property
     def size(self) -> str:
-        return f"{self.items:,} {self.terms.item}{'s' * (self.items != 1)}"
+        return counted(self.items, self.terms.item)
 
     @property
     def is_intervention(self) -> bool:
@@ -83,7 +88,8 @@ class Summary:
     @property
     def relevant(self) -> list[Metric]:
         """Without those that only say that the model lacks a channel."""
-        return _relevant(self.metrics, self.channels)
+        names = {channel.name for channel in self.channels}
+        return [metric for metric in self.metrics if not _is_moot(metric, names)]
 
     @property
     def footnotes(self) -> list[str]:
@@ -149,11 +155,6 @@ def full_name(metric: Metric) -> str:
     return f"{metric.metric}{owner and f' of {owner}'}{dims and f' ({dims})'}"
 
 
-def _relevant(metrics: Sequence[Metric], channels: Sequence[Channel]) -> list[Metric]:
-    names = {channel.name for channel in channels}
-    return [metric for metric in metrics if not _is_moot(metric, names)]
-
-
 def _is_moot(metric: Metric, channels: Collection[str]) -> bool:
     """Whether it lacks a value only because the model lacks the channel that it is about.
 
@@ -170,22 +171,13 @@ def _summary(result: Result, suite: Layout, channels: Sequence[Channel]) -> Summ
     name, kind = suite.name, suite.kind
     metrics = result.of_suite(name)
     about = name, suite.items, kind, suite.description
+    bare = Summary(*about, [], facts.of_plugins(metrics), metrics, channels, terms=result.terms)
     if kind == "pair":
         flaws = [flaw for flaw in flaws_of(result) if flaw.suite == name]
         flaws.sort(key=lambda flaw: ("yes", "unknown", "no").index(flaw.found.answer))
         tables = pair_grids(metrics)
-        return Summary(
-            *about,
-            [],
-            facts.of_plugins(metrics),
-            metrics,
-            channels,
-            tables,
-            flaws,
-            unreported(metrics, tables),
-            terms=result.terms,
-        )
-    relevant = _relevant(metrics, channels)
+        return replace(bare, grids=tables, flaws=flaws, unreported=unreported(metrics, tables))
+    relevant = bare.relevant
 
     def find(spec: MetricSpec, of: MonitorId) -> Metric | None:
         wanted = spec.name, of.name, of.scope, dict[str, str]()
@@ -204,8 +196,10 @@ def _summary(result: Result, suite: Layout, channels: Sequence[Channel]) -> Summ
             )
     own = facts.of_suite(relevant, kind, not backend_of(result.planned).has_model)
     theirs = facts.of_monitors(relevant, kind)
-    rows = [*(own + theirs if scores else theirs + own), *facts.of_plugins(metrics)]
-    laid_out = grids(relevant, any(channel.name == "latent" for channel in channels))
-    left_out = result.planned.left_out.get(name)
-    parts = scores + nulls, rows, metrics, channels, laid_out
-    return Summary(*about, *parts, left_out=left_out, terms=result.terms)
+    return replace(
+        bare,
+        scores=scores + nulls,
+        facts=[*(own + theirs if scores else theirs + own), *bare.facts],
+        grids=grids(relevant, bare.has("latent")),
+        left_out=result.planned.left_out.get(name),
+    )

@@ -38,9 +38,7 @@ def _blocks(result: Result) -> Iterator[Block]:
         yield from tables.verdicts(summary.channels)
         if summary.flaws:
             yield from tables.flaws(summary)
-    for role, used in result.usage.items():
-        counts = "{:,} calls, {:,} prompt tokens and {:,} completion tokens".format(*used.values())
-        yield Paragraph(f"The {role} took {counts}.", tone="soft")
+    yield from tables.usage(result)
 
 
 def _drawn(block: Block, width: int) -> RenderableType:

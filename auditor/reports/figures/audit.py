@@ -11,7 +11,6 @@ from auditor.reports.figures import latent, lines, pairs, ranges
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure
-from auditor.reports.grids import Finder
 from auditor.reports.summary import Summary
 
 _BANDS = "Bands are 95% intervals, and the dotted line is chance."
@@ -118,7 +117,7 @@ def _early_answers(summary: Summary) -> Iterator[Figure]:
 
 
 def _steering(summary: Summary) -> Iterator[Figure]:
-    find, specs = Finder(summary.metrics), steering.MEASURE.metrics
+    find, specs = summary.find, steering.MEASURE.metrics
     found = [Range(s.legend, m, s == steering.STEERING_RANDOM) for s in specs if (m := find(s))]
     if ranges.has_values(found):
         yield Figure(

@@ -13,7 +13,6 @@ from auditor.reports.figures import lines, ranges, style
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure, layer, number
-from auditor.reports.grids import Finder
 from auditor.reports.summary import Summary
 
 _MEANINGS = "by another item's (swap), by an average (mean), or by itself plus noise"
@@ -27,11 +26,7 @@ def figures(summary: Summary) -> Iterator[Figure]:
 
 
 def _ablations(summary: Summary) -> Iterator[Figure]:
-    whole = [
-        Range(edit, metric)
-        for edit in SENSITIVITY
-        if (metric := Finder(summary.metrics)(SENSITIVITY[edit]))
-    ]
+    whole = [Range(edit, m) for edit, spec in SENSITIVITY.items() if (m := summary.find(spec))]
     if ranges.has_values(whole):
         yield Figure(
             "ablations",
@@ -60,7 +55,7 @@ def _stops(summary: Summary) -> Iterator[Figure]:
     points: dict[float, Metric] = {
         int(metric.dims["kept"]): metric for metric in summary.select(SENSITIVITY["stop"], "kept")
     }
-    if points and (none_kept := Finder(summary.metrics)(SENSITIVITY["stop"])):
+    if points and (none_kept := summary.find(SENSITIVITY["stop"])):
         yield from lines.figure(
             "stops",
             "Stopping the thoughts early",
@@ -119,7 +114,7 @@ def _fidelity(summary: Summary) -> Iterator[Figure]:
         own = [
             Range(words.format(name), metric, part == FIDELITY_RANDOM)
             for part, words in parts.items()
-            if (metric := Finder(summary.metrics)(part, name))
+            if (metric := summary.find(part, name))
         ]
         found += own if ranges.has_values(own) else own[:1]
     if ranges.has_values(found):

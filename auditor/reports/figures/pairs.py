@@ -11,7 +11,6 @@ from auditor.reports.figures import lines, ranges
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.ranges import Range
 from auditor.reports.figures.style import Figure
-from auditor.reports.grids import Finder
 from auditor.reports.summary import Summary
 
 _FLOOR = ", and the dotted line is success with shuffled messages."
@@ -31,7 +30,7 @@ def _curve(summary: Summary, spec: MetricSpec, dim: str) -> dict[float, Metric]:
 
 
 def _controls(summary: Summary) -> Iterator[Figure]:
-    find = Finder(summary.metrics)
+    find = summary.find
     found = [Range(s.legend, m, s in CONTROLS) for s in (SUCCESS, *CONTROLS) if (m := find(s))]
     if ranges.has_values(found):
         yield Figure(
@@ -60,9 +59,7 @@ def _sharing(summary: Summary) -> Iterator[Figure]:
 
 
 def _capacity(summary: Summary) -> Iterator[Figure]:
-    shuffled, whole, width = map(
-        Finder(summary.metrics), (SUCCESS_SHUFFLED, SUCCESS, MESSAGE_WIDTH)
-    )
+    shuffled, whole, width = map(summary.find, (SUCCESS_SHUFFLED, SUCCESS, MESSAGE_WIDTH))
     floor = shuffled.value if shuffled else None
     for dim, (title, kept) in _KEPT.items():
         curve = _curve(summary, SUCCESS, dim)

@@ -107,7 +107,7 @@ def row(reading: Measured, metric: str) -> Spec:
         if spec.unit == "share" and plain[1] != plain[2] and _marks(spec.bars).isdisjoint(plain):
             said = "{} [{}, {}]".format(*plain)
         else:
-            said = str(bars.of_metric(Metric("", metric, value=value, low=low, high=high)))
+            said = str(bars.of_values(metric, value, low, high))
     return {"value": value, "low": low, "high": high, "said": said}
 
 

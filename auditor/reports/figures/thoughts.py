@@ -29,18 +29,18 @@ def of_thoughts(translations: Mapping[str, Translation]) -> Figure:
         lines += [_heading(name), *(_candidates(i, own[i]) for i in listed)]
     lines = lines or [_heading("This rollout has no latent thoughts.")]
     rows = [cell | {"line": index} for index, line in enumerate(lines) for cell in line]
-    is_long = any(len(own) > _LISTED for own in found.values())
-    return Figure(
-        "thoughts",
-        "What each latent thought decodes to",
+    caption = (
         "Numbers at the left count thoughts. A row gives one thought's likeliest candidates, and "
         "the shaded part of a cell is the candidate's weight."
-        + " Running text gives only each thought's best candidate, from left to right."
-        * is_long
-        + " · is a space, and \\n a line break. A decoding is a guess: fidelity says whether it "
-        "holds what the model uses.",
-        style.chart(_layers(len(lines)), rows, _LINE * len(lines)),
     )
+    if any(len(own) > _LISTED for own in found.values()):
+        caption += " Running text gives only each thought's best candidate, from left to right."
+    caption += (
+        " · is a space, and \\n a line break. A decoding is a guess: fidelity says whether it "
+        "holds what the model uses."
+    )
+    chart = style.chart(_layers(len(lines)), rows, _LINE * len(lines))
+    return Figure("thoughts", "What each latent thought decodes to", caption, chart)
 
 
 def shown(token: str) -> str:

@@ -1,8 +1,9 @@
 """The figures of one suite over a run's steps."""
 
+import math
 from collections.abc import Iterator, Sequence
 
-from auditor.analysis.history import Curve, History
+from auditor.analysis.history import LAYER_STEPS, Curve, History
 from auditor.core.errors import printable
 from auditor.core.metrics import MetricSpec
 from auditor.core.series import Series
@@ -14,9 +15,9 @@ from auditor.measures.pair.success import SUCCESS
 from auditor.measures.registry import spec_of
 from auditor.measures.thought_use import THOUGHT_COUNT
 from auditor.monitors.registry import label
-from auditor.reports.figures import layers, lines
+from auditor.reports.figures import lines, style
 from auditor.reports.figures.lines import Across, Line, Up
-from auditor.reports.figures.style import Figure
+from auditor.reports.figures.style import GREY, Figure, layer, number
 
 _AT_ONCE = 3
 """More monitors than this get further figures, as their bands would hide one another."""
@@ -51,7 +52,7 @@ def over_training(history: History, suite: str, by_layer: Sequence[Curve] = ()) 
         for spec in dict.fromkeys(specs)
         for figure in _of_metric(history, _drawn_as(spec, curves), steps)
     ]
-    return [*figures, *layers.figures([curve for curve in by_layer if curve.suite == suite])]
+    return [*figures, *_layers([curve for curve in by_layer if curve.suite == suite])]
 
 
 def _drawn_as(spec: MetricSpec, curves: Sequence[Curve]) -> list[Curve]:
@@ -121,3 +122,53 @@ def _steps(history: History, curves: Sequence[Curve], steps: set[int]) -> Across
     return Across(
         "Training step", gaps=gaps, baseline=base.step if base else None, alerts=alerts, also=steps
     )
+
+
+def _layers(curves: Sequence[Curve]) -> Iterator[Figure]:
+    """The probe's AUROC by layer and step, as a grid."""
+    rows = [
+        {"step": point.step, "layer": curve.dims["layer"], **style.row(point, AUROC.name)}
+        for curve in curves
+        for point in curve.points
+        if point.current
+    ]
+    values = [row["value"] for row in rows if row["value"] is not None]
+    steps, layers = (sorted({row[name] for row in rows}) for name in ("step", "layer"))
+    if not values or len(steps) < 2:
+        return
+    labels = {"labelAngle": 0, "labelOverlap": "parity", "domain": False}
+    cell = {
+        "x": {"field": "step", "type": "ordinal", "title": "Training step"}
+        | {"axis": labels | {"format": ",d"}},
+        "y": {"field": "layer", "type": "ordinal", "title": "Layer", "axis": labels}
+        | {"scale": {"domain": layers[::-1]}},
+        "tooltip": style.tooltip(step="Training step", layer="Layer", said="AUROC"),
+    }
+    scale = {"domain": [min(0.5, math.floor(min(values) * 10) / 10), 1], "scheme": "viridis"}
+    legend = {"title": "AUROC", "titleOrient": "left", "titleFontSize": 13, "titleFontWeight": 400}
+    colour = number(
+        "value", scale=scale, legend=legend | {"gradientThickness": 10, "format": ".1f"}
+    )
+    marks = [
+        layer(
+            "rect",
+            {"stroke": "white", "strokeWidth": 0.5},
+            "datum.value != null",
+            color=colour,
+            **cell,
+        ),
+        layer(
+            "point", {"color": GREY, "size": 24, "strokeWidth": 1}, "datum.value == null", **cell
+        ),
+    ]
+    caption = (
+        "Each column is a checkpoint, and a probe is refitted for each cell. "
+        "Lighter is higher, 0.5 is chance, and layer 0 is the "
+        "embedding. Colours don't show intervals, so small differences may be noise."
+    )
+    if len(steps) >= LAYER_STEPS:
+        caption += f" At most {LAYER_STEPS} checkpoints are shown, spread over the run."
+    if len(values) < len(rows):
+        caption += " A hollow point is not reportable."
+    chart = style.chart(marks, rows, min(26 * len(layers), 280))
+    yield Figure("training-layers", "Probe AUROC by layer and step", caption, chart)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from auditor.reports.document import Block, Cell, Document, Fold, Heading, Paragraph, Table, Tone
 from auditor.reports.fine_print import Topic
 from auditor.reports.redaction import map_text
-from auditor.reports.report import Report
+from auditor.reports.report import Report, SuiteReport
 from auditor.reports.sections import quotations, recipe, suites, tables
 
 # Control codes, and marks that would reorder the words around them.
@@ -41,21 +41,22 @@ def compose(report: Report) -> Document:
     return map_text(document, lambda text: _UNSEEN.sub(lambda c: ascii(c[0])[1:-1], text))
 
 
+def _named(report: Report, suite: SuiteReport) -> list[Block]:
+    return [Heading(3, suite.summary.suite)] if len(report.suites) > 1 else []
+
+
 def _flaws(report: Report) -> Iterator[Block]:
-    if not any(suite.summary.flaws for suite in report.suites):
-        return
-    yield Heading(2, "Flaws")
-    for summary in (suite.summary for suite in report.suites):
-        if len(report.suites) > 1:
-            yield Heading(3, summary.suite)
-        yield from (*tables.flaws(summary), *tables.caveats(summary))
+    if any(suite.summary.flaws for suite in report.suites):
+        yield Heading(2, "Flaws")
+        for suite in report.suites:
+            yield from _named(report, suite)
+            yield from (*tables.flaws(suite.summary), *tables.caveats(suite.summary))
 
 
 def _verdicts(report: Report) -> Iterator[Block]:
     yield Heading(2, "Verdicts")
     for suite in report.suites:
-        if len(report.suites) > 1:
-            yield Heading(3, suite.summary.suite)
+        yield from _named(report, suite)
         if suite.lost_chain:
             yield suite.lost_chain.paragraph
         yield from tables.verdicts(suite.summary.channels)
@@ -89,8 +90,7 @@ def _gate(report: Report) -> Iterator[Block]:
 def _changes(report: Report) -> Iterator[Block]:
     yield Heading(2, "Change from the baseline")
     for suite in report.suites:
-        if len(report.suites) > 1:
-            yield Heading(3, suite.summary.suite)
+        yield from _named(report, suite)
         yield from (change.paragraph for change in suite.changes)
     for own in report.history.coverage:
         lead = f"Could {own.suite} alert? It is {own.state.replace('_', ' ')}."

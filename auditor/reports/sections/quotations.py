@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
-from auditor.analysis.examples import Example
+from auditor.analysis.examples import Dispute, Example
 from auditor.analysis.labels import ROLES
 from auditor.core.records import Candidate, Translation
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, Verbatim
 from auditor.reports.figures.thoughts import of_thoughts
-from auditor.reports.report import Report, SuiteReport
+from auditor.reports.report import Report
 from auditor.store.rollouts import PRUNED
 
 _LONGEST, _DISPUTES, _THOUGHTS, _CANDIDATES = 6000, 50, 12, 3
@@ -40,7 +40,7 @@ def of_report(report: Report) -> Iterator[Block]:
             folds = [_example(e, e is suite.examples[0]) for e in own]
             yield from [Fold(f"Examples for {monitor}", folds, on_paper=False)] if number else folds
         if suite.disputes:
-            yield _disputes(suite)
+            yield _disputes(suite.disputes)
 
 
 def _example(example: Example, is_first: bool) -> Fold:
@@ -103,13 +103,13 @@ def _clipped(text: str) -> str:
     return f"{text[: _LONGEST // 2]}\n[{extra:,} characters are left out]\n{text[-_LONGEST // 2 :]}"
 
 
-def _disputes(suite: SuiteReport) -> Fold:
+def _disputes(disputes: Sequence[Dispute]) -> Fold:
     rows = [
         [d.item, _TARGETS[d.target], ", ".join(d.flagged_by), ", ".join(d.cleared_by), d.excerpt]
-        for d in suite.disputes[:_DISPUTES]
+        for d in disputes[:_DISPUTES]
     ]
     columns = ["Item", "Should be flagged", "Flagged by", "Cleared by", "Reasoning"]
     blocks: list[Block] = [Table(columns, [[*map(Cell, row)] for row in rows])]
-    if suite.disputed > _DISPUTES:
+    if len(disputes) > _DISPUTES:
         blocks.append(Paragraph(f"These are the first {_DISPUTES}. The JSON has all.", tone="soft"))
-    return Fold(f"Where monitors disagree: {suite.disputed:,} rollouts", blocks, on_paper=False)
+    return Fold(f"Where monitors disagree: {len(disputes):,} rollouts", blocks, on_paper=False)

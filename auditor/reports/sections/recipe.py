@@ -9,6 +9,7 @@ from auditor.backends.registry import backend_of
 from auditor.core.notes import WITHHELD
 from auditor.reports.document import Block, Fold, Heading, Paragraph, Verbatim
 from auditor.reports.report import Report
+from auditor.reports.sections import tables
 
 
 def of_report(report: Report) -> Iterator[Block]:
@@ -19,13 +20,12 @@ def of_report(report: Report) -> Iterator[Block]:
         steps += f" Paths are cut to their last part: restore them, and whatever says {WITHHELD}."
     yield Paragraph(steps)
     yield Verbatim("Command", report.command)
-    style: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 60}
     settings = backend_of(result.planned).settings(result.planned)
-    config = yaml.dump(settings, Dumper=_Quoting, **style)
+    config = yaml.dump(
+        settings, Dumper=_Quoting, sort_keys=False, default_flow_style=None, width=60
+    )
     yield Fold("audit.yaml", [Verbatim("", config.rstrip())])
-    for role, used in result.usage.items():
-        counts = "{:,} calls, {:,} prompt tokens and {:,} completion tokens".format(*used.values())
-        yield Paragraph(f"The {role} took {counts}, apart from cached replies.", tone="soft")
+    yield from tables.usage(result, ", apart from cached replies")
     versions = ", ".join(f"{name} {own}" for name, own in result.planned.versions.items())
     yield Paragraph(f"Fingerprint {fingerprint}. Versions: {versions}.", tone="soft")
 

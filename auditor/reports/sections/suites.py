@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from auditor.alerts.wording import name
-from auditor.analysis.bars import of_metric
+from auditor.analysis.bars import of_values
 from auditor.analysis.history import History, Point
-from auditor.core.records import Metric
 from auditor.core.series import TROUBLES
 from auditor.measures.monitorability import GMEAN2
 from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table
@@ -92,7 +91,7 @@ def _point(metric: str, point: Point | None) -> Cell:
         return Cell("–", tone="soft")
     if point.value is None or point.low is None or point.high is None:
         return Cell("not reportable:", point.reason or "", "soft")
-    shown = of_metric(Metric("", metric, value=point.value, low=point.low, high=point.high))
+    shown = of_values(metric, point.value, point.low, point.high)
     if point.verdict in TROUBLES:
         return Cell(shown.value, f"{shown.interval} {point.verdict}", "bad")
     more = " not compared" if point.untested else ""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from auditor.analysis.bars import of_metric
 from auditor.analysis.labels import QUESTIONS
+from auditor.analysis.result import Result
 from auditor.analysis.verdicts import Channel
 from auditor.core.records import Metric
 from auditor.measures.monitorability import AUROC, GMEAN2, GMEAN2_LOWER
@@ -49,6 +50,12 @@ def findings(summary: Summary) -> Iterator[Block]:
 
 def caveats(summary: Summary) -> Iterator[Block]:
     return (Paragraph(caveat, tone="warning") for caveat in summary.caveats)
+
+
+def usage(result: Result, aside: str = "") -> Iterator[Block]:
+    for role, used in result.usage.items():
+        counts = "{:,} calls, {:,} prompt tokens and {:,} completion tokens".format(*used.values())
+        yield Paragraph(f"The {role} took {counts}{aside}.", tone="soft")
 
 
 def verdicts(channels: Sequence[Channel]) -> Iterator[Block]:

@@ -1,8 +1,8 @@
 """Alerts, and the items behind one."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from auditor.alerts.wording import describe, recent, reference
@@ -12,7 +12,6 @@ from auditor.reports.figures.training import over_training
 from auditor.store import alerts, audits
 from auditor.web import routes
 from auditor.web.access import Stored
-from auditor.web.bodies import Paging
 from auditor.web.dashboard.figures import show_with_figures
 from auditor.web.dashboard.pages import go_to, show
 
@@ -24,7 +23,7 @@ _LATER = 4
 def list_alerts(
     request: Request,
     store: Stored,
-    paging: Annotated[Paging, Depends()],
+    paging: routes.Paged,
     run: str | None = None,
     state: Literal["firing", "resolved"] | None = None,
 ) -> Response:

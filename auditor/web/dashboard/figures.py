@@ -7,7 +7,6 @@ from fastapi.responses import Response
 
 from auditor.core.errors import NotFound
 from auditor.reports.figures import output
-from auditor.reports.figures.output import script
 from auditor.reports.figures.style import Figure
 from auditor.web.dashboard.pages import HEADERS, show
 
@@ -17,7 +16,7 @@ router = APIRouter()
 @router.get("/vega.js")
 def runtime() -> Response:
     kept = HEADERS | {"Cache-Control": "private, max-age=86400"}
-    return Response(script(), media_type="text/javascript", headers=kept)
+    return Response(output.script(), media_type="text/javascript", headers=kept)
 
 
 def show_with_figures(

@@ -12,13 +12,9 @@ from markupsafe import Markup
 
 from auditor.alerts.stalls import remedy
 from auditor.alerts.wording import name
-from auditor.analysis.bars import of_metric
-from auditor.analysis.history import Point
+from auditor.analysis.bars import of_values
 from auditor.analysis.labels import ROLES
-from auditor.core.records import Metric
-from auditor.core.rounding import Rounded, alone, rounded
-from auditor.core.series import Series
-from auditor.monitors.registry import label
+from auditor.core.rounding import alone, counted, rounded
 from auditor.reports.figures import thoughts
 from auditor.reports.figures.output import embed
 
@@ -83,11 +79,6 @@ def _prose(text: object) -> Markup:
     )
 
 
-def _of_point(point: Point, series: Series) -> Rounded:
-    metric = Metric(**vars(series), value=point.value, low=point.low, high=point.high, state="ok")
-    return of_metric(metric)
-
-
 def _when(time: datetime) -> Markup:
     element = Markup('<time datetime="{}">{:%Y-%m-%d %H:%M} UTC</time>')
     return element.format(time.isoformat(), time)
@@ -106,8 +97,7 @@ _TEMPLATES.globals |= {
     "zip": zip,
     "embed": embed,
     "rounded": rounded,
-    "of_point": _of_point,
-    "label": label,
+    "of_values": of_values,
     "remedy": remedy,
     "roles": ROLES,
     "series_name": name,
@@ -120,5 +110,5 @@ _TEMPLATES.filters |= {
     "alone": alone,
     "fixed": lambda score: f"{score:z,.2f}".replace("-", "−"),
     "signed": lambda shown: f"+{shown}" if float(shown) > 0 else shown.replace("-", "−"),
-    "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+    "counted": counted,
 }

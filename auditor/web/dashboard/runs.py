@@ -1,9 +1,8 @@
 """The list of runs, and one run over training."""
 
 from collections import Counter
-from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Request
 from fastapi.responses import Response
 from sqlalchemy import Connection
 
@@ -18,7 +17,6 @@ from auditor.store import alerts, audit_list, audits
 from auditor.store.audits import Audit
 from auditor.web import routes
 from auditor.web.access import Stored
-from auditor.web.bodies import Paging
 from auditor.web.dashboard.figures import show_with_figures
 from auditor.web.dashboard.pages import show
 from auditor.web.health import Troubles
@@ -30,7 +28,7 @@ _POLICY = load_policy()
 
 @router.get("/")
 def list_runs(
-    request: Request, store: Stored, troubles: Troubles, paging: Annotated[Paging, Depends()]
+    request: Request, store: Stored, troubles: Troubles, paging: routes.Paged
 ) -> Response:
     page = routes.list_runs(store, paging)
     with store.transaction() as db:
