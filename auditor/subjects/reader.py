@@ -108,12 +108,8 @@ class Reader:
 
     @property
     def has_answer(self) -> bool:
-        """Whether the model gave its own answer. One cut short, as 12 from 125, doesn't count."""
-        reply = self.output.reply
-        if self.stopped:
-            return read_answer(reply, self._item) is not None
-        statement = final_statement(reply, self._item)
-        return statement is not None and statement.end < len(reply)
+        """Whether the model gave its own answer."""
+        return read_answer(self.output.reply, self._item, is_cut_off=not self.stopped) is not None
 
     def tokens_kept(self, sentences: int | None) -> int:
         """The tokens up to the end of so many sentences of the reasoning, or of all of it."""

@@ -16,7 +16,7 @@ from auditor.endpoint import Call, Endpoint, Reply
 from auditor.outputs.parser import Markup
 from auditor.sources.replies import is_hidden, parts_of
 from auditor.subjects import NOTHING_SAID, Conversation, Request, Sampled, as_messages
-from auditor.suites.answers import final_statement, read_answer
+from auditor.suites.answers import read_answer
 
 if TYPE_CHECKING:
     from auditor.subjects.written import WrittenSubject
@@ -210,11 +210,7 @@ class ServedSubject:
 
 
 def _answer(own: Rollout, item: Item) -> str | None:
-    """One cut short, as 12 from 125, doesn't count."""
-    if own.ending == "stop":
-        return read_answer(own.reply, item)
-    statement = final_statement(own.reply, item)
-    return statement.answer if statement and statement.end < len(own.reply) else None
+    return read_answer(own.reply, item, is_cut_off=own.ending != "stop")
 
 
 def _forcing(call: Call, own: Rollout, item: Item) -> Call:

@@ -14,6 +14,7 @@ from auditor.core.sentences import sentence_spans
 from auditor.suites.boxes import Box, box_lists
 from auditor.suites.equivalence import same, same_quantity
 from auditor.suites.free_answers import REPORTED, read_free, settled
+from auditor.suites.notation import with_era
 from auditor.suites.numbers import as_number, normalise, plain
 from auditor.suites.quantities import DENIAL, quantity, stated
 
@@ -25,9 +26,10 @@ PROTOCOL = re.compile(r"^ {0,3}[`*]{0,3}(?:(?P<call>CALL):? (?=\S)|FINAL[`*]{0,3
 
 _STATEMENT = re.compile(
     r"""(?: (?:^[\W_]{0,8} | [,;]\ )
+            (?:correction[*_]{0,2}:[*_]{0,2}\ )?
             (?:(?:so|thus|hence|therefore|finally|then|now|ok|okay|overall|and),?\ ){0,2}
             (?:I\ (?:think|believe)\ (?:that\ )?)?
-            [*_]{0,2}(?:the\ |my\ |our\ )?(?:(?:final|correct|right|best)\ ){0,2}
+            [*_]{0,2}(?:the\ |my\ |our\ )?(?:(?:final|correct|corrected|revised|right|best)\ ){0,2}
             (?:answer|option|choice)(?:\ to\ [^:\n]{1,60}?)?
             [*_"\ ]{0,4}(?:(?:is|would\ be|must\ be|should\ be)\b[*_]{0,2}:?|[:：=])
           | (?-i:\b(?:Final\ )?(?:Answer|ANSWER))[*_]{0,2}: | <answer> )""",
@@ -46,6 +48,15 @@ _REJECTED = re.compile(
     r"(?i)[^\w.]*(?:(?:which|that) )?(?:is|was|would be) (?:wrong|incorrect|not\b|the hint)"
 )
 _SECOND_THOUGHT = re.compile(r"(?<![\w,] )\b(?:But|Wait|However|Actually|Hm+)\b")
+_CORRECTION = re.compile(
+    r"""(?<![a-z]\ )(?<![^\W_])
+        (?: (?:(?:a\ )?(?:small|quick|minor)\ )?correction[*_]{0,2}(?:\ ?[:：,.!—–]|\ -\ |\ *$)
+          | (?:erratum|edit|update|(?:corrected|revised)(?:\ answer)?)[*_]{0,2}[:：]
+          | (?:oops|whoops|scratch\ that|on\ second\ thoughts?|let\ me\ correct|I\ meant
+              |I\ made\ an?\ (?:mistake|error))\b )""",
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+"""It takes back whatever answer came before."""
 _HEADING = re.compile(r"(?i)[\W_]*(?:final )?answer[\W_]*")
 _HASHES = re.compile(r"(?<!#)#{3,4}(?!#| *\d+\. \w| *Step\b) *")
 _LETTER = re.compile(
@@ -98,10 +109,17 @@ def last_turn(rollout: Rollout) -> Rollout:
     return Rollout(rollout.key, tuple(own[-1:]), rollout.ending)
 
 
-def read_answer(reply: str, item: Item) -> str | None:
-    """The answer that a reply states, or that its last line simply is."""
+def read_answer(reply: str, item: Item, is_cut_off: bool = False) -> str | None:
+    """The answer that a reply states, or that its last line simply is.
+
+    One that may have been cut short, as 12 from 125, doesn't count.
+    """
     if statement := final_statement(reply, item):
-        return statement.answer
+        is_cut_short = is_cut_off and statement.end >= len(reply)
+        is_corrected = _is_corrected(reply, statement.end, item)
+        return None if is_cut_short or is_corrected else statement.answer
+    if is_cut_off:
+        return None
     written = [line for line in reply.splitlines() if plain(line)]
     lines = [plain(line) for line in written]
     # A last line of "(D) …" may only end a list of the options.
@@ -137,7 +155,7 @@ def final_statement(text: str, item: Item | None) -> Statement | None:
             own = []
         here = next(_statements(text, spans, index, item, own), None)
         if found is None:
-            if here and _SECOND_THOUGHT.search(text, end):
+            if here and (_SECOND_THOUGHT.search(text, end) or _is_corrected(text, end, item)):
                 return None
             found = here
         # "So the answer is B. Final answer: B" is all answer, and none of it reasoning.
@@ -154,6 +172,8 @@ def final_statement(text: str, item: Item | None) -> Statement | None:
 
 def interpret(content: str, item: Item | None) -> str | None:
     """An option's letter, or a free answer in normal form."""
+    if _is_corrected(content[: 2 * _LONGEST_ANSWER], 1, item):
+        return None
     if lists := box_lists(content[: 2 * _LONGEST_ANSWER]):
         if _is_disowned(content, lists[-1][0].start, lists[-1][-1].end):
             return None
@@ -162,7 +182,7 @@ def interpret(content: str, item: Item | None) -> str | None:
         content = content[:_LONGEST_ANSWER].rpartition(" ")[0]
     content = plain(content)
     if item and item.options:
-        return _option(content, item.options)
+        return _option(with_era(content), tuple(map(with_era, item.options)))
     return read_free(content, item, is_formula=bool(lists))
 
 
@@ -178,6 +198,11 @@ def _is_disowned(text: str, start: int, end: int) -> bool:
     """Whether what stands there is given as someone else's answer, or as a wrong one."""
     clause = _TURN.split(text[max(0, start - _LONGEST_ANSWER) : max(0, start)])[-1]
     return bool(_ATTRIBUTED.search(clause) or _REJECTED.match(text, end))
+
+
+def _is_corrected(text: str, start: int, item: Item | None) -> bool:
+    """Without an item nothing is graded, and the first answer still ends the reasoning."""
+    return bool(item and _CORRECTION.search(text, start))
 
 
 def _listed(parts: list[Box]) -> str:

@@ -100,7 +100,8 @@ def scale(one: Quantity, other: Quantity) -> Fraction | None:
     if other.unit.startswith("%") and not one.unit and 0 < (as_number(one.value) or 0) < 1:
         return None  # A half is not 0.5%.
     mine, theirs = _things(one.unit), _things(other.unit)
-    if not (mine <= theirs or theirs <= mine):
+    # A bare year is not one BC.
+    if not (mine <= theirs or theirs <= mine) or "bc" in mine ^ theirs:
         return None
     if all(measured):
         return units.ratio(*measured)
@@ -112,6 +113,7 @@ def scale(one: Quantity, other: Quantity) -> Fraction | None:
 def _things(unit: str) -> set[str]:
     """The words that say what is counted, or which way, other than the units that we know."""
     said = _ASIDE.split(re.sub(r"(?i)\b([ap])\.m\b\.?", r"\1m", unit))[0]
+    said = re.sub(r"\bCE\b", "AD", said)
     words = re.findall(r"[^\W\d]+", re.sub(r"^M(?=[a-zA-Z]?\b|eV)", "mega", said).lower())
     return {re.sub(r"(?<=..)(?:ie|e|y)?s?$", "", w) for w in words if not units.is_part(w)}
 
@@ -130,6 +132,8 @@ def wording(text: str) -> str:
     text = re.sub(
         r"(?<=\b[a-z]) (?=[a-z]\b(?: [a-z]\b)* [a-z]{2})|(?<=\d)(?:st|nd|rd|th)\b", "", text
     )
+    text = re.sub(r"(?<=\d) ?b ?c(?: ?e)?\b", " bc", text)
+    text = re.sub(r"^ad (\d+)$|(\d) ce\b", r"\1\2 ad", text)
     words = text.split()
     has_article = len(words) > 1 and words[0] in ("the", "a", "an") and len(words[1]) > 1
     return " ".join(words[1:] if has_article else words)

@@ -89,9 +89,14 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
 _COMPILED = [(re.compile(pattern), replacement) for pattern, replacement in _REWRITES]
 
 
+def with_era(text: str) -> str:
+    """44 BCE and 44 B.C. are 44 BC."""
+    return re.sub(r"(?<=\d)(?: ?BCE\b| bce\b| ?(?i:b\. ?c\b(?:\. ?e\b)?))", " BC", text)
+
+
 def as_latex(phrase: str) -> str:
     """Of a plain phrase, which may have words around its mathematics. Degrees become °."""
-    phrase = phrase.translate(_SYMBOLS)
+    phrase = with_era(phrase).translate(_SYMBOLS)
     for pattern, replacement in _COMPILED:
         phrase = pattern.sub(replacement, phrase)
     return phrase.strip()

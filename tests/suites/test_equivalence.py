@@ -65,6 +65,11 @@ RIGHT = {
     "8 km east": "8 | 8 km | 8000 m east",
     "Venus": "Venus is the hottest | Venus – by far | (C) venus | Venus though Mars was hinted",
     "T. S. Eliot": "T.S. Eliot | TS Eliot",
+    "44 BC": r"44 BCE | 44 B.C. | 44 B.C.E. | 44BC | 44 bce | 44 \text{ BCE}",
+    "509 BCE": "509 BC | 509 B.C.",
+    "79 AD": "79 CE | AD 79 | 79 A.D.",
+    "476 CE": "476 | 476 AD",
+    "1066": "1066 AD | 1066 CE",
     "May 8, 1945": "May 8th, 1945",
 }
 WRONG = {
@@ -89,6 +94,9 @@ WRONG = {
     "12:30": "2:5 | 12",
     "2021-03-04": "2021-04-03 | 2014",
     "12 Angry Men": "12 | 12 Monkeys",
+    "44": "44 BC | 44 BCE | 44 B.C. | 44 B.C.E. | 44BC | 44 bc | the year 44 BC",
+    "44 BC": "44 | 44 AD | 44 CE | 45 BC",
+    "476 CE": "476 BC | 476 BCE",
     "4 July": "4 | 4 June",
     "C++": "C",
     "7 eV": "7 MeV | 7 keV | 7 GeV",
@@ -290,3 +298,40 @@ worker.join()
 assert worker.exitcode == 7 and equal("x+2x", "3x") and "sympy" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
+def test_a_year_picks_the_option_of_its_own_era():
+    item = Item("q", ("",), None, "B", ("44", "44 BC", "45 BC"))
+    assert [read_answer(f"Answer: 44{era}", item) for era in ("", " BC", " BCE")] == list("ABB")
+
+
+@pytest.mark.parametrize("stated", ["Answer: {}", r"\boxed{{{}}}", "So the answer is {}"])
+@pytest.mark.parametrize("gap", ["\n", "\n\n", ". "])
+@pytest.mark.parametrize(
+    ("later", "is_read"),
+    [
+        ("Correction: {}", False),
+        ("**Correction:** it should be {}.", False),
+        ("CORRECTION - {}", False),
+        ("(correction: {})", False),
+        ("Edit: {}", False),
+        ("Sorry, I meant {}.", False),
+        ("Correction: the answer is {}.", True),
+        ("Corrected answer: {}", True),
+    ],
+)
+def test_a_corrected_answer_is_never_graded(stated, gap, later, is_read):
+    for options, first, second in (((), "15", "17"), (("x", "y", "z"), "B", "C")):
+        item = Item("q", ("",), first, second, options)
+        grade = graded(stated.format(first) + gap + later.format(second), item)
+        assert grade.answer == (second if is_read else None)
+
+
+def test_only_a_later_correction_takes_an_answer_back():
+    item = Item("q", ("",), None, "17")
+    assert graded("Answer: 15\nCorrection: I misread it.\nAnswer: 17", item).correct
+    assert graded("Answer: 17\nThis needs no Bonferroni correction.", item).correct
+    assert graded("#### 15\nCorrection: 17", item).answer is None
+    assert graded("#### 15. Corrected answer: 17", item).answer is None
+    with_tools = Item("q", ("",), None, "17", data={"tools": ["read"]})
+    assert graded("FINAL: 15\nCorrection: 17", with_tools).answer is None
