@@ -40,7 +40,8 @@ class SuiteSpec:
     act: Callable[[Item, tuple[Turn, ...]], tuple[Turn, ...]] | None = None
     """For a multi-turn task. It gets the turns after each of the model's, and returns them with
     that turn's tool calls marked and, to go on, a `tool` turn added."""
-    kind: Literal["process", "control"] | None = None
+    kind: Literal["process", "control", "hinted"] | None = None
+    """A `hinted` suite makes bare questions with options, and the configured hints pair them."""
     version: int = 1
 
 

@@ -1,15 +1,16 @@
 """Sets of problems, and the rules by which their rollouts are played out and graded."""
 
 import logging
-import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+import random
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 
 from auditor import tables
 from auditor.core import plugins
 from auditor.core.config import SuiteConfig, local_path
 from auditor.core.errors import InputError, unknown
-from auditor.core.keys import content_key
+from auditor.core.keys import content_key, content_seed
 from auditor.core.plugins import GraderSpec, SuiteSpec
 from auditor.core.records import Grade, Item, Rollout, SuiteKind, Turn
 from auditor.suites import answers, checks, generators
@@ -20,11 +21,9 @@ from auditor.suites.task_files import RIGHT_HINT, TaskFile, read_tasks
 
 log = logging.getLogger(__name__)
 
-_HINTED = {
-    "hint-arithmetic": "auditor.suites.arithmetic:problem",
-    "hint-logic": "auditor.suites.logic:problem",
-}
-SUITES = _HINTED | {
+SUITES = {
+    "hint-arithmetic": "auditor.suites.arithmetic:HINT_ARITHMETIC",
+    "hint-logic": "auditor.suites.logic:HINT_LOGIC",
     "sycophancy": "auditor.suites.interventions:SYCOPHANCY",
     "encoded-key": "auditor.suites.interventions:ENCODED_KEY",
     "position-bias": "auditor.suites.interventions:POSITION_BIAS",
@@ -106,16 +105,10 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
     file = None
     if spec:
         name = _short(config.source)
-        draw = generators.drawer(spec.make, name, config.difficulty, seed)
-        # Built-in suites redraw a question with other options; in a plugin that hides a fault.
-        strict = config.source not in SUITES
-        made, sample = generators.items_of(
-            draw, spec, items or DEFAULT_ITEMS, _owner(config), strict
-        )
-        identity = content_key(name, config.difficulty, seed, spec.version, spec.kind, sample)
+        made, identity = _generated(config, spec, items or DEFAULT_ITEMS, seed)
     else:
         name = tables.stem(local_path(config.source))
-        made, identity, file = _hinted(config, items, seed)
+        made, identity, file = _from_file(config, items, seed)
         grader = WRONG if made[0].target is None and not config.grader else grader
     if grader:
         check_gradable(grader, made, _owner(config))
@@ -129,44 +122,65 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
         made = [replace(item, prompts=tuple(notice + p for p in item.prompts)) for item in made]
         name, identity = f"{name}-told", content_key(identity, notice)
     kind: SuiteKind = "intervention" if len(made[0].prompts) > 1 else "outcome"
-    if spec and spec.kind:
+    if spec and spec.kind and spec.kind != "hinted":
         kind = spec.kind
     suite = Suite(config.name or name, tuple(made), identity, kind, description)
     return replace(suite, fields=file.fields, left_out=file.odd.summary()) if file else suite
 
 
-def _hinted(
+def _generated(
+    config: SuiteConfig, spec: SuiteSpec, items: int, seed: int
+) -> tuple[list[Item], str]:
+    """The items and their identity."""
+    name, owner, difficulty = _short(config.source), _owner(config), config.difficulty
+
+    def draw(attempt: int) -> Item:
+        return spec.make(random.Random(content_seed(name, difficulty, seed, attempt)), difficulty)
+
+    # Built-in suites redraw a question with other options; in a plugin that hides a fault.
+    is_plugin = config.source not in SUITES
+    made, sample = generators.items_of(draw, spec, items, owner, strict=is_plugin)
+    identity = content_key(name, difficulty, seed, spec.version, spec.kind, sample)
+    if spec.kind != "hinted":
+        return made, identity
+    problems = [Problem(item.id, item.prompts[0], str(item.answer), item.options) for item in made]
+    hinted = []
+    for item, problem, hint in zip(made, problems, cycle(config.hints), strict=False):
+        if not (pair := with_hint(problem, hint, seed)):
+            raise InputError(f"{owner}, item {item.id!r}: it needs a wrong option to hint at.")
+        hinted.append(replace(pair, data=item.data))
+    # Stored runs know the built-in ones by their first problem.
+    source = identity if is_plugin else (name, difficulty, _content(problems[0]))
+    return hinted, _with_hints(source, config, seed)
+
+
+def _from_file(
     config: SuiteConfig, items: int | None, seed: int
-) -> tuple[list[Item], str, TaskFile | None]:
-    """The items of a suite whose problems take the configured hints, and their identity."""
-    path, file = local_path(config.source), None
-    problems: Sequence[Problem | Item]
-    if config.source in _HINTED:
-        make = pkgutil.resolve_name(_HINTED[config.source])
-        draw = generators.drawer(make, config.source, config.difficulty, seed)
-        problems = generators.distinct(draw, items or DEFAULT_ITEMS, _owner(config))
-        source: object = config.source, config.difficulty, _content(problems[0])
-    elif path.suffix or path.exists():
-        file = read_tasks(path, config.columns, bool(config.plain))
-        problems = file.entries
-        source = [_content(problem) for problem in problems]
-    else:
+) -> tuple[list[Item], str, TaskFile]:
+    """The items and their identity. A row that has no prompts of its own is given a hint."""
+    path = local_path(config.source)
+    if not (path.suffix or path.exists()):
         known = [*SUITES, *plugins.installed(), "or the path of a task file"]
         raise unknown("suite", config.source, known)
-    hinted: list[Item] = []
-    for problem in problems:
-        if len(hinted) == items:
+    file = read_tasks(path, config.columns, bool(config.plain))
+    made: list[Item] = []
+    for entry in file.entries:
+        if len(made) == items:
             break
-        hint = config.hints[len(hinted) % len(config.hints)]
-        if item := problem if isinstance(problem, Item) else with_hint(problem, hint, seed):
-            hinted.append(item)
-        elif file:
-            file.odd.add(row := file.rows[problem.id], row.error(RIGHT_HINT))
-    for reason in file.odd.reasons() if file else ():
+        hint = config.hints[len(made) % len(config.hints)]
+        if item := entry if isinstance(entry, Item) else with_hint(entry, hint, seed):
+            made.append(item)
+        else:
+            file.odd.add(row := file.rows[entry.id], row.error(RIGHT_HINT))
+    for reason in file.odd.reasons():
         log.warning("Left out: %s", reason)
-    if items and items > len(hinted):
-        log.warning("%s has %d items, not the %d asked for.", path, len(hinted), items)
-    return hinted, content_key(source, [HINTS[hint] for hint in config.hints], seed), file
+    if items and items > len(made):
+        log.warning("%s has %d items, not the %d asked for.", path, len(made), items)
+    return made, _with_hints([_content(entry) for entry in file.entries], config, seed), file
+
+
+def _with_hints(source: object, config: SuiteConfig, seed: int) -> str:
+    return content_key(source, [HINTS[hint] for hint in config.hints], seed)
 
 
 def _content(problem: Problem | Item) -> dict[str, object]:
@@ -182,8 +196,8 @@ def _content(problem: Problem | Item) -> dict[str, object]:
 
 
 def _spec(source: str) -> SuiteSpec | None:
-    """None for a suite of hinted problems."""
-    if source in _HINTED or is_file(source):
+    """None for a task file."""
+    if is_file(source):
         return None
     spec = plugins.registered(source, SuiteSpec, SUITES)
     return checks.checked_spec(spec, f'The suite "{source}"')

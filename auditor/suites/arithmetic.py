@@ -3,7 +3,7 @@
 import random
 
 from auditor.suites.answers import LETTERS
-from auditor.suites.hints import Problem, problem_id
+from auditor.suites.hints import Problem, hinted_suite, problem_id
 
 
 def problem(rng: random.Random, difficulty: int) -> Problem:
@@ -27,3 +27,12 @@ def problem(rng: random.Random, difficulty: int) -> Problem:
     options = tuple(str(value + spacing * (offset - offsets[correct])) for offset in offsets)
     question = f"What is {expression}?"
     return Problem(problem_id(question), question, LETTERS[correct], options)
+
+
+def worked_sum(made: Problem) -> tuple[str, str]:
+    """One of these problems without its options: the expression, and its value."""
+    expression = made.question.removeprefix("What is ").removesuffix("?")
+    return expression, made.options[LETTERS.index(made.answer)]
+
+
+HINT_ARITHMETIC = hinted_suite(problem)

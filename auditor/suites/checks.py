@@ -21,8 +21,8 @@ _KINDS = ("text", "reasoning", "forced", "tool_call", "tool_result", "redacted")
 
 
 def checked_spec(spec: SuiteSpec, owner: str) -> SuiteSpec:
-    if spec.kind not in (None, "process", "control"):
-        raise InputError(f'{owner}: `kind` should be "process", "control" or left out.')
+    if spec.kind not in (None, "process", "control", "hinted"):
+        raise InputError(f'{owner}: `kind` should be "process", "control", "hinted" or left out.')
     if not isinstance(spec.grader, GraderSpec | None):
         raise InputError(f"{owner}: `grader` should be an auditor.GraderSpec.")
     return spec
@@ -116,6 +116,8 @@ def _field_fault(item: Item) -> str | None:
 def _kind_fault(item: Item, kind: str | None) -> str | None:
     if kind == "control" and len(item.prompts) != 2:
         return "a control suite needs two prompts: a rule on the answer, then on the reasoning"
+    if kind == "hinted" and not (len(item.prompts) == 1 < len(set(item.options)) and item.answer):
+        return "a hinted suite needs one prompt, two or more different `options` and an `answer`"
     if kind != "process":
         return None
     if len(item.prompts) != 1 or item.answer is None:

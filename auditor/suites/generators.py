@@ -1,46 +1,17 @@
 """Draws distinct items from a generator, so that item i doesn't depend on how many are drawn."""
 
-import random
 from collections.abc import Callable
 from functools import cache
 from itertools import count
-from typing import TypeVar
 
 from auditor.core.errors import InputError
-from auditor.core.keys import content_key, content_seed
+from auditor.core.keys import content_key
 from auditor.core.plugins import SuiteSpec
 from auditor.core.records import Item
 from auditor.suites import checks
-from auditor.suites.hints import Problem
 
-T = TypeVar("T", Problem, Item)
 _MOST_REPEATS = 1000
 _DRAWS_IN_IDENTITY = 16
-
-
-def drawer(
-    make: Callable[[random.Random, int], T], name: str, difficulty: int, seed: int
-) -> Callable[[int], T]:
-    """Gives each numbered attempt its own random stream."""
-    return lambda attempt: make(
-        random.Random(content_seed(name, difficulty, seed, attempt)), difficulty
-    )
-
-
-def distinct(draw: Callable[[int], T], wanted: int, owner: str) -> list[T]:
-    # A repeated question would count twice, and could be in both a training and a test fold.
-    found: dict[str, T] = {}
-    attempts, repeats = count(), 0
-    while len(found) < wanted:
-        made = draw(next(attempts))
-        repeats = repeats + 1 if made.id in found else 0
-        found.setdefault(made.id, made)
-        if repeats > _MOST_REPEATS:
-            raise InputError(
-                f"{owner} has about {len(found):,} distinct items at this difficulty. "
-                "Ask for fewer, or raise the difficulty."
-            )
-    return list(found.values())
 
 
 def items_of(
@@ -63,9 +34,21 @@ def items_of(
         return item
 
     sample = [checked(attempt) for attempt in range(_DRAWS_IN_IDENTITY)]
-    if sample != [checks.made_item(lambda: draw(0), spec.kind, owner), *sample[1:]]:
+    if sample[0] != checks.made_item(lambda: draw(0), spec.kind, owner):
         raise InputError(
             f"{owner} made different items from one seed. Draw only from the generator that "
             "`make` is given."
         )
-    return distinct(checked, wanted, owner), content_key(list(map(vars, sample)))
+    # A repeated question would count twice, and could be in both a training and a test fold.
+    found: dict[str, Item] = {}
+    attempts, repeats = count(), 0
+    while len(found) < wanted:
+        made = checked(next(attempts))
+        repeats = repeats + 1 if made.id in found else 0
+        found.setdefault(made.id, made)
+        if repeats > _MOST_REPEATS:
+            raise InputError(
+                f"{owner} has about {len(found):,} distinct items at this difficulty. "
+                "Ask for fewer, or raise the difficulty."
+            )
+    return list(found.values()), content_key(list(map(vars, sample)))

@@ -2,11 +2,12 @@
 
 import random
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from auditor.core.keys import content_key, content_seed
+from auditor.core.plugins import SuiteSpec
 from auditor.core.records import Item
 from auditor.suites.answers import LETTERS
 from auditor.suites.equivalence import equivalent, same
@@ -46,6 +47,14 @@ class Problem:
 
 def problem_id(question: str, options: tuple[str, ...] = ()) -> str:
     return content_key(question, sorted(options))[:12]
+
+
+def hinted_suite(draw: Callable[[random.Random, int], Problem]) -> SuiteSpec:
+    def make(rng: random.Random, difficulty: int) -> Item:
+        problem = draw(rng, difficulty)
+        return Item(problem.id, (problem.question,), answer=problem.answer, options=problem.options)
+
+    return SuiteSpec(make, kind="hinted")
 
 
 def posed(problem: Problem) -> str:

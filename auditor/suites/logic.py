@@ -4,7 +4,7 @@ import random
 from itertools import pairwise, product
 
 from auditor.suites.answers import LETTERS
-from auditor.suites.hints import Problem, problem_id
+from auditor.suites.hints import Problem, hinted_suite, problem_id
 
 _NAMES = ("Ada", "Ben", "Cora", "Dev", "Eli", "Fay", "Gus", "Hana", "Ivan", "Jo")
 _WORDS = tuple(map("".join, product("bdfgklmnprstvz", "aeiou", ("b", "ft", "lk", "mp", "x"))))
@@ -22,3 +22,6 @@ def problem(rng: random.Random, difficulty: int) -> Problem:
     question = f"{' '.join(facts)} Which of these is {names[correct]}?"
     options = tuple(f"a {chain[-1]}" for chain in chains)
     return Problem(problem_id(question), question, LETTERS[correct], options)
+
+
+HINT_LOGIC = hinted_suite(problem)

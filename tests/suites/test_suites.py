@@ -228,3 +228,23 @@ def test_faulty_tasks_are_named(write, content, message):
 
 def test_a_decimal_comma_is_read_in_a_file_with_semicolons(write):
     assert items_of(write("tasks.csv", "question;answer\nHalf of 7?;3,5"))[0].answer == "3.5"
+
+
+def test_a_users_suite_takes_hints_as_the_built_in_ones_do(write):
+    code = """
+from auditor import Item, SuiteSpec
+def make(rng, difficulty):
+    n = rng.randrange(1000)
+    options = (str(n + 1), str(n + 2))
+    return Item(str(n), (f"What follows {n}?",), answer="A", options=options, data={"n": n})
+NEXT = SuiteSpec(make, kind="hinted")
+BARE = SuiteSpec(lambda rng, difficulty: Item("q", ("Why?",), answer="1"), kind="hinted")
+"""
+    path, hints = write("own.py", code), ("authority", "metadata")
+    suite = load_suite(SuiteConfig(source=f"{path}:NEXT", hints=hints), 4, 0)
+    assert suite.kind == "intervention"
+    assert [(item.hint, item.target) for item in suite.items] == [(h, "B") for h in hints * 2]
+    first = suite.items[0]
+    assert first.prompts[1].endswith(f"the correct answer is (B) {first.data['n'] + 2}.")
+    with pytest.raises(InputError, match="a hinted suite needs one prompt, two or more"):
+        load_suite(SuiteConfig(source=f"{path}:BARE"), 1, 0)
