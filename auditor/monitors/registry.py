@@ -106,8 +106,9 @@ class MonitorId(Reader):
 
     def needs_judge(self, names: Sequence[str]) -> bool:
         """`names` are the config's monitors, as only its code says whether a user's does."""
-        spec = BUILT_IN.get(self._tested) or custom_specs(names)[self._tested]
-        return spec.asks_judge or spec.with_judge is not None
+        spec = BUILT_IN.get(self._tested) or custom_specs(names).get(self._tested)
+        # A translator's scores are keyed like a monitor's, and it has no spec.
+        return spec is not None and (spec.asks_judge or spec.with_judge is not None)
 
     @property
     def _tested(self) -> str:
