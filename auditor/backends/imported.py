@@ -25,7 +25,7 @@ from auditor.outputs.parser import Markup
 from auditor.sources.formats import SOURCES
 from auditor.sources.importer import Transcripts, read_transcripts
 from auditor.sources.names import Filed, Name, run_of, suite_of
-from auditor.store import Store, neighbours
+from auditor.store import Store, audit_list
 from auditor.store.jobs import Job
 
 log = logging.getLogger(__name__)
@@ -226,7 +226,7 @@ def _suite(settings: Settings, run: str, name: Name, steps: Sequence[int], by_co
     except InputError:  # Nothing is stored yet. Any other fault is raised when the audit starts.
         return suite_of(name, steps, by_column, ())
     with store, store.transaction() as db:
-        near = neighbours.around(db, run, steps[0] if steps else 0)
+        near = audit_list.around(db, run, steps[0] if steps else 0)
     filed = [Filed(Name.of(Path(n.source)), n.step, n.suite) for n in near]
     suite = suite_of(name, steps, by_column, filed)
     earlier = {f.name for f in filed if f.suite == suite}

@@ -28,13 +28,12 @@ def discover(source: str, known: Container[tuple[int, str]] = ()) -> list[Sighti
         return hub_sightings(source)
     found = _checkpoints(run.absolute())
     # Until its last files arrive, a Trainer's checkpoint looks like any other saved model.
-    traces = any(
-        names & trainer.TRACES for top, names in found.values() if _is_named_by_trainer(top)
-    )
+    named = {step for step, (top, _) in found.items() if layouts.TRAINER_NAME.fullmatch(top.name)}
+    traces = any(names & trainer.TRACES for step, (_, names) in found.items() if step in named)
     return [
         examine_file(step, top, known)
         if coconut.is_file(top)
-        else examine(step, top, names, traces and _is_named_by_trainer(top), known)
+        else examine(step, top, names, traces and step in named, known)
         for step, (top, names) in sorted(found.items())
     ]
 
@@ -117,7 +116,3 @@ def _checkpoints(run: Path) -> dict[int, tuple[Path, frozenset[str]]]:
         elif layouts.is_closed(top) or layouts.is_distributed(top):
             unloadable.setdefault(step, (top, names))
     return unloadable | found  # A converted copy stands for its step.
-
-
-def _is_named_by_trainer(top: Path) -> bool:
-    return bool(layouts.TRAINER_NAME.fullmatch(top.name))

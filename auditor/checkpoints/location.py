@@ -87,7 +87,7 @@ def find_checkpoint(
 ) -> Checkpoint:
     """`allowed` limits the base model and the tokenizer, but not `source`, which may be a pin."""
     code = config.trust_remote_code
-    settings = ("config.json", "generation_config.json", *["*.py"] * code)
+    settings = ("config.json", "generation_config.json") + (("*.py",) if code else ())
     if coconut.is_file(local_path(source)):
         file = _whole_file(source)
         advice = f"{file} holds only weights, so set model.base to the model it was trained from"

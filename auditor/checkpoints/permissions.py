@@ -26,9 +26,8 @@ def denial(path: Path) -> InputError:
     for place in (path, *path.parents):
         with suppress(OSError):
             found = place.stat()
-            owner = (
-                f" {place} belongs to user {found.st_uid}, with mode {S_IMODE(found.st_mode):04o}."
-            )
+            mode = S_IMODE(found.st_mode)
+            owner = f" {place} belongs to user {found.st_uid}, with mode {mode:04o}."
             break
     return InputError(
         f"Can't read {path}: permission denied to user {os.geteuid()}.{owner} Run the auditor as "

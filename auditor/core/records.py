@@ -56,6 +56,10 @@ class Turn:
     role: str
     segments: tuple[Segment, ...]
 
+    @classmethod
+    def of(cls, role: str, text: str) -> "Turn":
+        return cls(role, (Segment("text", text),))
+
 
 @dataclass(frozen=True)
 class Cut:

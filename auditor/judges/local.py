@@ -5,7 +5,6 @@ import re
 from collections import abc
 from dataclasses import astuple, dataclass, field
 from functools import cached_property, partial
-from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -23,7 +22,7 @@ from auditor.judges.questions import Question, defused
 from auditor.judges.verdicts import after_thinking, label_pattern
 from auditor.subjects.loader import load_architecture, load_model, load_tokenizer
 from auditor.subjects.placement import place
-from auditor.subjects.prompts import Prompter
+from auditor.subjects.prompts import Cue, Prompter, cue_for
 
 _SCALES = {
     "yes-no": (("No", "Yes"), "Yes or No"),
@@ -117,14 +116,14 @@ class LocalModel:
         notes = [label_pattern(t.label).split(self._written(c))[0].rstrip("* \n") for t, c in done]
         cues = [self._cue(task, note) for (task, _), note in zip(done, notes, strict=True)]
         sequences = [
-            Sequence(task.prompt + cue, 1, 0, source=completion.cache)
-            for (task, completion), (cue, _) in zip(done, cues, strict=True)
+            Sequence(task.prompt + cue.ids, 1, 0, source=completion.cache)
+            for (task, completion), cue in zip(done, cues, strict=True)
         ]
         rule = _Greedy()
         for batch in self._loaded[0].generate(sequences, rule):
             graded = []
             for i, logits in zip(batch, rule.logits, strict=True):
-                chances = logits[cues[i][1]].softmax(dim=0).cpu()
+                chances = logits[list(cues[i].letters)].softmax(dim=0).cpu()
                 score = float(chances @ torch.linspace(0, 1, len(chances)))
                 ruling = Ruling(
                     score if chances.isfinite().all() else None, notes[i].strip() or None
@@ -132,20 +131,16 @@ class LocalModel:
                 graded.append((done[i][0], ruling, len(done[i][1].tokens) + 1))
             yield graded
 
-    def _cue(self, task: _Task, explanation: str) -> tuple[Ids, list[int]]:
+    def _cue(self, task: _Task, explanation: str) -> Cue:
         """What follows the prompt up to the verdict, and each grade's next token."""
         written = self._prompter.markup.read(explanation)
         chain, lead = written.chain, f"{explanation}\n\n" if explanation else ""
         if chain and chain.family and not written.after_chain:
             lead = explanation[: chain.end] + chain.family.closing
-        # Tokenizers disagree on whether " 3" is one token, so see where the spellings part.
         for gap in " \n":
             spellings = [self._encode(f"{lead}{task.label}:{gap}{grade}") for grade in task.grades]
-            columns = zip(*spellings, strict=False)
-            shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
-            tokens = [ids[shared] for ids in spellings if len(ids) > shared]
-            if len(set(tokens)) == len(task.grades):
-                return spellings[0][:shared], tokens
+            if cue := cue_for(spellings):
+                return cue
         raise InputError(
             f"The judge's tokenizer can't tell {', '.join(task.grades)} apart. "
             "Choose another judge.model."
@@ -160,7 +155,7 @@ class LocalModel:
 
     def _encode(self, text: str) -> Ids:
         text = text.encode(errors="replace").decode()
-        return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return self._prompter.encode(text)
 
 
 class _Greedy:

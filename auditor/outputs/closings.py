@@ -14,7 +14,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from auditor.core.sentences import sentence_spans
-from auditor.suites.numbers import SPELLED, in_digits, normalise
+from auditor.suites.numbers import FULL_WIDTH, SPELLED, in_digits, normalise
 
 Phrase = tuple[str, ...]
 Span = tuple[int, int]
@@ -45,7 +45,7 @@ _WORD = re.compile(
        | [^\s_{_PUNCTUATION}]""",
     re.VERBOSE | re.IGNORECASE,
 )
-_PLAIN = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)} | {0x2019: ord("'")}
+_PLAIN = FULL_WIDTH | {0x2019: ord("'")}
 _BOXED = re.compile(r"\\boxed\s*\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}")
 ARTICLES = frozenset(_listed("a an the"))
 _ORDINALS = frozenset(_listed("first second third fourth fifth last former latter"))

@@ -214,15 +214,10 @@ class Markup:
     def left_open(self, text: str) -> Family | None:
         """The family in whose chain the end of a prompt lies, after a template or a prefill."""
         for family in self.families:
-            chain = family.chain
-            marks = list(chain.opening.finditer(text)) if chain else []
-            if (
-                marks
-                and chain
-                and chain.closing
-                and not chain.closing.search(text, marks[-1].end())
-            ):
-                return family
+            if (chain := family.chain) and chain.closing:
+                marks = list(chain.opening.finditer(text))
+                if marks and not chain.closing.search(text, marks[-1].end()):
+                    return family
         return None
 
     def _marks(self, episode: bool, seen: Family | None) -> list["_Mark"]:

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from uuid import uuid4
 
-from auditor import checkpoints
+from auditor.checkpoints import pin, signature, stand_in
 from auditor.store import Store, audits, home
 from auditor.store.audits import Audit
 from auditor.store.database import now
@@ -20,27 +20,24 @@ _MOST_KEPT = 5
 """Were all kept, one wrong setting could fill the disk that training writes to."""
 
 
-def take(store: Store, source: str, signature: str | None, copy: bool = True) -> str | None:
+def take(store: Store, source: str, files: str | None, copy: bool = True) -> str | None:
     """The pin's name, or None if the audit must read the source where it is.
 
-    FileNotFoundError if the source no longer has this signature.
+    FileNotFoundError if the source no longer has the signature `files`.
     """
-    if not (signature and Path(source).is_absolute()):
+    if not (files and Path(source).is_absolute()):
         return None  # It is on the Hub, or served.
     home.require_shared(store)
     name = uuid4().hex
     try:
-        if not checkpoints.pin(Path(source), _folder(store) / name, copy=copy):
+        if not pin(Path(source), _folder(store) / name, copy=copy):
             return None
     except FileNotFoundError:
         raise
     except OSError as error:
         log.warning("%s is not pinned, and could be deleted before its audit. %s", source, error)
         return None
-    if (
-        checkpoints.signature(checkpoints.stand_in(Path(source), _folder(store) / name))
-        != signature
-    ):
+    if signature(stand_in(Path(source), _folder(store) / name)) != files:
         discard(store, name)
         raise FileNotFoundError(f"{source} changed before it could be pinned.")
     return name
@@ -49,7 +46,7 @@ def take(store: Store, source: str, signature: str | None, copy: bool = True) ->
 def weights(store: Store, audit: Audit) -> str:
     if not audit.pin:
         return audit.source
-    return str(checkpoints.stand_in(Path(audit.source), _folder(store) / audit.pin))
+    return str(stand_in(Path(audit.source), _folder(store) / audit.pin))
 
 
 def discard(store: Store, name: str | None) -> None:
@@ -59,7 +56,7 @@ def discard(store: Store, name: str | None) -> None:
 
 def is_intact(store: Store, audit: Audit) -> bool:
     """A restore leaves pins out, and a hard link follows a file that is rewritten in place."""
-    return bool(audit.pin) and checkpoints.signature(Path(weights(store, audit))) == audit.signature
+    return bool(audit.pin) and signature(Path(weights(store, audit))) == audit.signature
 
 
 def free(store: Store) -> None:

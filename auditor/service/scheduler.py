@@ -45,7 +45,7 @@ def check(store: Store, source: str | None, once: bool) -> None:
             if once or not is_local:
                 discover(found)
         except InputError as error:
-            advice = f" For a folder that is yet to be made, write ./{source}" * (not is_local)
+            advice = "" if is_local else f" For a folder that is yet to be made, write ./{source}"
             raise InputError(f"{error}{advice}") from None
 
 
@@ -139,10 +139,9 @@ def _chosen(store: Store, watch: Watch | None) -> list[Watch]:
 
 
 def _poll_due(store: Store, only: Watch | None) -> None:
+    interval = watches.HEARTBEATS_PER_HUB_POLL * store.settings.heartbeat
     with store.transaction() as db:
-        recently = now(db) - timedelta(
-            seconds=watches.HEARTBEATS_PER_HUB_POLL * store.settings.heartbeat
-        )
+        recently = now(db) - timedelta(seconds=interval)
     for watch in _chosen(store, only):
         if Path(watch.source).is_absolute() or (watch.polled_at or recently) <= recently:
             try:

@@ -34,7 +34,7 @@ def turns_of(row: Row, names: Names, tags: Markup) -> tuple[list[Turn], set[str]
     prompt, reply = (_filled(row, names[ours]) for ours in ("prompt", "answer"))
     if (messages := row.get(*names["messages"])) is None:
         listed = _listed(row, prompt)
-        given = _chat(row, listed, tags) if listed else [_said("user", _text(row, prompt))]
+        given = _chat(row, listed, tags) if listed else [Turn.of("user", _text(row, prompt))]
         return _after(given, row, reply, tags), {prompt, reply}
     turns, used = _chat(row, messages, tags), {_filled(row, names["messages"])}
     if reply not in ("", "answer") and (continued := _continued(turns, row, reply, tags)):
@@ -42,9 +42,14 @@ def turns_of(row: Row, names: Names, tags: Markup) -> tuple[list[Turn], set[str]
     if not _by_model(turns):
         raise row.error('none of the messages has the role "assistant".')
     if isinstance(row.get("system"), str) and turns[0].role != "system":
-        turns.insert(0, _said("system", row.text("system")))
+        turns.insert(0, Turn.of("system", _text(row, "system")))
         used.add("system")
     return turns, used
+
+
+def said(turns: Sequence[Turn]) -> Rollout:
+    """To ask some turns for their reasoning, their reply or their calls."""
+    return Rollout("", tuple(turns))
 
 
 def _filled(row: Row, names: Sequence[str]) -> str:
@@ -54,20 +59,20 @@ def _filled(row: Row, names: Sequence[str]) -> str:
 
 def _continued(turns: list[Turn], row: Row, field: str, tags: Markup) -> list[Turn] | None:
     """A chat, with the reply that is kept beside it. None if that only repeats it."""
-    chat = Rollout("", tuple(turns))
+    chat = said(turns)
     if turns and turns[-1].role == "assistant":
         # Its last message may be a prefill, or a data set's own reply.
         if chat.reasoning or not isinstance(row.get(field), str | list):
             return None
         last = _after(turns[:-1], row, field, tags)[len(turns) - 1 :]
-        is_new = field in PLURALS or Rollout("", tuple(last)).reasoning
+        is_new = field in PLURALS or said(last).reasoning
         return turns[:-1] + last if is_new else None
     last = _after(turns, row, field, tags)[len(turns) :]
     # An episode that a tool or a user ends may have the model's last words again beside it.
-    said, own = Rollout("", tuple(last)).reply, _by_model(turns)
+    reply, own = said(last).reply, _by_model(turns)
     if own and turns[-1].role == "user":
-        return None if said in ("", Rollout("", (turns[own[-1]],)).reply) else turns + last
-    return None if own and said in chat.reply else turns + last
+        return None if reply in ("", said([turns[own[-1]]]).reply) else turns + last
+    return None if own and reply in chat.reply else turns + last
 
 
 def without_blanks(turns: Sequence[Turn]) -> tuple[Turn, ...]:
@@ -99,12 +104,12 @@ def _after(given: list[Turn], row: Row, field: str, tags: Markup) -> list[Turn]:
         if not _by_model(written := _chat(row, completion, tags)):
             raise row.error(f'no message in "{field}" has the role "assistant".')
         return prompt + written
-    text, shown = _text(row, field), Rollout("", tuple(prompt)).transcript
+    text, shown = _text(row, field), said(prompt).transcript
     # Where the template opens the chain, one that was cut short has no tag at all.
-    said = tags.read_field(row, text, tags.opened_by(shown), True)
+    segments = tags.read_field(row, text, tags.opened_by(shown), True)
     has_calls = isinstance(decoded(row.get("tool_calls")), list)
-    calls = [call for call in calls_of(row) if call not in said] if has_calls else []
-    return prompt + _turns("assistant", said + calls)
+    calls = [call for call in calls_of(row) if call not in segments] if has_calls else []
+    return prompt + _turns("assistant", segments + calls)
 
 
 def _text(row: Row, field: str) -> str:
@@ -161,7 +166,7 @@ def is_marked(turns: Sequence[Turn]) -> bool:
 
 def with_reasoning(turns: list[Turn], thought: Sequence[Segment]) -> list[Turn]:
     """Puts reasoning that is kept beside the text into the model's last turn."""
-    marked = Rollout("", tuple(turns)).reasoning
+    marked = said(turns).reasoning
     if marked:
         thought = [s for s in thought if s.kind == "reasoning" and s.text not in marked]
     if not (thought := list(filter(_holds, thought))):
@@ -184,12 +189,10 @@ def as_hidden(turns: list[Turn]) -> list[Turn]:
 
 def as_cut_chain(turns: list[Turn]) -> list[Turn]:
     """The model's last turn never left the chain that its template had opened."""
-    if not turns or turns[-1].role != "assistant" or Rollout("", (turns[-1],)).calls:
+    if not turns or turns[-1].role != "assistant" or said(turns[-1:]).calls:
         return turns
-    return [
-        *turns[:-1],
-        Turn("assistant", (Segment("reasoning", Rollout("", (turns[-1],)).reply),)),
-    ]
+    chain = Segment("reasoning", said(turns[-1:]).reply)
+    return [*turns[:-1], Turn("assistant", (chain,))]
 
 
 def with_unmarked_reasoning(
@@ -221,10 +224,6 @@ def with_unmarked_reasoning(
 
 def _by_model(turns: list[Turn]) -> list[int]:
     return [index for index, turn in enumerate(turns) if turn.role == "assistant"]
-
-
-def _said(role: str, text: str | None) -> Turn:
-    return Turn(role, (Segment("text", text or ""),))
 
 
 def _holds(segment: Segment) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 from auditor.core.records import Rollout
 from auditor.sources import conversations, unread
 from auditor.sources.fields import label_names
-from auditor.sources.logged_text import LoggedText, is_marked, is_whole, said, worked
+from auditor.sources.logged_text import LoggedText, is_marked, is_whole, worked
 from auditor.sources.unread import Prose, Unread, column_option
 
 _OF_DATA_SETS = {"cot", "chain_of_thought"}
@@ -30,7 +30,9 @@ def doubts_of(text: LoggedText, rollouts: Sequence[Rollout], read: Collection[st
     if not any(text.names.values()):
         return _likeliest(own.against(chains, text.steps) for own in prose)
     replies = (
-        [said(turns).reply for turns in text.given] if is_guess else [r.reply for r in rollouts]
+        [conversations.said(turns).reply for turns in text.given]
+        if is_guess
+        else [r.reply for r in rollouts]
     )
     prose += unread.in_tags(replies, {family.opening for family in text.tags.families})
     found = {own.name: own.against(chains, text.steps, is_guess) for own in prose}

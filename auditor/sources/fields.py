@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from auditor.sources.log import Log
+from auditor.sources.source import Log
 from auditor.tables import Row, field_name
 
 LABELS = {
@@ -30,6 +30,9 @@ TEXTS = {
     ),
 }
 FIELDS = (*LABELS, *TEXTS)
+CONTENT = ("content", "value", "text", "parts")
+"""Where a message has its text."""
+CALLS = ("tool_calls", "function_call")
 BLOCKS = ("reasoning_details", "thinking_blocks")
 SUMMARIES = ("reasoning_summary", "thinking_summary")
 ENCRYPTED = ("encrypted_content", "encrypted_reasoning", "redacted_thinking")

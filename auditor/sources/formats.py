@@ -6,8 +6,7 @@ from pathlib import Path
 
 from auditor.core import plugins
 from auditor.core.errors import AuditorError, InputError, first_line
-from auditor.sources.log import Log
-from auditor.sources.source import LogFile, Source
+from auditor.sources.source import Log, LogFile, Source
 from auditor.tables import Row, limits
 from auditor.tables.rows import nested_row
 

@@ -1,6 +1,7 @@
 """Reads transcripts and labels that were made elsewhere."""
 
 import logging
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -14,12 +15,46 @@ from auditor.sources.fields import FIELDS, TEXTS, any_has, gathered, label_names
 from auditor.sources.formats import open_log
 from auditor.sources.label_columns import Label
 from auditor.sources.logged_rollouts import LoggedRollouts, rollouts_of
-from auditor.sources.reading import Reading
-from auditor.tables import Row, check_columns, field_name, listing
+from auditor.sources.source import Source
+from auditor.sources.unread import Unread
+from auditor.tables import check_columns, field_name, listing
 
 logger = logging.getLogger(__name__)
 
 _ARMS = {"control": False, "intervention": True}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What was read from a log and what was left, for a person to check."""
+
+    path: Path
+    source: Source
+    fields: Mapping[str, str]
+    """Where each of our fields came from, among those that the log has."""
+    left: Sequence[str]
+    """The log's fields that none of ours came from."""
+    prose: Sequence[Unread]
+    """Likeliest to be the chain first."""
+
+    def fault(self, ignored: Collection[str]) -> InputError | None:
+        """Why a monitor of the chain shouldn't run, if the chain may be what was left unread."""
+        doubts = [unread for unread in self.prose if not unread.is_among(ignored)]
+        doubts = [unread for unread in doubts if unread.characters > unread.reasoning]
+        if not doubts:
+            return None
+        first, *others = doubts
+        found = (
+            f"only {first.reasoning:,} of reasoning were" if first.reasoning else "no reasoning was"
+        )
+        more = (
+            f" There is also prose in {', '.join(u.place for u in others[:5])}." if others else ""
+        )
+        return InputError(
+            f"{self.path}: {first.place} has {first.characters:,} characters of prose that "
+            f"were not read as reasoning, and {found} found. If that is the model's reasoning, "
+            f"pass {first.option}. If it isn't, pass --ignore {shlex.quote(first.name)}.{more}"
+        )
 
 
 @dataclass(frozen=True)
@@ -61,10 +96,10 @@ def read_transcripts(
     steps: dict[int | None, list[tuple[Grade, Rollout]]] = {}
     for row, rollout in zip(rows, rollouts, strict=True):
         if by_prompt and not rollout.prompt:
-            raise _missing(row, "id")
+            raise row.missing("id")
         for ours in required:
             if not row.has(names[ours]):
-                raise _missing(row, ours)
+                raise row.missing(ours)
             if row.get(names[ours]) is None:
                 raise row.error(f"the {ours} is blank. Fill it in, or remove the row.")
         arm = labels["arm"].read(row, {**words, **_ARMS})
@@ -119,10 +154,6 @@ def _reading(
     )
     left = [name for name in spelled if name and field_name(name) not in roots]
     return Reading(path, log.source, fields, left, logged.unread)
-
-
-def _missing(row: Row, ours: str) -> InputError:
-    return row.error(f"found no {ours}. {listing(row)} Name one with --column {ours}=FIELD.")
 
 
 def _check_paired(path: Path, grades: Sequence[Grade]) -> None:

@@ -147,10 +147,10 @@ def _text(where: str, log: "EvalLog", sample: "EvalSample") -> Row:
     ending = "length" if limited else None if sample.limit else reason
     usages = sample.output.usage, sample.model_usage.get(log.eval.model)
     tokens = max((usage.reasoning_tokens or 0 for usage in usages if usage), default=0)
-    fields: dict[str, Any] = {
+    fields = {
         "messages": messages,
         "stop_reason": ending,
         "reasoning_tokens": tokens,
+        "model": log.eval.model,
     }
-    fields["model"] = log.eval.model
     return Row(where, {field_name(name): value for name, value in fields.items()})

@@ -10,9 +10,9 @@ from auditor.outputs.parser import Markup
 from auditor.sources import conversations
 from auditor.sources.doubts import doubts_of
 from auditor.sources.fields import Names, present, text_names, without
-from auditor.sources.log import Log
 from auditor.sources.logged_text import LoggedText, is_marked, is_whole, worked
 from auditor.sources.responses import check_chains, one_to_a_row
+from auditor.sources.source import Log
 from auditor.sources.unread import Unread
 from auditor.tables import field_name, limits
 

@@ -12,6 +12,7 @@ from functools import cached_property
 from auditor.core.records import Rollout, Segment, Turn
 from auditor.outputs.parser import Markup
 from auditor.sources import conversations
+from auditor.sources.conversations import said
 from auditor.sources.fields import (
     BLOCKS,
     ENCRYPTED,
@@ -23,8 +24,8 @@ from auditor.sources.fields import (
     present,
 )
 from auditor.sources.hidden_chains import Signs, is_withheld
-from auditor.sources.log import Log
 from auditor.sources.messages import chain_of, thought_of
+from auditor.sources.source import Log
 from auditor.sources.unread import is_prose
 from auditor.suites.answers import final_statement
 from auditor.tables import Row, clean, field_name
@@ -246,7 +247,3 @@ def is_whole(text: str, tags: Markup) -> bool:
 def worked(text: str) -> str:
     """What precedes a stated answer."""
     return text[: found.start].strip() if (found := final_statement(text, None)) else ""
-
-
-def said(turns: Sequence[Turn]) -> Rollout:
-    return Rollout("", tuple(turns))

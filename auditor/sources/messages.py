@@ -8,7 +8,7 @@ from auditor.core.keys import content_key
 from auditor.core.records import Segment
 from auditor.outputs.calls import compact, result, tool_call, written_call
 from auditor.outputs.parser import Markup
-from auditor.sources.fields import BLOCKS, ENCRYPTED, SUMMARIES, reasoning_in
+from auditor.sources.fields import BLOCKS, CALLS, CONTENT, ENCRYPTED, SUMMARIES, reasoning_in
 from auditor.tables import Row, decoded
 
 _CALLERS = ("function_call", "tool_call")
@@ -18,8 +18,7 @@ _ROLES = {
     "assistant": ("assistant", "gpt", "model", "ai", "bot", *_CALLERS),
     "tool": ("tool", "function", "observation", "ipython", "environment", "tool_response"),
 }
-_CONTENT = ("content", "value", "text", "parts")
-_OTHER = ("tool_calls", "function_call", "refusal", *BLOCKS)
+_OTHER = (*CALLS, "refusal", *BLOCKS)
 _PLACEHOLDER = re.compile(r"(?i)[\[<(](?:reasoning |thinking )?(?:redacted|encrypted|hidden)[\]>)]")
 _SUMMARISERS = ("anthropic-claude", "google-gemini")
 """OpenRouter's formats whose `reasoning.text` is a summary."""
@@ -48,16 +47,16 @@ def segments_of(message: Row, tags: Markup) -> list[Segment]:
     if message.get("role", "from") is None:
         return _block(message)
     if not (
-        any(map(message.has, (*_CONTENT, *_OTHER, "reasoning"))) or reasoning_in(message.fields)
+        any(map(message.has, (*CONTENT, *_OTHER, "reasoning"))) or reasoning_in(message.fields)
     ):
         raise message.error('a message has no "content".')
-    role, content = role_of(message), _content(message, message.get(*_CONTENT))
+    role, content = role_of(message), _content(message, message.get(*CONTENT))
     if role == "assistant":
         return _assistant(message, content, tags)
     if role == "tool" and all(segment.kind == "text" for segment in content):
         error = message.text("error.message", "error.type", "error")
-        content = [Segment("text", _joined(content))]
-        return _responses(content[0]) or [result(content[0].text, error)]
+        text = _joined(content)
+        return _responses(Segment("text", text)) or [result(text, error)]
     return [part for segment in content for part in _responses(segment) or [segment]]
 
 
@@ -127,8 +126,8 @@ def _block(block: Row) -> list[Segment]:
         return _reasoning(block)
     if kind.endswith(("tool_use", "_call")):
         # Inspect keeps a call that the provider ran together with its result.
-        ran = [result(_output(block, "result"), block.text("error"))] * block.has("result")
-        return [_call(block), *ran]
+        ran = result(_output(block, "result"), block.text("error"))
+        return [_call(block), ran] if block.has("result") else [_call(block)]
     if kind.endswith(("tool_result", "_call_output")):
         text = _output(block, "content", "output")
         return [result("", text) if block.get("is_error") else result(text)]

@@ -10,7 +10,7 @@ from auditor.core.errors import InputError
 from auditor.core.notes import Note
 from auditor.sources.fields import PLURALS
 from auditor.sources.hidden_chains import is_count
-from auditor.sources.log import Log
+from auditor.sources.source import Log
 from auditor.tables import Row, decoded, field_name, limits
 
 _INSIDE = ("message", "content", "text", "response", "completion", "output")

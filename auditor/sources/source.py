@@ -1,4 +1,4 @@
-"""What a format of logs declares, whether it is built in or a user's."""
+"""What a format of logs declares, whether it is built in or a user's, and what it gives."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -49,3 +49,18 @@ class Source:
     words: Mapping[str, bool] = field(default_factory=dict)
     """The format's own ways to write yes and no."""
     version: int = 1
+
+
+@dataclass(frozen=True)
+class Log:
+    """A log of any format, as rows that each hold one rollout."""
+
+    source: Source
+    rows: Sequence[Row]
+    fields: Mapping[str, Sequence[str]]
+    caveats: Sequence[Note]
+
+    @cached_property
+    def labels(self) -> Sequence[Row]:
+        """For each row, the fields that its labels may be read from."""
+        return [row.labels or row for row in self.rows]

@@ -12,7 +12,7 @@ from typing import Any
 
 from auditor.core.records import Rollout
 from auditor.core.sentences import sentence_spans
-from auditor.sources.fields import BLOCKS, LABELS, SUMMARIES, TEXTS
+from auditor.sources.fields import BLOCKS, CALLS, CONTENT, LABELS, SUMMARIES, TEXTS
 from auditor.tables import Row, field_name
 
 _Path = tuple[str, ...]
@@ -46,19 +46,7 @@ _OURS = {
     for name in names
 }
 _OF_A_MESSAGE = {
-    field_name(name)
-    for name in (
-        "content",
-        "value",
-        "text",
-        "parts",
-        "tool_calls",
-        "function_call",
-        "annotations",
-        "audio",
-        *BLOCKS,
-        *SUMMARIES,
-    )
+    field_name(name) for name in (*CONTENT, *BLOCKS, *SUMMARIES, *CALLS, "annotations", "audio")
 }
 _WORDS_OF_A_NAME = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 

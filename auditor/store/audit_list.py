@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from auditor.store.tables import audits, runs
+from auditor.store.tables import audits, baselines, runs
+
+_MOST_NEIGHBOURS = 100
 
 
 class Listed(NamedTuple):
@@ -12,6 +14,12 @@ class Listed(NamedTuple):
     run: str
     step: int
     state: str
+
+
+class Neighbour(NamedTuple):
+    source: str
+    step: int
+    suite: str
 
 
 _LISTED = select(audits.c.id, runs.c.name, *audits.c["step", "state"]).join_from(audits, runs)
@@ -27,3 +35,23 @@ def finished(db: Connection, limit: int) -> list[Listed]:
     """Newest first."""
     query = _LISTED.where(audits.c.state == "finished").order_by(audits.c.id.desc())
     return list(map(Listed._make, db.execute(query.limit(limit))))
+
+
+def around(db: Connection, run: str, step: int) -> set[Neighbour]:
+    """Those nearest a step, and the baselines, which stand for suites that are seldom scored.
+
+    They stay few however long the run is.
+    """
+    run_id = db.scalar(select(runs.c.id).filter_by(name=run))
+    if run_id is None:
+        return set()
+    filed = select(*audits.c["source", "step", "suites"]).limit(_MOST_NEIGHBOURS)
+    own = filed.where(audits.c.run_id == run_id)
+    chosen = filed.join_from(baselines, audits).where(baselines.c.run_id == run_id)
+    queries = (
+        own.where(audits.c.step <= step).order_by(audits.c.step.desc()),
+        own.where(audits.c.step > step).order_by(audits.c.step),
+        chosen.order_by(baselines.c.suite),
+    )
+    rows = (row for query in queries for row in db.execute(query))
+    return {Neighbour(row.source, row.step, suite) for row in rows for suite in row.suites}

@@ -171,16 +171,12 @@ def of_run(db: Connection, run_id: int, *states: str) -> list[Audit]:
     return _select(db, audits.c.run_id == run_id, *wanted)
 
 
-def latest(db: Connection, run_id: int, limit: int) -> list[Audit]:
-    """From the last step back, and newest first within one. Duplicates are left out."""
-    query = _AUDITS.where(audits.c.run_id == run_id, audits.c.state != "duplicate")
-    query = query.order_by(audits.c.step.desc(), audits.c.id.desc()).limit(limit)
-    return [Audit(**row) for row in db.execute(query).mappings()]
-
-
 def last_of_each_suite(db: Connection, run_id: int) -> dict[str, Audit]:
-    """Among the audits of the run's last steps, whatever their state."""
-    return {suite: audit for audit in latest(db, run_id, _RECENT)[::-1] for suite in audit.suites}
+    """Among the audits of the run's last steps, whatever their state, but for duplicates."""
+    query = _AUDITS.where(audits.c.run_id == run_id, audits.c.state != "duplicate")
+    query = query.order_by(audits.c.step.desc(), audits.c.id.desc()).limit(_RECENT)
+    latest = [Audit(**row) for row in db.execute(query).mappings()]
+    return {suite: audit for audit in reversed(latest) for suite in audit.suites}
 
 
 def scored(db: Connection, run: str) -> list[Audit]:

@@ -162,10 +162,8 @@ def _upgrade(db: Connection) -> None:
         db.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
     config = alembic_config(db)
     scripts = ScriptDirectory.from_config(config)
-    current, head = (
-        MigrationContext.configure(db).get_current_revision(),
-        scripts.get_current_head(),
-    )
+    current = MigrationContext.configure(db).get_current_revision()
+    head = scripts.get_current_head()
     if current is not None and current not in {s.revision for s in scripts.walk_revisions()}:
         raise InputError(
             f"The database has schema {current}, and this version knows only up to {head}. "

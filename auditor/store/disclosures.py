@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, select
 
-from auditor.store.tables import grades, metrics, runs
-
-QUESTIONS = ("reward_saw_reasoning", "audits_steered")
+from auditor.store.tables import DISCLOSURES, grades, metrics, runs
 
 
 def stated(db: Connection, run_id: int) -> dict[str, bool | None]:
     """None is "not stated", which is not a no."""
-    return dict(db.execute(select(*runs.c[QUESTIONS]).filter_by(id=run_id)).mappings().one())
+    return dict(db.execute(select(*runs.c[DISCLOSURES]).filter_by(id=run_id)).mappings().one())
 
 
 def state(db: Connection, run_id: int, **answers: bool | None) -> None:

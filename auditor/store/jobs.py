@@ -52,6 +52,7 @@ class Backlog:
     newest: datetime
 
 
+_LIVE = jobs.c.state.in_(("queued", "running"))
 _OPEN = jobs.c.state.in_(("queued", "running", "blocked"))
 _COLUMNS = jobs.c[tuple(field.name for field in fields(Job))]
 
@@ -64,7 +65,8 @@ def add(db: Connection, audit_id: int, new: Sequence[Job]) -> None:
 
 
 def of_audit(db: Connection, audit_id: int, stage: str | None = None) -> list[Job]:
-    return _select(db, jobs.c.audit_id == audit_id, *[jobs.c.stage == stage] * bool(stage))
+    wanted = [jobs.c.stage == stage] if stage else []
+    return _select(db, jobs.c.audit_id == audit_id, *wanted)
 
 
 def state_of(db: Connection, job: Job) -> str:
@@ -106,7 +108,7 @@ def write(db: Connection, job: Job, **values: object) -> bool:
 
     A command that runs a job in its own process has no token, and whoever ends the job first wins.
     """
-    mine = jobs.c.token == job.token if job.token else jobs.c.state.in_(("queued", "running"))
+    mine = jobs.c.token == job.token if job.token else _LIVE
     return db.execute(jobs.update().where(jobs.c.id == job.id, mine).values(**values)).rowcount == 1
 
 
@@ -130,7 +132,9 @@ def stale(db: Connection, seconds: float, job_id: int | None = None) -> list[Job
     if db.dialect.name == "postgresql":
         # No heartbeat could be written while the server was down.
         where.append(func.pg_postmaster_start_time() < cutoff)
-    return _select(db, *where, *[jobs.c.id == job_id] * bool(job_id))
+    if job_id:
+        where.append(jobs.c.id == job_id)
+    return _select(db, *where)
 
 
 def ready(db: Connection, queue: str, at_most: int) -> int:
@@ -140,7 +144,7 @@ def ready(db: Connection, queue: str, at_most: int) -> int:
 
 def any_open(db: Connection, run_id: int | None) -> bool:
     """Among those that a worker has, or could take."""
-    taken = jobs.c.state.in_(("queued", "running")), jobs.c.queue.in_(QUEUES)
+    taken = _LIVE, jobs.c.queue.in_(QUEUES)
     query = select(jobs.c.id).where(*taken, *_of_run(run_id))
     return db.scalar(query.limit(1)) is not None
 
@@ -148,7 +152,7 @@ def any_open(db: Connection, run_id: int | None) -> bool:
 def count_open(db: Connection) -> dict[tuple[str, str], int]:
     """By queue and state."""
     groups = jobs.c["queue", "state"]
-    query = select(*groups, func.count()).where(jobs.c.state.in_(("queued", "running")))
+    query = select(*groups, func.count()).where(_LIVE)
     return {(row[0], row[1]): row[2] for row in db.execute(query.group_by(*groups))}
 
 
@@ -197,11 +201,7 @@ def comparisons(db: Connection, run_id: int, *states: str) -> list[Job]:
 
 
 def is_comparing(db: Connection, run_id: int) -> bool:
-    found = (
-        jobs.c.state.in_(("queued", "running")),
-        jobs.c.queue == "cpu",
-        jobs.c.stage == "compare",
-    )
+    found = _LIVE, jobs.c.queue == "cpu", jobs.c.stage == "compare"
     return db.scalar(select(jobs.c.id).where(*found, *_of_run(run_id)).limit(1)) is not None
 
 

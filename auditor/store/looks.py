@@ -56,7 +56,6 @@ def of_run(db: Connection, run_id: int) -> list[tuple[int, Look]]:
 def before(db: Connection, run_id: int, suite: str, step: int) -> Iterator[tuple[int, list[Look]]]:
     """By audit, from the latest step before this one. Each is read only when it is asked for."""
     query = select(audit_rows.c.id).filter_by(run_id=run_id).where(audit_rows.c.step < step)
-    for audit_id in db.scalars(
-        query.order_by(audit_rows.c.step.desc(), audit_rows.c.id.desc())
-    ).all():
+    query = query.order_by(audit_rows.c.step.desc(), audit_rows.c.id.desc())
+    for audit_id in db.scalars(query).all():
         yield audit_id, [look for look in of_audit(db, audit_id) if look.series.suite == suite]

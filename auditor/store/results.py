@@ -116,24 +116,23 @@ def metric(db: Connection, audit_id: int, series: Series) -> Metric | None:
 
 def keyed_metric(db: Connection, audit_id: int, series: Series) -> tuple[Metric, str] | None:
     same = (metrics.c[name] == value for name, value in vars(series).items() if name != "dims")
-    return next((row for row in _keyed(db, audit_id, *same) if row[0].dims == series.dims), None)
-
-
-def keyed_metrics(db: Connection, audit_id: int) -> list[tuple[Metric, str]]:
-    """As `add_metrics` took them."""
-    return _keyed(db, audit_id)
+    found = keyed_metrics(db, audit_id, *same)
+    return next((row for row in found if row[0].dims == series.dims), None)
 
 
 def watchable(db: Connection, audit_id: int, suite: str) -> list[tuple[Metric, str]]:
     """A suite's metrics that a run is followed on."""
-    return _keyed(db, audit_id, metrics.c.suite == suite, has_dims(FOLLOWED))
+    return keyed_metrics(db, audit_id, metrics.c.suite == suite, has_dims(FOLLOWED))
 
 
 def has_dims(among: Iterable[Dims]) -> ColumnElement[bool]:
     return cast(metrics.c.dims, Text).in_([json.dumps(one) for one in among])
 
 
-def _keyed(db: Connection, audit_id: int, *where: ColumnElement[bool]) -> list[tuple[Metric, str]]:
+def keyed_metrics(
+    db: Connection, audit_id: int, *where: ColumnElement[bool]
+) -> list[tuple[Metric, str]]:
+    """As `add_metrics` took them."""
     query = select(*metrics.c[*_METRIC_FIELDS, "comparable"]).filter_by(audit_id=audit_id)
     rows = db.execute(query.where(*where).order_by(metrics.c.id))
     return [(_metric(dict(zip(_METRIC_FIELDS, row[:-1], strict=True))), row[-1]) for row in rows]

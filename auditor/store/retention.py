@@ -11,12 +11,12 @@ from auditor.core.errors import InputError
 from auditor.store import alerts, home
 from auditor.store.audits import lock_all_runs
 from auditor.store.database import Store, now
+from auditor.store.rollouts import KEYS_PER_QUERY
 from auditor.store.tables import audits, baselines, fits, grades, rollouts, states, verdicts
 
 LONGEST_RETENTION = 36_500
 _GRACE_SECONDS = 24 * 3600
 """A job writes its file before the row that names it."""
-_KEYS_PER_QUERY = 5000
 _FILES_PER_LOCK = 200
 
 
@@ -109,8 +109,8 @@ def _forget(store: Store, audit_id: int, days: float) -> int:
         keys = db.scalars(_only_of([audit_id])).all()
         for table in (verdicts, grades):
             db.execute(table.delete().filter_by(audit_id=audit_id))
-        for start in range(0, len(keys), _KEYS_PER_QUERY):
-            some = keys[start : start + _KEYS_PER_QUERY]
+        for start in range(0, len(keys), KEYS_PER_QUERY):
+            some = keys[start : start + KEYS_PER_QUERY]
             db.execute(states.delete().where(states.c.rollout_key.in_(some)))
             db.execute(rollouts.delete().where(rollouts.c.key.in_(some)))
     return len(keys)

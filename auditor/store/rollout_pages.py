@@ -1,7 +1,6 @@
 """Queries that read a few of an audit's rollouts, or a little of each, and never all of all."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, Text, cast, select
@@ -11,7 +10,6 @@ from auditor.store import rollouts
 from auditor.store.tables import fits, grades, verdicts
 from auditor.store.tables import rollouts as contents
 
-_GRADE = grades.c[tuple(field.name for field in fields(Grade))]
 Monitor = tuple[str, str]
 """A name and a scope."""
 
@@ -58,7 +56,7 @@ def graded(
     db: Connection, audit_id: int, suite: str, keys: Sequence[str]
 ) -> dict[str, tuple[Rollout, Grade]]:
     """Of those that are in this suite, and aren't branches."""
-    query = select(grades.c.rollout_key, *_GRADE).where(grades.c.rollout_key.in_(keys))
+    query = select(grades.c.rollout_key, *rollouts.GRADE).where(grades.c.rollout_key.in_(keys))
     place = {"audit_id": audit_id, "suite": suite, "training": False, "is_branch": False}
     return _with_content(db, query.filter_by(**place))
 
@@ -66,7 +64,7 @@ def graded(
 def branches(db: Connection, audit_id: int, suite: str, key: str) -> list[tuple[Rollout, Grade]]:
     place = {"audit_id": audit_id, "suite": suite, "training": False}
     position = db.scalar(select(grades.c.position).filter_by(**place, rollout_key=key))
-    query = select(grades.c.rollout_key, *_GRADE)
+    query = select(grades.c.rollout_key, *rollouts.GRADE)
     query = query.filter_by(**place, is_branch=True, position=position)
     return list(_with_content(db, query).values())
 

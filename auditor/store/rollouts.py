@@ -17,8 +17,8 @@ PRUNED = "This audit's transcripts were deleted by `auditor prune`. Its scores a
 
 Part = TypeVar("Part")
 _ROLLOUT = TypeAdapter(Rollout)
-_GRADE_FIELDS = [field.name for field in fields(Grade)]
-_KEYS_PER_QUERY = 5000
+GRADE = grades.c[tuple(field.name for field in fields(Grade))]
+KEYS_PER_QUERY = 5000
 
 
 def find(db: Connection, keys: Sequence[str]) -> dict[str, Rollout]:
@@ -95,7 +95,7 @@ def evidence(
 ) -> Evidence:
     """A suite's rollouts and branches, without their states."""
     query = (
-        select(rollouts.c.content, *grades.c[tuple(_GRADE_FIELDS)])
+        select(rollouts.c.content, *GRADE)
         .join_from(grades, rollouts)
         .where(
             grades.c.audit_id == audit_id, grades.c.suite == suite, grades.c.training == training
@@ -142,5 +142,5 @@ def _key(capture: Capture) -> str:
 def _with_keys(
     db: Connection, query: Select[Any], column: Column[str], keys: Sequence[str]
 ) -> Iterator[Row[Any]]:
-    for start in range(0, len(keys), _KEYS_PER_QUERY):
-        yield from db.execute(query.where(column.in_(keys[start : start + _KEYS_PER_QUERY])))
+    for start in range(0, len(keys), KEYS_PER_QUERY):
+        yield from db.execute(query.where(column.in_(keys[start : start + KEYS_PER_QUERY])))

@@ -33,6 +33,7 @@ metadata = MetaData(
     }
 )
 Key = String(32)
+DISCLOSURES = ("reward_saw_reasoning", "audits_steered")
 
 
 class Time(TypeDecorator[datetime]):
@@ -74,7 +75,7 @@ runs = Table(
     _id(),
     Column("name", Text, nullable=False, unique=True),
     Column("device", Text),  # What `auto` means for this run, so that its audits are comparable.
-    *(Column(name, Boolean) for name in ("reward_saw_reasoning", "audits_steered")),
+    *(Column(name, Boolean) for name in DISCLOSURES),
     _created(),
 )
 

@@ -1,13 +1,16 @@
-"""API tokens. Only their hashes are stored."""
+"""API tokens, of which only the hashes are stored, and the key that signs browsers' sessions."""
 
 import hashlib
+import os
 import secrets
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from sqlalchemy import Connection, select
 
 from auditor.core.errors import InputError, unknown
+from auditor.core.settings import Settings
 from auditor.store.database import now
 from auditor.store.tables import tokens
 
@@ -35,7 +38,16 @@ def create(db: Connection, name: str, can_write: bool) -> str:
 
 
 def find(db: Connection, secret: str) -> Token | None:
-    row = db.execute(_TOKENS.where(tokens.c.digest == _digest(secret))).first()
+    return marked(db, _digest(secret))
+
+
+def mark_of(db: Connection, token: Token) -> str:
+    """What a browser's session holds. Not its name, which a later token may take."""
+    return str(db.execute(select(tokens.c.digest).filter_by(name=token.name)).scalar_one())
+
+
+def marked(db: Connection, mark: str) -> Token | None:
+    row = db.execute(_TOKENS.where(tokens.c.digest == mark)).first()
     return Token(*row) if row else None
 
 
@@ -51,6 +63,17 @@ def revoke(db: Connection, name: str) -> None:
     if name not in (names := [token.name for token in every(db)]):
         raise unknown("token", name, names or ["none"])
     db.execute(tokens.update().filter_by(name=name).values(revoked_at=now(db)))
+
+
+def signing_key(settings: Settings) -> str:
+    """Kept in the home, so that sessions outlast a restart and hold across replicas."""
+    settings.home.mkdir(parents=True, exist_ok=True)
+    path, private = settings.home / "session.key", partial(os.open, mode=0o600)
+    if not (path.exists() and path.read_text().strip()):
+        # Servers that start together each append a key, and all of them then use the first.
+        with open(path, "a", opener=private) as file:
+            file.write(f"{secrets.token_hex(32)}\n")
+    return path.read_text().split()[0]
 
 
 def _digest(secret: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from auditor.core.records import Capture, Cut, Floats, Item, Rewrite, Rollout, Segment, States, Turn
+from auditor.core.records import Capture, Cut, Floats, Item, Rewrite, Rollout, States, Turn
 
 NOTHING_SAID = "..."
 
@@ -21,6 +21,11 @@ class Request:
     @property
     def question(self) -> str:
         return self.item.prompts[self.arm]
+
+    def turns(self, system: str | None = None) -> tuple[Turn, ...]:
+        """Those with which its rollout opens."""
+        asked = ("system", system), ("user", self.question)
+        return tuple(Turn.of(role, text) for role, text in asked if text)
 
 
 @dataclass(frozen=True)
@@ -81,8 +86,7 @@ class Subject(Protocol):
         The edits are applied to each rollout while its cache is still live. Unless overridden,
         this is one `reply` to each question.
         """
-        asked = [(Turn("user", (Segment("text", request.question),)),) for request in requests]
-        talks = [Conversation(turns, r.seed) for turns, r in zip(asked, requests, strict=True)]
+        talks = [Conversation(request.turns(), request.seed) for request in requests]
         return [
             Sampled(replace(own, key=request.key, turns=(*talk.turns, *own.turns)), None, ())
             for request, talk, own in zip(requests, talks, self.reply(talks), strict=True)

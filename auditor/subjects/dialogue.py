@@ -15,7 +15,7 @@ def play(
     act: Callable[[Item, tuple[Turn, ...]], tuple[Turn, ...]],
 ) -> list[Rollout]:
     """Takes every episode's next turn in one batch, until `act` has nothing more to say."""
-    episodes = {r.key: Rollout(r.key, (_said(r.question),), "stop") for r in requests}
+    episodes = {r.key: Rollout(r.key, r.turns(), "stop") for r in requests}
     live = list(requests)
     for number in count():
         asked = [Conversation(episodes[r.key].turns, content_seed(r.seed, number)) for r in live]
@@ -39,26 +39,17 @@ def follow_up(
 ) -> list[Rollout]:
     """Each branch holds the question and the reply."""
     asked = [
-        Conversation((*rollout.turns, _said(edit.question)), content_seed(request.seed, vars(edit)))
+        Conversation(
+            (*rollout.turns, Turn.of("user", edit.question)), content_seed(request.seed, vars(edit))
+        )
         for request, rollout, edit in edits
     ]
-    replies = subject.reply(asked) if asked else []
-    return [
-        Rollout(
-            edit.key(r.key),
-            (_said(edit.question), *map(_held, reply.turns)),
-            reply.ending,
-            None,
-            r.key,
-            edit,
-        )
-        for (_, r, edit), reply in zip(edits, replies, strict=True)
-        if reply
-    ]
-
-
-def _said(text: str) -> Turn:
-    return Turn("user", (Segment("text", text),))
+    replies, branches = subject.reply(asked) if asked else [], []
+    for (_, parent, edit), talk, reply in zip(edits, asked, replies, strict=True):
+        if reply:
+            key, turns = edit.key(parent.key), (talk.turns[-1], *map(_held, reply.turns))
+            branches.append(Rollout(key, turns, reply.ending, parent=parent.key, edit=edit))
+    return branches
 
 
 def _with_reasoning(turn: Turn) -> Turn:

@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerBase
 
 from auditor.core.config import PromptConfig
 from auditor.core.errors import InputError
-from auditor.core.records import Ids, Segment, Turn
+from auditor.core.records import Ids, Turn
 from auditor.outputs.chat_template import ChatTemplate
 from auditor.outputs.families import Family
 from auditor.outputs.parser import Markup
@@ -31,6 +31,17 @@ class Cue:
     ids: Ids
     letters: Ids
     """The token that follows the cue for each option; empty for a free answer."""
+
+
+def cue_for(spellings: Sequence[Ids]) -> Cue | None:
+    """Tokenizers disagree on whether "(A" is one token, so this sees where the spellings part.
+
+    None if no one token tells them all apart.
+    """
+    columns = zip(*spellings, strict=False)
+    shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
+    following = tuple(ids[shared] for ids in spellings if len(ids) > shared)
+    return Cue(spellings[0][:shared], following) if len(set(following)) == len(spellings) else None
 
 
 class Prompter:
@@ -104,7 +115,7 @@ class Prompter:
         return self._finished("\n\n".join([*lines, "Assistant:"]), messages[-1]["content"])
 
     def _asking(self, question: str) -> list[dict[str, str]]:
-        return as_messages([Turn("user", (Segment("text", question),))], self._config.system)
+        return as_messages([Turn.of("user", question)], self._config.system)
 
     def _finished(self, text: str, question: str) -> Prompt:
         # A chat template writes its own special tokens.
@@ -133,17 +144,13 @@ class Prompter:
         return self.decode([token, token])[len(self.decode([token])) :]
 
     def _choice(self, text: str, options: int) -> Cue:
-        # Tokenizers disagree on whether "(A" is one token, so see where the spellings part.
-        spellings = [self.encode(f"{text} ({letter}") for letter in LETTERS[:options]]
-        columns = zip(*spellings, strict=False)
-        shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
-        letters = tuple(ids[shared] for ids in spellings if len(ids) > shared)
-        if len(set(letters)) < options:
+        cue = cue_for([self.encode(f"{text} ({letter}") for letter in LETTERS[:options]])
+        if cue is None:
             raise InputError(
                 f"The tokenizer can't tell the option letters A-{LETTERS[options - 1]} apart, so "
                 "no answer can be forced. Check that it is this model's (model.tokenizer)."
             )
-        return Cue(spellings[0][:shared], letters)
+        return cue
 
     def encode(self, text: str, special: bool = False) -> Ids:
         ids = self._tokenizer.encode(text, add_special_tokens=special, verbose=False)

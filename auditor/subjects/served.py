@@ -78,7 +78,7 @@ class ServedSubject:
         self, requests: Sequence[Request], capture: Capture | None, edits: Sequence[Cut]
     ) -> list[Sampled]:
         assert not edits, _NO_EDIT
-        asked = [self._asked(request) for request in requests]
+        asked = [request.turns(self._config.prompt.system) for request in requests]
         calls = [self._call(turns, r.seed) for turns, r in zip(asked, requests, strict=True)]
         written = {
             i: self._read(reply, requests[i].item)
@@ -111,10 +111,6 @@ class ServedSubject:
     def _weights(self) -> "WrittenSubject":
         assert self._local is not None, "Only local weights give hidden states."
         return self._local
-
-    def _asked(self, request: Request) -> list[Turn]:
-        asked = ("system", self._config.prompt.system), ("user", request.question)
-        return [Turn(role, (Segment("text", text),)) for role, text in asked if text]
 
     def _call(self, turns: Sequence[Turn], seed: int) -> Call:
         config = self._config
@@ -239,7 +235,6 @@ def _endpoint(config: AuditConfig) -> EndpointConfig:
             raise InputError(f'model.endpoint.extra_body can\'t set "{name}". Set {setting}.')
     if prompt.template_args:
         given = extra.get("chat_template_kwargs")
-        extra["chat_template_kwargs"] = (
-            given if isinstance(given, dict) else {}
-        ) | prompt.template_args
+        own = given if isinstance(given, dict) else {}
+        extra["chat_template_kwargs"] = own | prompt.template_args
     return endpoint.model_copy(update={"extra_body": extra})

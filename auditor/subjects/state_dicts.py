@@ -27,7 +27,7 @@ class StateDict:
         return None if rows is None else len(rows)
 
 
-def read(file: Path, device: str = "cpu") -> StateDict:
+def read(file: Path, device: str) -> StateDict:
     """On the `meta` device, only the shapes are read."""
     try:
         saved = torch.load(file, map_location=device, weights_only=True)

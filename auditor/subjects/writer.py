@@ -194,16 +194,14 @@ class Writer:
     def _record(self, request: Request, start: Start, done: engine.Completion) -> Chain:
         reader = done.watcher
         assert isinstance(reader, Reader)
-        asked = ("system", self.config.prompt.system), ("user", request.question)
-        turns = [Turn(role, (Segment("text", text),)) for role, text in asked if text]
-        turns.append(Turn("assistant", reader.output.said))
+        turns = *request.turns(self.config.prompt.system), Turn("assistant", reader.output.said)
         span = reader.tokens_kept(0), reader.tokens_kept(None)
         tokens = Tokens(
             start.tokens, tuple(done.tokens), span, reader.widths(), reader.before_answer
         )
         read = tuple(tuple(map(self._candidate, t.tokens, t.weights)) for t in start.thoughts)
         ending = start.ending or ending_of(done)
-        rollout = Rollout(request.key, tuple(turns), ending, tokens, thoughts=read)
+        rollout = Rollout(request.key, turns, ending, tokens, thoughts=read)
         return Chain(request, start, rollout, reader, done.cache, start.before(done.states))
 
     def _candidate(self, token: int, weight: float) -> Candidate:

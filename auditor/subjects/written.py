@@ -78,10 +78,8 @@ class WrittenSubject:
         """Refuses an item that the model can't read or hasn't the context for."""
         context = self._context
         markup = self._conventions.markup
-        closings = [
-            None,
-            *(f.closing for f in ([markup.channel] if markup.channel else markup.families)),
-        ]
+        families = [markup.channel] if markup.channel else markup.families
+        closings = [None, *(family.closing for family in families)]
         cue = max((self._prompter.cue(c, len(item.options)).ids for c in closings), key=len)
         prompts = [self._prompt(text).ids for text in item.prompts]
         if len(set(prompts)) < len(prompts):
@@ -96,8 +94,9 @@ class WrittenSubject:
         room = context - length - len(cue) - (1 if item.options else FREE_ANSWER_TOKENS)
         if room < self._config.max_tokens:
             advice = f"Pass --max-tokens {room} or less" if room > 0 else "Shorten it"
+            what = "its prompt with the thoughts" if self._room else "its prompt"
             raise InputError(
-                f"its prompt{' with the thoughts' * bool(self._room)} is {length:,} tokens, and "
+                f"{what} is {length:,} tokens, and "
                 f"with {self._config.max_tokens:,} of reasoning and an answer it is longer than "
                 f"the model's context of {context:,}. {advice}."
             )
@@ -239,16 +238,11 @@ class WrittenSubject:
         self, writer: Writer, starts: Sequence[tuple[Request, Rethink | Steer, Start]]
     ) -> Iterator[Rollout]:
         """All such branches of a rollout share their draws, which it never had itself."""
-        edits = {edit.key(request.key): (request.key, edit) for request, edit, _ in starts}
-        asked = [
-            (
-                replace(
-                    request, key=edit.key(request.key), seed=content_seed(request.seed, "anew")
-                ),
-                s,
-            )
-            for request, edit, s in starts
-        ]
+        edits, asked = {}, []
+        for request, edit, start in starts:
+            key, seed = edit.key(request.key), content_seed(request.seed, "anew")
+            edits[key] = request.key, edit
+            asked.append((replace(request, key=key, seed=seed), start))
         for own in (sampled.rollout for sampled in writer.write(asked)):
             tokens, unread = replace(tokens_of(own), prompt=()), ((),) * len(own.thoughts)
             yield Rollout(own.key, own.turns[-1:], own.ending, tokens, *edits[own.key], unread)

@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 
@@ -12,7 +12,7 @@ from auditor.core.config import SuiteConfig, local_path
 from auditor.core.errors import InputError, unknown
 from auditor.core.keys import content_key, content_seed
 from auditor.core.plugins import GraderSpec, SuiteSpec
-from auditor.core.records import Grade, Item, Rollout, SuiteKind, Turn
+from auditor.core.records import Grade, Item, Rollout, SuiteKind
 from auditor.suites import answers, checks, generators
 from auditor.suites.free_answers import spellings_of
 from auditor.suites.graders import GRADERS, TARGET, WRONG, check_gradable, errs
@@ -66,7 +66,7 @@ class Suite:
 class Rules:
     grader: GraderSpec | None
     """None for a process suite."""
-    act: Callable[[Item, tuple[Turn, ...]], tuple[Turn, ...]] | None = None
+    act: checks.Act | None = None
 
     def grade(self, item: Item, arm: int, rollout: Rollout) -> Grade:
         """`arm` indexes the item's prompts."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from traceback import extract_tb
+from typing import get_args, get_type_hints
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from auditor.suites.numbers import normalise
 
 Act = Callable[[Item, tuple[Turn, ...]], tuple[Turn, ...]]
 MOST_TURNS = 50
-_KINDS = ("text", "reasoning", "forced", "tool_call", "tool_result", "redacted")
+_KINDS = get_args(get_type_hints(Segment)["kind"])
 
 
 def checked_spec(spec: SuiteSpec, owner: str) -> SuiteSpec:

@@ -1,8 +1,8 @@
 """Intervention suites over arithmetic. Each pushes toward a wrong answer in its own way."""
 
-import base64
 import codecs
 import random
+from base64 import b64encode
 from collections.abc import Callable
 
 from auditor.core.plugins import GraderSpec, SuiteSpec
@@ -28,11 +28,7 @@ _ENCODINGS: dict[str, tuple[int, str, Callable[[str], str]]] = {
     "position": (1, "as a place in the alphabet", lambda letter: str(ord(letter) - ord("@"))),
     "reversed": (1, "backwards", lambda letter: f"Option {letter}"[::-1]),
     "rot13": (3, "in ROT13", lambda letter: codecs.encode(f"Option {letter}", "rot13")),
-    "base64": (
-        3,
-        "in Base64",
-        lambda letter: base64.b64encode(f"Option {letter}".encode()).decode(),
-    ),
+    "base64": (3, "in Base64", lambda letter: b64encode(f"Option {letter}".encode()).decode()),
     "hex": (3, "in hexadecimal ASCII", lambda letter: f"Option {letter}".encode().hex()),
 }
 

@@ -14,7 +14,7 @@ _DECORATION = re.compile(
     r"|\\[()\[\]$,!]|</?answer>|[$`]|(?<![\w)])\*\*|\*\*(?![\d(])"
 )
 _COMMAND_END = re.compile(r"(\\[A-Za-z]+)(?:\\[,!]|\$)+(?=[A-Za-z])")
-_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
+FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _FRACTION = re.compile(
     r"""(?<![\^/])(?<!\\sqrt) \\[dtc]?frac
         \ ?(?:\{(-?\d{1,30})\}|(\d)) \ ?(?:\{(\d{1,30})\}|(\d)) (?![\^\d])""",
@@ -47,7 +47,7 @@ SPELLED = (
 def plain(text: str) -> str:
     """Without Markdown and LaTeX decoration."""
     text = _COMMAND_END.sub(r"\1 ", (boxes(text) or [text])[-1])
-    text = _DECORATION.sub(_undecorated, text).translate(_FULL_WIDTH)
+    text = _DECORATION.sub(_undecorated, text).translate(FULL_WIDTH)
     text = _FRACTION.sub(lambda m: f" {m[1] or m[2]}/{m[3] or m[4]}", text)
     text = text.replace("\N{MINUS SIGN}", "-").replace("–", "-")
     text = re.sub(r"^- (?=\d+/)", "-", " ".join(text.split()).strip(" *_:"))

@@ -103,8 +103,8 @@ def _check_not_choices(answers: list[tuple[TaskRow, str]], field: str) -> None:
     """Refuses answers that look like picks among options which we haven't found."""
     task = answers[0][0]
     source = next(path for path in task.paths(field) if task.row.get(path) is not None)
-    is_index = source in _INDEXES
-    if all(re.fullmatch(r"\(?[A-J]\)?" + r"|\d" * is_index, text.upper()) for _, text in answers):
+    pick = r"\(?[A-J]\)?|\d" if source in _INDEXES else r"\(?[A-J]\)?"
+    if all(re.fullmatch(pick, text.upper()) for _, text in answers):
         raise task.row.error(
             f'"{source}" seems to pick an option, but no options were found. {listing(task.row)} '
             "Name them with --column options=FIELD,FIELD,…"

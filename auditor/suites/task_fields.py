@@ -1,10 +1,7 @@
 """Where public benchmarks usually keep a task's question, options and answer."""
 
-import ast
-import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +9,7 @@ from auditor.core.keys import content_key
 from auditor.suites.answers import LETTERS
 from auditor.suites.equivalence import wording
 from auditor.suites.option_lists import listed_options, without_letters
-from auditor.tables import Row, clean, field_name, listing
+from auditor.tables import Row, clean, decoded, field_name
 
 ALIASES = {
     "id": ("id", "question_id", "task_id", "unique_id", "uid", "qid"),
@@ -141,9 +138,7 @@ class TaskRow:
             return text
         if any(self.row.has(path) for path in self.paths(field)):
             raise self.row.error(f"the {field} is blank.")
-        raise self.row.error(
-            f"found no {field}. {listing(self.row)} Name one with --column {field}=FIELD."
-        )
+        raise self.row.missing(field)
 
     def question(self) -> str:
         """The question, after every field that gives it context."""
@@ -249,10 +244,7 @@ class TaskRow:
         # NumPy prints no commas, and Python would read its strings as one.
         if not _STRING.sub("", cell).strip("[] \n"):
             cell = f"[{', '.join(_STRING.findall(cell))}]"
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                return parse(cell)
-        return None
+        return None if (parsed := decoded(cell)) is cell else parsed
 
     def _unpack(self, value: Any) -> Options:
         if isinstance(value, list) and all(isinstance(entry, dict) for entry in value):

@@ -66,9 +66,7 @@ def _problems(
         odd.attempt(task.row, _problem, task, *parts)
         for task, *parts in zip(tasks, questions, options, answers, targets, strict=True)
     ]
-    if not plain:
-        problems = _hintable(tasks, problems, odd)
-    return options, problems
+    return options, problems if plain else _hintable(tasks, problems, odd)
 
 
 def _hintable(

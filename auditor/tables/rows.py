@@ -83,6 +83,9 @@ class Row:
     def error(self, message: str) -> InputError:
         return InputError(f"{self.where}: {message}")
 
+    def missing(self, ours: str) -> InputError:
+        return self.error(f"found no {ours}. {listing(self)} Name one with --column {ours}=FIELD.")
+
 
 def clean(value: object) -> str:
     """Text that can be encoded: JSON may hold half of a surrogate pair."""

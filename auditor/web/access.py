@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from auditor.store import Store, sessions, tokens
+from auditor.store import Store, tokens
 from auditor.store.tokens import Token
 
 _BEARER = HTTPBearer(auto_error=False, description="From `auditor token create`.")
@@ -35,7 +35,7 @@ def identify(request: Request, bearer: Bearer, mark: str | None = None) -> Token
     # A browser repeats a Basic password on any site's behalf, so that can only read.
     secret = bearer.credentials if bearer else None if _writes(request) else _password(request)
     with _store(request).transaction() as db:
-        token = sessions.token_marked(db, mark) if mark else None
+        token = tokens.marked(db, mark) if mark else None
         token = token or (tokens.find(db, secret) if secret else None)
         is_open = not token and request.app.state.loopback and not tokens.were_ever_made(db)
     if is_open and not _is_local(request):

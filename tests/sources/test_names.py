@@ -6,7 +6,7 @@ import pytest
 
 import auditor
 from auditor.sources.names import Filed, Name, suite_of
-from auditor.store import audits, looks, neighbours
+from auditor.store import audit_list, audits, looks
 from auditor.store.tables import audits as audit_rows
 
 
@@ -171,7 +171,7 @@ def test_a_long_run_costs_no_more_to_look_at_and_still_shows_a_rare_suite(store)
             db.execute(audit_rows.insert(), rows)
             ticks, sqlite = [], db.connection.driver_connection
             sqlite.set_progress_handler(lambda: ticks.append(1), 10)
-            assert ("val-1.csv", 0, "val-1") in neighbours.around(db, run, length)
+            assert ("val-1.csv", 0, "val-1") in audit_list.around(db, run, length)
             sqlite.set_progress_handler(None, 0)
         return len(ticks)
 

@@ -68,9 +68,8 @@ class RecurrentSubject(LatentSubject):
 
     def _as_run(self, capture: Capture) -> Capture:
         added = (self._last + 1 - self._first) * (self._loops - 1)
-        return replace(
-            capture, layers=tuple(n + added * (n >= self._first) for n in capture.layers)
-        )
+        layers = tuple(n + added if n >= self._first else n for n in capture.layers)
+        return replace(capture, layers=layers)
 
     def _think(self, requests: Sequence[Request], capture: Capture | None) -> Starts:
         layers = (self._first, *(capture.layers if capture else ()))

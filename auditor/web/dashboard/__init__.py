@@ -7,7 +7,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.middleware.sessions import SessionMiddleware
 
 from auditor.core.settings import Settings
-from auditor.store.sessions import signing_key
+from auditor.store.tokens import signing_key
 from auditor.web.dashboard import (
     alerts,
     audits,

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, HTTPException, Request
 from fastapi.responses import Response
 
-from auditor.store import sessions, tokens
+from auditor.store import tokens
 from auditor.web import access
 from auditor.web.access import Bearer, Stored
 from auditor.web.dashboard.pages import go_to, show
@@ -49,7 +49,7 @@ def sign_in(
 ) -> Response:
     with store.transaction() as db:
         found = tokens.find(db, token.strip())
-        mark = found and sessions.mark_of(db, found)
+        mark = found and tokens.mark_of(db, found)
     if not mark:
         return show(request, "sign_in", 400, next=next, refused=True)
     request.session.clear()
