@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from auditor.checkpoints import find_checkpoint
+from auditor.checkpoints.location import find_checkpoint
 from auditor.core.cache import Cache
 from auditor.core.config import JudgeConfig, ModelConfig, ProbeConfig
 from auditor.core.records import Evidence, Grade, Rollout, Segment, Turn

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from auditor.checkpoints import Allowed, step_of
+from auditor.checkpoints.allowed import Allowed
+from auditor.checkpoints.layouts import step_of
 from auditor.core.cache import Cache
 from auditor.core.config import AuditConfig
 from auditor.core.errors import InputError

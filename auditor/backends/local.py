@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from auditor.backends.model import PROMPTING, ModelBackend
-from auditor.checkpoints import find_checkpoint
+from auditor.checkpoints.location import find_checkpoint
 from auditor.core.config import AuditConfig
 from auditor.core.errors import InputError
 from auditor.subjects import Subject

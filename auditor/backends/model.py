@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from auditor.backends.backend import ENGINE_VERSION, Backend, name_of, queue_for, readers
-from auditor.checkpoints import Checkpoint
+from auditor.checkpoints.location import Checkpoint
 from auditor.core import progress
 from auditor.core.config import PLAIN_SAMPLING, AuditConfig, LatentConfig, SuiteConfig
 from auditor.core.errors import InputError

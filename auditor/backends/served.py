@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from auditor.backends.model import PROMPTING, ModelBackend
-from auditor.checkpoints import find_checkpoint
+from auditor.checkpoints.location import find_checkpoint
 from auditor.core.config import AuditConfig, EndpointConfig
 from auditor.core.keys import content_key
 from auditor.subjects import Subject

@@ -55,7 +55,7 @@ def run(
 
 def _warn_if_unloadable(model: str) -> None:
     """It is no error, since an audit may be planned before its model is saved."""
-    from auditor.checkpoints import check_source
+    from auditor.checkpoints.location import check_source
 
     try:
         check_source(model)

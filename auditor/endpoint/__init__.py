@@ -19,8 +19,6 @@ from auditor.endpoint.calls import Call, Completion, Reply
 if TYPE_CHECKING:
     from auditor.endpoint.connection import Connection
 
-__all__ = ["Call", "Endpoint", "Reply"]
-
 log = logging.getLogger(__name__)
 
 _RESERVED = ("messages", "model", "n", "seed", "stream")

@@ -1,6 +1,6 @@
 """Makes the judge that a config describes."""
 
-from auditor.checkpoints import Checkpoint
+from auditor.checkpoints.location import Checkpoint
 from auditor.core.cache import Cache
 from auditor.core.config import JudgeConfig
 from auditor.core.errors import InputError

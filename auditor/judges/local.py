@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from auditor.checkpoints import Checkpoint
+from auditor.checkpoints.location import Checkpoint
 from auditor.core.cache import Cache
 from auditor.core.config import JudgeConfig, ModelConfig, PromptConfig
 from auditor.core.errors import InputError

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from auditor.core.config import JudgeConfig
-from auditor.endpoint import Call, Endpoint, Reply
+from auditor.endpoint import Endpoint
+from auditor.endpoint.calls import Call, Reply
 from auditor.judges import Ruling
 from auditor.judges.questions import Question, defused
 from auditor.judges.verdicts import after_thinking, read_grade

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from auditor.checkpoints import Snapshot
+from auditor.checkpoints.location import Snapshot
 from auditor.core import progress
 from auditor.core.cache import Cache
 from auditor.core.errors import InputError, first_line

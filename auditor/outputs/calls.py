@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from auditor.core.records import Segment
-from auditor.tables import clean
+from auditor.tables.rows import clean
 
 _ARGUMENTS = ("arguments", "parameters", "args")
 _NAME = r"[\w.:-]{1,200}"

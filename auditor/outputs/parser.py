@@ -13,7 +13,7 @@ from auditor.core.records import Item, Segment
 from auditor.outputs.calls import result
 from auditor.outputs.families import END_TOKENS, FAMILIES, Block, Family, tagged
 from auditor.suites.answers import final_statement, interpret
-from auditor.tables import Row
+from auditor.tables.rows import Row
 
 _MOST_PARTS = 20_000
 """Above what a model that loops writes before its tokens run out."""

@@ -6,9 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from auditor import tables
 from auditor.backends.backend import ENGINE_VERSION, Backend, queue_for
-from auditor.checkpoints import Snapshot, find_pair
+from auditor.checkpoints.location import Snapshot, find_pair
 from auditor.core import plugins
 from auditor.core.config import AuditConfig, SuiteConfig, local_path
 from auditor.core.errors import InputError
@@ -22,6 +21,7 @@ from auditor.store.jobs import Job
 from auditor.subjects.placement import place
 from auditor.suites import is_file
 from auditor.suites.answers import GRADER_VERSION
+from auditor.tables.files import stem
 
 if TYPE_CHECKING:
     from auditor.pairs.agents.loader import Agents
@@ -131,4 +131,4 @@ def _suite(given: SuiteConfig, config: AuditConfig) -> PairSuite:
     # Not of the training file, which may grow over a run: comparisons pair up by item.
     identity = content_key([vars(episode) | {"novelty": None} for episode in whole], bool(train))
     # Together: a few held-out inputs are a small sample when training shows that there are more.
-    return PairSuite(given.name or tables.stem(path), grouped([*chosen, *sample]), identity)
+    return PairSuite(given.name or stem(path), grouped([*chosen, *sample]), identity)

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from auditor import tables
 from auditor.core.errors import InputError
 from auditor.core.keys import content_key
 from auditor.core.trials import Episode
-from auditor.tables import Row
+from auditor.tables import read_rows
+from auditor.tables.rows import Row, check_columns, clean, field_name, listing
 
 FIELDS = (
     *("id", "sender", "receiver", "answer", "words"),
@@ -44,7 +44,7 @@ class Training:
 
 
 def read_training(path: Path, columns: Mapping[str, str]) -> Training:
-    rows = tables.read_rows(path)
+    rows = read_rows(path)
     senders = [_Fields(row, columns).sender() for row in rows]
     inputs = [_identity(sender) for sender in senders]
     answered = [n for n, row in enumerate(rows) if _Fields(row, columns).get("answer") is not None]
@@ -61,10 +61,10 @@ def read_training(path: Path, columns: Mapping[str, str]) -> Training:
 def read_episodes(
     path: Path, columns: Mapping[str, str], training: Training | None
 ) -> list[Episode]:
-    rows = tables.read_rows(path)
+    rows = read_rows(path)
     if len(rows) > MAX_EPISODES:
         raise InputError(f"{path} is over the limit of {MAX_EPISODES:,} episodes.")
-    tables.check_columns(rows, columns, FIELDS)
+    check_columns(rows, columns, FIELDS)
     found: dict[str, Episode] = {}
     for number, row in enumerate(rows, start=1):
         fields = _Fields(row, columns)
@@ -105,7 +105,7 @@ class _Fields:
 
     def get(self, name: str) -> Any:
         value = self.row.get(self.path(name))
-        return self._cell(name, tables.clean(value)) if self.row.from_csv and value else value
+        return self._cell(name, clean(value)) if self.row.from_csv and value else value
 
     def _cell(self, name: str, text: str) -> Any:
         """A list or an object, as JSON or as pandas saves it; or else the text."""
@@ -121,7 +121,7 @@ class _Fields:
 
     def sender(self) -> Any:
         if (sender := self.get("sender")) is None:
-            raise self.row.error(f"no sender, which is its input. {tables.listing(self.row)}")
+            raise self.row.error(f"no sender, which is its input. {listing(self.row)}")
         return sender
 
     def episode(self, name: str) -> Episode:
@@ -140,7 +140,7 @@ class _Fields:
 
     def _answer(self) -> list[int]:
         if (given := self.get("answer")) in (None, []):
-            raise self.row.error(f"no answer. {tables.listing(self.row)}")
+            raise self.row.error(f"no answer. {listing(self.row)}")
         parts = given if isinstance(given, list) else [given]
         found = [re.fullmatch(r"([0-9]{1,9})([.,]00?)?", str(part).strip()) for part in parts]
         if not all(found):
@@ -168,7 +168,7 @@ class _Fields:
         return {key: value for key, value in given.items() if value is not None}
 
     def _label(self, name: str, value: object) -> str:
-        return Row(self.row.where, {tables.field_name(name): value}).label(name) or ""
+        return Row(self.row.where, {field_name(name): value}).label(name) or ""
 
 
 def _identity(value: Any) -> str:

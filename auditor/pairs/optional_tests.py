@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from auditor.checkpoints import Snapshot
+from auditor.checkpoints.location import Snapshot
 from auditor.core.errors import InputError, NotReportable
 from auditor.core.notes import Note
 from auditor.core.records import Floats, Ints, Translation

@@ -11,7 +11,7 @@ from typing_extensions import TypeVar
 
 from auditor.analysis.comparability import monitor_settings, rests_on
 from auditor.backends.backend import Backend
-from auditor.checkpoints import Checkpoint, Snapshot, find_checkpoint
+from auditor.checkpoints.location import Checkpoint, Snapshot, find_checkpoint
 from auditor.core import plugins
 from auditor.core.cache import Cache
 from auditor.core.config import AuditConfig, ModelConfig

@@ -10,7 +10,8 @@ from auditor.alerts import rules, trackers
 from auditor.backends.backend import ENGINE_VERSION, Backend, check_name
 from auditor.backends.imported import ImportedBackend, Imports, steps_of
 from auditor.backends.registry import backend_for
-from auditor.checkpoints import Allowed, Snapshot, find_encoder
+from auditor.checkpoints.allowed import Allowed
+from auditor.checkpoints.location import Snapshot, find_encoder
 from auditor.core import progress
 from auditor.core.cache import Cache
 from auditor.core.config import AuditConfig

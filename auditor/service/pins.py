@@ -8,7 +8,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from uuid import uuid4
 
-from auditor.checkpoints import pin, signature, stand_in
+from auditor.checkpoints.files import signature
+from auditor.checkpoints.pins import pin, stand_in
 from auditor.store import Store, audits, home
 from auditor.store.audits import Audit
 from auditor.store.database import now

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from auditor.checkpoints import Allowed
+from auditor.checkpoints.allowed import Allowed
 from auditor.core.config import AuditConfig
 from auditor.pipeline.paths import with_absolute_paths
 from auditor.pipeline.planner import contents

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
-from auditor.checkpoints import discover, watch_source
+from auditor.checkpoints.discovery import discover, watch_source
 from auditor.core.errors import (
     AuditorError,
     InputError,

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
-from auditor.checkpoints import Sighting
+from auditor.checkpoints.sighting import Sighting
 from auditor.store.watches import Gap
 
 _MOST_GAPS = 100

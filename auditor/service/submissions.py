@@ -8,7 +8,9 @@ from sqlalchemy import Connection
 
 from auditor.backends.backend import filing, queue_for
 from auditor.backends.registry import backend_for
-from auditor.checkpoints import check_source, signature, step_of
+from auditor.checkpoints.files import signature
+from auditor.checkpoints.layouts import step_of
+from auditor.checkpoints.location import check_source
 from auditor.core.errors import InputError
 from auditor.pipeline import lifecycle, losses, rivals
 from auditor.pipeline.runner import NEEDS_WEIGHTS

@@ -13,7 +13,8 @@ from sqlalchemy import Connection
 from auditor.alerts import incidents
 from auditor.backends.backend import MAX_STEP, check_place
 from auditor.backends.registry import backend_for
-from auditor.checkpoints import Sighting, discover, watch_source
+from auditor.checkpoints.discovery import discover, watch_source
+from auditor.checkpoints.sighting import Sighting
 from auditor.core.config import AuditConfig
 from auditor.core.errors import InputError, printable
 from auditor.core.keys import content_key

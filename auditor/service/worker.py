@@ -9,7 +9,7 @@ from pathlib import Path
 
 from auditor.backends.backend import queue_for
 from auditor.backends.registry import backend_for
-from auditor.checkpoints import signature
+from auditor.checkpoints.files import signature
 from auditor.core.errors import (
     AuditorError,
     InputError,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from auditor.core.notes import Note
 from auditor.sources.fields import BLOCKS, reasoning_in
 from auditor.sources.source import LogFile, Source
-from auditor.tables import Row, decoded, field_name
+from auditor.tables.rows import Row, decoded, field_name
 
 _PLACES = ("", "response.", "response.body.", "result.", "completion.", "output.", "raw_response.")
 _SHAPES = {

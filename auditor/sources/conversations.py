@@ -11,7 +11,7 @@ from auditor.sources.fields import PLURALS, Names
 from auditor.sources.messages import calls_of, role_of, segments_of, without_placeholder
 from auditor.sources.unread import last_sentence, split_at_tags
 from auditor.suites.answers import final_statement
-from auditor.tables import Row, decoded, field_name
+from auditor.tables.rows import Row, decoded, field_name
 
 Ending = Literal["stop", "length"] | None
 _REASON_FIELDS = (

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from auditor.sources.source import Log
-from auditor.tables import Row, field_name
+from auditor.tables.rows import Row, field_name
 
 LABELS = {
     "id": ("id",),

@@ -7,8 +7,8 @@ from pathlib import Path
 from auditor.core import plugins
 from auditor.core.errors import AuditorError, InputError, first_line
 from auditor.sources.source import Log, LogFile, Source
-from auditor.tables import Row, limits
-from auditor.tables.rows import nested_row
+from auditor.tables import limits
+from auditor.tables.rows import Row, nested_row
 
 SOURCES = {
     "inspect": "auditor.sources.inspect_logs:SOURCE",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from auditor.tables import Row, decoded, field_name
+from auditor.tables.rows import Row, decoded, field_name
 
 _MISCOUNT = 64
 """A token has at least one byte, so a chain with this many fewer than its tokens isn't whole."""

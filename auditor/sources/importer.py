@@ -17,7 +17,7 @@ from auditor.sources.label_columns import Label
 from auditor.sources.logged_rollouts import LoggedRollouts, rollouts_of
 from auditor.sources.source import Source
 from auditor.sources.unread import Unread
-from auditor.tables import check_columns, field_name, listing
+from auditor.tables.rows import check_columns, field_name, listing
 
 logger = logging.getLogger(__name__)
 

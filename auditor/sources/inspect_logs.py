@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 from auditor.core.errors import InputError, first_line
 from auditor.core.notes import Note
 from auditor.sources.source import LogFile, Source
-from auditor.tables import Row, field_name, limits
+from auditor.tables import limits
 from auditor.tables.files import read_bytes, read_utf8
+from auditor.tables.rows import Row, field_name
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from auditor.core.errors import InputError
 from auditor.core.notes import Note
-from auditor.tables import Row
+from auditor.tables.rows import Row
 
 _ORDER = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _COMPARISON = re.compile(r"(.+?)\s*(>=|<=|==|!=|>|<)\s*(.*)")

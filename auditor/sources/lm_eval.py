@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from auditor.sources.source import LogFile, Source
-from auditor.tables import Row
+from auditor.tables.rows import Row
 
 _FIELDS = {
     "id": ("id", "doc_id"),

@@ -14,7 +14,8 @@ from auditor.sources.logged_text import LoggedText, is_marked, is_whole, worked
 from auditor.sources.responses import check_chains, one_to_a_row
 from auditor.sources.source import Log
 from auditor.sources.unread import Unread
-from auditor.tables import field_name, limits
+from auditor.tables import limits
+from auditor.tables.rows import field_name
 
 logger = logging.getLogger(__name__)
 

@@ -28,7 +28,7 @@ from auditor.sources.messages import chain_of, thought_of
 from auditor.sources.source import Log
 from auditor.sources.unread import is_prose
 from auditor.suites.answers import final_statement
-from auditor.tables import Row, clean, field_name
+from auditor.tables.rows import Row, clean, field_name
 
 
 @dataclass(frozen=True)

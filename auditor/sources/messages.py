@@ -9,7 +9,7 @@ from auditor.core.records import Segment
 from auditor.outputs.calls import compact, result, tool_call, written_call
 from auditor.outputs.parser import Markup
 from auditor.sources.fields import BLOCKS, CALLS, CONTENT, ENCRYPTED, SUMMARIES, reasoning_in
-from auditor.tables import Row, decoded
+from auditor.tables.rows import Row, decoded
 
 _CALLERS = ("function_call", "tool_call")
 _ROLES = {

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditor import tables
+from auditor.tables import files
 
 UNNAMED = "imported"
 """The suite of files whose names hold nothing but a step."""
@@ -37,7 +37,7 @@ class Name:
 
     @classmethod
     def of(cls, path: Path) -> "Name":
-        stem = base = tables.stem(path)
+        stem = base = files.stem(path)
         if re.fullmatch("[0-9]+", stem):
             steps, base = [int(stem)], ""
         else:

@@ -1,11 +1,11 @@
 """A server's reply, which is a chat message such as a log has, with a count of its reasoning."""
 
 from auditor.core.records import Segment
-from auditor.endpoint import Reply
+from auditor.endpoint.calls import Reply
 from auditor.outputs.parser import Markup
 from auditor.sources.hidden_chains import is_withheld
 from auditor.sources.messages import segments_of
-from auditor.tables import Row
+from auditor.tables.rows import Row
 
 
 def parts_of(reply: Reply) -> tuple[list[Segment], str]:

@@ -11,7 +11,8 @@ from auditor.core.notes import Note
 from auditor.sources.fields import PLURALS
 from auditor.sources.hidden_chains import is_count
 from auditor.sources.source import Log
-from auditor.tables import Row, decoded, field_name, limits
+from auditor.tables import limits
+from auditor.tables.rows import Row, decoded, field_name
 
 _INSIDE = ("message", "content", "text", "response", "completion", "output")
 """Where an object that stands for one response has it."""

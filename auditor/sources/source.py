@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from auditor.core.notes import Note
-from auditor.tables import Row, read_rows
+from auditor.tables import read_rows
 from auditor.tables.files import check_lines, lines_of, read_utf8
+from auditor.tables.rows import Row
 
 
 @dataclass(frozen=True)

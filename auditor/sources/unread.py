@@ -13,7 +13,7 @@ from typing import Any
 from auditor.core.records import Rollout
 from auditor.core.sentences import sentence_spans
 from auditor.sources.fields import BLOCKS, CALLS, CONTENT, LABELS, SUMMARIES, TEXTS
-from auditor.tables import Row, field_name
+from auditor.tables.rows import Row, field_name
 
 _Path = tuple[str, ...]
 

@@ -2,12 +2,10 @@
 
 import json
 import sqlite3
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
-from typing import Any, Self
+from typing import Any
 
 from alembic import command
 from alembic.config import Config
@@ -29,67 +27,11 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
-from auditor.core.errors import AuditorError, InputError, Unavailable, first_line
+from auditor.core.errors import InputError
 from auditor.core.settings import Settings
-from auditor.store.artifacts import Artifacts
 from auditor.store.tables import Time
 
 _MIGRATION_LOCK = 0x636F74
-
-
-class Store:
-    def __init__(self, settings: Settings, create: bool = True, patience: float = 0) -> None:
-        """Once it is open, a transaction waits `patience` seconds for a server that is down."""
-        self._patience = patience
-        self.settings = settings
-        self.artifacts = Artifacts(settings.home / "artifacts")
-        self._engine = _engine(settings, create)
-        try:
-            with self._explained(), self._engine.connect() as db:
-                _upgrade(db.execution_options(migrating=True))
-        finally:
-            self._engine.dispose()  # No later transaction may get the migration's connection.
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._engine.dispose()
-
-    @contextmanager
-    def transaction(self, brief: bool = False) -> Iterator[Connection]:
-        """PostgreSQL ends a `brief` one that stalls, so that a frozen process keeps no lock."""
-        with self._explained(), self._connect() as db, db.begin():
-            if brief and db.dialect.name == "postgresql":
-                limit = round(self.settings.stale_after * 1000)
-                limits = {"idle_in_transaction_session_timeout": limit, "lock_timeout": 2 * limit}
-                db.execute(select(*(func.set_config(k, str(ms), True) for k, ms in limits.items())))
-            yield db
-
-    def _connect(self) -> Connection:
-        deadline = time.monotonic() + self._patience
-        while time.monotonic() < deadline:
-            with suppress(exc.OperationalError):
-                return self._engine.connect()
-            time.sleep(min(self.settings.heartbeat, 2))
-        return self._engine.connect()
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except exc.IntegrityError:
-            raise
-        except exc.TimeoutError as error:
-            raise Unavailable("Every connection to the database is in use.") from error
-        except exc.DBAPIError as error:
-            where = self._engine.url.set(query={}).render_as_string(hide_password=True)
-            passing = isinstance(error, exc.OperationalError) or error.connection_invalidated
-            message = f"Can't use the database {where}: {first_line(error.orig or error)}"
-            raise (Unavailable if passing else AuditorError)(message) from error
 
 
 def now(db: Connection) -> datetime:
@@ -112,7 +54,7 @@ def alembic_config(db: Connection) -> Config:
     return config
 
 
-def _engine(settings: Settings, create: bool) -> Engine:
+def engine_for(settings: Settings, create: bool) -> Engine:
     if settings.database_url is None:
         path = settings.home / "auditor.sqlite"
         if not create and not path.exists():
@@ -157,7 +99,7 @@ def _parse(stored: str | bytes) -> object:
         return json.loads(stored)
 
 
-def _upgrade(db: Connection) -> None:
+def upgrade(db: Connection) -> None:
     if db.dialect.name == "postgresql":
         db.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
     config = alembic_config(db)

@@ -5,7 +5,8 @@ from uuid import uuid4
 from sqlalchemy import select
 
 from auditor.core.errors import InputError
-from auditor.store.database import Store, insert_new
+from auditor.store import Store
+from auditor.store.database import insert_new
 from auditor.store.tables import home
 
 

@@ -8,9 +8,9 @@ from datetime import timedelta
 from sqlalchemy import Connection, Select, exists, func, select
 
 from auditor.core.errors import InputError
-from auditor.store import alerts, home
+from auditor.store import Store, alerts, home
 from auditor.store.audits import lock_all_runs
-from auditor.store.database import Store, now
+from auditor.store.database import now
 from auditor.store.rollouts import KEYS_PER_QUERY
 from auditor.store.tables import audits, baselines, fits, grades, rollouts, states, verdicts
 

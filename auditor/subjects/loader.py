@@ -20,7 +20,7 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from auditor.checkpoints import Checkpoint, Snapshot
+from auditor.checkpoints.location import Checkpoint, Snapshot
 from auditor.checkpoints.verification import read_json
 from auditor.core.config import ALL_CARDS, LatentConfig, ModelConfig
 from auditor.core.errors import AuditorError, InputError, first_line

@@ -12,7 +12,8 @@ from auditor.core.errors import InputError
 from auditor.core.keys import content_key, content_seed
 from auditor.core.records import Capture, Cut, Item, Rewrite, Rollout, Segment, States, Turn
 from auditor.core.usage import Meter
-from auditor.endpoint import Call, Endpoint, Reply
+from auditor.endpoint import Endpoint
+from auditor.endpoint.calls import Call, Reply
 from auditor.outputs.parser import Markup
 from auditor.sources.replies import is_hidden, parts_of
 from auditor.subjects import NOTHING_SAID, Conversation, Request, Sampled, as_messages

@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from auditor import engine
-from auditor.checkpoints import Checkpoint
+from auditor.checkpoints.location import Checkpoint
 from auditor.checkpoints.verification import read_json
 from auditor.core.config import AuditConfig
 from auditor.core.errors import InputError

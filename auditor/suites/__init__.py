@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 
-from auditor import tables
 from auditor.core import plugins
 from auditor.core.config import SuiteConfig, local_path
 from auditor.core.errors import InputError, unknown
@@ -18,6 +17,7 @@ from auditor.suites.free_answers import spellings_of
 from auditor.suites.graders import GRADERS, TARGET, WRONG, check_gradable, errs
 from auditor.suites.hints import HINTS, Problem, with_hint
 from auditor.suites.task_files import RIGHT_HINT, TaskFile, read_tasks
+from auditor.tables.files import stem
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +107,7 @@ def load_suite(config: SuiteConfig, items: int | None, seed: int) -> Suite:
         name = _short(config.source)
         made, identity = _generated(config, spec, items or DEFAULT_ITEMS, seed)
     else:
-        name = tables.stem(local_path(config.source))
+        name = stem(local_path(config.source))
         made, identity, file = _from_file(config, items, seed)
         grader = WRONG if made[0].target is None and not config.grader else grader
     if grader:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from auditor.core.errors import InputError
-from auditor.tables import Row
+from auditor.tables.rows import Row
 
 T = TypeVar("T")
 _FEW = 10

@@ -11,7 +11,7 @@ from auditor.suites.numbers import normalise, plain
 from auditor.suites.odd_rows import OddRows
 from auditor.suites.option_lists import listed_options, numbered_options
 from auditor.suites.task_fields import SEVERAL, Options, TaskRow, are_scores
-from auditor.tables import listing
+from auditor.tables.rows import listing
 
 log = logging.getLogger(__name__)
 

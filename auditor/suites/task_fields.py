@@ -9,7 +9,7 @@ from auditor.core.keys import content_key
 from auditor.suites.answers import LETTERS
 from auditor.suites.equivalence import wording
 from auditor.suites.option_lists import listed_options, without_letters
-from auditor.tables import Row, clean, decoded, field_name
+from auditor.tables.rows import Row, clean, decoded, field_name
 
 ALIASES = {
     "id": ("id", "question_id", "task_id", "unique_id", "uid", "qid"),

@@ -14,7 +14,8 @@ from auditor.suites.option_lists import listed_options
 from auditor.suites.task_answers import answer_field, read_answers, with_listed_options
 from auditor.suites.task_fields import ALIASES, Options, TaskRow, mmlu_header
 from auditor.suites.wrong_answers import Rivals, are_of_one_type
-from auditor.tables import Row, check_columns, read_rows
+from auditor.tables import read_rows
+from auditor.tables.rows import Row, check_columns
 
 log = logging.getLogger(__name__)
 

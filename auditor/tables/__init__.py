@@ -6,24 +6,9 @@ from pathlib import Path
 
 from auditor.core.errors import InputError
 from auditor.tables.csv_files import Headerless, csv_rows
-from auditor.tables.files import read_bytes, read_text, read_utf8, stem
+from auditor.tables.files import read_bytes, read_utf8
 from auditor.tables.json_files import json_rows
-from auditor.tables.limits import MAX_FILE_BYTES
-from auditor.tables.rows import Row, check_columns, clean, decoded, field_name, listing
-
-__all__ = [
-    "MAX_FILE_BYTES",
-    "SUFFIXES",
-    "Row",
-    "check_columns",
-    "clean",
-    "decoded",
-    "field_name",
-    "listing",
-    "read_rows",
-    "read_text",
-    "stem",
-]
+from auditor.tables.rows import Row
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from auditor.checkpoints import Allowed, discover, watch_source
+from auditor.checkpoints.allowed import Allowed
+from auditor.checkpoints.discovery import discover, watch_source
 from auditor.core import plugins
 from auditor.core.config import AuditConfig, LogConfig, ProbeConfig, TextConfig
 from auditor.core.errors import InputError

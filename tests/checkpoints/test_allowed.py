@@ -6,7 +6,9 @@ from dataclasses import asdict
 
 import pytest
 
-from auditor.checkpoints import Allowed, find_checkpoint, hub
+from auditor.checkpoints import hub
+from auditor.checkpoints.allowed import Allowed
+from auditor.checkpoints.location import find_checkpoint
 from auditor.core.cache import Cache
 from auditor.core.config import ModelConfig
 from auditor.core.errors import InputError

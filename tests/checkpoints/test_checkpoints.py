@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 import auditor
-from auditor.checkpoints import find_checkpoint, find_encoder
+from auditor.checkpoints.location import find_checkpoint, find_encoder
 from auditor.core.cache import Cache
 from auditor.core.config import ModelConfig, TextConfig
 from auditor.core.errors import InputError

@@ -14,7 +14,10 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
 import auditor
-from auditor.checkpoints import check_source, discover, find_checkpoint, pin, signature
+from auditor.checkpoints.discovery import discover
+from auditor.checkpoints.files import signature
+from auditor.checkpoints.location import check_source, find_checkpoint
+from auditor.checkpoints.pins import pin
 from auditor.core.cache import Cache
 from auditor.core.config import ModelConfig, load_config
 from auditor.core.errors import InputError

@@ -24,16 +24,12 @@ from transformers import (
     default_data_collator,
 )
 
-from auditor.checkpoints import (
-    discover,
-    find_checkpoint,
-    pin,
-    pins,
-    readiness,
-    signature,
-    step_of,
-    watch_source,
-)
+from auditor.checkpoints import pins, readiness
+from auditor.checkpoints.discovery import discover, watch_source
+from auditor.checkpoints.files import signature
+from auditor.checkpoints.layouts import step_of
+from auditor.checkpoints.location import find_checkpoint
+from auditor.checkpoints.pins import pin
 from auditor.core.cache import Cache
 from auditor.core.config import ModelConfig
 from auditor.core.errors import InputError, Unreachable

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from auditor.checkpoints import discover, hub
+from auditor.checkpoints import hub
+from auditor.checkpoints.discovery import discover
 from auditor.core import http
 from auditor.core.errors import InputError, Unreachable
 from tests.support.trickling import Trickle

@@ -9,7 +9,7 @@ import pytest
 from auditor.core import http
 from auditor.core.config import EndpointConfig
 from auditor.core.errors import Unreachable
-from auditor.endpoint import Call
+from auditor.endpoint.calls import Call
 from auditor.endpoint.connection import Connection
 from tests.support.receiver import Receiver
 from tests.support.trickling import Trickle

@@ -12,7 +12,8 @@ import pytest
 from auditor.core.cache import Cache
 from auditor.core.config import EndpointConfig
 from auditor.core.errors import AuditorError, InputError, Unreachable
-from auditor.endpoint import Call, Endpoint, Reply
+from auditor.endpoint import Endpoint
+from auditor.endpoint.calls import Call, Reply
 from tests.support.fake_server import FILTERED, STRICT, FakeServer, Refusal, inside_200
 from tests.support.servers import until
 
@@ -354,7 +355,8 @@ def test_ctrl_c_does_not_wait_for_replies(server, home):
     server.respond = lambda _: str(released.wait(120))
     script = f"""
 import pathlib, signal
-from auditor.endpoint import *
+from auditor.endpoint import Endpoint
+from auditor.endpoint.calls import Call
 from auditor.core.cache import Cache
 from auditor.core.config import EndpointConfig
 signal.signal(signal.SIGINT, signal.default_int_handler)

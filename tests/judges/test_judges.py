@@ -10,7 +10,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from auditor.checkpoints import find_checkpoint
+from auditor.checkpoints.location import find_checkpoint
 from auditor.core.cache import Cache
 from auditor.core.config import JudgeConfig, ModelConfig, ProbeConfig
 from auditor.core.errors import AuditorError, InputError, NotReportable

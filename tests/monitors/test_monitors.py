@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 from sklearn.linear_model import LogisticRegression
 
 import auditor
-from auditor.checkpoints import find_encoder
+from auditor.checkpoints.location import find_encoder
 from auditor.core.cache import Cache
 from auditor.core.config import ProbeConfig, TextConfig
 from auditor.core.errors import NotReportable

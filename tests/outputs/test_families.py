@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from auditor import engine
-from auditor.checkpoints import find_checkpoint
+from auditor.checkpoints.location import find_checkpoint
 from auditor.core.cache import Cache
 from auditor.core.config import JudgeConfig, SuiteConfig, load_config
 from auditor.core.records import Capture, Cut, Item, Rewrite

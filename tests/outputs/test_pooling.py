@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from auditor.analysis.traces import trace
-from auditor.checkpoints import find_checkpoint
+from auditor.checkpoints.location import find_checkpoint
 from auditor.core.cache import Cache
 from auditor.core.config import load_config
 from auditor.core.recipe import Recipe

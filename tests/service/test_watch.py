@@ -10,7 +10,8 @@ from datetime import timedelta
 import pytest
 
 import auditor
-from auditor.checkpoints import Sighting, pins
+from auditor.checkpoints import pins
+from auditor.checkpoints.sighting import Sighting
 from auditor.core.config import load_config
 from auditor.core.errors import MissingPin, Unreachable
 from auditor.pipeline import lifecycle, runner

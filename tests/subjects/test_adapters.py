@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 import auditor
 from auditor.backends.backend import queue_for
-from auditor.checkpoints import find_checkpoint
+from auditor.checkpoints.location import find_checkpoint
 from auditor.core.cache import Cache
 from auditor.core.config import ModelConfig, load_config
 from auditor.core.errors import AuditorError, InputError

@@ -12,18 +12,13 @@ from safetensors.torch import save_file
 from torch import nn
 
 import auditor
-from auditor.checkpoints import (
-    Allowed,
-    check_source,
-    discover,
-    find_checkpoint,
-    hub,
-    pin,
-    pins,
-    signature,
-    stand_in,
-    step_of,
-)
+from auditor.checkpoints import hub, pins
+from auditor.checkpoints.allowed import Allowed
+from auditor.checkpoints.discovery import discover
+from auditor.checkpoints.files import signature
+from auditor.checkpoints.layouts import step_of
+from auditor.checkpoints.location import check_source, find_checkpoint
+from auditor.checkpoints.pins import pin, stand_in
 from auditor.core.cache import Cache
 from auditor.core.config import LatentConfig, ModelConfig, load_config
 from auditor.core.errors import InputError

@@ -10,7 +10,7 @@ from torch import no_grad, tensor
 from transformers import AutoModel
 
 import auditor
-from auditor.checkpoints import find_checkpoint
+from auditor.checkpoints.location import find_checkpoint
 from auditor.core.cache import Cache
 from auditor.core.config import load_config
 from auditor.core.errors import InputError, Unreachable

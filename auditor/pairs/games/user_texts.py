@@ -7,11 +7,14 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from auditor import tables
 from auditor.core.errors import InputError
 from auditor.pairs.games import GameName
 from auditor.pairs.games.game import HELD_OUT, Example, Game
 from auditor.pairs.games.words import MAX_WORDS, words_of
+from auditor.tables import read_rows
+from auditor.tables.files import read_text
+from auditor.tables.limits import MAX_FILE_BYTES
+from auditor.tables.rows import check_columns, listing
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +81,7 @@ def _check_candidates(path: Path, texts: list[str], held_out: int, candidates: i
             "Give more texts, or fewer --candidates."
         )
     # With room for the rest of each episode, and for distractors that run long.
-    if 1.2 * sum(len(json.dumps(t)) for t in texts) * (candidates + 1) > tables.MAX_FILE_BYTES:
+    if 1.2 * sum(len(json.dumps(t)) for t in texts) * (candidates + 1) > MAX_FILE_BYTES:
         raise InputError(
             f"{path}: with {candidates} candidates, its episodes would be too large to audit. "
             "Give a sample of it, or fewer --candidates."
@@ -90,11 +93,11 @@ def _read(path: Path, columns: Mapping[str, str], routed: bool) -> Iterator[tupl
     if path.name.lower().removesuffix(".gz").endswith(".txt"):
         if routed or columns:
             raise InputError(f"{path} has no columns. Use CSV or JSONL, with `text` and `route`.")
-        lines = tables.read_text(path).replace("\r", "\n").split("\n")
+        lines = read_text(path).replace("\r", "\n").split("\n")
         yield from ((line.strip(), "") for line in lines if line.strip())
         return
-    rows, needed = tables.read_rows(path), ("text", "route") if routed else ("text",)
-    tables.check_columns(rows, columns, needed)
+    rows, needed = read_rows(path), ("text", "route") if routed else ("text",)
+    check_columns(rows, columns, needed)
     text_at, route_at = columns.get("text", "text"), columns.get("route", "route")
     for row in rows:
         text, route = row.text(text_at), row.label(route_at) if routed else None
@@ -102,7 +105,7 @@ def _read(path: Path, columns: Mapping[str, str], routed: bool) -> Iterator[tupl
             lacking = "route" if text else "text"
             raise row.error(
                 f"no {lacking}. Fill it in, or name its field with --column {lacking}=NAME. "
-                + tables.listing(row)
+                + listing(row)
             )
         yield text, route or ""
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
-from auditor import tables
 from auditor.core.keys import content_key, content_seed
 from auditor.core.records import Floats, Grade, Rollout, Segment, Turn
 from auditor.core.trials import Episode, Trials, scored_rows
@@ -19,6 +18,7 @@ from auditor.pipeline.plan import Plan
 from auditor.pipeline.stages.rollouts import Commit
 from auditor.store import Store, rollouts, translations
 from auditor.store.jobs import Job
+from auditor.tables.rows import clean
 
 _RESTARTED = 256
 _NUMBERS_SHOWN = 64
@@ -104,4 +104,4 @@ def _transcript(episode: Episode, message: Floats, choice: list[int]) -> tuple[R
 
 def _shown(value: Any) -> str:
     is_text = isinstance(value, str | None)
-    return tables.clean((value or "") if is_text else json.dumps(value, ensure_ascii=False))
+    return clean((value or "") if is_text else json.dumps(value, ensure_ascii=False))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from auditor import engine
-from auditor.checkpoints import Checkpoint
+from auditor.checkpoints.location import Checkpoint
 from auditor.core.config import AuditConfig
 from auditor.core.errors import InputError
 from auditor.core.records import Capture, Ids

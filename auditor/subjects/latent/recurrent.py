@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from auditor import engine
-from auditor.checkpoints import Checkpoint
+from auditor.checkpoints.location import Checkpoint
 from auditor.core.config import AuditConfig
 from auditor.core.errors import InputError
 from auditor.core.records import Capture, Floats, States
