@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from auditor.checkpoints import check_source
+from auditor.checkpoints.location import check_source
 from auditor.cli import options
 from auditor.cli.console import headed_table, plain_console
 from auditor.core.config import AuditConfig, PromptConfig

@@ -14,7 +14,8 @@ from auditor.suites.option_lists import listed_options
 from auditor.suites.task_answers import answer_field, read_answers, with_listed_options
 from auditor.suites.task_fields import ALIASES, Options, TaskRow, mmlu_header
 from auditor.suites.wrong_answers import Rivals, are_of_one_type
-from auditor.tables import Row, check_columns, read_rows
+from auditor.tables import read_rows
+from auditor.tables.rows import Row, check_columns
 
 log = logging.getLogger(__name__)
 
@@ -66,9 +67,7 @@ def _problems(
         odd.attempt(task.row, _problem, task, *parts)
         for task, *parts in zip(tasks, questions, options, answers, targets, strict=True)
     ]
-    if not plain:
-        problems = _hintable(tasks, problems, odd)
-    return options, problems
+    return options, problems if plain else _hintable(tasks, problems, odd)
 
 
 def _hintable(
