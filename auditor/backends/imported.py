@@ -66,7 +66,8 @@ class ImportedBackend(Backend):
         words = ["score", recipe.source, "--suite", recipe.suites[0].name]
         if recipe.train:
             words += ["--train", recipe.train]
-        if source := recipe.settings.imports.source:
+        # Not `settings`: a published recipe has withheld values, which are no valid config.
+        if source := recipe.config.get("imports", {}).get("source"):
             words += ["--source", source]
         for ours, theirs in recipe.columns.items():
             words += ["--column", f"{ours}={theirs}"]
