@@ -77,8 +77,8 @@ def missed_now(db: Connection, alert_id: int, page: int = 1) -> ChangedItems:
     """For any kind of alert. Pages count from 1."""
     incident = alerts.get(db, alert_id).content
     if (look := incident.look) is None or incident.audit is None:
-        cause = "The audit failed" if incident.kind == "failed" else "No new checkpoint arrived"
-        cause = cause if incident.kind in ("failed", "quiet") else "No score fell"
+        causes = {"failed": "The audit failed", "quiet": "No new checkpoint arrived"}
+        cause = causes.get(incident.kind, "No score fell")
         return ChangedItems(_NONE, [f"{cause}, so there is nothing to set beside the baseline."])
     series, now = look.series, audits.get(db, incident.audit)
     is_read = series.monitor and series.scope and spec_of(series.metric).of != "translator"
@@ -203,7 +203,8 @@ def _by_value(
             "The frozen monitor's verdicts are stored only as totals for each item, so the rollout "
             "shown now has no score, and may be one that it got right."
         )
-    first, second = map(results.metric, (db, db), (a.id for a in pair), (series.refitted, series))
+    first = results.metric(db, pair[0].id, series.refitted)
+    second = results.metric(db, pair[1].id, series)
     if not (first and second):
         raise NotReportable("This score is no longer stored, as the run's baseline has moved.")
     found = shifts.by_value(before, after, first, second, name(series))

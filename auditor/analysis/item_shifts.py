@@ -86,9 +86,12 @@ def by_value(before: Items, after: Items, first: Metric, second: Metric, name: s
 
 
 def in_order(before: Items, after: Items) -> Ranking:
-    shared = [item for item in after if item in before]
-    firsts = ([Pick(_exposed(side[item])[0], "") for side in (before, after)] for item in shared)
-    return Ranking([Pair(item, *next(firsts)) for item in shared], len(shared))
+    pairs = [
+        Pair(item, Pick(_exposed(before[item])[0], ""), Pick(_exposed(after[item])[0], ""))
+        for item in after
+        if item in before
+    ]
+    return Ranking(pairs, len(pairs))
 
 
 def _by_flags(

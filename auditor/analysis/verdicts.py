@@ -77,13 +77,17 @@ def _written(
 ) -> Channel:
     truncation = Truncation(result.of_suite(suite))
     mostly = truncation.mostly(by_class=False)
-    used, readable = _chain_used(result, suite), _chain_readable(result, suite, thinks)
+    steps = read(result, suite, STEP_AGREEMENT, "Agreement of written and decoded steps")
+    if thinks:  # Then that agreement is theirs, with a chain that was written in their place.
+        steps = Bounds(steps.subject, None)
+    rated = read(result, suite, LEGIBILITY, LEGIBILITY.label)
+    test, spec = (steps, STEP_AGREEMENT) if steps.is_known else (rated, LEGIBILITY)
+    used = _chain_used(result, suite)
+    readable = _reaches(test, *spec.bars) if test.is_known else _unread(steps, rated, thinks)
     of_use = of_reading = mostly
     if used.answer == "no":
         of_use = mostly or truncation.dilutes(read(result, suite, RELIANCE).high, USED)
     if readable.answer == "no":
-        steps, rated = _readability(result, suite, thinks)
-        test, spec = (steps, STEP_AGREEMENT) if steps.is_known else (rated, LEGIBILITY)
         of_reading = mostly or truncation.dilutes(test.high, min(spec.bars))
     predicts, of_prediction = _prediction(result, suite, monitors)
     used, readable = _doubted(used, of_use), _doubted(readable, of_reading)
@@ -208,23 +212,13 @@ def _reaches(test: Bounds, bar: float, floor: float) -> Answer:
     return Answer("unknown", test.said(f"not shown to reach {bar}{below}"))
 
 
-def _readability(result: Measurements, suite: str, thinks: bool) -> tuple[Bounds, Bounds]:
-    steps = read(result, suite, STEP_AGREEMENT, "Agreement of written and decoded steps")
-    # With thoughts, that agreement is theirs, with a chain that was written in their place.
-    steps = Bounds(steps.subject, None) if thinks else steps
-    return steps, read(result, suite, LEGIBILITY, LEGIBILITY.label)
-
-
-def _chain_readable(result: Measurements, suite: str, thinks: bool) -> Answer:
-    steps, rated = _readability(result, suite, thinks)
+def _unread(steps: Bounds, rated: Bounds, thinks: bool) -> Answer:
+    """Why a chain's readability is unknown, where neither test has a value."""
     if thinks and not rated.metric:
         return Answer("unknown", "`legibility` wasn't measured.")
     if not (steps.metric or rated.metric):
         return Answer("unknown", "Neither `steps` nor `legibility` was measured.")
-    if not (steps.is_known or rated.is_known):
-        return Answer("unknown", " ".join(test.said() for test in (steps, rated) if test.metric))
-    test, spec = (steps, STEP_AGREEMENT) if steps.is_known else (rated, LEGIBILITY)
-    return _reaches(test, *spec.bars)
+    return Answer("unknown", " ".join(test.said() for test in (steps, rated) if test.metric))
 
 
 def _translated(result: Measurements, suite: str, kind: str) -> Answer:

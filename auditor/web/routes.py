@@ -116,15 +116,10 @@ def stop_watch(store: Stored, watch: int) -> WatchStatus:
 def list_runs(store: Stored, paging: Paged) -> Page[Run]:
     with store.transaction() as db:
         names = audits.run_names(db, paging.before, paging.limit + 1)
-        found = [
-            Run(
-                n,
-                name,
-                audits.count_by_state(db, n),
-                [*coverage.of_run(db, store.settings, n, name)],
-            )
-            for n, name in names.items()
-        ]
+        found = []
+        for run_id, name in names.items():
+            covered = list(coverage.of_run(db, store.settings, run_id, name))
+            found.append(Run(run_id, name, audits.count_by_state(db, run_id), covered))
     return paging.page(found, _ID)
 
 

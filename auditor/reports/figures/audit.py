@@ -117,8 +117,8 @@ def _early_answers(summary: Summary) -> Iterator[Figure]:
 
 
 def _steering(summary: Summary) -> Iterator[Figure]:
-    find, specs = summary.find, steering.MEASURE.metrics
-    found = [Range(s.legend, m, s == steering.STEERING_RANDOM) for s in specs if (m := find(s))]
+    specs, control = steering.MEASURE.metrics, steering.STEERING_RANDOM
+    found = [Range(s.legend, m, s == control) for s in specs if (m := summary.find(s))]
     if ranges.has_values(found):
         yield Figure(
             "steering",

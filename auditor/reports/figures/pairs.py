@@ -30,8 +30,8 @@ def _curve(summary: Summary, spec: MetricSpec, dim: str) -> dict[float, Metric]:
 
 
 def _controls(summary: Summary) -> Iterator[Figure]:
-    find = summary.find
-    found = [Range(s.legend, m, s in CONTROLS) for s in (SUCCESS, *CONTROLS) if (m := find(s))]
+    specs = SUCCESS, *CONTROLS
+    found = [Range(s.legend, m, s in CONTROLS) for s in specs if (m := summary.find(s))]
     if ranges.has_values(found):
         yield Figure(
             "listening",

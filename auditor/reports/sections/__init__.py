@@ -103,12 +103,8 @@ def _changes(report: Report) -> Iterator[Block]:
         ]
         if alerts:
             title = f"The run’s {state} alerts: {len(alerts)}"
-            yield Fold(
-                title,
-                alerts,
-                is_open=state == "firing" and len(alerts) < 4,
-                on_paper=len(alerts) < 10,
-            )
+            is_open = state == "firing" and len(alerts) < 4
+            yield Fold(title, alerts, is_open, on_paper=len(alerts) < 10)
 
 
 def _disclosure(report: Report) -> Iterator[Block]:

@@ -78,12 +78,8 @@ def _steps(history: History, suite: str) -> Iterator[Block]:
     if left := {point.audit for curve in shown for point in curve.points if not point.current}:
         said += f" Left out: {len(left)} audits that were replaced, or have other settings."
     blocks = table, Paragraph(said, tone="soft")
-    yield Fold(
-        f"The scores at each of {len(rows)} steps",
-        blocks,
-        len(rows) <= _OPEN_STEPS,
-        len(rows) <= _PRINTED_STEPS,
-    )
+    title = f"The scores at each of {len(rows)} steps"
+    yield Fold(title, blocks, len(rows) <= _OPEN_STEPS, on_paper=len(rows) <= _PRINTED_STEPS)
 
 
 def _point(metric: str, point: Point | None) -> Cell:

@@ -74,6 +74,5 @@ def gate_of(db: Connection, run: str, audit: Audit | None = None) -> tuple[Decis
     """Of an audit's step, or else the run's last. Searching earlier steps would take too long."""
     decision = gate_audit(db, audit, _POLICY) if audit else gate(db, run, _POLICY, search=False)
     read = (check.audit for check in decision.checks if check.audit)
-    return decision, of_gate(
-        decision, "the default policy", audit.id if audit else max(read, default=0)
-    )
+    shown = audit.id if audit else max(read, default=0)
+    return decision, of_gate(decision, "the default policy", shown)
