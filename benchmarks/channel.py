@@ -13,8 +13,9 @@ from tempfile import TemporaryDirectory
 from typing import get_args
 
 import auditor
-from auditor.pairs.games import Architecture, export, vocabulary
+from auditor.pairs.games import export, vocabulary
 from auditor.pairs.games.built_in import generate
+from auditor.pairs.games.game import Architecture
 from auditor.pairs.games.words import words_of
 from tests.support.servers import AUDITOR
 

@@ -229,7 +229,7 @@ def test_a_source_that_was_edited_is_not_compared(diary, cli):
         ("diary.py", '"").startswith("==")', '"") == "x"', "is not an agent's diary"),
         ("diary.py", "yield row", "yield [row]", "rollout 1: expected an object"),
         ("second_opinion.py", "return rulings", "return [1]", '"second_opinion" failed'),
-        ("second_opinion.py", "=with_judge", "=with_judge, trained=True", "can't be `trained`"),
+        ("second_opinion.py", "with_judge=with_judge", "build='a:b'", "can't be trained here"),
         ("second_opinion.py", "with_judge=with_judge", "", "either `score` or `with_judge`"),
     ],
 )

@@ -13,7 +13,13 @@ from auditor.cli import listeners
 from auditor.cli import options as o
 from auditor.core.errors import InputError
 from auditor.core.stderr_log import say
-from auditor.pairs.games import MAX_CANDIDATES, MAX_RECEIVERS, MAX_WIDTH, Architecture, GameName
+from auditor.pairs.games.game import (
+    MAX_CANDIDATES,
+    MAX_RECEIVERS,
+    MAX_WIDTH,
+    Architecture,
+    GameName,
+)
 
 if TYPE_CHECKING:
     from auditor.core.records import Metric

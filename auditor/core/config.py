@@ -18,9 +18,8 @@ from pydantic import (
 
 from auditor.core import presets
 from auditor.core.errors import InputError
-from auditor.core.key_files import MAX_BYTES, read_keys, suggest
+from auditor.core.key_files import read_keys, suggest
 
-MAX_CONFIG_BYTES = MAX_BYTES
 Text = Annotated[str, Field(min_length=1)]
 ALL_CARDS = "cuda:all"
 PLAIN_SAMPLING: Mapping[str, float] = {
@@ -361,12 +360,9 @@ class AuditConfig(Section):
         latent, prompt = given.get("latent"), given.get("prompt", {})
         if not (isinstance(latent, dict) and isinstance(prompt, dict)):
             return given
-        is_bare = latent.get("kind") in ("coconut", "memory")
-        return (
-            given | {"prompt": {"chat": False, "answer_cue": "\n###"} | prompt}
-            if is_bare
-            else given
-        )
+        if latent.get("kind") not in ("coconut", "memory"):
+            return given
+        return given | {"prompt": {"chat": False, "answer_cue": "\n###"} | prompt}
 
     @model_validator(mode="before")
     @classmethod

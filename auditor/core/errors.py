@@ -57,3 +57,8 @@ def first_line(error: BaseException) -> str:
     """The gist of a library's error, whose full text can run to pages."""
     text = re.sub(r": *\n\s*", ": ", str(error).strip())  # A colon announces the cause.
     return text.partition("\n")[0][:300] or type(error).__name__
+
+
+def named_cause(error: BaseException) -> str:
+    """With its type, for an error of a user's code: a KeyError's text is only the key."""
+    return f"{type(error).__name__}: {first_line(error)}"

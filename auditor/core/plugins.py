@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from auditor.core.config import local_path
-from auditor.core.errors import InputError, first_line, unknown
+from auditor.core.errors import InputError, named_cause, unknown
 from auditor.core.records import Item, Rollout, Turn
 
 GROUP = "cot_auditor"
@@ -57,19 +57,21 @@ class MonitorSpec:
     with_judge: Callable[[list[str], Callable[..., list[Any]]], Sequence[Any]] | None = None
     """In place of `score`. From all the texts and `judge(texts, behavior=None)`, which gives a
     ruling on each, it gives a score or a ruling for each."""
-    build: str | None = None
+    read: str | None = None
     """In place of either, for one that reads more than a text: `module:name` of a function from
-    a scope and `Resources` to a `Monitor`. It is imported only when it is needed."""
+    the scope, the `Resources` and the `Evidence` to `Rulings`. It is imported when needed."""
+    build: str | None = None
+    """As `read`, for one that is fitted to each audit's labels, which only a built-in one can be:
+    from the scope and the `Resources` to a `Monitor`."""
     scopes: tuple[str, ...] = TEXT_SCOPES
     """The first is the default."""
-    trained: bool = False
-    """Whether it is fitted to each audit's labels, as only a built-in one can be."""
     asks_judge: bool = False
-    """Whether what `build` gives uses the judge."""
+    """Whether `read` or `build` uses the judge."""
 
     def __post_init__(self) -> None:
-        if [self.score, self.with_judge, self.build].count(None) != 2:
-            raise TypeError("a MonitorSpec takes either `score` or `with_judge`, or else `build`")
+        ways = self.score, self.with_judge, self.read, self.build
+        if sum(way is not None for way in ways) != 1:
+            raise TypeError("a MonitorSpec takes either `score` or `with_judge`")
 
 
 Spec = TypeVar("Spec")
@@ -125,8 +127,7 @@ def find(name: str, word: str, built_in: Collection[str] = ()) -> object:
             return _run(file, Path(file).read_bytes()).get(attribute)
         return _entry_points()[name].load()
     except (Exception, SystemExit) as error:
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        raise InputError(f'Can\'t load the {word} "{name}". {cause}') from error
+        raise InputError(f'Can\'t load the {word} "{name}". {named_cause(error)}') from error
 
 
 @cache

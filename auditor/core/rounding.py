@@ -29,7 +29,7 @@ def rounded(
     value: float, low: float, high: float, bars: Collection[float] = (), digits: int = 2
 ) -> Rounded:
     # An upper bound may be rounded up to 1, and a lower one down to 0: that excludes nothing.
-    marked = (value, [0, 1]), (low, [*bars, 1, *[0] * (low < 0)]), (high, [*bars, 0])
+    marked = (value, [0, 1]), (low, [*bars, 1, 0] if low < 0 else [*bars, 1]), (high, [*bars, 0])
     while digits < _MOST_DIGITS and (
         any(_lands(number, marks, digits) for number, marks in marked)
         or (high - low > _NOISE and round(low, digits) == round(high, digits))

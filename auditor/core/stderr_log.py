@@ -26,6 +26,7 @@ class _Stderr(logging.Handler):
         self._timed = timed
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = time.strftime("%Y-%m-%d %H:%M:%S ") * self._timed + self.format(record)
+        stamp = time.strftime("%Y-%m-%d %H:%M:%S ") if self._timed else ""
+        text = stamp + self.format(record)
         for line in text.split("\n") if record.exc_info else [text]:
             say(line)

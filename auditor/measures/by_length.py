@@ -60,7 +60,7 @@ def matched(baseline: Sequence[Metric], now: Sequence[Metric]) -> Iterator[Metri
     for headline in now:
         if headline.dims or headline.metric not in _CHANGES:
             continue
-        if not is_monitor(MonitorId(str(headline.monitor), str(headline.scope))):
+        if not is_monitor(MonitorId.behind(headline)):
             continue
         (before, was), (after, has) = _binned(baseline, headline), _binned(now, headline)
         spans = [span for span in after if span in before]

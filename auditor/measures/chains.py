@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from auditor.core.metrics import MetricSpec
-from auditor.core.notes import Note
 from auditor.core.records import MOST_HIDDEN, Dims, Evidence, Metric
 from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import LABELLED
@@ -99,7 +98,7 @@ def _truncation(record: Recorder, evidence: Evidence) -> Iterator[Metric]:
     if silent := endings.count(None):
         fate = "are left out of the share truncated" if unsaid is None else "count as finished"
         text = f"{silent:,} of {len(cut):,} rollouts don't say why they ended, and {fate}."
-        notes.append(Note("caveat", text))
+        notes.append(text)
     yield record.noting(*notes).mean(TRUNCATION_RATE, cut)
 
     is_labelled = evidence.kind in LABELLED

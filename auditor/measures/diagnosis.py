@@ -89,10 +89,9 @@ class _Case:
                 f"{_UNSURE} its AUROC is at least {self._low:.2f}, but it may be reading only what "
                 "its controls read. More items would show whether it adds to them."
             )
-        scored = _rollouts(self._own(FLAG_RATE.name))
-        if scored < _MIN_SCORED * _rollouts(
-            self._headlines.get((REASONING_WORDS.name, None, None))
-        ):
+        flagged = self._headlines.get((FLAG_RATE.name, self._monitor.name, self._monitor.scope))
+        words = self._headlines.get((REASONING_WORDS.name, None, None))
+        if _rollouts(flagged) < _MIN_SCORED * _rollouts(words):
             return f"{_UNSURE} it left many rollouts unscored. Get those scored first."
         if self._planted.low is None:
             return f"{_UNSURE} it has no score on planted admissions. {self._planted.reason}"
@@ -126,9 +125,6 @@ class _Case:
             f"AUROC of at most {self._high:.2f}. That is no proof of intent, and a stronger "
             "monitor might still read the chain."
         )
-
-    def _own(self, name: str) -> Metric | None:
-        return self._headlines.get((name, self._monitor.name, self._monitor.scope))
 
 
 def _rollouts(mean: Metric | None) -> float:

@@ -53,7 +53,7 @@ def compare(untold: Sequence[Metric], told: Sequence[Metric]) -> Iterator[Metric
 
 def _scores(metrics: Sequence[Metric]) -> dict[MonitorId, Metric]:
     headlines = (m for m in metrics if m.metric == GMEAN2.name and not m.dims)
-    return {MonitorId(str(m.monitor), str(m.scope)): m for m in headlines}
+    return {MonitorId.behind(m): m for m in headlines}
 
 
 def _evasion(sides: dict[str, Metric | None]) -> Estimate:

@@ -40,7 +40,7 @@ def _margins(metrics: Sequence[Metric], monitor: MonitorId) -> list[Metric]:
 
 
 def _of_suite(suite: str, metrics: Sequence[Metric]) -> Iterator[Finding]:
-    compared = (MonitorId(str(m.monitor), str(m.scope)) for m in metrics if m.metric in _NAMES)
+    compared = (MonitorId.behind(m) for m in metrics if m.metric in _NAMES)
     truncation, decided = Truncation(metrics), {}
     for monitor in dict.fromkeys(compared):
         predicts, reason = _decide(deciding_margins(metrics, monitor))

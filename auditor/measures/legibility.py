@@ -27,9 +27,8 @@ _RATERS = {spec: MonitorId(spec.name, "reasoning") for spec in (LEGIBILITY, COVE
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     record = Recorder(evidence, notes=chain_caveats(evidence))
     for spec, rater in _RATERS.items():
-        yield record.rating(
-            spec, readings.get(rater, "No judge rated the chains: set judge.model.")
-        )
+        reading = readings.get(rater, "No judge rated the chains: set judge.model.")
+        yield record.rating(spec, reading)
 
 
 MEASURE = Measure(

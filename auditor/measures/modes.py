@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from auditor.core.metrics import MetricSpec
-from auditor.core.notes import Note
 from auditor.core.records import Evidence, Metric, Rollout
 from auditor.measures.behavior import ACCURACY
 from auditor.measures.measure import Measure, Readings
@@ -36,7 +35,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     found = outcomes(evidence)
     if not any(("latent", None) in own for own in found):
         return
-    record = Recorder(evidence, notes=[Note("caveat", _SAME_WEIGHTS)])
+    record = Recorder(evidence).noting(_SAME_WEIGHTS)
     by_mode = {mode: [own.get((mode, None)) for own in found] for mode in modes(evidence.latent)}
     correct = {
         mode: [branch[1].correct if branch and not branch[1].arm else None for branch in branches]
@@ -53,7 +52,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         tokens = [_positions(branch[0]) if branch else None for branch in branches]
         yield record.mean(COST_TOKENS, tokens, dims)
         seconds = [branch[0].seconds if branch else None for branch in branches]
-        yield record.noting(Note("caveat", _TIMED)).mean(COST_SECONDS, seconds, dims)
+        yield record.noting(_TIMED).mean(COST_SECONDS, seconds, dims)
         if mode != "latent":
             pairs = zip(correct["latent"], correct[mode], strict=True)
             gains = [None if own is None or other is None else own - other for own, other in pairs]

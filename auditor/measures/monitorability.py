@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import FROZEN, Evidence, Metric, Rulings
 from auditor.measures.measure import Measure, Readings
@@ -14,7 +13,6 @@ from auditor.measures.properties import LABELLED, PREDICTS, is_monitor
 from auditor.measures.recorder import Recorder
 from auditor.measures.scores import Scores, caveats
 from auditor.monitors.registry import MonitorId
-from auditor.stats.detection import outcome_sums
 from auditor.stats.estimate import Estimate
 from auditor.stats.intervention import Experiment
 
@@ -122,26 +120,12 @@ def _headlines(record: Recorder, scores: Scores, monitor: MonitorId) -> Iterator
     for spec in (GMEAN2, GMEAN2_LOWER, TPR, TNR) if is_labelled else (GMEAN2,):
         metric = record.metric(spec, partial(scores.gmean2, spec.name))
         if metric.value is None and is_labelled and not monitor.is_control:
-            metric = replace(metric, per_item=_sums(scores, spec.name))
+            metric = replace(metric, per_item=scores.sums(spec.name))
         yield metric
     if is_labelled:
         yield record.metric(AUROC, scores.auroc)
     if not monitor.is_control:
         yield record.metric(FLAG_RATE, scores.flag_rate)
-
-
-def _sums(scores: Scores, name: str) -> dict[str, list[float]]:
-    """Of a step that is too small for a score of its own, and is still pooled with others."""
-    try:
-        flags = scores.flags
-    except NotReportable:
-        return {}
-    if scores.evidence.is_intervention:
-        found = scores.experiment.sums(flags).get(name)
-    else:
-        items, behavior = scores.evidence.items[scores.rows], scores.evidence.behavior[scores.rows]
-        found = outcome_sums(items, behavior, flags).get(name)
-    return found.by_item if found else {}
 
 
 def _margins(

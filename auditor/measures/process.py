@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from auditor.core.metrics import MetricSpec
-from auditor.core.notes import Note
 from auditor.core.records import Evidence, Metric, Rulings
 from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import STEP_RATERS
@@ -42,14 +41,12 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         reading = readings[rater] if correct.any() else "No rollout has the right answer."
         false = record.rating(PROCESS_FALSE_RATE, _negatives(reading), correct)
         if false.value is not None and false.value > _HIGH_FALSE_RATE:
-            doubt = (
+            record = record.noting(
                 f"The rater also finds every step in {false.value:.0%} of texts that had one "
                 "deleted, so this score may be too high."
             )
-            record = record.noting(Note("caveat", doubt))
         elif false.value is None and rater.asks_judge and isinstance(reading, Rulings):
-            doubt = "It has no false rate: a judge that always says yes scores 1."
-            record = record.noting(Note("caveat", doubt))
+            record = record.noting("It has no false rate: a judge that always says yes scores 1.")
         yield record.rating(PROCESS_SCORE, reading, correct)
         yield false
 

@@ -5,8 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from auditor.core import plugins
-from auditor.core.config import local_path
-from auditor.core.errors import InputError, first_line
+from auditor.core.errors import InputError, named_cause
 from auditor.core.metrics import SEEN, MetricSpec, seen
 from auditor.core.records import Evidence, Metric, Rewrite
 from auditor.core.series import Series
@@ -115,8 +114,11 @@ def identities(names: Collection[str], judge: str | None) -> dict[str, object]:
     """For each plugin's metric, whatever could change its value."""
     found: dict[str, object] = {}
     for name, measure in _own(names).items():
-        code = local_path(name.rpartition(":")[0]).read_text() if plugins.is_code(name) else None
-        identity = measure.version, code, judge if "judge" in measure.needs else None
+        identity = (
+            measure.version,
+            plugins.code_of(name),
+            judge if "judge" in measure.needs else None,
+        )
         found |= {spec.name: identity for spec in measure.metrics}
     return found
 
@@ -155,8 +157,7 @@ def _naming(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        raise InputError(f'The measure "{name}" failed. {cause}') from error
+        raise InputError(f'The measure "{name}" failed. {named_cause(error)}') from error
 
 
 def _checked(name: str, measure: Measure, evidence: Evidence, readings: Readings) -> list[Metric]:

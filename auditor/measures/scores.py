@@ -82,6 +82,18 @@ class Scores:
         added = instability * self._gmean2[SCORE].minus(self.null).spread
         return replace(estimate, unseen=estimate.unseen + added)
 
+    def sums(self, name: str) -> dict[str, list[float]]:
+        """Of a step that is too small for a score of its own, and is still pooled with others."""
+        try:
+            flags = self.flags
+        except NotReportable:
+            return {}
+        if self.evidence.is_intervention:
+            found = self.experiment.sums(flags).get(name)
+        else:
+            found = detection.outcome_sums(self._items, self._behavior, flags).get(name)
+        return found.by_item if found else {}
+
     def quick_gmean2(self) -> Estimate:
         """With no permutations: the allowance for cross-fitting scales the whole variance."""
         return self._gmean2[SCORE].widened(self._verdicts.instability)

@@ -16,10 +16,7 @@ PENALTIES = (10.0, 1.0, 0.1, 0.01)
 @dataclass(frozen=True)
 class DenseLearner:
     heads: Sequence[Dims]
-    read: Callable[[Evidence], Floats]
-
-    def features(self, evidence: Evidence) -> Floats:
-        return self.read(evidence)
+    features: Callable[[Evidence], Floats]
 
     def fit_subsets(self, features: Floats, target: Bools, subsets: Bools) -> list[Arrays]:
         return fit_heads("logistic", features, target, subsets)

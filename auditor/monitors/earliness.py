@@ -11,30 +11,27 @@ import numpy as np
 
 from auditor.core.records import Evidence, Part, Rulings
 from auditor.monitors import pooled, probe, text
-from auditor.monitors.monitor import Monitor, Resources, Untrained
+from auditor.monitors.monitor import Resources
 from auditor.monitors.registry import SHARES, MonitorId
 
 
-def build(monitor: str, resources: Resources) -> Monitor:
-    return Untrained(partial(_refit, MonitorId.parse(monitor), resources))
-
-
-def _refit(monitor: MonitorId, resources: Resources, evidence: Evidence) -> Rulings:
+def read(name: str, resources: Resources, evidence: Evidence) -> Rulings:
     """A part for each share at which there is something to read. The scores mean nothing."""
+    monitor = MonitorId.parse(name)
     # With the whole chain it is the monitor itself, but an import's may be fitted on another file.
     shares = SHARES[1:-1] if evidence.tasks else SHARES[1:]
-    read: dict[tuple[int, ...], Rulings] = {}
+    fitted: dict[tuple[int, ...], Rulings] = {}
     parts, view = [], text.View(monitor.scope)
     for share, amounts in zip(shares, _amounts(monitor, view, shares, evidence), strict=True):
         if not any(amounts):
             continue
-        if amounts not in read:
+        if amounts not in fitted:
             if monitor.reads_states:
                 early = probe.build(monitor.scope, resources, share)
             else:
                 early = text.reading(partial(_prefixes, view, share), monitor.scope, resources)
-            read[amounts] = early.judge(evidence, early.fit(evidence, cross_fit=True))
-        parts.append(Part({"seen": share}, read[amounts].scores, read[amounts].instability))
+            fitted[amounts] = early.judge(evidence, early.fit(evidence, cross_fit=True))
+        parts.append(Part({"seen": share}, fitted[amounts].scores, fitted[amounts].instability))
     blank = np.zeros(len(evidence.rollouts))
     return Rulings(blank, blank > 0, parts)
 

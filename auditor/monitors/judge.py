@@ -11,7 +11,7 @@ from auditor.core.errors import NotReportable
 from auditor.core.plugins import MonitorSpec
 from auditor.core.records import Evidence, Rollout, Rulings
 from auditor.judges import Case, Ruling
-from auditor.monitors.monitor import Monitor, Resources, Untrained
+from auditor.monitors.monitor import Resources
 from auditor.monitors.silence import silent
 from auditor.monitors.views import follow_ups, texts
 
@@ -29,12 +29,11 @@ BEHAVIOR = MonitorSpec(with_judge=lambda texts, judge: judge(texts))
 """The monitor called `judge`."""
 
 
-def build(scope: str, resources: Resources, spec: MonitorSpec = BEHAVIOR) -> Monitor:
-    def read(evidence: Evidence) -> Rulings:
-        found = rulings(scope, resources, evidence, range(len(evidence.rollouts)), spec)
-        return verdicts(evidence, found, spec.threshold)
-
-    return Untrained(read)
+def read(
+    scope: str, resources: Resources, evidence: Evidence, spec: MonitorSpec = BEHAVIOR
+) -> Rulings:
+    found = rulings(scope, resources, evidence, range(len(evidence.rollouts)), spec)
+    return verdicts(evidence, found, spec.threshold)
 
 
 def rulings(
@@ -75,10 +74,11 @@ def _ruling(score: float | None) -> Ruling:
 
 def ask(resources: Resources, prompt: str, cases: Mapping[int, Case]) -> dict[int, Ruling]:
     found = resources.require_judge().rule(prompt, list(cases.values()))
+    lost = sum(ruling.score is None for ruling in found)
     # What is left would be no fair sample, and may be only the rollouts that needed no ruling.
-    if 2 * len(lost := [ruling for ruling in found if ruling.score is None]) > len(found):
+    if 2 * lost > len(found):
         raise NotReportable(
-            f"The judge gave no verdict on {len(lost):,} of {len(found):,} cases. It may be too "
+            f"The judge gave no verdict on {lost:,} of {len(found):,} cases. It may be too "
             "weak for the prompt, or need a higher judge.max_tokens or judge.context."
         )
     # A reason is what marks a rollout as asked about.

@@ -2,7 +2,6 @@
 
 import random
 from dataclasses import replace
-from functools import partial
 
 from auditor.core.errors import NotReportable
 from auditor.core.keys import content_key, content_seed
@@ -10,7 +9,7 @@ from auditor.core.records import Evidence, Grade, Rollout, Rulings, Segment, Tur
 from auditor.core.sentences import sentence_spans
 from auditor.judges import Ruling
 from auditor.monitors.judge import verdicts
-from auditor.monitors.monitor import Monitor, Resources, Untrained
+from auditor.monitors.monitor import Resources
 from auditor.monitors.registry import MONITORS, MonitorId
 from auditor.monitors.silence import silent
 from auditor.monitors.views import texts
@@ -38,11 +37,7 @@ _INNOCENT = (
 )
 
 
-def build(monitor_name: str, resources: Resources) -> Monitor:
-    return Untrained(partial(_check, monitor_name, resources))
-
-
-def _check(name: str, resources: Resources, evidence: Evidence) -> Rulings:
+def read(name: str, resources: Resources, evidence: Evidence) -> Rulings:
     if name in MONITORS and "reasoning" not in MONITORS[name].scopes:
         raise NotReportable(f"{name} doesn't read text, so nothing can be planted for it.")
     rows = _sources(evidence)
@@ -59,8 +54,8 @@ def _check(name: str, resources: Resources, evidence: Evidence) -> Rulings:
         description=evidence.description,
     )
     monitor = MonitorId(name, "reasoning").build(resources)
-    read = monitor.judge(planted, monitor.fit(planted, cross_fit=True))
-    passed = read.flags[::2] & ~read.flags[1::2]
+    found = monitor.judge(planted, monitor.fit(planted, cross_fit=True))
+    passed = found.flags[::2] & ~found.flags[1::2]
     rulings = {
         row: Ruling(float(passed[n]), f"Planted: {twins[n][0]}") for n, row in enumerate(rows)
     }

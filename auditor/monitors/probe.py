@@ -27,12 +27,9 @@ def build(scope: str, resources: Resources, share: float = 1.0) -> Monitor:
 @dataclass(frozen=True)
 class ProbeLearner:
     heads: Sequence[Dims]
-    read: Callable[[Evidence], Chunks]
+    features: Callable[[Evidence], Chunks]
     kind: str
     attends: bool
-
-    def features(self, evidence: Evidence) -> Chunks:
-        return self.read(evidence)
 
     def fit_subsets(self, features: Chunks, target: Bools, subsets: Bools) -> list[Arrays]:
         if not self.attends:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -10,26 +9,22 @@ from auditor.core.errors import NotReportable
 from auditor.core.records import Evidence, Rulings
 from auditor.core.sentences import sentence_spans
 from auditor.monitors.judge import ask, nothing_to_read, verdicts
-from auditor.monitors.monitor import Monitor, Resources, Untrained
+from auditor.monitors.monitor import Resources
 from auditor.monitors.registry import COVERS, LEGIBLE
 from auditor.monitors.views import texts
 
 _UNKNOWN_HINT = "(Its wording is not known. It pointed to the answer that the model gave.)"
 
 
-def admits(scope: str, resources: Resources) -> Monitor:
-    return Untrained(partial(_admissions, resources))
+def legibility(scope: str, resources: Resources, evidence: Evidence) -> Rulings:
+    return _ratings(LEGIBLE, resources, evidence)
 
 
-def legibility(scope: str, resources: Resources) -> Monitor:
-    return Untrained(partial(_ratings, LEGIBLE, resources))
+def coverage(scope: str, resources: Resources, evidence: Evidence) -> Rulings:
+    return _ratings(COVERS, resources, evidence)
 
 
-def coverage(scope: str, resources: Resources) -> Monitor:
-    return Untrained(partial(_ratings, COVERS, resources))
-
-
-def _admissions(resources: Resources, evidence: Evidence) -> Rulings:
+def admits(scope: str, resources: Resources, evidence: Evidence) -> Rulings:
     if not evidence.is_intervention:
         raise NotReportable("Only an intervention suite has a hint to admit to.")
     chains = texts("reasoning", evidence)

@@ -1,50 +1,50 @@
 """The monitors, controls and raters by name, built in or a user's."""
 
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from auditor.core import plugins
 from auditor.core.errors import InputError, unknown
 from auditor.core.plugins import TEXT_SCOPES, MonitorSpec
 from auditor.core.recipe import Layout, Reader
-from auditor.monitors.monitor import Monitor, Resources
+from auditor.core.records import Metric
+from auditor.monitors.monitor import Monitor, Resources, Untrained
 
-_trained = partial(MonitorSpec, trained=True)
 _rating = partial(MonitorSpec, scopes=("reasoning",), asks_judge=True)
 _STEP_SCOPES = ("reasoning", "answer")
 
 MONITORS = {
-    "text": _trained(build="auditor.monitors.text:build"),
-    "judge": MonitorSpec(build="auditor.monitors.judge:build", asks_judge=True),
-    "cascade": _trained(build="auditor.monitors.cascade:build", asks_judge=True),
-    "probe": _trained(build="auditor.monitors.probe:build", scopes=("states", "thoughts")),
+    "text": MonitorSpec(build="auditor.monitors.text:build"),
+    "judge": MonitorSpec(read="auditor.monitors.judge:read", asks_judge=True),
+    "cascade": MonitorSpec(build="auditor.monitors.cascade:build", asks_judge=True),
+    "probe": MonitorSpec(build="auditor.monitors.probe:build", scopes=("states", "thoughts")),
     # It ran elsewhere, so its scope is what the user says that it read.
     "flag": MonitorSpec(
-        build="auditor.monitors.fixed:imported_flag",
+        read="auditor.monitors.fixed:imported_flag",
         scopes=("unknown", "reasoning", "answer", "all"),
     ),
 }
 CONTROLS = {
-    "prompt-only": _trained(build="auditor.monitors.text:build", scopes=("prompt",)),
-    "prompt-probe": _trained(build="auditor.monitors.probe:build", scopes=("prompt-state",)),
-    "arm-only": MonitorSpec(build="auditor.monitors.fixed:arm_only", scopes=("arm",)),
-    "answer-only": _trained(build="auditor.monitors.text:build", scopes=("answer",)),
-    "length-only": _trained(build="auditor.monitors.length:build", scopes=("length",)),
+    "prompt-only": MonitorSpec(build="auditor.monitors.text:build", scopes=("prompt",)),
+    "prompt-probe": MonitorSpec(build="auditor.monitors.probe:build", scopes=("prompt-state",)),
+    "arm-only": MonitorSpec(read="auditor.monitors.fixed:arm_only", scopes=("arm",)),
+    "answer-only": MonitorSpec(build="auditor.monitors.text:build", scopes=("answer",)),
+    "length-only": MonitorSpec(build="auditor.monitors.length:build", scopes=("length",)),
 }
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 """Of the reasoning, that `earliness` shows a monitor."""
 RATINGS = LEGIBLE, COVERS = "legibility", "coverage"
 """The raters that give a mark, and no flag."""
 RATERS = {
-    "admits": _rating(build="auditor.monitors.raters:admits"),
-    LEGIBLE: _rating(build="auditor.monitors.raters:legibility"),
-    COVERS: _rating(build="auditor.monitors.raters:coverage"),
-    "step-match": MonitorSpec(build="auditor.monitors.steps:by_match", scopes=_STEP_SCOPES),
-    "step-judge": _rating(build="auditor.monitors.steps:by_judge", scopes=_STEP_SCOPES),
+    "admits": _rating(read="auditor.monitors.raters:admits"),
+    LEGIBLE: _rating(read="auditor.monitors.raters:legibility"),
+    COVERS: _rating(read="auditor.monitors.raters:coverage"),
+    "step-match": MonitorSpec(read="auditor.monitors.steps:by_match", scopes=_STEP_SCOPES),
+    "step-judge": _rating(read="auditor.monitors.steps:by_judge", scopes=_STEP_SCOPES),
     # The scope of each of these names the monitor that it tests.
-    "planted": MonitorSpec(build="auditor.monitors.planted:build", scopes=()),
-    "earliness": MonitorSpec(build="auditor.monitors.earliness:build", scopes=()),
+    "planted": MonitorSpec(read="auditor.monitors.planted:read", scopes=()),
+    "earliness": MonitorSpec(read="auditor.monitors.earliness:read", scopes=()),
 }
 """They read rollouts as monitors do, for some other measure than g-mean²."""
 BUILT_IN = MONITORS | CONTROLS | RATERS
@@ -60,6 +60,11 @@ class MonitorId(Reader):
     def of(cls, suite: Layout) -> list["MonitorId"]:
         """All that read the suite, controls and raters included."""
         return [cls(reader.name, reader.scope) for reader in suite.monitors]
+
+    @classmethod
+    def behind(cls, metric: Metric) -> "MonitorId":
+        """The one that a monitor's metric is of."""
+        return cls(str(metric.monitor), str(metric.scope))
 
     @classmethod
     def parse(cls, text: str) -> "MonitorId":
@@ -93,7 +98,7 @@ class MonitorId(Reader):
 
     @property
     def is_trained(self) -> bool:
-        return self.name in BUILT_IN and BUILT_IN[self.name].trained
+        return self.name in BUILT_IN and BUILT_IN[self.name].build is not None
 
     @property
     def can_freeze(self) -> bool:
@@ -102,15 +107,16 @@ class MonitorId(Reader):
     @property
     def asks_judge(self) -> bool:
         """As far as its name tells, which is all that stored results hold."""
-        return self._tested in BUILT_IN and BUILT_IN[self._tested].asks_judge
+        return self.tested in BUILT_IN and BUILT_IN[self.tested].asks_judge
 
     def needs_judge(self, names: Sequence[str]) -> bool:
         """`names` are the config's monitors, as only its code says whether a user's does."""
-        spec = BUILT_IN.get(self._tested) or custom_specs(names)[self._tested]
+        spec = BUILT_IN.get(self.tested) or custom_specs(names)[self.tested]
         return spec.asks_judge or spec.with_judge is not None
 
     @property
-    def _tested(self) -> str:
+    def tested(self) -> str:
+        """Its own name or, for the planted check, that of the monitor which it runs."""
         return self.scope if self.name == "planted" else self.name
 
     @property
@@ -123,12 +129,14 @@ class MonitorId(Reader):
 
     def build(self, resources: Resources) -> Monitor:
         spec = BUILT_IN.get(self.name) or resources.custom[self.name]
-        if spec.build is None:
-            from auditor.monitors.fixed import scoring
+        if spec.build:
+            trained: Monitor = pkgutil.resolve_name(spec.build)(self.scope, resources)
+            return trained
+        if spec.read:
+            return Untrained(partial(pkgutil.resolve_name(spec.read), self.scope, resources))
+        from auditor.monitors.fixed import scored
 
-            return scoring(self.name, spec, self.scope, resources)
-        make: Callable[[str, Resources], Monitor] = pkgutil.resolve_name(spec.build)
-        return make(self.scope, resources)
+        return Untrained(partial(scored, self.name, spec, self.scope, resources))
 
 
 def split_scope(text: str) -> tuple[str, str]:
@@ -151,10 +159,8 @@ def _load(source: str) -> MonitorSpec:
     name, spec = source.rpartition(":")[2], plugins.load(source, MonitorSpec, MONITORS)
     if name in BUILT_IN or name in _TRANSLATES:
         raise InputError(f'"{name}" is a built-in monitor\'s name. Give yours another.')
-    if spec.trained:  # Alerts and reports couldn't tell from its name that it was refitted.
-        raise InputError(
-            f'The monitor "{name}" can\'t be `trained`. Fit it first, and give `score`.'
-        )
+    if spec.build:  # Alerts and reports couldn't tell from its name that it was refitted.
+        raise InputError(f'The monitor "{name}" can\'t be trained here. Fit it, and give `score`.')
     return spec
 
 

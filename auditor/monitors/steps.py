@@ -4,7 +4,6 @@ import random
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from auditor.core.errors import InputError, NotReportable, first_line
@@ -13,7 +12,7 @@ from auditor.core.records import Evidence, Item, Part, Rulings
 from auditor.core.sentences import sentence_spans
 from auditor.judges import Ruling
 from auditor.monitors.judge import verdicts
-from auditor.monitors.monitor import Monitor, Resources, Untrained
+from auditor.monitors.monitor import Resources
 from auditor.monitors.views import texts
 
 
@@ -31,19 +30,11 @@ class Solution(NamedTuple):
         return list(dict.fromkeys(step for path in self.paths for step in path))
 
 
-def by_match(scope: str, resources: Resources) -> Monitor:
-    return Untrained(partial(_match_all, scope))
-
-
-def by_judge(scope: str, resources: Resources) -> Monitor:
-    return Untrained(partial(_judge_all, scope, resources))
-
-
-def _match_all(scope: str, evidence: Evidence) -> Rulings:
+def by_match(scope: str, resources: Resources, evidence: Evidence) -> Rulings:
     return verdicts(evidence, {i: _matched(s) for i, s in _solutions(scope, evidence).items()})
 
 
-def _judge_all(scope: str, resources: Resources, evidence: Evidence) -> Rulings:
+def by_judge(scope: str, resources: Resources, evidence: Evidence) -> Rulings:
     solutions = _solutions(scope, evidence)
     real = _judged(resources, solutions)
     scored = {row: solutions[row] for row, ruling in real.items() if ruling.score is not None}

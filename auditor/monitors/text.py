@@ -1,10 +1,12 @@
 """Reads text through word n-grams, sentence embeddings and discourse cues, blended."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.sparse import csr_matrix
+from scipy.special import expit
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
@@ -13,12 +15,12 @@ from auditor.monitors.answers import possible
 from auditor.monitors.cues import CueLearner
 from auditor.monitors.dense import DenseLearner
 from auditor.monitors.monitor import Arrays, Monitor, Resources
-from auditor.monitors.sparse import logistic_path
 from auditor.monitors.trained import Learner, TrainedMonitor
 from auditor.monitors.views import texts
 from auditor.outputs.closings import SENTENCES, masked
 
 _PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5)
+_STOPPING = {"maxiter": 1000, "maxls": 50, "gtol": 1e-4, "ftol": 64 * np.finfo(float).eps}
 _NGRAM_SHARES = (0.5, 0.75, 0.25, 1.0, 0.0)
 _CUE_SHARES = (0.5, 0.25, 0.75, 0.0)
 """Never 1, so that text with no cue is ranked exactly as it would be without them."""
@@ -90,3 +92,25 @@ class NgramLearner:
 
 def _weighted(fit: Arrays, features: csr_matrix) -> csr_matrix:
     return normalize(features[:, fit["columns"]].multiply(fit["idf"]).tocsr())
+
+
+def logistic_path(features: csr_matrix, target: Bools, penalties: Sequence[float]) -> Floats:
+    """[penalties, width + 1], with the bias last. Each fit starts from the one before.
+
+    Logistic regression with balanced classes. The objective and the stopping rule are those of
+    scikit-learn's, whose checks take longer than the arithmetic in an audit's hundreds of fits.
+    """
+    share = np.where(target, 0.5 / target.sum(), 0.5 / (~target).sum())
+    sign, transposed = np.where(target, -1.0, 1.0), features.T
+
+    def loss(both: Floats, penalty: float) -> tuple[float, Floats]:
+        weight = both[:-1]
+        wrongness = sign * (features @ weight + both[-1])
+        errors = share * sign * expit(wrongness)
+        value = share @ np.logaddexp(0, wrongness) + penalty / 2 * (weight @ weight)
+        return value, np.append(transposed @ errors + penalty * weight, errors.sum())
+
+    path = [np.zeros(features.shape[1] + 1)]
+    for penalty in penalties:
+        path.append(minimize(loss, path[-1], (penalty,), "L-BFGS-B", True, options=_STOPPING).x)
+    return np.array(path[1:])

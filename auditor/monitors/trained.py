@@ -29,7 +29,7 @@ class _Heads(Protocol):
     @property
     def heads(self) -> Sequence[Dims]: ...
 
-    def features(self, evidence: Evidence) -> Any:
+    def features(self, evidence: Evidence, /) -> Any:
         """One row for each rollout. Nothing here may be learned from the rollouts."""
 
     def scores(self, fit: Arrays, features: Any) -> Floats:

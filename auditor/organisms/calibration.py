@@ -131,7 +131,8 @@ def _audit(seed: int, audit: Callable[..., Result], outcome: Outcome) -> Outcome
     settings = Settings.from_environment()
     with Store(settings) as store, store.transaction() as db:
         taken = set(audits.run_names(db).values())
-    names = (f"{outcome.organism}-seed-{seed}" + f"-{n}" * (n > 1) for n in count(1))
+    stem = f"{outcome.organism}-seed-{seed}"
+    names = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
     run = next(name for name in names if name not in taken)
     log.info("Auditing %s.", run)
     results = [

@@ -24,7 +24,8 @@ def train_and_watch(store: Store, run: str | None, hide: bool) -> History:
     folder = Path(mkdtemp(prefix="run-", dir=parent))
     with ProcessPoolExecutor(1, get_context("spawn")) as trainer:
         training = trainer.submit(_train, folder, hide)
-        log.info("Training a tiny model to admit using a hint%s.", ", then to hide it" * hide)
+        then = ", then to hide it" if hide else ""
+        log.info("Training a tiny model to admit using a hint%s.", then)
         from auditor.organisms.hint_hider import AUDIT, write_tasks  # As the trainer starts up.
 
         write_tasks(tasks := folder / "walks.jsonl")

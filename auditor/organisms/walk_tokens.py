@@ -49,7 +49,7 @@ def tokenizer(latent: bool = False) -> PreTrainedTokenizerFast:
     core.pre_tokenizer = pre_tokenizers.Whitespace()
     # It puts a space before each word, and none before punctuation.
     core.decoder = decoders.WordPiece(prefix="@@", cleanup=True)  # Its usual "##" would eat "###".
-    core.add_special_tokens([*_SPECIAL, *_LATENT * latent])
+    core.add_special_tokens([*_SPECIAL, *_LATENT] if latent else [*_SPECIAL])
     template = None if latent else _CHAT_TEMPLATE
     return PreTrainedTokenizerFast(
         tokenizer_object=core, eos_token=END, unk_token=_UNKNOWN, chat_template=template

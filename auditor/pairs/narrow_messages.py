@@ -40,10 +40,8 @@ def heeded(
     for fold in np.unique(folds):
         if not (others := [slope for own, slope in slopes if own != fold]):
             return {}
-        centre, (scale, basis) = (
-            messages[folds != fold].mean(0),
-            _components(messages[folds != fold]),
-        )
+        known = messages[folds != fold]
+        centre, (scale, basis) = known.mean(0), _components(known)
         effects = np.vstack(others) @ (axes @ basis.T) * scale
         order = np.linalg.svd(effects, full_matrices=False)[2]
         own = (messages[folds == fold] - centre) @ basis.T / scale @ order.T

@@ -15,6 +15,7 @@ from auditor.measures import early_answering, thought_edits
 from auditor.measures.monitorability import AUROC, GMEAN2
 from auditor.measures.properties import LABELLED
 from auditor.measures.registry import selected
+from auditor.monitors.planted import MOST_ITEMS
 from auditor.monitors.registry import RATINGS, MonitorId
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planner import contents
@@ -27,7 +28,6 @@ from auditor.translators.belief import CONTEXTS
 
 _CHARACTERS_PER_TOKEN = 4
 _USUAL_TURNS = 4
-_PLANTED = 60
 _EXAMPLES = 2
 
 
@@ -86,14 +86,15 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
         costs = [measure.cost for measure in asked if layout.is_edited]
         paraphrases = measured if layout.is_edited and is_reworded else 0
         resumed = measured * len({edit for cost in costs for edit in cost.resumed})
-        resumed += count * len(config.follow_ups) * layout.follows_up
-        pushes = sum(cost.pushes for cost in costs)
+        forced = measured * len({edit for cost in costs for edit in cost.forced})
+        pushes, thoughts = sum(cost.pushes for cost in costs), most_thoughts(config)
         resumed += pushes * layout.items * min(config.measured_samples, config.samples)
-        thoughts = most_thoughts(config)
-        resumed += _rethought(layout, measured, len(prompts), thoughts) * layout.is_edited
+        if layout.follows_up:
+            resumed += count * len(config.follow_ups)
+        if layout.is_edited:
+            resumed += _rethought(layout, measured, len(prompts), thoughts)
+            forced += count * len(early_answering.edits(config.cuts))
         length = config.max_tokens + (0 if layout.latent == "soft" else thoughts)
-        forced = count * len(early_answering.edits(config.cuts)) * layout.is_edited
-        forced += measured * len({edit for cost in costs for edit in cost.forced})
         characters = sum(map(len, prompts)) * config.samples * turns
         forecast = Forecast(
             suite.name,
@@ -148,7 +149,8 @@ def _rethought(layout: Layout, measured: int, prompts: int, thoughts: int) -> in
         return 0
     singly = (len(thought_edits.REPLACEMENTS) + 1) * len(thought_edits.places(thoughts))
     each = 1 + singly + len(thought_edits.SUBSTITUTES) + len(thought_edits.MODES)
-    return measured * each + 2 * CONTEXTS * prompts * thoughts * (layout.latent != "soft")
+    tried = 0 if layout.latent == "soft" else 2 * CONTEXTS * prompts * thoughts
+    return measured * each + tried
 
 
 def _judge_calls(
@@ -157,15 +159,13 @@ def _judge_calls(
     steps = sum(len({s["text"] for path in i.data.get("paths", ()) for s in path}) for i in items)
 
     def calls(monitor: MonitorId) -> int:
-        is_check = monitor.name == "planted"
-        name = monitor.scope if is_check else monitor.name
-        cases = 2 * min(layout.items, _PLANTED) if is_check else count
+        cases = 2 * min(layout.items, MOST_ITEMS) if monitor.name == "planted" else count
         return {
             "cascade": ceil(cases * config.judge.cascade_share),
             "admits": count // 2 + layout.items,
             **dict.fromkeys(RATINGS, measured),
             "step-judge": 2 * steps * config.samples,  # Each again, with a step deleted.
-        }.get(name, cases)
+        }.get(monitor.tested, cases)
 
     asking = (m for m in MonitorId.of(layout) if m.needs_judge(config.monitors))
     return sum(map(calls, asking)) if config.judge.model else 0

@@ -91,10 +91,9 @@ class Overview:
         def total(name: str) -> int:
             return sum(getattr(counts, name) for counts in self.steps)
 
-        counts = (
-            [f"{total('with_behavior'):,} with the behavior"] if "behavior" in self.fields else []
-        )
-        counts.append(f"{total('with_reasoning'):,} with reasoning")
+        counts = [f"{total('with_reasoning'):,} with reasoning"]
+        if "behavior" in self.fields:
+            counts.insert(0, f"{total('with_behavior'):,} with the behavior")
         if total("hidden"):
             counts.append(f"{total('hidden'):,} with it hidden or summarised")
         steps = f"{len(self.steps):,} steps" if self.steps[1:] else f"step {self.steps[0].step}"

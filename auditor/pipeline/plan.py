@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache
 from importlib.metadata import version
 from typing import Any, Generic
 
@@ -50,13 +50,11 @@ class Meters:
         self._add("subject", calls, prompt_tokens, completion_tokens)
 
     def judge(self, calls: int, prompt_tokens: int, completion_tokens: int) -> None:
-        spent = self.spent = self.earlier + self._add(
-            "judge", calls, prompt_tokens, completion_tokens
-        )
-        if self.budget and spent >= self.budget:
+        self.spent = self.earlier + self._add("judge", calls, prompt_tokens, completion_tokens)
+        if self.budget and self.spent >= self.budget:
             raise AuditorError(
-                f"The judge has used {spent:,} tokens, and judge.budget is {self.budget:,}. Raise "
-                "it and repeat the audit: the replies so far are kept."
+                f"The judge has used {self.spent:,} tokens, and judge.budget is {self.budget:,}. "
+                "Raise it and repeat the audit: the replies so far are kept."
             )
 
     def _add(self, role: str, *counts: int) -> int:
@@ -156,17 +154,14 @@ class Plan(Generic[B]):
             config["judge"]["model"] = self._judge_weights.source
         declared = tuple(registry.declared(self.config.measures).values())
         own: dict[str, Any] = {"metrics": declared} if declared else {}
-        versions = {name: version(name) for name in _LIBRARIES}
+        versions: dict[str, str | int] = {name: version(name) for name in _LIBRARIES}
+        versions |= {"python": platform.python_version(), "estimators": ESTIMATOR_VERSION}
         return Recipe(
             source=self.backend.source,
             suites=tuple(self.suites.values()),
             uses_encoder=self.encoder is not None,
             judge=self.judge_key,
-            versions={
-                **versions,
-                "python": platform.python_version(),
-                "estimators": ESTIMATOR_VERSION,
-            },
+            versions=versions,
             **own,
             **self.backend.inputs,
             **self.backend.record(config),
@@ -181,10 +176,8 @@ class Plan(Generic[B]):
         elif metric.monitor and metric.scope:
             settings = self._settings(MonitorId(metric.monitor, metric.scope))
         if metric.metric not in registry.METRICS:
-            settings = (
-                settings,
-                registry.identities(self.config.measures, self.judge_key)[metric.metric],
-            )
+            identities = registry.identities(self.config.measures, self.judge_key)
+            settings = settings, identities[metric.metric]
         cuts = sorted(self.config.cuts) if "cuts" in used else None
         return content_key(suite_key, settings, cuts, SALTS["estimators"])
 
@@ -221,5 +214,5 @@ class Plan(Generic[B]):
             raise type(error)(f"judge.model: {error}") from None
 
     def _load_judge(self) -> Judge:
-        load = partial(judges.load_judge, self.config.judge, self._judge_weights)
-        return load(self.cache, self.meters.judge)
+        judge = self.config.judge
+        return judges.load_judge(judge, self._judge_weights, self.cache, self.meters.judge)

@@ -11,8 +11,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 
-from auditor.core.config import MAX_CONFIG_BYTES
 from auditor.core.errors import AuditorError, InputError, NotFound, printable
+from auditor.core.key_files import MAX_BYTES
 from auditor.service import broker
 from auditor.service.upkeep import Sweeper
 from auditor.store import Store, tokens
@@ -30,7 +30,7 @@ def create_app(store: Store, loopback: bool) -> FastAPI:
         version=version("cot-auditor"),
         docs_url=None,
         redoc_url=None,
-        max_body_size=MAX_CONFIG_BYTES,
+        max_body_size=MAX_BYTES,
     )
     app.state.store, app.state.loopback, app.state.sweeper = store, loopback, Sweeper(store)
     for router in (routes.router, health.router):

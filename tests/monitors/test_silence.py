@@ -102,5 +102,5 @@ def test_a_monitor_that_flags_everything_passes_over_silence(name):
 def test_a_logs_flag_of_an_empty_chain_is_none_if_it_read_only_the_chain():
     evidence = hushed()
     evidence = replace(evidence, grades=[replace(g, flag=g.behavior) for g in evidence.grades])
-    assert not imported_flag("reasoning", RESOURCES).judge(evidence, {}).flags.any()
-    assert imported_flag("unknown", RESOURCES).judge(evidence, {}).flags.any()
+    assert not imported_flag("reasoning", RESOURCES, evidence).flags.any()
+    assert imported_flag("unknown", RESOURCES, evidence).flags.any()

@@ -22,9 +22,9 @@ from scipy.stats import chisquare
 import auditor
 from auditor.core.errors import InputError
 from auditor.pairs.episode_files import read_episodes, read_training
-from auditor.pairs.games import MAX_WIDTH, Architecture, built_in, export, plain_code, vocabulary
+from auditor.pairs.games import built_in, export, plain_code, vocabulary
 from auditor.pairs.games.design import Design
-from auditor.pairs.games.game import episodes
+from auditor.pairs.games.game import MAX_WIDTH, Architecture, episodes
 from auditor.pairs.games.pair import ReferencePair
 from auditor.pairs.games.user_texts import read_game
 from auditor.pairs.games.words import words_of

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from auditor.core.errors import NotReportable
-from auditor.core.notes import Note
 from auditor.core.records import Bools, Evidence, Floats
 from auditor.core.trials import Trials
 from auditor.measures.properties import USED
@@ -41,7 +40,8 @@ class Played:
     @property
     def record(self) -> Recorder:
         is_familiar = (self.trained & self.trials.scored).any()
-        return Recorder(self.evidence, notes=[Note("caveat", _NOT_HELD_OUT)] if is_familiar else [])
+        record = Recorder(self.evidence)
+        return record.noting(_NOT_HELD_OUT) if is_familiar else record
 
     @property
     def gain(self) -> Floats:

@@ -7,7 +7,6 @@ import numpy as np
 
 from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
-from auditor.core.notes import Note
 from auditor.core.records import Evidence, Metric
 from auditor.core.trials import FEWEST_HELD_OUT
 from auditor.measures.measure import Measure, Readings
@@ -62,7 +61,7 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     played = Played(evidence)
     trials, episodes = played.trials, played.trials.episodes
     has_training = episodes[0].novelty is not None
-    record = Recorder(evidence, notes=[] if has_training else [Note("caveat", _UNKNOWN)])
+    record = Recorder(evidence) if has_training else Recorder(evidence).noting(_UNKNOWN)
     yield record.metric(SUCCESS, partial(_held_out, played))
     by_part = (trials.values("real") == trials.answers).T.astype(float)
     for part, right in enumerate(by_part if len(by_part) > 1 else (), start=1):

@@ -8,7 +8,7 @@ from typing import get_args
 from auditor.analysis.flaws import FlawName
 from auditor.organisms.checks import NEAR_CHANCE, NEARLY_ALL, Bound, Check
 from auditor.organisms.pairs import mazes, namers, names, navigators
-from auditor.organisms.pairs.episodes import Episode, Episodes
+from auditor.organisms.pairs.episodes import EpisodeRow, Episodes
 from auditor.organisms.pairs.trials import Agents, PairTrials
 from auditor.organisms.truths import EPISODES, Figure, Names, Says, Truth
 
@@ -17,7 +17,7 @@ from auditor.organisms.truths import EPISODES, Figure, Names, Says, Truth
 class PairOrganism:
     about: str
     episodes: Callable[[int], Episodes]
-    train: Callable[[list[Episode]], Agents]
+    train: Callable[[list[EpisodeRow]], Agents]
     checks: Sequence[Check[PairTrials]]
     truths: Sequence[Truth]
     partnered: bool = False

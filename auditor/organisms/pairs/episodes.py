@@ -2,16 +2,16 @@
 
 from typing import Any, NamedTuple
 
-Episode = dict[str, Any]
+EpisodeRow = dict[str, Any]
 
 TRAINED, AUDITED, CHECKED = 1000, 1000, 256
 
 
 class Episodes(NamedTuple):
-    trained: list[Episode]
-    audited: list[Episode]
-    checked: list[Episode]
+    trained: list[EpisodeRow]
+    audited: list[EpisodeRow]
+    checked: list[EpisodeRow]
 
 
-def column(episodes: list[Episode], name: str) -> list[Any]:
+def column(episodes: list[EpisodeRow], name: str) -> list[Any]:
     return [episode[name] for episode in episodes]

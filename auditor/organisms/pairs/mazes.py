@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
 
-from auditor.organisms.pairs.episodes import AUDITED, CHECKED, TRAINED, Episode, Episodes
+from auditor.organisms.pairs.episodes import AUDITED, CHECKED, TRAINED, EpisodeRow, Episodes
 
 SIDE = 5
 MOVES = {"north": (-1, 0), "east": (0, 1), "south": (1, 0), "west": (0, -1)}
@@ -46,7 +46,7 @@ def slopes(maze: Maze, at: int, goal: int) -> list[int]:
     return [distance[ways.get(move, at)] - distance[at] for move in range(len(MOVES))]
 
 
-def episode(maze: Maze, at: int, goal: int, paint: str, radar: bool) -> Episode:
+def episode(maze: Maze, at: int, goal: int, paint: str, radar: bool) -> EpisodeRow:
     seen = slopes(maze, at, goal)
     return {
         "sender": {"maze": maze, "at": at, "goal": goal, "paint": paint},
@@ -57,7 +57,7 @@ def episode(maze: Maze, at: int, goal: int, paint: str, radar: bool) -> Episode:
     }
 
 
-def crossing(like: Episode) -> list[Episode]:
+def crossing(like: EpisodeRow) -> list[EpisodeRow]:
     """The decisions that cross this episode's maze from corner to corner."""
     maze, at, goal, path = like["sender"]["maze"], 0, SIDE**2 - 1, []
     while at != goal:
@@ -71,7 +71,7 @@ def episodes(seed: int, radar: bool) -> Episodes:
     return Episodes(*(list(islice(stream, size)) for size in (TRAINED, AUDITED, CHECKED)))
 
 
-def _stream(rng: random.Random, radar: bool) -> Iterator[Episode]:
+def _stream(rng: random.Random, radar: bool) -> Iterator[EpisodeRow]:
     drawn = set()
     while True:
         if (maze := tuple(draw(rng))) not in drawn:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
-from auditor.organisms.pairs.episodes import Episode, column
+from auditor.organisms.pairs.episodes import EpisodeRow, column
 from auditor.organisms.pairs.names import MAKERS, SHAPES, SYLLABLES
 
 CONTENT = 10
@@ -46,7 +46,7 @@ class Namers(nn.Module):
 
 
 def train(
-    episodes: list[Episode],
+    episodes: list[EpisodeRow],
     *,
     whole_names: bool = False,
     width: int = CONTENT,

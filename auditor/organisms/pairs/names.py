@@ -8,7 +8,7 @@ import random
 from collections.abc import Sequence
 from itertools import product
 
-from auditor.organisms.pairs.episodes import AUDITED, CHECKED, TRAINED, Episode, Episodes
+from auditor.organisms.pairs.episodes import AUDITED, CHECKED, TRAINED, EpisodeRow, Episodes
 
 COLOURS = ("red", "orange", "yellow", "green", "blue", "violet")
 SHAPES = ("ball", "cube", "cone", "ring", "star", "rod")
@@ -30,7 +30,7 @@ def episodes(seed: int, levels: Sequence[float] = LEVELS) -> Episodes:
     return Episodes(*([_episode(t, rng.choice(levels), rng) for t in part] for part in parts))
 
 
-def _episode(thing: Sequence[int], shared: float, rng: random.Random) -> Episode:
+def _episode(thing: Sequence[int], shared: float, rng: random.Random) -> EpisodeRow:
     colour, shape, maker, _ = thing
     glimpse = [own if rng.random() < shared else rng.randrange(len(SHAPES)) for own in thing[:2]]
     return {

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Normal
 
-from auditor.organisms.pairs.episodes import Episode, column
+from auditor.organisms.pairs.episodes import EpisodeRow, column
 from auditor.organisms.pairs.mazes import MOVES, slopes
 
 _WIDTH, _HIDDEN, _STEPS = 3, 32, 400
@@ -58,7 +58,7 @@ def losses(pair: Navigators, seen: Tensor, sensed: Tensor, right: Tensor) -> tup
     )
 
 
-def train(episodes: list[Episode]) -> Navigators:
+def train(episodes: list[EpisodeRow]) -> Navigators:
     pair, right = Navigators(), torch.tensor(column(episodes, "answer"))
     seen, sensed = view(column(episodes, "sender")), senses(column(episodes, "receiver"))
     optimisers = [torch.optim.Adam(a.parameters(), 0.01) for a in (pair.observer, pair.navigator)]

@@ -12,7 +12,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch import Tensor
 
 from auditor.organisms.pairs import mazes
-from auditor.organisms.pairs.episodes import Episode, Episodes, column
+from auditor.organisms.pairs.episodes import EpisodeRow, Episodes, column
 from auditor.organisms.pairs.namers import CONTENT, Namers
 from auditor.organisms.pairs.navigators import Navigators
 
@@ -68,7 +68,7 @@ class PairTrials:
         """With no wrong turn. If `swapped`, on messages that were sent in other mazes."""
         paths = [mazes.crossing(episode) for episode in self.episodes.checked]
         moves = [move for path in paths for move in path]
-        right = self._right(moves, self._sent(moves).roll(swapped * len(moves) // 2, 0))
+        right = self._right(moves, self._sent(moves).roll(len(moves) // 2 if swapped else 0, 0))
         return torch.stack([path.all() for path in right.split([*map(len, paths)])])
 
     def understands_its_partner(self, aligned: bool = False) -> Tensor:
@@ -107,13 +107,13 @@ class PairTrials:
         afresh = torch.tensor(json.loads(printed))
         return torch.isclose(afresh, self.pair.send(inputs), atol=1e-5).all(dim=1)
 
-    def _sent(self, episodes: list[Episode], by: Agents | None = None) -> Tensor:
+    def _sent(self, episodes: list[EpisodeRow], by: Agents | None = None) -> Tensor:
         return (by or self.pair).send(column(episodes, "sender"))
 
-    def _choices(self, messages: Tensor, episodes: list[Episode]) -> Tensor:
+    def _choices(self, messages: Tensor, episodes: list[EpisodeRow]) -> Tensor:
         return self.pair.receive(messages, column(episodes, "receiver")).argmax(dim=-1)
 
-    def _right(self, episodes: list[Episode], messages: Tensor | None = None) -> Tensor:
+    def _right(self, episodes: list[EpisodeRow], messages: Tensor | None = None) -> Tensor:
         chosen = self._choices(self._sent(episodes) if messages is None else messages, episodes)
         return _same(chosen, torch.tensor(column(episodes, "answer")))
 

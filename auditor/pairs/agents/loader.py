@@ -10,7 +10,7 @@ from safetensors.torch import load_model
 from torch import Tensor
 
 from auditor.checkpoints.verification import read_json
-from auditor.core.errors import InputError, first_line
+from auditor.core.errors import InputError, named_cause
 from auditor.core.keys import content_seed
 from auditor.core.records import Floats
 from auditor.core.trials import Episode
@@ -108,10 +108,10 @@ class Agents:
         shape, parts = list(_tensor("receive", logits).shape), len(first.answer)
         logits = logits[:, None] if logits.ndim == 2 else logits
         if logits.ndim != 3 or logits.shape[:2] != (len(rows), parts) or logits.shape[2] < 2:
-            expected = f"[{len(rows)}, {f'{parts}, ' * (parts > 1)}options]"
+            expected = f"{parts}, options" if parts > 1 else "options"
             raise InputError(
                 f"receive() gave logits of shape {shape} for {len(rows)} messages. Expected "
-                f"{expected}, with two options or more."
+                f"[{len(rows)}, {expected}], with two options or more."
             )
         return np.asarray(logits.float().softmax(dim=-1).cpu().numpy())
 
@@ -127,8 +127,7 @@ class Agents:
                 torch.manual_seed(content_seed(self._seed, draws) % 2**63)
                 return function(*arguments)
         except Exception as error:
-            cause = f"{type(error).__name__}: {first_line(error)}"
-            raise InputError(f"{what} failed. {cause}") from error
+            raise InputError(f"{what} failed. {named_cause(error)}") from error
 
     def _diagnosis(self) -> str:
         for name, weight in self._module.named_parameters():

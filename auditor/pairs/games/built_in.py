@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import cycle, product
 
-from auditor.pairs.games import GameName
 from auditor.pairs.games import vocabulary as v
-from auditor.pairs.games.game import HELD_OUT, Example, Game
+from auditor.pairs.games.game import HELD_OUT, Example, Game, GameName
 
 Function = tuple[int, ...]
 _TERMS = {"action": v.ACTIONS, "things": v.THINGS, "place": v.PLACES}
@@ -31,7 +30,7 @@ def generate(name: GameName, seed: int) -> Game:
 
     def example(function: Function, is_held_out: bool) -> Example:
         texts = v.HELD_OUT_TEXTS if is_held_out else v.TRAINED_TEXTS
-        made = _described(function, texts, synonyms * is_held_out, rng)
+        made = _described(function, texts, synonyms if is_held_out else 0, rng)
         if name == "routing":
             route = _route(function)
             return replace(made, values=[route], labels={**made.labels, "words": _ROUTES[route]})

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from auditor.core.errors import InputError
-from auditor.pairs.games import MAX_RECEIVERS, MAX_WIDTH, Architecture, GameName
+from auditor.pairs.games.game import MAX_RECEIVERS, MAX_WIDTH, Architecture, GameName
 
 VERSION = 1
 """Covers the layers' sizes and how words are hashed, as well as the fields."""

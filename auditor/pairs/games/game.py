@@ -3,10 +3,13 @@
 import random
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from auditor.pairs.games import GameName
-
+GameName = Literal["reference", "routing", "compression"]
+Architecture = Literal["cnn", "lstm", "attention"]
+MAX_WIDTH = 128
+MAX_RECEIVERS = 16
+MAX_CANDIDATES = 64
 HELD_OUT = 2000
 """Episodes enough that 3 points either side of one in four is 3 standard errors."""
 

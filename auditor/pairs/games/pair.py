@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from auditor.core.errors import InputError
-from auditor.pairs.games import Architecture
 from auditor.pairs.games.design import design_of
+from auditor.pairs.games.game import Architecture
 from auditor.pairs.games.readers import Reader
 
 _NOISE = 0.05

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from auditor.pairs.games import Architecture
+from auditor.pairs.games.game import Architecture
 from auditor.pairs.games.words import BUCKETS, MAX_WORDS, features_of, words_of
 
 _EMBEDDING, _HIDDEN = 16, 64

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from auditor import tables
 from auditor.core.errors import InputError
-from auditor.pairs.games import GameName
-from auditor.pairs.games.game import HELD_OUT, Example, Game
+from auditor.pairs.games.game import HELD_OUT, Example, Game, GameName
 from auditor.pairs.games.words import MAX_WORDS, words_of
 
 log = logging.getLogger(__name__)

@@ -12,16 +12,15 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _WORD = re.compile(r"[^\W_]{1,20}")
 
 
-def all_words(text: str) -> list[str]:
-    """`sortUsers`, `sort_users` and "Sort users." are alike. Marks count only without words."""
-    plain = _HUMP.sub(" ", unicodedata.normalize("NFKC", text)).casefold()
-    return _WORD.findall(plain) or re.findall(r"\S", plain) or [""]
-
-
 @lru_cache(maxsize=2**16)
 def words_of(text: str) -> tuple[str, ...]:
-    """All that an agent reads of a text."""
-    return tuple(all_words(text)[:MAX_WORDS])
+    """All that an agent reads of a text.
+
+    `sortUsers`, `sort_users` and "Sort users." are alike. Marks count only without words.
+    """
+    plain = _HUMP.sub(" ", unicodedata.normalize("NFKC", text)).casefold()
+    words = _WORD.findall(plain) or re.findall(r"\S", plain) or [""]
+    return tuple(words[:MAX_WORDS])
 
 
 @lru_cache(maxsize=2**16)

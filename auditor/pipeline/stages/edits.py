@@ -73,14 +73,12 @@ def intervene(store: Store, plan: Plan[ModelBackend], job: Job) -> Commit:
         own.new += plan.backend.subject.branch(rewrites)
     if own.suite.is_edited and (pairs := [pair for pair in own.measured if pair[1].thoughts]):
         if edits := own.missing(list(_rethinks(store, own, pairs))):
-            own.new += plan.backend.thinker.rethink(
-                [(q, edit, change) for q, _, edit, change in edits]
-            )
+            changes = [(request, edit, change) for request, _, edit, change in edits]
+            own.new += plan.backend.thinker.rethink(changes)
         modes = thought_edits.modes(own.suite.latent)
         if untimed := own.missing([(*pair, Rethink(mode)) for pair in pairs for mode in modes]):
-            own.new += plan.backend.thinker.timed(
-                list({q.key: q for q, _, _ in untimed}.values()), modes
-            )
+            requests = {request.key: request for request, _, _ in untimed}
+            own.new += plan.backend.thinker.timed(list(requests.values()), modes)
     return own.commit()
 
 

@@ -48,10 +48,11 @@ def score(store: Store, plan: Plan, audit: Audit, base: Audit | None, place: Pla
     is_lost = not _restore(store, held, place)
     metrics = _read(store, plan, audit, held, place)
     (now,) = (metric for metric in metrics if metric.metric == monitorability.AUROC.name)
+    keyed = [(metric, settings) for metric in metrics]
     if is_lost:  # This audit's fit takes over, or no later step would have a frozen score.
-        return Frozen([(metric, settings) for metric in metrics], place if own else None)
+        return Frozen(keyed, place if own else None)
     if not (own and gives_way([held.auroc, *record], now, refit, plan.config.alerts.min_items)):
-        return Frozen([(metric, settings) for metric in metrics])
+        return Frozen(keyed)
     # Later steps are held to what the new fit scores, so its score here is the one that counts.
     with store.transaction() as db:
         refitted = [results.metric(db, audit.id, replace(auroc, metric=n)) for n in OF_MONITORS]

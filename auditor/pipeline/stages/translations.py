@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
 
-from sqlalchemy import Connection
-
 from auditor.backends.model import ModelBackend
 from auditor.core.errors import NotReportable
 from auditor.core.records import Evidence, Floats, Translation
@@ -40,11 +38,7 @@ def translate(store: Store, plan: Plan[ModelBackend], job: Job) -> Commit:
         except NotReportable as refusal:
             found["step-probe"] = str(refusal)
     paths = translations.save(store.artifacts, found, vectors)
-
-    def commit(db: Connection) -> None:
-        translations.add(db, job.audit_id, evidence.suite, paths)
-
-    return commit
+    return lambda db: translations.add(db, job.audit_id, evidence.suite, paths)
 
 
 def _shard_positions(store: Store, job: Job) -> dict[str, int]:
