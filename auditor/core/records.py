@@ -276,11 +276,6 @@ class States:
     """[thoughts, width]: the latent thoughts themselves."""
 
     @property
-    def mean(self) -> Floats:
-        tokens = int(self.counts.sum())
-        return np.asarray(self.sums.sum(axis=0) / tokens) if tokens else self.last
-
-    @property
     def pooled_thoughts(self) -> Floats | None:
         """Soft thoughts stand for words, and those from the naming of an answer on are left out."""
         return None if self.thoughts is None else self.thoughts[: int(self.counts.sum())]

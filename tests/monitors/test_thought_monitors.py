@@ -145,7 +145,8 @@ def test_a_direction_moves_the_held_out_probe_by_the_gap_between_classes(kind):
     evidence = latent(items=30)
     fit = MonitorId.parse("probe").build(resources(kind=kind)).fit(evidence, cross_fit=True)
     shard = Evidence("latent", evidence.rollouts[:12], evidence.grades[:12])
-    means = np.stack([evidence.states(rollout.key).mean[1] for rollout in evidence.rollouts])
+    states = [evidence.states(rollout.key) for rollout in evidence.rollouts]
+    means = np.stack([own.sums.sum(axis=0)[1] / own.counts.sum() for own in states])
     folds, target = folds_of(evidence), evidence.target
     for fold, (index, vector) in zip(folds[:12], direction(fit, shard), strict=True):
         trained, weight = folds != fold, model_for(fit, fold)["0/weight"][1, 0]
