@@ -1,4 +1,4 @@
-"""What a format of logs declares, whether it is built in or a user's."""
+"""What a format of logs declares, whether it is built in or a user's, and what it gives."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from auditor.core.notes import Note
-from auditor.tables import Row, read_rows
+from auditor.tables import read_rows
 from auditor.tables.files import check_lines, lines_of, read_utf8
+from auditor.tables.rows import Row
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,18 @@ class Source:
     words: Mapping[str, bool] = field(default_factory=dict)
     """The format's own ways to write yes and no."""
     version: int = 1
+
+
+@dataclass(frozen=True)
+class Log:
+    """A log of any format, as rows that each hold one rollout."""
+
+    source: Source
+    rows: Sequence[Row]
+    fields: Mapping[str, Sequence[str]]
+    caveats: Sequence[Note]
+
+    @cached_property
+    def labels(self) -> Sequence[Row]:
+        """For each row, the fields that its labels may be read from."""
+        return [row.labels or row for row in self.rows]
