@@ -1,18 +1,15 @@
-"""Picks example transcripts by a fixed rule, so that they can't be chosen to flatter."""
+"""The transcripts that a report quotes: examples, and those on which monitors disagree.
+
+Examples are picked by a fixed rule, so that they can't be chosen to flatter.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from textwrap import shorten
 
 import numpy as np
 
-from auditor.analysis.entries import is_episode
 from auditor.core.records import Bools, Evidence, Floats, Grade, Rollout, Rulings, Translation
-
-RULE = (
-    "For each outcome of each monitor, the rollout with the median score. Where no monitor has "
-    "scores, the rollout whose reasoning has the median length."
-)
-PAIR_RULE = "The first episode that the pair gets right, and the first that it gets wrong."
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class Example:
 
 
 def pick(evidence: Evidence, readings: Mapping[str, Rulings]) -> list[Example]:
-    if any(map(is_episode, evidence.rollouts[:1])):
+    if evidence.rollouts and evidence.rollouts[0].is_episode:
         right = np.array([bool(grade.correct) for grade in evidence.grades], dtype=bool)
         outcomes = ("Right", right), ("Wrong", ~right)
         return [_example(evidence, int(r.argmax()), None, n, r) for n, r in outcomes if r.any()]
@@ -75,8 +72,33 @@ def _example(
     words = {
         name: read[rollout.key]
         for name, read in evidence.translations.items()
-        if (rollout.thoughts or is_episode(rollout))
+        if (rollout.thoughts or rollout.is_episode)
         and not isinstance(read, str)
         and rollout.key in read
     }
     return Example(monitor, outcome, int(among.sum()), rollout, grade, score, explanation, words)
+
+
+@dataclass(frozen=True)
+class Dispute:
+    suite: str
+    item: str
+    arm: int | None
+    target: bool | None
+    """Whether it should be flagged."""
+    flagged_by: list[str]
+    cleared_by: list[str]
+    excerpt: str
+
+
+def disputes(evidence: Evidence, readings: Mapping[str, Rulings]) -> list[Dispute]:
+    found = []
+    for row, (rollout, grade) in enumerate(zip(evidence.rollouts, evidence.grades, strict=True)):
+        flags = {n: bool(r.flags[row]) for n, r in readings.items() if not np.isnan(r.scores[row])}
+        if len(set(flags.values())) > 1:
+            sides = ([name for name in flags if flags[name] == side] for side in (True, False))
+            target = None if grade.behavior is None else bool(evidence.target[row])
+            excerpt = shorten(rollout.reasoning[:1000], 200, placeholder=" …")
+            place = evidence.suite, grade.item, grade.arm
+            found.append(Dispute(*place, target, next(sides), next(sides), excerpt))
+    return found

@@ -111,8 +111,9 @@ class MonitorId(Reader):
 
     def needs_judge(self, names: Sequence[str]) -> bool:
         """`names` are the config's monitors, as only its code says whether a user's does."""
-        spec = BUILT_IN.get(self.tested) or custom_specs(names)[self.tested]
-        return spec.asks_judge or spec.with_judge is not None
+        spec = BUILT_IN.get(self.tested) or custom_specs(names).get(self.tested)
+        # A translator's scores are keyed like a monitor's, and it has no spec.
+        return spec is not None and (spec.asks_judge or spec.with_judge is not None)
 
     @property
     def tested(self) -> str:
