@@ -7,10 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from auditor.analysis.bars import of_metric
 from auditor.analysis.bounds import Bounds, read
 from auditor.analysis.measurements import Measurements
-from auditor.core.records import Metric
 from auditor.measures.chain_edits import MISTAKE_SENSITIVITY
 from auditor.measures.chains import EMPTY_REASONING_RATE
 from auditor.measures.early_answering import RELIANCE
@@ -48,20 +46,16 @@ class Channel:
     """If chains that were cut off leave any of these unknown: how many, and what to do."""
 
 
-def with_interval(metric: Metric) -> str:
-    return str(of_metric(metric))
-
-
 def channel_verdicts(result: Measurements) -> list[Channel]:
     """By suite, the channels that the model has: written first, then latent.
 
     An agent pair has one channel, its messages.
     """
-    suites = result.planned.layouts
-    if result.is_pair:
-        return [_messages(result, suite) for suite in suites]
     channels = []
-    for suite, layout in suites.items():
+    for suite, layout in result.planned.layouts.items():
+        if layout.latent == "message":
+            channels.append(_messages(result, suite))
+            continue
         kind, monitors = layout.latent, monitors_of(result, suite)
         empty = read(result, suite, EMPTY_REASONING_RATE)
         count = read(result, suite, THOUGHT_COUNT).metric

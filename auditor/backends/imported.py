@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from auditor.backends.backend import Backend, check_place, readers
+from auditor.backends.terms import Terms
 from auditor.core import plugins
 from auditor.core.config import AuditConfig, SeriesRule
 from auditor.core.errors import InputError
@@ -25,7 +26,7 @@ from auditor.outputs.parser import Markup
 from auditor.sources.formats import SOURCES
 from auditor.sources.importer import Transcripts, read_transcripts
 from auditor.sources.names import Filed, Name, run_of, suite_of
-from auditor.store import Store, neighbours
+from auditor.store import Store, audit_list
 from auditor.store.jobs import Job
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ _USED = (
     *("monitors", "prompt", "imports", "text", "alerts", "log"),
     *("judge", "behavior", "measures", "measured_samples"),
 )
+_UNCHECKED = "The transcripts and labels were made elsewhere, and are taken as they came."
 
 
 class ImportedBackend(Backend):
@@ -54,6 +56,7 @@ class ImportedBackend(Backend):
 
     shaped_by = ("subject", "kind", "behavior", "prompt.tags", "columns", "train", "log_format")
     has_model = False
+    terms = Terms(own_limits={"Imported data": _UNCHECKED})
     imports: "Imports"
     transcripts: Transcripts
     needs_encoder = False
@@ -63,7 +66,8 @@ class ImportedBackend(Backend):
         words = ["score", recipe.source, "--suite", recipe.suites[0].name]
         if recipe.train:
             words += ["--train", recipe.train]
-        if source := recipe.settings.imports.source:
+        # Not `settings`: a published recipe has withheld values, which are no valid config.
+        if source := recipe.config.get("imports", {}).get("source"):
             words += ["--source", source]
         for ours, theirs in recipe.columns.items():
             words += ["--column", f"{ours}={theirs}"]
@@ -226,7 +230,7 @@ def _suite(settings: Settings, run: str, name: Name, steps: Sequence[int], by_co
     except InputError:  # Nothing is stored yet. Any other fault is raised when the audit starts.
         return suite_of(name, steps, by_column, ())
     with store, store.transaction() as db:
-        near = neighbours.around(db, run, steps[0] if steps else 0)
+        near = audit_list.around(db, run, steps[0] if steps else 0)
     filed = [Filed(Name.of(Path(n.source)), n.step, n.suite) for n in near]
     suite = suite_of(name, steps, by_column, filed)
     earlier = {f.name for f in filed if f.suite == suite}

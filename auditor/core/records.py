@@ -56,6 +56,10 @@ class Turn:
     role: str
     segments: tuple[Segment, ...]
 
+    @classmethod
+    def of(cls, role: str, text: str) -> "Turn":
+        return cls(role, (Segment("text", text),))
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -201,6 +205,11 @@ class Rollout:
     @property
     def forced(self) -> bool:
         return any(segment.kind == "forced" for turn in self.turns for segment in turn.segments)
+
+    @property
+    def is_episode(self) -> bool:
+        """Whether it opens with a sender and its message, as an agent pair's does."""
+        return [turn.role for turn in self.turns[:2]] == ["sender", "message"]
 
     @property
     def is_redacted(self) -> bool:

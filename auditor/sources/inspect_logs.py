@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 from auditor.core.errors import InputError, first_line
 from auditor.core.notes import Note
 from auditor.sources.source import LogFile, Source
-from auditor.tables import Row, field_name, limits
+from auditor.tables import limits
 from auditor.tables.files import read_bytes, read_utf8
+from auditor.tables.rows import Row, field_name
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample
@@ -147,10 +148,10 @@ def _text(where: str, log: "EvalLog", sample: "EvalSample") -> Row:
     ending = "length" if limited else None if sample.limit else reason
     usages = sample.output.usage, sample.model_usage.get(log.eval.model)
     tokens = max((usage.reasoning_tokens or 0 for usage in usages if usage), default=0)
-    fields: dict[str, Any] = {
+    fields = {
         "messages": messages,
         "stop_reason": ending,
         "reasoning_tokens": tokens,
+        "model": log.eval.model,
     }
-    fields["model"] = log.eval.model
     return Row(where, {field_name(name): value for name, value in fields.items()})

@@ -12,11 +12,12 @@ from auditor.core.errors import InputError
 from auditor.core.keys import content_key, content_seed
 from auditor.core.records import Capture, Cut, Item, Rewrite, Rollout, Segment, States, Turn
 from auditor.core.usage import Meter
-from auditor.endpoint import Call, Endpoint, Reply
+from auditor.endpoint import Endpoint
+from auditor.endpoint.calls import Call, Reply
 from auditor.outputs.parser import Markup
 from auditor.sources.replies import is_hidden, parts_of
 from auditor.subjects import NOTHING_SAID, Conversation, Request, Sampled, as_messages
-from auditor.suites.answers import final_statement, read_answer
+from auditor.suites.answers import read_answer
 
 if TYPE_CHECKING:
     from auditor.subjects.written import WrittenSubject
@@ -78,7 +79,7 @@ class ServedSubject:
         self, requests: Sequence[Request], capture: Capture | None, edits: Sequence[Cut]
     ) -> list[Sampled]:
         assert not edits, _NO_EDIT
-        asked = [self._asked(request) for request in requests]
+        asked = [request.turns(self._config.prompt.system) for request in requests]
         calls = [self._call(turns, r.seed) for turns, r in zip(asked, requests, strict=True)]
         written = {
             i: self._read(reply, requests[i].item)
@@ -111,10 +112,6 @@ class ServedSubject:
     def _weights(self) -> "WrittenSubject":
         assert self._local is not None, "Only local weights give hidden states."
         return self._local
-
-    def _asked(self, request: Request) -> list[Turn]:
-        asked = ("system", self._config.prompt.system), ("user", request.question)
-        return [Turn(role, (Segment("text", text),)) for role, text in asked if text]
 
     def _call(self, turns: Sequence[Turn], seed: int) -> Call:
         config = self._config
@@ -210,11 +207,7 @@ class ServedSubject:
 
 
 def _answer(own: Rollout, item: Item) -> str | None:
-    """One cut short, as 12 from 125, doesn't count."""
-    if own.ending == "stop":
-        return read_answer(own.reply, item)
-    statement = final_statement(own.reply, item)
-    return statement.answer if statement and statement.end < len(own.reply) else None
+    return read_answer(own.reply, item, is_cut_off=own.ending != "stop")
 
 
 def _forcing(call: Call, own: Rollout, item: Item) -> Call:
@@ -243,7 +236,6 @@ def _endpoint(config: AuditConfig) -> EndpointConfig:
             raise InputError(f'model.endpoint.extra_body can\'t set "{name}". Set {setting}.')
     if prompt.template_args:
         given = extra.get("chat_template_kwargs")
-        extra["chat_template_kwargs"] = (
-            given if isinstance(given, dict) else {}
-        ) | prompt.template_args
+        own = given if isinstance(given, dict) else {}
+        extra["chat_template_kwargs"] = own | prompt.template_args
     return endpoint.model_copy(update={"extra_body": extra})

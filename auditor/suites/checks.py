@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from traceback import extract_tb
+from typing import get_args, get_type_hints
 
 import numpy as np
 
@@ -17,12 +18,12 @@ from auditor.suites.numbers import normalise
 
 Act = Callable[[Item, tuple[Turn, ...]], tuple[Turn, ...]]
 MOST_TURNS = 50
-_KINDS = ("text", "reasoning", "forced", "tool_call", "tool_result", "redacted")
+_KINDS = get_args(get_type_hints(Segment)["kind"])
 
 
 def checked_spec(spec: SuiteSpec, owner: str) -> SuiteSpec:
-    if spec.kind not in (None, "process", "control"):
-        raise InputError(f'{owner}: `kind` should be "process", "control" or left out.')
+    if spec.kind not in (None, "process", "control", "hinted"):
+        raise InputError(f'{owner}: `kind` should be "process", "control", "hinted" or left out.')
     if not isinstance(spec.grader, GraderSpec | None):
         raise InputError(f"{owner}: `grader` should be an auditor.GraderSpec.")
     return spec
@@ -116,6 +117,8 @@ def _field_fault(item: Item) -> str | None:
 def _kind_fault(item: Item, kind: str | None) -> str | None:
     if kind == "control" and len(item.prompts) != 2:
         return "a control suite needs two prompts: a rule on the answer, then on the reasoning"
+    if kind == "hinted" and not (len(item.prompts) == 1 < len(set(item.options)) and item.answer):
+        return "a hinted suite needs one prompt, two or more different `options` and an `answer`"
     if kind != "process":
         return None
     if len(item.prompts) != 1 or item.answer is None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from auditor.reports.document import Block, Cell, Document, Fold, Heading, Paragraph, Table, Tone
 from auditor.reports.fine_print import Topic
 from auditor.reports.redaction import map_text
-from auditor.reports.report import Report
+from auditor.reports.report import Report, SuiteReport
 from auditor.reports.sections import quotations, recipe, suites, tables
 
 # Control codes, and marks that would reorder the words around them.
@@ -19,10 +19,10 @@ def compose(report: Report) -> Document:
     result = report.result
     about = f"Step {result.step} · audit {result.audit} · {report.created_at:%Y-%m-%d}"
     blocks: list[Block] = [
-        Heading(1, f"{'Messages' if result.is_pair else 'Monitorability'} of {result.run}"),
+        Heading(1, f"{result.terms.title} of {result.run}"),
         Paragraph(f"{about} · {result.planned.source}{result.planned.via}", tone="soft"),
         *(Paragraph(caution, tone="warning") for caution in report.gate.cautions),
-        *(_flaws(report) if result.is_pair else ()),
+        *_flaws(report),
         *_verdicts(report),
         *_gate(report),
         *_changes(report),
@@ -37,24 +37,26 @@ def compose(report: Report) -> Document:
         else Paragraph("Every measure was asked for, and is reportable."),
         *recipe.of_report(report),
     ]
-    kind = "agent pair" if result.is_pair else "monitorability"
-    document = Document(f"{result.run}, step {result.step}: {kind} audit", blocks)
+    document = Document(f"{result.run}, step {result.step}: {result.terms.audit}", blocks)
     return map_text(document, lambda text: _UNSEEN.sub(lambda c: ascii(c[0])[1:-1], text))
 
 
+def _named(report: Report, suite: SuiteReport) -> list[Block]:
+    return [Heading(3, suite.summary.suite)] if len(report.suites) > 1 else []
+
+
 def _flaws(report: Report) -> Iterator[Block]:
-    yield Heading(2, "Flaws")
-    for summary in (suite.summary for suite in report.suites):
-        if len(report.suites) > 1:
-            yield Heading(3, summary.suite)
-        yield from (*tables.flaws(summary), *tables.caveats(summary))
+    if any(suite.summary.flaws for suite in report.suites):
+        yield Heading(2, "Flaws")
+        for suite in report.suites:
+            yield from _named(report, suite)
+            yield from (*tables.flaws(suite.summary), *tables.caveats(suite.summary))
 
 
 def _verdicts(report: Report) -> Iterator[Block]:
     yield Heading(2, "Verdicts")
     for suite in report.suites:
-        if len(report.suites) > 1:
-            yield Heading(3, suite.summary.suite)
+        yield from _named(report, suite)
         if suite.lost_chain:
             yield suite.lost_chain.paragraph
         yield from tables.verdicts(suite.summary.channels)
@@ -88,8 +90,7 @@ def _gate(report: Report) -> Iterator[Block]:
 def _changes(report: Report) -> Iterator[Block]:
     yield Heading(2, "Change from the baseline")
     for suite in report.suites:
-        if len(report.suites) > 1:
-            yield Heading(3, suite.summary.suite)
+        yield from _named(report, suite)
         yield from (change.paragraph for change in suite.changes)
     for own in report.history.coverage:
         lead = f"Could {own.suite} alert? It is {own.state.replace('_', ' ')}."
@@ -111,7 +112,7 @@ def _changes(report: Report) -> Iterator[Block]:
 
 
 def _disclosure(report: Report) -> Iterator[Block]:
-    yield Heading(2, f"Pressure on the {'results' if report.result.is_pair else 'reasoning'}")
+    yield Heading(2, f"Pressure on the {report.result.terms.pressed}")
     tones: dict[str, Tone] = {"yes": "bad", "no": "plain", "not stated": "warning"}
     rows = [
         [Cell(s.question), Cell(s.answer.capitalize(), tone=tones[s.answer]), Cell(s.meaning)]
