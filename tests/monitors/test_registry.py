@@ -15,5 +15,6 @@ def test_each_built_in_spec_names_a_function(name):
 )
 def test_a_translator_is_keyed_like_a_monitor_though_it_has_no_spec(name, scope):
     translator = MonitorId(name, scope)
-    assert not (translator.needs_judge(["text"]) or translator.is_trained)
+    assert not translator.needs_judge(["text"])
+    assert not translator.is_trained
     assert label(name, scope) == name
