@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from auditor.core.errors import InputError
-from auditor.pairs.games import GameName
-from auditor.pairs.games.game import HELD_OUT, Example, Game
+from auditor.pairs.games.game import HELD_OUT, Example, Game, GameName
 from auditor.pairs.games.words import MAX_WORDS, words_of
 from auditor.tables import read_rows
 from auditor.tables.files import read_text
