@@ -223,7 +223,7 @@ class Judge:
         metric = self.scores.get(series)
         if metric and metric.reason and not self.scores.signal(series).is_in(self.step):
             return metric.reason
-        kinds = f", {FEWEST} of them with the behavior" * is_monitor_score(series)
+        kinds = f", {FEWEST} of them with the behavior" if is_monitor_score(series) else ""
         return (
             "There is too little so far. Steps are pooled until each side of a comparison has "
             f"{self._enough} items{kinds}."

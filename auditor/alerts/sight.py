@@ -8,7 +8,7 @@ from auditor.alerts.falls import Track
 from auditor.alerts.scores import Scores, is_monitor_score, subject_of
 from auditor.alerts.signals import Bar, detectable_at
 from auditor.alerts.windows import Side
-from auditor.core.rounding import alone
+from auditor.core.rounding import alone, counted
 from auditor.core.series import Look, Series, Sight
 from auditor.monitors.registry import MonitorId
 from auditor.stats.change import Change
@@ -99,12 +99,14 @@ def _guessing(track: Track, scores: Scores, scored: Sequence[Series], pace: floa
 
 def _still_needed(track: Track, subject: Series, enough: int, pace: float) -> str:
     more = ceil(enough - (track.past.open.support if track.past.open else 0))
-    what = f"{more} more item{'s' * (more > 1)}{' with the behavior' * is_monitor_score(subject)}"
+    what = counted(more, "more item")
+    if is_monitor_score(subject):
+        what += " with the behavior"
     if not pace:
         return f"It needs {what}, and its latest steps gave it none to score."
-    steps = ceil(more / pace)
-    late = ", which is too slow to catch a drop soon" * bool(track.past.closed)
-    return f"It needs {what}: about {steps:,} more step{'s' * (steps > 1)} at this rate{late}."
+    steps = counted(ceil(more / pace), "more step")
+    late = ", which is too slow to catch a drop soon" if track.past.closed else ""
+    return f"It needs {what}: about {steps} at this rate{late}."
 
 
 def _at_first_look(scores: Scores, series: Series, window: Side) -> float | None:
