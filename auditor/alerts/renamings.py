@@ -13,12 +13,6 @@ class Renaming:
     step: int
     old: list[str]
     new: list[str]
-    is_sure: bool
-    """False for one step of a new suite after a series, as when a final evaluation is added."""
-
-    @property
-    def suites(self) -> list[str]:
-        return [*self.old, *self.new] if self.is_sure else self.new
 
     @property
     def sight(self) -> Sight:
@@ -43,6 +37,5 @@ def last_renaming(sights: Mapping[str, Sight | None]) -> Renaming | None:
         reached = max(reached, last)
     if split is None:
         return None
-    (first, last, _), step = spans[split - 1], spans[split][0]
     names = [suite for *_, suite in spans]
-    return Renaming(step, names[:split], names[split:], is_sure=reached > step or first == last)
+    return Renaming(spans[split][0], names[:split], names[split:])

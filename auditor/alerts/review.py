@@ -63,7 +63,9 @@ def sights(db: Connection, run_id: int, suites: Iterable[str]) -> dict[str, Sigh
             found[suite] = sight = _from_the_start(db, run_id, suite, lambda *_: None).sight
             courses.add_sight(db, run_id, suite, sight)
     renaming = _renaming(db, run_id, found)
-    return found | dict.fromkeys(renaming.suites, renaming.sight) if renaming else found
+    if renaming is None:
+        return found
+    return found | dict.fromkeys([*renaming.old, *renaming.new], renaming.sight)
 
 
 def _renaming(db: Connection, run_id: int, found: Mapping[str, Sight | None]) -> Renaming | None:
@@ -108,7 +110,7 @@ def _settle(db: Connection, run_id: int, suite: str, course: Course, is_whole: b
     courses.put(db, run_id, suite, _VERSION, _dump(course), course.sight)
     incidents.set_condition(db, run_id, f"blind/{content_key(suite)}", _blindness(suite, course))
     renaming = _renaming(db, run_id, courses.sights(db, run_id))
-    if not (renaming and renaming.is_sure):
+    if renaming is None:
         incidents.set_condition(db, run_id, "blind", None)
     elif suite in renaming.new:  # Or else a log of earlier steps is being scored, and may catch up.
         incident = Incident("blind", renaming.step, reason=renaming.sight.reason)

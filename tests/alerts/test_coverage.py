@@ -109,13 +109,13 @@ def test_a_renamed_suite_is_blind_until_a_baseline_accepts_the_change(score, tol
     assert told() == (["watching"] * 2, [])
 
 
-def test_a_suite_that_is_scored_now_and_then_pages_nobody(score, told, ask):
+def test_a_second_suite_is_no_renaming_once_the_first_goes_on(score, told):
     for step in (0, 1):
         score(step, name="train")
     score(2, name="heldout")
-    assert told() == (["blind", "watching"], [])
+    assert told() == (["blind"] * 2, ["blind"])
     score(2, name="train")
-    assert (told(), ask("alerts")["alerts"]) == ((["watching"] * 2, []), [])
+    assert told() == (["watching"] * 2, [])
 
 
 def test_a_suite_that_its_run_has_left_behind_is_not_watched(score, told, ask):
