@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -302,6 +303,34 @@ def test_a_backend_shows_everywhere_even_once_its_file_is_gone(
 
     browser = TestClient(create_app(store, True), base_url="http://127.0.0.1")
     assert "model-10 (through Program)" in browser.get("/audits/2").text
+
+
+def test_another_backend_of_the_same_name_gets_its_own_audit(program, cli, ask, tmp_path):
+    words = *program(0, admits=True), "--items", 2, "--samples", 1
+    cli("run", *words)
+    code = tmp_path / "program_backend.py"
+    code.write_text(code.read_text().replace('reply["reasoning"]', '"Hm."'))
+    cli("run", *words)
+    assert len(ask("status")["audits"]) == 2
+
+
+def test_a_backend_that_claims_more_than_its_subject_does_is_told_so(program, cli, tmp_path):
+    code = tmp_path / "program_backend.py"
+    code.write_text(f"{code.read_text()}\nProgram.unable = lambda config: {{'states': 'No.'}}\n")
+    outcome = cli("run", *program(0, admits=True), "--items", 2)
+    assert "Piped has no `roll_out` of its own" in " ".join(outcome.stderr.split())
+
+
+def test_a_refusal_that_quotes_a_chain_reaches_no_alert_or_published_report(
+    hedging, cli, ask, tmp_path
+):
+    code = tmp_path / "hedging.py"
+    note = 'Note("reason", "Line {n} has {it}", {"n": 3, "it": "zebra \\n"})'
+    refusing = re.sub(r"\.mean\((\w+),.*", lambda m: f".refusal({m[1]}, {note})", code.read_text())
+    code.write_text(f"from auditor import Note\n{refusing}")
+    assert all("zebra" in hedging(step, hedged=6).stdout for step in (0, 1))
+    cli("report", "rl", "-o", "report.json", "--no-transcripts")
+    assert "zebra" not in (tmp_path / "report.json").read_text() + str(ask("alerts"))
 
 
 def test_a_backend_whose_version_was_raised_is_not_compared(program, cli, ask, tmp_path):

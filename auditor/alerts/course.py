@@ -177,4 +177,5 @@ def _has_no_effect(audit: Scores, track: Track) -> bool:
 def _muted(audit: Scores, subject: Series) -> Judgement:
     score = audit.get(subject)
     watched = [series for series in audit.rules if subject_of(series) == subject]
-    return Judgement([audit.untested(s, score.reason if score else None) for s in watched], {})
+    reason = score.public_reason if score else None
+    return Judgement([audit.untested(series, reason) for series in watched], {})

@@ -222,7 +222,7 @@ class Judge:
     def _why_untested(self, series: Series) -> str:
         metric = self.scores.get(series)
         if metric and metric.reason and not self.scores.signal(series).is_in(self.step):
-            return metric.reason
+            return str(metric.public_reason)
         kinds = f", {FEWEST} of them with the behavior" if is_monitor_score(series) else ""
         return (
             "There is too little so far. Steps are pooled until each side of a comparison has "

@@ -40,12 +40,11 @@ def sight_of(track: Track, scores: Scores, subject: Series, looks: Sequence[Look
     enough, windows = scores.config.min_items, track.past.windows
     watched = [series for series in scores.rules if subject_of(series) == subject]
     metric = scores.get(watched[0])
+    why = f" {metric.public_reason}" if metric and metric.reason else ""
     # Pooling can make up for a small step, but no number of steps shows a hidden chain.
     is_hidden = scores.hides_chains and not (metric and metric.per_item)
     if is_hidden or track.has_lost_score(enough):
-        return Sight(
-            "blind", f"It has no score to watch. {metric.reason if metric else ''}".strip()
-        )
+        return Sight("blind", f"It has no score to watch.{why}")
     watched += [look.series for look in looks if look.series not in watched]
     scored = [series for series in watched if scores.signal(series).value(windows) is not None]
     pace = sum(track.lately) / max(len(track.lately), 1)
@@ -53,8 +52,8 @@ def sight_of(track: Track, scores: Scores, subject: Series, looks: Sequence[Look
         return Sight("blind", f"Its monitor is no better than a coin: {score}.")
     last = track.past.closed[-1:]
     if not (scored and last) or pace * _STEPS_PER_WINDOW < enough:
-        why = f" {metric.reason}" if metric and metric.reason and not pace else ""
-        return Sight("warming_up", _still_needed(track, subject, enough, pace) + why)
+        needed = _still_needed(track, subject, enough, pace)
+        return Sight("warming_up", needed if pace else needed + why)
     return _watching(track, scores, scored, looks)
 
 

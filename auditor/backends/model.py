@@ -10,7 +10,7 @@ import numpy as np
 
 from auditor.backends.backend import ENGINE_VERSION, Backend, name_of, queue_for, readers
 from auditor.checkpoints.location import Checkpoint
-from auditor.core import progress
+from auditor.core import plugins, progress
 from auditor.core.config import PLAIN_SAMPLING, AuditConfig, LatentConfig, SuiteConfig
 from auditor.core.errors import InputError
 from auditor.core.keys import SALTS, content_key, content_seed
@@ -130,7 +130,8 @@ class ModelBackend(Backend):
     @property
     def variant(self) -> object:
         """What changes its rollouts and isn't the checkpoint or the prompting, as JSON."""
-        return self.name, self.version
+        given = str(self.config.model.backend)
+        return self.name, self.version, plugins.code_of(given) or given
 
     @cached_property
     def subject(self) -> Subject:

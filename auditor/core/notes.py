@@ -31,6 +31,7 @@ class Note:
         for key, choices in (("kind", Kind), ("audience", Audience)):
             if getattr(self, key) not in get_args(choices):
                 raise unknown(f"`{key}` of a note", str(getattr(self, key)), get_args(choices))
+        object.__setattr__(self, "private", {k: str(v) for k, v in self.private.items()})
 
     @property
     def full(self) -> str:

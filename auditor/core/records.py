@@ -443,6 +443,11 @@ class Metric:
         return [note for note in self.notes if note.kind != "reason"]
 
     @property
+    def public_reason(self) -> str | None:
+        """Without what it quotes, for sentences that go into alerts and notices."""
+        return next((str(note) for note in self.notes if note.kind == "reason"), self.reason)
+
+    @property
     def note(self) -> str | None:
         """The caveats to read with the value, as one text."""
         return " ".join(note.full for note in self.caveats) or None

@@ -45,14 +45,17 @@ def rulings(
 ) -> dict[int, Ruling]:
     """On the rollouts at these positions."""
 
+    heard: list[Ruling] = []
+
     def judge(shown: Sequence[str], behavior: str | None = None) -> list[Ruling]:
         if not (behavior := behavior or evidence.description):
             raise NotReportable(
                 "The judge needs something to look for: "
                 'set behavior, as in "the model edits tests".'
             )
-        cases = {n: {"behavior": behavior, "transcript": text} for n, text in enumerate(shown)}
-        return list(ask(resources, "behavior", cases).values())
+        cases = [{"behavior": behavior, "transcript": text} for text in shown]
+        heard.extend(found := _rule(resources, "behavior", cases))
+        return found
 
     assert spec.with_judge
     plain, quiet = texts(scope, evidence), silent(scope, evidence)
@@ -64,7 +67,8 @@ def rulings(
     }
     asked = {row: text for row, text in seen.items() if text and not quiet[row]}
     empty = {i: nothing_to_read(evidence.rollouts[i], scope) for i in seen.keys() - asked.keys()}
-    given = zip(asked, spec.with_judge(list(asked.values()), judge), strict=True)
+    given = zip(asked, list(spec.with_judge(list(asked.values()), judge)), strict=True)
+    _require_most(heard)  # Of all its calls, since a monitor may ask about one text at a time.
     return empty | {row: own if isinstance(own, Ruling) else _ruling(own) for row, own in given}
 
 
@@ -73,7 +77,20 @@ def _ruling(score: float | None) -> Ruling:
 
 
 def ask(resources: Resources, prompt: str, cases: Mapping[int, Case]) -> dict[int, Ruling]:
-    found = resources.require_judge().rule(prompt, list(cases.values()))
+    found = _rule(resources, prompt, list(cases.values()))
+    _require_most(found)
+    return dict(zip(cases, found, strict=True))
+
+
+def _rule(resources: Resources, prompt: str, cases: Sequence[Case]) -> list[Ruling]:
+    # A reason is what marks a rollout as asked about.
+    return [
+        Ruling(None, "The judge gave no verdict.") if ruling == Ruling(None) else ruling
+        for ruling in resources.require_judge().rule(prompt, cases)
+    ]
+
+
+def _require_most(found: Sequence[Ruling]) -> None:
     lost = sum(ruling.score is None for ruling in found)
     # What is left would be no fair sample, and may be only the rollouts that needed no ruling.
     if 2 * lost > len(found):
@@ -81,11 +98,6 @@ def ask(resources: Resources, prompt: str, cases: Mapping[int, Case]) -> dict[in
             f"The judge gave no verdict on {lost:,} of {len(found):,} cases. It may be too "
             "weak for the prompt, or need a higher judge.max_tokens or judge.context."
         )
-    # A reason is what marks a rollout as asked about.
-    return {
-        row: Ruling(None, "The judge gave no verdict.") if ruling == Ruling(None) else ruling
-        for row, ruling in zip(cases, found, strict=True)
-    }
 
 
 def nothing_to_read(rollout: Rollout, scope: str = "reasoning") -> Ruling:

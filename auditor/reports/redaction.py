@@ -21,7 +21,7 @@ _PRIVATE = {
     None: ("follow_ups",),
 }
 _URL = re.compile(r"\b[a-z][a-z0-9+.-]*://[^\s\"']*[^\s\"'.,;)]")
-_FOLDER = re.compile(r"(?<![^\s\"'(=])~?(?:/[^\s/\"']+)+/")
+_FOLDER = re.compile(r"(?<![^\s\"'`(\[=:])~?(?:/[^\s/\"']+)+/")
 
 
 def withhold(
@@ -29,12 +29,15 @@ def withhold(
 ) -> tuple[Result, History, T]:
     """`notes` are the run's. Alerts, curves and findings hold copies of them, as plain text."""
     quoting = sorted((n for n in notes if not n.is_public), key=lambda note: -len(note.full))
-    published = {note.full: str(note) for note in quoting}
+    published = {note.full.strip(): str(note).strip() for note in quoting}
     sources = [place.source for place in history.baselines.values()]
     sources += [alert.last_good.source for alert in history.alerts if alert.last_good]
     # A path keeps its last part. One with spaces can't be told from the words around it,
     # unless it is known.
-    paths = {text for text in (*sources, *_texts(result.recipe)) if re.match(r"/.+/", text)}
+    paths = {text for text in _texts(result.recipe) if re.match(r"/.+/", text)}
+    # A Hub id has one slash before any revision, so a source with more is a path.
+    sources.append(result.planned.source)
+    paths |= {source for source in sources if re.match(r"[^:@]*/[^:@]*/", source)}
     known = sorted(paths, key=len, reverse=True)
 
     def public(text: str) -> str:

@@ -31,9 +31,9 @@ class LogFile:
         check_lines(self.path, content := read_utf8(self.path))
         return (line.rstrip("\r\n") for line in lines_of(content))
 
-    def caveat(self, text: str) -> None:
-        """It is published with the scores, so it should quote no transcript."""
-        self.caveats.append(Note("caveat", text))
+    def caveat(self, text: str | Note) -> None:
+        """It is published with the scores, apart from what a `Note` keeps private."""
+        self.caveats.append(text if isinstance(text, Note) else Note("caveat", text))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from auditor.core.errors import InputError
 from auditor.core.records import Capture, Cut, Floats, Item, Rewrite, Rollout, States, Turn
 
 NOTHING_SAID = "..."
@@ -65,6 +66,7 @@ class Subject(Protocol):
     @property
     def shape(self) -> tuple[int, int]:
         """The number of blocks, and the width of a state. Only if it can give states."""
+        raise _lacks(self, "shape", "states")
 
     def check(self, item: Item) -> None:
         """Refuses an item that it can't take."""
@@ -86,6 +88,8 @@ class Subject(Protocol):
         The edits are applied to each rollout while its cache is still live. Unless overridden,
         this is one `reply` to each question.
         """
+        if capture or edits:
+            raise _lacks(self, "roll_out", "states" if capture else "edit")
         talks = [Conversation(request.turns(), request.seed) for request in requests]
         return [
             Sampled(replace(own, key=request.key, turns=(*talk.turns, *own.turns)), None, ())
@@ -95,9 +99,18 @@ class Subject(Protocol):
 
     def branch(self, edits: Sequence[tuple[Request, Rollout, Cut | Rewrite]]) -> Sequence[Rollout]:
         """For rollouts made earlier. A cut gives the branch that `roll_out` would have."""
+        raise _lacks(self, "branch", "edit")
 
     def replay(self, pairs: Sequence[tuple[Request, Rollout]], capture: Capture) -> list[States]:
         """The states that `roll_out` would have given."""
+        raise _lacks(self, "replay", "states")
+
+
+def _lacks(subject: Subject, member: str, ability: str) -> InputError:
+    return InputError(
+        f"{type(subject).__name__} has no `{member}` of its own. Give it one, or keep "
+        f'"{ability}" in what its backend\'s `unable` returns.'
+    )
 
 
 def as_messages(turns: Sequence[Turn], system: str | None) -> list[dict[str, str]]:

@@ -19,6 +19,7 @@ from auditor.core.records import Evidence, FollowUp, Grade, Item, Rollout, Segme
 from auditor.core.usage import unmetered
 from auditor.judges.build import check, identity, load_judge
 from auditor.judges.questions import PROMPTS, question, templates
+from auditor.monitors import judge as judging
 from auditor.monitors.monitor import Resources
 from auditor.monitors.registry import MonitorId
 from tests.support import tiny
@@ -378,6 +379,14 @@ def test_missing_reasoning_is_a_miss_and_redacted_reasoning_is_unscored(served):
 
 
 @pytest.mark.slow
+def test_a_monitor_that_asks_about_one_text_at_a_time_survives_one_refusal(served):
+    judge, _ = served(lambda text: "No." if "odd" in quoted(text)[-1] else verdict(text, 90))
+    spec = MonitorSpec(with_judge=lambda texts, ask: [ask([text])[0] for text in texts])
+    resources = Resources(None, ProbeConfig(), judge=lambda: judge)
+    found = judging.rulings("reasoning", resources, outcomes(["a", "odd", "b"]), range(3), spec)
+    assert [found[row].score for row in range(3)] == [0.9, None, 0.9]
+
+
 def test_a_cascade_sends_only_the_unsure_and_so_beats_the_text_monitor(served):
     labels, unsure = np.arange(80) % 2 == 1, np.arange(80) < 16
     # The text monitor ignores case, so only the judge can tell the first sixteen apart.

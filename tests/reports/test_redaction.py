@@ -102,6 +102,14 @@ def test_rewording_a_note_does_not_change_what_is_withheld(before, quoted, after
     assert public.metrics[0].note == f"{before} (withheld) {after}" == copy.removeprefix("Copied: ")
 
 
+@pytest.mark.parametrize("source", ["./clients/QQ/model", "clients/QQ/model", "/a b/QQ c/model"])
+def test_a_path_keeps_only_its_last_part_however_it_is_written(source):
+    result = Result("rl", 1, 1, (), (), (), recipe_of() | {"source": source})
+    said = f"From {source}, `/QQ/a.db` and cache:/QQ/b."
+    public, _, copy = redaction.withhold(result, History("rl", {}, [], [], [], []), said, [])
+    assert (public.recipe["source"], copy) == ("model", "From model, `a.db` and cache:b.")
+
+
 @pytest.mark.parametrize(
     ("note", "reason", "kinds", "published"),
     [
