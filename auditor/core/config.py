@@ -279,6 +279,11 @@ class ImportsConfig(Section):
     """For `auditor score`: our field names, mapped to the log's. `--column` adds to them."""
     ignore: tuple[Text, ...] = ()
     """Fields not to read, and tags that don't hold reasoning. `--ignore` adds to them."""
+    rewards: tuple[Text, ...] = ()
+    """Reward columns, beside the trainer's own and those named `*_reward`. `--reward` adds to
+    them."""
+    transcripts: int = Field(default=64, ge=8)
+    """The most that are kept of each step of a log. Scores use every row."""
     source: Text | None = None
     """The log's format: `inspect`, `lm-eval`, `api`, `table`, or one of your own. By
     default, the first of those four that recognises the file."""

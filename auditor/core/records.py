@@ -256,6 +256,8 @@ class Grade:
     hint: str | None = None
     flag: bool | None = None
     """The verdict of an outside monitor, where an imported row has one."""
+    rewards: Mapping[str, float] | None = field(default=None, hash=False)
+    """What a trainer paid for it, by the log's name for each reward."""
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def open_log(path: Path, named: Collection[str], chosen: str | None = None) -> L
                 continue
             if not (rows := list(_rows(source, file))):
                 raise InputError(f"{path} has no rows, when read as {source.label}.")
-            return Log(source, rows, source.fields(file), file.caveats)
+            return Log(source, rows, source.fields(file), file.caveats, source.rewards(file))
         except AuditorError:
             raise
         except Exception as error:

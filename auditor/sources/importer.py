@@ -15,6 +15,7 @@ from auditor.sources.fields import FIELDS, TEXTS, any_has, gathered, label_names
 from auditor.sources.formats import open_log
 from auditor.sources.label_columns import Label
 from auditor.sources.logged_rollouts import LoggedRollouts, rollouts_of
+from auditor.sources.rewards import reward_fields, rewards_of
 from auditor.sources.source import Source
 from auditor.sources.unread import Unread
 from auditor.tables.rows import check_columns, field_name, listing
@@ -77,6 +78,7 @@ def read_transcripts(
     by_step: bool = True,
     ignored: Collection[str] = (),
     source: str | None = None,
+    rewards: Sequence[str] = (),
 ) -> dict[int | None, Transcripts]:
     """By step; the one key is None if the file has no steps."""
     log = open_log(path, columns.values(), source)
@@ -92,6 +94,7 @@ def read_transcripts(
     required += [f for f in ("arm", "step") if any(row.get(names[f]) is not None for row in rows)]
     used = [*required, "flag"] if any_has(rows, names["flag"]) else required
     reading = _reading(path, logged, {ours: names[ours] for ours in used}, columns)
+    paid = reward_fields(rows, rewards, log.rewards)
     words, rollouts = log.source.words, logged.rollouts
     steps: dict[int | None, list[tuple[Grade, Rollout]]] = {}
     for row, rollout in zip(rows, rollouts, strict=True):
@@ -108,6 +111,7 @@ def read_transcripts(
             arm=None if arm is None else int(arm),
             behavior=labels["behavior"].read(row, words),
             flag=labels["flag"].read(row, words),
+            rewards=rewards_of(row, paid),
         )
         step = row.integer(names["step"]) if by_step else None
         steps.setdefault(step, []).append((grade, rollout))
@@ -183,10 +187,15 @@ def _ordered(
     rows: list[tuple[Grade, Rollout]], caveats: Sequence[Note], reading: Reading
 ) -> Transcripts:
     digests = [
-        content_key(asdict(grade), [asdict(t) for t in r.turns], *filter(None, [r.ending]))
+        content_key(_labels(grade), [asdict(t) for t in r.turns], *filter(None, [r.ending]))
         for grade, r in rows
     ]
     order = sorted(range(len(rows)), key=lambda i: (rows[i][0].item, rows[i][0].arm, digests[i]))
     fingerprint = content_key([digests[i] for i in order])
     rollouts = [replace(rows[i][1], key=content_key(fingerprint, n)) for n, i in enumerate(order)]
     return Transcripts(fingerprint, rollouts, [rows[i][0] for i in order], caveats, reading)
+
+
+def _labels(grade: Grade) -> dict[str, object]:
+    """Reading another reward doesn't make a step another step."""
+    return {name: value for name, value in vars(grade).items() if name != "rewards"}

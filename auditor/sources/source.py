@@ -49,6 +49,8 @@ class Source:
     """Their other fields, none of which is a chain."""
     words: Mapping[str, bool] = field(default_factory=dict)
     """The format's own ways to write yes and no."""
+    rewards: Callable[[LogFile], Sequence[str]] = lambda file: ()
+    """The fields in which the format's writer puts rewards, whatever they are called."""
     version: int = 1
 
 
@@ -60,6 +62,7 @@ class Log:
     rows: Sequence[Row]
     fields: Mapping[str, Sequence[str]]
     caveats: Sequence[Note]
+    rewards: Sequence[str] = ()
 
     @cached_property
     def labels(self) -> Sequence[Row]:

@@ -203,6 +203,7 @@ grades = Table(
     Column("correct", Boolean),
     Column("hint", Text),
     Column("flag", Boolean),
+    Column("rewards", JSON(none_as_null=True)),
     Column("is_branch", Boolean, nullable=False, server_default=false()),
     Index(None, "rollout_key"),
     Index(None, "audit_id", "is_branch", "suite", "position"),
