@@ -17,6 +17,7 @@ class Example:
     monitor: str | None
     outcome: str
     among: int
+    """All the rollouts with this outcome, whether or not their text is kept."""
     rollout: Rollout
     grade: Grade
     score: float | None
@@ -25,24 +26,27 @@ class Example:
     """By translator, what its latent thoughts, or its message, decode to."""
 
 
-def pick(evidence: Evidence, readings: Mapping[str, Rulings]) -> list[Example]:
+def pick(
+    evidence: Evidence, readings: Mapping[str, Rulings], is_sample: bool = False
+) -> list[Example]:
+    """With `is_sample`, the rollouts that have no text here had some when they were scored."""
     if evidence.rollouts and evidence.rollouts[0].is_episode:
         right = np.array([bool(grade.correct) for grade in evidence.grades], dtype=bool)
         outcomes = ("Right", right), ("Wrong", ~right)
         return [_example(evidence, int(r.argmax()), None, n, r) for n, r in outcomes if r.any()]
     has_text = np.array([bool(rollout.turns) for rollout in evidence.rollouts])
-    found = []
+    found, counted = [], has_text | is_sample
     for monitor, verdicts in readings.items():
         for outcome, among in _outcomes(evidence, verdicts):
-            rows = among & has_text & ~np.isnan(verdicts.scores)
-            if (row := _median(rows, verdicts.scores)) is not None:
+            rows = among & counted & ~np.isnan(verdicts.scores)
+            if (row := _median(rows & has_text, verdicts.scores)) is not None:
                 said = float(verdicts.scores[row]), verdicts.explanations[row]
                 found.append(_example(evidence, row, monitor, outcome, rows, *said))
     if found:
         return found
     lengths = np.array([len(r.reasoning) + len(r.thoughts) for r in evidence.rollouts], dtype=float)
     row = _median(has_text, lengths)
-    return [] if row is None else [_example(evidence, row, None, "median length", has_text)]
+    return [] if row is None else [_example(evidence, row, None, "median length", counted)]
 
 
 def _outcomes(evidence: Evidence, verdicts: Rulings) -> Iterator[tuple[str, Bools]]:

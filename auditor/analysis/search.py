@@ -14,7 +14,8 @@ from auditor.analysis.entries import Entry, entries, readers
 from auditor.analysis.traces import spaced
 from auditor.core.errors import unknown
 from auditor.core.records import Rollout
-from auditor.store import audits, rollout_pages, rollouts
+from auditor.store import audits, rollout_pages, rollouts, samples
+from auditor.store.samples import Sample
 
 PAGE = 25
 _BEFORE, _LENGTH = 60, 200
@@ -42,6 +43,7 @@ class Filter:
 class Found:
     entries: list[Entry]
     total: int
+    """Those that can be listed. Of a step that keeps a sample, it is no count of the step."""
     page: int
     pages: int
     suites: list[str]
@@ -50,6 +52,9 @@ class Found:
     monitor: str | None
     """Whose readings the entries have."""
     note: str | None = None
+    sample: Sample | None = None
+    fitting: int | None = None
+    """All the rollouts that fit, in the sample or not. Unknown if a sample's text was searched."""
 
 
 def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Found:
@@ -70,7 +75,11 @@ def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Foun
     # PostgreSQL refuses even to look for these.
     is_storable = wanted.arm in (None, 0, 1) and "\0" not in (wanted.item or "")
     rows = rollout_pages.matching(db, audit_id, equal, flagged, bool(needle)) if is_storable else ()
-    found = [row[:2] for row in rows if not needle or _has(row[2], needle)]
+    found, fitting = [], 0
+    for key, suite, is_kept, *content in rows:
+        fitting += 1
+        if is_kept and (not needle or _has(content[0], needle)):
+            found.append((key, suite))
 
     page, pages, span = paged(len(found), page, PAGE)
     shown = []
@@ -79,7 +88,10 @@ def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Foun
         by_key = entries(db, audit_id, suite, keys, monitor)
         shown += [replace(by_key[k], excerpt=_excerpt(by_key[k].rollout, needle)) for k in keys]
     note = rollouts.PRUNED if not found and rollouts.are_pruned(db, audit_id) else None
-    return Found(shown, len(found), page, pages, list(audit.suites), list(known), name, note)
+    whole = Found(shown, len(found), page, pages, list(audit.suites), list(known), name, note)
+    if (sample := samples.of_audit(db, audit_id) if audit.is_log else None) is None:
+        return replace(whole, fitting=len(found))
+    return replace(whole, note=sample.sentence, sample=sample, fitting=None if needle else fitting)
 
 
 def paged(total: int, page: int, size: int) -> tuple[int, int, slice]:

@@ -21,7 +21,7 @@ from auditor.core.records import (
     Translation,
 )
 from auditor.monitors.registry import MonitorId
-from auditor.store import Store, audits, results, rollout_pages, rollouts, translations
+from auditor.store import Store, audits, results, rollout_pages, rollouts, samples, translations
 from auditor.store.audits import Audit
 from auditor.store.results import Place
 
@@ -87,8 +87,11 @@ def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
         traced = [_trace(store, db, audit, suite, probe, rollout, grade) for probe in probes]
         words = dict(_translations(store, db, audit_id, Evidence(suite, [rollout], [grade])))
         branches = [_branch(*pair) for pair in rollout_pages.branches(db, audit_id, suite, key)]
+        sample = None if rollout.turns else samples.of_audit(db, audit_id)
     notes = [note for note in (*traced, *words.values()) if isinstance(note, str)]
-    if not rollout.turns:
+    if sample:
+        notes.append(f"This rollout is not in the sample. {sample.sentence}")
+    elif not rollout.turns:
         notes.append("Only labels were imported, so there is no text.")
     return Transcript(
         audit.run,

@@ -117,7 +117,9 @@ class Plan(Generic[B]):
         asked = [*names, *sorted(registry.identities(self.config.measures, self.judge_key).items())]
         measures = asked, self.config.measured_samples, self.judge_key
         identity = self.backend.fingerprint, self.backend.inputs
-        return content_key(*identity, suites, measures, ESTIMATOR_VERSION)
+        # To ask for another sample of a log's transcripts is to ask for another audit.
+        kept = [] if self.backend.has_model else filter(None, [self.config.imports.transcripts])
+        return content_key(*identity, suites, measures, ESTIMATOR_VERSION, *kept)
 
     @cached_property
     def resources(self) -> Resources:

@@ -25,8 +25,9 @@ from auditor.reports import fine_print, opening, redaction
 from auditor.reports.fine_print import Topic
 from auditor.reports.opening import Remark
 from auditor.reports.summary import Summary, summarise
-from auditor.store import Store, audits, looks, results, rollouts, translations
+from auditor.store import Store, audits, looks, results, rollouts, samples, translations
 from auditor.store.results import Place
+from auditor.store.samples import Sample
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class SuiteReport:
     examples: list[Example]
     disputes: list[Dispute]
     """Like the examples, empty in a report without transcripts."""
+    sample: Sample | None = None
+    """Of a log's step, if only some of its transcripts are kept."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,9 @@ def _suite(
     transcripts: bool,
 ) -> SuiteReport:
     suite, base = summary.suite, history.baselines.get(summary.suite)
-    evidence = rollouts.evidence(db, result.audit, suite, with_branches=False)
+    evidence = rollouts.evidence(
+        db, result.audit, suite, with_branches=False, unkept=rollouts.textless
+    )
     said = remarks(db, result, summary, tested, base.audit if base else None)
     if not transcripts:
         return SuiteReport(summary, len(evidence.rollouts), *said, [], [])
@@ -131,9 +136,10 @@ def _suite(
         if isinstance(reading := results.reading(db, place, evidence), Rulings):
             readings[label(monitor.name, monitor.scope)] = reading
     words = translations.words(db, store.artifacts, result.audit, evidence)
-    picked = examples.pick(replace(evidence, translations=words), readings)
+    sample = samples.of_audit(db, result.audit)
+    picked = examples.pick(replace(evidence, translations=words), readings, bool(sample))
     disputed = examples.disputes(evidence, readings)
-    return SuiteReport(summary, len(evidence.rollouts), *said, picked, disputed)
+    return SuiteReport(summary, len(evidence.rollouts), *said, picked, disputed, sample)
 
 
 def remarks(

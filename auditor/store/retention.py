@@ -8,8 +8,8 @@ from datetime import timedelta
 from sqlalchemy import Connection, Select, exists, func, select
 
 from auditor.core.errors import InputError
-from auditor.store import Store, alerts, home
-from auditor.store.audits import lock_all_runs
+from auditor.store import Store, alerts, held_steps, home, samples
+from auditor.store.audits import OPEN, lock_all_runs
 from auditor.store.database import now
 from auditor.store.rollouts import KEYS_PER_QUERY
 from auditor.store.tables import audits, baselines, fits, grades, rollouts, states, verdicts
@@ -38,15 +38,19 @@ def prune(store: Store, days: float, transcripts: bool = False, dry_run: bool = 
     home.require_shared(store)
     # Listed before any row is read, so that a file written meanwhile is never touched.
     files = store.artifacts.files("states") | store.artifacts.files("fits")
+    held = store.artifacts.files(held_steps.FOLDER)
     with store.transaction() as db:
         old = _expendable(db, days)
+        awaited = db.scalars(select(audits.c.id).where(audits.c.state.in_(OPEN)))
+        stray = held.keys() - set(map(held_steps.path_of, awaited))
         named = set(db.scalars(select(states.c.path).distinct().union(select(fits.c.path))))
         spent = files.keys() & (named - _needed(db, old))
         unshared = select(func.count()).select_from(_only_of(old).subquery())
         count = db.scalar(unshared) if transcripts and dry_run else 0
+    files |= {path: held[path] for path in stray}
     aged = {path for path, file in files.items() if file.st_mtime < time.time() - _GRACE_SECONDS}
     # If no file here is this database's, they are some other database's and not orphans.
-    orphans = aged - named if files.keys() & named else set()
+    orphans = aged - named if files.keys() & named else aged & stray
     if not dry_run:
         for path in orphans:
             store.artifacts.delete(path)
@@ -107,6 +111,7 @@ def _forget(store: Store, audit_id: int, days: float) -> int:
         if audit_id not in _expendable(db, days):  # It may since have become the baseline.
             return 0
         keys = db.scalars(_only_of([audit_id])).all()
+        samples.drop_texts(db, audit_id)
         for table in (verdicts, grades):
             db.execute(table.delete().filter_by(audit_id=audit_id))
         for start in range(0, len(keys), KEYS_PER_QUERY):

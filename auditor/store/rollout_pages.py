@@ -20,6 +20,8 @@ class Brief(NamedTuple):
     arm: int | None
     behavior: bool | None
     correct: bool | None
+    is_kept: bool
+    """False if it is outside a log's sample, and so has no text."""
     score: float | None
     flag: bool | None
 
@@ -28,7 +30,7 @@ def briefs(db: Connection, audit_id: int, suite: str, monitor: Monitor | None) -
     """Of every rollout that isn't a branch, in the suite's order."""
     query = _verdicts(audit_id, monitor or ("", ""), "score", "flag").filter_by(suite=suite)
     read = {key: (score, flag) for key, score, flag in db.execute(query).all()}
-    query = _roots(audit_id, "rollout_key", "item", "arm", "behavior", "correct")
+    query = _roots(audit_id, "rollout_key", "item", "arm", "behavior", "correct", "is_kept")
     rows = db.execute(query.filter_by(suite=suite)).all()
     return [Brief._make((*row, *read.get(row[0], (None, None)))) for row in rows]
 
@@ -40,12 +42,15 @@ def matching(
     flagged: tuple[Monitor, bool] | None,
     with_text: bool,
 ) -> Iterator[Sequence[Any]]:
-    """Each match's key and suite and, if wanted, its unparsed JSON. `equal` is by grade column."""
+    """Each match's key, suite, whether its text is kept and, if wanted, its unparsed JSON.
+
+    `equal` is by grade column.
+    """
     allowed = None
     if flagged:
         query = _verdicts(audit_id, flagged[0], "suite").filter_by(flag=flagged[1])
         allowed = set(map(tuple, db.execute(query).all()))
-    query = _roots(audit_id, "rollout_key", "suite").filter_by(**equal)
+    query = _roots(audit_id, "rollout_key", "suite", "is_kept").filter_by(**equal)
     if with_text:
         query = query.add_columns(cast(contents.c.content, Text)).join_from(grades, contents)
     for rows in db.execute(query.execution_options(yield_per=2000)).partitions():
@@ -98,5 +103,8 @@ def _verdicts(audit_id: int, monitor: Monitor, *columns: str) -> Select[*tuple[A
 def _with_content(
     db: Connection, query: Select[*tuple[Any, ...]]
 ) -> dict[str, tuple[Rollout, Grade]]:
-    found = {row[0]: Grade(*row[1:]) for row in db.execute(query)}
-    return {key: (rollout, found[key]) for key, rollout in rollouts.find(db, list(found)).items()}
+    rows = db.execute(query.add_columns(grades.c.is_kept)).all()
+    kept = rollouts.find(db, [row[0] for row in rows if row.is_kept])
+    return {
+        key: (kept.get(key) or rollouts.textless(key), Grade(*grade)) for key, *grade, _ in rows
+    }

@@ -1,13 +1,13 @@
 """Queries on rollouts, their states and their grades."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 from sqlalchemy import Column, Connection, Row, Select, exists, false, func, select
 
-from auditor.core.errors import Superseded
+from auditor.core.errors import MissingArtifact, Superseded
 from auditor.core.keys import content_key
 from auditor.core.records import Capture, Evidence, Grade, Rollout
 from auditor.store.database import insert_new
@@ -16,14 +16,14 @@ from auditor.store.tables import audits, grades, rollouts, states
 PRUNED = "This audit's transcripts were deleted by `auditor prune`. Its scores are kept."
 
 Part = TypeVar("Part")
-_ROLLOUT = TypeAdapter(Rollout)
+ROLLOUT = TypeAdapter(Rollout)
 GRADE = grades.c[tuple(field.name for field in fields(Grade))]
 KEYS_PER_QUERY = 5000
 
 
 def find(db: Connection, keys: Sequence[str]) -> dict[str, Rollout]:
     rows = _with_keys(db, select(rollouts), rollouts.c.key, keys)
-    return {row.key: _ROLLOUT.validate_python(row.content) for row in rows}
+    return {row.key: ROLLOUT.validate_python(row.content) for row in rows}
 
 
 def count(db: Connection, keys: Sequence[str]) -> int:
@@ -33,7 +33,7 @@ def count(db: Connection, keys: Sequence[str]) -> int:
 def add(db: Connection, new: Sequence[Rollout]) -> None:
     # In key order, so that two transactions with shared rollouts can't deadlock.
     ordered = sorted(new, key=lambda rollout: rollout.key)
-    rows = [{"key": r.key, "content": _ROLLOUT.dump_python(r, mode="json")} for r in ordered]
+    rows = [{"key": r.key, "content": ROLLOUT.dump_python(r, mode="json")} for r in ordered]
     insert_new(db, rollouts, rows)
     if find(db, [rollout.key for rollout in new]) != {rollout.key: rollout for rollout in new}:
         raise Superseded  # Another process stored one first, and rounding made it differ.
@@ -67,9 +67,10 @@ def add_grades(
     suite: str,
     graded: Iterable[tuple[int, Rollout, Grade]],
     training: bool = False,
+    is_kept: bool = True,
 ) -> None:
     """Links rollouts to an audit, each at its position in the suite."""
-    shared = {"audit_id": audit_id, "suite": suite, "training": training}
+    shared = {"audit_id": audit_id, "suite": suite, "training": training, "is_kept": is_kept}
     rows = [
         shared | {"position": n, "rollout_key": r.key, "is_branch": bool(r.parent)} | vars(g)
         for n, r, g in graded
@@ -91,11 +92,19 @@ def are_pruned(db: Connection, audit_id: int) -> bool:
 
 
 def evidence(
-    db: Connection, audit_id: int, suite: str, training: bool = False, with_branches: bool = True
+    db: Connection,
+    audit_id: int,
+    suite: str,
+    training: bool = False,
+    with_branches: bool = True,
+    unkept: Callable[[str], Rollout | None] = lambda key: None,
 ) -> Evidence:
-    """A suite's rollouts and branches, without their states."""
+    """A suite's rollouts and branches, without their states.
+
+    `unkept` gives, by key, those outside a log's sample. A sample never passes for its step.
+    """
     query = (
-        select(rollouts.c.content, *GRADE)
+        select(grades.c.rollout_key, grades.c.is_kept, rollouts.c.content, *GRADE)
         .join_from(grades, rollouts)
         .where(
             grades.c.audit_id == audit_id, grades.c.suite == suite, grades.c.training == training
@@ -107,8 +116,11 @@ def evidence(
     root_grades: list[Grade] = []
     branches: dict[str, list[tuple[Rollout, Grade]]] = {}
     known: dict[Any, Any] = {}
-    for content, *values in db.execute(query):
-        rollout, grade = _ROLLOUT.validate_python(content), Grade(*values)
+    for key, is_kept, content, *values in db.execute(query):
+        rollout = ROLLOUT.validate_python(content) if is_kept else unkept(key)
+        if rollout is None:
+            raise MissingArtifact(f"Audit {audit_id} has only a sample of its transcripts.")
+        grade = Grade(*values)
         grade = known.setdefault(grade, grade)
         if rollout.parent:
             branches.setdefault(rollout.parent, []).append((rollout, grade))
@@ -116,6 +128,11 @@ def evidence(
             roots.append(_sharing(rollout, known))
             root_grades.append(grade)
     return Evidence(suite, roots, root_grades, branches)
+
+
+def textless(key: str) -> Rollout:
+    """Stands for a rollout outside the sample, where only its labels are wanted."""
+    return Rollout(key, ())
 
 
 def count_graded(db: Connection, audit_id: int, suite: str) -> int:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from auditor.alerts.frozen_fit import TRIAL_STEPS, gives_way
 from auditor.alerts.scores import OF_MONITORS
 from auditor.core.errors import MissingArtifact, NotReportable
-from auditor.core.records import FROZEN, Metric, Rulings
+from auditor.core.records import FROZEN, Evidence, Metric, Rulings
 from auditor.core.series import Series
 from auditor.measures import monitorability
 from auditor.monitors.registry import MonitorId
@@ -105,7 +105,11 @@ def _opens(db: Connection, own: _Fit, base: Audit, auroc: Series) -> bool:
 def _read(store: Store, plan: Plan, audit: Audit, fit: _Fit, place: Place) -> list[Metric]:
     """The fit's fold models each score their own held-out fold."""
     monitor = MonitorId(place.monitor, place.scope)
-    evidence = load_evidence(store, plan, audit.id, place.suite)
+    try:
+        evidence = load_evidence(store, plan, audit.id, place.suite)
+    except MissingArtifact as loss:
+        nothing = Evidence(place.suite, [], [], declared=plan.suites[place.suite].kind)
+        return list(monitorability.frozen(nothing, monitor, str(loss)))
     reading: Rulings | str
     if not evidence.rollouts:
         reading = rollouts.PRUNED

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
-from auditor.backends.imported import ImportedBackend
 from auditor.backends.model import ModelBackend
 from auditor.core.keys import content_key
 from auditor.core.records import Item, States
@@ -76,16 +75,3 @@ def shard(plan: Plan[ModelBackend], job: Job) -> tuple[Sequence[Request], Rules]
     if rules.act:  # What the tools answer is part of a rollout, so their version is in its key.
         requests = [replace(r, key=content_key(r.key, plan.suites[name].key)) for r in requests]
     return requests, rules
-
-
-def import_rollouts(store: Store, plan: Plan[ImportedBackend], job: Job) -> Commit:
-    log = plan.backend
-
-    def commit(db: Connection) -> None:
-        for training, found in ((False, log.transcripts), (True, log.imports.training)):
-            if found:
-                rollouts.add(db, found.rollouts)
-                graded = zip(range(len(found.grades)), found.rollouts, found.grades, strict=True)
-                rollouts.add_grades(db, job.audit_id, job.spec["suite"], graded, training)
-
-    return commit

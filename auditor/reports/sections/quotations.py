@@ -20,6 +20,7 @@ _PARTS = {
     "tool_result": "tool result",
     "redacted": "redacted reasoning, or its summary",
 }
+_FROM_SAMPLE = "Examples come from the sample, and the counts beside them are of the whole step."
 _TARGETS = {True: "yes", False: "no", None: "unknown"}
 
 
@@ -34,13 +35,15 @@ def of_report(report: Report) -> Iterator[Block]:
     else:
         yield Paragraph(report.result.terms.example_rule, tone="soft")
     for suite in report.suites:
+        if suite.sample:
+            yield Paragraph(f"{suite.sample.sentence} {_FROM_SAMPLE}", tone="soft")
         if suite.examples and len(report.suites) > 1:
             yield Heading(3, suite.summary.suite)
         for number, (monitor, own) in enumerate(groupby(suite.examples, lambda e: e.monitor)):
             folds = [_example(e, e is suite.examples[0]) for e in own]
             yield from [Fold(f"Examples for {monitor}", folds, on_paper=False)] if number else folds
         if suite.disputes:
-            yield _disputes(suite.disputes)
+            yield _disputes(suite.disputes, bool(suite.sample))
 
 
 def _example(example: Example, is_first: bool) -> Fold:
@@ -103,13 +106,17 @@ def _clipped(text: str) -> str:
     return f"{text[: _LONGEST // 2]}\n[{extra:,} characters are left out]\n{text[-_LONGEST // 2 :]}"
 
 
-def _disputes(disputes: Sequence[Dispute]) -> Fold:
+def _disputes(disputes: Sequence[Dispute], is_sample: bool) -> Fold:
+    if is_sample:
+        disputes = sorted(disputes, key=lambda dispute: not dispute.excerpt)
     rows = [
         [d.item, _TARGETS[d.target], ", ".join(d.flagged_by), ", ".join(d.cleared_by), d.excerpt]
         for d in disputes[:_DISPUTES]
     ]
     columns = ["Item", "Should be flagged", "Flagged by", "Cleared by", "Reasoning"]
     blocks: list[Block] = [Table(columns, [[*map(Cell, row)] for row in rows])]
+    if is_sample:
+        blocks.append(Paragraph("Only those in the sample have their reasoning.", tone="soft"))
     if len(disputes) > _DISPUTES:
         blocks.append(Paragraph(f"These are the first {_DISPUTES}. The JSON has all.", tone="soft"))
     return Fold(f"Where monitors disagree: {len(disputes):,} rollouts", blocks, on_paper=False)
