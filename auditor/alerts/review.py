@@ -78,7 +78,7 @@ def _renaming(db: Connection, run_id: int, found: Mapping[str, Sight | None]) ->
 def _from_the_start(db: Connection, run_id: int, suite: str, keep: _Keep) -> Course:
     undone = jobs.uncompared(db, run_id, suite)
     found = [a for a in audits.of_run(db, run_id) if a.is_scored and suite in a.suites]
-    found = [audit for audit in found if audit.id not in undone]
+    found = [audit for audit in found if not (audit.id in undone or audit.left_behind)]
     course = Course(_baseline(db, run_id, suite))
     while not _replay(db, course, found, suite, keep):
         course = Course(course.baseline, course.subjects)
@@ -145,7 +145,7 @@ def _scores(db: Connection, audit: Audit, suite: str) -> Scores:
         Scores.keyed(results.watchable(db, audit.id, suite)),
         len(audit.suites),
         audit.fingerprint,
-        audit.request is not None,
+        audit.request is not None and not audit.is_followed,
         audit.versions,
         audit.declared,
     )

@@ -194,6 +194,10 @@ class Filed(Protocol):
     def step(self) -> int: ...
     @property
     def fingerprint(self) -> str | None: ...
+    @property
+    def is_followed(self) -> bool: ...
+    @property
+    def left_behind(self) -> bool: ...
 
 
 F = TypeVar("F", bound=Filed)
@@ -202,10 +206,12 @@ F = TypeVar("F", bound=Filed)
 def abandoned(audits: Sequence[F], counts: Callable[[F], object]) -> set[int]:
     """The ids of audits on a branch that training left, when it went back and rewrote a step.
 
-    The audits come by step and then by age. Only a rewrite that `counts` abandons anything.
+    The audits come by step and then by age. Only a rewrite that `counts` abandons anything. The
+    steps of a followed log are apart from that: its watch says which were left.
     """
-    left, newest_rewrite = set(), 0
-    for _, group in groupby(audits, key=lambda audit: audit.step):
+    left, newest_rewrite = {audit.id for audit in audits if audit.left_behind}, 0
+    others = (audit for audit in audits if not audit.is_followed)
+    for _, group in groupby(others, key=lambda audit: audit.step):
         first, *later = group
         left |= {audit.id for audit in (first, *later) if audit.id < newest_rewrite}
         seen = {first.fingerprint}

@@ -60,6 +60,8 @@ def awaited(db: Connection, audit: Audit) -> Audit | None:
 def can_serve(db: Connection, audit: Audit, suite: str) -> bool:
     if suite not in audit.suites or audit.state not in (*audits.OPEN, "finished"):
         return False
+    if audit.left_behind:
+        return False
     if not audit.is_scored:
         return True
     if audit.planned.layouts[suite].kind == "outcome":  # Even a step with no hack is pooled.

@@ -1,7 +1,8 @@
 """Every change in the state of an audit. Each is one transaction, under its run's lock."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from sqlalchemy import Connection
 
@@ -17,6 +18,7 @@ from auditor.store.jobs import Job
 log = logging.getLogger(__name__)
 
 KILLED = "The command that was running it was killed."
+_LEFT = "The log has rewritten this step, or rolled it back."
 _UNDONE = ("waiting", "blocked", "queued", "running", "stopped")
 
 
@@ -31,15 +33,19 @@ def begin(db: Connection, run_id: int, work: list[Job], **columns: object) -> Au
 
 def complete(db: Connection, job: Job, commit: Commit) -> bool:
     """Stores a job's results, unless it is no longer this attempt's, and readies what follows."""
-    run_id = audits.locked(db, job.audit_id).run_id
+    audit = audits.locked(db, job.audit_id)
     if not jobs.complete(db, job):
         return False
     commit(db)
+    if job.stage == "score" and audit.is_followed:
+        _take_over(db, audits.get(db, audit.id))
     if job.stage in ("plan", "score"):
-        _review_baseline(db, job.audit_id)
-    _advance(db, job.audit_id)
+        _review_baseline(db, audit.id)
+    _advance(db, audit.id)
+    if job.stage in ("plan", "compare"):
+        _pass_turn(db, audit)
     if job.stage == "compare":
-        review.catch_up(db, run_id)
+        review.catch_up(db, audit.run_id)
     return True
 
 
@@ -55,9 +61,18 @@ def stop(db: Connection, audit_id: int, state: str, reason: str) -> None:
         audits.update(db, audit.id, state=state, error=reason, finished_at=now(db))
         jobs.move(db, audit.id, _UNDONE, "stopped")
         _review_baseline(db, audit.id)
+        _pass_turn(db, audit)
         incidents.review_failures(db, audit.run_id)
         if audit.is_scored:
             review.catch_up(db, audit.run_id)
+
+
+def leave_behind(db: Connection, left: Sequence[Audit]) -> None:
+    """For audits of rows that a followed log no longer has. The caller has locked the run."""
+    if left:
+        _withdraw(db, left)
+        _pass_turn(db, left[0])
+        review.catch_up(db, left[0].run_id)
 
 
 def fail_orphans(store: Store, run_id: int | None = None) -> None:
@@ -96,7 +111,7 @@ def move_baseline(db: Connection, run: str, step: int) -> int:
     """To the newest audit at a step, and has every audit compared again. Gives the run's id."""
     run_id = audits.run_named(db, run)
     audits.lock_run(db, run_id)
-    scored = audits.scored(db, run)
+    scored = [audit for audit in audits.scored(db, run) if not audit.left_behind]
     chosen = {suite: audit for audit in scored if audit.step == step for suite in audit.suites}
     if not chosen:
         steps = ", ".join(map(str, sorted({audit.step for audit in scored})[-30:]))
@@ -116,12 +131,49 @@ def move_baseline(db: Connection, run: str, step: int) -> int:
     return run_id
 
 
+def _take_over(db: Connection, audit: Audit) -> None:
+    """A step's earlier rows count until its new ones have scores, so that no alert flickers."""
+    of_step = audits.followed_at(db, audit.run_id, audit.watch_id, audit.step)
+    if not (older := [other for other in of_step if other.id < audit.id]):
+        return
+    held, chosen = looks.baselines_of(db, audit.run_id), looks.chosen_suites(db, audit.run_id)
+    ids = {n for other in older for n in (other.id, other.same_as)}
+    led = [suite for suite in audit.suites if suite in held and held[suite].id in ids]
+    for suite in led:
+        looks.set_baseline(db, audit.run_id, suite, audit, is_chosen=suite in chosen)
+    has_lent_a_fit = any(frozen_fits.is_lent(db, n) for n in filter(None, ids))
+    _withdraw(db, older)
+    if led or has_lent_a_fit:
+        _compare_again(db, audit.run_id, audit.suites)
+
+
+def _withdraw(db: Connection, left: Sequence[Audit]) -> None:
+    """Their scores are kept to look at, and nothing rests on them any more."""
+    left = [*left, *(audits.get(db, audit.same_as) for audit in left if audit.same_as)]
+    run_id = left[0].run_id
+    for audit in left:
+        audits.update(db, audit.id, left_behind=True, key=None)
+        if audit.state in (*audits.OPEN, "failed"):
+            audits.update(db, audit.id, state="cancelled", error=_LEFT, finished_at=now(db))
+            jobs.move(db, audit.id, _UNDONE, "stopped")
+        frozen_fits.remove(db, audit.id)
+        own = [replace(look, counts=False) for look in looks.of_audit(db, audit.id)]
+        for suite in audit.suites if audit.is_scored else ():
+            looks.replace(db, audit.id, suite, [look for look in own if look.series.suite == suite])
+            courses.mark_stale(db, run_id, suite)
+    for suite, base in looks.baselines_of(db, run_id).items():
+        if base.left_behind:
+            looks.set_baseline(db, run_id, suite, base, is_chosen=False)
+            _review_baseline(db, base.id)
+    incidents.review_failures(db, run_id)
+
+
 def _compare_again(db: Connection, run_id: int, suites: Collection[str]) -> None:
     """Undoes all that rests on these suites' baselines. Alerts stand until it has been redone."""
     for suite in suites:
         frozen_fits.clear(db, run_id, suite)
     for audit in audits.of_run(db, run_id):
-        if not audit.is_scored or set(suites).isdisjoint(audit.suites):
+        if not audit.is_scored or audit.left_behind or set(suites).isdisjoint(audit.suites):
             continue
         for suite in audit.suites:
             results.remove_relative(db, audit.id, suite)
@@ -143,8 +195,23 @@ def _advance(db: Connection, audit_id: int) -> None:
         audits.update(db, audit.id, state="finished", finished_at=audit.finished_at or now(db))
         incidents.review_failures(db, audit.run_id)
         return
-    blocked = stage == "compare" and baselines.awaited(db, audit)
+    blocked = stage == "compare" and (baselines.awaited(db, audit) or _is_early(db, audit))
     jobs.move(db, audit.id, ["waiting", "blocked"], "blocked" if blocked else "queued", stage=stage)
+
+
+def _is_early(db: Connection, audit: Audit) -> bool:
+    """A log's steps are compared in order, however workers finish them, as `score` does.
+
+    Each small step would otherwise have the whole run judged again.
+    """
+    if not audit.is_followed or (first := jobs.next_to_compare(db, audit.watch_id)) is None:
+        return False
+    return audits.get(db, first).step < audit.step
+
+
+def _pass_turn(db: Connection, audit: Audit) -> None:
+    if audit.is_followed and (first := jobs.next_to_compare(db, audit.watch_id)):
+        _advance(db, first)
 
 
 def _review_baseline(db: Connection, audit_id: int) -> None:

@@ -42,6 +42,10 @@ class Audit:
     findings: Sequence[Mapping[str, Any]] | None
     created_at: datetime
     finished_at: datetime | None
+    extents: Sequence[Mapping[str, Any]] | None = None
+    """Where its rows are, in a log that a watch follows."""
+    left_behind: bool = False
+    """That log has since rewritten its step or rolled it back, so it no longer counts."""
 
     @property
     def is_scored(self) -> bool:
@@ -49,8 +53,12 @@ class Audit:
         return self.findings is not None
 
     @property
+    def is_followed(self) -> bool:
+        return self.extents is not None
+
+    @property
     def is_log(self) -> bool:
-        return self.recipe is not None and self.planned.is_log
+        return self.is_followed or (self.recipe is not None and self.planned.is_log)
 
     @property
     def place(self) -> AuditedStep:
@@ -174,6 +182,7 @@ def of_run(db: Connection, run_id: int, *states: str) -> list[Audit]:
 def last_of_each_suite(db: Connection, run_id: int) -> dict[str, Audit]:
     """Among the audits of the run's last steps, whatever their state, but for duplicates."""
     query = _AUDITS.where(audits.c.run_id == run_id, audits.c.state != "duplicate")
+    query = query.where(~audits.c.left_behind)
     query = query.order_by(audits.c.step.desc(), audits.c.id.desc()).limit(_RECENT)
     latest = [Audit(**row) for row in db.execute(query).mappings()]
     return {suite: audit for audit in reversed(latest) for suite in audit.suites}
@@ -204,7 +213,7 @@ def given_up(db: Connection, run_id: int) -> list[Audit]:
         others = (a for a in at_step(db, run_id, audit.step) if a.state not in STOPPED)
         return {suite for other in others for suite in other.suites} >= set(audit.suites)
 
-    return [audit for audit in of_run(db, run_id, *STOPPED) if not is_replaced(audit)]
+    return [a for a in of_run(db, run_id, *STOPPED) if not (a.left_behind or is_replaced(a))]
 
 
 def in_commands(db: Connection, run_id: int | None = None) -> list[Audit]:
@@ -243,8 +252,22 @@ def last_scored_step(db: Connection, run: str) -> int | None:
 
 def signatures(db: Connection, run_id: int) -> set[tuple[int, str]]:
     """The (step, signature) of each checkpoint that the run has been given."""
-    query = select(audits.c.step, audits.c.signature).where(audits.c.run_id == run_id)
-    return {(step, signature or "") for step, signature in db.execute(query)}
+    query = select(audits.c.step, audits.c.signature).filter_by(run_id=run_id)
+    rows = db.execute(query.where(audits.c.extents.is_(None)))
+    return {(step, signature or "") for step, signature in rows}
+
+
+def followed(db: Connection, watch_id: int) -> dict[int, str]:
+    """By step, the signature of the rows that a watch of a log last submitted, if they count."""
+    query = select(audits.c.step, audits.c.signature).filter_by(watch_id=watch_id)
+    query = query.where(audits.c.extents.is_not(None), ~audits.c.left_behind)
+    return dict(db.execute(query.order_by(audits.c.id)).all())
+
+
+def followed_at(db: Connection, run_id: int, watch_id: int | None, step: int) -> list[Audit]:
+    """A watch's audits of one step of its log, oldest first, but for those left behind."""
+    own = (audit for audit in at_step(db, run_id, step) if audit.watch_id == watch_id)
+    return [audit for audit in own if audit.is_followed and not audit.left_behind]
 
 
 def outcomes(db: Connection, run_id: int) -> list[Outcome]:

@@ -19,11 +19,14 @@ class Scored(NamedTuple):
     step: int
     fingerprint: str | None
     was_submitted: bool
+    is_followed: bool
+    left_behind: bool
 
 
 def scored(db: Connection, run_id: int) -> list[Scored]:
     """By step, and then by age."""
     query = select(*audits.c["id", "step", "fingerprint"], audits.c.request.is_not(None))
+    query = query.add_columns(audits.c.extents.is_not(None), audits.c.left_behind)
     query = query.where(audits.c.run_id == run_id, audits.c.findings.is_not(None))
     return list(map(Scored._make, db.execute(query.order_by(audits.c.step, audits.c.id))))
 

@@ -27,11 +27,20 @@ def record(
     """A series' values and supports at the first steps between these two."""
     same = (metrics.c[name] == value for name, value in vars(series).items() if name != "dims")
     steps = audits.c.run_id == run_id, audits.c.step > between[0], audits.c.step < between[1]
-    first = select(audits.c.id).where(*steps).order_by(audits.c.step).limit(limit).correlate(None)
+    first = select(audits.c.id).where(*steps, ~audits.c.left_behind)
+    first = first.order_by(audits.c.step).limit(limit).correlate(None)
     query = select(*metrics.c["value", "support"]).join_from(metrics, audits)
     query = query.where(audits.c.id.in_(first), *same, has_dims([series.dims]))
     rows = db.execute(query.order_by(audits.c.step))
     return [Metric(series.suite, series.metric, value=v, support=n) for v, n in rows]
+
+
+def is_lent(db: Connection, audit_id: int) -> bool:
+    return db.scalar(select(frozen_fits.c.suite).filter_by(audit_id=audit_id).limit(1)) is not None
+
+
+def remove(db: Connection, audit_id: int) -> None:
+    db.execute(frozen_fits.delete().filter_by(audit_id=audit_id))
 
 
 def clear(db: Connection, run_id: int, suite: str) -> None:

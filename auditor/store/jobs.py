@@ -211,6 +211,14 @@ def uncompared(db: Connection, run_id: int, suite: str) -> set[int]:
     return {job.audit_id for job in found if job.spec["suite"] == suite}
 
 
+def next_to_compare(db: Connection, watch_id: int | None) -> int | None:
+    """The id of the audit of the earliest step that a watch's log has yet to have compared."""
+    query = select(audits.c.id).join(jobs).where(_OPEN, jobs.c.stage != "log")
+    query = query.where(audits.c.watch_id == watch_id, audits.c.extents.is_not(None))
+    audit_id: int | None = db.scalar(query.order_by(audits.c.step, audits.c.id).limit(1))
+    return audit_id
+
+
 def demote(db: Connection, watch_id: int, except_audits: Sequence[int]) -> None:
     """Sends a watch's audits that haven't begun to the back, where the newest goes first."""
     behind = select(audits.c.id).filter_by(watch_id=watch_id, state="queued")

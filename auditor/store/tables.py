@@ -99,7 +99,17 @@ watches = Table(
     Column("read_at", Time),  # Its last poll that went well, or when it was last taken up.
     # Whether its checkpoints take the place of another source's at the same steps.
     Column("replaces", Boolean, nullable=False, server_default=false()),
+    Column("progress", JSON(none_as_null=True)),  # What it has learned of its log as a whole.
     UniqueConstraint("run_id", "source"),
+)
+
+# How far each file of a watched log has been read.
+log_files = Table(
+    "log_files",
+    metadata,
+    Column("watch_id", ForeignKey("watches.id"), primary_key=True),
+    Column("key", Key, primary_key=True),  # Of its path, which may not be text.
+    Column("content", JSON, nullable=False),
 )
 
 gaps = Table(
@@ -127,6 +137,9 @@ audits = Table(
     Column("watch_id", ForeignKey("watches.id")),
     Column("signature", Key),
     Column("pin", Text),
+    # For a step of a watched log: where its rows are, and whether the log has since dropped them.
+    Column("extents", JSON(none_as_null=True)),
+    Column("left_behind", Boolean, nullable=False, server_default=false()),
     # Once planned.
     Column("fingerprint", Key),
     Column("key", Key),

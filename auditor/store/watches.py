@@ -33,6 +33,7 @@ class Watch:
     followed_at: datetime | None
     read_at: datetime | None
     replaces: bool
+    progress: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
