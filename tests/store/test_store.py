@@ -114,7 +114,7 @@ def test_an_old_baseline_stays_put_if_the_user_may_have_chosen_it(database, home
         run_id, done = audits.ensure_run(db, "sft"), {"state": "finished", "findings": []}
         for step, suites in enumerate([["moved"], ["moved", "first"]]):
             row = {"run_id": run_id, "step": step, "source": "", "suites": suites} | done
-            db.execute(metadata.tables["audits"].insert().values(row))
+            db.execute(tables.audits.insert().values(row))
         db.execute(text("INSERT INTO baselines VALUES (1, 'moved', 2), (1, 'first', 2)"))
     assert {row.suite: row.is_chosen for row in stored("baselines")} == {
         "moved": True,
