@@ -282,8 +282,9 @@ class ImportsConfig(Section):
     rewards: tuple[Text, ...] = ()
     """Reward columns, beside the trainer's own and those named `*_reward`. `--reward` adds to
     them."""
-    transcripts: int = Field(default=64, ge=8)
-    """The most that are kept of each step of a log. Scores use every row."""
+    transcripts: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
+    """How many of each step to keep, or `all`. By default 64, and all of a small file. Scores use
+    every row."""
     source: Text | None = None
     """The log's format: `inspect`, `lm-eval`, `api`, `table`, or one of your own. By
     default, the first of those four that recognises the file."""

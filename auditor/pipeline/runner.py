@@ -16,7 +16,15 @@ from auditor.core.errors import AuditorError, Superseded, Terminated, first_line
 from auditor.pipeline import lifecycle, planner, rivals
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planner import stored_plan
-from auditor.pipeline.stages import comparison, edits, exchange, rollouts, scores, translations
+from auditor.pipeline.stages import (
+    comparison,
+    edits,
+    exchange,
+    logged_steps,
+    rollouts,
+    scores,
+    translations,
+)
 from auditor.store import Store, audits, jobs
 from auditor.store.audits import Audit
 from auditor.store.jobs import COMPARING, Job
@@ -32,7 +40,7 @@ STAGES: dict[str, tuple[str, Callable[[Store, Plan[Any], Job], rollouts.Commit]]
     "translate": ("Translating", translations.translate),
     "intervene": ("Editing reasoning", edits.intervene),
     "exchange": ("Exchanging messages", exchange.exchange),
-    "import": ("Importing", rollouts.import_rollouts),
+    "import": ("Importing", logged_steps.import_step),
     "fit": ("Fitting monitors", scores.fit),
     "steer": ("Steering", edits.steer),
     "monitor": ("Running monitors", scores.monitor),
@@ -55,8 +63,12 @@ def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lamb
         with bases.keeping(job.token is not None):  # Only a worker has a next audit.
             commit = STAGES[job.stage][1](store, plan, job)
         check()
-        with suppress(Superseded), store.transaction(brief=job.token is not None) as db:
-            return lifecycle.complete(db, job, commit)
+        with suppress(Superseded):
+            with store.transaction(brief=job.token is not None) as db:
+                was_needed = lifecycle.complete(db, job, commit)
+            if job.stage in ("import", "score", "compare", "log"):
+                logged_steps.release(store)
+            return was_needed
     raise AuditorError("Other processes keep changing what this job builds on. Try it again.")
 
 

@@ -22,6 +22,7 @@ from sqlalchemy import (
     UniqueConstraint,
     false,
     func,
+    true,
 )
 
 metadata = MetaData(
@@ -144,6 +145,7 @@ audits = Table(
     Column("fingerprint", Key),
     Column("key", Key),
     Column("recipe", JSON(none_as_null=True)),
+    Column("whole_size", BigInteger),  # Of a step's text, if a small file spared it from sampling.
     # Once scored.
     Column("findings", JSON(none_as_null=True)),
     _created(),
@@ -191,6 +193,7 @@ rollouts = Table(
     metadata,
     Column("key", Key, primary_key=True),
     # As JSON, since model text can hold NUL and PostgreSQL's text type can't.
+    # JSON's null for a log's row that is in no audit's sample.
     Column("content", JSON, nullable=False),
 )
 
@@ -217,6 +220,7 @@ grades = Table(
     Column("hint", Text),
     Column("flag", Boolean),
     Column("rewards", JSON(none_as_null=True)),
+    Column("is_kept", Boolean, nullable=False, server_default=true()),  # False outside a sample.
     Column("is_branch", Boolean, nullable=False, server_default=false()),
     Index(None, "rollout_key"),
     Index(None, "audit_id", "is_branch", "suite", "position"),

@@ -16,7 +16,7 @@ from auditor.measures.registry import measure_all
 from auditor.monitors.registry import MonitorId
 from auditor.pipeline import lineage
 from auditor.pipeline.plan import Plan
-from auditor.pipeline.stages import unanswered
+from auditor.pipeline.stages import logged_steps, unanswered
 from auditor.pipeline.stages.rollouts import ITEMS, Commit
 from auditor.store import Store, audits, jobs, results, rollouts, translations
 from auditor.store.jobs import Job
@@ -60,6 +60,7 @@ def monitor(store: Store, plan: Plan, job: Job) -> Commit:
 
 def score(store: Store, plan: Plan, job: Job) -> Commit:
     found: dict[str, list[Metric]] = {}
+    kept: list[Commit] = []
     for name, suite in plan.suites.items():
         evidence = load_evidence(store, plan, job.audit_id, name)
         with store.transaction() as db:
@@ -68,6 +69,7 @@ def score(store: Store, plan: Plan, job: Job) -> Commit:
                 for m in MonitorId.of(suite)
             }
         found[name] = list(measure_all(evidence, readings))
+        kept.append(logged_steps.sample(store, plan, job.audit_id, evidence, readings, found[name]))
     for name, suite in plan.suites.items():
         if suite.untold:
             found[name] += list(evasion.compare(found[suite.untold], found[name]))
@@ -78,6 +80,8 @@ def score(store: Store, plan: Plan, job: Job) -> Commit:
         keyed = [(metric, plan.comparable(metric, keys[metric.suite])) for metric in metrics]
         results.add_metrics(db, job.audit_id, keyed, ESTIMATOR_VERSION)
         audits.update(db, job.audit_id, findings=[asdict(f) for f in findings(metrics)])
+        for keep in kept:
+            keep(db)
 
     return commit
 
@@ -86,13 +90,8 @@ def load_evidence(
     store: Store, plan: Plan, audit_id: int, name: str, training: bool = False
 ) -> Evidence:
     suite = plan.suites[name]
+    evidence = logged_steps.every_row(store, plan, audit_id, name, training)
     with store.transaction() as db:
-        # Stages add rows and never change one, so the count tells whether any are new.
-        version = audit_id, name, training, rollouts.count_graded(db, audit_id, name)
-        if version not in plan.last_read:
-            plan.last_read.clear()
-            plan.last_read[version] = rollouts.evidence(db, audit_id, name, training)
-        evidence = plan.last_read[version]
         shards = [
             job for job in jobs.of_audit(db, audit_id, "roll_out") if job.spec["suite"] == name
         ]
