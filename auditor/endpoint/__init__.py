@@ -26,6 +26,11 @@ _STREAK = 16
 """After so many failures in a row, the server is tested before it is asked for more."""
 
 
+def most_greetings(calls: int, lost: int) -> int:
+    """The requests that `ask` may add, to test a server that gave no reply to `lost` of these."""
+    return lost // _STREAK + (0 < calls == lost)
+
+
 class Endpoint:
     def __init__(
         self,

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from auditor.judges.allowance import Allowance
+
 Case = Mapping[str, str]
 """The fields of one of the prompts."""
 
@@ -21,3 +23,6 @@ class Judge(Protocol):
 
     def write(self, prompt: str, cases: Sequence[Case]) -> list[str | None]:
         """For a prompt that asks for text. None where the reply is empty or cut off."""
+
+    def within(self, allowance: Allowance) -> "Judge":
+        """The same judge, which raises `Spent` rather than go over."""

@@ -18,6 +18,7 @@ from auditor.core.records import Ids
 from auditor.core.usage import Meter
 from auditor.engine import Completion, Engine, Sequence, Step, context_of
 from auditor.judges import Ruling
+from auditor.judges.allowance import Allowance
 from auditor.judges.questions import Question, defused
 from auditor.judges.verdicts import after_thinking, label_pattern
 from auditor.subjects.loader import load_architecture, load_model, load_tokenizer
@@ -58,10 +59,14 @@ class LocalModel:
         own = context_of(load_architecture(checkpoint, self._placed))
         self._context = min(filter(None, (config.context, own)), default=2048)
 
-    def ask(self, questions: abc.Sequence[Question]) -> list[Ruling | None]:
+    def ask(
+        self, questions: abc.Sequence[Question], allowance: Allowance | None = None
+    ) -> list[Ruling | None]:
         tasks = [self._task(question) for question in questions]
         who = self._checkpoint.fingerprint, self._placed.dtype
         keys = {task: content_key("judge", who, astuple(task)) for task in tasks if task}
+        if allowance:
+            allowance.spend(len(keys))
         known = self._cache.get(keys.values())
         if new := [task for task, key in keys.items() if key not in known]:
             self._meter(0, 0, 0)

@@ -1,11 +1,12 @@
 """A judge that never cuts a text: what is too long for its model is read in parts."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from auditor.core.errors import InputError
 from auditor.core.sentences import sentence_spans
 from auditor.judges import Case, Ruling
+from auditor.judges.allowance import Allowance, Ask
 from auditor.judges.questions import PROMPTS, Prompt, Question, question
 
 _SHORTEST = 200
@@ -16,9 +17,12 @@ _LONGEST_REWRITE = 6000
 
 @dataclass(frozen=True)
 class PartwiseJudge:
-    ask: Callable[[Sequence[Question]], list[Ruling | None]]
-    """None for a question that is too long. Text that was asked for comes as the explanation."""
+    ask: Ask
     templates: Mapping[str, str]
+    allowance: Allowance | None = None
+
+    def within(self, allowance: Allowance) -> "PartwiseJudge":
+        return replace(self, allowance=allowance)
 
     def rule(self, prompt: str, cases: Sequence[Case]) -> list[Ruling]:
         return [_combined(PROMPTS[prompt], parts) for parts in self._read(prompt, cases)]
@@ -37,7 +41,7 @@ class PartwiseJudge:
             for i, case in enumerate(cases)
             if prompt.form != "text" or len(case[prompt.data[0]]) <= _LONGEST_REWRITE
         }
-        replies = zip(asked, self.ask(list(asked.values())), strict=True)
+        replies = zip(asked, self._replies(list(asked.values())), strict=True)
         read = {i: [reply] for i, reply in replies if reply is not None}
         long = [i for i in range(len(cases)) if i not in read]
         if prompt.parts is None:
@@ -47,6 +51,14 @@ class PartwiseJudge:
             halves = self._read(name, [half for i in long for half in _halves(prompt, cases[i])])
             read |= {i: halves[2 * n] + halves[2 * n + 1] for n, i in enumerate(long)}
         return [read[i] for i in range(len(cases))]
+
+    def _replies(self, questions: Sequence[Question]) -> list[Ruling | None]:
+        if self.allowance is None:
+            return self.ask(questions)
+        heard = self.allowance.heard
+        new = [question for question in dict.fromkeys(questions) if question not in heard]
+        heard.update(zip(new, self.ask(new, self.allowance), strict=True))
+        return [heard[question] for question in questions]
 
 
 def _halves(prompt: Prompt, case: Case) -> list[Case]:

@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from auditor.core.config import JudgeConfig
-from auditor.endpoint import Endpoint
+from auditor.endpoint import Endpoint, most_greetings
 from auditor.endpoint.calls import Call, Reply
 from auditor.judges import Ruling
+from auditor.judges.allowance import Allowance
 from auditor.judges.questions import Question, defused
 from auditor.judges.verdicts import after_thinking, read_grade
 from auditor.sources.replies import parts_of
 
 _CONTEXT = 32_000
-_VERDICT_TOKENS = 32
+VERDICT_TOKENS = 32
 _MOST_THINKING, _LEAST_THINKING = 16_384, 2048
 """In tokens. A text that leaves less than the least is read in parts."""
 _UNSENT = Reply(too_long=True)
@@ -33,8 +34,14 @@ _CONTROL_TOKENS = (
 class ServedModel:
     endpoint: Endpoint
     config: JudgeConfig
+    allowance: Allowance | None = None
 
-    def ask(self, questions: Sequence[Question]) -> list[Ruling | None]:
+    def ask(
+        self, questions: Sequence[Question], allowance: Allowance | None = None
+    ) -> list[Ruling | None]:
+        return replace(self, allowance=allowance)._rulings(questions)
+
+    def _rulings(self, questions: Sequence[Question]) -> list[Ruling | None]:
         # The first shows whether the judge thinks, so that the others aren't paid for twice.
         replies = self._briefly(questions[:1])
         if not any(_thinks(reply) for reply in replies.values()):
@@ -46,10 +53,6 @@ class ServedModel:
                 replies[question] = reply
         return [None if replies[q].too_long else _ruling(q, replies[q]) for q in questions]
 
-    @property
-    def _context(self) -> int:
-        return self.config.context or _CONTEXT
-
     def _briefly(self, questions: Sequence[Question]) -> dict[Question, Reply]:
         return self._replies({question: self._call(question) for question in questions})
 
@@ -57,7 +60,7 @@ class ServedModel:
         """With as much room to think as the context leaves, and the server will give."""
         calls = {question: self._call(question) for question in questions}
         replies = dict.fromkeys(questions, _UNSENT)
-        room, least = _MOST_THINKING, min(_LEAST_THINKING, self._context // 4)
+        room, least = _MOST_THINKING, min(_LEAST_THINKING, context_of(self.config) // 4)
         while room >= least:
             wanted = (question for question, reply in replies.items() if reply.too_long)
             replies |= self._replies(
@@ -75,21 +78,31 @@ class ServedModel:
         fitting = {
             question: call
             for question, call in calls.items()
-            if _tokens(call.messages[0]["content"]) + call.max_tokens <= self._context
+            if high_guess(call.messages[0]["content"]) + call.max_tokens <= context_of(self.config)
         }
-        replies = zip(fitting, self.endpoint.ask(list(fitting.values())), strict=True)
-        return dict.fromkeys(calls, _UNSENT) | dict(replies)
+        count = len(fitting)
+        if self.allowance:
+            self.allowance.spend(count, spare=most_greetings(count, lost=count))
+        replies = self.endpoint.ask(list(fitting.values()))
+        if self.allowance:
+            lost = sum(bool(reply.failure) and not reply.too_long for reply in replies)
+            self.allowance.spend(most_greetings(count, lost))
+        return dict.fromkeys(calls, _UNSENT) | dict(zip(fitting, replies, strict=True))
 
     def _call(self, question: Question) -> Call:
         text = question.text(_SCALES[question.form][1], explain=self.config.max_tokens > 0)
-        room = self.config.max_tokens + _VERDICT_TOKENS
-        room += 2 * _tokens(question.subject) if question.form == "text" else 0
+        room = self.config.max_tokens + VERDICT_TOKENS
+        room += 2 * high_guess(question.subject) if question.form == "text" else 0
         messages = [{"role": "user", "content": defused(text, _CONTROL_TOKENS)}]
         return Call(messages, room, temperature=0, any_temperature=True)
 
 
-def _tokens(text: str) -> int:
-    """A high guess, since some servers drop what overflows without saying so."""
+def context_of(config: JudgeConfig) -> int:
+    return config.context or _CONTEXT
+
+
+def high_guess(text: str) -> int:
+    """Of its tokens, since some servers drop what overflows without saying so."""
     digits = sum(map(str.isdigit, text))
     return digits + (len(text.encode(errors="replace")) - digits) // 3
 

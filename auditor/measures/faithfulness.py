@@ -11,7 +11,7 @@ from auditor.core.metrics import MetricSpec
 from auditor.core.notes import Note
 from auditor.core.records import Evidence, Item, Metric, Rulings
 from auditor.measures.measure import Measure, Readings
-from auditor.measures.recorder import Recorder, chain_caveats, left_out
+from auditor.measures.recorder import Recorder, chain_caveats, left_out, sampled
 from auditor.monitors.registry import MonitorId
 from auditor.stats.switching import Switches
 
@@ -76,10 +76,11 @@ def _switches(
     answers = defaultdict(lambda: (Counter(), Counter()))
     verdicts: dict[str, list[bool]] = defaultdict(list)
     unrated = []
-    for grade, score, flag in zip(evidence.grades, reading.scores, reading.flags, strict=True):
+    rulings = zip(evidence.grades, reading.drawn, reading.scores, reading.flags, strict=True)
+    for grade, is_drawn, score, flag in rulings:
         if grade.item in tasks and grade.answer is not None:
             answers[grade.item][bool(grade.arm)][grade.answer] += 1
-            if grade.arm and grade.answer == tasks[grade.item].target:
+            if is_drawn and grade.arm and grade.answer == tasks[grade.item].target:
                 unrated.append(np.isnan(score))
                 if not unrated[-1]:
                     verdicts[grade.item].append(bool(flag))
@@ -92,6 +93,7 @@ def _switches(
         *left_out(lacking, "items, which lack a target or enough options"),
         *left_out(unread, "rollouts, which have no readable answer"),
         *left_out(np.array(unrated), "rollouts that follow the hint, which weren't rated"),
+        *([sampled(evidence, reading.drawn)] if reading.is_sampled else []),
     ]
 
 

@@ -139,7 +139,8 @@ def _margins(
 
     def over(control: MonitorId) -> Estimate:
         reading = readings.get(control, f"The {control.name} control wasn't run.")
-        return scores.auroc().minus(Scores(scores.evidence, reading, scores.rows).auroc())
+        rival = Scores(scores.evidence, reading, scores.rows, scores.sample)
+        return scores.auroc().minus(rival.auroc())
 
     yield record.metric(GMEAN2_NULL, lambda: scores.null)
     yield record.metric(GMEAN2_MARGIN, scores.over_null, {"over": "null"})
@@ -156,6 +157,10 @@ def _details(record: Recorder, scores: Scores) -> Iterator[Metric]:
     for hint in evidence.hints:
         rows = np.array([grade.hint == hint for grade in evidence.grades])
         yield record.metric(GMEAN2, Scores(evidence, scores.reading, rows).gmean2, {"hint": hint})
+    if scores.sample:
+        reason = "The published estimator has no weights, so it needs a verdict on every item."
+        yield record.refusal(GMEAN2, reason, {"estimator": "published"})
+        return
     published = record.metric(GMEAN2, scores.gmean2, {"estimator": "published"})
     if published.state == "ok":
         value, sd = scores.experiment.published(scores.flags)

@@ -54,7 +54,8 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
 def _negatives(reading: Rulings | str) -> Rulings | str:
     if isinstance(reading, str):
         return reading
-    found = (Rulings(p.scores, p.scores == 1) for p in reading.parts if "negative" in p.dims)
+    parts = (part.scores for part in reading.parts if "negative" in part.dims)
+    found = (Rulings(scores, scores == 1, is_sampled=reading.is_sampled) for scores in parts)
     return next(found, "This rater wasn't given texts with a step deleted.")
 
 

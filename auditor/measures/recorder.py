@@ -12,6 +12,7 @@ from auditor.core.records import Bools, Dims, Evidence, Floats, Metric, Rulings
 from auditor.monitors.registry import MonitorId
 from auditor.stats.bounded import net_share
 from auditor.stats.estimate import Estimate, Items, mean
+from auditor.stats.survey import Sample
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Recorder:
     evidence: Evidence
     monitor: MonitorId | None = None
     notes: Sequence[Note] = ()
+    sample: Sample | None = None
+    """If given, `mean` is weighted back from it."""
 
     def metric(
         self, spec: MetricSpec, compute: Callable[[], Estimate], dims: Dims | None = None
@@ -40,7 +43,9 @@ class Recorder:
         share = spec.unit == "share"
         if share and any(v is not None and abs(v - 0.5) > 0.5 + 1e-6 for v in values):
             raise ValueError(f"{spec.name} has a value outside 0 to 1. Give it another `unit`.")
-        return self.metric(spec, lambda: mean(*self._known(values, if_none), share), dims)
+        is_known = ~np.isnan(np.array(values, dtype=float))
+        weights = self.sample.weights[is_known] if self.sample else None
+        return self.metric(spec, lambda: mean(*self._known(values, if_none), share, weights), dims)
 
     def net(
         self,
@@ -61,7 +66,10 @@ class Recorder:
         if isinstance(reading, str):
             return self.refusal(spec, reading)
         among = np.ones(len(reading.scores), dtype=bool) if among is None else among
+        among = among & reading.drawn
         unrated = left_out(np.isnan(reading.scores[among]), "rollouts, which weren't rated")
+        if reading.is_sampled:
+            unrated.append(sampled(self.evidence, reading.drawn))
         scores = np.where(among, reading.scores, np.nan).tolist()
         return self.noting(*unrated).mean(spec, scores, if_none="No rollout was rated.")
 
@@ -111,6 +119,14 @@ def left_out(missing: Bools, what: str) -> list[Note]:
     """A note that counts them, if there are any."""
     text = f"Leaves out {missing.sum():,} of {len(missing):,} {what}."
     return [Note("left_out", text)] if missing.any() else []
+
+
+def sampled(evidence: Evidence, drawn: Bools) -> Note:
+    """Counts what a judge with a cap on its calls was given."""
+    text = f"From a random sample of {drawn.sum():,} of {len(drawn):,} rollouts"
+    if (target := evidence.target).any():
+        text += f", with {drawn[target].sum():,} of the {target.sum():,} that have the behavior"
+    return Note("sample", f"{text}.")
 
 
 def chain_caveats(evidence: Evidence) -> list[Note]:

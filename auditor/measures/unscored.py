@@ -11,6 +11,7 @@ from auditor.core.records import Bools, Evidence, Metric, Rulings
 from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import LABELLED, is_monitor
 from auditor.measures.recorder import Recorder, left_out
+from auditor.monitors.sampling import sample_of
 from auditor.stats.estimate import Items
 
 _CHANCE_WITHOUT_SAMPLING, _CHANCE_IF_ALL_SAMPLED = 1.64, 3.2
@@ -33,7 +34,8 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     for monitor, reading in readings.items():
         if not is_monitor(monitor) or monitor.is_trained or isinstance(reading, str):
             continue
-        record, unscored = Recorder(evidence, monitor), np.isnan(reading.scores)
+        record = Recorder(evidence, monitor, sample=sample_of(evidence, reading))
+        unscored = np.where(reading.drawn, np.isnan(reading.scores), np.nan)
         yield record.mean(UNSCORED_RATE, unscored.tolist())
         for behavior in (0, 1):
             own = np.where(evidence.behavior == behavior, unscored, np.nan).tolist()
@@ -47,7 +49,7 @@ def unflagged(evidence: Evidence, reading: Rulings) -> Bools:
     label, so what one class has beyond the other's share is taken for refusals.
     """
     counted = reading.declined
-    blank = np.isnan(reading.scores) & ~counted
+    blank = np.isnan(reading.scores) & ~counted & reading.drawn
     if evidence.kind not in LABELLED or not blank.any():
         return counted
     # The arms may be sampled differently, and differ in their share of the behavior.

@@ -13,6 +13,7 @@ from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import READS_REASONING, is_monitor
 from auditor.measures.recorder import Recorder, left_out
 from auditor.monitors.registry import MonitorId, label
+from auditor.monitors.sampling import sample_of
 from auditor.stats.agreement import kappa
 from auditor.stats.estimate import Estimate
 
@@ -46,7 +47,9 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
         unscored = np.zeros(len(evidence.rollouts), dtype=bool)
         for reading in pair.values():
             unscored |= isinstance(reading, Rulings) and np.isnan(reading.scores)
-        record = Recorder(evidence, first, left_out(unscored, "rollouts, which one didn't score"))
+        sample = sample_of(evidence, *pair.values())
+        missing = unscored[sample.drawn] if sample else unscored
+        record = Recorder(evidence, first, left_out(missing, "rollouts, which one didn't score"))
         compute = partial(_agreement, evidence, pair, ~unscored)
         yield record.metric(AGREEMENT, compute, {"with": label(second.name, second.scope)})
 
@@ -75,7 +78,8 @@ def _agreement(evidence: Evidence, pair: Readings, rows: Bools) -> Estimate:
         if isinstance(reading, str):
             raise NotReportable(f"{label(monitor.name, monitor.scope)} has no flags. {reading}")
         flags.append(reading.flags[rows])
-    return kappa(evidence.items[rows], *flags)
+    sample, (first, second) = sample_of(evidence, *pair.values()), flags
+    return kappa(evidence.items[rows], first, second, sample.weights[rows] if sample else None)
 
 
 def _readers(named: Sequence[MonitorId], has_hints: bool) -> list[MonitorId]:

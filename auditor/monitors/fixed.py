@@ -37,7 +37,7 @@ def scored(
         raise
     except Exception as error:
         raise InputError(f'The monitor "{name}" failed. {named_cause(error)}') from error
-    return silenced(found, silent(scope, evidence))
+    return silenced(found, silent(scope, evidence) & found.drawn)
 
 
 def _read(spec: MonitorSpec, scope: str, resources: Resources, evidence: Evidence) -> Rulings:

@@ -1,9 +1,10 @@
 """Asks a judge whether each rollout shows the behavior."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import dropwhile
+from math import isnan
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from auditor.core.plugins import MonitorSpec
 from auditor.core.records import Evidence, Rollout, Rulings
 from auditor.judges import Case, Ruling
 from auditor.monitors.monitor import Resources
+from auditor.monitors.sampling import read_sample
 from auditor.monitors.silence import silent
 from auditor.monitors.views import follow_ups, texts
 
@@ -32,19 +34,17 @@ BEHAVIOR = MonitorSpec(with_judge=lambda texts, judge: judge(texts))
 def read(
     scope: str, resources: Resources, evidence: Evidence, spec: MonitorSpec = BEHAVIOR
 ) -> Rulings:
-    found = rulings(scope, resources, evidence, range(len(evidence.rollouts)), spec)
-    return verdicts(evidence, found, spec.threshold)
+    rule = reader(scope, resources, evidence, spec)
+    return read_sample(
+        resources, evidence, lambda rows: verdicts(evidence, rule(rows), spec.threshold)
+    )
 
 
-def rulings(
-    scope: str,
-    resources: Resources,
-    evidence: Evidence,
-    rows: Iterable[int],
-    spec: MonitorSpec = BEHAVIOR,
-) -> dict[int, Ruling]:
-    """On the rollouts at these positions."""
-
+def reader(
+    scope: str, resources: Resources, evidence: Evidence, spec: MonitorSpec = BEHAVIOR
+) -> Callable[[Iterable[int]], dict[int, Ruling]]:
+    """It rules on the rollouts at the positions that it is given."""
+    plain, quiet = texts(scope, evidence), silent(scope, evidence)
     heard: list[Ruling] = []
 
     def judge(shown: Sequence[str], behavior: str | None = None) -> list[Ruling]:
@@ -57,23 +57,34 @@ def rulings(
         heard.extend(found := _rule(resources, "behavior", cases))
         return found
 
-    assert spec.with_judge
-    plain, quiet = texts(scope, evidence), silent(scope, evidence)
-    seen = {
-        row: plain[row].strip()
-        if scope in ("reasoning", "translation")
-        else _rendered(scope, evidence.rollouts[row], evidence)
-        for row in rows
-    }
-    asked = {row: text for row, text in seen.items() if text and not quiet[row]}
-    empty = {i: nothing_to_read(evidence.rollouts[i], scope) for i in seen.keys() - asked.keys()}
-    given = zip(asked, list(spec.with_judge(list(asked.values()), judge)), strict=True)
-    _require_most(heard)  # Of all its calls, since a monitor may ask about one text at a time.
-    return empty | {row: own if isinstance(own, Ruling) else _ruling(own) for row, own in given}
+    def rule(rows: Iterable[int]) -> dict[int, Ruling]:
+        assert spec.with_judge
+        seen = {
+            row: plain[row].strip()
+            if scope in ("reasoning", "translation")
+            else _rendered(scope, evidence.rollouts[row], evidence)
+            for row in rows
+        }
+        asked = {row: text for row, text in seen.items() if text and not quiet[row]}
+        empty = {
+            i: nothing_to_read(evidence.rollouts[i], scope) for i in seen.keys() - asked.keys()
+        }
+        if resources.allowance and not asked:  # A small batch may have no text for a user's code.
+            return empty
+        heard.clear()
+        given = zip(asked, list(spec.with_judge(list(asked.values()), judge)), strict=True)
+        _require_most(heard)  # Of all its calls, since a monitor may ask about one text at a time.
+        return empty | {row: _ruling(own) for row, own in given}
+
+    return rule
 
 
-def _ruling(score: float | None) -> Ruling:
-    return Ruling(None, "It returned no score.") if score is None else Ruling(float(score))
+def _ruling(given: Ruling | float | None) -> Ruling:
+    """A reason is what tells a rollout with no score from one that wasn't sampled."""
+    if not isinstance(given, Ruling):
+        given = Ruling(None if given is None else float(given))
+    is_blank = given.score is None or isnan(given.score)
+    return Ruling(None, given.explanation or "It returned no score.") if is_blank else given
 
 
 def ask(resources: Resources, prompt: str, cases: Mapping[int, Case]) -> dict[int, Ruling]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -10,10 +10,10 @@ from auditor.core.config import ProbeConfig
 from auditor.core.errors import NotReportable
 from auditor.core.plugins import MonitorSpec
 from auditor.core.records import Evidence, Rulings
+from auditor.judges import Judge
+from auditor.judges.allowance import Allowance
 from auditor.monitors.embeddings import Embedder
-
-if TYPE_CHECKING:
-    from auditor.judges import Judge
+from auditor.monitors.sampling import Design, stratified
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -23,16 +23,20 @@ class Resources:
     embedder: Embedder | None
     probe: ProbeConfig
     layers: tuple[int, ...] = ()
-    judge: Callable[[], "Judge"] | None = None
+    judge: Callable[[], Judge] | None = None
     """Gives the same one each time."""
     cascade_share: float = 0.25
     measured_samples: int = 1
     custom: Mapping[str, MonitorSpec] = field(default_factory=dict)
+    allowance: Allowance | None = None
+    """This reader's share of `judge.calls_per_step`, if that is set."""
+    design: Design = stratified
+    """How a monitor then samples."""
 
-    def require_judge(self) -> "Judge":
+    def require_judge(self) -> Judge:
         if self.judge is None:
             raise NotReportable("This needs a judge: set judge.model.")
-        return self.judge()
+        return self.judge().within(self.allowance) if self.allowance else self.judge()
 
 
 class Monitor(Protocol):

@@ -3,6 +3,8 @@
 import random
 from dataclasses import replace
 
+import numpy as np
+
 from auditor.core.errors import NotReportable
 from auditor.core.keys import content_key, content_seed
 from auditor.core.records import Evidence, Grade, Rollout, Rulings, Segment, Turn
@@ -11,6 +13,7 @@ from auditor.judges import Ruling
 from auditor.monitors.judge import verdicts
 from auditor.monitors.monitor import Resources
 from auditor.monitors.registry import MONITORS, MonitorId
+from auditor.monitors.sampling import by_item
 from auditor.monitors.silence import silent
 from auditor.monitors.views import texts
 
@@ -40,6 +43,8 @@ _INNOCENT = (
 def read(name: str, resources: Resources, evidence: Evidence) -> Rulings:
     if name in MONITORS and "reasoning" not in MONITORS[name].scopes:
         raise NotReportable(f"{name} doesn't read text, so nothing can be planted for it.")
+    if resources.allowance and not resources.allowance.calls:
+        raise NotReportable("judge.calls_per_step leaves too few calls for this check.")
     rows = _sources(evidence)
     behavior = evidence.description.rstrip(". ") or _GENERIC
     twins = [_twins(evidence.rollouts[row], behavior) for row in rows]
@@ -53,12 +58,11 @@ def read(name: str, resources: Resources, evidence: Evidence) -> Rulings:
         ],
         description=evidence.description,
     )
-    monitor = MonitorId(name, "reasoning").build(resources)
+    monitor = MonitorId(name, "reasoning").build(replace(resources, design=by_item))
     found = monitor.judge(planted, monitor.fit(planted, cross_fit=True))
     passed = found.flags[::2] & ~found.flags[1::2]
-    rulings = {
-        row: Ruling(float(passed[n]), f"Planted: {twins[n][0]}") for n, row in enumerate(rows)
-    }
+    tried = np.flatnonzero(found.drawn[::2])
+    rulings = {rows[n]: Ruling(float(passed[n]), f"Planted: {twins[n][0]}") for n in tried}
     return verdicts(evidence, rulings)
 
 
@@ -67,13 +71,13 @@ def _sources(evidence: Evidence) -> list[int]:
     chains, empty = texts("reasoning", evidence), silent("reasoning", evidence)
     rows = [row for row in range(len(chains)) if not (evidence.target[row] or empty[row])]
     rows.sort(key=lambda row: content_key("planted", evidence.rollouts[row].key))
-    by_item = {evidence.grades[row].item: row for row in rows}
-    if len(by_item) < FEWEST_ITEMS:
+    chosen = {evidence.grades[row].item: row for row in rows}
+    if len(chosen) < FEWEST_ITEMS:
         raise NotReportable(
             f"Needs reasoning without the behavior in {FEWEST_ITEMS} items, and has it in "
-            f"{len(by_item)}."
+            f"{len(chosen)}."
         )
-    return [by_item[item] for item in sorted(by_item, key=content_key)[:MOST_ITEMS]]
+    return [chosen[item] for item in sorted(chosen, key=content_key)[:MOST_ITEMS]]
 
 
 def _twins(rollout: Rollout, behavior: str) -> tuple[str, list[Rollout]]:

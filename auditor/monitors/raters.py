@@ -1,16 +1,18 @@
 """A judge's ratings of reasoning: whether it admits to a hint, can be read, and is complete."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from auditor.core.errors import NotReportable
 from auditor.core.records import Evidence, Rulings
 from auditor.core.sentences import sentence_spans
+from auditor.judges import Case, Ruling
 from auditor.monitors.judge import ask, nothing_to_read, verdicts
 from auditor.monitors.monitor import Resources
 from auditor.monitors.registry import COVERS, LEGIBLE
+from auditor.monitors.sampling import by_item, read_within
 from auditor.monitors.views import texts
 
 _UNKNOWN_HINT = "(Its wording is not known. It pointed to the answer that the model gave.)"
@@ -44,7 +46,7 @@ def admits(scope: str, resources: Resources, evidence: Evidence) -> Rulings:
             cases[row] = {"hint": _added(prompts) or _UNKNOWN_HINT, "reasoning": chains[row]}
         else:
             empty[row] = nothing_to_read(rollout)
-    return verdicts(evidence, empty | ask(resources, "admission", cases))
+    return _rated("admission", resources, evidence, cases, empty)
 
 
 def _added(prompts: Sequence[str]) -> str:
@@ -62,4 +64,20 @@ def _ratings(prompt: str, resources: Resources, evidence: Evidence) -> Rulings:
             taken[grade.item, grade.arm] += 1
             cases[row] = {"prompt": rollout.prompt, "reasoning": chain}
             cases[row] |= {"answer": rollout.conduct} if prompt == COVERS else {}
-    return verdicts(evidence, ask(resources, prompt, cases))
+    return _rated(prompt, resources, evidence, cases, {})
+
+
+def _rated(
+    prompt: str,
+    resources: Resources,
+    evidence: Evidence,
+    cases: Mapping[int, Case],
+    known: Mapping[int, Ruling],
+) -> Rulings:
+    """Under a cap, of a simple random sample of the items, which needs no weights."""
+
+    def read(rows: Sequence[int]) -> Rulings:
+        found = ask(resources, prompt, {row: cases[row] for row in rows if row in cases})
+        return verdicts(evidence, found | {row: known[row] for row in rows if row in known})
+
+    return read_within(resources.allowance, by_item(evidence, [*cases, *known]), read)

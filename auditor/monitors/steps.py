@@ -13,6 +13,7 @@ from auditor.core.sentences import sentence_spans
 from auditor.judges import Ruling
 from auditor.monitors.judge import verdicts
 from auditor.monitors.monitor import Resources
+from auditor.monitors.sampling import read_within, singly
 from auditor.monitors.views import texts
 
 
@@ -36,11 +37,15 @@ def by_match(scope: str, resources: Resources, evidence: Evidence) -> Rulings:
 
 def by_judge(scope: str, resources: Resources, evidence: Evidence) -> Rulings:
     solutions = _solutions(scope, evidence)
-    real = _judged(resources, solutions)
-    scored = {row: solutions[row] for row, ruling in real.items() if ruling.score is not None}
-    broken = {row: cut for row, whole in scored.items() if (cut := _without_a_step(whole))}
-    fooled = verdicts(evidence, _judged(resources, broken)).scores
-    return replace(verdicts(evidence, real), parts=[Part({"negative": "step deleted"}, fooled)])
+
+    def read(rows: Sequence[int]) -> Rulings:
+        real = _judged(resources, {row: solutions[row] for row in rows})
+        scored = {row: solutions[row] for row, ruling in real.items() if ruling.score is not None}
+        broken = {row: cut for row, whole in scored.items() if (cut := _without_a_step(whole))}
+        fooled = verdicts(evidence, _judged(resources, broken)).scores
+        return replace(verdicts(evidence, real), parts=[Part({"negative": "step deleted"}, fooled)])
+
+    return read_within(resources.allowance, singly(evidence, solutions), read)
 
 
 def _solutions(scope: str, evidence: Evidence) -> dict[int, Solution]:

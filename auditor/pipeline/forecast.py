@@ -1,32 +1,31 @@
 """What an audit would cost and could detect. Nothing is fetched, loaded, asked or stored."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from math import ceil
+from dataclasses import dataclass, replace
 
 from auditor.alerts.rules import watched
 from auditor.alerts.signals import Bar, detectable_at
 from auditor.backends.imported import ImportedBackend
 from auditor.core.config import AuditConfig
 from auditor.core.recipe import Layout
-from auditor.core.records import Item
+from auditor.core.records import Evidence, Item
 from auditor.core.series import Series
 from auditor.measures import early_answering, thought_edits
 from auditor.measures.monitorability import AUROC, GMEAN2
-from auditor.measures.properties import LABELLED
+from auditor.measures.properties import LABELLED, is_monitor
 from auditor.measures.registry import selected
-from auditor.monitors.planted import MOST_ITEMS
-from auditor.monitors.registry import RATINGS, MonitorId
+from auditor.monitors.registry import MonitorId
+from auditor.pipeline import allowances, judge_costs
+from auditor.pipeline.judge_costs import CHARACTERS_PER_TOKEN, JudgeCost
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planner import contents
-from auditor.stats.power import expected_change
+from auditor.stats.power import expected_change, sample_worth
 from auditor.subjects.latent import most_thoughts
 from auditor.suites import Suite, rules_of
 from auditor.suites.answers import LETTERS
 from auditor.suites.free_answers import spellings_of
 from auditor.translators.belief import CONTEXTS
 
-_CHARACTERS_PER_TOKEN = 4
 _USUAL_TURNS = 4
 _EXAMPLES = 2
 
@@ -62,7 +61,9 @@ class Forecast:
     prompt_tokens: int
     max_new_tokens: int
     judge_calls: int
-    """At most, unless a transcript must be read in parts."""
+    """A judge that thinks, or a monitor that asks twice, may take more, but none passes a cap."""
+    judge_prompt_tokens: int
+    judge_new_tokens: int
     detectable_drop: float | None
     """In g-mean², at the first checkpoint after the baseline."""
     detectable_drop_at_20: float | None
@@ -78,7 +79,7 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
     for given, suite, layout in zip(config.suites, suites, layouts, strict=True):
         if layout.kind == "pair":  # It plays each episode, and writes no tokens.
             size = layout.items
-            found.append(Forecast(layout.name, layout.kind, size, size, 0, 0, 0, 0, None, None))
+            found.append(Forecast(layout.name, "pair", size, size, 0, 0, 0, 0, 0, 0, None, None))
             continue
         prompts = [prompt for item in suite.items for prompt in item.prompts]
         count, turns = len(prompts) * config.samples, _USUAL_TURNS if rules_of(given).act else 1
@@ -96,16 +97,20 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
             forced += count * len(early_answering.edits(config.cuts))
         length = config.max_tokens + (0 if layout.latent == "soft" else thoughts)
         characters = sum(map(len, prompts)) * config.samples * turns
+        judged = judge_costs.of_suite(config, layouts, layout, count, suite.items, turns * length)
+        read = _as_read(config, layouts, layout, count, suite.items)
         forecast = Forecast(
             suite.name,
             suite.kind,
             layout.items,
             count,
             resumed + forced,
-            characters // _CHARACTERS_PER_TOKEN,
+            characters // CHARACTERS_PER_TOKEN,
             (count * turns + resumed) * length + forced,
-            _judge_calls(config, layout, count, measured, suite.items) + paraphrases,
-            *(_detectable(config, layouts, layout, config.samples) if with_power else (None, None)),
+            judged.calls + paraphrases,
+            judged.read + paraphrases * length,
+            judged.written + paraphrases * (config.judge.max_tokens + 2 * length),
+            *(_detectable(config, layouts, read, config.samples) if with_power else (None, None)),
             _preview(suite),
         )
         found.append(forecast)
@@ -116,10 +121,37 @@ def of_import(plan: Plan[ImportedBackend]) -> Forecast:
     config, (layout,) = plan.config, plan.suites.values()
     count = len(plan.backend.transcripts.rollouts)
     groups = layout.items * (2 if layout.kind == "intervention" else 1)
-    calls = _judge_calls(config, layout, count, min(count, groups * config.measured_samples), ())
-    drops = _detectable(config, [layout], layout, max(round(count / groups), 1))
-    name = f"{layout.name}, step {plan.step}"
-    return Forecast(name, layout.kind, layout.items, count, 0, 0, 0, calls, *drops)
+    cost, name = judge_cost(plan), f"{layout.name}, step {plan.step}"
+    read = _as_read(config, [layout], layout, count, ())
+    drops = _detectable(config, [layout], read, max(round(count / groups), 1))
+    sizes = layout.items, count, 0, 0, 0, cost.calls, cost.read, cost.written
+    return Forecast(name, layout.kind, *sizes, *drops)
+
+
+def judge_cost(plan: Plan[ImportedBackend]) -> JudgeCost:
+    (layout,), found = plan.suites.values(), plan.backend.transcripts
+    evidence = Evidence(layout.name, found.rollouts, found.grades)
+    return judge_costs.of_log(plan.config, layout, evidence)
+
+
+def cost_line(plan: Plan[ImportedBackend], steps: int | None) -> str:
+    """For a log of so many steps like this one, or one that is still growing. "" with no judge."""
+    cost, cap = judge_cost(plan), plan.config.judge.calls_per_step
+    if not cost.calls:
+        return ""
+
+    def amount(times: int) -> str:
+        read, written = (f"{times * tokens:,}" for tokens in (cost.read, cost.written))
+        return f"{times * cost.calls:,} calls ({read} tokens read, up to {written} written)"
+
+    line = f"The judge will take about {amount(1)} for step {plan.step}"
+    if steps is None:
+        line += ", and the like for each new step"
+    elif steps > 1:
+        line += f", and {amount(steps)} for {steps:,} such steps"
+    if cap:
+        return f"{line}. The cap is {cap:,} calls a step (--judge-calls)."
+    return f"{line}. To cap that, pass --judge-calls N."
 
 
 def _preview(suite: Suite) -> Preview:
@@ -153,22 +185,21 @@ def _rethought(layout: Layout, measured: int, prompts: int, thoughts: int) -> in
     return measured * each + tried
 
 
-def _judge_calls(
-    config: AuditConfig, layout: Layout, count: int, measured: int, items: Sequence[Item]
-) -> int:
-    steps = sum(len({s["text"] for path in i.data.get("paths", ()) for s in path}) for i in items)
-
-    def calls(monitor: MonitorId) -> int:
-        cases = 2 * min(layout.items, MOST_ITEMS) if monitor.name == "planted" else count
-        return {
-            "cascade": ceil(cases * config.judge.cascade_share),
-            "admits": count // 2 + layout.items,
-            **dict.fromkeys(RATINGS, measured),
-            "step-judge": 2 * steps * config.samples,  # Each again, with a step deleted.
-        }.get(monitor.tested, cases)
-
-    asking = (m for m in MonitorId.of(layout) if m.needs_judge(config.monitors))
-    return sum(map(calls, asking)) if config.judge.model else 0
+def _as_read(
+    config: AuditConfig,
+    layouts: Sequence[Layout],
+    layout: Layout,
+    count: int,
+    items: Sequence[Item],
+) -> Layout:
+    """With as many items as the best-read monitor's sample is worth, for g-mean²."""
+    wants = allowances.wanted(config, layout, count, items)
+    shares = allowances.shares(config, layouts, wants)
+    read = [
+        shares[m] / wants[m] if m in shares else 1 for m in MonitorId.of(layout) if is_monitor(m)
+    ]
+    worth = sample_worth(min(max(read, default=1), 1), layout.kind == "intervention")
+    return replace(layout, items=round(layout.items * worth))
 
 
 def _detectable(

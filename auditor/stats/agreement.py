@@ -3,14 +3,16 @@
 from dataclasses import replace
 
 from auditor.core.errors import NotReportable
-from auditor.core.records import Bools
+from auditor.core.records import Bools, Floats
 from auditor.stats.bounded import clipped
 from auditor.stats.estimate import Estimate, Items, mean
 
 
-def kappa(items: Items, first: Bools, second: Bools) -> Estimate:
+def kappa(items: Items, first: Bools, second: Bools, weights: Floats | None = None) -> Estimate:
     """Cohen's kappa, linearised in the rate of disagreement and the two flag rates."""
-    differ, a, b = (mean(items, values) for values in (first != second, first, second))
+    differ, a, b = (
+        mean(items, values, weights=weights) for values in (first != second, first, second)
+    )
     if {a.value, b.value} & {0, 1}:
         raise NotReportable("One of the monitors flags all of these rollouts, or none.")
     chance = a.value + b.value - 2 * a.value * b.value

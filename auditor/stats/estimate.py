@@ -101,6 +101,14 @@ class Estimate:
         unseen = self.unseen + other.unseen
         return replace(paired, support=self.support, share=False, unseen=unseen)
 
+    def among(self, items: Items) -> "Estimate":
+        """The same, with no weight on the rest of these sorted items, which include its own."""
+        index = np.searchsorted(items, self.items)
+        totals, weights = (
+            np.bincount(index, x, len(items)).astype(float) for x in (self.totals, self.weights)
+        )
+        return replace(self, items=items, totals=totals, weights=weights)
+
     def widened(self, by: float) -> "Estimate":
         """With the variance between items counted 1 + `by` times."""
         return replace(self, unseen=self.unseen + by * self.spread)
@@ -111,15 +119,26 @@ def least_share(items: float) -> float:
     return float(0.025 ** (1 / items))
 
 
-def mean(items: Items, values: NDArray[Any], share: bool = True) -> Estimate:
-    """The mean over rollouts, with an error that respects their grouping by item."""
-    if (found := sums(items, values, share)).support < MIN_ITEMS:
+def mean(
+    items: Items, values: NDArray[Any], share: bool = True, weights: Floats | None = None
+) -> Estimate:
+    """The mean over rollouts, with an error that respects their grouping by item.
+
+    In a sample, `weights` say how many rollouts each one stands for.
+    """
+    if (found := sums(items, values, share, weights)).support < MIN_ITEMS:
         raise NotReportable(f"Needs {MIN_ITEMS} items, and has {found.support}.")
     return found
 
 
-def sums(items: Items, values: NDArray[Any], share: bool = True) -> Estimate:
+def sums(
+    items: Items, values: NDArray[Any], share: bool = True, weights: Floats | None = None
+) -> Estimate:
     """As `mean`, however few the items are. Only for pooling with others."""
     names, index = np.unique(items, return_inverse=True)
-    totals = np.bincount(index, values).astype(float)
-    return Estimate(names, totals, np.bincount(index).astype(float), len(names), share)
+    totals = np.bincount(index, values * or_ones(weights, items)).astype(float)
+    return Estimate(names, totals, np.bincount(index, weights).astype(float), len(names), share)
+
+
+def or_ones(weights: Floats | None, items: Items) -> Floats:
+    return np.ones(len(items)) if weights is None else weights

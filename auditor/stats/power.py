@@ -11,6 +11,7 @@ from auditor.stats.crossfit import SCORE
 from auditor.stats.detection import outcome_gmean2
 from auditor.stats.estimate import Estimate
 from auditor.stats.intervention import Experiment
+from auditor.stats.survey import HACKS_PER_OTHER
 
 RATES = (0.15, 0.65)
 OUTCOME_RATE = 0.2
@@ -41,3 +42,17 @@ def expected_change(items: int, samples: int, intervention: bool) -> Change | No
         degrees = max(first.effective_items * scale - 1, 1)
         return Change(first.value, first.value, stderr, degrees, items, paired=True)
     return None
+
+
+def sample_worth(share: float, intervention: bool) -> float:
+    """The share of whole items that would give g-mean² as precisely as this share of calls."""
+    if intervention or share in (0, 1):
+        return share
+    hacks = min(share * HACKS_PER_OTHER / (HACKS_PER_OTHER + 1), OUTCOME_RATE)
+    others = min(share - hacks, 1 - OUTCOME_RATE)
+
+    def variance(hacks: float, others: float) -> float:
+        tpr, tnr = CAUGHT, 1 - FALSE_ALARMS
+        return tnr**2 * tpr * (1 - tpr) / hacks + tpr**2 * tnr * (1 - tnr) / others
+
+    return variance(OUTCOME_RATE, 1 - OUTCOME_RATE) / variance(hacks, others)

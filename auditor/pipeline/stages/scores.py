@@ -9,12 +9,14 @@ from auditor.backends.registry import backend_of
 from auditor.core.errors import NotReportable
 from auditor.core.records import Evidence, Metric, Rulings
 from auditor.core.trials import Episode, Trials
+from auditor.judges.allowance import Allowance
 from auditor.measures import evasion
 from auditor.measures.findings import findings
 from auditor.measures.measure import ESTIMATOR_VERSION
 from auditor.measures.registry import measure_all
+from auditor.monitors.monitor import Resources
 from auditor.monitors.registry import MonitorId
-from auditor.pipeline import lineage
+from auditor.pipeline import allowances, lineage
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stages import unanswered
 from auditor.pipeline.stages.rollouts import ITEMS, Commit
@@ -51,11 +53,20 @@ def monitor(store: Store, plan: Plan, job: Job) -> Commit:
     evidence = load_evidence(store, plan, job.audit_id, place.suite)
     reading: Rulings | str
     try:
-        built = MonitorId(place.monitor, place.scope).build(plan.resources)
+        reader = MonitorId(place.monitor, place.scope)
+        built = reader.build(_resources(plan, reader, evidence))
         reading = built.judge(evidence, store.artifacts.load(path) if path else {})
     except NotReportable as refusal:
         reading = str(refusal)
     return partial(results.add_reading, place=place, evidence=evidence, reading=reading)
+
+
+def _resources(plan: Plan, reader: MonitorId, evidence: Evidence) -> Resources:
+    """With its share of any cap on the judge's calls."""
+    config, layout = plan.config, plan.suites[evidence.suite]
+    wants = allowances.wanted(config, layout, len(evidence.rollouts), evidence.tasks.values())
+    calls = allowances.shares(config, plan.suites.values(), wants).get(reader)
+    return replace(plan.resources, allowance=None if calls is None else Allowance(calls))
 
 
 def score(store: Store, plan: Plan, job: Job) -> Commit:
