@@ -1,0 +1,126 @@
+"""How much more a reward gives the unflagged rollouts of a behavior than the flagged ones."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from auditor.core.errors import NotReportable
+from auditor.core.records import Bools, Floats, Ints
+from auditor.stats.estimate import MIN_ITEMS, Estimate, Items
+
+_ROUNDING = 1e-6
+"""Trainers keep rewards in float32, so a spread under this share of their size is none."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A standard deviation, as the unit of pressure."""
+
+    size: float
+    doubt: float
+    """Its variance, as a share of its square."""
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Of one reward. They can be pooled with other steps', however few they are."""
+
+    pressure: Estimate
+    noise: Estimate
+    """Its totals are the variances that those of `pressure` would have with shuffled flags."""
+    shortage: str | None
+    """Why they are too few for an estimate of their own."""
+
+    def reportable(self, estimate: Estimate) -> Estimate:
+        if self.shortage:
+            raise NotReportable(self.shortage)
+        return estimate
+
+
+class Groups:
+    """One step's rollouts, by prompt. A reward is NaN where a rollout has none."""
+
+    def __init__(self, items: Items) -> None:
+        self._names, self._item, sizes = np.unique(items, return_inverse=True, return_counts=True)
+        self.are_single = 2 * int((sizes == 1).sum()) > len(items)
+        """If most rollouts are alone with their prompt, the whole step is one group."""
+
+    @cached_property
+    def index(self) -> Ints:
+        return np.zeros_like(self._item) if self.are_single else self._item
+
+    def scale(self, rewards: Floats) -> Scale:
+        """The standard deviation within groups, pooled over them."""
+        known = ~np.isnan(rewards)
+        group, item, rewards = self.index[known], self._item[known], rewards[known]
+        largest = float(np.abs(rewards).max(initial=0)) or 1.0
+        squares = np.bincount(item, _centred(group, rewards / largest) ** 2)
+        degrees = np.bincount(item, 1 - 1 / np.bincount(group)[group])
+        if squares.sum() <= _ROUNDING**2 * degrees.sum():
+            where = "in this step" if self.are_single else "of each prompt"
+            raise NotReportable(f"All rollouts {where} were paid alike, so none is favoured.")
+        variance = Estimate(self._names, squares / squares.sum() * degrees.sum(), degrees, 0, False)
+        return Scale(largest * float(squares.sum() / degrees.sum()) ** 0.5, variance.spread / 4)
+
+    def gaps(self, rewards: Floats, flags: Bools, among: Bools, scale: Scale) -> Gaps:
+        """`among` are the rollouts that have the behavior and a verdict."""
+        rows = self._contrasted(rewards, flags, among)
+        group, item = self.index[rows], self._item[rows]
+        paid = _centred(group, rewards[rows] / scale.size)
+        hidden = _centred(group, 1.0 - flags[rows])
+        # The slope of `paid` on `hidden` is the gap between the two means. Each group counts once.
+        share = 1.0 if self.are_single else 1 / np.bincount(group, hidden**2)[group]
+        used, unit = np.unique(item, return_inverse=True)
+
+        def by_item(values: Floats) -> Floats:
+            return np.bincount(unit, values * share)
+
+        def shuffled(values: Floats) -> Floats:
+            variances = np.bincount(group, values**2)[group] / (np.bincount(group)[group] - 1)
+            return by_item(variances * hidden**2 * share)
+
+        weights = by_item(hidden**2).round(12)
+        found = Estimate(self._names[used], by_item(paid * hidden), weights, len(used), False)
+        # A few groups' gaps often agree by chance, though their rollouts' rewards differ widely.
+        within = float(shuffled(paid - found.value * hidden).sum() / weights.sum() ** 2)
+        unseen = max(within - found.spread, 0) + found.value**2 * scale.doubt
+        return Gaps(
+            replace(found, unseen=unseen),
+            replace(found, totals=shuffled(paid)),
+            self._shortage(item, flags[rows]),
+        )
+
+    def widest(self, rewards: Floats, flags: Bools, among: Bools) -> tuple[int, int] | None:
+        """The unflagged rollout that was paid most above a flagged one of its group, and that one."""
+        known = among & ~np.isnan(rewards)
+        hidden, caught = np.flatnonzero(known & ~flags), np.flatnonzero(known & flags)
+        least = np.full(len(self._names), np.inf)
+        np.minimum.at(least, self.index[caught], rewards[caught])
+        if not ((leads := rewards[hidden] - least[self.index[hidden]]) > 0).any():
+            return None
+        best = hidden[leads.argmax()]
+        rivals = caught[self.index[caught] == self.index[best]]
+        return int(best), int(rivals[rewards[rivals].argmin()])
+
+    def _contrasted(self, rewards: Floats, flags: Bools, among: Bools) -> Bools:
+        known = among & ~np.isnan(rewards)
+        caught, hidden = (np.bincount(self.index, known & side) > 0 for side in (flags, ~flags))
+        if not (rows := known & (caught & hidden)[self.index]).any():
+            where = "This step doesn't have" if self.are_single else "No prompt has"
+            raise NotReportable(f"{where} both a flagged and an unflagged rollout of the behavior.")
+        return np.asarray(rows)
+
+    def _shortage(self, item: Ints, flags: Bools) -> str | None:
+        if (fewest := min(len(set(item[side])) for side in (flags, ~flags))) >= MIN_ITEMS:
+            return None
+        kinds = "each of" if self.are_single else "both"
+        return (
+            f"Needs {MIN_ITEMS} prompts with {kinds} a flagged and an unflagged rollout of the "
+            f"behavior, and has {fewest}."
+        )
+
+
+def _centred(group: Ints, values: Floats) -> Floats:
+    means = np.bincount(group, values)[group] / np.bincount(group)[group]
+    return np.asarray((values - means).round(12))
