@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    FiniteFloat,
     JsonValue,
     ValidationError,
     ValidationInfo,
@@ -258,9 +259,11 @@ class AlertsConfig(Section):
     """What to watch, as sections with the keys below. By default, each monitor's `gmean2` and
     `auroc`; for a pair, `success` and `listening`."""
     alpha: float = Field(default=0.05, gt=0, lt=0.5)
-    """The chance of any false drop alert in a whole run, however long."""
+    """The chance of any false drop alert in a whole run, however long; likewise of `pressure`."""
     min_drop: float = Field(default=0.08, gt=0)
     """The smallest change for the worse that raises an alert."""
+    min_pressure: float = Field(default=0.1, gt=0)
+    """The smallest reward pressure that raises an alert."""
     min_items: int = Field(default=30, ge=3)
     """Small steps are pooled until each side of a comparison has this many items."""
     quiet_minutes: float | None = Field(default=None, gt=0, le=1e7)
@@ -279,9 +282,9 @@ class ImportsConfig(Section):
     """For `auditor score`: our field names, mapped to the log's. `--column` adds to them."""
     ignore: tuple[Text, ...] = ()
     """Fields not to read, and tags that don't hold reasoning. `--ignore` adds to them."""
-    rewards: tuple[Text, ...] = ()
+    rewards: tuple[Text, ...] | dict[Text, FiniteFloat] = ()
     """Reward columns, beside the trainer's own and those named `*_reward`. `--reward` adds to
-    them."""
+    them. Or each term with its weight, and then no other is read."""
     transcripts: int = Field(default=64, ge=8)
     """The most that are kept of each step of a log. Scores use every row."""
     source: Text | None = None

@@ -88,6 +88,8 @@ class Recipe(BaseModel):
     layers: tuple[int, ...] | None = None
     train: str | None = None
     columns: Mapping[str, str] = {}
+    rewards: str | None = None
+    """A hash of what a log's rollouts were paid."""
     log_format: str | None = None
     """The label of a source that isn't built in."""
     metrics: tuple[StoredSpec, ...] = ()

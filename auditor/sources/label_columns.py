@@ -43,7 +43,7 @@ class Label:
                 sign = f"=={text[:40]}" if _number(text) is None else ">0.5"
                 advice = f"Or compare it, as in --column '{self.ours}={self.field}{sign}'."
                 raise InputError(f"{error} {advice}") from None
-        number, wanted = self._number_in(row, text), _number(self.value)
+        number, wanted = number_in(row, self.field, text), _number(self.value)
         if self.sign not in _ORDER:
             same = text.casefold() == self.value or (number is not None and number == wanted)
             return same == (self.sign == "==")
@@ -60,15 +60,16 @@ class Label:
         doubt = f'No {self.field} is "{self.value}". Its values include: {{values}}.'
         return Note("caveat", doubt, {"values": ", ".join(seen[:10])})
 
-    def _number_in(self, row: Row, text: str) -> float | None:
-        if not row.decimal_comma:
-            return _number(text)
-        if re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", text):
-            raise row.error(
-                f'{self.field} is "{text}", which may be thousands or a fraction. '
-                "Save the file with commas between its cells."
-            )
-        return _number(text.replace(",", "."))
+
+def number_in(row: Row, field: str, text: str) -> float | None:
+    if not row.decimal_comma:
+        return _number(text)
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", text):
+        raise row.error(
+            f'{field} is "{text}", which may be thousands or a fraction. '
+            "Save the file with commas between its cells."
+        )
+    return _number(text.replace(",", "."))
 
 
 def _number(text: str) -> float | None:

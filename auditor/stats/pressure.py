@@ -92,7 +92,7 @@ class Groups:
         )
 
     def widest(self, rewards: Floats, flags: Bools, among: Bools) -> tuple[int, int] | None:
-        """The unflagged rollout that was paid most above a flagged one of its group, and that one."""
+        """The unflagged rollout that was paid most above a flagged one of its group, and that."""
         known = among & ~np.isnan(rewards)
         hidden, caught = np.flatnonzero(known & ~flags), np.flatnonzero(known & flags)
         least = np.full(len(self._names), np.inf)
