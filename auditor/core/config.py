@@ -233,6 +233,9 @@ class JudgeConfig(Section):
     to think on top of this."""
     budget: int | None = Field(default=None, ge=1)
     """Stop the audit once the judge has read and written this many tokens."""
+    calls_per_step: int | None = Field(default=None, ge=1, exclude_if=lambda calls: calls is None)
+    """The most calls for one step. The judge reads a sample, which is weighted back. By default
+    there is no cap, except 256 when watching logs."""
     cascade_share: float = Field(default=0.25, gt=0, le=1)
     """The share of rollouts, those that `text` is least sure of, that `cascade` sends on."""
 

@@ -8,9 +8,9 @@ from auditor.core.errors import NotReportable, unknown
 
 WITHHELD = "(withheld)"
 
-Kind = Literal["caveat", "left_out", "matched_length", "reason"]
+Kind = Literal["caveat", "left_out", "matched_length", "sample", "reason"]
 """`left_out` counts what a number is without, `matched_length` names the lengths that a change
-rests on, and `reason` says why there is no number."""
+rests on, `sample` counts what a capped judge read, and `reason` says why there is no number."""
 Audience = Literal["everyone", "owner"]
 
 

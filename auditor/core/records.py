@@ -410,6 +410,13 @@ class Rulings:
     """For a cross-fitted monitor, the share of its scores' variance that is noise from training."""
     explanations: Sequence[str | None] = ()
     """By rollout, if the monitor gives any. One that is asked and gives no score must say why."""
+    is_sampled: bool = False
+    """Whether a cap on the judge's calls kept it to a sample of the rollouts."""
+
+    @property
+    def drawn(self) -> Bools:
+        """Those in that sample, or else all."""
+        return ~np.isnan(self.scores) | self.declined | (not self.is_sampled)
 
     @property
     def declined(self) -> Bools:

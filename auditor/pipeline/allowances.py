@@ -7,8 +7,10 @@ from collections.abc import Collection, Iterable, Mapping
 from math import ceil
 
 from auditor.core.config import AuditConfig
+from auditor.core.errors import InputError
 from auditor.core.recipe import Layout
 from auditor.core.records import Item
+from auditor.measures.registry import needs
 from auditor.monitors.planted import FEWEST_ITEMS, MOST_ITEMS
 from auditor.monitors.registry import RATINGS, MonitorId
 
@@ -16,6 +18,14 @@ WATCH_CALLS = 256
 """The cap for a watch of logs that sets none, since a live log has no end to bound its cost."""
 _MONITOR_SHARES = 4
 """A monitor's scores raise the alerts, so it gets so many times a rater's share."""
+
+
+def check(config: AuditConfig) -> None:
+    if config.judge.calls_per_step and "paraphrase" in needs(config.measures):
+        raise InputError(
+            "A measure has the judge paraphrase every measured chain, which judge.calls_per_step "
+            "can't bound. Take `paraphrase` out of `measures`, or set judge.budget instead."
+        )
 
 
 def for_watch(config: AuditConfig) -> AuditConfig:

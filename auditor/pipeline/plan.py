@@ -117,7 +117,9 @@ class Plan(Generic[B]):
         asked = [*names, *sorted(registry.identities(self.config.measures, self.judge_key).items())]
         measures = asked, self.config.measured_samples, self.judge_key
         identity = self.backend.fingerprint, self.backend.inputs
-        return content_key(*identity, suites, measures, ESTIMATOR_VERSION)
+        # A cap makes another audit, whose scores can still be compared with any other's.
+        cap = [calls] if self.judge_key and (calls := self.config.judge.calls_per_step) else []
+        return content_key(*identity, suites, measures, ESTIMATOR_VERSION, *cap)
 
     @cached_property
     def resources(self) -> Resources:

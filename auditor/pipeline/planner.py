@@ -22,6 +22,7 @@ from auditor.judges import build as judges
 from auditor.measures import registry
 from auditor.measures.measure import ESTIMATOR_VERSION
 from auditor.monitors.registry import MESSAGE_TRANSLATORS, TRANSLATORS, MonitorId, custom_specs
+from auditor.pipeline import allowances
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stages.rollouts import Commit
 from auditor.store import Store, audits, jobs
@@ -124,6 +125,7 @@ def _check(config: AuditConfig, suites: Collection[Layout]) -> None:
     custom_specs(config.monitors)
     trackers.check(config.log)
     judges.check(config.judge)
+    allowances.check(config)
     asking = {m.name for m in monitors if m.needs_judge(config.monitors) and not m.is_rater}
     asking |= {n for n, m in registry.selected(config.measures).items() if "judge" in m.needs}
     if asking and not config.judge.model:

@@ -111,6 +111,16 @@ class Summary:
     @property
     def caveats(self) -> list[str]:
         """Each note once, with whose rollouts were left out."""
+        noted = [_owned(note, own) for note, own in self._notes.items() if note.kind != "sample"]
+        return [self.left_out, *noted] if self.left_out else noted
+
+    @property
+    def samples(self) -> list[str]:
+        """How much a judge with a cap on its calls read. That is by design, and no warning."""
+        return [_owned(note, own) for note, own in self._notes.items() if note.kind == "sample"]
+
+    @property
+    def _notes(self) -> dict[Note, list[Metric]]:
         owners: dict[Note, list[Metric]] = {}
         # The table of modes has its own in its caption.
         for metric in (
@@ -118,8 +128,7 @@ class Summary:
         ):
             for note in metric.caveats:
                 owners.setdefault(note, []).append(metric)
-        noted = [_owned(note, found) for note, found in owners.items()]
-        return [self.left_out, *noted] if self.left_out else noted
+        return owners
 
     def select(self, spec: MetricSpec, dim: str) -> list[Metric]:
         return [
@@ -130,7 +139,7 @@ class Summary:
 def _owned(note: Note, metrics: Sequence[Metric]) -> str:
     if note.kind == "matched_length":
         return f"Change at matched length: {note.full}"
-    if note.kind != "left_out":
+    if note.kind not in ("left_out", "sample"):
         return note.full
     # A monitor's name alone stands for its scores, and not for a test of it on a few rollouts.
     scored = {

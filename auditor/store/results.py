@@ -50,9 +50,8 @@ def add_reading(db: Connection, place: Place, evidence: Evidence, reading: Rulin
         db.execute(fits.update().filter_by(**where).values(reason=reading))
         return
     parts = [{"dims": part.dims, "instability": part.instability} for part in reading.parts]
-    db.execute(
-        fits.update().filter_by(**where).values(parts=parts, instability=reading.instability)
-    )
+    about = {"instability": reading.instability, "is_sampled": reading.is_sampled}
+    db.execute(fits.update().filter_by(**where).values(parts=parts, **about))
     rows = []
     for i, rollout in enumerate(evidence.rollouts):
         scored = not np.isnan(reading.scores[i])
@@ -84,6 +83,7 @@ def reading(db: Connection, place: Place, evidence: Evidence) -> Rulings | str:
         [Part(scores=scores, **part) for part, scores in parts],
         about.instability,
         [row.explanation for row in rows],
+        bool(about.is_sampled),
     )
 
 

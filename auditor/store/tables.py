@@ -230,6 +230,7 @@ fits = Table(
     Column("path", Text),
     Column("parts", JSON(none_as_null=True)),  # Describes each score in `verdicts.parts`.
     Column("instability", Double),
+    Column("is_sampled", Boolean),
     Column("reason", Text),  # Why the monitor has no verdicts.
 )
 

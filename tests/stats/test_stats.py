@@ -252,7 +252,7 @@ def test_the_outcome_null_is_the_mean_over_permutations():
     flags = rng.random(len(items)) < 0.3
     permuted = (rng.permutation(flags) for _ in range(2000))
     expected = np.mean([z[behavior].mean() * (1 - z[~behavior].mean()) for z in permuted])
-    assert detection.outcome_null(items, flags).value == pytest.approx(expected, abs=0.005)
+    assert detection.outcome_null(mean(items, flags)).value == pytest.approx(expected, abs=0.005)
 
 
 def test_recall_equals_the_roc_curve_and_needs_enough_negatives():

@@ -49,7 +49,8 @@ def findings(summary: Summary) -> Iterator[Block]:
 
 
 def caveats(summary: Summary) -> Iterator[Block]:
-    return (Paragraph(caveat, tone="warning") for caveat in summary.caveats)
+    yield from map(Paragraph, summary.samples)
+    yield from (Paragraph(caveat, tone="warning") for caveat in summary.caveats)
 
 
 def usage(result: Result, aside: str = "") -> Iterator[Block]:
