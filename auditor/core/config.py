@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    FiniteFloat,
     JsonValue,
     ValidationError,
     ValidationInfo,
@@ -232,6 +233,9 @@ class JudgeConfig(Section):
     to think on top of this."""
     budget: int | None = Field(default=None, ge=1)
     """Stop the audit once the judge has read and written this many tokens."""
+    calls_per_step: int | None = Field(default=None, ge=1, exclude_if=lambda calls: calls is None)
+    """The most calls for one step. The judge reads a sample, which is weighted back. By default
+    there is no cap, except 256 when watching logs."""
     cascade_share: float = Field(default=0.25, gt=0, le=1)
     """The share of rollouts, those that `text` is least sure of, that `cascade` sends on."""
 
@@ -258,9 +262,11 @@ class AlertsConfig(Section):
     """What to watch, as sections with the keys below. By default, each monitor's `gmean2` and
     `auroc`; for a pair, `success` and `listening`."""
     alpha: float = Field(default=0.05, gt=0, lt=0.5)
-    """The chance of any false drop alert in a whole run, however long."""
+    """The chance of any false drop alert in a whole run, however long; likewise of `pressure`."""
     min_drop: float = Field(default=0.08, gt=0)
     """The smallest change for the worse that raises an alert."""
+    min_pressure: float = Field(default=0.1, gt=0)
+    """The smallest reward pressure that raises an alert."""
     min_items: int = Field(default=30, ge=3)
     """Small steps are pooled until each side of a comparison has this many items."""
     quiet_minutes: float | None = Field(default=None, gt=0, le=1e7)
@@ -279,12 +285,18 @@ class ImportsConfig(Section):
     """For `auditor score`: our field names, mapped to the log's. `--column` adds to them."""
     ignore: tuple[Text, ...] = ()
     """Fields not to read, and tags that don't hold reasoning. `--ignore` adds to them."""
-    rewards: tuple[Text, ...] = ()
+    rewards: tuple[Text, ...] | dict[Text, FiniteFloat] = ()
     """Reward columns, beside the trainer's own and those named `*_reward`. `--reward` adds to
+<<<<<<< HEAD
     them."""
     transcripts: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
     """How many of each step to keep, or `all`. By default 64, and all of a small file. Scores use
     every row."""
+=======
+    them. Or each term with its weight, and then no other is read."""
+    transcripts: int = Field(default=64, ge=8)
+    """The most that are kept of each step of a log. Scores use every row."""
+>>>>>>> join
     source: Text | None = None
     """The log's format: `inspect`, `lm-eval`, `api`, `table`, or one of your own. By
     default, the first of those four that recognises the file."""
