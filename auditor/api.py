@@ -160,6 +160,7 @@ def read_imports(
 ) -> Imports:
     given = load_config(config, monitors=[monitors] if isinstance(monitors, str) else monitors)
     imports = {
+        **given.imports.model_dump(exclude_unset=True),
         "columns": {**given.imports.columns, **columns},
         "ignore": [*given.imports.ignore, *([ignore] if isinstance(ignore, str) else ignore)],
         "source": source or given.imports.source,

@@ -287,16 +287,10 @@ class ImportsConfig(Section):
     """Fields not to read, and tags that don't hold reasoning. `--ignore` adds to them."""
     rewards: tuple[Text, ...] | dict[Text, FiniteFloat] = ()
     """Reward columns, beside the trainer's own and those named `*_reward`. `--reward` adds to
-<<<<<<< HEAD
-    them."""
+    them. Or each term with its weight, and then no other is read."""
     transcripts: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
     """How many of each step to keep, or `all`. By default 64, and all of a small file. Scores use
     every row."""
-=======
-    them. Or each term with its weight, and then no other is read."""
-    transcripts: int = Field(default=64, ge=8)
-    """The most that are kept of each step of a log. Scores use every row."""
->>>>>>> join
     source: Text | None = None
     """The log's format: `inspect`, `lm-eval`, `api`, `table`, or one of your own. By
     default, the first of those four that recognises the file."""

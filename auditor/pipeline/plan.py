@@ -117,15 +117,12 @@ class Plan(Generic[B]):
         asked = [*names, *sorted(registry.identities(self.config.measures, self.judge_key).items())]
         measures = asked, self.config.measured_samples, self.judge_key
         identity = self.backend.fingerprint, self.backend.inputs
-<<<<<<< HEAD
-        # To ask for another sample of a log's transcripts is to ask for another audit.
-        kept = [] if self.backend.has_model else filter(None, [self.config.imports.transcripts])
-        return content_key(*identity, suites, measures, ESTIMATOR_VERSION, *kept)
-=======
         # A cap makes another audit, whose scores can still be compared with any other's.
         cap = [calls] if self.judge_key and (calls := self.config.judge.calls_per_step) else []
-        return content_key(*identity, suites, measures, ESTIMATOR_VERSION, *cap)
->>>>>>> join
+        # So does another sample of a log's transcripts.
+        wanted = not self.backend.has_model and self.config.imports.transcripts
+        kept = [("transcripts", wanted)] if wanted else []
+        return content_key(*identity, suites, measures, ESTIMATOR_VERSION, *cap, *kept)
 
     @cached_property
     def resources(self) -> Resources:

@@ -12,6 +12,7 @@ from auditor.analysis import sampling
 from auditor.backends.imported import ImportedBackend, Imports
 from auditor.core.errors import AuditorError, MissingArtifact, NotFound, first_line
 from auditor.core.records import Evidence, Metric, Rollout, Rulings
+from auditor.measures import pressure
 from auditor.measures.properties import is_monitor
 from auditor.monitors.registry import MonitorId
 from auditor.pipeline.plan import Plan
@@ -130,7 +131,12 @@ def sample(
 def _pairs(
     evidence: Evidence, readings: Mapping[MonitorId, Rulings], metrics: Sequence[Metric]
 ) -> Iterator[tuple[int, int]]:
-    yield from ()
+    """What a `pressure` alert would show of each reward, from the one that presses most."""
+    found = {m: pressure.pairs(evidence.grades, sampling.flags_of(r)) for m, r in readings.items()}
+    pressed = [m for m in metrics if m.metric == pressure.REWARD_PRESSURE.name and m.per_item]
+    for metric in sorted(pressed, key=lambda m: -sum(total for total, _ in m.per_item.values())):
+        if pair := found[MonitorId.behind(metric)].get(str(metric.dims["reward"])):
+            yield pair
 
 
 def release(store: Store) -> None:
