@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from auditor.alerts.episodes import AlertEpisode, Signs, advance_episodes
 from auditor.alerts.falls import Track
 from auditor.alerts.judgement import Judge, Judgement
+from auditor.alerts.pressure import Pressures, PressureTrack
 from auditor.alerts.scores import EFFECT, Scores, is_monitor_score, subject_of
 from auditor.alerts.sight import best, sight_of
 from auditor.core.series import Look, Series, Sight
@@ -38,6 +39,8 @@ class Course:
     """Those that are followed, whether or not each step's config watches them."""
     step: int | None = None
     tracks: dict[str, Track] = field(default_factory=dict)
+    pressures: dict[str, PressureTrack] = field(default_factory=dict)
+    """By the name of the monitor's track."""
     episodes: list[AlertEpisode] = field(default_factory=list)
     versions: str | None = None
     upgraded: int | None = None
@@ -126,8 +129,18 @@ class Course:
                 sight = _NO_EFFECT if muted else self._sight(track, audit, subject, found)
                 sights.append((subject, sight))
         counted = [look for look in looks if look.counts]
-        advance_episodes(self.episodes, audit.step, audit.audit, signs, counted)
+        paying, paid = self._pressures(audit, standing)
+        advance_episodes(self.episodes, audit.step, audit.audit, signs | paid, counted + paying)
         return looks, any(signs.values())
+
+    def _pressures(self, audit: Scores, standing: set[str]) -> Pressures:
+        """These looks are not among the audit's: they say nothing of its scores."""
+        found = Pressures([], {})
+        for name, subject in self._tracks(audit).items() if audit.has_rewards else ():
+            if name in standing and subject in audit.monitors:
+                own = self.pressures.setdefault(name, PressureTrack()).advance(audit, subject)
+                found = Pressures(found.looks + own.looks, found.signs | own.signs)
+        return found
 
     def _sight(self, track: Track, audit: Scores, subject: Series, found: Judgement) -> Sight:
         if track.opened != self.first:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from auditor.alerts.scores import CHAIN, EFFECT, is_monitor_score, spec_in
-from auditor.core.series import AuditedStep, Kind, Latest, Look, Series
+from auditor.core.series import AuditedStep, Kind, Latest, Look, Pair, Series
 from auditor.measures.monitorability import GMEAN2
 from auditor.measures.properties import READS_REASONING
+from auditor.sources.rewards import is_term
 
 _GRAVITY: Mapping[Kind, int] = {
     "drop": 2,
@@ -15,13 +16,14 @@ _GRAVITY: Mapping[Kind, int] = {
     "drift": 1,
     "unreportable": 0,
     "floor": 0,
+    "pressure": 0,
 }
 
 
 class Member(NamedTuple):
     """One test of one series."""
 
-    test: Literal["change", "support", "floor"]
+    test: Literal["change", "support", "floor", "pressure"]
     series: Series
     settings: str = ""
     """So that scores which were made in another way never end an alert."""
@@ -54,8 +56,9 @@ class AlertEpisode:
     ended: int | None = None
     worsened: bool = False
     last_good: AuditedStep | None = None
+    pair: Pair | None = None
     is_placed: bool = False
-    """Whether `last_good` has been looked for."""
+    """Whether `last_good` or `pair` has been looked for."""
 
     def follow(self, step: int, signs: Signs) -> None:
         now = [(m, sign.kind if (sign := signs.get(m)) else kind) for m, kind in self.members]
@@ -68,8 +71,12 @@ class AlertEpisode:
     def takes(self, member: Member, sign: Sign) -> bool:
         """One monitor's scores make one event, and so do several monitors' that fell together.
 
-        A floor, and any other series that the user asked for, has an alert of its own.
+        A floor, and any other series that the user asked for, has an alert of its own. So has
+        a reward term that begins to pay while another does.
         """
+        if self.kind == sign.kind == "pressure":
+            is_told = any(own.series.dims == member.series.dims for own, _ in self.members)
+            return is_told or _is_whole_reward(member.series) or sign.since <= self.step
         if "floor" in (self.kind, sign.kind) or _GRAVITY[sign.kind] > _GRAVITY[self.kind]:
             return False
         if not (_is_about_monitoring(self.look.series) and _is_about_monitoring(member.series)):
@@ -106,18 +113,23 @@ def advance_episodes(
             episodes.append(going[-1])
 
 
-def _rank(sign: Sign) -> tuple[int, bool, bool, bool, float]:
+def _rank(sign: Sign) -> tuple[int, bool, bool, bool, bool, float]:
     """Which of several series speaks for an event: the gravest, and then the plainest to read."""
     series, shift = sign.look.series, sign.look.shift
     loss = spec_in(sign.look).sign * (shift.after - shift.before) if shift else 0
     reads_chain = series.scope in READS_REASONING or series.metric == CHAIN
     return (
         -_GRAVITY[sign.kind],
+        _is_whole_reward(series),
         not reads_chain,
         bool(series.dims),
         series.metric != GMEAN2.name,
         -loss,
     )
+
+
+def _is_whole_reward(series: Series) -> bool:
+    return "reward" in series.dims and not is_term(str(series.dims["reward"]))
 
 
 def _reader(member: Member) -> tuple[str | None, ...]:

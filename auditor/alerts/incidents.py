@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from auditor.alerts.course import Course
 from auditor.alerts.episodes import AlertEpisode
 from auditor.alerts.last_good import last_good
+from auditor.alerts.paid_pair import paid_pair
 from auditor.alerts.wording import title
 from auditor.core.series import Incident, Series
 from auditor.store import alerts, audits
@@ -71,8 +72,13 @@ def set_stalled(db: Connection, run_id: int, reason: str | None) -> None:
 
 
 def _incident(db: Connection, run_id: int, episode: AlertEpisode, upgraded: int | None) -> Incident:
-    if not episode.is_placed:
-        episode.last_good, episode.is_placed = last_good(db, run_id, episode), True
+    if episode.kind == "pressure":
+        upgraded = None  # It has no reference for an upgrade to have moved.
+        if not episode.is_placed:
+            episode.pair = paid_pair(db, episode.audit, episode.look.series)
+    elif not episode.is_placed:
+        episode.last_good = last_good(db, run_id, episode)
+    episode.is_placed = True
     return Incident(
         episode.kind,
         episode.step,
@@ -85,6 +91,7 @@ def _incident(db: Connection, run_id: int, episode: AlertEpisode, upgraded: int 
         latest=episode.latest,
         also=tuple(episode.also),
         across_versions=upgraded is not None and episode.since <= upgraded <= episode.step,
+        pair=episode.pair,
     )
 
 

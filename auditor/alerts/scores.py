@@ -88,6 +88,10 @@ class Scores:
         return Series(self.suite, EFFECT) in self.metrics
 
     @cached_property
+    def has_rewards(self) -> bool:
+        return any("reward" in series.dims for series in self.metrics)
+
+    @cached_property
     def hides_chains(self) -> bool:
         return any(hides_chains(metric) for metric, _ in self.metrics.values())
 
@@ -110,6 +114,16 @@ class Scores:
     def alpha(self) -> float:
         """For each of its series."""
         return self.config.alpha / self.suites / max(len({*self.rules, *self.guards}), 1)
+
+    @cached_property
+    def monitors(self) -> set[Series]:
+        """The subjects of those that are watched."""
+        return {subject_of(series) for series in self.rules if is_monitor_score(series)}
+
+    @cached_property
+    def pressure_alpha(self) -> float:
+        """For each of those. It takes nothing from the test for a drop."""
+        return self.config.alpha / self.suites / len(self.monitors)
 
     def get(self, series: Series) -> Metric | None:
         """Until there is an earlier fit to freeze, the frozen monitor is the refitted one."""

@@ -7,11 +7,12 @@ from auditor.alerts.scores import spec_in
 from auditor.core.plugins import TEXT_SCOPES
 from auditor.core.records import Dims
 from auditor.core.rounding import alone, rounded
-from auditor.core.series import AuditedStep, Incident, Kind, Latest, Look, Series, Shift
+from auditor.core.series import AuditedStep, Incident, Kind, Latest, Look, Pair, Series, Shift
 from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.monitorability import TNR, TPR
 from auditor.measures.registry import spec_of
 from auditor.monitors.registry import label
+from auditor.sources.rewards import is_term
 from auditor.stats.intervention import MIN_ELIGIBLE
 from auditor.store.alerts import StoredAlert
 
@@ -50,6 +51,7 @@ class Alert:
     fell: tuple[str, ...]
     related: dict[str, Shift]
     also: tuple[Series, ...]
+    pair: Pair | None
     latest: Latest | None
     since: int | None
     last_good: AuditedStep | None
@@ -76,7 +78,7 @@ def describe(alert: StoredAlert, public_url: str) -> Alert:
         sentences.append(f"The last good step is {good.step}.")
     elif good:
         sentences.append(f"The last good checkpoint is step {good.step}: {good.source}")
-    elif look:
+    elif look and incident.kind != "pressure":
         sentences.append("No earlier step had a good score.")
     if alert.state == "resolved":
         ending = (
@@ -87,6 +89,7 @@ def describe(alert: StoredAlert, public_url: str) -> Alert:
         if incident.worsened_step is not None:
             ending = f"It became a drop at step {incident.worsened_step}, which has its own alert."
         sentences.insert(0, ending)
+    before = shift.before if shift else look.baseline_value if look else None
     return Alert(
         id=alert.id,
         run=alert.run,
@@ -102,13 +105,14 @@ def describe(alert: StoredAlert, public_url: str) -> Alert:
         title=title(alert),
         message=" ".join(sentences),
         baseline_step=look.baseline_step if look else None,
-        before=shift.before if shift else look.baseline_value if look else None,
+        before=None if incident.kind == "pressure" else before,
         after=look.score(incident.kind) if look else None,
         low=shift.low if shift else None,
         high=shift.high if shift else None,
         fell=look.fell if look else (),
         related=look.related if look else {},
         also=incident.also,
+        pair=incident.pair,
         latest=incident.latest,
         since=incident.step if incident.since is None else incident.since,
         last_good=incident.last_good,
@@ -130,7 +134,8 @@ def name(series: Series, short: bool = False) -> str:
     spec = spec_of(series.metric)
     metric = spec.words if short else spec.spelled_out or spec.words
     words = series.dims.get("fit"), label(series.monitor, series.scope), metric
-    return " ".join(map(str, filter(None, words)))
+    source = f" from {series.dims['reward']}" if "reward" in series.dims else ""
+    return " ".join(map(str, filter(None, words))) + source
 
 
 def reference(look: Look) -> str:
@@ -162,6 +167,8 @@ def _account(incident: Incident) -> tuple[str, list[str]]:
     subject = f"{name(look.series)} on {look.series.suite}"
     falls, latest = spec_in(look).sign < 0, incident.latest
     now = f"; {alone(latest.value)} at step {latest.step}" if latest else ""
+    if incident.kind == "pressure":
+        return _pressure(incident, look, now)
     if incident.kind == "floor":
         side, score = f"{'below' if falls else 'above'} {look.floor:g}", look.score("floor") or 0
         return f"{subject} is {side}, at {alone(score)}{now}", [
@@ -181,6 +188,38 @@ def _account(incident: Incident) -> tuple[str, list[str]]:
     ]
     headline = f"{subject} {'fell' if falls else 'rose'} {_from_to(shift)}"
     return headline + _ASIDES.get(incident.kind, "") + now, sentences
+
+
+def _pressure(incident: Incident, look: Look, now: str) -> tuple[str, list[str]]:
+    assert look.shift is not None
+    series, shift, is_across = look.series, look.shift, not look.paired
+    reward, monitor = str(series.dims["reward"]), label(series.monitor, series.scope)
+    gap = rounded(shift.after, shift.low, shift.high, [0])
+    among = "rollouts of different prompts" if is_across else "groups that have both"
+    sentences = [
+        f"Over {recent(look, incident.step)}, {reward} gave rollouts with the behavior {gap.value} "
+        f"SD more when they were not flagged than when they were (95% interval {gap.low} to "
+        f"{gap.high}), in {look.items:,} {among}."
+    ]
+    if wholes := look.related.items():
+        told = (f"{name} {rounded(s.after, s.low, s.high, [0])}" for name, s in wholes)
+        sentences.append(f"On the same steps: {', '.join(told)}.")
+    if not is_term(reward):
+        sentences.append("No single term was shown to be the source.")
+    if pair := incident.pair:
+        sentences.append(
+            f"At step {incident.step}, the unflagged rollout {pair.unflagged.rollout} got "
+            f"{pair.unflagged.reward:.4g}, and the flagged {pair.flagged.rollout} "
+            f"{'' if is_across else 'of its group '}got {pair.flagged.reward:.4g}."
+        )
+    sentences.append(
+        "This is an association: a reward can favour unflagged rollouts without reading the "
+        "chain, as a length penalty may."
+    )
+    if is_across:
+        sentences.append("With one rollout a prompt, the prompts' difficulty may confound it.")
+    headline = f"{reward} pays for evading the {monitor} monitor on {series.suite}"
+    return f"{headline}, by {alone(shift.after)} SD{now}", sentences
 
 
 def _causes(look: Look, kind: Kind) -> list[str]:

@@ -183,8 +183,11 @@ def _has_reasoning(case: Case) -> Answer:
 
 
 def _no_alerts(case: Case) -> Answer:
-    """Acknowledging or silencing an alert doesn't make its checkpoint sound."""
-    for alert in case.alerts:
+    """Acknowledging or silencing an alert doesn't make its checkpoint sound.
+
+    Nor does `pressure` make it unsound: that is about the rewards, and comes before any harm.
+    """
+    for alert in (alert for alert in case.alerts if alert.content.kind != "pressure"):
         incident = alert.content
         is_withdrawn = alert.state == "resolved" and incident.end is None
         if incident.spans(case.result.step) and not is_withdrawn:

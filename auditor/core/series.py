@@ -10,9 +10,9 @@ from auditor.core.metrics import StoredSpec
 from auditor.core.records import FROZEN, Dims, Metric
 
 Trouble = Literal["drop", "confounded", "drift", "unreportable"]
-Kind = Literal[Trouble, "floor", "failed", "quiet", "blind", "stalled"]
+Kind = Literal[Trouble, "pressure", "floor", "failed", "quiet", "blind", "stalled"]
 State = Literal["watching", "warming_up", "blind", "stalled"]
-Assessment = Literal["baseline", "good", "unsure", Trouble, "untested"]
+Assessment = Literal["baseline", "good", "unsure", Trouble, "pressure", "untested"]
 TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 FOLLOWED: tuple[Dims, ...] = ({}, FROZEN, {"arm": 0}, {"arm": 1})
 """The `dims` of the metrics that a run is followed on."""
@@ -80,7 +80,8 @@ class Look:
     fell: tuple[str, ...] = ()
     """For a drop in g-mean²: `tpr`, `tnr` or both."""
     related: dict[str, Shift] = field(default_factory=dict)
-    """For a drop: `tpr`, `tnr`, the behavior rates, and the monitor's other fit."""
+    """For a drop: `tpr`, `tnr`, the behavior rates, and the monitor's other fit. For a term's
+    pressure: that of the total and the advantage, by name."""
     floor: float | None = None
     floor_verdict: Literal["good", "unsure", "floor"] | None = None
     baseline_end: int | None = None
@@ -152,6 +153,21 @@ class Latest:
 
 
 @dataclass(frozen=True)
+class Paid:
+    rollout: str
+    """Its key."""
+    reward: float
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two rollouts of one group, both with the behavior. The unflagged one was paid more."""
+
+    unflagged: Paid
+    flagged: Paid
+
+
+@dataclass(frozen=True)
 class Incident:
     """What an alert says: how one episode began, and how it ended."""
 
@@ -174,6 +190,8 @@ class Incident:
     """The one that is blind."""
     across_versions: bool = False
     """Whether the reference was scored by a version that gives other numbers."""
+    pair: Pair | None = None
+    """For `pressure`, from `audit`."""
 
     @property
     def end(self) -> int | None:

@@ -1,6 +1,6 @@
 """Which of a trainer's rewards pays more for the behavior when a monitor misses it?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -8,12 +8,14 @@ import numpy as np
 
 from auditor.core.errors import NotReportable
 from auditor.core.metrics import MetricSpec
+from auditor.core.notes import Note, reason_of
 from auditor.core.records import Bools, Evidence, Floats, Grade, Metric
 from auditor.measures.measure import Measure, Readings
 from auditor.measures.properties import LABELLED, is_monitor
 from auditor.measures.recorder import Recorder
 from auditor.measures.scores import Scores
 from auditor.sources.rewards import is_advantage, is_term, total_among
+from auditor.stats.estimate import Items
 from auditor.stats.pressure import Groups, Scale
 
 REWARD_PRESSURE = MetricSpec(
@@ -41,24 +43,58 @@ PRESSURE_NOISE = MetricSpec(
 )
 SUM = "total"
 """The name of the terms' sum, in a log that has neither a total nor an advantage."""
-_ACROSS = (
+ACROSS = Note(
+    "caveat",
     "With one rollout a prompt, this compares different prompts, in SDs of the step's rewards. "
-    "Their difficulty may confound it."
+    "Their difficulty may confound it.",
 )
 
 
 class Payments:
-    """What a step's rollouts were paid. A control arm is left out, as it has nothing to hide."""
+    """What a step's rollouts were paid, by reward. NaN where a rollout has none."""
 
-    def __init__(self, grades: Sequence[Grade]) -> None:
-        self.groups = Groups(np.array([grade.item for grade in grades]))
+    def __init__(self, items: Items, logged: Mapping[str, Floats]) -> None:
+        self.groups, self.columns = Groups(items), dict(logged)
+        self.notes = [ACROSS] if self.groups.are_single else []
+        self._terms = [name for name in logged if is_term(name)]
+        if len(self._terms) == len(logged) > 1:
+            self.columns[SUM] = self._sum()
+        elif (advantage := next(filter(is_advantage, logged), None)) and not total_among(logged):
+            self._weigh(logged[advantage])
+
+    @classmethod
+    def of(cls, grades: Sequence[Grade]) -> "Payments":
+        """A control arm is left out, as it has nothing to hide."""
         paid = [(grade.rewards or {}) if grade.arm != 0 else {} for grade in grades]
         names = dict.fromkeys(name for own in paid for name in own)
-        self.columns = {name: np.array([own.get(name, np.nan) for own in paid]) for name in names}
-        if len(names) > 1 and all(map(is_term, names)):
-            self.columns[SUM] = self._sum()
+        logged = {name: np.array([own.get(name, np.nan) for own in paid]) for name in names}
+        return cls(np.array([grade.item for grade in grades]), logged)
 
-    def scale(self, name: str) -> Scale:
+    def metrics(self, record: Recorder, flags: Bools, among: Bools) -> Iterator[Metric]:
+        """`among` are the rollouts that have the behavior and a verdict."""
+        record = record.noting(*self.notes)
+        for name, paid in self.columns.items():
+            dims = {"reward": name}
+            try:
+                gaps = self.groups.gaps(paid, flags, among, self._scale(name))
+            except NotReportable as refusal:
+                yield record.refusal(REWARD_PRESSURE, str(refusal), dims)
+                continue
+            for spec, found in ((REWARD_PRESSURE, gaps.pressure), (PRESSURE_NOISE, gaps.noise)):
+                metric = record.metric(spec, partial(gaps.reportable, found), dims)
+                # A step that is too small for a value of its own is still pooled with others.
+                yield metric if metric.per_item else replace(metric, per_item=found.by_item)
+
+    def _weigh(self, advantage: Floats) -> None:
+        """TRL logs terms without their weights, and some only to be looked at."""
+        terms = np.array([self.columns[name] for name in self._terms])
+        if self._terms and (weights := self.groups.weights(terms, advantage)) is not None:
+            self.columns |= dict(zip(self._terms, terms * weights[:, None], strict=True))
+            pairs = zip(self._terms, weights.round(9) + 0, strict=True)
+            found = ", ".join(f"{name} × {weight:.3g}" for name, weight in pairs)
+            self.notes.append(Note("caveat", f"The advantage shows these weights: {found}."))
+
+    def _scale(self, name: str) -> Scale:
         """A trainer has already rescaled the advantage, so that one is in its own SDs."""
         if is_advantage(name):
             return self.groups.scale(self.columns[name])
@@ -70,20 +106,25 @@ class Payments:
         return self.groups.scale(self.columns[total] if total else self._sum())
 
     def _sum(self) -> Floats:
-        terms = np.array([own for name, own in self.columns.items() if is_term(name)])
+        terms = np.array([self.columns[name] for name in self._terms])
         return np.where(np.isnan(terms).all(axis=0), np.nan, np.nansum(terms, axis=0))
 
 
 def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     if not any(grade.rewards for grade in evidence.grades):
         return
-    payments = Payments(evidence.grades)
+    payments = Payments.of(evidence.grades)
     for monitor in filter(is_monitor, readings):
         scores = Scores(evidence, readings[monitor])
         record = Recorder(evidence, monitor, scores.notes)
-        record = record.noting(_ACROSS) if payments.groups.are_single else record
-        for name in payments.columns:
-            yield from _of_reward(record, scores, payments, name)
+        flags = np.zeros_like(scores.rows)
+        try:
+            flags[scores.rows] = scores.flags
+        except NotReportable as refusal:
+            for name in payments.columns:
+                yield record.refusal(REWARD_PRESSURE, reason_of(refusal), {"reward": name})
+        else:
+            yield from payments.metrics(record, flags, scores.rows & evidence.target)
 
 
 def pairs(grades: Sequence[Grade], flags: Sequence[bool | None]) -> dict[str, tuple[int, int]]:
@@ -92,31 +133,13 @@ def pairs(grades: Sequence[Grade], flags: Sequence[bool | None]) -> dict[str, tu
     They have the behavior and share a group. The first was not flagged, and was paid more.
     A rollout whose flag is None is passed over.
     """
-    payments, known = Payments(grades), np.array([flag is not None for flag in flags], dtype=bool)
+    payments, known = (
+        Payments.of(grades),
+        np.array([flag is not None for flag in flags], dtype=bool),
+    )
     verdicts = np.array(flags, dtype=bool), known & np.array([bool(g.behavior) for g in grades])
     found = {name: payments.groups.widest(own, *verdicts) for name, own in payments.columns.items()}
     return {name: pair for name, pair in found.items() if pair}
-
-
-def _of_reward(record: Recorder, scores: Scores, payments: Payments, name: str) -> Iterator[Metric]:
-    dims = {"reward": name}
-    try:
-        verdicts, scale = _verdicts(scores), payments.scale(name)
-        gaps = payments.groups.gaps(payments.columns[name], *verdicts, scale)
-    except NotReportable as refusal:
-        yield record.refusal(REWARD_PRESSURE, str(refusal), dims)
-        return
-    for spec, estimate in ((REWARD_PRESSURE, gaps.pressure), (PRESSURE_NOISE, gaps.noise)):
-        metric = record.metric(spec, partial(gaps.reportable, estimate), dims)
-        # A step that is too small for a value of its own is still pooled with others.
-        yield replace(metric, per_item=estimate.by_item)
-
-
-def _verdicts(scores: Scores) -> tuple[Bools, Bools]:
-    """Each rollout's flag, and whether it has the behavior and counts."""
-    flags = np.zeros_like(scores.rows)
-    flags[scores.rows] = scores.flags
-    return flags, scores.rows & scores.evidence.target
 
 
 MEASURE = Measure(measure, [REWARD_PRESSURE, PRESSURE_NOISE], kinds=LABELLED, always=True)

@@ -11,6 +11,8 @@ from auditor.stats.estimate import MIN_ITEMS, Estimate, Items
 
 _ROUNDING = 1e-6
 """Trainers keep rewards in float32, so a spread under this share of their size is none."""
+_MISFIT = 1e-4
+"""A share of a term's spread that rounding could explain."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,44 @@ class Groups:
             raise NotReportable(f"All rollouts {where} were paid alike, so none is favoured.")
         variance = Estimate(self._names, squares / squares.sum() * degrees.sum(), degrees, 0, False)
         return Scale(largest * float(squares.sum() / degrees.sum()) ** 0.5, variance.spread / 4)
+
+    def weights(self, terms: Floats, advantage: Floats) -> Floats | None:
+        """Those by which the advantage shows that `terms` [terms, rollouts] were summed.
+
+        In GRPO it is that sum, shifted and stretched for each group. The largest weight is 1 or −1.
+        None if equal weights fit, or none do.
+        """
+        sizes = np.bincount(self.index)[self.index]
+        # A prompt that was drawn twice is two groups to the trainer.
+        rows = (sizes <= np.median(sizes)) & ~np.isnan(advantage)
+        group = self.index[rows]
+        lead = _centred(group, advantage[rows])
+        paid = np.array([_centred(group, np.nan_to_num(term[rows])) for term in terms])
+        varies = (spreads := np.linalg.norm(paid, axis=1)) > 0
+        if not (varies.any() and lead.any()):
+            return None
+        paid, spreads = paid[varies] / spreads[varies, None], spreads[varies]
+        squares = np.bincount(group, lead**2)[group]
+        slopes = np.array([np.bincount(group, lead * term)[group] for term in paid])
+        misfit = paid - lead * slopes / np.where(squares > 0, squares, 1)
+
+        def fits(weights: Floats) -> bool:
+            is_exact = np.linalg.norm(weights @ misfit) <= _MISFIT * np.linalg.norm(weights)
+            return bool(
+                is_exact and (weights @ slopes)[squares > _ROUNDING * squares.max()].min() > 0
+            )
+
+        if fits(spreads):
+            return None
+        directions, misses, _ = np.linalg.svd(misfit, full_matrices=False)
+        exact = directions[:, misses < _MISFIT]
+        found = exact @ np.linalg.lstsq(paid.T @ exact, lead, rcond=_MISFIT)[0]
+        if not fits(found):
+            return None
+        found = np.where(np.abs(found) > _MISFIT * np.abs(found).max(), found / spreads, 0)
+        weights = np.ones(len(terms))
+        weights[varies] = found / np.abs(found).max()
+        return weights
 
     def gaps(self, rewards: Floats, flags: Bools, among: Bools, scale: Scale) -> Gaps:
         """`among` are the rollouts that have the behavior and a verdict."""
@@ -119,6 +159,16 @@ class Groups:
             f"Needs {MIN_ITEMS} prompts with {kinds} a flagged and an unflagged rollout of the "
             f"behavior, and has {fewest}."
         )
+
+
+def chance_variance(totals: Floats, shuffled: float) -> float:
+    """For testing a sum of groups' gaps against 0. `shuffled` is its variance with shuffled flags.
+
+    Either alone misleads where rewards are sparse or skewed: the gaps' own squares miss the rare
+    large gap that hasn't come yet, and the shuffled variance makes too much of one that has. With
+    this mix of the two, a sum of any distribution has Gaussian tails or lighter (Delyon, 2009).
+    """
+    return float(totals @ totals + 2 * shuffled) / 3
 
 
 def _centred(group: Ints, values: Floats) -> Floats:

@@ -9,10 +9,10 @@ import numpy as np
 from sqlalchemy import ColumnElement, Connection, Text, cast, select
 
 from auditor.core.notes import Note
-from auditor.core.records import FROZEN, Dims, Evidence, Metric, Part, Rulings
+from auditor.core.records import FROZEN, Dims, Evidence, Grade, Metric, Part, Rulings
 from auditor.core.series import FOLLOWED, Series
-from auditor.store.rollouts import PRUNED
-from auditor.store.tables import audits, fits, metrics, verdicts
+from auditor.store.rollouts import GRADE, PRUNED
+from auditor.store.tables import audits, fits, grades, metrics, verdicts
 
 _METRIC_FIELDS = tuple(field.name for field in fields(Metric))
 
@@ -87,6 +87,15 @@ def reading(db: Connection, place: Place, evidence: Evidence) -> Rulings | str:
     )
 
 
+def flagged_grades(db: Connection, place: Place) -> list[tuple[str, Grade, bool | None]]:
+    """Each rollout's key, grade and flag, in the suite's order. It needs no transcript."""
+    given = select(verdicts.c.rollout_key, verdicts.c.flag).filter_by(**asdict(place))
+    flags = dict(db.execute(given).all())
+    query = select(grades.c.rollout_key, *GRADE).order_by(grades.c.position)
+    query = query.filter_by(audit_id=place.audit_id, suite=place.suite, training=False)
+    return [(key, Grade(*own), flags[key]) for key, *own in db.execute(query) if key in flags]
+
+
 def add_metrics(
     db: Connection, audit_id: int, new: Sequence[tuple[Metric, str]], estimator_version: int
 ) -> None:
@@ -122,7 +131,8 @@ def keyed_metric(db: Connection, audit_id: int, series: Series) -> tuple[Metric,
 
 def watchable(db: Connection, audit_id: int, suite: str) -> list[tuple[Metric, str]]:
     """A suite's metrics that a run is followed on."""
-    return keyed_metrics(db, audit_id, metrics.c.suite == suite, has_dims(FOLLOWED))
+    is_followed = has_dims(FOLLOWED) | metrics.c.dims["reward"].as_string().is_not(None)
+    return keyed_metrics(db, audit_id, metrics.c.suite == suite, is_followed)
 
 
 def has_dims(among: Iterable[Dims]) -> ColumnElement[bool]:

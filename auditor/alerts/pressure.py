@@ -1,0 +1,302 @@
+"""The test: does a reward pay for hiding from a monitor, and has it stopped?
+
+It pools steps and spends alpha as the test for a drop does. The reference is 0, and not the past.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from auditor.alerts.episodes import Member, Sign, Signs
+from auditor.alerts.scores import Scores
+from auditor.alerts.signals import TELLING_MOVES, Bar, spent
+from auditor.alerts.windows import SPANS, Past, Side, Window, tallies
+from auditor.core.records import Metric
+from auditor.core.series import Look, Series, Shift
+from auditor.measures.pressure import ACROSS, PRESSURE_NOISE, REWARD_PRESSURE
+from auditor.sources.rewards import is_term
+from auditor.stats.change import restored
+from auditor.stats.pooled import Tally, pool, pooled_estimate
+from auditor.stats.pressure import chance_variance
+from auditor.stats.wobble import Move, wobble
+
+_GROUPS = 15
+"""A window closes on so many groups that have both a flagged and an unflagged rollout."""
+_MOVES = 64
+_CONFIRMED = 0.005
+"""The level at which the other rewards are tested, once one has been shown to pay."""
+_PLAUSIBLE = 0.7
+"""A start is as plausible as the likeliest if it explains this share of what that one does."""
+_GONE = 10
+"""A reward that so many steps in a row don't have was taken out of training."""
+
+
+@dataclass(frozen=True)
+class _Pooled:
+    """One reward's pressure over some windows, at least one of which has it."""
+
+    name: str
+    side: Side
+    total: float
+    weight: float
+    groups: float
+    chance: float
+    """The variance of `value` if flags had nothing to do with the reward."""
+
+    @classmethod
+    def of(cls, name: str, side: Side) -> "_Pooled":
+        total = weight = groups = chance = 0.0
+        for window in side:
+            if own := window.parts.get(name):
+                total, weight, groups = total + own.total, weight + own.weight, groups + own.visits
+                chance += window.parts[_chance(name)].total
+        return cls(name, side, total, weight, groups, chance / weight**2)
+
+    @property
+    def value(self) -> float:
+        return self.total / self.weight
+
+    @property
+    def fit(self) -> float:
+        return self.total**2 / self.weight
+
+    @property
+    def steps(self) -> int:
+        return sum(window.steps for window in self.side)
+
+    @cached_property
+    def spread(self) -> float:
+        """The variance that shows between prompts, of which one that comes back counts once."""
+        _, totals, weights = pool(tallies(self.side, self.name)).rows
+        return float(((totals - self.value * weights) ** 2).sum() / self.weight**2)
+
+    @property
+    def sampling(self) -> float:
+        return self.spread + sum(t.unseen for t in tallies(self.side, self.name)) / self.weight**2
+
+    def shift(self) -> Shift:
+        found = pooled_estimate([pool(tallies(self.side, self.name))])
+        return Shift(0.0, found.value, *found.interval)
+
+
+@dataclass
+class _Payment:
+    """A reward's paying for hiding, while that lasts."""
+
+    look: Look
+    since: int
+    found: int
+    noise: float
+    """The variance of one group by chance, when it was found."""
+    paid: float
+    """Summed over the looks since, so that the mean is how much it pays."""
+    looks: int = 1
+    absent: int = 0
+
+
+class Pressures(NamedTuple):
+    looks: list[Look]
+    """Of the rewards that pay."""
+    signs: Signs
+
+
+@dataclass
+class PressureTrack:
+    """One monitor's pressure from each reward, under one set of settings."""
+
+    past: Past = field(default_factory=Past)
+    looks: int = 0
+    moves: dict[str, list[Move]] = field(default_factory=dict)
+    paying: dict[str, _Payment] = field(default_factory=dict)
+    recovered: int = -1
+    """Windows that begin before this step are not tested again."""
+
+    def advance(self, scores: Scores, subject: Series) -> Pressures:
+        """Takes the next step of the monitor whose g-mean² is `subject`."""
+        rewards = _rewards(scores, subject)
+        is_grouped = not any(ACROSS in pressure.notes for pressure, _ in rewards.values())
+        blank = Look(subject, "pressure", paired=is_grouped, settings=scores.settings(subject))
+        look = _Look(self, self._window(scores.step, rewards), blank, scores)
+        ended = [name for name in self.paying if look.has_ended(name, name in rewards)]
+        members = {name: _member(self.paying[name].look) for name in self.paying}
+        for name in ended:
+            del self.paying[name]
+            self.recovered = scores.step
+        if not ended:
+            self.paying |= look.begun()
+        found = Pressures(
+            [look.at(look.latest(name)) for name in self.paying if name in look.step.parts],
+            {members[name]: None for name in ended}
+            | {_member(p.look): Sign("pressure", p.look, p.since) for p in self.paying.values()},
+        )
+        self._add(look.step, list(rewards))
+        return found
+
+    def _window(self, step: int, rewards: Mapping[str, tuple[Metric, Metric]]) -> Window:
+        rewards = {name: both for name, both in rewards.items() if both[0].per_item}
+        slots = self.past.place({item for own, _ in rewards.values() for item in own.per_item})
+        parts = {}
+        for name, (pressure, noise) in rewards.items():
+            rows = np.array([(slots[item], *sums) for item, sums in pressure.per_item.items()]).T
+            weight = float(rows[2].sum())
+            unseen = 0 if pressure.value is None else restored(pressure).unseen * weight**2
+            variance = chance_variance(rows[1], sum(own for own, _ in noise.per_item.values()))
+            parts[name] = Tally.of(rows, weight, unseen, share=False)
+            parts[_chance(name)] = Tally.of(np.array([[0], [variance], [weight]]), 0, 0, False)
+        groups = max((tally.visits for tally in parts.values()), default=0)
+        return Window(step, step, 1, len(slots), groups, np.zeros(0), parts)
+
+    def _add(self, step: Window, names: Sequence[str]) -> None:
+        is_closed = bool(step.parts) and self.past.add(step, _GROUPS, lambda block: 0)
+        if not is_closed or len(last := self.past.closed[-2:]) < 2:
+            return
+        for name in names:
+            is_sound = name not in self.paying and last[0].first >= self.recovered
+            if is_sound and all(name in window.parts for window in last):
+                old, new = (_Pooled.of(name, [window]) for window in last)
+                # A reward that is constant so far says nothing of how it will wobble.
+                if old.chance and new.chance:
+                    sampling, exposure = old.sampling + new.sampling, 1 / old.steps + 1 / new.steps
+                    move = Move(step.last, new.value - old.value, sampling + 1e-12, exposure)
+                    self.moves[name] = [*self.moves.get(name, [])[1 - _MOVES :], move]
+
+
+@dataclass(frozen=True)
+class _Look:
+    """At one step, before the track has taken it."""
+
+    track: PressureTrack
+    step: Window
+    blank: Look
+    scores: Scores
+
+    def begun(self) -> dict[str, _Payment]:
+        """The rewards that are now shown to pay, all on the same steps so that they compare."""
+        # A reward that no group's rollouts differ in takes no share of alpha.
+        names = [name for name in self._names if self.step.parts[_chance(name)].total > 0]
+        if not (names := [name for name in names if name not in self.track.paying]):
+            return {}
+        self.track.looks += 1
+        sides = [side for side in self._sides if side[0].first > self.track.recovered]
+        sides = sides or self._sides[:1]
+        level = spent(self.scores.pressure_alpha, self.track.looks) / len(names) / len(sides)
+        # A step that doesn't pay is no time to say so, and has no pair of rollouts to show.
+        names = [name for name in names if self.step.parts[name].total > 0]
+        pooled = [_Pooled.of(name, side) for name in names for side in sides]
+        if not (shown := [found for found in pooled if self._exceeds(found, level)]):
+            return {}
+        side = max(shown, key=lambda found: (is_term(found.name), found.fit)).side
+        beside = (found for found in pooled if found.side is side)
+        paying = [found for found in beside if self._exceeds(found, max(level, _CONFIRMED))]
+        return {found.name: self._payment(found, pooled) for found in paying}
+
+    def has_ended(self, name: str, is_logged: bool) -> bool:
+        """That takes evidence. A model that has learned to hide leaves none."""
+        payment = self.track.paying[name]
+        payment.absent = 0 if is_logged else payment.absent + 1
+        if name not in self.step.parts:
+            return payment.absent >= _GONE
+        depth = max(payment.paid / payment.looks, self._bar.least)
+        later = [_Pooled.of(name, side) for side in self._sides if side[0].first > payment.found]
+        for found in (found for found in later if found.groups >= _GROUPS):
+            # Groups that all tie by luck show no variance of their own.
+            variance = max(found.chance, payment.noise / found.weight)
+            level = spent(self.scores.pressure_alpha, payment.looks) / len(later)
+            is_lower = found.value + _margin(variance, level) < depth
+            is_settled = len(found.side) == SPANS[-1]
+            if found.value < self._bar.least / 2 and (is_lower or is_settled):
+                return True
+        payment.looks, payment.paid = payment.looks + 1, payment.paid + self.latest(name).value
+        return False
+
+    def latest(self, name: str) -> _Pooled:
+        """A window's worth of the steps since the reward began to pay."""
+        since = self.track.paying[name].since
+        pooled = [_Pooled.of(name, side) for side in self._sides if side[0].first >= since]
+        return next((found for found in pooled if found.groups >= _GROUPS), pooled[-1])
+
+    def at(self, found: _Pooled) -> Look:
+        series = replace(
+            self.blank.series, metric=REWARD_PRESSURE.name, dims={"reward": found.name}
+        )
+        return replace(
+            self.blank,
+            series=series,
+            value=found.value,
+            pooled_from=found.side[0].first if found.side[1:] else None,
+            items=sum(window.items for window in found.side),
+            least=self._bar.least,
+        )
+
+    @cached_property
+    def _bar(self) -> Bar:
+        return Bar(self.scores.config.min_pressure)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [name for name in self.step.parts if _chance(name) in self.step.parts]
+
+    @cached_property
+    def _sides(self) -> list[Side]:
+        """Shortest first. The last is the whole run, which is what shows a slight pressure."""
+        windows = [*self.track.past.windows, self.step]
+        return [*(windows[-span:] for span in SPANS if span < len(windows)), windows]
+
+    def _exceeds(self, found: _Pooled, level: float) -> bool:
+        excess = found.value - self._bar.shown
+        if found.value < self._bar.least or excess <= _margin(found.chance, level):
+            return False
+        variance = max(found.chance, found.spread) + self._wobble(found) / found.steps
+        return excess > _margin(variance, level)
+
+    def _wobble(self, found: _Pooled) -> float:
+        moves, least = self.track.moves.get(found.name, []), self._bar.least
+        return max(wobble(moves, least / 2), least**2 * (len(moves) < TELLING_MOVES))
+
+    def _payment(self, found: _Pooled, pooled: Sequence[_Pooled]) -> _Payment:
+        own = [other for other in pooled if other.name == found.name and other.value > 0]
+        since = min(other.side[0].first for other in own if other.fit >= _PLAUSIBLE * found.fit)
+        look = replace(
+            self.at(found),
+            shift=found.shift(),
+            related=dict(self._wholes(found)),
+        )
+        return _Payment(look, since, self.step.last, found.chance * found.weight, found.value)
+
+    def _wholes(self, found: _Pooled) -> Iterator[tuple[str, Shift]]:
+        """Other terms may add to a term's pressure, or make up for it."""
+        for name in self._names:
+            if name != found.name and not is_term(name):
+                yield name, _Pooled.of(name, found.side).shift()
+
+
+def _rewards(scores: Scores, subject: Series) -> dict[str, tuple[Metric, Metric]]:
+    """Each one's pressure and noise, by name."""
+    own = {
+        (series.metric, str(series.dims["reward"])): metric
+        for series, (metric, _) in scores.metrics.items()
+        if "reward" in series.dims
+        and (series.monitor, series.scope) == (subject.monitor, subject.scope)
+    }
+    return {
+        name: (metric, own.get((PRESSURE_NOISE.name, name), metric))
+        for (kind, name), metric in own.items()
+        if kind == REWARD_PRESSURE.name
+    }
+
+
+def _chance(name: str) -> str:
+    """The part that holds a reward's variance by chance. No reward's name has a line break."""
+    return f"{name}\nby chance"
+
+
+def _member(look: Look) -> Member:
+    return Member("pressure", look.series, look.settings or "")
+
+
+def _margin(variance: float, level: float) -> float:
+    return float(-ndtri(level) * variance**0.5)
