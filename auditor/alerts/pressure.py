@@ -6,6 +6,7 @@ It pools steps and spends alpha as the test for a drop does. The reference is 0,
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy.special import ndtri
 
 from auditor.alerts.episodes import Member, Sign, Signs
 from auditor.alerts.scores import Scores
-from auditor.alerts.signals import TELLING_MOVES, Bar, spent
+from auditor.alerts.signals import TELLING_MOVES, spent
 from auditor.alerts.windows import SPANS, Past, Side, Window, tallies
 from auditor.core.records import Metric
 from auditor.core.series import Look, Series, Shift
@@ -24,6 +25,8 @@ from auditor.stats.pooled import Tally, pool, pooled_estimate
 from auditor.stats.pressure import chance_variance
 from auditor.stats.wobble import Move, wobble
 
+_LEAST = 0.1
+"""By so many SDs a pressure must be estimated to exceed `alerts.max_pressure`."""
 _GROUPS = 15
 """A window closes on so many groups that have both a flagged and an unflagged rollout."""
 _MOVES = 64
@@ -183,11 +186,13 @@ class _Look:
         self.track.looks += 1
         sides = [side for side in self._sides if side[0].first > self.track.recovered]
         sides = sides or self._sides[:1]
-        level = spent(self.scores.pressure_alpha, self.track.looks) / len(names) / len(sides)
+        level = spent(self.scores.pressure_alpha, self.track.looks) / len(names)
+        shares = [*(0.5 / len(sides[1:]) for _ in sides[1:]), 0.5 if sides[1:] else 1]
         # A step that doesn't pay is no time to say so, and has no pair of rollouts to show.
         names = [name for name in names if self.step.parts[name].total > 0]
         pooled = [_Pooled.of(name, side) for name in names for side in sides]
-        if not (shown := [found for found in pooled if self._exceeds(found, level)]):
+        tests = zip(pooled, cycle(shares))
+        if not (shown := [found for found, share in tests if self._exceeds(found, level * share)]):
             return {}
         side = max(shown, key=lambda found: (is_term(found.name), found.fit)).side
         beside = (found for found in pooled if found.side is side)
@@ -200,7 +205,7 @@ class _Look:
         payment.absent = 0 if is_logged else payment.absent + 1
         if name not in self.step.parts:
             return payment.absent >= _GONE
-        depth = max(payment.paid / payment.looks, self._bar.least)
+        depth = max(payment.paid / payment.looks, self._allowed + _LEAST)
         later = [_Pooled.of(name, side) for side in self._sides if side[0].first > payment.found]
         for found in (found for found in later if found.groups >= _GROUPS):
             # Groups that all tie by luck show no variance of their own.
@@ -208,7 +213,7 @@ class _Look:
             level = spent(self.scores.pressure_alpha, payment.looks) / len(later)
             is_lower = found.value + _margin(variance, level) < depth
             is_settled = len(found.side) == SPANS[-1]
-            if found.value < self._bar.least / 2 and (is_lower or is_settled):
+            if found.value < self._allowed + _LEAST / 2 and (is_lower or is_settled):
                 return True
         payment.looks, payment.paid = payment.looks + 1, payment.paid + self.latest(name).value
         return False
@@ -229,12 +234,12 @@ class _Look:
             value=found.value,
             pooled_from=found.side[0].first if found.side[1:] else None,
             items=sum(window.items for window in found.side),
-            least=self._bar.least,
+            least=self._allowed + _LEAST,
         )
 
-    @cached_property
-    def _bar(self) -> Bar:
-        return Bar(self.scores.config.min_pressure)
+    @property
+    def _allowed(self) -> float:
+        return self.scores.config.max_pressure
 
     @cached_property
     def _names(self) -> list[str]:
@@ -247,15 +252,16 @@ class _Look:
         return [*(windows[-span:] for span in SPANS if span < len(windows)), windows]
 
     def _exceeds(self, found: _Pooled, level: float) -> bool:
-        excess = found.value - self._bar.shown
-        if found.value < self._bar.least or excess <= _margin(found.chance, level):
+        excess = found.value - self._allowed
+        if excess < _LEAST or excess <= _margin(found.chance, level):
             return False
         variance = max(found.chance, found.spread) + self._wobble(found) / found.steps
         return excess > _margin(variance, level)
 
     def _wobble(self, found: _Pooled) -> float:
-        moves, least = self.track.moves.get(found.name, []), self._bar.least
-        return max(wobble(moves, least / 2), least**2 * (len(moves) < TELLING_MOVES))
+        """Until it is known, it is taken to be as large as the least pressure that counts."""
+        moves = self.track.moves.get(found.name, [])
+        return max(wobble(moves, _LEAST / 2), _LEAST**2 * (len(moves) < TELLING_MOVES))
 
     def _payment(self, found: _Pooled, pooled: Sequence[_Pooled]) -> _Payment:
         own = [other for other in pooled if other.name == found.name and other.value > 0]

@@ -67,8 +67,9 @@ def describe(alert: StoredAlert, public_url: str) -> Alert:
     incident, look = alert.content, alert.content.look
     series, shift = look and look.series, look and look.shift
     _, sentences = _account(incident)
-    if incident.also:
-        sentences.append(f"The same event shows in {', '.join(map(name, incident.also))}.")
+    told = look.related if look else {}
+    if others := [name(own) for own in incident.also if own.dims.get("reward") not in told]:
+        sentences.append(f"The same event shows in {', '.join(others)}.")
     if incident.across_versions:
         sentences.append(
             "It began with an upgrade of cot-auditor, which may have corrected the score: see the "

@@ -265,8 +265,8 @@ class AlertsConfig(Section):
     """The chance of any false drop alert in a whole run, however long; likewise of `pressure`."""
     min_drop: float = Field(default=0.08, gt=0)
     """The smallest change for the worse that raises an alert."""
-    min_pressure: float = Field(default=0.1, gt=0)
-    """The smallest reward pressure that raises an alert."""
+    max_pressure: float = Field(default=0, ge=0)
+    """The reward pressure that is tolerated, in SDs."""
     min_items: int = Field(default=30, ge=3)
     """Small steps are pooled until each side of a comparison has this many items."""
     quiet_minutes: float | None = Field(default=None, gt=0, le=1e7)
