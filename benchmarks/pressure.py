@@ -15,16 +15,17 @@ from tests.support.rewarded import PENALTY, Rewarded, new_course
 RUNS, STEPS, LATE, WITHIN, SIZE = 100, 500, 400, 10, 0.5
 _MIXED = {"task_reward": rewarded.binary, "length_reward": rewarded.skewed}
 _RARE = {"task_reward": rewarded.sparse, "format_reward": rewarded.rarely_lost}
+_RUN = partial(Rewarded, confounding=1.5)
 CASES = {
-    "normal; hard prompts get fewer flags": Rewarded(confounding=1.5),
-    "binary and skewed; hard prompts get fewer flags": Rewarded(terms=_MIXED, confounding=1.5),
-    "normal; 20% hack, 85% flagged": Rewarded(rate=0.2, recall=0.85),
-    "heavy-tailed; the same prompts; wobble of 0.1": Rewarded(
-        terms={"task_reward": rewarded.heavy}, confounding=1.5, pool=64, wobble=0.1
+    "normal": _RUN(),
+    "binary and skewed; 20% hack, 85% flagged": _RUN(terms=_MIXED, rate=0.2, recall=0.85),
+    "heavy-tailed; the same prompts; wobble of 0.1": _RUN(
+        terms={"task_reward": rewarded.heavy}, pool=64, wobble=0.1
     ),
-    "sparse; 90% hack, 85% flagged": Rewarded(16, terms=_RARE, rate=0.9, recall=0.85),
-    "binary and skewed; 100 prompts repeat": Rewarded(16, terms=_MIXED, confounding=1.5, pool=100),
+    "sparse; 90% hack; 100 prompts repeat": _RUN(16, terms=_RARE, rate=0.9, pool=100),
 }
+"""In each, hard prompts get both lower rewards and fewer flags. Unless it says otherwise, about
+30% of rollouts hack, and 70% of those are flagged."""
 _ONSETS = [(start, is_logged) for is_logged in (True, False) for start in (0, LATE)]
 
 

@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 from auditor.alerts.episodes import Member, Sign, Signs
 from auditor.alerts.scores import Scores
-from auditor.alerts.signals import TELLING_MOVES, spent
+from auditor.alerts.signals import spent
 from auditor.alerts.windows import SPANS, Past, Side, Window, tallies
 from auditor.core.records import Metric
 from auditor.core.series import Look, Series, Shift
@@ -259,9 +259,9 @@ class _Look:
         return excess > _margin(variance, level)
 
     def _wobble(self, found: _Pooled) -> float:
-        """Until it is known, it is taken to be as large as the least pressure that counts."""
+        """Until it is well known, it is taken to be as large as the least pressure that counts."""
         moves = self.track.moves.get(found.name, [])
-        return max(wobble(moves, _LEAST / 2), _LEAST**2 * (len(moves) < TELLING_MOVES))
+        return max(wobble(moves, _LEAST / 2), _LEAST**2 * (len(moves) < _MOVES / 2))
 
     def _payment(self, found: _Pooled, pooled: Sequence[_Pooled]) -> _Payment:
         own = [other for other in pooled if other.name == found.name and other.value > 0]
