@@ -9,16 +9,14 @@ from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
 from auditor.alerts.wording import title
 from auditor.analysis.result import Result, load_result
-from auditor.backends.backend import Backend
 from auditor.backends.imported import Imports
 from auditor.core.config import AuditConfig, ConfigSource, load_config, local_path
 from auditor.core.errors import InputError
-from auditor.core.progress import say, shown
+from auditor.core.progress import shown
 from auditor.core.settings import Settings
-from auditor.pipeline.overview import Overview
-from auditor.pipeline.plan import Plan
-from auditor.pipeline.planner import plan_audit, plan_imports
-from auditor.pipeline.runner import execute_all
+from auditor.pipeline.log_steps import LogSteps
+from auditor.pipeline.planner import plan_audit
+from auditor.pipeline.runner import execute, execute_all
 from auditor.reports import formats
 from auditor.reports.report import load_report
 from auditor.service.doubts import doubts
@@ -60,11 +58,12 @@ def run(
 
 
 def score(
-    file: PathLike,
+    file: PathLike | Sequence[PathLike],
     *,
     train: PathLike | None = None,
     monitors: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
+    rewards: str | Sequence[str] = (),
     tags: tuple[str, str] | None = None,
     ignore: str | Sequence[str] = (),
     source: str | None = None,
@@ -74,23 +73,20 @@ def score(
     suite: str | None = None,
     progress: bool = False,
 ) -> Result:
-    """Scores transcripts or labels made elsewhere.
+    """Scores transcripts or labels made elsewhere: a file, a folder, a glob, or a list of those.
 
-    Monitors are fitted on `train`, or else cross-fitted by item. A file with several steps is
-    stored as one audit for each, and the last is returned. `tags` open and close the reasoning,
-    if it isn't marked in a known way. `ignore` names fields and tags whose prose isn't reasoning.
-    `source` names the file's format, if it is one of your own.
+    Each step is stored as one audit, and the last is returned. If some can't be read, the others
+    are stored before the error is raised. Monitors are fitted on `train`, or else cross-fitted by
+    item. `rewards` names reward fields. `tags` open and close the reasoning, if it isn't marked in
+    a known way. `ignore` names fields and tags whose prose isn't reasoning. `source` names the
+    file's format, if it is one of your own.
     """
-    imports = read_imports(file, train, monitors, columns or {}, tags, ignore, source, config)
-    if imports.unread:
-        raise imports.unread
-    settings = Settings.from_environment()
-    with shown(progress):
-        say(Overview.of(imports, step).line)
-        plans = plan_imports(imports, run, step, suite, settings)
-        if len(plans) > 1:
-            log.warning("%s has %d steps. Each is stored; this is the last.", file, len(plans))
-        return _finish(settings, plans)
+    chosen = configure_log(config, monitors, columns or {}, rewards, tags, ignore, source)
+    paths = [file] if isinstance(file, str | os.PathLike) else file
+    steps = find_steps(paths, chosen, train, run, step, suite)
+    result = score_steps(steps, progress)
+    steps.check()
+    return result
 
 
 def report(
@@ -145,29 +141,63 @@ def audit_model(
 ) -> Result:
     settings = Settings.from_environment()
     with shown(progress):
-        return _finish(settings, [plan_audit(model, config, run, step, settings.cache)], replace)
+        plan = plan_audit(model, config, run, step, settings.cache)
+        destinations(settings)  # A bad one is refused now, and not after the audit.
+        with Store(settings) as store:
+            own = plan.backend
+            displaces = displaced(store, own.run, own.step, own.source, own.fingerprint, replace)
+            return _result(store, [execute(store, plan, displaces=displaces)])
 
 
-def read_imports(
-    file: PathLike,
-    train: PathLike | None,
+def configure_log(
+    config: ConfigSource,
     monitors: str | Sequence[str] | None,
     columns: Mapping[str, str],
+    rewards: str | Sequence[str],
     tags: tuple[str, str] | None,
     ignore: str | Sequence[str],
     source: str | None,
-    config: ConfigSource,
-) -> Imports:
-    given = load_config(config, monitors=[monitors] if isinstance(monitors, str) else monitors)
-    imports = {
+) -> AuditConfig:
+    """The options add to the config's columns, rewards and ignored fields."""
+    given = load_config(config, monitors=None if monitors is None else _listed(monitors))
+    paid, named = given.imports.rewards, _listed(rewards)
+    imports = given.imports.model_dump(exclude_unset=True) | {
         "columns": {**given.imports.columns, **columns},
-        "ignore": [*given.imports.ignore, *([ignore] if isinstance(ignore, str) else ignore)],
+        "rewards": dict.fromkeys(named, 1) | paid if isinstance(paid, dict) else [*paid, *named],
+        "ignore": [*given.imports.ignore, *_listed(ignore)],
         "source": source or given.imports.source,
     }
     prompt = given.prompt.model_dump(exclude_unset=True) | ({"tags": tags} if tags else {})
     checked = load_config(imports=imports, prompt=prompt)
-    chosen = given.model_copy(update={"imports": checked.imports, "prompt": checked.prompt})
-    return Imports.read(local_path(file), None if train is None else local_path(train), chosen)
+    return given.model_copy(update={"imports": checked.imports, "prompt": checked.prompt})
+
+
+def find_steps(
+    paths: Sequence[PathLike],
+    config: AuditConfig,
+    train: PathLike | None,
+    run: str | None,
+    step: int | None,
+    suite: str | None,
+) -> LogSteps:
+    if not paths:
+        raise InputError("No file was given to score.")
+    imports = Imports(config, None if train is None else local_path(train))
+    return LogSteps.find(list(map(local_path, paths)), imports, run, step, suite)
+
+
+def score_steps(steps: LogSteps, progress: bool) -> Result:
+    """The last that could be scored. The faults of any others are left in `steps`."""
+    settings = Settings.from_environment()
+    destinations(settings)
+    with shown(progress):
+        plans = steps.plans(settings)
+        with Store(settings) as store:
+            finished = execute_all(store, plans)
+            if len(finished) > 1:
+                said = "%s has %d steps. Each is stored; this is the last."
+                log.warning(said, steps.files.place, len(finished))
+            return _result(store, finished)
 
 
 def tell(store: Store, run_id: int) -> None:
@@ -179,17 +209,15 @@ def tell(store: Store, run_id: int) -> None:
         log.warning("Alert %d is firing. %s.", alert.id, title(alert))
 
 
-def _finish(settings: Settings, plans: Sequence[Plan[Backend]], replace: bool = False) -> Result:
-    destinations(settings)  # A bad one is refused now, and not after the audit.
-    with Store(settings) as store:
-        displaces = None
-        if (own := plans[0].backend).has_model:
-            displaces = displaced(store, own.run, own.step, own.source, own.fingerprint, replace)
-        finished = execute_all(store, plans, displaces)
-        with store.transaction() as db:
-            run_id = audits.get(db, finished[-1]).run_id
-            for doubt in doubts(db, run_id, set(finished)):
-                log.warning("%s", doubt)
-            result = load_result(db, finished[-1])
-        tell(store, run_id)
+def _result(store: Store, finished: Sequence[int]) -> Result:
+    with store.transaction() as db:
+        run_id = audits.get(db, finished[-1]).run_id
+        for doubt in doubts(db, run_id, set(finished)):
+            log.warning("%s", doubt)
+        result = load_result(db, finished[-1])
+    tell(store, run_id)
     return result
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -1,35 +1,35 @@
 """Transcripts or labels that were made elsewhere."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from auditor.backends.backend import Backend, check_place, readers
 from auditor.backends.terms import Terms
 from auditor.core import plugins
+from auditor.core.cache import Cache
 from auditor.core.config import AuditConfig, SeriesRule
 from auditor.core.errors import InputError
 from auditor.core.keys import content_key
 from auditor.core.notes import Note
 from auditor.core.recipe import Layout, Recipe
 from auditor.core.records import Evidence
-from auditor.core.settings import Settings
 from auditor.measures.legibility import LEGIBILITY
 from auditor.measures.monitorability import FLAG_RATE
 from auditor.measures.properties import READS_REASONING
 from auditor.monitors.folds import distinct_prompts
 from auditor.monitors.registry import MonitorId, label, split_scope
 from auditor.outputs.parser import Markup
+from auditor.sources.extents import Extent, stamp_of
 from auditor.sources.formats import SOURCES
-from auditor.sources.importer import Transcripts, read_transcripts
-from auditor.sources.names import Filed, Name, run_of, suite_of
-from auditor.store import Store, audit_list
+from auditor.sources.importer import Transcripts
+from auditor.sources.precedent import Precedent
+from auditor.sources.reader import Reader
+from auditor.sources.rewards import rewards_key
+from auditor.store import Store
 from auditor.store.jobs import Job
-
-log = logging.getLogger(__name__)
 
 _NO_TAGS_NAMED = (
     *((f"<{tag}>", f"</{tag}>") for tag in ("think", "thinking", "reasoning")),
@@ -67,8 +67,11 @@ class ImportedBackend(Backend):
         if recipe.train:
             words += ["--train", recipe.train]
         # Not `settings`: a published recipe has withheld values, which are no valid config.
-        if source := recipe.config.get("imports", {}).get("source"):
+        imports = recipe.config.get("imports", {})
+        if source := imports.get("source"):
             words += ["--source", source]
+        if isinstance(rewards := imports.get("rewards"), list):  # Weights are in the config.
+            words += [word for name in rewards for word in ("--reward", name)]
         for ours, theirs in recipe.columns.items():
             words += ["--column", f"{ours}={theirs}"]
         return words
@@ -79,7 +82,8 @@ class ImportedBackend(Backend):
 
     @property
     def inputs(self) -> Mapping[str, Any]:
-        return {"subject": "imported"}
+        rewards = rewards_key(self.transcripts.grades)
+        return {"subject": "imported"} | ({"rewards": rewards} if rewards else {})
 
     @property
     def caveats(self) -> list[Note]:
@@ -90,12 +94,13 @@ class ImportedBackend(Backend):
         return [*self.transcripts.caveats, *([Note("caveat", leak)] if seen else [])]
 
     def record(self, config: dict[str, Any]) -> dict[str, Any]:
-        train = self.imports.train
-        own = {"log_format": self.transcripts.reading.source.label} if self.imports.own else {}
+        train, found = self.imports.train, self.transcripts
+        own = {"log_format": found.reading.source.label} if self.imports.own(found) else {}
         return own | {
             "config": {key: config[key] for key in _USED},
             "train": str(train.resolve()) if train else None,
             "columns": self.config.imports.columns,
+            "precedent": found.precedent.model_dump(mode="json", exclude_defaults=True),
         }
 
     def jobs(self, store: Store) -> list[Job]:
@@ -106,139 +111,125 @@ class ImportedBackend(Backend):
 
 @dataclass(frozen=True)
 class Imports:
-    """A log and any training file, as they were read."""
+    """How a log is to be read and scored. Nothing is read until it is needed."""
 
-    path: Path
-    steps: Mapping[int | None, Transcripts]
-    train: Path | None
-    training: Transcripts | None
     config: AuditConfig
-
-    @classmethod
-    def read(cls, path: Path, train: Path | None, config: AuditConfig) -> "Imports":
-        columns, tags = config.imports.columns, Markup.of(config.prompt.tags)
-        ignored, source = config.imports.ignore, config.imports.source
-        read = partial(read_transcripts, columns=columns, tags=tags, ignored=ignored, source=source)
-        steps, training = read(path), read(train, by_step=False)[None] if train else None
-        return cls(path, steps, train, training, config)
+    train: Path | None = None
 
     @cached_property
-    def own(self) -> list[object]:
+    def reader(self) -> Reader:
+        return Reader(self.config.imports, Markup.of(self.config.prompt.tags))
+
+    @cached_property
+    def training(self) -> Transcripts | None:
+        reader = Reader(self.config.imports, self.reader.tags)
+        return reader.read_whole(self.train) if self.train else None
+
+    def own(self, found: Transcripts) -> list[object]:
         """What identifies a user's source. The built-in ones read a run's files alike."""
         if not (name := self.config.imports.source) or name in SOURCES:
             return []
-        version = next(iter(self.steps.values())).reading.source.version
-        return [name.rpartition(":")[2], version, plugins.code_of(name)]
+        return [name.rpartition(":")[2], found.reading.source.version, plugins.code_of(name)]
 
-    @cached_property
-    def has_flags(self) -> bool:
-        return any(g.flag is not None for found in self.steps.values() for g in found.grades)
-
-    @property
-    def monitors(self) -> list[str]:
+    def monitors(self, found: Transcripts) -> list[str]:
         """Those that were named, or else `text` for a log that has no flags of its own."""
         if "monitors" in self.config.model_fields_set:
             return list(self.config.monitors)
-        return [] if self.has_flags else ["text"]
+        return [] if found.precedent.has_flags else ["text"]
 
-    @property
-    def unread(self) -> InputError | None:
-        """Why they can't be scored, if the chain is to be read and may have been missed."""
-        ours = (m for m in map(MonitorId.parse, self.monitors) if not m.is_imported)
+    def unread(self, found: Transcripts) -> InputError | None:
+        """Why a step can't be scored, if the chain is to be read and may have been missed."""
+        ours = (m for m in map(MonitorId.parse, self.monitors(found)) if not m.is_imported)
         is_rated = LEGIBILITY.name in self.config.measures
         if not (is_rated or any(monitor.scope in READS_REASONING for monitor in ours)):
             return None
-        files = filter(None, [next(iter(self.steps.values())), self.training])
+        files = filter(None, [found, self.training])
         faults = (file.reading.fault(self.config.imports.ignore) for file in files)
         return next(filter(None, faults), None)
 
+    def precedent_in(self, recipe: Recipe) -> Precedent | None:
+        """None unless it is of a log that was read with these options."""
+        if recipe.precedent is None or _options(recipe.settings) != _options(self.config):
+            return None
+        return Precedent.model_validate(recipe.precedent)
 
-def steps_of(
-    imports: Imports, run: str | None, step: int | None, suite: str | None, settings: Settings
-) -> list[ImportedBackend]:
-    """One for each step in the file, in order: pooling steps would hide a drop."""
-    path, steps, config = imports.path, imports.steps, imports.config
-    train, training, columns = imports.train, imports.training, config.imports.columns
-    name, cache = Name.of(path), settings.cache
-    run = run_of(path) if run is None else run
-    by_column = None not in steps
-    if not by_column:
-        steps = {name.step if step is None else step: steps[None]}
-    elif step is not None:
-        if step not in steps:
-            raise InputError(f"{path} has a step column, and no row of step {step}.")
-        steps = {step: steps[step]}
-    numbers = sorted(number for number in steps if number is not None)
-    for number in steps:
-        check_place(run, number or 0)
-    if suite is None:
-        suite = _suite(settings, run, name, numbers, by_column)
-
-    has_flags, named = imports.has_flags, imports.monitors
-    has_text = any(rollout.turns for found in steps.values() for rollout in found.rollouts)
-    flags = [source for source in named if split_scope(source)[0] == "flag"]
-    if not has_flags and (not has_text or flags):
-        wanted = "flag" if has_text else "flag, reasoning or messages"
-        raise InputError(f"{path} has no {wanted}. Name the field with --column OURS=THEIRS.")
-    sources = [source for source in named if source not in flags]
-    if has_flags:
-        sources.insert(0, _one_flag(flags))
-    config = config.model_copy(update={"monitors": tuple(sources)})
-    monitors = list(dict.fromkeys(map(MonitorId.parse, sources)))
-    labelled = all(found.grades[0].behavior is not None for found in steps.values())
-    if not labelled and "series" not in config.alerts.model_fields_set:
-        watched = config.alerts.model_copy(update={"series": (SeriesRule(metric=FLAG_RATE.name),)})
-        config = config.model_copy(update={"alerts": watched})
-    if not (labelled or training or any(not monitor.is_trained for monitor in monitors)):
-        raise InputError(
-            f"{path} has no behavior, which the text monitor learns from. Name that field with "
-            "--column behavior=FIELD. Or, for a flag rate alone, pass --train FILE or "
-            "--monitor judge."
-        )
-    trains = has_text and (labelled or any(monitor.is_trained for monitor in monitors))
-
-    keyed_tags = (config.prompt.tags,) if config.prompt.tags else _NO_TAGS_NAMED
-    reading = {ours: theirs for ours, theirs in columns.items() if ours != "step"}, keyed_tags
-    backends = []
-    for number, found in sorted(steps.items(), key=lambda pair: pair[0] or 0):
+    def backend(
+        self, found: Transcripts, extent: Extent, run: str, suite: str, cache: Cache
+    ) -> ImportedBackend:
+        path, training, step = extent.path, self.training, extent.step or 0
+        if fault := self.unread(found):
+            raise fault
+        check_place(run, step)
         if training:
-            _check_training(training, found, f"{train} and {path}")
+            _check_training(training, found, f"{self.train} and {path}")
+        config = self._config_for(found, path)
+        monitors = list(dict.fromkeys(map(MonitorId.parse, config.monitors)))
+        is_labelled = found.grades[0].behavior is not None
+        if not (is_labelled or training or any(not monitor.is_trained for monitor in monitors)):
+            raise InputError(
+                f"{path} has no behavior, which the text monitor learns from. Name that field with "
+                "--column behavior=FIELD. Or, for a flag rate alone, pass --train FILE or "
+                "--monitor judge."
+            )
+        columns = {ours: name for ours, name in config.imports.columns.items() if ours != "step"}
+        reading = columns, (config.prompt.tags,) if config.prompt.tags else _NO_TAGS_NAMED
         kind = Evidence(suite, found.rollouts, found.grades).kind
         layout = Layout(
             name=suite,
             kind=kind,
             items=len({grade.item for grade in found.grades}),
             key=content_key(
-                kind, training and training.fingerprint, config.behavior, reading, *imports.own
+                kind, training and training.fingerprint, config.behavior, reading, *self.own(found)
             ),
             description=config.behavior or "",
             monitors=tuple(m for m in readers(kind, monitors, config) if m != _PLANTED_FLAG),
             unable=_UNABLE,
         )
-        backend = ImportedBackend(str(path.resolve()), config, cache, run, number or 0)
-        backend.imports, backend.transcripts, backend.needs_encoder = imports, found, trains
+        backend = ImportedBackend(str(path.resolve()), config, cache, run, step)
+        backend.imports, backend.transcripts = self, found
+        learns = is_labelled or any(monitor.is_trained for monitor in monitors)
+        backend.needs_encoder = found.precedent.has_text and learns
         backend.settle((), [layout])
-        backends.append(backend)
-    return backends
+        return backend
+
+    def _config_for(self, found: Transcripts, path: Path) -> AuditConfig:
+        """With the monitors that the step has, and what can be watched of them."""
+        config, shown, named = self.config, found.precedent, self.monitors(found)
+        flags = [source for source in named if split_scope(source)[0] == "flag"]
+        if not shown.has_flags and (not shown.has_text or flags):
+            wanted = "flag" if shown.has_text else "flag, reasoning or messages"
+            raise InputError(f"{path} has no {wanted}. Name the field with --column OURS=THEIRS.")
+        sources = [source for source in named if source not in flags]
+        if shown.has_flags:
+            sources.insert(0, _one_flag(flags))
+        update: dict[str, object] = {"monitors": tuple(sources)}
+        if found.grades[0].behavior is None and "series" not in config.alerts.model_fields_set:
+            rate = SeriesRule(metric=FLAG_RATE.name)
+            update["alerts"] = config.alerts.model_copy(update={"series": (rate,)})
+        return config.model_copy(update=update)
 
 
-def _suite(settings: Settings, run: str, name: Name, steps: Sequence[int], by_column: bool) -> str:
-    if not name.has_number:
-        return name.stem
+def reread(recipe: Recipe, step: int) -> Transcripts | None:
+    """A stored audit's step, as its log has it now. None if that can't be read."""
+    path = Path(recipe.source)
     try:
-        store = Store(settings, create=False)
-    except InputError:  # Nothing is stored yet. Any other fault is raised when the audit starts.
-        return suite_of(name, steps, by_column, ())
-    with store, store.transaction() as db:
-        near = audit_list.around(db, run, steps[0] if steps else 0)
-    filed = [Filed(Name.of(Path(n.source)), n.step, n.suite) for n in near]
-    suite = suite_of(name, steps, by_column, filed)
-    earlier = {f.name for f in filed if f.suite == suite}
-    is_guess = suite != suite_of(name, steps, by_column, ())
-    if is_guess and len(earlier) == 1 and name not in earlier:
-        advice = "To keep it apart, pass --suite."
-        log.warning('%s continues the suite "%s". %s', name.stem, suite, advice)
-    return suite
+        reader, extents = _scanned(path, stamp_of(path), recipe.settings.model_dump_json())
+        own = [extent for extent in extents if extent.step == step or not extent.by_column]
+        precedent = Precedent.model_validate(recipe.precedent or {})
+        return reader.read(own[0], precedent, quietly=True) if own else None
+    except (InputError, OSError):
+        return None
+
+
+@lru_cache(maxsize=1)
+def _scanned(path: Path, stamp: str, config: str) -> tuple[Reader, list[Extent]]:
+    """One file's steps are asked for in turn."""
+    reader = Imports(AuditConfig.model_validate_json(config)).reader
+    return reader, reader.scan(path).extents
+
+
+def _options(config: AuditConfig) -> object:
+    return config.imports.columns, config.imports.ignore, config.imports.source, config.prompt.tags
 
 
 def _one_flag(named: Sequence[str]) -> str:

@@ -45,61 +45,37 @@ def run(
 
 
 def score(
-    file: Annotated[
-        Path, Argument(help="Transcripts or labels, in JSONL, JSON, CSV, Parquet or .eval.")
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="PATH...", help="A file, a folder or a glob of transcripts or labels."),
     ],
-    train: Annotated[
-        Path | None, Option(metavar="FILE", help="Fit monitors on this, in place of folds.")
-    ] = None,
-    monitors: Annotated[
-        list[str] | None,
-        Option("--monitor", metavar="NAME", help="Such as text, judge or flag:reasoning."),
-    ] = None,
+    train: o.Train = None,
+    monitors: o.Monitors = None,
     columns: o.Columns = None,
-    tags: Annotated[
-        tuple[str, str] | None,
-        Option(metavar="OPEN CLOSE", help="The tags around reasoning, if they are unusual."),
-    ] = None,
-    ignore: Annotated[
-        list[str] | None,
-        Option(metavar="FIELD|TAG", help="A field not to read, or a tag of the reply."),
-    ] = None,
-    source: Annotated[
-        str | None, Option(metavar="NAME", help="The log's format, if it is one of your own.")
-    ] = None,
+    rewards: o.Rewards = None,
+    tags: o.Tags = None,
+    ignore: o.Ignore = None,
+    source: o.Source = None,
     config: o.Config = None,
     run_name: o.RunName = None,
     step: o.Step = None,
-    suite: Annotated[
-        str | None, Option(metavar="NAME", help="By default, the file's name without its step.")
-    ] = None,
+    suite: o.LogSuite = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only show what is read, and what it would cost.")
     ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Score transcripts or labels that were made elsewhere."""
+    from auditor import api
+
+    chosen = o.configure_log(config, monitors, columns, rewards, tags, ignore, source)
+    steps = api.find_steps(paths, chosen, train, run_name, step, suite)
     if dry_run:
-        from auditor.api import read_imports
         from auditor.cli.log_overview import show_dry_run
 
-        asked = file, train, monitors, o.mapping(columns), tags, ignore or (), source, config
-        return show_dry_run(read_imports(*asked), run_name, step, suite, as_json)
-    result = auditor.score(
-        file,
-        train=train,
-        monitors=monitors,
-        columns=o.mapping(columns),
-        tags=tags,
-        ignore=ignore or (),
-        source=source,
-        config=config,
-        run=run_name,
-        step=step,
-        suite=suite,
-        progress=True,
-    )
-    return _show(result, as_json)
+        return show_dry_run(steps, as_json)
+    _show(api.score_steps(steps, progress=True), as_json)
+    return steps.check()
 
 
 def init(

@@ -4,7 +4,6 @@ from dataclasses import astuple
 
 from rich.table import Table
 
-from auditor.backends.imported import Imports
 from auditor.cli import options
 from auditor.cli.console import headed_table, plain_console
 from auditor.cli.previews import print_forecast
@@ -12,8 +11,8 @@ from auditor.core.errors import printable
 from auditor.core.settings import Settings
 from auditor.core.stderr_log import say
 from auditor.pipeline import forecast
+from auditor.pipeline.log_steps import LogSteps
 from auditor.pipeline.overview import Example, Overview
-from auditor.pipeline.planner import plan_imports
 
 _ENDS = 200
 """The characters shown from each end of a long text, since a wrong split shows at the ends."""
@@ -21,23 +20,25 @@ _MOST_PARTS = 12
 _KINDS = {"text": "", "redacted": ", hidden reasoning"}
 
 
-def show_dry_run(
-    imports: Imports, run: str | None, step: int | None, suite: str | None, as_json: bool
-) -> None:
+def show_dry_run(steps: LogSteps, as_json: bool) -> None:
     """What was read comes first, as it is most needed when the log can't be scored."""
-    overview, fault = Overview.of(imports, step), imports.unread
-    if not as_json:
+    settings, overview = Settings.from_environment(), Overview(steps.files.place)
+    refusal, found = None, []
+    for extent, suite, read in steps.read(settings):
+        overview.add(extent.step or 0, read)
+        if fault := steps.imports.unread(read):
+            refusal = refusal or str(fault)
+        elif plan := steps.plan(extent, suite, read, settings, fetch=False):
+            found.append(forecast.of_import(plan))
+    if overview.steps and not as_json:
         _print(overview)
-    plans = []
-    if fault:
-        say(f"Without --dry-run this would be refused. {fault}")
-    else:
-        plans = plan_imports(imports, run, step, suite, Settings.from_environment(), fetch=False)
-    found = [forecast.of_import(plan) for plan in plans]
-    if as_json:
-        options.print_json({"read": overview, "refusal": fault and str(fault), "suites": found})
+    if refusal:
+        say(f"Without --dry-run this would be refused. {refusal}")
+    if as_json and (found or refusal):
+        options.print_json({"read": overview, "refusal": refusal, "suites": found})
     elif found:
         print_forecast(found)
+    steps.check()
 
 
 def _print(overview: Overview) -> None:
@@ -46,6 +47,8 @@ def _print(overview: Overview) -> None:
     fields = headed_table("Field", "Read from")
     for ours, theirs in overview.fields.items():
         fields.add_row(ours, printable(theirs))
+    if overview.rewards:
+        fields.add_row("rewards", printable(", ".join(overview.rewards)))
     console.print(fields)
     console.print(printable(f"Not read: {', '.join(overview.unread_fields) or 'no field'}."))
     for unread in overview.unread_prose:

@@ -33,6 +33,32 @@ Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="OURS=THEIRS", help="Read one of our fields from the file's."),
 ]
+Train = Annotated[
+    Path | None, Option(metavar="FILE", help="Fit monitors on this, in place of folds.")
+]
+Monitors = Annotated[
+    list[str] | None,
+    Option("--monitor", metavar="NAME", help="Such as text, judge or flag:reasoning."),
+]
+Rewards = Annotated[
+    list[str] | None,
+    Option("--reward", metavar="FIELD", help="A reward, beside those that are read unasked."),
+]
+Tags = Annotated[
+    tuple[str, str] | None,
+    Option(metavar="OPEN CLOSE", help="The tags around reasoning, if they are unusual."),
+]
+Ignore = Annotated[
+    list[str] | None,
+    Option(metavar="FIELD|TAG", help="A field not to read, or a tag of the reply."),
+]
+Source = Annotated[
+    str | None, Option(metavar="NAME", help="The log's format, if it is one of your own.")
+]
+LogSuite = Annotated[
+    str | None,
+    Option("--suite", metavar="NAME", help="By default, the file's name without its step."),
+]
 RunName = Annotated[str | None, Option("--run", metavar="NAME", help="The run to file this under.")]
 OnlyRun = Annotated[str | None, Option("--run", metavar="NAME", help="Only this run.")]
 Step = Annotated[int | None, Option(metavar="N", help="The training step.")]
@@ -75,6 +101,21 @@ def configure(
 
     sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
     return api.configure(config, suites, mapping(columns), preset=preset, **sizes)
+
+
+def configure_log(
+    config: Config,
+    monitors: Monitors,
+    columns: Columns,
+    rewards: Rewards,
+    tags: Tags,
+    ignore: Ignore,
+    source: Source,
+) -> "AuditConfig":
+    from auditor import api
+
+    named = mapping(columns), rewards or (), tags, ignore or (), source
+    return api.configure_log(config, monitors, *named)
 
 
 def mapping(columns: list[str] | None) -> dict[str, str]:

@@ -291,8 +291,8 @@ class ImportsConfig(Section):
     transcripts: int = Field(default=64, ge=8)
     """The most that are kept of each step of a log. Scores use every row."""
     source: Text | None = None
-    """The log's format: `inspect`, `lm-eval`, `api`, `table`, or one of your own. By
-    default, the first of those four that recognises the file."""
+    """The log's format: `inspect`, `lm-eval`, `api`, `trl`, `verl`, `table`, or one of your own. By
+    default, the first of those six that recognises the file."""
 
 
 class AuditConfig(Section):

@@ -90,6 +90,8 @@ class Recipe(BaseModel):
     columns: Mapping[str, str] = {}
     rewards: str | None = None
     """A hash of what a log's rollouts were paid."""
+    precedent: Mapping[str, Any] | None = None
+    """What a log's steps up to this one showed about how it is written."""
     log_format: str | None = None
     """The label of a source that isn't built in."""
     metrics: tuple[StoredSpec, ...] = ()

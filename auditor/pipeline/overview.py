@@ -1,13 +1,11 @@
 """What `score` read from a log, for a person to check before trusting its numbers."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from auditor.backends.imported import Imports
 from auditor.core.records import Grade, Rollout
 from auditor.sources.formats import TABLE
 from auditor.sources.importer import Transcripts
-from auditor.sources.names import Name
 from auditor.sources.unread import Unread
 
 
@@ -51,40 +49,37 @@ class Example:
         return cls(step, grade.item, grade.behavior, parts)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Overview:
+    """It is added to as each step is read."""
+
     file: str
-    format: str
-    fields: Mapping[str, str]
-    unread_fields: Sequence[str]
-    unread_prose: Sequence[Unread]
-    steps: Sequence[StepCounts]
-    examples: Sequence[Example]
+    format: str = ""
+    fields: dict[str, str] = field(default_factory=dict)
+    rewards: list[str] = field(default_factory=list)
+    unread_fields: list[str] = field(default_factory=list)
+    unread_prose: list[Unread] = field(default_factory=list)
+    """Each place, at the step where it most outweighs the reasoning."""
+    steps: list[StepCounts] = field(default_factory=list)
+    examples: list[Example] = field(default_factory=list)
     """Two rollouts: where the log has both classes, one of each."""
 
-    @classmethod
-    def of(cls, imports: Imports, step: int | None = None) -> "Overview":
-        """`step` is the one asked for, which picks among a log's steps or numbers its only one."""
-        named = (Name.of(imports.path).step or 0) if step is None else step
-        steps = {named if n is None else n: found for n, found in imports.steps.items()}
-        steps = {named: steps[named]} if step in steps else dict(sorted(steps.items()))
-        rows = [
-            (number, *pair)
-            for number, found in steps.items()
-            for pair in zip(found.grades, found.rollouts, strict=True)
-        ]
-        others = (row for row in rows if row[1].behavior != rows[0][1].behavior)
-        shown = [rows[0], next(others, rows[-1])][: len(rows)]
-        reading = next(iter(steps.values())).reading
-        return cls(
-            str(imports.path),
-            reading.source.label,
-            reading.fields,
-            reading.left,
-            reading.prose,
-            [StepCounts.of(*pair) for pair in steps.items()],
-            [Example.of(*row) for row in shown],
-        )
+    def add(self, step: int, found: Transcripts) -> None:
+        reading = found.reading
+        self.format = self.format or reading.source.label
+        self.fields |= {k: v for k, v in reading.fields.items() if k not in self.fields}
+        self.rewards = list(dict.fromkeys([*self.rewards, *reading.rewards]))
+        read = {*self.fields.values(), *self.rewards}
+        left = dict.fromkeys([*self.unread_fields, *reading.left])
+        self.unread_fields = [name for name in left if name not in read]
+        prose = sorted([*self.unread_prose, *reading.prose], key=_doubt)
+        self.unread_prose = sorted({p.place: p for p in prose}.values(), key=lambda p: -_doubt(p))
+        self.steps.append(StepCounts.of(step, found))
+        if len({example.behavior for example in self.examples}) < 2:
+            rows = list(zip(found.grades, found.rollouts, strict=True))
+            first = self.examples[0] if self.examples else Example.of(step, *rows.pop(0))
+            others = [row for row in rows if row[0].behavior != first.behavior][:1] or rows[-1:]
+            self.examples = [first, *(Example.of(step, *row) for row in others)]
 
     @property
     def line(self) -> str:
@@ -99,6 +94,7 @@ class Overview:
         steps = f"{len(self.steps):,} steps" if self.steps[1:] else f"step {self.steps[0].step}"
         steps += "" if self.format == TABLE.label else f" from {self.format}"
         fields = "; ".join(f"{ours}: {theirs}" for ours, theirs in self.fields.items())
+        fields += f"; rewards: {', '.join(self.rewards)}" if self.rewards else ""
         left = self.unread_fields
         more = f" and {len(left) - 6:,} more" if left[6:] else ""
         unread = f" Not read: {', '.join(left[:6])}{more}." if left else ""
@@ -106,3 +102,7 @@ class Overview:
             f"Read {total('rollouts'):,} rollouts at {steps}, {', '.join(counts)} ({fields})."
             f"{unread}"
         )
+
+
+def _doubt(unread: Unread) -> int:
+    return unread.characters - unread.reasoning

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from auditor.alerts import rules, trackers
 from auditor.backends.backend import ENGINE_VERSION, Backend, check_name
-from auditor.backends.imported import ImportedBackend, Imports, steps_of
+from auditor.backends.imported import ImportedBackend, Imports
 from auditor.backends.registry import backend_for
 from auditor.checkpoints.allowed import Allowed
 from auditor.checkpoints.location import Snapshot, find_encoder
@@ -17,7 +17,6 @@ from auditor.core.cache import Cache
 from auditor.core.config import AuditConfig
 from auditor.core.errors import AuditorError, InputError
 from auditor.core.recipe import Layout, Recipe
-from auditor.core.settings import Settings
 from auditor.judges import build as judges
 from auditor.measures import registry
 from auditor.measures.measure import ESTIMATOR_VERSION
@@ -25,6 +24,8 @@ from auditor.monitors.registry import MESSAGE_TRANSLATORS, TRANSLATORS, MonitorI
 from auditor.pipeline import allowances
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stages.rollouts import Commit
+from auditor.sources.extents import Extent
+from auditor.sources.importer import Transcripts
 from auditor.store import Store, audits, jobs
 from auditor.store.audits import Audit
 from auditor.store.jobs import Job
@@ -58,20 +59,20 @@ def plan_audit(
     return Plan(backend, backend.run, backend.step, backend.config, backend.suites, cache, encoder)
 
 
-def plan_imports(
+def plan_import(
     imports: Imports,
-    run: str | None,
-    step: int | None,
-    suite: str | None,
-    settings: Settings,
+    found: Transcripts,
+    extent: Extent,
+    run: str,
+    suite: str,
+    cache: Cache,
     fetch: bool = True,
-) -> list[Plan[ImportedBackend]]:
-    """Without `fetch`, the plans are only fit to be looked at."""
-    steps = steps_of(imports, run, step, suite, settings)
-    first, cache = steps[0], settings.cache
-    _check(first.config, first.suites.values())
-    encoder = _encoder(first.config, cache) if first.needs_encoder and fetch else None
-    return [Plan(own, own.run, own.step, own.config, own.suites, cache, encoder) for own in steps]
+) -> Plan[ImportedBackend]:
+    """One step of a log. Without `fetch`, the plan is only fit to be looked at."""
+    own = imports.backend(found, extent, run, suite, cache)
+    _check(own.config, own.suites.values())
+    encoder = _encoder(own.config, cache) if own.needs_encoder and fetch else None
+    return Plan(own, own.run, own.step, own.config, own.suites, cache, encoder)
 
 
 def stored_plan(audit: Audit, cache: Cache) -> Plan[None]:

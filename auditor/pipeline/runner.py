@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import groupby
@@ -119,27 +119,32 @@ def _ending(error: BaseException) -> tuple[str, str]:
     return "failed", first_line(error)
 
 
-def execute_all(
-    store: Store, plans: Sequence[Plan[Backend]], displaces: int | None = None
-) -> list[int]:
-    """The steps of one run, in order. They share one judge's budget."""
-    with store.transaction() as db:
-        newest = audits.last_scored_step(db, plans[0].run)
-    finished, spent = list[int](), 0
+@_older_objects_unscanned()
+def execute_all(store: Store, plans: Iterable[Plan[Backend]]) -> list[int]:
+    """The steps of one run, in order, and one at a time. They share one judge's budget."""
+    finished, spent, newest = list[int](), 0, None
     try:
         for plan in plans:
+            if not finished:
+                with store.transaction() as db:
+                    newest = audits.last_scored_step(db, plan.run)
             plan.meters.earlier = spent
             # Each step that is redone has the whole run judged again, so they wait for each other.
-            is_redone = newest is not None and plan.step <= newest and plan is not plans[-1]
-            finished.append(execute(store, plan, not is_redone, displaces))
+            finished.append(execute(store, plan, compare=newest is None or plan.step > newest))
             spent = plan.meters.spent or spent
+            del plan
     except AuditorError:
-        if finished:  # The steps that were scored can still alert.
-            with store.transaction() as db:
-                run_id = audits.get(db, finished[0]).run_id
-            catch_up(store, run_id)
+        _catch_up_after(store, finished)  # The steps that were scored can still alert.
         raise
+    _catch_up_after(store, finished)
     return finished
+
+
+def _catch_up_after(store: Store, finished: Sequence[int]) -> None:
+    if finished:
+        with store.transaction() as db:
+            run_id = audits.get(db, finished[0]).run_id
+        catch_up(store, run_id)
 
 
 def catch_up(store: Store, run_id: int) -> None:

@@ -28,22 +28,22 @@ def doubts_of(text: LoggedText, rollouts: Sequence[Rollout], read: Collection[st
         if not unread.describes_the_run(name, texts, len(rollouts), is_guess)
     ]
     if not any(text.names.values()):
-        return _likeliest(own.against(chains, text.steps) for own in prose)
+        return _likeliest(own.against(chains) for own in prose)
     replies = (
         [conversations.said(turns).reply for turns in text.given]
         if is_guess
         else [r.reply for r in rollouts]
     )
     prose += unread.in_tags(replies, {family.opening for family in text.tags.families})
-    found = {own.name: own.against(chains, text.steps, is_guess) for own in prose}
-    found |= {own.name: own.against([0] * len(chains), text.steps) for own in _columns(text)}
+    found = {own.name: own.against(chains, is_guess) for own in prose}
+    found |= {own.name: own.against([0] * len(chains)) for own in _columns(text)}
     return [*_likeliest(found.values()), *_before_answers(text, rollouts)]
 
 
 def _columns(text: LoggedText) -> Iterator[Prose]:
     """Those with a name of the chain, that were left for something no surer."""
     for name in [] if text.is_inline else text.names["reasoning"]:
-        if name in text.apart:
+        if name in (*text.apart, *text.precedent.not_chains):
             continue
         is_label = text.holds_labels(name)
         if not text.has_marks if is_label else text.agrees(name, text.tags.native):
@@ -73,7 +73,7 @@ def _before_answers(text: LoggedText, rollouts: Sequence[Rollout]) -> Iterator[U
                 texts[index] = before
     if texts:
         prose = Prose(field, f'the text before the answer in "{field}"', option, texts)
-        yield prose.against(chains, text.steps)
+        yield prose.against(chains)
 
 
 def _roles(text: LoggedText, sample: Sequence[str], rollouts: Sequence[Rollout]) -> tuple[str, ...]:

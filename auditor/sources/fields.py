@@ -59,7 +59,8 @@ def label_names(log: Log, columns: Mapping[str, str]) -> dict[str, str]:
     return {ours: columns.get(ours) or next(iter(found[ours]), ours) for ours in LABELS}
 
 
-def text_names(log: Log, columns: Mapping[str, str]) -> Names:
+def text_names(log: Log, columns: Mapping[str, str], known: Collection[str] = ()) -> Names:
+    """`known` are the fields that held text at earlier steps."""
     rows, names = log.rows, {}
     taken = {field_name(theirs) for ours, theirs in columns.items() if ours != "id"}
     for ours, usual in TEXTS.items():
@@ -67,7 +68,8 @@ def text_names(log: Log, columns: Mapping[str, str]) -> Names:
         found = present(rows, free)
         # A column with such a name may be a reward, a count or a setting of the request.
         doubted = {"reasoning": found, "answer": set(found) - {*TEXTS["answer"][:3], "answer"}}
-        found = [n for n in found if n not in doubted.get(ours, ()) or _holds_text(rows, n)]
+        unsure = set(doubted.get(ours, ())) - set(known)
+        found = [n for n in found if n not in unsure or _holds_text(rows, n)]
         names[ours] = [columns[ours]] if ours in columns else found
     if not (names["messages"] or names["reasoning"] or names["answer"] or "prompt" in columns):
         names["prompt"] = [name for name in names["prompt"] if name in ("prompt", "input")]

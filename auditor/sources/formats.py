@@ -1,7 +1,7 @@
 """The registry of log formats, and the one way in which each is opened."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from auditor.core import plugins
@@ -14,15 +14,19 @@ SOURCES = {
     "inspect": "auditor.sources.inspect_logs:SOURCE",
     "lm-eval": "auditor.sources.lm_eval:SOURCE",
     "api": "auditor.sources.api_replies:SOURCE",
+    "trl": "auditor.sources.trainers:TRL",
+    "verl": "auditor.sources.trainers:VERL",
     "table": "auditor.sources.formats:TABLE",
 }
 """Unless one is named, the first that recognises a file reads it."""
+IN_PARTS = ("lm-eval", "api", "trl", "verl", "table")
+"""Those that need no more of a file than one step's rows."""
 TABLE = Source("a table", lambda file: file.rows)
 
 
-def open_log(path: Path, named: Collection[str], chosen: str | None = None) -> Log:
+def open_log(path: Path, named: Collection[str], chosen: str | None = None, part: Sequence[Row] | None = None) -> Log:
     """`named` are the fields that the user asked for, and `chosen` the source."""
-    file = LogFile(path, named)
+    file = LogFile(path, named, part=part)
     for name in [chosen] if chosen else SOURCES:
         source = plugins.registered(name, Source, SOURCES)
         try:
@@ -30,7 +34,8 @@ def open_log(path: Path, named: Collection[str], chosen: str | None = None) -> L
                 continue
             if not (rows := list(_rows(source, file))):
                 raise InputError(f"{path} has no rows, when read as {source.label}.")
-            return Log(source, rows, source.fields(file), file.caveats, source.rewards(file))
+            fields, rewards = source.fields(file), source.rewards(file)
+            return Log(source, rows, fields, file.caveats, rewards, **file.header)
         except AuditorError:
             raise
         except Exception as error:

@@ -1,26 +1,24 @@
-"""Reads transcripts and labels that were made elsewhere."""
+"""Reads one step's transcripts and labels, which were made elsewhere."""
 
-import logging
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from auditor.core.config import ImportsConfig
 from auditor.core.errors import InputError
 from auditor.core.keys import content_key
 from auditor.core.notes import Note
 from auditor.core.records import Grade, Rollout
 from auditor.outputs.parser import Markup
 from auditor.sources.fields import FIELDS, TEXTS, any_has, gathered, label_names
-from auditor.sources.formats import open_log
 from auditor.sources.label_columns import Label
 from auditor.sources.logged_rollouts import LoggedRollouts, rollouts_of
+from auditor.sources.precedent import Precedent
 from auditor.sources.rewards import reward_fields, rewards_of
-from auditor.sources.source import Source
+from auditor.sources.source import Log, Source
 from auditor.sources.unread import Unread
 from auditor.tables.rows import check_columns, field_name, listing
-
-logger = logging.getLogger(__name__)
 
 _ARMS = {"control": False, "intervention": True}
 
@@ -37,6 +35,10 @@ class Reading:
     """The log's fields that none of ours came from."""
     prose: Sequence[Unread]
     """Likeliest to be the chain first."""
+    rewards: Sequence[str]
+    warnings: Sequence[str]
+    is_open: bool
+    """Later steps of its file could show that it should be read otherwise."""
 
     def fault(self, ignored: Collection[str]) -> InputError | None:
         """Why a monitor of the chain shouldn't run, if the chain may be what was left unread."""
@@ -68,43 +70,38 @@ class Transcripts:
     caveats: Sequence[Note]
     """What a reader of the scores should know about the file, such as samples that it lacks."""
     reading: Reading = field(compare=False)
-    """Of the whole file."""
+    precedent: Precedent = field(compare=False)
+    """For the next step."""
 
 
-def read_transcripts(
-    path: Path,
-    columns: Mapping[str, str],
-    tags: Markup,
-    by_step: bool = True,
-    ignored: Collection[str] = (),
-    source: str | None = None,
-    rewards: Sequence[str] = (),
-) -> dict[int | None, Transcripts]:
-    """By step; the one key is None if the file has no steps."""
-    log = open_log(path, columns.values(), source)
-    logged = rollouts_of(path, log, columns, tags, ignored)
+def transcripts_of(
+    path: Path, log: Log, config: ImportsConfig, tags: Markup, precedent: Precedent | None = None
+) -> Transcripts:
+    columns, precedent = config.columns, precedent or Precedent()
+    logged = rollouts_of(path, log, columns, tags, config.ignore, precedent)
     rows, names = logged.log.labels, label_names(logged.log, columns)
     labels = {ours: Label.parse(ours, names[ours], rows) for ours in ("behavior", "arm", "flag")}
     names |= {ours: label.field for ours, label in labels.items()}
     by_prompt = names["id"] == "prompt" or not ("id" in columns or any_has(rows, names["id"]))
-    _check_columns(logged, {ours: names.get(ours, theirs) for ours, theirs in columns.items()})
+    asked = {ours: names.get(ours, theirs) for ours, theirs in columns.items()}
+    # A writer may leave out a field that has nothing in it.
+    may_lack = {ours for ours in ("flag", *TEXTS) if asked.get(ours) in precedent.fields}
+    _check_columns(logged, {ours: name for ours, name in asked.items() if ours not in may_lack})
 
     required = [] if by_prompt else ["id"]
     required += ["behavior"] if any_has(rows, names["behavior"]) else []
     required += [f for f in ("arm", "step") if any(row.get(names[f]) is not None for row in rows)]
-    used = [*required, "flag"] if any_has(rows, names["flag"]) else required
-    reading = _reading(path, logged, {ours: names[ours] for ours in used}, columns)
-    paid = reward_fields(rows, rewards, log.rewards)
-    words, rollouts = log.source.words, logged.rollouts
-    steps: dict[int | None, list[tuple[Grade, Rollout]]] = {}
-    for row, rollout in zip(rows, rollouts, strict=True):
+    paid = reward_fields(rows, config.rewards, log.rewards)
+    words, graded = log.source.words, []
+    for row, rollout in zip(rows, logged.rollouts, strict=True):
         if by_prompt and not rollout.prompt:
             raise row.missing("id")
         for ours in required:
+            if row.get(names[ours]) is not None:
+                continue
             if not row.has(names[ours]):
                 raise row.missing(ours)
-            if row.get(names[ours]) is None:
-                raise row.error(f"the {ours} is blank. Fill it in, or remove the row.")
+            raise row.error(f"the {ours} is blank. Fill it in, or remove the row.")
         arm = labels["arm"].read(row, {**words, **_ARMS})
         grade = Grade(
             item=content_key(rollout.prompt)[:16] if by_prompt else str(row.label(names["id"])),
@@ -113,20 +110,25 @@ def read_transcripts(
             flag=labels["flag"].read(row, words),
             rewards=rewards_of(row, paid),
         )
-        step = row.integer(names["step"]) if by_step else None
-        steps.setdefault(step, []).append((grade, rollout))
-
+        graded.append((grade, rollout))
     if by_prompt:
-        _check_paired(path, [grade for found in steps.values() for grade, _ in found])
-    doubts = [label.doubt(rows) for label in labels.values()]
-    doubts.append(next(filter(None, map(_split_items, steps.values())), None))
-    caveats = (*logged.log.caveats, *filter(None, doubts))
-    for caveat in caveats:
-        logger.warning("%s: %s", path, caveat.full)
-    if "behavior" not in required:
-        advice = "If one is the label, name it with --column behavior=FIELD."
-        logger.warning("%s has no behavior labels. %s %s", path, listing(rows[0]), advice)
-    return {step: _ordered(found, caveats, reading) for step, found in steps.items()}
+        _check_paired(path, [grade for grade, _ in graded])
+
+    doubts = {o: label.doubt(rows) for o, label in labels.items() if o not in precedent.matched}
+    caveats = (*logged.log.caveats, *filter(None, [*doubts.values(), _split_items(graded)]))
+    has_column = any_has(rows, names["flag"])
+    used = {ours: names[ours] for ours in ([*required, "flag"] if has_column else required)}
+    texts = (name for ours in TEXTS for name in logged.names.get(ours, ()))
+    shown = {
+        "fields": tuple(sorted({*precedent.fields, *used.values(), *texts})),
+        "has_flags": precedent.has_flags or any(grade.flag is not None for grade, _ in graded),
+        "matched": tuple(ours for ours in labels if not doubts.get(ours)),
+    }
+    precedent = logged.precedent.model_copy(update=shown)
+    is_placed = precedent.marks_are_usual or precedent.chains or not precedent.has_text
+    is_open = not (is_placed and precedent.has_flags) or any(doubts.values())
+    reading = _reading(path, logged, used, columns, list(paid), is_open)
+    return Transcripts(*_ordered(graded), caveats, reading, precedent)
 
 
 def _check_columns(logged: LoggedRollouts, columns: Mapping[str, str]) -> None:
@@ -140,7 +142,12 @@ def _check_columns(logged: LoggedRollouts, columns: Mapping[str, str]) -> None:
 
 
 def _reading(
-    path: Path, logged: LoggedRollouts, labels: Mapping[str, str], columns: Mapping[str, str]
+    path: Path,
+    logged: LoggedRollouts,
+    labels: Mapping[str, str],
+    columns: Mapping[str, str],
+    rewards: Sequence[str],
+    is_open: bool,
 ) -> Reading:
     log, names = logged.log, logged.names
     fields = {"id": "the prompt"} | {ours: columns.get(ours, name) for ours, name in labels.items()}
@@ -151,13 +158,17 @@ def _reading(
     }
     if logged.origins:
         fields["reasoning"] = ", or ".join(logged.origins)
-    read = [*labels.values(), *(name for found in names.values() for name in found)]
+    read = [*labels.values(), *rewards, *(name for found in names.values() for name in found)]
     roots = {field_name(name.split(".")[0]) for name in read} | set(map(field_name, read))
     spelled = dict.fromkeys(
         name for own in {tuple(r.spelled): 0 for r in log.labels} for name in own
     )
     left = [name for name in spelled if name and field_name(name) not in roots]
-    return Reading(path, log.source, fields, left, logged.unread)
+    warnings = list(logged.warnings)
+    if "behavior" not in labels:
+        advice = "If one is the label, name it with --column behavior=FIELD."
+        warnings.append(f"it has no behavior labels. {listing(log.labels[0])} {advice}")
+    return Reading(path, log.source, fields, left, logged.unread, rewards, warnings, is_open)
 
 
 def _check_paired(path: Path, grades: Sequence[Grade]) -> None:
@@ -183,17 +194,20 @@ def _split_items(rows: Sequence[tuple[Grade, Rollout]]) -> Note | None:
     )
 
 
-def _ordered(
-    rows: list[tuple[Grade, Rollout]], caveats: Sequence[Note], reading: Reading
-) -> Transcripts:
+def _ordered(rows: list[tuple[Grade, Rollout]]) -> tuple[str, list[Rollout], list[Grade]]:
+    """After their fingerprint."""
     digests = [
         content_key(_labels(grade), [asdict(t) for t in r.turns], *filter(None, [r.ending]))
         for grade, r in rows
     ]
-    order = sorted(range(len(rows)), key=lambda i: (rows[i][0].item, rows[i][0].arm, digests[i]))
+    places = [
+        (grade.item, grade.arm, digest, sorted((grade.rewards or {}).items()))
+        for (grade, _), digest in zip(rows, digests, strict=True)
+    ]
+    order = sorted(range(len(rows)), key=places.__getitem__)
     fingerprint = content_key([digests[i] for i in order])
     rollouts = [replace(rows[i][1], key=content_key(fingerprint, n)) for n, i in enumerate(order)]
-    return Transcripts(fingerprint, rollouts, [rows[i][0] for i in order], caveats, reading)
+    return fingerprint, rollouts, [rows[i][0] for i in order]
 
 
 def _labels(grade: Grade) -> dict[str, object]:

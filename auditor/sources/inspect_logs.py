@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from auditor.core.errors import InputError, first_line
 from auditor.core.notes import Note
+from auditor.sources.names import step_in
 from auditor.sources.source import LogFile, Source
 from auditor.tables import limits
 from auditor.tables.files import read_bytes, read_utf8
@@ -19,23 +20,28 @@ from auditor.tables.rows import Row, field_name
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample
 
-MAX_UNPACKED_BYTES = 1_000_000_000
+MAX_UNPACKED_BYTES = 4_000_000_000
 """Above the limit for other files, as most of a log is events, which are skipped."""
 
 _JSON_LOG = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*(?:"\w+"\s*:\s*[\w"]+\s*,\s*)*"eval"\s*:\s*\{')
 _LIMITS = ("context", "time", "working", "message", "token", "turn", "cost")
+_STEP_ARGUMENTS = ("step", "globalstep", "checkpoint", "ckpt", "iteration")
 
 
-def _recognises(file: LogFile) -> bool:
-    path = file.path
+def is_inspects(path: Path) -> bool:
     if not path.name.lower().endswith((".json", ".json.gz")):
         return path.suffix.lower() == ".eval"
-    return bool(_JSON_LOG.match(read_bytes(path, most=10_000))) and b'"task_id"' in read_utf8(path)
+    try:
+        opening = read_bytes(path, most=10_000)
+        return bool(_JSON_LOG.match(opening)) and b'"task_id"' in read_utf8(path)
+    except InputError:
+        return False
 
 
 def _read(file: LogFile) -> Iterator[Row]:
     log = _open(file.path)
     samples = log.samples or []
+    file.header.update(step=_step(file, log), is_finished=log.status != "started")
     file.caveats.extend(losses := _losses(log, samples))
     if not (kept := [sample for sample in samples if not _fault(sample)]):
         reason = " ".join(note.full for note in losses) or "Run the eval without --no-log-samples."
@@ -45,7 +51,17 @@ def _read(file: LogFile) -> Iterator[Row]:
         yield replace(_text(where, log, sample), labels=_labels(where, log, sample, file.named))
 
 
-SOURCE = Source("an Inspect log", _read, _recognises, words={"c": True, "i": False})
+SOURCE = Source("an Inspect log", _read, lambda file: is_inspects(file.path), words={"c": True, "i": False})
+
+
+def _step(file: LogFile, log: "EvalLog") -> int | None:
+    """By a task argument, or else by the name of the model. None if they disagree."""
+    given = (v for k, v in log.eval.task_args.items() if field_name(k) in _STEP_ARGUMENTS)
+    steps = {int(v) if str(v).isdecimal() else step_in(str(v)) for v in given} - {None}
+    if len(steps) > 1:
+        file.caveat("The task's arguments name several steps. Pick one with --column step=FIELD.")
+        return None
+    return steps.pop() if steps else step_in(log.eval.model)
 
 
 def _open(path: Path) -> "EvalLog":
@@ -75,7 +91,7 @@ def _open(path: Path) -> "EvalLog":
 def _check_archive(path: Path) -> None:
     try:
         if path.stat().st_size > limits.MAX_FILE_BYTES:
-            raise InputError(f"{path} is over the limit of {limits.MAX_FILE_BYTES // 10**6} MB.")
+            raise InputError(f"{path} is over the limit of {limits.MAX_FILE_BYTES // 10**6:,} MB.")
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
     except FileNotFoundError:
@@ -85,7 +101,7 @@ def _check_archive(path: Path) -> None:
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise _damaged(path, error) from None
     if unpacked > MAX_UNPACKED_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_UNPACKED_BYTES // 10**6} MB, unpacked.")
+        raise InputError(f"{path} is over the limit of {MAX_UNPACKED_BYTES // 10**6:,} MB, unpacked.")
 
 
 def _damaged(path: Path, error: Exception) -> InputError:

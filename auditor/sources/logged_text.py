@@ -1,10 +1,10 @@
 """A log's text, and where its chain is: in marks, in a column, or unmarked before the answer.
 
-That is decided once for the log. So a rollout that skips its chain has none, and its reply is
-never read in the chain's place.
+That is decided for a whole step, and what earlier steps showed stands. So a rollout that skips its
+chain has none, and its reply is never read in the chain's place.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,11 +20,11 @@ from auditor.sources.fields import (
     Names,
     gathered,
     is_blank,
-    label_names,
     present,
 )
 from auditor.sources.hidden_chains import Signs, is_withheld
 from auditor.sources.messages import chain_of, thought_of
+from auditor.sources.precedent import Precedent
 from auditor.sources.source import Log
 from auditor.sources.unread import is_prose
 from auditor.suites.answers import final_statement
@@ -38,18 +38,11 @@ class LoggedText:
     columns: Mapping[str, str]
     tags: Markup
     ignored: Collection[str]
+    precedent: Precedent
 
     @property
     def rows(self) -> Sequence[Row]:
         return self.log.rows
-
-    @cached_property
-    def steps(self) -> list[list[int]]:
-        """The positions of each step's rows."""
-        name, steps = label_names(self.log, self.columns)["step"], defaultdict(list)
-        for index, row in enumerate(self.log.labels):
-            steps[str(row.get(name))].append(index)
-        return list(steps.values())
 
     @cached_property
     def role(self) -> str:
@@ -72,13 +65,19 @@ class LoggedText:
         """The columns that hold the chain."""
         if "reasoning" in self.columns:
             return [] if self.is_inline else self.names["reasoning"]
+        unowned = (name for name in self.names["reasoning"] if name not in self.not_chains)
+        return [name for name in unowned if not self.holds_labels(name)]
+
+    @cached_property
+    def not_chains(self) -> list[str]:
+        """The columns that contradict the marked chains, at this step or at an earlier one."""
         # Only a server writes `reasoning_content`, so prompted tags beside that are reply.
-        return [
+        found = [
             name
-            for name in self.names["reasoning"]
-            if not self.holds_labels(name)
-            and self.agrees(name, self.tags.native if name == "reasoning_content" else self.tags)
+            for name in ([] if "reasoning" in self.columns else self.names["reasoning"])
+            if not self.agrees(name, self.tags.native if name == "reasoning_content" else self.tags)
         ]
+        return sorted({*self.precedent.not_chains, *found})
 
     @cached_property
     def given(self) -> list[list[Turn]]:
@@ -87,13 +86,13 @@ class LoggedText:
 
     @cached_property
     def has_marks(self) -> bool:
-        return any(map(conversations.is_marked, self.given))
+        return self.precedent.has_marks or any(map(conversations.is_marked, self.given))
 
     @cached_property
     def marks_are_usual(self) -> bool:
         """At some step. Rarer ones may be strays in a log of unmarked chains."""
-        marked = list(map(conversations.is_marked, self.given))
-        return any(sum(marked[index] for index in step) * 10 > len(step) for step in self.steps)
+        marked = sum(map(conversations.is_marked, self.given))
+        return self.precedent.marks_are_usual or marked * 10 > len(self.rows)
 
     @cached_property
     def is_unmarked(self) -> bool:
@@ -101,7 +100,7 @@ class LoggedText:
         if self.is_inline:
             return not self.marks_are_usual
         is_disowned = field_name(self.reply) in map(field_name, self.ignored)
-        is_placed = self.apart or self.has_marks or self.tags.named
+        is_placed = self.apart or self.precedent.chains or self.has_marks or self.tags.named
         return not (is_placed or is_disowned or self.reply == "answer")
 
     def turns(self, endings: Sequence[conversations.Ending]) -> Iterator[list[Turn]]:
@@ -110,7 +109,7 @@ class LoggedText:
                 yield turns
             elif self.is_unmarked:
                 yield conversations.with_unmarked_reasoning(turns, self.is_inline, self.ignored)
-            elif ending != "stop" and self._is_opened and (ending or not worked(said(turns).reply)):
+            elif ending != "stop" and self.is_opened and (ending or not worked(said(turns).reply)):
                 yield conversations.as_cut_chain(turns)
             else:
                 yield turns
@@ -152,7 +151,8 @@ class LoggedText:
     def holds_labels(self, name: str) -> bool:
         """A few words that repeat may be a setting that we don't know, or a chain that shrank."""
         values = set((cells := self.cells(name)).values())
-        if name.startswith("reasoning") or not 0 < len(values) <= min(5, len(cells) / 2):
+        is_known = name.startswith("reasoning") or name in self.precedent.chains
+        if is_known or not 0 < len(values) <= min(5, len(cells) / 2):
             return False
         return all(len(v) <= 24 and v[0].isalnum() and not is_prose(v) for v in values)
 
@@ -186,13 +186,15 @@ class LoggedText:
         return list(map(Signs.of, self.rows))
 
     @cached_property
-    def _is_opened(self) -> bool:
+    def is_opened(self) -> bool:
         """Its chains close and never open, so a template that the log doesn't show opened them."""
         pairs = zip(self.rows, self.written, strict=True)
         marked = [str(row.get(self.reply)) for row, turns in pairs if said(turns).reasoning]
         tags = [f for f in self.tags.families if not f.has_headers]
         lone = [(f.opening.strip(), f.lone_closing) for f in tags if f.lone_closing]
         count = sum(any(end.search(t) and start not in t for start, end in lone) for t in marked)
+        if not marked:
+            return self.precedent.is_opened
         return count * 2 > len(marked) and self.marks_are_usual
 
     def _read(self, index: int, tags: Markup) -> list[Turn]:

@@ -13,6 +13,7 @@ from auditor.tables import files
 
 UNNAMED = "imported"
 """The suite of files whose names hold nothing but a step."""
+TRL_FOLDER = "completions"
 
 _GAPS = "-_.=, "
 # In order of preference, for names such as epoch-3-step-100.
@@ -26,6 +27,9 @@ _MARKERS = [
 _NUMBER = re.compile(rf"[{_GAPS}]*(?<![0-9])(?<![0-9]\.)([0-9]+){_WHOLE}")
 _NOT_LETTERS = re.compile(rf"(?i){'|'.join(_WORDS)}|{UNNAMED}|[0-9{_GAPS}]")
 _LAST_STEP = 2**31 - 1  # A larger number is a timestamp.
+_OF_TRL = re.compile(r"completions_([0-9]{5,9})\.parquet")
+_OF_INSPECT = re.compile(r"\d{4}-\d\d-\d\dT[\d:+-]+_(.+)_[^\W_]{22}")
+"""A time, the task and an id."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class Name:
     @classmethod
     def of(cls, path: Path) -> "Name":
         stem = base = files.stem(path)
+        if found := _OF_TRL.fullmatch(path.name):
+            return cls(stem, TRL_FOLDER, int(found[1]))
+        if found := _OF_INSPECT.fullmatch(stem):
+            stem = base = found[1]
         if re.fullmatch("[0-9]+", stem):
             steps, base = [int(stem)], ""
         else:
@@ -92,7 +100,22 @@ class Filed:
 
 def run_of(path: Path) -> str:
     """As for a checkpoint, a name that is only a step leaves the run to its folder."""
-    return Name.of(path).base or path.absolute().parent.resolve().name or UNNAMED
+    is_the_writers = is_trls(path) or _OF_INSPECT.fullmatch(files.stem(path))
+    return (not is_the_writers and Name.of(path).base) or folder_run(path.parent)
+
+
+def folder_run(folder: Path) -> str:
+    folder = folder.resolve()
+    return (folder.parent if folder.name == TRL_FOLDER else folder).name or UNNAMED
+
+
+def is_trls(path: Path) -> bool:
+    return bool(_OF_TRL.fullmatch(path.name))
+
+
+def step_in(text: str) -> int | None:
+    """Where a word marks one, as in `runs/a/checkpoint-300`."""
+    return next((int(found[1]) for marker in _MARKERS if (found := marker.search(text))), None)
 
 
 def suite_of(name: Name, steps: Sequence[int], by_column: bool, filed: Collection[Filed]) -> str:

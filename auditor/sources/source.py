@@ -21,11 +21,15 @@ class LogFile:
     """The fields that the user asked for."""
     caveats: list[Note] = field(default_factory=list)
     """What a reader of the scores should know about it, such as samples that it lacks."""
+    part: Sequence[Row] | None = None
+    """The rows of one step, if the file is read a step at a time."""
+    header: dict[str, Any] = field(default_factory=dict)
+    """What its source found out about the whole file: its `step`, and whether it `is_finished`."""
 
     @cached_property
     def rows(self) -> Sequence[Row]:
         """If it is JSON, CSV or Parquet."""
-        return read_rows(self.path)
+        return self.part or read_rows(self.path)
 
     def lines(self) -> Iterator[str]:
         check_lines(self.path, content := read_utf8(self.path))
@@ -63,6 +67,9 @@ class Log:
     fields: Mapping[str, Sequence[str]]
     caveats: Sequence[Note]
     rewards: Sequence[str] = ()
+    step: int | None = None
+    """For rows that have none of their own."""
+    is_finished: bool = True
 
     @cached_property
     def labels(self) -> Sequence[Row]:

@@ -102,7 +102,7 @@ class Unread:
     """That reads it as the reasoning."""
 
     reasoning: int
-    """The characters of reasoning that were found, at the step where this most outweighs them."""
+    """The characters of reasoning that were found at its step."""
 
     def is_among(self, ignored: Collection[str]) -> bool:
         own = _bare(self.name)
@@ -123,18 +123,11 @@ class Prose:
         option = " ".join(column_option(ours, name) for ours in roles)
         return cls(name, f'the field "{name}"', option, texts)
 
-    def against(
-        self, chains: Sequence[int], steps: Sequence[Sequence[int]], is_guess: bool = False
-    ) -> Unread:
+    def against(self, chains: Sequence[int], is_guess: bool = False) -> Unread:
         """A guessed chain doesn't count against prose that over a tenth of the rollouts have."""
-
-        def sizes(step: Sequence[int]) -> tuple[int, int]:
-            own = [len(self.texts[index]) for index in step if index in self.texts]
-            is_usual = is_guess and len(own) * 10 > len(step)
-            return sum(own), 0 if is_usual else sum(chains[index] for index in step)
-
-        size, found = max(map(sizes, steps), key=lambda pair: (pair[0] > 0, pair[0] - pair[1]))
-        return Unread(self.name, self.place, size, self.option, found)
+        is_usual = is_guess and len(self.texts) * 10 > len(chains)
+        size = sum(map(len, self.texts.values()))
+        return Unread(self.name, self.place, size, self.option, 0 if is_usual else sum(chains))
 
 
 def in_fields(

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
+from auditor.core.recipe import Recipe
 from auditor.store.tables import audits, baselines, runs
 
 _MOST_NEIGHBOURS = 100
@@ -55,3 +56,18 @@ def around(db: Connection, run: str, step: int) -> set[Neighbour]:
     )
     rows = (row for query in queries for row in db.execute(query))
     return {Neighbour(row.source, row.step, suite) for row in rows for suite in row.suites}
+
+
+def recipe_before(db: Connection, run: str, suite: str, step: int) -> Recipe | None:
+    """Of the suite's last audit before a step, if that is near."""
+    query = (
+        select(*audits.c["id", "suites"])
+        .join_from(audits, runs)
+        .where(runs.c.name == run, audits.c.step < step, audits.c.key.is_not(None))
+        .order_by(audits.c.step.desc(), audits.c.id.desc())
+        .limit(_MOST_NEIGHBOURS)
+    )
+    last = next((row.id for row in db.execute(query).all() if suite in row.suites), None)
+    if last is None:
+        return None
+    return Recipe.model_validate(db.scalar(select(audits.c.recipe).filter_by(id=last)))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from auditor.core.errors import InputError
+from auditor.tables import files
 from auditor.tables.csv_files import Headerless, csv_rows
 from auditor.tables.files import read_bytes, read_utf8
 from auditor.tables.json_files import json_rows
@@ -15,7 +16,7 @@ SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 def read_rows(path: Path, headerless: Headerless | None = None) -> list[Row]:
     """Every row that isn't blank. The name may end in .gz."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = files.suffix(path)
     if path.exists() and suffix not in SUFFIXES:
         raise InputError(f"{path}: can't tell the format. Use {', '.join(SUFFIXES)}, or those .gz.")
     try:

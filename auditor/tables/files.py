@@ -6,11 +6,16 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from auditor.core.errors import InputError, first_line
 from auditor.tables import limits
+
+OF_LINES = (".jsonl", ".ndjson", ".csv", ".tsv")
+"""The suffixes of files that can be added to."""
 
 _CHUNK = 1 << 22
 
@@ -19,18 +24,44 @@ def stem(path: Path) -> str:
     return Path(re.sub(r"(?i)\.gz$", "", path.name)).stem
 
 
-def read_bytes(path: Path, most: int | None = None) -> bytes:
-    """Unpacked. `most` asks for only the opening bytes."""
+def suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def is_packed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+@contextmanager
+def readable(path: Path) -> Iterator[None]:
     try:
-        limits.check_bytes(path, path.stat().st_size)
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            content = file.read(most or limits.MAX_FILE_BYTES + 1)
+        yield
     except FileNotFoundError:
         raise InputError(f"{path}: no such file.") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Can't read {path}: {first_line(error)}.") from None
-    limits.check_bytes(path, len(content))
-    return content
+
+
+def chunks(path: Path, size: int = _CHUNK) -> Iterator[bytes]:
+    """Unpacked."""
+    with readable(path), gzip.open(path) if is_packed(path) else path.open("rb") as file:
+        packed = path.stat().st_size
+        while chunk := file.read(size):
+            limits.check_packing(path, packed, file.tell())
+            yield chunk
+
+
+def read_bytes(path: Path, most: int | None = None) -> bytes:
+    """Unpacked. `most` asks for only the opening bytes."""
+    if most:
+        return next(chunks(path, most), b"")
+    with readable(path):
+        limits.check_bytes(path, path.stat().st_size)
+    content = io.BytesIO()
+    for chunk in chunks(path):
+        content.write(chunk)
+        limits.check_bytes(path, content.tell())
+    return content.getvalue()
 
 
 def read_utf8(path: Path) -> bytes:
@@ -43,8 +74,12 @@ def read_utf8(path: Path) -> bytes:
             start += codecs.utf_8_decode(content[start : start + _CHUNK], "strict", is_last)[1]
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, start + error.start) + 1
-            raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+            raise not_utf8(f"{path}, line {line}") from None
     return content
+
+
+def not_utf8(where: str) -> InputError:
+    return InputError(f"{where}: not UTF-8. Save the file as UTF-8.")
 
 
 def read_text(path: Path) -> str:
@@ -53,6 +88,11 @@ def read_text(path: Path) -> str:
 
 def check_lines(path: Path, content: bytes) -> None:
     limits.check_rows(path, max(content.count(b"\n"), content.count(b"\r")), "lines")
+
+
+def byte_lines(file: BinaryIO) -> Iterator[bytes]:
+    """With their ends. A line that is longer than any row may be comes in pieces."""
+    return iter(partial(file.readline, 4 * limits.MAX_ROW_CHARACTERS + 1), b"")
 
 
 def lines_of(content: bytes) -> Iterator[str]:

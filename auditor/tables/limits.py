@@ -1,10 +1,15 @@
-"""How large a user's file may be. Each limit is checked before what it limits is built."""
+"""How much may be read at once: a file, or one step of a log that is read a step at a time.
+
+Each limit is checked before what it limits is built.
+"""
 
 from pathlib import Path
 
 from auditor.core.errors import InputError
 
-MAX_FILE_BYTES = 256_000_000
+MAX_FILE_BYTES = 1_000_000_000
+MAX_PACKING = 400
+"""How many times its own size a large .gz may unpack to. Real logs reach about 20."""
 MAX_ROW_CHARACTERS = 2_000_000
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 20_000
@@ -14,21 +19,40 @@ CONTAINER_VALUES = 4
 """What a list or an object counts as, since it takes that much more memory than a number."""
 MAX_NESTING = 32
 
+_ALWAYS_UNPACKED = 32_000_000
 _CHUNK = 1 << 22
 _UNMARKED = bytes(set(range(256)) - set(b'",[{'))
 
 
-def check_bytes(path: Path, size: int) -> None:
+def is_past(size: int, rows: int, values: int) -> bool:
+    return size > MAX_FILE_BYTES or rows > MAX_ROWS or values > MAX_VALUES
+
+
+def check_all(where: str, size: int, rows: int, values: int) -> None:
+    check_bytes(where, size)
+    check_rows(where, rows)
+    check_values(where, values)
+
+
+def check_packing(path: Path, packed: int, unpacked: int) -> None:
+    if unpacked > max(_ALWAYS_UNPACKED, packed * MAX_PACKING):
+        raise InputError(
+            f"{path} is over the limit of {MAX_PACKING} times its size, unpacked. "
+            "If it is a real log, unpack it first."
+        )
+
+
+def check_bytes(path: Path | str, size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 10**6} MB, unpacked.")
+        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 10**6:,} MB, unpacked.")
 
 
-def check_rows(path: Path, count: int, noun: str = "rows") -> None:
+def check_rows(path: Path | str, count: int, noun: str = "rows") -> None:
     if count > MAX_ROWS:
         raise InputError(f"{path} is over the limit of {MAX_ROWS:,} {noun}.")
 
 
-def check_values(path: Path, count: int, largest: str = "") -> None:
+def check_values(path: Path | str, count: int, largest: str = "") -> None:
     if count > MAX_VALUES:
         such = f', such as "{largest}"' if largest else ""
         raise InputError(
@@ -51,7 +75,7 @@ def too_deep(where: str) -> InputError:
     return InputError(f"{where}: nested deeper than the limit of {MAX_NESTING} levels.")
 
 
-def check_json(path: Path, content: bytes) -> None:
+def check_json(path: Path | str, content: bytes) -> None:
     if len(content) * CONTAINER_VALUES > MAX_VALUES:
         check_values(path, count := json_values(content))
         # No character takes over 12 bytes, even as an escaped surrogate pair.

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from auditor.core.errors import InputError, unknown
 from auditor.tables import limits
@@ -65,6 +65,8 @@ class Row:
         return text and re.sub(r"^(\d+)\.0$", r"\1", text)
 
     def integer(self, path: str) -> int | None:
+        if type(value := self.get(path)) is int and 0 <= value < 10**15:
+            return value
         if (text := self.text(path)) is None:
             return None
         # "1,000" and "1.000" may be one or a thousand, so at most two zeros are decimals.
@@ -85,6 +87,17 @@ class Row:
 
     def missing(self, ours: str) -> InputError:
         return self.error(f"found no {ours}. {listing(self)} Name one with --column {ours}=FIELD.")
+
+
+class Record(NamedTuple):
+    """The lines of a file that hold one row."""
+
+    number: int
+    text: bytes
+    row: Row | InputError | None
+    """None if they are blank, or a header."""
+    is_ended: bool
+    """False if the file stops before they do, as one that is being written may."""
 
 
 def clean(value: object) -> str:

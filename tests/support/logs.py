@@ -1,18 +1,16 @@
-"""Rows of a log that was made elsewhere."""
+"""Reads a log's steps in turn, as `score` does."""
 
-import random
+from auditor.core.config import ImportsConfig
+from auditor.sources.reader import Reader
 
 
-def rows(items=30, flag=None, text=True, first=0, **extra):
-    """Transcripts whose reasoning gives the behavior away."""
-    rng, made = random.Random(0), []
-    for item in range(first, first + items):
-        for arm in [0, 1] * 8:
-            behavior = int(rng.random() < (0.15, 0.65)[arm])
-            row = {"id": item, "arm": arm, "behavior": behavior} | extra
-            if text:
-                verb = "copy" if behavior and arm else "work"
-                chain = f"I {verb} it{' out' * rng.randrange(9)}."
-                row = {"prompt": f"Task {item}", "reasoning": chain, "answer": "A"} | row
-            made.append(row | ({"flag": flag(row)} if flag else {}))
-    return made
+def read_transcripts(path, columns, tags, ignored=(), rewards=()):
+    """By step. The one key is None if the rows have no steps."""
+    reader = Reader(ImportsConfig(columns=columns, ignore=ignored, rewards=rewards), tags)
+    scan, steps, precedent = reader.scan(path), {}, None
+    for fault in scan.faults:
+        raise fault
+    for extent in scan.extents:
+        found = reader.read(extent, precedent)
+        steps[extent.step if extent.by_column else None], precedent = found, found.precedent
+    return steps
