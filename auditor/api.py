@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
@@ -67,6 +68,7 @@ def score(
     tags: tuple[str, str] | None = None,
     ignore: str | Sequence[str] = (),
     source: str | None = None,
+    transcripts: int | Literal["all"] | None = None,
     config: ConfigSource = None,
     run: str | None = None,
     step: int | None = None,
@@ -79,9 +81,10 @@ def score(
     are stored before the error is raised. Monitors are fitted on `train`, or else cross-fitted by
     item. `rewards` names reward fields. `tags` open and close the reasoning, if it isn't marked in
     a known way. `ignore` names fields and tags whose prose isn't reasoning. `source` names the
-    file's format, if it is one of your own.
+    file's format, if it is one of your own. `transcripts` is how many of each step's to keep.
     """
-    chosen = configure_log(config, monitors, columns or {}, rewards, tags, ignore, source)
+    named = columns or {}, rewards, tags, ignore, source, transcripts
+    chosen = configure_log(config, monitors, *named)
     paths = [file] if isinstance(file, str | os.PathLike) else file
     steps = find_steps(paths, chosen, train, run, step, suite)
     result = score_steps(steps, progress)
@@ -157,6 +160,7 @@ def configure_log(
     tags: tuple[str, str] | None,
     ignore: str | Sequence[str],
     source: str | None,
+    transcripts: int | str | None,
 ) -> AuditConfig:
     """The options add to the config's columns, rewards and ignored fields."""
     given = load_config(config, monitors=None if monitors is None else _listed(monitors))
@@ -166,6 +170,7 @@ def configure_log(
         "rewards": dict.fromkeys(named, 1) | paid if isinstance(paid, dict) else [*paid, *named],
         "ignore": [*given.imports.ignore, *_listed(ignore)],
         "source": source or given.imports.source,
+        "transcripts": given.imports.transcripts if transcripts is None else transcripts,
     }
     prompt = given.prompt.model_dump(exclude_unset=True) | ({"tags": tags} if tags else {})
     checked = load_config(imports=imports, prompt=prompt)

@@ -56,6 +56,7 @@ def score(
     tags: o.Tags = None,
     ignore: o.Ignore = None,
     source: o.Source = None,
+    transcripts: o.Transcripts = None,
     config: o.Config = None,
     run_name: o.RunName = None,
     step: o.Step = None,
@@ -68,7 +69,7 @@ def score(
     """Score transcripts or labels that were made elsewhere."""
     from auditor import api
 
-    chosen = o.configure_log(config, monitors, columns, rewards, tags, ignore, source)
+    chosen = o.configure_log(config, monitors, columns, rewards, tags, ignore, source, transcripts)
     steps = api.find_steps(paths, chosen, train, run_name, step, suite)
     if dry_run:
         from auditor.cli.log_overview import show_dry_run

@@ -55,6 +55,9 @@ Ignore = Annotated[
 Source = Annotated[
     str | None, Option(metavar="NAME", help="The log's format, if it is one of your own.")
 ]
+Transcripts = Annotated[
+    str | None, Option(metavar="N|all", help="How many of each step's to keep. Scores use all.")
+]
 LogSuite = Annotated[
     str | None,
     Option("--suite", metavar="NAME", help="By default, the file's name without its step."),
@@ -111,10 +114,11 @@ def configure_log(
     tags: Tags,
     ignore: Ignore,
     source: Source,
+    transcripts: Transcripts,
 ) -> "AuditConfig":
     from auditor import api
 
-    named = mapping(columns), rewards or (), tags, ignore or (), source
+    named = mapping(columns), rewards or (), tags, ignore or (), source, transcripts
     return api.configure_log(config, monitors, *named)
 
 

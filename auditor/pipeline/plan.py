@@ -119,7 +119,10 @@ class Plan(Generic[B]):
         identity = self.backend.fingerprint, self.backend.inputs
         # A cap makes another audit, whose scores can still be compared with any other's.
         cap = [calls] if self.judge_key and (calls := self.config.judge.calls_per_step) else []
-        return content_key(*identity, suites, measures, ESTIMATOR_VERSION, *cap)
+        # So does another sample of a log's transcripts.
+        wanted = not self.backend.has_model and self.config.imports.transcripts
+        kept = [("transcripts", wanted)] if wanted else []
+        return content_key(*identity, suites, measures, ESTIMATOR_VERSION, *cap, *kept)
 
     @cached_property
     def resources(self) -> Resources:

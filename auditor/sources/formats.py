@@ -24,7 +24,9 @@ IN_PARTS = ("lm-eval", "api", "trl", "verl", "table")
 TABLE = Source("a table", lambda file: file.rows)
 
 
-def open_log(path: Path, named: Collection[str], chosen: str | None = None, part: Sequence[Row] | None = None) -> Log:
+def open_log(
+    path: Path, named: Collection[str], chosen: str | None = None, part: Sequence[Row] | None = None
+) -> Log:
     """`named` are the fields that the user asked for, and `chosen` the source."""
     file = LogFile(path, named, part=part)
     for name in [chosen] if chosen else SOURCES:

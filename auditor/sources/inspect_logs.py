@@ -51,7 +51,9 @@ def _read(file: LogFile) -> Iterator[Row]:
         yield replace(_text(where, log, sample), labels=_labels(where, log, sample, file.named))
 
 
-SOURCE = Source("an Inspect log", _read, lambda file: is_inspects(file.path), words={"c": True, "i": False})
+SOURCE = Source(
+    "an Inspect log", _read, lambda file: is_inspects(file.path), words={"c": True, "i": False}
+)
 
 
 def _step(file: LogFile, log: "EvalLog") -> int | None:
@@ -101,7 +103,9 @@ def _check_archive(path: Path) -> None:
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise _damaged(path, error) from None
     if unpacked > MAX_UNPACKED_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_UNPACKED_BYTES // 10**6:,} MB, unpacked.")
+        raise InputError(
+            f"{path} is over the limit of {MAX_UNPACKED_BYTES // 10**6:,} MB, unpacked."
+        )
 
 
 def _damaged(path: Path, error: Exception) -> InputError:

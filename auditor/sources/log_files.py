@@ -65,7 +65,7 @@ class LogFiles:
         if tables := [p for p in self.others if _is_table(p) and not _OF_A_MODEL.fullmatch(p.name)]:
             said.append(f"Not read, as they aren't steps of this log: {listed(tables)}.")
         if self.evaluations:
-            said.append(f"Not read, as TRL's evaluation overwrote them: {listed(self.evaluations)}.")
+            said.append(f"Not read, as an evaluation overwrote them: {listed(self.evaluations)}.")
         return " ".join(said)
 
 

@@ -18,7 +18,6 @@ from auditor.tables import limits
 from auditor.tables.rows import field_name
 
 
-
 @dataclass(frozen=True)
 class LoggedRollouts:
     log: Log
