@@ -52,7 +52,7 @@ def stratified(evidence: Evidence) -> Units:
     else:
         first, second, pace = singly(evidence, wanted), singly(evidence, others), HACKS_PER_OTHER
         if any(grade.rewards for grade in evidence.grades):  # Pressure compares a group's hacks.
-            first = [[row] for group in by_item(evidence, wanted) for row in group]
+            first = _group_by_group(evidence, wanted)
     turns = [*(n / pace for n in range(len(first))), *range(len(second))]
     units = first + second
     return [units[n] for n in np.argsort(turns, kind="stable")]
@@ -72,6 +72,13 @@ def by_item(evidence: Evidence, rows: Iterable[int] | None = None) -> Units:
     # Shuffled again, as a large group tends to be met first.
     leads = {group[0]: group for group in groups.values()}
     return [leads[lead] for (lead,) in singly(evidence, leads)]
+
+
+def _group_by_group(evidence: Evidence, rows: Sequence[int]) -> Units:
+    """From a random rollout on. To start with a whole group would favour the small groups."""
+    units = [[row] for group in by_item(evidence, rows) for row in group]
+    start = content_seed([evidence.rollouts[row].key for (row,) in units]) % max(len(units), 1)
+    return units[start:] + units[:start]
 
 
 def read_sample(

@@ -42,7 +42,7 @@ class Sample:
             # Fifty negatives with no flag show no spread, though they may stand for a thousand.
             seen = values[rows & among]
             surprise = (1 - 2 * seen.mean()) ** 2 * (1 - 1 / weight)
-            unseen += 2 * surprise * (weight * len(seen) / size / (len(seen) + 2)) ** 2
+            unseen += surprise * (weight * len(seen) / size / (len(seen) + 2)) ** 2
         each = sums(items, errors)
         weights = each.weights * size / len(items)
         found = Estimate.linearised(each.items, plain.value, each.totals / size, weights)
