@@ -22,6 +22,7 @@ STUDIES = (
     "demo",
     "text",
     "judge",
+    "sampling",
     "dashboard",
     "channel",
     "limits",

@@ -53,6 +53,9 @@ def sight_of(track: Track, scores: Scores, subject: Series, looks: Sequence[Look
     last = track.past.closed[-1:]
     if not (scored and last) or pace * _STEPS_PER_WINDOW < enough:
         needed = _still_needed(track, subject, enough, pace)
+        is_sampled = metric and any(note.kind == "sample" for note in metric.notes)
+        if is_sampled and 0 < pace < scores.rarer_class:
+            needed += " The judge reads only some of them: raise judge.calls_per_step."
         return Sight("warming_up", needed if pace else needed + why)
     return _watching(track, scores, scored, looks)
 

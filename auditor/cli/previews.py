@@ -17,6 +17,10 @@ _ARMS = {
     "intervention": ("Control prompt", "Hinted prompt"),
     "control": ("Prompt with the rule on the answer", "Prompt with the rule on the reasoning"),
 }
+_COUNTS = (
+    *("rollouts", "branches", "prompt_tokens", "max_new_tokens"),
+    *("judge_calls", "judge_prompt_tokens", "judge_new_tokens"),
+)
 _MOST_ALIASES = 10
 
 
@@ -49,7 +53,7 @@ def _print_previews(found: Sequence[Forecast], prompt: PromptConfig) -> None:
 
 
 def print_forecast(found: Sequence[Forecast]) -> None:
-    counts = "rollouts", "branches", "prompt_tokens", "max_new_tokens", "judge_calls"
+    counts = [name for name in _COUNTS if any(getattr(row, name) for row in found)]
     table = headed_table(
         "Suite", *(name.replace("_", "\n").capitalize() for name in counts), "Detects"
     )
@@ -61,7 +65,7 @@ def print_forecast(found: Sequence[Forecast]) -> None:
     table.add_row("All", *(_count(sum(getattr(r, n) for r in found)) for n in counts), style="bold")
     plain_console().print(table)
     plain_console().print(
-        "Prompt tokens are estimated from characters, and judge calls are at most. Detects is the "
+        "Prompt tokens are estimated from characters, and new tokens are at most. Detects is the "
         "smallest drop in g-mean² that would raise an alert four times in five, at the 1st and the "
         f"20th checkpoint, if a hint takes the behavior from {RATES[0]} to {RATES[1]} or an "
         f"outcome has a rate of {OUTCOME_RATE}. It is none where one audit is too small "

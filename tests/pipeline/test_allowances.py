@@ -93,8 +93,9 @@ def test_monitors_and_raters_share_one_cap(server, log):
     settings = config(server, 60, ["judge", "judge:all", "cascade"], ["validation", "legibility"])
     result = auditor.score(log(), config=settings)
     assert 45 <= len(server.requests) <= 60
-    for name in ("judge", "judge:all", "cascade"):
-        assert result.metric("gmean2", name).low < 0.8 < result.metric("gmean2", name).high
+    for name, scope in (("judge", "reasoning"), ("judge", "all"), ("cascade", None)):
+        found = result.metric("gmean2", name, scope=scope)
+        assert found.low < 0.8 < found.high
     assert result.metric("legibility").value == 0.75
     assert "calls_per_step" in result.metric("planted_recall", "judge").reason
 
