@@ -9,8 +9,8 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from auditor.analysis import sampling
-from auditor.backends.imported import ImportedBackend, Imports
-from auditor.core.errors import AuditorError, MissingArtifact, NotFound, first_line
+from auditor.backends.imported import ImportedBackend, reread
+from auditor.core.errors import MissingArtifact, NotFound
 from auditor.core.records import Evidence, Metric, Rollout, Rulings
 from auditor.measures import pressure
 from auditor.measures.properties import is_monitor
@@ -96,14 +96,9 @@ def _all_text(store: Store, plan: Plan, audit: Audit) -> Sequence[Rollout]:
         return plan.backend.transcripts.rollouts
     with suppress(MissingArtifact):
         return held_steps.load(store, audit.id)
-    try:
-        steps = Imports.read(Path(audit.source), None, audit.planned.settings).steps
-        found = steps.get(audit.step) or steps.get(None)
-    except AuditorError as error:
-        log.warning("Step %d could not be read again: %s", audit.step, first_line(error))
-        raise MissingArtifact(_GONE) from error
+    found = reread(audit.planned, audit.step)
     if found is None or found.fingerprint != audit.fingerprint:
-        log.warning("Step %d of %s has changed since it was scored.", audit.step, audit.source)
+        log.warning("Step %d of %s is gone or has changed since it was scored.", audit.step, audit.source)
         raise MissingArtifact(_GONE)
     return found.rollouts
 
