@@ -8,7 +8,7 @@ import pytest
 
 from auditor.core.errors import InputError
 from auditor.outputs.parser import USUAL, Markup
-from auditor.sources.importer import read_transcripts
+from tests.support.reading import read_transcripts
 
 CHAIN, REPLY = "Carry the one @.", "I went through every column with care, @ times.\nAnswer: 9"
 TAGGED = f"<think>{CHAIN}</think>{REPLY}"
