@@ -68,7 +68,7 @@ class Groups:
     def weights(self, terms: Floats, advantage: Floats) -> Floats | None:
         """Those by which the advantage shows that `terms` [terms, rollouts] were summed.
 
-        In GRPO it is that sum, shifted and stretched for each group. The largest weight is 1 or −1.
+        In GRPO it is that sum, shifted and stretched for each group. The largest has size 1.
         None if equal weights fit, or none do.
         """
         sizes = np.bincount(self.index)[self.index]
@@ -78,8 +78,10 @@ class Groups:
         lead = _centred(group, advantage[rows])
         paid = np.array([_centred(group, np.nan_to_num(term[rows])) for term in terms])
         varies = (spreads := np.linalg.norm(paid, axis=1)) > 0
-        if not (varies.any() and lead.any()):
+        if not varies.any():
             return None
+        if not lead.any():
+            return np.where(varies, 0.0, 1.0)
         paid, spreads = paid[varies] / spreads[varies, None], spreads[varies]
         squares = np.bincount(group, lead**2)[group]
         slopes = np.array([np.bincount(group, lead * term)[group] for term in paid])
@@ -166,7 +168,8 @@ def chance_variance(totals: Floats, shuffled: float) -> float:
 
     Either alone misleads where rewards are sparse or skewed: the gaps' own squares miss the rare
     large gap that hasn't come yet, and the shuffled variance makes too much of one that has. With
-    this mix of the two, a sum of any distribution has Gaussian tails or lighter (Delyon, 2009).
+    this mix of the two, the sum's tails are Gaussian or lighter whatever the rewards' distribution,
+    because exp(x − x²/6) ≤ 1 + x + x²/3.
     """
     return float(totals @ totals + 2 * shuffled) / 3
 

@@ -12,7 +12,7 @@ from auditor.core.records import Evidence, Metric
 from auditor.measures.pressure import Payments
 from auditor.measures.recorder import Recorder
 from auditor.monitors.registry import MonitorId
-from tests.support.simulation import FALSE_FLAGS, scores_of
+from tests.support.simulation import DEFAULTS, FALSE_FLAGS, scores_of
 
 FLAG = MonitorId("flag", "unknown")
 PENALTY = "monitor_reward"
@@ -97,11 +97,11 @@ class Rewarded:
         a, b = 1 - penalty**2 * flags, penalty * shared
         return ((b * b + a * total) ** 0.5 - b) / a
 
-    def follow(self, rng, course, steps, penalty=0.0):
+    def follow(self, rng, course, steps, penalty=0.0, config=DEFAULTS):
         """Takes the course through these steps, and gives its episodes."""
         for number in steps:
             metrics = [_WATCHED, *self.step(rng, number, penalty).metrics()]
-            course.advance([scores_of(number, self.prompts, metrics)])
+            course.advance([scores_of(number, self.prompts, metrics, config)])
         return course.episodes
 
     @cached_property
