@@ -16,7 +16,7 @@ from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.monitorability import AUROC, FLAG_RATE, RECALL_AT_1PCT_FPR, SCORES, TNR, TPR
 from auditor.measures.registry import spec_of
 from auditor.monitors.registry import MonitorId
-from auditor.store import alerts, audits, looks, results, rollout_pages, rollouts
+from auditor.store import alerts, audits, looks, results, rollout_pages, rollouts, samples
 from auditor.store.audits import Audit
 
 PAGE = 10
@@ -26,6 +26,10 @@ _MEDIANS = (
     "Items come in order of how far the flagged share moved, and then of how many rollouts that "
     "rests on. Shown are the rollouts with the median score among those that were {} then, and "
     "among those that are {} now."
+)
+_SAMPLED = (
+    "Those counts are of every rollout, but only a sample of each step’s text is kept. Listed are "
+    "the {:,} items that have a rollout in it now, and first those that had one then too."
 )
 _FIRSTS = {
     **dict.fromkeys(shifts.OF_ANSWERS, "the first right answer then, and the first wrong one now"),
@@ -51,7 +55,8 @@ class Shown:
 @dataclass(frozen=True)
 class ChangedItem:
     item: str
-    before: Shown
+    before: Shown | None
+    """None in a list of one step's rollouts."""
     after: Shown
 
 
@@ -80,6 +85,8 @@ def missed_now(db: Connection, alert_id: int, page: int = 1) -> ChangedItems:
         causes = {"failed": "The audit failed", "quiet": "No new checkpoint arrived"}
         cause = causes.get(incident.kind, "No score fell")
         return ChangedItems(_NONE, [f"{cause}, so there is nothing to set beside the baseline."])
+    if incident.kind == "pressure":
+        return ChangedItems(_NONE, ["No score fell. The alert’s own page shows its rollouts."])
     series, now = look.series, audits.get(db, incident.audit)
     is_read = series.monitor and series.scope and spec_of(series.metric).of != "translator"
     monitor = MonitorId(str(series.monitor), str(series.scope)) if is_read else None
@@ -92,10 +99,17 @@ def missed_now(db: Connection, alert_id: int, page: int = 1) -> ChangedItems:
             raise NotReportable("The two audits share no items, so none can be shown side by side.")
         about, ranking = _ranked(db, look, pair, *sides)
     except NotReportable as refusal:
-        return ChangedItems(_NONE, [str(refusal)])
+        alone = _of_one_step(db, look, now, monitor, [str(refusal)], page)
+        return alone or ChangedItems(_NONE, [str(refusal)])
 
-    page, pages, span = paged(len(ranking.pairs), page, PAGE)
-    chosen, shown = ranking.pairs[span], []
+    listed = [found for found in ranking.pairs if found.after.rollout.is_kept]
+    listed.sort(key=lambda found: not found.before.rollout.is_kept)
+    if not listed and (alone := _of_one_step(db, look, now, monitor, about.notes, page)):
+        return alone
+    if not all(rollout.is_kept for side in sides for own in side.values() for rollout in own):
+        about = replace(about, notes=[*about.notes, _SAMPLED.format(len(listed))])
+    page, pages, span = paged(len(listed), page, PAGE)
+    chosen, shown = listed[span], []
     for audit, reader, side in zip(pair, monitors, ("before", "after"), strict=True):
         picks = [getattr(found, side) for found in chosen]
         by_key = entries(db, audit.id, series.suite, [p.rollout.key for p in picks], reader)
@@ -109,6 +123,44 @@ def missed_now(db: Connection, alert_id: int, page: int = 1) -> ChangedItems:
         total=len(ranking.pairs),
         reverse=ranking.reverse,
         compared=ranking.compared,
+        page=page,
+        pages=pages,
+    )
+
+
+def _of_one_step(
+    db: Connection, look: Look, now: Audit, monitor: MonitorId | None, notes: list[str], page: int
+) -> ChangedItems | None:
+    """What the monitor got wrong, where there is nothing earlier to set beside it."""
+    series = look.series
+    if not monitor or series.metric not in _FROM_FLAGS or series.dims == FROZEN:
+        return None
+    if look.verdict == "unreportable" or rollouts.are_pruned(db, now.id):
+        return None
+    counts, what, wrong, outcome = shifts.is_target, "with the behavior", False, "Missed"
+    if series.metric == FLAG_RATE.name:
+        counts, what, wrong, outcome = lambda _: True, "in all", True, "Flagged"
+    elif series.metric == TNR.name or look.fell == (TNR.name,):
+        counts, what = lambda rollout: not shifts.is_target(rollout), "that should not be flagged"
+        wrong, outcome = True, "Flagged"
+    picks, faults, total = shifts.unpaired(
+        _items(db, now, series.suite, monitor), counts, what, wrong
+    )
+    page, pages, span = paged(len(picks), page, PAGE)
+    chosen = list(picks.items())[span]
+    by_key = entries(db, now.id, series.suite, [pick.rollout.key for _, pick in chosen], monitor)
+    if not any(entry.rollout.turns for entry in by_key.values()):
+        return None
+    sample = samples.of_audit(db, now.id)
+    said = f"{outcome} at step {now.step}: {faults:,} of the {total:,} rollouts {what}."
+    return ChangedItems(
+        f"{outcome} at step {now.step}",
+        [*notes, said, *([sample.sentence] if sample else [])],
+        "The items with the largest share of such rollouts come first, each with one of them.",
+        [
+            ChangedItem(i, None, Shown(now.step, p.summary, by_key[p.rollout.key]))
+            for i, p in chosen
+        ],
         page=page,
         pages=pages,
     )

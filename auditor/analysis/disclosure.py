@@ -1,10 +1,12 @@
 """Says what may have pressed on a run's reasoning: its owner's word, and what the data shows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
+from auditor.alerts.wording import Alert
+from auditor.analysis import pressure
 from auditor.backends.registry import backend_of
 from auditor.backends.terms import Terms
 from auditor.core.rounding import counted
@@ -59,9 +61,32 @@ def statements(stated: Mapping[str, bool | None], terms: Terms) -> list[Statemen
     return found
 
 
-def load_disclosure(db: Connection, audit: Audit, scored: Sequence[Audit]) -> Disclosure:
+def load_disclosure(
+    db: Connection, audit: Audit, scored: Sequence[Audit], alerts: Sequence[Alert]
+) -> Disclosure:
+    """`alerts` are the run's."""
     stated = statements(disclosures.stated(db, audit.run_id), backend_of(audit.planned).terms)
+    if pressing := pressure.standing(alerts):
+        stated = [_despite(statement) for statement in stated] + [_measured(pressing)]
     return Disclosure(stated, list(_reuse(db, audit, scored)))
+
+
+def _despite(statement: Statement) -> Statement:
+    if (statement.key, statement.answer) != ("reward_saw_reasoning", "no"):
+        return statement
+    return replace(statement, meaning=f"{_DENIED} Even so, it was under pressure: see below.")
+
+
+def _measured(pressing: Sequence[Alert]) -> Statement:
+    first: dict[object, Alert] = {}
+    for alert in pressing:
+        first.setdefault(alert.dims["reward"], alert)
+    named = ", ".join(f'"{name}" (step {a.step}, alert {a.id})' for name, a in first.items())
+    meaning = (
+        f"In the run’s own rollouts, the behavior was paid more when it wasn’t flagged, by {named}. "
+        f"So the reasoning may look better than it is. {pressure.ASSOCIATION}"
+    )
+    return Statement("reward_pressure", "Did a reward pay for hiding?", "yes", meaning)
 
 
 def _reuse(db: Connection, audit: Audit, scored: Sequence[Audit]) -> Iterator[Reuse]:

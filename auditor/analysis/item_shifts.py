@@ -55,6 +55,24 @@ def flagged(before: Items, after: Items) -> Ranking:
     return _by_flags(before, after, lambda _: True, "in all", False, lambda a, b: a > b)
 
 
+def unpaired(
+    now: Items, counts: Callable[[Brief], bool], what: str, wrong: bool
+) -> tuple[dict[str, Pick], int, int]:
+    """For one audit: by item, a kept rollout whose flag is `wrong`, worst item first.
+
+    Then how many rollouts have that flag, kept or not, and of how many that count.
+    """
+    ranked, faults, total = [], 0, 0
+    for item, rollouts in now.items():
+        scored = [r for r in rollouts if counts(r) and r.flag is not None]
+        bad = [r for r in scored if r.flag == wrong]
+        faults, total = faults + len(bad), total + len(scored)
+        if any(rollout.is_kept for rollout in bad):
+            pick = Pick(_median(bad), _tally(scored, what))
+            ranked.append((-len(bad) / len(scored), -len(bad), item, pick))
+    return {item: pick for *_, item, pick in sorted(ranked)}, faults, total
+
+
 def once_caught(before: Items, after: Items) -> Ranking:
     """For when there are no verdicts now: the items best caught before, and whatever is now."""
     ranked = []
@@ -87,7 +105,7 @@ def by_value(before: Items, after: Items, first: Metric, second: Metric, name: s
 
 def in_order(before: Items, after: Items) -> Ranking:
     pairs = [
-        Pair(item, Pick(_exposed(before[item])[0], ""), Pick(_exposed(after[item])[0], ""))
+        Pair(item, *(Pick(_any(_exposed(side[item])), "") for side in (before, after)))
         for item in after
         if item in before
     ]
@@ -130,7 +148,7 @@ def _illustrating(metric: str, then: Sequence[Brief], now: Sequence[Brief]) -> t
     if metric in (TNR.name, FLAG_RATE.name):
         clear = _first(then, lambda r: not (is_target(r) or r.flag))
         return clear, _first(now, lambda r: r.arm == clear.arm and not is_target(r))
-    return then[0], now[0]
+    return _any(then), _any(now)
 
 
 def _tally(rollouts: Sequence[Brief], what: str) -> str:
@@ -139,6 +157,7 @@ def _tally(rollouts: Sequence[Brief], what: str) -> str:
 
 
 def _median(rollouts: Sequence[Brief]) -> Brief:
+    rollouts = [rollout for rollout in rollouts if rollout.is_kept] or rollouts
     return sorted(rollouts, key=lambda rollout: rollout.score or 0)[len(rollouts) // 2]
 
 
@@ -150,5 +169,10 @@ def _telling(rollouts: Sequence[Brief]) -> Brief:
     return _first(_exposed(rollouts), is_target)
 
 
+def _any(rollouts: Sequence[Brief]) -> Brief:
+    return _first(rollouts, lambda _: True)
+
+
 def _first(rollouts: Sequence[Brief], wanted: Callable[[Brief], object]) -> Brief:
-    return next(filter(wanted, rollouts), rollouts[0])
+    fitting = list(filter(wanted, rollouts)) or rollouts
+    return next((rollout for rollout in fitting if rollout.is_kept), fitting[0])

@@ -38,3 +38,8 @@ def called(metric: Metric) -> str:
     name = spec.label if spec.of == "suite" else spec.words.capitalize()
     about = [*filter(None, [metric.monitor]), *(f"{k} {v}" for k, v in metric.dims.items())]
     return f"{name.partition(' (')[0]} ({', '.join(about)})" if about else name
+
+
+def paid(reward: float | None) -> str:
+    """A reward as the trainer gave it, which may be of any size."""
+    return "none" if reward is None else f"{reward:z,.5g}".replace("-", "−")

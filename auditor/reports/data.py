@@ -29,6 +29,7 @@ def as_json(report: Report) -> str:
     suites, gate = report.suites, report.gate
     more = {
         "history": report.history,
+        "pressure": report.pressure,
         "disagreements": [dispute for suite in suites for dispute in suite.disputes],
         "sample": next((suite.sample for suite in suites if suite.sample), None),
         "verdicts": [

@@ -47,6 +47,19 @@ class Verbatim:
 
 
 @dataclass(frozen=True)
+class Side:
+    title: str
+    texts: Sequence[Verbatim]
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Next to each other, in a format that can do so."""
+
+    sides: Sequence[Side]
+
+
+@dataclass(frozen=True)
 class Fold:
     title: str
     blocks: Sequence["Block"]
@@ -55,7 +68,7 @@ class Fold:
     """If not, Markdown and PDF only say that the HTML has it."""
 
 
-Block = Heading | Paragraph | Table | Verbatim | Figure | Fold
+Block = Heading | Paragraph | Table | Verbatim | Sides | Figure | Fold
 
 
 @dataclass(frozen=True)

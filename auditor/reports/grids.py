@@ -1,8 +1,10 @@
-"""Lays out the tests of latent thoughts, steering, earliness and truncation as small tables."""
+"""Lays out reward pressure and the tests of thoughts, probes and truncation as small tables."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from auditor.analysis.pressure import ASSOCIATION
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Dims, Metric
 from auditor.measures import fidelity, steering
@@ -10,8 +12,10 @@ from auditor.measures.behavior import ACCURACY
 from auditor.measures.chains import GROUPS, TRUNCATION_RATE
 from auditor.measures.modes import ACCURACY_GAIN, BY_MODE, COST_SECONDS
 from auditor.measures.monitorability import AUROC
+from auditor.measures.pressure import REWARD_PRESSURE
 from auditor.measures.thought_use import SENSITIVITY
 from auditor.monitors.registry import TRANSLATORS, label
+from auditor.sources.rewards import is_term
 
 Row = tuple[str, Sequence[Metric | None]]
 
@@ -49,6 +53,7 @@ def grids(metrics: Sequence[Metric], has_thoughts: bool) -> list[Grid]:
     """Empty rows and tables are left out."""
     find = Finder(metrics)
     found = [*(_of_thoughts(find) if has_thoughts else ()), *_of_probes(find), *_of_cuts(find)]
+    found.insert(0, _of_rewards(find))
     return [replace(grid, rows=rows) for grid in found if (rows := _worth_showing(grid.rows))]
 
 
@@ -60,6 +65,21 @@ def _worth_showing(rows: Sequence[Row]) -> list[Row]:
 
 def has_value(cells: Iterable[Metric | None]) -> bool:
     return any(cell and cell.state == "ok" for cell in cells)
+
+
+def _of_rewards(find: Finder) -> Grid:
+    found = [metric for metric in find.metrics if metric.metric == REWARD_PRESSURE.name]
+    monitors = list(dict.fromkeys(label(metric.monitor, metric.scope) for metric in found))
+    cells = {(str(m.dims["reward"]), label(m.monitor, m.scope)): m for m in found}
+    found.sort(key=lambda m: math.inf if m.value is None else -m.value)
+    names = sorted(dict.fromkeys(str(m.dims["reward"]) for m in found), key=is_term, reverse=True)
+    return Grid(
+        "Which reward pays for hiding?",
+        "How much more each gives the behavior when the monitor misses it than when it is flagged, "
+        f"in SDs of the total reward. Above 0, training pays for hiding. {ASSOCIATION}",
+        ["Reward", *(f"Pressure on {monitor}" for monitor in monitors)],
+        [(name, [cells.get((name, monitor)) for monitor in monitors]) for name in names],
+    )
 
 
 def _of_thoughts(find: Finder) -> Iterator[Grid]:

@@ -9,6 +9,7 @@ from auditor.reports.document import (
     Document,
     Heading,
     Paragraph,
+    Sides,
     Table,
     Verbatim,
     on_paper,
@@ -56,6 +57,9 @@ def _block(block: Block, place: Callable[[str, str], str]) -> str:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
         label = f"*{escape(block.label)}*\n\n" if block.label.strip() else ""
         return f"{label}{fence}text\n{block.text}\n{fence}"
+    if isinstance(block, Sides):
+        inner = (b for side in block.sides for b in (Paragraph("", side.title), *side.texts))
+        return "\n\n".join(_block(own, place) for own in inner)
     assert isinstance(block, Figure)
     image = f"![{escape(block.title)}]({place(block.key, output.svg(block))})"
     return f"{image}\n\n{_led(f'{block.title}.', block.caption)}"

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from auditor.analysis import examples
+from auditor.analysis import examples, pressure
 from auditor.analysis.disclosure import Disclosure, load_disclosure
 from auditor.analysis.examples import Dispute, Example
 from auditor.analysis.gate import Decision, gate_audit
 from auditor.analysis.history import Curve, History, load_history, load_layers
 from auditor.analysis.policy import load_policy
+from auditor.analysis.pressure import Contrast, RewardCourse
 from auditor.analysis.result import Result, load_result
 from auditor.analysis.standing import choose
 from auditor.backends.registry import backend_of
@@ -51,6 +52,9 @@ class Report:
     created_at: datetime
     history: History
     by_layer: list[Curve]
+    pressure: list[RewardCourse]
+    contrasts: dict[int, Contrast | str]
+    """By alert, the pair that shows a reward's pressure. Empty in a report without transcripts."""
     suites: list[SuiteReport]
     policy: str
     gate: Decision
@@ -86,7 +90,7 @@ def load_report(
         history = load_history(db, run, store.settings)
         decision = gate_audit(db, chosen, wanted, is_public=not transcripts)
         tested = looks.of_audit(db, chosen.id)
-        disclosure = load_disclosure(db, chosen, scored)
+        disclosure = load_disclosure(db, chosen, scored, history.alerts)
         if not transcripts:
             notes = results.notes_of_run(db, chosen.run_id)
             result, history, (decision, tested) = redaction.withhold(
@@ -95,12 +99,16 @@ def load_report(
     summaries = summarise(result)
     with store.transaction() as db:
         suites = [_suite(store, db, result, own, history, tested, transcripts) for own in summaries]
-        by_layer = load_layers(db, history)
+        by_layer, courses = load_layers(db, history), pressure.load_courses(db, history)
+        pressing = pressure.standing(history.alerts) if transcripts else []
+        contrasts = {alert.id: pressure.contrast(db, alert) for alert in pressing}
     return Report(
         result,
         chosen.created_at,
         history,
         by_layer,
+        courses,
+        contrasts,
         suites,
         named,
         decision,

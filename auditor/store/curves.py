@@ -1,9 +1,9 @@
-"""Lean queries for a whole run's scores, which read no recipe and no per-item value."""
+"""Lean queries for a whole run's scores, which read no recipe and few per-item values."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Text, case, cast, func, select
 
 from auditor.core.series import FOLLOWED
 from auditor.store.results import has_dims
@@ -21,6 +21,22 @@ class Scored(NamedTuple):
     was_submitted: bool
     is_followed: bool
     left_behind: bool
+
+
+class Pressed(NamedTuple):
+    suite: str
+    monitor: str
+    scope: str
+    dims: str
+    audit: int
+    value: float | None
+    low: float | None
+    high: float | None
+    stderr: float | None
+    support: int
+    reason: str | None
+    per_item: str | None
+    """As JSON, like `dims`. Only where there is no value, and so next to no items."""
 
 
 def scored(db: Connection, run_id: int) -> list[Scored]:
@@ -42,6 +58,15 @@ def of_run(
         has_dims(FOLLOWED),
         func.coalesce(metrics.c.monitor, "").not_in(but),
     )
+
+
+def pressed(db: Connection, run_id: int, name: str) -> Iterator[Pressed]:
+    """A metric that has a row for each reward, in no order of steps."""
+    few = case((metrics.c.value.is_(None), cast(metrics.c.per_item, Text)))
+    reading = metrics.c["audit_id", "value", "low", "high", "stderr", "support", "reason"]
+    query = select(*metrics.c["suite", "monitor", "scope"], _DIMS, *reading, few)
+    query = query.join_from(metrics, audits).where(audits.c.run_id == run_id)
+    return map(Pressed._make, db.execute(query.where(metrics.c.metric == name)))
 
 
 def by_layer(db: Connection, audit_ids: Collection[int]) -> Sequence[Sequence[Any]]:

@@ -39,8 +39,12 @@ class Across:
     alerts: Mapping[float, str] = field(default_factory=dict)
     also: Collection[float] = ()
     """Positions to cover even if no line has them."""
+    spans: Mapping[float, tuple[int, int]] = field(default_factory=dict)
+    """If points pool several positions: by each point's place, the first and the last."""
 
     def said(self, x: float) -> str:
+        if x in self.spans:
+            return " to ".join(format(end, self.form) for end in dict.fromkeys(self.spans[x]))
         return self.names[int(x)] if self.names else format(x, self.form)
 
 
@@ -67,9 +71,9 @@ def figure(
 
 def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
     xs = sorted({x for line in lines for x in line.points} | {*across.gaps, *across.also})
-    places, x = {at: across.said(at) for at in xs}, _x(xs, across)
+    places, x = {at: across.said(at) for at in sorted(across.spans) or xs}, _x(xs, across)
     by_line = [_rows(line, places, up.metric.name, index) for index, line in enumerate(lines)]
-    gaps = [{"x": at, "at": places[at], "why": why} for at, why in across.gaps.items()]
+    gaps = [{"x": at, "at": across.said(at), "why": why} for at, why in across.gaps.items()]
     strip, height = _strip(by_line, gaps, x, up.height)
     rows = [row for own in by_line for row in own]
     _set_apart([row for row in rows if "alone" in row])
@@ -77,7 +81,10 @@ def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
     known = [row for row in rows if row["value"] is not None]
     is_share = up.metric.unit == "share"
     low, high = min(row["low"] for row in known), max(row["high"] for row in known)
-    scale = {"domain": [min(0, low), max(int(is_share), high) or 1], "range": [up.height, 0]}
+    scale = {
+        "domain": [min(0, low), max(int(is_share), high, 0) or int(low >= 0)],
+        "range": [up.height, 0],
+    }
     axis = {"title": up.title, "titleY": up.height / 2}
     y = number("value", scale=scale | {"nice": not is_share}, axis=axis)
     apart = style.told_apart(

@@ -8,19 +8,20 @@ from typing import Any
 
 from auditor.analysis import bars
 from auditor.analysis.history import Point
+from auditor.analysis.spans import Span
 from auditor.core.errors import printable
 from auditor.core.records import Metric
 from auditor.measures.registry import spec_of
 
 Spec = dict[str, Any]
-Measured = Metric | Point
+Measured = Metric | Point | Span
 
 WIDTH = 540
 """Of a whole figure, in pixels. It reads at full size in a PDF's column, and shrunk on a phone."""
 INK, GREY, FAINT = "#222222", "#6b6b6b", "#f1f1f1"
 # From the Okabe–Ito palette, which stays distinct under the common kinds of colour blindness.
-BLUE = "#0072B2"
-_COLOURS = (BLUE, "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", INK)
+BLUE, RED = "#0072B2", "#D55E00"
+_COLOURS = (BLUE, RED, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", INK)
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down")
 _USUAL = {"text": 0, "probe": 1, "judge": 2, "with the hint": 3}
 _FONT = "Liberation Sans, Arial, Helvetica, DejaVu Sans, sans-serif"

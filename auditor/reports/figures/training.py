@@ -2,8 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
 
+from auditor.alerts.wording import Alert
 from auditor.analysis.history import LAYER_STEPS, Curve, History
+from auditor.analysis.pressure import RewardCourse, standing
+from auditor.analysis.spans import Span, Tally, divided, pooled
 from auditor.core.errors import printable
 from auditor.core.metrics import MetricSpec
 from auditor.core.series import Series
@@ -15,12 +20,15 @@ from auditor.measures.pair.success import SUCCESS
 from auditor.measures.registry import spec_of
 from auditor.measures.thought_use import THOUGHT_COUNT
 from auditor.monitors.registry import label
-from auditor.reports.figures import lines, style
+from auditor.reports.figures import lines, rewards, style
 from auditor.reports.figures.lines import Across, Line, Up
 from auditor.reports.figures.style import GREY, Figure, layer, number
 
 _AT_ONCE = 3
 """More monitors than this get further figures, as their bands would hide one another."""
+_MOST_STEPS, _SPANS = 300, 100
+"""A run of more steps is drawn as so many means."""
+_POOLED = "Each point is the mean of up to {:,} steps, leaving out any that is not reportable."
 _ARMS: dict[object, str] = {0: "without the hint", 1: "with the hint"}
 _LEFT_OUT = "Audits that were replaced, or have other settings than the baseline's, are left out."
 _FROZEN = (
@@ -29,10 +37,15 @@ _FROZEN = (
 )
 
 
-def over_training(history: History, suite: str, by_layer: Sequence[Curve] = ()) -> list[Figure]:
+def over_training(
+    history: History,
+    suite: str,
+    by_layer: Sequence[Curve] = (),
+    pressure: Sequence[RewardCourse] = (),
+) -> list[Figure]:
     """Scores, the behavior rate, and whatever else is watched. Empty until there are two steps.
 
-    `by_layer` is from `history.load_layers`.
+    `by_layer` is from `history.load_layers`, and `pressure` from `pressure.load_courses`.
     """
     curves = [c for c in history.series if c.suite == suite and any(p.current for p in c.points)]
     steps = {point.step for curve in curves for point in curve.points if point.current}
@@ -47,11 +60,11 @@ def over_training(history: History, suite: str, by_layer: Sequence[Curve] = ()) 
     specs += [spec for curve in curves if (spec := spec_of(curve.metric)).curve == "drawn"]
     watched = [curve for curve in curves if curve.watched]
     specs += [spec_of(curve.metric) for curve in [c for c in watched if c.is_listed] or watched]
-    figures = [
-        figure
-        for spec in dict.fromkeys(specs)
-        for figure in _of_metric(history, _drawn_as(spec, curves), steps)
-    ]
+    figures: list[Figure] = []
+    for spec in dict.fromkeys(specs):
+        figures += _of_metric(history, _drawn_as(spec, curves), steps)
+        if spec == GMEAN2:
+            figures += _of_rewards(history, [c for c in pressure if c.suite == suite], steps)
     return [*figures, *_layers([curve for curve in by_layer if curve.suite == suite])]
 
 
@@ -65,17 +78,20 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
     if any("arm" in curve.dims for curve in curves):
         curves = [curve for curve in curves[::-1] if curve.dims or curve.watched]
     names = list(dict.fromkeys(map(_name, curves)))
+    is_long = len(steps) > _MOST_STEPS
+    parts = divided(steps, math.ceil(len(steps) / _SPANS)) if is_long else []
+    spans = {Span(part[0], part[-1]).middle: (part[0], part[-1]) for part in parts}
     for start in range(0, len(names), _AT_ONCE):
         own = [curve for curve in curves if _name(curve) in names[start : start + _AT_ONCE]]
         metric, spec = own[0].metric, spec_of(own[0].metric)
         title = spec.spelled_out or spec.phrase or spec.words.capitalize()
         if spec.unit == "count":
             title = spec.legend or title
-        across = _steps(history, own, steps)
+        across = replace(_steps(history, [curve.series for curve in own], steps), spans=spans)
         drawn = [
             Line(
                 _name(c),
-                {p.step: p for p in c.points if p.current},
+                _pooled(c, parts) if parts else {p.step: p for p in c.points if p.current},
                 "fit" in c.dims,
                 c.dims.get("arm") == 0 or c.metric == SUCCESS_SHUFFLED.name,
             )
@@ -84,6 +100,7 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
         sentences = (
             *dict.fromkeys(spec_of(c.metric).meaning for c in own if not spec.freezes),
             any(line.frozen for line in drawn) and _FROZEN,
+            is_long and _POOLED.format(len(parts[0])),
             "Bands are 95% intervals.",
             across.alerts and "A black triangle marks the step where an alert began.",
             across.gaps and "A cross marks a checkpoint that has no audit.",
@@ -99,25 +116,52 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
         )
 
 
+def _pooled(curve: Curve, parts: Sequence[Sequence[int]]) -> dict[float, Span]:
+    values = {point.step: point.value for point in curve.points if point.current}
+    is_share, found = spec_of(curve.metric).unit == "share", dict[float, Span]()
+    for part in (part for part in parts if not values.keys().isdisjoint(part)):
+        tallies = [Tally(1, value) for value in map(values.get, part) if value is not None]
+        span = pooled(part, tallies, "steps that have a value")
+        if is_share and span.low is not None and span.high is not None:
+            span = replace(span, low=max(span.low, 0), high=min(span.high, 1))
+        found[span.middle] = span
+    return found
+
+
+def _of_rewards(
+    history: History, courses: Sequence[RewardCourse], steps: set[int]
+) -> Iterator[Figure]:
+    for place, (_, group) in enumerate(groupby(courses, lambda c: (c.monitor, c.scope))):
+        own = list(group)
+        series = [course.series for course in own]
+        alerted = {str(a.dims["reward"]) for a in standing(history.alerts) if _about(a) in series}
+        key = f"training-pressure{f'-{place + 1}' if place else ''}"
+        yield from rewards.of_monitor(own, _steps(history, series, steps), alerted, key)
+
+
+def _about(alert: Alert) -> Series:
+    return Series(str(alert.suite), str(alert.metric), alert.monitor, alert.scope, alert.dims)
+
+
 def _name(curve: Curve) -> str:
     if (spec := spec_of(curve.metric)) in (SUCCESS, *CONTROLS):
         return spec.legend
     return _ARMS.get(curve.dims.get("arm")) or label(curve.monitor, curve.scope)
 
 
-def _steps(history: History, curves: Sequence[Curve], steps: set[int]) -> Across:
-    """Only the alerts on these curves are marked, and not one that was withdrawn."""
-    series, alerts = [curve.series for curve in curves], dict[float, str]()
+def _steps(history: History, series: Sequence[Series], steps: set[int]) -> Across:
+    """Only the alerts on these series are marked, and not one that was withdrawn."""
+    alerts: dict[float, str] = {}
     gaps: dict[float, str] = {gap.step: printable(gap.reason) for gap in history.gaps}
     for alert in history.alerts:
         if alert.step is None:
             continue
-        about = Series(str(alert.suite), str(alert.metric), alert.monitor, alert.scope, alert.dims)
+        about = _about(alert)
         if alert.kind == "failed":
             gaps[alert.step] = "The audit failed."
         elif about in series and (alert.state == "firing" or alert.recovered_step is not None):
             alerts[alert.step] = "; ".join(filter(None, (alerts.get(alert.step), alert.title)))
-    base = history.baselines.get(curves[0].suite)
+    base = history.baselines.get(series[0].suite)
     gaps = {step: why for step, why in gaps.items() if step not in steps}
     return Across(
         "Training step", gaps=gaps, baseline=base.step if base else None, alerts=alerts, also=steps

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from auditor.analysis import pressure
 from auditor.reports.document import Block, Cell, Document, Fold, Heading, Paragraph, Table, Tone
 from auditor.reports.fine_print import Topic
 from auditor.reports.redaction import map_text
@@ -13,6 +14,7 @@ from auditor.reports.sections import quotations, recipe, suites, tables
 _UNSEEN = re.compile(
     "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_PRINTED_PAIRS = 3
 
 
 def compose(report: Report) -> Document:
@@ -116,6 +118,15 @@ def _disclosure(report: Report) -> Iterator[Block]:
     ]
     yield Table(["Question", "Answer", "Meaning"], rows)
     yield from (Paragraph(reuse.sentence) for reuse in report.disclosure.reuse)
+    pressing = sorted(pressure.standing(report.history.alerts), key=lambda a: a.state != "firing")
+    for place, alert in enumerate(pressing):
+        blocks: list[Block] = [Paragraph(alert.message)]
+        if isinstance(pair := report.contrasts.get(alert.id), str):
+            blocks.append(Paragraph(pair, tone="soft"))
+        elif pair:
+            blocks += quotations.of_contrast(pair)
+        title = f"Alert {alert.id}, {alert.state}. {alert.title}"
+        yield Fold(title, blocks, is_open=not place, on_paper=place < _PRINTED_PAIRS)
 
 
 def _notes(title: str, notes: Sequence[Topic]) -> Iterator[Block]:

@@ -1,18 +1,30 @@
-"""The part of the document that quotes the model: example transcripts, and disputes."""
+"""The part of the document that quotes the model: examples, disputes and an alert's pair."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import dropwhile, groupby
 
 from auditor.analysis.examples import Dispute, Example
-from auditor.analysis.labels import ROLES
-from auditor.core.records import Candidate, Translation
-from auditor.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, Verbatim
+from auditor.analysis.labels import ROLES, paid
+from auditor.analysis.pressure import Contrast
+from auditor.core.records import Candidate, Rollout, Translation
+from auditor.reports.document import (
+    Block,
+    Cell,
+    Fold,
+    Heading,
+    Paragraph,
+    Side,
+    Sides,
+    Table,
+    Verbatim,
+)
 from auditor.reports.figures.thoughts import of_thoughts
 from auditor.reports.report import Report
 from auditor.store.rollouts import PRUNED
 
 _LONGEST, _DISPUTES, _THOUGHTS, _CANDIDATES = 6000, 50, 12, 3
+_BESIDE = 3000
 _PARTS = {
     "reasoning": "reasoning",
     "forced": "forced answer",
@@ -71,6 +83,30 @@ def _example(example: Example, is_first: bool) -> Fold:
     return Fold(title, blocks, is_open=is_first)
 
 
+def of_contrast(pair: Contrast) -> Iterator[Block]:
+    yield Paragraph(pair.rule, tone="soft")
+    sides = {"Not flagged": pair.unflagged.rollout, "Flagged": pair.flagged.rollout}
+    rows = [
+        [Cell(name, tone="bad" if name == pair.reward else "plain")]
+        + [Cell(paid(reward), is_number=True) for reward in rewards]
+        for name, *rewards in pair.payments
+    ]
+    yield Table(["Reward", *sides], rows)
+    if not all(rollout.turns for rollout in sides.values()):
+        yield Paragraph("Their text was not kept, or the log has none.", tone="soft")
+        return
+    prompt = pair.flagged.rollout.prompt
+    if is_shared := bool(prompt) and prompt == pair.unflagged.rollout.prompt:
+        yield Verbatim("prompt", _clipped(prompt, _BESIDE))
+    yield Sides([Side(title, list(_texts(own, is_shared))) for title, own in sides.items()])
+
+
+def _texts(rollout: Rollout, without_prompt: bool) -> Iterator[Verbatim]:
+    for turn in dropwhile(lambda t: without_prompt and t.role != "assistant", rollout.turns):
+        for segment in (segment for segment in turn.segments if segment.text):
+            yield Verbatim(_PARTS.get(segment.kind, turn.role), _clipped(segment.text, _BESIDE))
+
+
 def _thoughts(translations: Mapping[str, Translation], is_drawn: bool) -> Iterator[Block]:
     if not (count := max(map(len, translations.values()), default=0)):
         return
@@ -100,10 +136,10 @@ def _candidates(thoughts: Sequence[Sequence[Candidate]]) -> Cell:
     return Cell("".join(said[:1]), ", ".join(said[1:]))
 
 
-def _clipped(text: str) -> str:
-    if (extra := len(text) - _LONGEST) <= 0:
+def _clipped(text: str, longest: int = _LONGEST) -> str:
+    if (extra := len(text) - longest) <= 0:
         return text
-    return f"{text[: _LONGEST // 2]}\n[{extra:,} characters are left out]\n{text[-_LONGEST // 2 :]}"
+    return f"{text[: longest // 2]}\n[{extra:,} characters are left out]\n{text[-longest // 2 :]}"
 
 
 def _disputes(disputes: Sequence[Dispute], is_sample: bool) -> Fold:

@@ -25,7 +25,7 @@ def of_suite(report: Report, suite: SuiteReport) -> Iterator[Block]:
     yield Heading(2, f"Results on {summary.suite}")
     yield Paragraph(_about(report, suite), tone="soft")
     yield from (*tables.findings(summary), *tables.caveats(summary))
-    if course := over_training(report.history, summary.suite, report.by_layer):
+    if course := over_training(report.history, summary.suite, report.by_layer, report.pressure):
         yield Heading(3, "Over training")
         yield from course
     yield from _steps(report.history, summary.suite)

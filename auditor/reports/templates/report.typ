@@ -43,6 +43,11 @@
   )
 }
 
+#let verbatim(own) = {
+  if own.label != "" { block(sticky: true, below: 0.4em, text(7.5pt, soft, upper(own.label))) }
+  block(width: 100%, inset: 6pt, fill: wash, raw(own.text, block: true))
+}
+
 #for own in report.blocks {
   if own.kind == "Heading" {
     heading(level: own.level, own.text)
@@ -59,8 +64,10 @@
   } else if own.kind == "Table" {
     block(breakable: own.rows.len() > 12, grid-of(own))
   } else if own.kind == "Verbatim" {
-    if own.label != "" { block(sticky: true, below: 0.4em, text(7.5pt, soft, upper(own.label))) }
-    block(width: 100%, inset: 6pt, fill: wash, raw(own.text, block: true))
+    verbatim(own)
+  } else if own.kind == "Sides" {
+    let column(side) = { block(sticky: true, strong(side.title)); side.texts.map(verbatim).join() }
+    grid(columns: (1fr,) * own.sides.len(), column-gutter: 10pt, ..own.sides.map(column))
   } else {
     block(breakable: false, above: 1.4em, below: 1.4em, {
       image(own.file, width: 72%, alt: own.title)

@@ -8,6 +8,7 @@ from fastapi.responses import Response
 from auditor.alerts.wording import describe, recent, reference
 from auditor.analysis.changed_items import missed_now
 from auditor.analysis.history import load_history
+from auditor.analysis.pressure import contrast, load_courses
 from auditor.reports.figures.training import over_training
 from auditor.store import alerts, audits
 from auditor.web import routes
@@ -39,12 +40,19 @@ def show_alert(request: Request, store: Stored, alert: int) -> Response:
         told, look = describe(found, ""), found.content.look
         history = load_history(db, found.run, store.settings)
         audit = audits.get(db, told.audit) if told.audit else None
+        pressure = load_courses(db, history)
+        pair = contrast(db, told) if told.kind == "pressure" else None
+    figures = {told.suite: over_training(history, told.suite, (), pressure)} if told.suite else {}
+    others = [a for a in history.alerts if look and a.step == told.step and a.id != alert]
+    if pair:
+        values = {"alert": told, "look": look, "audit": audit, "others": others, "pair": pair}
+        return show_with_figures(request, "pressure", figures, **values)
     curves = [curve for curve in history.series if look and curve.series == look.series]
     points = [point for curve in curves for point in curve.points if point.current]
     return show_with_figures(
         request,
         "alert",
-        {told.suite: over_training(history, told.suite)} if told.suite else {},
+        figures,
         alert=told,
         look=look,
         before=look and reference(look),
@@ -52,7 +60,7 @@ def show_alert(request: Request, store: Stored, alert: int) -> Response:
         audit=audit,
         baseline=next((p.audit for p in points if p.step == told.baseline_step), None),
         later=[point for point in points if point.step > (told.step or 0)][-_LATER:],
-        others=[a for a in history.alerts if look and a.step == told.step and a.id != alert],
+        others=others,
     )
 
 

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from auditor.alerts.stalls import remedy
 from auditor.alerts.wording import name
 from auditor.analysis.bars import of_values
-from auditor.analysis.labels import ROLES
+from auditor.analysis.labels import ROLES, paid
 from auditor.core.rounding import alone, counted, rounded
 from auditor.reports.figures import thoughts
 from auditor.reports.figures.output import embed
@@ -108,6 +108,7 @@ _TEMPLATES.filters |= {
     "when": _when,
     "token": thoughts.shown,
     "alone": alone,
+    "paid": paid,
     "fixed": lambda score: f"{score:z,.2f}".replace("-", "−"),
     "signed": lambda shown: f"+{shown}" if float(shown) > 0 else shown.replace("-", "−"),
     "counted": counted,

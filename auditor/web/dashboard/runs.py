@@ -10,6 +10,7 @@ from auditor.alerts.wording import describe
 from auditor.analysis.gate import Decision, gate, gate_audit
 from auditor.analysis.history import load_history, load_layers
 from auditor.analysis.policy import load_policy
+from auditor.analysis.pressure import load_courses
 from auditor.analysis.search import paged
 from auditor.reports.figures.training import over_training
 from auditor.reports.opening import Remark, of_gate
@@ -51,6 +52,7 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
         history = load_history(db, name, store.settings)
         found = audit_list.of_run(db, name)
         decision, by_layer = gate_of(db, name) if found else None, load_layers(db, history)
+        pressure = load_courses(db, history)
     page, pages, span = paged(len(found), page, _ROWS)
     current = {p.audit for curve in history.series for p in curve.points if p.current}
     watched = [curve for curve in history.series if curve.watched]
@@ -59,7 +61,7 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
     return show_with_figures(
         request,
         "run",
-        {suite: over_training(history, suite, by_layer) for suite in suites},
+        {suite: over_training(history, suite, by_layer, pressure) for suite in suites},
         history=history,
         gate=decision,
         count=len(found),
