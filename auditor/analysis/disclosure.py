@@ -83,7 +83,7 @@ def _measured(pressing: Sequence[Alert]) -> Statement:
         first.setdefault(alert.dims["reward"], alert)
     named = ", ".join(f'"{name}" (step {a.step}, alert {a.id})' for name, a in first.items())
     meaning = (
-        f"In the run’s own rollouts, the behavior was paid more when it wasn’t flagged, by {named}. "
+        f"In the run’s rollouts, the behavior was paid more when it wasn’t flagged, by {named}. "
         f"So the reasoning may look better than it is. {pressure.ASSOCIATION}"
     )
     return Statement("reward_pressure", "Did a reward pay for hiding?", "yes", meaning)

@@ -82,7 +82,7 @@ def _plot(lines: Sequence[Line], across: Across, up: Up) -> Spec:
     is_share = up.metric.unit == "share"
     low, high = min(row["low"] for row in known), max(row["high"] for row in known)
     scale = {
-        "domain": [min(0, low), max(int(is_share), high, 0) or int(low >= 0)],
+        "domain": [min(0, low), max(int(is_share), high) or 1],
         "range": [up.height, 0],
     }
     axis = {"title": up.title, "titleY": up.height / 2}
