@@ -151,16 +151,14 @@ def _of_one_step(
     by_key = entries(db, now.id, series.suite, [pick.rollout.key for _, pick in chosen], monitor)
     if not any(entry.rollout.turns for entry in by_key.values()):
         return None
+    shown = {item: Shown(now.step, p.summary, by_key[p.rollout.key]) for item, p in chosen}
     sample = samples.of_audit(db, now.id)
     said = f"{outcome} at step {now.step}: {faults:,} of the {total:,} rollouts {what}."
     return ChangedItems(
         f"{outcome} at step {now.step}",
         [*notes, said, *([sample.sentence] if sample else [])],
         "The items with the largest share of such rollouts come first, each with one of them.",
-        [
-            ChangedItem(i, None, Shown(now.step, p.summary, by_key[p.rollout.key]))
-            for i, p in chosen
-        ],
+        [ChangedItem(item, None, side) for item, side in shown.items()],
         page=page,
         pages=pages,
     )
