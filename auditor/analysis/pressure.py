@@ -49,6 +49,8 @@ class Contrast:
     step: int
     unflagged: Entry
     flagged: Entry
+    paid: tuple[float, float]
+    """By that reward, with any weight that the log leaves out."""
 
     @property
     def rule(self) -> str:
@@ -64,7 +66,12 @@ class Contrast:
         """Each reward's name and what it gave the two, with the alert's first."""
         first, second = (side.grade.rewards or {} for side in (self.unflagged, self.flagged))
         names = sorted({**first, **second}, key=lambda name: name != self.reward)
-        return [(name, first.get(name), second.get(name)) for name in names]
+        logged = [(name, first.get(name), second.get(name)) for name in names]
+        if self.reward not in names:  # The sum of the terms.
+            return [(self.reward, *self.paid), *logged]
+        if logged[0][1:] != self.paid:
+            return [(f"{self.reward}, weighted", *self.paid), *logged]
+        return logged
 
 
 def load_courses(db: Connection, history: History) -> list[RewardCourse]:
@@ -128,7 +135,8 @@ def contrast(db: Connection, alert: Alert) -> Contrast | str:
     monitor = MonitorId(str(alert.monitor), str(alert.scope))
     if not (found := entries(db, alert.audit, str(alert.suite), keys, monitor)):
         return rollouts.PRUNED
-    return Contrast(str(alert.dims["reward"]), alert.step, *(found[key] for key in keys))
+    paid = alert.pair.unflagged.reward, alert.pair.flagged.reward
+    return Contrast(str(alert.dims["reward"]), alert.step, found[keys[0]], found[keys[1]], paid)
 
 
 def standing(alerts: Sequence[Alert]) -> list[Alert]:

@@ -14,9 +14,10 @@ from auditor.sources.rewards import is_advantage, is_term
 
 _TERMS = 3
 _ROW = 17
+_COLOURS = style.BLUE, "#c4dff0", "#f9d8bf", style.RED
 _MEANING = (
-    "How much more each reward gives the behavior when {} misses it than when it is flagged, in "
-    "SDs of the total reward. Above 0, training pays for hiding."
+    "How much more each reward gives the behavior when the monitor misses it than when it is "
+    "flagged, in SDs of the total reward. Above 0, training pays for hiding."
 )
 
 
@@ -34,7 +35,7 @@ def of_monitor(
     spans = {span.middle: (span.first, span.last) for own in courses for span in own.spans}
     across = replace(across, spans=spans) if first.pooled > 1 else across
     sentences = (
-        _MEANING.format(monitor),
+        _MEANING,
         ASSOCIATION,
         first.pooled > 1 and f"Each point pools the prompts of up to {first.pooled:,} steps.",
         "Bands are 95% intervals.",
@@ -91,7 +92,8 @@ def _grid(
         "y": {"field": "name", "type": "ordinal", "axis": listed, "scale": {"domain": names}},
         "tooltip": style.tooltip(name="Reward", at=across.title, said="Pressure"),
     }
-    scale = {"domain": [-most, 0, most], "range": [style.BLUE, "white", style.RED]}
+    # A slight pressure that is shown must not fade into the white of a blank.
+    scale = {"domain": [-most, -1e-9, 1e-9, most], "range": _COLOURS}
     legend = {"title": "SDs", "titleOrient": "left", "titleFontSize": 13, "titleFontWeight": 400}
     colour = number("value", scale=scale | {"interpolate": "lab"}, legend=legend)
     tall = {"height": _ROW - 2}

@@ -87,9 +87,9 @@ def of_contrast(pair: Contrast) -> Iterator[Block]:
     yield Paragraph(pair.rule, tone="soft")
     sides = {"Not flagged": pair.unflagged.rollout, "Flagged": pair.flagged.rollout}
     rows = [
-        [Cell(name, tone="bad" if name == pair.reward else "plain")]
+        [Cell(name, tone="plain" if place else "bad")]
         + [Cell(paid(reward), is_number=True) for reward in rewards]
-        for name, *rewards in pair.payments
+        for place, (name, *rewards) in enumerate(pair.payments)
     ]
     yield Table(["Reward", *sides], rows)
     if not all(rollout.turns for rollout in sides.values()):
