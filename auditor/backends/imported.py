@@ -203,6 +203,10 @@ class Imports:
         if shown.has_flags:
             sources.insert(0, _one_flag(flags))
         update: dict[str, object] = {"monitors": tuple(sources)}
+        is_only_flagged = shown.has_flags and len(sources) == 1
+        if is_only_flagged and "encoder" not in config.text.model_fields_set:
+            # Only the controls would use it, and it takes far longer than all the rest.
+            update["text"] = config.text.model_copy(update={"encoder": None})
         if found.grades[0].behavior is None and "series" not in config.alerts.model_fields_set:
             rate = SeriesRule(metric=FLAG_RATE.name)
             update["alerts"] = config.alerts.model_copy(update={"series": (rate,)})

@@ -98,7 +98,7 @@ def _all_text(store: Store, plan: Plan, audit: Audit) -> Sequence[Rollout]:
         return held_steps.load(store, audit.id)
     found = reread(audit.planned, audit.step)
     if found is None or found.fingerprint != audit.fingerprint:
-        log.warning("Step %d of %s is gone or has changed since it was scored.", audit.step, audit.source)
+        log.warning("Step %d of %s is gone or has changed.", audit.step, audit.source)
         raise MissingArtifact(_GONE)
     return found.rollouts
 
