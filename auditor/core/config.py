@@ -292,8 +292,8 @@ class ImportsConfig(Section):
     """How many of each step to keep, or `all`. By default 64, and all of a small file. Scores use
     every row."""
     source: Text | None = None
-    """The log's format: `inspect`, `lm-eval`, `api`, `table`, or one of your own. By
-    default, the first of those four that recognises the file."""
+    """The log's format: `inspect`, `lm-eval`, `api`, `trl`, `verl`, `table`, or one of your own. By
+    default, the first of those six that recognises the file."""
 
 
 class AuditConfig(Section):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from auditor.outputs.parser import USUAL
-from auditor.sources.importer import read_transcripts
+from tests.support.reading import read_transcripts
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from auditor import tables
 from auditor.core.errors import InputError
 from auditor.outputs.parser import USUAL
-from auditor.sources.importer import read_transcripts
+from tests.support.reading import read_transcripts
 
 pack = partial(gzip.compress, mtime=0)  # The time would get into the tests' ids.
 
@@ -94,7 +94,7 @@ def test_the_size_limit_applies_before_reading_and_after_unpacking(write, monkey
     sparse = write("huge.csv", "")
     with sparse.open("wb") as file:
         file.truncate(10**12)
-    with pytest.raises(InputError, match="limit of 256 MB"):
+    with pytest.raises(InputError, match="limit of 1,000 MB"):
         tables.read_rows(sparse)
     monkeypatch.setattr(tables.limits, "MAX_FILE_BYTES", 10**6)
     with pytest.raises(InputError, match="limit of 1 MB"):
