@@ -69,6 +69,7 @@ def score(
     ignore: str | Sequence[str] = (),
     source: str | None = None,
     transcripts: int | Literal["all"] | None = None,
+    judge_calls: int | None = None,
     config: ConfigSource = None,
     run: str | None = None,
     step: int | None = None,
@@ -82,9 +83,10 @@ def score(
     item. `rewards` names reward fields. `tags` open and close the reasoning, if it isn't marked in
     a known way. `ignore` names fields and tags whose prose isn't reasoning. `source` names the
     file's format, if it is one of your own. `transcripts` is how many of each step's to keep.
+    `judge_calls` caps the judge's calls for each step.
     """
     named = columns or {}, rewards, tags, ignore, source, transcripts
-    chosen = configure_log(config, monitors, *named)
+    chosen = configure_log(config, monitors, *named, judge_calls)
     paths = [file] if isinstance(file, str | os.PathLike) else file
     steps = find_steps(paths, chosen, train, run, step, suite)
     result = score_steps(steps, progress)
@@ -161,6 +163,7 @@ def configure_log(
     ignore: str | Sequence[str],
     source: str | None,
     transcripts: int | str | None,
+    judge_calls: int | None = None,
 ) -> AuditConfig:
     """The options add to the config's columns, rewards and ignored fields."""
     given = load_config(config, monitors=None if monitors is None else _listed(monitors))
@@ -173,8 +176,11 @@ def configure_log(
         "transcripts": given.imports.transcripts if transcripts is None else transcripts,
     }
     prompt = given.prompt.model_dump(exclude_unset=True) | ({"tags": tags} if tags else {})
-    checked = load_config(imports=imports, prompt=prompt)
-    return given.model_copy(update={"imports": checked.imports, "prompt": checked.prompt})
+    cap = {} if judge_calls is None else {"calls_per_step": judge_calls}
+    judge = given.judge.model_dump(exclude_unset=True) | cap
+    sections = {"imports": imports, "prompt": prompt, "judge": judge}
+    checked = load_config(sections)
+    return given.model_copy(update={name: getattr(checked, name) for name in sections})
 
 
 def find_steps(

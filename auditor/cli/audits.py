@@ -57,6 +57,7 @@ def score(
     ignore: o.Ignore = None,
     source: o.Source = None,
     transcripts: o.Transcripts = None,
+    judge_calls: o.JudgeCalls = None,
     config: o.Config = None,
     run_name: o.RunName = None,
     step: o.Step = None,
@@ -69,7 +70,8 @@ def score(
     """Score transcripts or labels that were made elsewhere."""
     from auditor import api
 
-    chosen = o.configure_log(config, monitors, columns, rewards, tags, ignore, source, transcripts)
+    reading = columns, rewards, tags, ignore, source, transcripts
+    chosen = o.configure_log(config, monitors, *reading, judge_calls)
     steps = api.find_steps(paths, chosen, train, run_name, step, suite)
     if dry_run:
         from auditor.cli.log_overview import show_dry_run

@@ -58,6 +58,9 @@ Source = Annotated[
 Transcripts = Annotated[
     str | None, Option(metavar="N|all", help="How many of each step's to keep. Scores use all.")
 ]
+JudgeCalls = Annotated[
+    int | None, Option(metavar="N", help="The most for each step. The judge then reads a sample.")
+]
 LogSuite = Annotated[
     str | None,
     Option("--suite", metavar="NAME", help="By default, the file's name without its step."),
@@ -115,11 +118,12 @@ def configure_log(
     ignore: Ignore,
     source: Source,
     transcripts: Transcripts,
+    judge_calls: JudgeCalls = None,
 ) -> "AuditConfig":
     from auditor import api
 
     named = mapping(columns), rewards or (), tags, ignore or (), source, transcripts
-    return api.configure_log(config, monitors, *named)
+    return api.configure_log(config, monitors, *named, judge_calls)
 
 
 def mapping(columns: list[str] | None) -> dict[str, str]:

@@ -13,6 +13,7 @@ from auditor.backends.imported import ImportedBackend, Imports
 from auditor.core import progress
 from auditor.core.errors import InputError
 from auditor.core.settings import Settings
+from auditor.pipeline.forecast import cost_line
 from auditor.pipeline.overview import Overview
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planner import plan_import
@@ -150,6 +151,8 @@ class LogSteps:
                     if not self.scored:
                         more = f" {count - 1:,} more to read." if count > 1 else ""
                         progress.say(overview.line + more)
+                        if cost := cost_line(plan, count):
+                            progress.say(cost)
                     yield plan
                     self.scored += 1
                 del found, plan
