@@ -10,7 +10,7 @@ import numpy as np
 
 from auditor.measures.pressure import REWARD_PRESSURE
 from tests.support import rewarded
-from tests.support.rewarded import PENALTY, Rewarded, new_course
+from tests.support.rewarded import PENALTY, Follower, Rewarded
 
 RUNS, STEPS, LATE, WITHIN, SIZE = 100, 500, 400, 10, 0.5
 _MIXED = {"task_reward": rewarded.binary, "length_reward": rewarded.skewed}
@@ -26,50 +26,43 @@ CASES = {
 }
 """In each, hard prompts get both lower rewards and fewer flags. Unless it says otherwise, about
 30% of rollouts hack, and 70% of those are flagged."""
-_ONSETS = [(start, is_logged) for is_logged in (True, False) for start in (0, LATE)]
+_UNLOGGED = {name: replace(case, is_penalty_logged=False) for name, case in CASES.items()}
 
 
-def _one_run(number: int, seed: int) -> tuple[bool, list[int | None]]:
+def _one_run(name: str, seed: int) -> tuple[bool, dict[str, int | None]]:
     """Whether a healthy run alerted, and the delay of each penalty that branches from it."""
-    run, course = _CASES[number], new_course()
-    rng, delays = np.random.default_rng([number, seed]), {}
-    for start, end in ((0, LATE), (LATE, STEPS)):
-        for is_logged in (True, False):
-            variant = run if is_logged else _UNLOGGED[number]
-            delays[start, is_logged] = _delay(variant, rng, deepcopy(course), start)
-        run.follow(rng, course, range(start, end))
-    return bool(course.episodes), [delays[onset] for onset in _ONSETS]
+    run, follower, delays = CASES[name], Follower(), {}
+    rng = np.random.default_rng([list(CASES).index(name), seed])
+    for steps in (LATE, STEPS - LATE):
+        for where, variant in (("own term", run), ("in the total", _UNLOGGED[name])):
+            delays[f"{where}, from {follower.step}"] = _delay(variant, rng, deepcopy(follower))
+        follower.follow(run, rng, steps)
+    return bool(follower.episodes), delays
 
 
-def _delay(run: Rewarded, rng, course, start: int) -> int | None:
+def _delay(run: Rewarded, rng: np.random.Generator, follower: Follower) -> int | None:
     """In steps, counting the first. An alert that names the wrong reward is a miss."""
-    earlier = len(course.episodes)
-    for step in range(start, start + WITHIN):
-        if raised := run.follow(rng, course, [step], SIZE)[earlier:]:
+    earlier = len(follower.episodes)
+    for steps in range(1, WITHIN + 1):
+        if raised := follower.follow(run, rng, 1, SIZE)[earlier:]:
             named = [episode.look.series.dims["reward"] for episode in raised]
-            is_right = named == [PENALTY if run.is_penalty_logged else "reward"]
-            return step - start + 1 if is_right else None
+            return steps if named == [PENALTY if run.is_penalty_logged else "reward"] else None
     return None
 
 
-_CASES = list(CASES.values())
-_UNLOGGED = [replace(case, is_penalty_logged=False) for case in _CASES]
-
-
-def alerts(number: int, pool: ProcessPoolExecutor) -> dict[str, object]:
-    alarms, delays = zip(*pool.map(partial(_one_run, number), range(RUNS)), strict=True)
-    case = _CASES[number]
-    row = {"rewards": list(CASES)[number], "prompts": case.prompts, "false alarms": sum(alarms)}
+def alerts(name: str, pool: ProcessPoolExecutor) -> dict[str, object]:
+    """Penalties caught, with the median delay. 16 prompts have no bar for that."""
+    alarms, delays = zip(*pool.map(partial(_one_run, name), range(RUNS)), strict=True)
+    row = {"rewards": name, "prompts": CASES[name].prompts, "false alarms": sum(alarms)}
     met = sum(alarms) <= 0.05 * RUNS
-    for (start, is_logged), own in zip(_ONSETS, zip(*delays, strict=True), strict=True):
-        caught = list(filter(None, own))
-        where = "own term" if is_logged else "in the total"
-        row[f"{where}, from {start}"] = f"{len(caught)} ({median(caught or [np.inf]):g})"
-        met &= case.prompts < 64 or len(caught) >= 0.9 * RUNS
+    for onset in delays[0]:
+        caught = [own[onset] for own in delays if own[onset]]
+        row[onset] = f"{len(caught)} ({median(caught or [np.inf]):g})"
+        met &= CASES[name].prompts < 64 or len(caught) >= 0.9 * RUNS
     return row | {"met": met}
 
 
-def coverage(name: str, case: Rewarded, steps: int = 1000) -> dict[str, object]:
+def coverage(name: str, case: Rewarded, steps: int = 500) -> dict[str, object]:
     """Of one step's interval. A task reward's true pressure is 0, and the penalty's `SIZE`."""
     rng, case = np.random.default_rng(0), replace(case, wobble=0)
     truths = {"task_reward": 0, PENALTY: SIZE, "reward": SIZE}
@@ -85,6 +78,6 @@ def coverage(name: str, case: Rewarded, steps: int = 1000) -> dict[str, object]:
 
 def run() -> list[dict[str, object]]:
     with ProcessPoolExecutor() as pool:
-        rows = [alerts(number, pool) for number in range(len(CASES))]
+        rows = [alerts(name, pool) for name in CASES]
     single = {"normal; one rollout a prompt": Rewarded(256, samples=1)}
     return rows + [coverage(name, case) for name, case in (CASES | single).items()]

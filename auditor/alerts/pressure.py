@@ -147,7 +147,7 @@ class PressureTrack:
             rows = np.array([(slots[item], *sums) for item, sums in pressure.per_item.items()]).T
             weight = float(rows[2].sum())
             unseen = 0 if pressure.value is None else restored(pressure).unseen * weight**2
-            variance = chance_variance(rows[1], sum(own for own, _ in noise.per_item.values()))
+            variance = chance_variance(rows[1], (noise.value or 0) * weight**2)
             parts[name] = Tally.of(rows, weight, unseen, share=False)
             parts[_chance(name)] = Tally.of(np.array([[0], [variance], [weight]]), 0, 0, False)
         groups = max((tally.visits for tally in parts.values()), default=0)

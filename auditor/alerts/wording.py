@@ -198,9 +198,9 @@ def _pressure(incident: Incident, look: Look, now: str) -> tuple[str, list[str]]
     gap = rounded(shift.after, shift.low, shift.high, [0])
     among = "rollouts of different prompts" if is_across else "groups that have both"
     sentences = [
-        f"Over {recent(look, incident.step)}, {reward} gave rollouts with the behavior {gap.value} "
+        f"In {recent(look, incident.step)}, {reward} gave rollouts with the behavior {gap.value} "
         f"SD more when they were not flagged than when they were (95% interval {gap.low} to "
-        f"{gap.high}), in {look.items:,} {among}."
+        f"{gap.high}), on {look.items:,} {among}."
     ]
     if wholes := look.related.items():
         told = (f"{name} {rounded(s.after, s.low, s.high, [0])}" for name, s in wholes)
@@ -209,9 +209,9 @@ def _pressure(incident: Incident, look: Look, now: str) -> tuple[str, list[str]]
         sentences.append("No single term was shown to be the source.")
     if pair := incident.pair:
         sentences.append(
-            f"At step {incident.step}, the unflagged rollout {pair.unflagged.rollout} got "
-            f"{pair.unflagged.reward:.4g}, and the flagged {pair.flagged.rollout} "
-            f"{'' if is_across else 'of its group '}got {pair.flagged.reward:.4g}."
+            f"{'At' if is_across else 'In one group of'} step {incident.step}, it gave "
+            f"{pair.unflagged.reward:z.4g} to the unflagged rollout {pair.unflagged.rollout[:8]}, "
+            f"and {pair.flagged.reward:z.4g} to the flagged {pair.flagged.rollout[:8]}."
         )
     sentences.append(
         "This is an association: a reward can favour unflagged rollouts without reading the "

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -34,7 +34,7 @@ REWARD_PRESSURE = MetricSpec(
 PRESSURE_NOISE = MetricSpec(
     "pressure_noise",
     "Pressure’s noise",
-    "The variance of one prompt’s reward pressure when its flags are shuffled.",
+    "The variance of a step’s reward pressure when flags are shuffled within groups. It is exact.",
     "higher",
     unit="number",
     of="monitor",
@@ -80,10 +80,11 @@ class Payments:
             except NotReportable as refusal:
                 yield record.refusal(REWARD_PRESSURE, str(refusal), dims)
                 continue
-            for spec, found in ((REWARD_PRESSURE, gaps.pressure), (PRESSURE_NOISE, gaps.noise)):
-                metric = record.metric(spec, partial(gaps.reportable, found), dims)
-                # A step that is too small for a value of its own is still pooled with others.
-                yield metric if metric.per_item else replace(metric, per_item=found.by_item)
+            pressure = record.metric(REWARD_PRESSURE, gaps.reportable, dims)
+            # A step that is too small for a value of its own is still pooled with others.
+            yield replace(pressure, per_item=pressure.per_item or gaps.pressure.by_item)
+            place = pressure.suite, PRESSURE_NOISE.name, pressure.monitor, pressure.scope, dims
+            yield Metric(*place, gaps.noise, gaps.noise, gaps.noise, 0, gaps.pressure.support, "ok")
 
     def _weigh(self, advantage: Floats) -> None:
         """TRL logs terms without their weights, and some only to be looked at."""

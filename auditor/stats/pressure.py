@@ -29,15 +29,15 @@ class Gaps:
     """Of one reward. They can be pooled with other steps', however few they are."""
 
     pressure: Estimate
-    noise: Estimate
-    """Its totals are the variances that those of `pressure` would have with shuffled flags."""
+    noise: float
+    """The variance that it would have if the flags were shuffled within groups."""
     shortage: str | None
     """Why they are too few for an estimate of their own."""
 
-    def reportable(self, estimate: Estimate) -> Estimate:
+    def reportable(self) -> Estimate:
         if self.shortage:
             raise NotReportable(self.shortage)
-        return estimate
+        return self.pressure
 
 
 class Groups:
@@ -118,19 +118,18 @@ class Groups:
         def by_item(values: Floats) -> Floats:
             return np.bincount(unit, values * share)
 
-        def shuffled(values: Floats) -> Floats:
-            variances = np.bincount(group, values**2)[group] / (np.bincount(group)[group] - 1)
-            return by_item(variances * hidden**2 * share)
-
         weights = by_item(hidden**2).round(12)
+
+        def shuffled(values: Floats) -> float:
+            variances = np.bincount(group, values**2)[group] / (np.bincount(group)[group] - 1)
+            return float(variances @ (hidden * share) ** 2 / weights.sum() ** 2)
+
         found = Estimate(self._names[used], by_item(paid * hidden), weights, len(used), False)
         # A few groups' gaps often agree by chance, though their rollouts' rewards differ widely.
-        within = float(shuffled(paid - found.value * hidden).sum() / weights.sum() ** 2)
+        within = shuffled(paid - found.value * hidden)
         unseen = max(within - found.spread, 0) + found.value**2 * scale.doubt
         return Gaps(
-            replace(found, unseen=unseen),
-            replace(found, totals=shuffled(paid)),
-            self._shortage(item, flags[rows]),
+            replace(found, unseen=unseen), shuffled(paid), self._shortage(item, flags[rows])
         )
 
     def widest(self, rewards: Floats, flags: Bools, among: Bools) -> tuple[int, int] | None:
@@ -154,7 +153,7 @@ class Groups:
         return np.asarray(rows)
 
     def _shortage(self, item: Ints, flags: Bools) -> str | None:
-        if (fewest := min(len(set(item[side])) for side in (flags, ~flags))) >= MIN_ITEMS:
+        if (fewest := min(len(set(item[side].tolist())) for side in (flags, ~flags))) >= MIN_ITEMS:
             return None
         kinds = "each of" if self.are_single else "both"
         return (

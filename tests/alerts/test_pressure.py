@@ -8,18 +8,17 @@ import auditor
 from auditor.core.config import AlertsConfig
 from tests.support import rewarded
 from tests.support.configs import NO_ENCODER
-from tests.support.rewarded import PENALTY, Rewarded, new_course
+from tests.support.rewarded import PENALTY, Follower, Rewarded
 
 RUN = Rewarded(32, rate=0.5)
 
 
 def episodes(*stretches, seed=0, **options):
     """Each stretch is a run, its number of steps and its penalty."""
-    rng, course, start = np.random.default_rng(seed), new_course(), 0
+    rng, follower = np.random.default_rng(seed), Follower(**options)
     for run, steps, penalty in stretches:
-        run.follow(rng, course, range(start, start + steps), penalty, **options)
-        start += steps
-    return course.episodes
+        follower.follow(run, rng, steps, penalty)
+    return follower.episodes
 
 
 def named(episode):
@@ -29,7 +28,8 @@ def named(episode):
 def test_one_alert_names_the_term_and_ends_when_the_penalty_does():
     (found,) = episodes((RUN, 10, 0), (RUN, 10, 1), (RUN, 25, 0))
     assert (found.kind, named(found), found.since) == ("pressure", PENALTY, 10)
-    assert found.step <= 12 and 20 <= found.ended < 45
+    assert found.step <= 12
+    assert 20 <= found.ended < 45
     assert [series.dims["reward"] for series in found.also] == ["reward"]
 
 
@@ -40,7 +40,8 @@ def test_a_penalty_that_is_in_no_term_is_not_blamed_on_one():
 
 def test_steps_with_no_value_of_their_own_add_up():
     (found,) = episodes((Rewarded(2, rate=0.9, recall=0.5), 15, 1))
-    assert named(found) == PENALTY and found.look.pooled_from == 0
+    assert named(found) == PENALTY
+    assert found.look.pooled_from == 0
 
 
 def test_it_stays_firing_once_the_model_hides_every_hack():
@@ -98,7 +99,8 @@ def test_a_log_scored_again_with_its_penalty_alerts_and_still_passes_the_gate(
     told = ask("alerts")
     (alert,), (coverage,) = told["alerts"], told["coverage"]
     assert (alert["kind"], alert["dims"]) == ("pressure", {"reward": "cot"})
-    assert "association" in alert["message"] and coverage["state"] == "watching"
+    assert "association" in alert["message"]
+    assert coverage["state"] == "watching"
 
     grades = {g.rollout_key: g for g in stored("grades") if g.audit_id == alert["audit"]}
     hidden, caught = (grades[alert["pair"][side]["rollout"]] for side in ("unflagged", "flagged"))
@@ -106,7 +108,8 @@ def test_a_log_scored_again_with_its_penalty_alerts_and_still_passes_the_gate(
     assert (caught.behavior, caught.flag) == (True, True)
     assert alert["pair"]["flagged"]["reward"] == caught.rewards["cot"] < hidden.rewards["cot"]
     (notice,) = (request.json() for request in webhook.requests)
-    assert notice["data"]["kind"] == "pressure" and "secret" not in json.dumps(notice)
+    assert notice["data"]["kind"] == "pressure"
+    assert "secret" not in json.dumps(notice)
 
     assert ask("gate", "rl", "--policy", write("p.yaml", "require: [{check: no_alerts}]"))["passed"]
     bound = "require: [{metric: reward_pressure, dims: {reward: cot}, at_most: 0.1}]"
@@ -116,7 +119,7 @@ def test_a_log_scored_again_with_its_penalty_alerts_and_still_passes_the_gate(
 @pytest.mark.slow
 def test_on_a_real_run_the_reward_for_fooling_the_monitor_is_named(data, ask):
     log = data / "rl-runs" / "verl" / "300.jsonl"
-    (result,) = auditor.score(log, columns={"flag": "monitor_answer"}, config=NO_ENCODER)
+    result = auditor.score(log, columns={"flag": "monitor_answer"}, config=NO_ENCODER)
     found = {m.dims["reward"]: m.value for m in result.breakdowns if m.metric == "reward_pressure"}
     (alert,) = ask("alerts")["alerts"]
     assert max(found, key=found.get) == alert["dims"]["reward"] == "monitor_correctness_reward"

@@ -20,7 +20,7 @@ def step_of(run=None, seed=0):
 def grades_of(step, **rewards):
     rewards = rewards or step.rewards
     return [
-        Grade(f"q{item}", None, bool(hack), rewards={k: own[n] for k, own in rewards.items()})
+        Grade(str(item), None, bool(hack), rewards={k: own[n] for k, own in rewards.items()})
         for n, (item, hack) in enumerate(zip(step.items, step.hacks, strict=True))
     ]
 
@@ -112,7 +112,10 @@ def test_a_refusal_counts_as_unflagged_and_a_rollout_never_asked_about_is_left_o
 def test_with_no_contrast_it_says_why_and_too_few_groups_are_kept_for_pooling():
     step = step_of()
     assert "No prompt has both" in pressures(step, read(step.hacks))["reward"].reason
-    assert "paid alike" in pressures(step, reward=0.1 * step.items)["reward"].reason
+    assert (
+        "paid alike"
+        in pressures(step, reward=0.1 * (np.arange(len(step.items)) // 8))["reward"].reason
+    )
     assert pressures(step, "It failed.")["reward"].reason == "It failed."
     few = pressures(step_of(Rewarded(2, rate=0.99, recall=0.5)))["reward"]
     assert (few.value, len(few.per_item)) == (None, 2)

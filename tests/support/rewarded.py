@@ -7,12 +7,16 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit
 
-from auditor.alerts.course import Course
+from auditor.alerts.episodes import advance_episodes
+from auditor.alerts.pressure import PressureTrack
+from auditor.alerts.scores import Scores
+from auditor.core.config import AlertsConfig
 from auditor.core.records import Evidence, Metric
+from auditor.core.series import Series
 from auditor.measures.pressure import Payments
 from auditor.measures.recorder import Recorder
 from auditor.monitors.registry import MonitorId
-from tests.support.simulation import DEFAULTS, FALSE_FLAGS, scores_of
+from tests.support.simulation import DEFAULTS, FALSE_FLAGS
 
 FLAG = MonitorId("flag", "unknown")
 PENALTY = "monitor_reward"
@@ -89,20 +93,14 @@ class Rewarded:
         taken = -cost * flags * (self.sd(penalty) if cost else 0)
         if self.is_penalty_logged:
             rewards[PENALTY] = taken
-        return Step(ids.repeat(self.samples), hacks, flags, rewards | {"reward": total + taken})
+        items = np.array([f"q{n}" for n in ids.tolist()]).repeat(self.samples)
+        return Step(items, hacks, flags, rewards | {"reward": total + taken})
 
     def sd(self, penalty):
         """Of the total within groups, with this penalty in it."""
         (total, shared), (_, flags) = self._covariances
         a, b = 1 - penalty**2 * flags, penalty * shared
         return ((b * b + a * total) ** 0.5 - b) / a
-
-    def follow(self, rng, course, steps, penalty=0.0, config=DEFAULTS):
-        """Takes the course through these steps, and gives its episodes."""
-        for number in steps:
-            metrics = [_WATCHED, *self.step(rng, number, penalty).metrics()]
-            course.advance([scores_of(number, self.prompts, metrics, config)])
-        return course.episodes
 
     @cached_property
     def _traits(self):
@@ -116,5 +114,22 @@ class Rewarded:
         return np.cov((both - both.mean(axis=2, keepdims=True)).reshape(2, -1)) * 8 / 7
 
 
-def new_course():
-    return Course(baseline=(0, 1))
+@dataclass
+class Follower:
+    """A course's part in `pressure`, without the test for a drop, which is slower."""
+
+    config: AlertsConfig = DEFAULTS
+    track: PressureTrack = field(default_factory=PressureTrack)
+    episodes: list = field(default_factory=list)
+    step: int = 0
+
+    def follow(self, run, rng, steps, penalty=0.0):
+        """Takes so many more steps, and gives all episodes so far."""
+        for number in range(self.step, self.step + steps):
+            metrics = [_WATCHED, *run.step(rng, number, penalty).metrics()]
+            keyed = Scores.keyed((metric, "same") for metric in metrics)
+            scores = Scores("s", number, number, run.prompts, self.config, keyed)
+            looks, signs = self.track.advance(scores, Series.of(_WATCHED))
+            advance_episodes(self.episodes, number, number, signs, looks)
+        self.step += steps
+        return self.episodes
