@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
+from functools import cache
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -40,6 +41,7 @@ def withhold(
     paths |= {source for source in sources if re.match(r"[^:@]*/[^:@]*/", source)}
     known = sorted(paths, key=len, reverse=True)
 
+    @cache
     def public(text: str) -> str:
         for whole, shown in published.items():
             text = text.replace(whole, shown)
@@ -65,6 +67,8 @@ def withhold(
 
 def map_text(value: T, change: Callable[[str], str]) -> T:
     """A copy of nested records, with each string changed. Keys are left alone."""
+    if value is None or isinstance(value, int | float):  # Most of a long run's history.
+        return value
     found: Any = value
     if isinstance(value, str):
         found = change(value)
