@@ -162,6 +162,7 @@ def _catch_up_after(store: Store, finished: Sequence[int]) -> None:
 def catch_up(store: Store, run_id: int) -> None:
     """Does the comparisons that waited for a baseline, or that a new baseline calls for."""
     lifecycle.fail_orphans(store, run_id)
+    logged_steps.release(store)
     while True:
         with store.transaction() as db:
             # Running ones too: their process may be dead, with no scheduler to notice.

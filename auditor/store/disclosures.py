@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exists, select
 
-from auditor.store.tables import DISCLOSURES, grades, metrics, runs
+from auditor.store.tables import DISCLOSURES, audits, grades, metrics, runs
 
 
 def stated(db: Connection, run_id: int) -> dict[str, bool | None]:
@@ -31,10 +31,18 @@ def items(db: Connection, audit_id: int, suite: str) -> set[str]:
 def sharing(db: Connection, audit_id: int, suite: str, among: Sequence[int]) -> list[int]:
     """Those of these audits that have one of this audit's items, by id, in the same suite."""
     own = items(db, audit_id, suite)
-    found = []
-    for other in sorted(among):
-        # Nearly always the first item settles it, which spares reading every rollout's row.
-        first = select(grades.c.item).filter_by(audit_id=other, suite=suite, training=False)
-        if db.scalar(first.limit(1)) in own or own & items(db, other, suite):
-            found.append(other)
-    return found
+    run_id = db.scalar(select(audits.c.run_id).filter_by(id=audit_id))
+    mine = grades.alias()
+    named = select(mine.c.item).filter_by(audit_id=audit_id, suite=suite, training=False)
+    rows = exists().where(
+        grades.c.audit_id == audits.c.id, grades.c.suite == suite, ~grades.c.training
+    )
+    # One query, since a log has thousands of steps, whose items are all new.
+    query = select(audits.c.id, rows, rows.where(grades.c.item.in_(named))).filter_by(run_id=run_id)
+    known = {other: is_shared for other, has_rows, is_shared in db.execute(query) if has_rows}
+    known = known if audit_id in known else {}  # A pruned audit has no rows to match.
+    return [
+        other
+        for other in sorted(among)
+        if (known[other] if other in known else own & items(db, other, suite))
+    ]
