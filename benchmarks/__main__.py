@@ -17,6 +17,7 @@ STUDIES = (
     "chance",
     "crossfit",
     "alerts",
+    "pressure",
     "long_run",
     "service",
     "demo",
