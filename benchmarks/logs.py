@@ -88,7 +88,7 @@ def _scores() -> dict[int, float]:
         return {
             audit.step: metric.value
             for audit in audits.scored(db, "run")
-            for metric in results.metrics(db, audit.id)
+            for metric in results.metrics_of(db, audit.id)
             if (metric.metric, metric.monitor, metric.dims) == ("gmean2", "flag", {})
         }
 
