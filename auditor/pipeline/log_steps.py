@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
@@ -119,21 +119,25 @@ class LogSteps:
 
     def read(self, settings: Settings) -> Iterator[tuple[Extent, str, Transcripts]]:
         """Each with its suite. The caller is done with one before the next is read."""
-        earlier = len(self.faults)
-        for count, extent in enumerate(self.extents):
-            if count == _HOPELESS and len(self.faults) - earlier == count:
-                self.faults.insert(0, InputError(f"Stopped, as the first {count} steps failed."))
-                return
-            try:
-                suite = self._settle(settings, extent)
-                found = self.imports.reader.read(extent, self._precedents[suite])
-            except InputError as error:
-                self.faults.append(error)
-                continue
-            if not self.imports.unread(found):
-                self._precedents[suite] = found.precedent
-            yield extent, suite, found
-            del found
+        earlier, store = len(self.faults), None
+        with ExitStack() as stack:
+            for count, extent in enumerate(self.extents):
+                if count == _HOPELESS and len(self.faults) - earlier == count:
+                    self.faults.insert(0, InputError(f"Stopped: the first {count} steps failed."))
+                    return
+                # If nothing is stored yet, the first audit makes the store, or says why it can't.
+                with suppress(InputError):
+                    store = store or stack.enter_context(Store(settings, create=False))
+                try:
+                    suite = self._settle(store, extent)
+                    found = self.imports.reader.read(extent, self._precedents[suite])
+                except InputError as error:
+                    self.faults.append(error)
+                    continue
+                if not self.imports.unread(found):
+                    self._precedents[suite] = found.precedent
+                yield extent, suite, found
+                del found
 
     def plans(self, settings: Settings) -> Iterator[Plan[ImportedBackend]]:
         """The first is made at once, so that a log that is refused leaves nothing stored."""
@@ -180,14 +184,13 @@ class LogSteps:
         others = [f"The other steps were scored ({self.scored:,})."] if self.scored else []
         raise InputError(" ".join([*said[:_SHOWN_FAULTS], *more, *others]))
 
-    def _settle(self, settings: Settings, extent: Extent) -> str:
+    def _settle(self, store: Store | None, extent: Extent) -> str:
         """Its suite, for which there is then a precedent."""
         if extent.path not in self._suites:
-            with _stored(settings) as store:
-                suite = suite_for(store, self.run, extent) if self.suite is None else self.suite
-                precedent = self._precedents.get(suite) or stored_precedent(
-                    store, self.imports, self.run, suite, extent.step or 0
-                )
+            suite = suite_for(store, self.run, extent) if self.suite is None else self.suite
+            precedent = self._precedents.get(suite) or stored_precedent(
+                store, self.imports, self.run, suite, extent.step or 0
+            )
             self._precedents[suite] = self._surveyed(extent.path, precedent)
             self._suites[extent.path] = suite
         return self._suites[extent.path]
@@ -235,13 +238,6 @@ class LogSteps:
                 continue
             self.faults.append(InputError(f"{self.files.place}: {fault}"))
         return kept
-
-
-def _stored(settings: Settings) -> AbstractContextManager[Store | None]:
-    try:
-        return Store(settings, create=False)
-    except InputError:  # Nothing is stored yet. Any other fault is raised when the audit starts.
-        return nullcontext()
 
 
 def _at(step: int, found: Sequence[Extent], files: LogFiles) -> list[Extent]:

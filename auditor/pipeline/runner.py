@@ -94,6 +94,10 @@ def execute(
     Without `compare`, what follows scoring is left for `catch_up`. `displaces` is the id of a
     rival at its step that is no obstacle.
     """
+    return _execute(store, plan, compare, displaces)
+
+
+def _execute(store: Store, plan: Plan[Backend], compare: bool, displaces: int | None = None) -> int:
     with Presence() as presence:
         audit = _take_up(store, plan, presence, displaces)
         _run_jobs(store, plan, audit, presence, compare)
@@ -142,7 +146,7 @@ def execute_all(store: Store, plans: Iterable[Plan[Backend]]) -> list[int]:
                     newest = audits.last_scored_step(db, plan.run)
             plan.meters.earlier = spent
             # Each step that is redone has the whole run judged again, so they wait for each other.
-            finished.append(execute(store, plan, compare=newest is None or plan.step > newest))
+            finished.append(_execute(store, plan, compare=newest is None or plan.step > newest))
             spent = plan.meters.spent or spent
             del plan
     except AuditorError:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 from auditor.core.notes import Note
 from auditor.sources.fields import BLOCKS, reasoning_in
@@ -30,8 +31,15 @@ _TRIED = 100
 
 def _place(file: LogFile) -> str | None:
     """Of the reply in a row. It is empty if the row is itself the message."""
-    rows = (row for row in file.rows[:_TRIED] if not _has_the_reply_among_messages(row))
+    rows = (row for row in file.rows[:_TRIED] if _may_have_one(tuple(row.fields)))
+    rows = (row for row in rows if not _has_the_reply_among_messages(row))
     return next((path for row in rows if (path := _reply(_unpacked(row))) is not None), None)
+
+
+@lru_cache(maxsize=64)
+def _may_have_one(names: tuple[str, ...]) -> bool:
+    roots = {field_name(path.partition(".")[0]) for path in (*_PLACES, *_SHAPES)}
+    return any(name.partition(".")[0] in roots for name in names)
 
 
 def _read(file: LogFile) -> Iterator[Row]:

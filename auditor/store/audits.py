@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, select, text
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select, text
 
 from auditor.core.errors import InputError, NotFound, unknown
 from auditor.core.metrics import MetricSpec
@@ -90,6 +90,7 @@ class Outcome(NamedTuple):
 _AUDITS = select(
     runs.c.name.label("run"), *(audits.c[f.name] for f in fields(Audit) if f.name != "run")
 ).select_from(audits.join(runs))
+_BY_ID = _AUDITS.where(audits.c.id == bindparam("id"))
 
 
 def is_id(number: int) -> bool:
@@ -153,14 +154,15 @@ def update(db: Connection, audit_id: int, **values: object) -> None:
 
 
 def get(db: Connection, audit_id: int) -> Audit:
-    if is_id(audit_id) and (found := _select(db, audits.c.id == audit_id)):
-        return found[0]
+    if is_id(audit_id) and (row := db.execute(_BY_ID, {"id": audit_id}).mappings().first()):
+        return Audit(**row)
     raise NotFound(f"There is no audit {audit_id}.")
 
 
 def locked(db: Connection, audit_id: int) -> Audit:
     """As it stands once its run is locked."""
-    lock_run(db, get(db, audit_id).run_id)
+    if db.dialect.name == "postgresql":  # On SQLite, every transaction has the lock.
+        lock_run(db, get(db, audit_id).run_id)
     return get(db, audit_id)
 
 

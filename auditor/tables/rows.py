@@ -166,13 +166,19 @@ def listing(row: Row) -> str:
 
 
 def _find(value: Any, path: str) -> Any:
-    if isinstance(value, dict) and field_name(path) in value:
-        return value[field_name(path)]
+    if isinstance(value, dict) and (name := field_name(path)) in value:
+        return value[name]
     for part in path.split("."):
         if isinstance(value, dict):
-            value = next((v for k, v in value.items() if field_name(k) == field_name(part)), None)
+            value = value.get(_keys(tuple(value)).get(field_name(part)))
         elif isinstance(value, list) and part.isdecimal() and int(part) < len(value):
             value = value[int(part)]
         else:
             return None
     return value
+
+
+@lru_cache(maxsize=64)
+def _keys(spelled: tuple[str, ...]) -> dict[str, str]:
+    """The first spelling of each name."""
+    return {field_name(key): key for key in reversed(spelled)}
