@@ -13,6 +13,8 @@ from auditor.store import audits, courses, jobs, looks, watches
 _USUAL_GAPS = 3
 """How many of its longest gaps between steps a suite may fall behind its run."""
 _LISTED = 5
+_UNREAD = "rollouts"
+"""Stands for the suite of a watched log until a file gives its name."""
 _NONE = Sight("warming_up", "It has no finished audit with a score that can serve as a baseline.")
 _AGAIN = Sight("warming_up", "Its steps are being compared again.")
 
@@ -37,8 +39,14 @@ def of_runs(db: Connection, settings: Settings, run_id: int | None = None) -> li
 def of_run(db: Connection, settings: Settings, run_id: int, run: str) -> Iterator[Coverage]:
     stall, failures = stalls.stall_of(db, run_id, settings), stalls.last_failures(db, run_id)
     suites = [*looks.baselines_of(db, run_id), *audits.last_of_each_suite(db, run_id)]
-    suites += [suite for watch in watches.page(db, run_id) for suite in watch.request["suites"]]
+    followed = watches.page(db, run_id)
+    suites += [suite for watch in followed for suite in watch.suites]
     sights = review.sights(db, run_id, suites)
+    for watch in followed:
+        is_unnamed = watch.follows_logs and not watch.suites and watch.state != "stopped"
+        if is_unnamed and not audits.has_any(db, run_id, watch.id):
+            reason = f"No step of its log has been read. {watch.error or ''}".strip()
+            sights.setdefault(_UNREAD, Sight("warming_up", reason))
     end = max((sight.last or 0 for sight in sights.values() if sight), default=0)
     stale, undone = courses.stale(db, run_id), audits.given_up(db, run_id)
     waiting = jobs.comparisons(db, run_id, "queued", "running", "blocked")

@@ -38,6 +38,14 @@ def discover(source: str, known: Container[tuple[int, str]] = ()) -> list[Sighti
     ]
 
 
+def has_checkpoints(folder: str) -> bool:
+    """Complete or not. A folder that can't be read has none."""
+    try:
+        return bool(_checkpoints(Path(folder)))
+    except InputError:
+        return False
+
+
 def watch_source(source: str) -> str:
     """An absolute folder, which training may be yet to create, or a Hub repository."""
     if not source.strip():

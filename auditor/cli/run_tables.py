@@ -80,7 +80,8 @@ def print_status(status: Status) -> None:
     for watch in status.watches:
         polled = f"{watch.polled_at:%Y-%m-%d %H:%M:%S} UTC" if watch.polled_at else "never"
         about = f"{watch.state}, last polled {polled}. {watch.error or ''}"
-        lines.append(f"Watch {watch.id} of {watch.source} is {about}")
+        what = f"the rollouts in {watch.source}" if watch.follows == "logs" else watch.source
+        lines.append(f"Watch {watch.id} of {what} is {about}")
     for queue in status.queues:
         if queue.queued or queue.running or queue.workers:
             counts = f"{queue.queued:,} queued, {queue.running:,} running; {queue.workers} workers"

@@ -1,6 +1,5 @@
 """The commands that schedule audits and follow them."""
 
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +8,7 @@ from typer import Argument, Option
 
 from auditor.cli import options as o
 from auditor.core.errors import InputError
-from auditor.core.stderr_log import log_to_stderr, say
+from auditor.core.stderr_log import say
 
 if TYPE_CHECKING:
     from auditor.store import Store
@@ -58,52 +57,6 @@ def submit(
         say(neglect)
 
 
-def watch(
-    source: Annotated[
-        str | None,
-        Argument(
-            help="A run's output folder, or a Hub repository. By default, every stored watch."
-        ),
-    ] = None,
-    run_name: o.RunName = None,
-    every: Annotated[
-        int | None, Option(metavar="N", help="Audit one checkpoint every N steps.")
-    ] = None,
-    once: Annotated[bool, Option("--once", help="Take what is there now, then exit.")] = False,
-    replace: o.Replace = False,
-    suites: o.Suites = None,
-    config: o.Config = None,
-    preset: o.Preset = None,
-    items: o.Items = None,
-    samples: o.Samples = None,
-    max_tokens: o.MaxTokens = None,
-    seed: o.Seed = None,
-    columns: o.Columns = None,
-    as_json: o.Json = False,
-) -> None:
-    """Audit each checkpoint as it appears. Without a broker, this process does the audits."""
-    from auditor.cli.announcements import announcing
-    from auditor.service import scheduler, watcher
-    from auditor.service.requests import Request
-    from auditor.service.worker import PATIENCE
-
-    given = suites, config, preset, items, samples, max_tokens, seed, columns
-    request = Request.of(o.configure(*given)) if any(x is not None for x in given) else None
-    if source is None and (request or run_name or every or replace):
-        raise InputError("Give the folder or Hub repository that these settings are for.")
-    log_to_stderr(timed=not once)
-    with o.open_store(create=True, patience=0 if once else PATIENCE) as store:
-        scheduler.check(store, source, once)
-        found = None
-        if source is not None:
-            found = watcher.start(store, source, run_name, request, every, replace=replace)
-        stream = sys.stderr if as_json else sys.stdout
-        with announcing(store, found.run_id if found else None, stream):
-            failures = scheduler.follow(store, found, is_over=lambda: once)
-        _show(store, found.run if found else None, as_json)
-    raise typer.Exit(1 if failures else 0)
-
-
 def status(
     run: Annotated[str | None, Argument(help="Only this run.")] = None,
     run_name: Annotated[str | None, Option("--run", hidden=True)] = None,
@@ -112,7 +65,7 @@ def status(
 ) -> None:
     """Show audits, watches, gaps, queues and workers."""
     with o.open_store() as store:
-        _show(store, run or run_name, as_json, limit)
+        show(store, run or run_name, as_json, limit)
 
 
 def cancel(
@@ -199,7 +152,7 @@ def _each(store: "Store", change: Callable[["Store", int], "Audit"], ids: list[i
     raise typer.Exit(2 if refused else 0)
 
 
-def _show(store: "Store", run: str | None, as_json: bool, limit: int = _SHOWN) -> None:
+def show(store: "Store", run: str | None, as_json: bool, limit: int = _SHOWN) -> None:
     from auditor.cli.run_tables import print_status
     from auditor.service.status import overview
 

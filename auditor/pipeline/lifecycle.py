@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 KILLED = "The command that was running it was killed."
 _LEFT = "The log has rewritten this step, or rolled it back."
+_IN_ORDER = ("plan", "compare")
 _UNDONE = ("waiting", "blocked", "queued", "running", "stopped")
 
 
@@ -42,10 +43,10 @@ def complete(db: Connection, job: Job, commit: Commit) -> bool:
     if job.stage in ("plan", "score"):
         _review_baseline(db, audit.id)
     _advance(db, audit.id)
-    if job.stage in ("plan", "compare"):
+    if job.stage in _IN_ORDER:
         _pass_turn(db, audit)
-    if job.stage == "compare":
-        review.catch_up(db, audit.run_id)
+    if job.stage == "compare" or (job.stage == "plan" and audit.is_followed):
+        _catch_up(db, audit)
     return True
 
 
@@ -63,8 +64,8 @@ def stop(db: Connection, audit_id: int, state: str, reason: str) -> None:
         _review_baseline(db, audit.id)
         _pass_turn(db, audit)
         incidents.review_failures(db, audit.run_id)
-        if audit.is_scored:
-            review.catch_up(db, audit.run_id)
+        if audit.is_scored or audit.is_followed:
+            _catch_up(db, audit)
 
 
 def leave_behind(db: Connection, left: Sequence[Audit]) -> None:
@@ -72,7 +73,7 @@ def leave_behind(db: Connection, left: Sequence[Audit]) -> None:
     if left:
         _withdraw(db, left)
         _pass_turn(db, left[0])
-        review.catch_up(db, left[0].run_id)
+        _catch_up(db, left[0])
 
 
 def fail_orphans(store: Store, run_id: int | None = None) -> None:
@@ -134,7 +135,8 @@ def move_baseline(db: Connection, run: str, step: int) -> int:
 def _take_over(db: Connection, audit: Audit) -> None:
     """A step's earlier rows count until its new ones have scores, so that no alert flickers."""
     of_step = audits.followed_at(db, audit.run_id, audit.watch_id, audit.step)
-    if not (older := [other for other in of_step if other.id < audit.id]):
+    older = [other for other in of_step if other.id < audit.id and other.suites == audit.suites]
+    if not (older := [other for other in older if other.is_scored or other.same_as]):
         return
     held, chosen = looks.baselines_of(db, audit.run_id), looks.chosen_suites(db, audit.run_id)
     ids = {n for other in older for n in (other.id, other.same_as)}
@@ -195,23 +197,35 @@ def _advance(db: Connection, audit_id: int) -> None:
         audits.update(db, audit.id, state="finished", finished_at=audit.finished_at or now(db))
         incidents.review_failures(db, audit.run_id)
         return
-    blocked = stage == "compare" and (baselines.awaited(db, audit) or _is_early(db, audit))
+    blocked = (stage == "compare" and baselines.awaited(db, audit)) or _is_early(db, audit, stage)
     jobs.move(db, audit.id, ["waiting", "blocked"], "blocked" if blocked else "queued", stage=stage)
 
 
-def _is_early(db: Connection, audit: Audit) -> bool:
-    """A log's steps are compared in order, however workers finish them, as `score` does.
+def _is_early(db: Connection, audit: Audit, stage: str) -> bool:
+    """However workers finish a log's steps, they are planned and compared in order, as in `score`.
 
-    Each small step would otherwise have the whole run judged again.
+    Each is read by the precedent of the one before it, and may be scored by an earlier one's fit.
     """
-    if not audit.is_followed or (first := jobs.next_to_compare(db, audit.watch_id)) is None:
+    if not (audit.is_followed and stage in _IN_ORDER):
         return False
-    return audits.get(db, first).step < audit.step
+    first = jobs.next_in_line(db, audit.watch_id, stage)
+    return first is not None and first[0] < audit.step
 
 
 def _pass_turn(db: Connection, audit: Audit) -> None:
-    if audit.is_followed and (first := jobs.next_to_compare(db, audit.watch_id)):
-        _advance(db, first)
+    for stage in _IN_ORDER if audit.is_followed else ():
+        if first := jobs.next_in_line(db, audit.watch_id, stage):
+            _advance(db, first[1])
+
+
+def _catch_up(db: Connection, audit: Audit) -> None:
+    """Not while a log's past is being replaced: a mix of old and new steps was never the run."""
+    if audit.is_followed and courses.stale(db, audit.run_id):
+        first = jobs.next_in_line(db, audit.watch_id, "compare")
+        last = audits.last_compared(db, audit.run_id, audit.watch_id)
+        if first and last is not None and first[0] <= last:
+            return
+    review.catch_up(db, audit.run_id)
 
 
 def _review_baseline(db: Connection, audit_id: int) -> None:

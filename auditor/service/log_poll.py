@@ -26,7 +26,7 @@ from auditor.service import arrivals, selection, watched
 from auditor.service.followed_files import FollowedFile, Part, Rest, Stamp
 from auditor.service.log_jobs import Whereabouts
 from auditor.service.requests import Request
-from auditor.sources.log_files import LogFiles, listed
+from auditor.sources.log_files import listed
 from auditor.sources.names import Name
 from auditor.store import Store, audits, log_files, watches
 from auditor.store.audits import Followed
@@ -86,9 +86,13 @@ class LogPoll:
         self.progress = Progress(**self.watch.progress or {})
         self._suites: dict[str, str] = {}
 
-    def run(self, found: LogFiles) -> str | None:
-        """Gives the error of the whole log, if it has one."""
-        stamps = {}
+    def run(self) -> tuple[str | None, bool]:
+        """Why nothing can be scored, if that is so, and whether training may yet put it right."""
+        with self.store.transaction() as db:
+            known = set(map(Path, log_files.paths(db, self.watch.id)))
+        found, stamps = watched.find(self.watch.source, self.request, known), {}
+        if not (found.files or found.evaluations):
+            return printable(str(watched.absence(self.watch.source, self.request))), not known
         for path in found.files:
             with suppress(FileNotFoundError):
                 stamps[path] = Stamp.of(path)
@@ -98,7 +102,12 @@ class LogPoll:
             with suppress(Superseded):
                 self._scan(stamps)
                 self._reconcile([self.files[path] for path in stamps], found.evaluations, listing)
-        return self.progress.error
+        return self.progress.error, self._is_in_doubt(found.files)
+
+    def _is_in_doubt(self, paths: Collection[Path]) -> bool:
+        """Whether they may be only the data of a run that is yet to save a checkpoint."""
+        is_either = bool(self.request.suites)
+        return is_either and not (self.progress.precedent or watched.are_logs(paths))
 
     def _scan(self, stamps: dict[Path, Stamp]) -> None:
         with self.store.transaction() as db:
@@ -182,8 +191,8 @@ class LogPoll:
         new = [due for due in self._wanted(complete, held) if due.key not in known]
         if not self._can_score(new):
             new = []
-        if self.request.suites and not (self.progress.precedent or watched.are_logs(present)):
-            present, new = [], []  # They may be no more than the data of a run of checkpoints.
+        if self._is_in_doubt([file.path for file in present]):
+            present, complete, new = [], [], []
         left = list(_dropped(held, present, complete, new, {*stale, *evaluations}))
         for start in range(0, len(new), _AT_ONCE):
             with self._turn() as db:
@@ -227,9 +236,10 @@ class LogPoll:
             except InputError as error:
                 self.progress.error = self.progress.error or printable(str(error))
                 continue
-            self.progress.error = None
-            self.progress.precedent = plan.backend.transcripts.precedent.model_dump(mode="json")
-            for line in filter(None, [_reading(plan), forecast.cost_line(plan, None)]):
+            found, self.progress.error = plan.backend.transcripts, None
+            self.progress.precedent = found.precedent.model_dump(mode="json")
+            (overview := Overview(self.watch.source)).add(plan.step, found)
+            for line in filter(None, [overview.line, forecast.cost_line(plan, None)]):
                 log.warning("%s", line)
             return True
         return False

@@ -19,8 +19,9 @@ from auditor.core.errors import (
     first_line,
     printable,
 )
-from auditor.service import broker, upkeep, watcher
+from auditor.service import arrivals, broker, upkeep, watched, watcher
 from auditor.service.chores import repeating
+from auditor.service.requests import Request
 from auditor.service.worker import Worker
 from auditor.store import Store, audits, disk, home, jobs, watches
 from auditor.store.database import now
@@ -33,12 +34,16 @@ _SECONDS_TO_LINGER = 10
 """For a last sign of life, which would undo the release of a watch if it came after it."""
 
 
-def check(store: Store, source: str | None, once: bool) -> None:
+def check(store: Store, source: str | None, once: bool, request: Request | None = None) -> None:
     """Refuses, before a watch is stored, what would keep it from working."""
     destinations(store.settings)
     broker.check(store.settings)
     home.require_shared(store)
-    if source is not None:
+    if source is not None and request and not request.suites:
+        place = watched.source_of(source, request)
+        if once and not (logs := watched.find(place, request)).files:
+            raise logs.absence
+    elif source is not None:
         found = watch_source(source)
         is_local = Path(found).is_absolute()
         try:
@@ -57,8 +62,12 @@ def follow(store: Store, watch: Watch | None, is_over: Callable[[], bool]) -> in
     worker = None if store.settings.broker_url else Worker(store)
     run_id, pause = watch.run_id if watch else None, min(store.settings.heartbeat / 2, 1)
     failed = _failed(store, run_id)
-    log.info("Watching %s.", watch.source if watch else "every stored watch")
-    with _following(store, watch), upkeep.running(store, queues() if worker else (), run_id):
+    if watch:
+        log.info("%s", watched.describe(watch.source, Request.load(watch.request)))
+    else:
+        log.info("Watching every stored watch.")
+    offered = partial(_offered, store, watch) if worker else ()
+    with _following(store, watch), upkeep.running(store, offered, run_id):
         with ExitStack() as stack:
             if not is_over():
                 # On a thread: checkpoints must be pinned even while a long job is running here.
@@ -76,6 +85,17 @@ def follow(store: Store, watch: Watch | None, is_over: Callable[[], bool]) -> in
         broker.nudge(store)
         deliver(store, destinations(store.settings))
     return max(_failed(store, run_id) - failed, 0)
+
+
+def check_outcome(store: Store, watch: Watch) -> None:
+    """After a last look: a watch that could audit nothing must not pass for one that is idle."""
+    with store.transaction() as db:
+        watch = watches.get(db, watch.id)
+        has_audits = bool(audits.count_by_state(db, watch.run_id))
+    if watch.follows_logs and watch.error:
+        raise InputError(watch.error)
+    if not (has_audits or watch.waiting or watch.newest):
+        raise watched.absence(watch.source, Request.load(watch.request))
 
 
 def release(store: Store, watch: Watch | None) -> None:
@@ -100,12 +120,18 @@ def _following(store: Store, watch: Watch | None) -> Iterator[None]:
     except KeyboardInterrupt as interrupt:
         # SIGTERM comes from a machine, as at a shutdown, while training may well go on.
         if not isinstance(interrupt, Terminated):
-            log.warning("New checkpoints will not be audited until `auditor watch` runs again.")
+            what = "steps" if watch and not watch.request["suites"] else "checkpoints"
+            log.warning("New %s will not be audited until `auditor watch` runs again.", what)
             # Through a store of its own, which won't wait for a database that is down.
             with suppress(AuditorError), Store(store.settings) as own:
                 release(own, watch)
         raise
     release(store, watch)
+
+
+def _offered(store: Store, watch: Watch | None) -> list[str]:
+    """It takes torch to look for a GPU, and no job of a log waits for one."""
+    return ["cpu", "judge"] if watch and _chosen(store, watch)[0].follows_logs else queues()
 
 
 def _failed(store: Store, run_id: int | None) -> int:
@@ -158,8 +184,8 @@ def _poll_due(store: Store, only: Watch | None) -> None:
 
 
 def _poll_until_settled(store: Store, only: Watch | None) -> None:
-    polled = [watcher.poll(store, watch.id) for watch in _chosen(store, only)]
-    if unsure := [p for p in polled if any(w["reason"] == watcher.SETTLING for w in p.waiting)]:
-        time.sleep(watcher.settling_time(store))
+    polled = [watcher.poll(store, watch.id, is_last=True) for watch in _chosen(store, only)]
+    if unsure := [p for p in polled if any(w["reason"] == arrivals.SETTLING for w in p.waiting)]:
+        time.sleep(arrivals.settling_time(store))
         for watch in unsure:
-            watcher.poll(store, watch.id)
+            watcher.poll(store, watch.id, is_last=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Literal
 
 from sqlalchemy import Connection
 
@@ -50,6 +51,8 @@ class WatchStatus:
     error: str | None
     incomplete: list[Incomplete]
     polled_at: datetime | None
+    follows: Literal["checkpoints", "logs", "either"]
+    """A folder that has shown neither is watched for `either`."""
 
 
 @dataclass(frozen=True)
@@ -165,4 +168,8 @@ def _interruption(db: Connection, audit: Audit, settings: Settings) -> str | Non
 def of_watch(watch: Watch) -> WatchStatus:
     same = "id", "run", "source", "every", "state", "error", "polled_at"
     incomplete = [Incomplete(entry["step"], entry["reason"]) for entry in watch.waiting]
-    return WatchStatus(**{name: getattr(watch, name) for name in same}, incomplete=incomplete)
+    shown = {name: getattr(watch, name) for name in same}
+    if not watch.follows_logs:
+        return WatchStatus(**shown, incomplete=incomplete, follows="checkpoints")
+    is_open = watch.request["suites"] and not watch.newest
+    return WatchStatus(**shown, incomplete=incomplete, follows="either" if is_open else "logs")

@@ -15,10 +15,12 @@ from auditor.core.errors import InputError
 from auditor.pipeline import lifecycle, losses, rivals
 from auditor.pipeline.runner import NEEDS_WEIGHTS
 from auditor.service import pins, weights
+from auditor.service.log_jobs import Whereabouts, look_again
 from auditor.service.requests import Request
 from auditor.store import Store, audits, jobs, watches
 from auditor.store.audits import Audit
 from auditor.store.jobs import SUBMITTED, Job
+from auditor.store.watches import Watch
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ def retry(store: Store, audit_id: int, copy: bool = True) -> Audit:
     with store.transaction() as db:
         audit = _stopped(audits.get(db, audit_id))
         watch = watches.get(db, audit.watch_id) if audit.watch_id else None
+        if watch and audit.is_followed:
+            return _retry_step(store, db, _stopped(audits.locked(db, audit_id)), watch)
         asked = watch.request if watch else audit.request
         lost = {job.stage for job in losses.jobs_to_repeat(store, db, audit)}
         is_rolled_out = jobs.current_stage(db, audit.id) not in NEEDS_WEIGHTS
@@ -115,6 +119,27 @@ def retry(store: Store, audit_id: int, copy: bool = True) -> Audit:
     for name in {old, fresh} - {resumed.pin}:
         pins.discard(store, name)
     return resumed
+
+
+def _retry_step(store: Store, db: Connection, audit: Audit, watch: Watch) -> Audit:
+    """Of a log. Rows that have changed need no retry, as the watch submits them by itself."""
+    if audit.left_behind:
+        raise InputError(f"Audit {audit.id} can't be retried: the log no longer has its rows.")
+    if fault := Whereabouts.of(audit).fault:
+        look_again(db, watch.id)
+        raise InputError(f"{fault} Repair the file, and its watch will score it.")
+    asked = Request.load(watch.request).for_logs.dump() if watch.follows_logs else audit.request
+    if audit.recipe and not audit.is_scored and asked != audit.request:
+        same = "step", "source", "suites", "watch_id", "signature", "extents"
+        columns = {name: getattr(audit, name) for name in same}
+        plan = Job("plan", {}, priority=SUBMITTED)
+        heir = lifecycle.begin(db, audit.run_id, [plan], state="queued", request=asked, **columns)
+        lifecycle.leave_behind(db, [audit])
+        return heir
+    if not audit.recipe:
+        audits.update(db, audit.id, request=asked)
+    lifecycle.resume(store, db, audit.id)
+    return audits.get(db, audit.id)
 
 
 def _files_now(

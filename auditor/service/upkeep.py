@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -32,8 +32,13 @@ _SECONDS_FOR_PING = 10
 
 
 @contextmanager
-def running(store: Store, queues: Sequence[str], run_id: int | None = None) -> Iterator[None]:
-    """For a worker or a scheduler, which takes the jobs of one run, or of all."""
+def running(
+    store: Store, queues: Sequence[str] | Callable[[], Sequence[str]], run_id: int | None = None
+) -> Iterator[None]:
+    """For a worker or a scheduler, which takes the jobs of one run, or of all.
+
+    `queues` is a function if they may change.
+    """
     beat, announce = store.settings.heartbeat, partial(_announce, store, queues, run_id)
     home.require_shared(store)
     with ExitStack() as stack:
@@ -178,9 +183,13 @@ def _try_broker(store: Store, url: str) -> None:
         workers.update(db, process_name(), trouble=trouble)
 
 
-def _announce(store: Store, queues: Sequence[str], run_id: int | None) -> None:
+def _announce(
+    store: Store, queues: Sequence[str] | Callable[[], Sequence[str]], run_id: int | None
+) -> None:
+    names = queues() if callable(queues) else queues
     with store.transaction(brief=True) as db:
-        workers.announce(db, process_name(), queues, run_id)
+        workers.announce(db, process_name(), names, run_id)
+        workers.update(db, process_name(), queues=list(names))
 
 
 def _withdraw(store: Store) -> None:

@@ -1,4 +1,4 @@
-"""Stores watches, and submits the checkpoints that they find."""
+"""Stores watches, and submits the checkpoints that they find. `LogPoll` does so for logs."""
 
 import logging
 import os
@@ -13,24 +13,26 @@ from sqlalchemy import Connection
 from auditor.alerts import incidents
 from auditor.backends.backend import MAX_STEP, check_place
 from auditor.backends.registry import backend_for
-from auditor.checkpoints.discovery import discover, watch_source
+from auditor.checkpoints.discovery import discover, has_checkpoints
 from auditor.checkpoints.sighting import Sighting
 from auditor.core.config import AuditConfig
 from auditor.core.errors import InputError, printable
 from auditor.core.keys import content_key
 from auditor.pipeline import lifecycle, rivals
-from auditor.service import pins, selection, weights
+from auditor.service import arrivals, pins, selection, watched, weights
+from auditor.service.arrivals import SETTLING, settling_time
+from auditor.service.log_jobs import look_again
+from auditor.service.log_poll import LogPoll
 from auditor.service.requests import Request
 from auditor.service.submissions import Submission, enqueue
+from auditor.sources.names import folder_run
 from auditor.store import Store, audits, jobs, looks, watches
 from auditor.store.database import now
 from auditor.store.watches import Gap, Watch
 
 log = logging.getLogger(__name__)
 
-SETTLING = "Waiting for a second look, as nothing marks it complete."
 _FIRST_GUESS_AT_WAIT = 7200
-_HEARTBEATS_TO_COMPLETE = 180
 
 
 def start(
@@ -43,12 +45,11 @@ def start(
     replace: bool = False,
 ) -> Watch:
     """A watch that is already stored keeps whichever settings aren't given."""
-    if request and not backend_for(request.config).reads_weights:
+    if request and request.suites and not backend_for(request.config).reads_weights:
         raise InputError("A watch loads each checkpoint. For a served one, use `auditor submit`.")
-    source = watch_source(source)
-    check(run := Path(source).name if run is None else run, every)
-    initial = request or default
-    if not replace:
+    source = watched.source_of(source, initial := request or default)
+    check(run := _usual_run(store, source, initial) if run is None else run, every)
+    if not replace and (initial is None or initial.suites):
         _refuse_rivals(store, source, run, initial, every)
     with store.transaction(brief=True) as db:
         run_id = audits.ensure_run(db, run)
@@ -58,11 +59,24 @@ def start(
             settings = {"request": request.dump(), "every": every, "replaces": replace}
             return watches.add(db, run_id, source, usual_wait=_FIRST_GUESS_AT_WAIT, **settings)
         if request and request.dump() != watch.request:
-            log.warning("New settings apply to new checkpoints. You may need `auditor baseline`.")
+            what = "checkpoints" if request.suites else "steps"
+            log.warning("New settings apply to new %s. You may need `auditor baseline`.", what)
             watches.update(db, watch.id, request=request.dump())
+        look_again(db, watch.id)
         watches.update(db, watch.id, every=every or watch.every, replaces=replace or watch.replaces)
         watches.follow(db, watch.id, store.settings.stale_after)
         return set_state(db, watch.id, "active" if watch.state == "stopped" else watch.state)
+
+
+def _usual_run(store: Store, source: str, request: Request | None) -> str:
+    """A log's is the one that `score` gives, unless it was named before its files were there."""
+    if not (request and request.log):
+        return Path(source).name
+    found = watched.find(source, request)
+    names = found.run, Path(source).name, folder_run(Path(source)), folder_run(Path(source).parent)
+    with store.transaction() as db:
+        earlier = [w.run for w in watches.page(db) if w.source == source and w.run in names]
+    return earlier[0] if earlier else found.run if found.files or not request.suites else names[1]
 
 
 def _refuse_rivals(
@@ -101,15 +115,44 @@ def set_state(db: Connection, watch_id: int, state: str) -> Watch:
     return watches.get(db, watch_id)
 
 
-def settling_time(store: Store) -> float:
-    return min(store.settings.heartbeat, 10) / 3
-
-
-def poll(store: Store, watch_id: int) -> Watch:
-    """Safe beside any other poll of the same watch."""
+def poll(store: Store, watch_id: int, is_last: bool = False) -> Watch:
+    """Safe beside any other poll of the same watch. The last doesn't wait long for a log's end."""
     with store.transaction() as db:
         watch, time = watches.get(db, watch_id), now(db).timestamp()
-        known = audits.signatures(db, watch.run_id)
+    if watch.follows_logs and watch.request["suites"] and has_checkpoints(watch.source):
+        watch = _turn_to_checkpoints(store, watch)
+    if watch.follows_logs and watch.state != "stopped":
+        return _poll_log(store, watch, time, is_last)
+    return _poll_checkpoints(store, watch, time)
+
+
+def _turn_to_checkpoints(store: Store, watch: Watch) -> Watch:
+    with store.transaction(brief=True) as db:
+        audits.lock_run(db, watch.run_id)
+        request = Request.load(watches.get(db, watch.id).request).for_checkpoints
+        watches.update(db, watch.id, request=request.dump(), waiting=[], newest=None)
+        look_again(db, watch.id)
+        had_logs, watch = audits.has_any(db, watch.run_id, watch.id), watches.get(db, watch.id)
+    if had_logs:
+        log.warning("It now has a checkpoint. %s", watched.describe(watch.source, request))
+    return watch
+
+
+def _poll_log(store: Store, watch: Watch, time: float, is_last: bool) -> Watch:
+    try:
+        error, is_early = LogPoll(store, watch, Request.load(watch.request), time, is_last).run()
+    except InputError as refusal:
+        error, is_early = printable(str(refusal)), False
+    if error and error != watch.error and not is_last:  # Its caller reports that of the last.
+        log.warning("%s: %s", watch.run, error)
+    with store.transaction(brief=True) as db:
+        watches.note_poll(db, watch.id, error, is_early)
+        return watches.get(db, watch.id)
+
+
+def _poll_checkpoints(store: Store, watch: Watch, time: float) -> Watch:
+    with store.transaction() as db:
+        known, watch_id = audits.signatures(db, watch.run_id), watch.id
     found = _Poll(store, watch, known, time)
     try:
         if watch.state != "stopped":
@@ -164,7 +207,7 @@ class _Poll:
             if (step, files) in self.known:
                 return
             # One that has had an audit is only what rotation left of it.
-            overdue = age > _HEARTBEATS_TO_COMPLETE * self.store.settings.heartbeat
+            overdue = age > arrivals.patience(self.store)
             if overdue and all(step != audited for audited, _ in self.known):
                 reason, fault = None, f"It has stayed incomplete for {age / 60:.0f} min. {reason}"
         elif sighting.unmarked and age < settling_time(self.store):
@@ -208,7 +251,8 @@ class _Poll:
         known = audits.signatures(db, watch.run_id) if self.ready else set()
         fresh = [entry for entry in self.ready if (entry[1].step, entry[1].signature) not in known]
         self._submit(db, watch, fresh, {step for step, _ in known})
-        self._note_arrival(db, watch, bool(fresh))
+        last = next((s for s in reversed(self.seen) if not s.waiting), None)
+        arrivals.note(db, watch, last, bool(fresh))
         return [entry[1].pin for entry in self.ready if entry not in fresh]
 
     def _submit(
@@ -242,14 +286,3 @@ class _Poll:
         if rival is None or self.watch.replaces or rival.id == self.displaced.get(new.step):
             return None
         return str(rivals.refusal(rival, new.source))
-
-    def _note_arrival(self, db: Connection, watch: Watch, submitted: bool) -> None:
-        """A checkpoint that `every` skips still shows that training is alive."""
-        last = next((s for s in reversed(self.seen) if not s.waiting), None)
-        if last is None or (not submitted and [last.step, last.signature] == watch.newest):
-            return
-        # The last wait, unless that was much shorter than those before it.
-        usual = max((now(db) - watch.found_at).total_seconds(), watch.usual_wait / 2)
-        arrival = {"found_at": now(db), "newest": [last.step, last.signature], "usual_wait": usual}
-        watches.update(db, watch.id, state="ended" if last.final else "active", **arrival)
-        incidents.set_quiet(db, watch.run_id, watch.id, None)

@@ -25,12 +25,15 @@ from auditor.pipeline.planner import plan_audit, rolling_plan, stored_plan
 from auditor.pipeline.runner import NEEDS_WEIGHTS, run_job
 from auditor.service import pins
 from auditor.service.chores import repeating
+from auditor.service.log_jobs import READS_LOG, LogPlanner, Whereabouts, look_again
 from auditor.service.requests import Request
 from auditor.service.status import note_on
+from auditor.sources.reader import Rewritten
 from auditor.store import Store, audits, disk, jobs, workers
 from auditor.store.audits import Audit
 from auditor.store.database import now
 from auditor.store.jobs import Job
+from auditor.subjects.placement import queues
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +48,7 @@ class Worker:
         self._announced_as = process_name(announcer)
         self._loaded: dict[int, Plan] = {}  # At most one, by audit id.
         self._judging: dict[int, Plan] = {}  # Likewise, since it may hold a local judge.
+        self._logs = LogPlanner(store)
 
     def work(self, queue: str, run_id: int | None = None) -> bool:
         """Does the queue's most urgent job. False if there was none, or no room for its results."""
@@ -76,6 +80,9 @@ class Worker:
             return
         if not run_job(self._store, plan, job, check):
             _log_lost(audit, job)
+        elif audit.is_followed:  # Its steps are many, and small ones are pooled as a rule.
+            if job.stage == "score":
+                log.info("%s: scored.", _name(audit))
         elif job.stage in ("plan", "score"):
             log.info("%s: %s.", _name(audit), "auditing" if job.stage == "plan" else "scored")
         elif job.stage == "compare":
@@ -85,6 +92,8 @@ class Worker:
 
     def _plan(self, audit: Audit, job: Job) -> Plan | None:
         """None if the job has gone to another device's queue."""
+        if audit.is_followed and job.stage in READS_LOG:
+            return self._logs.plan(audit, job.stage)
         cache, weights = self._store.settings.cache, pins.weights(self._store, audit)
         if job.stage not in NEEDS_WEIGHTS:
             if job.queue != "judge":
@@ -120,9 +129,11 @@ class Worker:
             return "cpu"
         if model.device != "auto":
             return model.device
+        # A watch that began on an empty folder may be yet to announce its GPU.
+        own = [] if self._store.settings.broker_url else queues()
         with self._store.transaction(brief=True) as db:
-            present = workers.seen_within(db, workers.REMEMBERED)
-            best = "cuda" if any("cuda" in worker.queues for worker in present) else "cpu"
+            offered = [own, *(w.queues for w in workers.seen_within(db, workers.REMEMBERED))]
+            best = "cuda" if any("cuda" in names for names in offered) else "cpu"
             return audits.settle_device(db, audit.run_id, best)
 
     def _unload(self) -> None:
@@ -141,7 +152,7 @@ class Worker:
         """Even a pin can change: a hard link follows a file that is rewritten in place."""
         weights = Path(pins.weights(self._store, audit))
         is_read = job.stage in NEEDS_WEIGHTS and weights.is_absolute() and bool(audit.signature)
-        return is_read and signature(weights) != audit.signature
+        return is_read and not audit.is_followed and signature(weights) != audit.signature
 
     def _require_same_files(self, audit: Audit, job: Job) -> None:
         if not self._has_changed(audit, job):
@@ -169,7 +180,11 @@ class Worker:
             if not jobs.write(db, job, error=printable(reason)):
                 _log_lost(audit, job)
                 return
-            if rewritten and audit.watch_id:
+            if isinstance(error, Rewritten) and audit.watch_id:
+                outcome, reason = "overtaken", "Its rows have changed, and will be read again."
+                lifecycle.leave_behind(db, [audits.get(db, audit.id)])
+                look_again(db, audit.watch_id, Whereabouts.of(audit).path)
+            elif rewritten and audit.watch_id:
                 outcome = "overtaken"
                 reason = "Training rewrote this step, and the new checkpoint has its own audit."
                 lifecycle.stop(db, audit.id, "cancelled", reason)

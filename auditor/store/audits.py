@@ -42,7 +42,7 @@ class Audit:
     findings: Sequence[Mapping[str, Any]] | None
     created_at: datetime
     finished_at: datetime | None
-    extents: Sequence[Mapping[str, Any]] | None = None
+    extents: Mapping[str, Any] | None = None
     """Where its rows are, in a log that a watch follows."""
     left_behind: bool = False
     """That log has since rewritten its step or rolled it back, so it no longer counts."""
@@ -85,6 +85,20 @@ class Outcome(NamedTuple):
     suites: Sequence[str]
     has_failed: bool
     was_submitted: bool
+
+
+class Followed(NamedTuple):
+    id: int
+    suite: str
+    step: int
+    signature: str
+    path: str
+    is_scored: bool
+    """Or it is a duplicate of one that is."""
+
+    @property
+    def key(self) -> tuple[str, int, str]:
+        return self.suite, self.step, self.signature
 
 
 _AUDITS = select(
@@ -257,17 +271,35 @@ def signatures(db: Connection, run_id: int) -> set[tuple[int, str]]:
     return {(step, signature or "") for step, signature in rows}
 
 
-def followed(db: Connection, watch_id: int) -> dict[int, str]:
-    """By step, the signature of the rows that a watch of a log last submitted, if they count."""
-    query = select(audits.c.step, audits.c.signature).filter_by(watch_id=watch_id)
-    query = query.where(audits.c.extents.is_not(None), ~audits.c.left_behind)
-    return dict(db.execute(query.order_by(audits.c.id)).all())
+def followed(db: Connection, watch_id: int) -> list[Followed]:
+    """A watch's audits of its log, but for those left behind."""
+    has_scores = audits.c.findings.is_not(None) | (audits.c.state == "duplicate")
+    query = select(*audits.c["id", "suites", "step", "signature", "extents"], has_scores)
+    query = query.filter_by(watch_id=watch_id, left_behind=False)
+    rows = db.execute(query.where(audits.c.extents.is_not(None)))
+    return [
+        Followed(number, suites[0], step, signature, where["path"], bool(is_scored))
+        for number, suites, step, signature, where, is_scored in rows
+    ]
 
 
 def followed_at(db: Connection, run_id: int, watch_id: int | None, step: int) -> list[Audit]:
     """A watch's audits of one step of its log, oldest first, but for those left behind."""
     own = (audit for audit in at_step(db, run_id, step) if audit.watch_id == watch_id)
     return [audit for audit in own if audit.is_followed and not audit.left_behind]
+
+
+def has_any(db: Connection, run_id: int, watch_id: int) -> bool:
+    query = select(audits.c.id).filter_by(run_id=run_id, watch_id=watch_id)
+    return db.scalar(query.limit(1)) is not None
+
+
+def last_compared(db: Connection, run_id: int, watch_id: int | None) -> int | None:
+    """The last step of a watch's log that has a finished audit which counts."""
+    query = select(audits.c.step).filter_by(run_id=run_id, watch_id=watch_id, left_behind=False)
+    query = query.where(audits.c.finished_at.is_not(None), audits.c.state.not_in(STOPPED))
+    step: int | None = db.scalar(query.order_by(audits.c.step.desc()).limit(1))
+    return step
 
 
 def outcomes(db: Connection, run_id: int) -> list[Outcome]:

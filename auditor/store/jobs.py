@@ -211,12 +211,13 @@ def uncompared(db: Connection, run_id: int, suite: str) -> set[int]:
     return {job.audit_id for job in found if job.spec["suite"] == suite}
 
 
-def next_to_compare(db: Connection, watch_id: int | None) -> int | None:
-    """The id of the audit of the earliest step that a watch's log has yet to have compared."""
-    query = select(audits.c.id).join(jobs).where(_OPEN, jobs.c.stage != "log")
+def next_in_line(db: Connection, watch_id: int | None, stage: str) -> tuple[int, int] | None:
+    """The step and id of a watched log's earliest audit that is yet to `plan`, or to `compare`."""
+    undone = jobs.c.stage == "plan" if stage == "plan" else jobs.c.stage != "log"
+    query = select(audits.c.step, audits.c.id).join(jobs).where(_OPEN, undone)
     query = query.where(audits.c.watch_id == watch_id, audits.c.extents.is_not(None))
-    audit_id: int | None = db.scalar(query.order_by(audits.c.step, audits.c.id).limit(1))
-    return audit_id
+    row = db.execute(query.order_by(audits.c.step, audits.c.id).limit(1)).first()
+    return (row.step, row.id) if row else None
 
 
 def demote(db: Connection, watch_id: int, except_audits: Sequence[int]) -> None:

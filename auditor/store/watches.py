@@ -35,6 +35,17 @@ class Watch:
     replaces: bool
     progress: Mapping[str, Any] | None = None
 
+    @property
+    def follows_logs(self) -> bool:
+        return "log" in self.request
+
+    @property
+    def suites(self) -> list[str]:
+        """Those that are due. A log's own isn't known until its files are."""
+        if not self.follows_logs:
+            return list(self.request["suites"])
+        return [self.request["log"]["suite"]] if self.request["log"]["suite"] else []
+
 
 @dataclass(frozen=True)
 class Gap:
