@@ -25,6 +25,7 @@ from auditor.cli import (
     reports,
     schedule,
     servers,
+    watch,
 )
 from auditor.cli.options import exit_codes
 from auditor.core.errors import Terminated
@@ -38,7 +39,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
         *(reports.probe, calibrate.calibrate, comparison.compare, reports.disclose),
     ),
     "Follow training": (
-        *(schedule.watch, schedule.submit, schedule.status),
+        *(watch.watch, schedule.submit, schedule.status),
         *(schedule.cancel, schedule.retry, schedule.baseline, gate.gate),
     ),
     "Run the service": (

@@ -9,6 +9,7 @@ from auditor.store.database import now
 from auditor.store.watches import Watch
 
 SETTLING = "Waiting for a second look, as nothing marks it complete."
+DELETED = "It was deleted before it was seen to be complete."
 _HEARTBEATS_TO_COMPLETE = 180
 
 

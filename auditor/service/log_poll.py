@@ -31,7 +31,7 @@ from auditor.sources.names import Name
 from auditor.store import Store, audits, log_files, watches
 from auditor.store.audits import Followed
 from auditor.store.jobs import SUBMITTED, Job
-from auditor.store.watches import Watch
+from auditor.store.watches import Gap, Watch
 
 log = logging.getLogger(__name__)
 
@@ -90,9 +90,10 @@ class LogPoll:
         """Why nothing can be scored, if that is so, and whether training may yet put it right."""
         with self.store.transaction() as db:
             known = set(map(Path, log_files.paths(db, self.watch.id)))
-        found, stamps = watched.find(self.watch.source, self.request, known), {}
-        if not (found.files or found.evaluations):
-            return printable(str(watched.absence(self.watch.source, self.request))), not known
+        found, stamps = watched.find(source := self.watch.source, self.request, known), {}
+        # Files may be moved away as soon as they are scored.
+        if not (found.files or (known and (watched.is_glob(source) or Path(source).is_dir()))):
+            return printable(str(watched.absence(source, self.request))), not known
         for path in found.files:
             with suppress(FileNotFoundError):
                 stamps[path] = Stamp.of(path)
@@ -183,6 +184,12 @@ class LogPoll:
         self, present: Sequence[FollowedFile], evaluations: Collection[Path], listing: str
     ) -> None:
         stale = _rolled_back(self.files.values())
+        here = {*stale, *evaluations, *(file.path for file in present)}
+        gaps = [
+            Gap(min(file.last_step, MAX_STEP), arrivals.DELETED)
+            for file in self.files.values()
+            if file.waiting and file.path not in here and Name.of(file.path).step is not None
+        ]
         present = [file for file in present if file.path not in stale]
         complete = sorted(_complete(present), key=lambda due: due.part.step)
         with self.store.transaction() as db:
@@ -202,6 +209,7 @@ class LogPoll:
         with self._turn() as db:
             lifecycle.leave_behind(db, [audits.get(db, audit.id) for audit in left])
             watches.update(db, self.watch.id, waiting=list(_waiting(present)))
+            watches.add_gaps(db, self.watch.run_id, gaps)
             last = _sighting(complete[-1]) if complete and not self.progress.error else None
             arrivals.note(db, watches.get(db, self.watch.id), last, bool(new))
         if steps := sorted({audit.step for audit in left if audit.is_scored}):

@@ -106,12 +106,11 @@ def admit(source: str, request: Request) -> None:
     """Refuses a log that a request over HTTP may not name, whether or not it exists."""
     if not request.allowed:
         return
-    path = local_path(source)
-    if _WILDCARD.search(source) and not os.path.lexists(path):
-        if _WILDCARD.search(str(path.parent)) or "**" in path.name:
-            raise InputError("Through the API, a glob can only match the names in one folder.")
-        source = str(path.parent)
     request.allowed.check_file(source)
+    path = local_path(source)
+    is_deep = _WILDCARD.search(str(path.parent)) or "**" in path.name
+    if is_deep and not os.path.lexists(path):
+        raise InputError("Through the API, a glob can only match the names in one folder.")
 
 
 def are_logs(paths: Collection[Path]) -> bool:

@@ -244,8 +244,7 @@ class _Poll:
             return []
         present = {sighting.step for sighting in self.seen}
         gone = [w["step"] for w in self.watch.waiting if w["step"] not in present]
-        reason = "It was deleted before it was seen to be complete."
-        watches.add_gaps(db, watch.run_id, [Gap(step, reason) for step in gone])
+        watches.add_gaps(db, watch.run_id, [Gap(step, arrivals.DELETED) for step in gone])
         watches.update(db, watch.id, waiting=self.waiting)
 
         known = audits.signatures(db, watch.run_id) if self.ready else set()

@@ -1,5 +1,6 @@
 """What a request over HTTP may name, and how much work it may order."""
 
+from functools import partial
 from pathlib import Path
 
 from auditor.checkpoints.allowed import Allowed
@@ -10,7 +11,7 @@ from auditor.core.errors import InputError
 from auditor.core.settings import Settings
 from auditor.monitors.registry import MONITORS, split_scope
 from auditor.pipeline import forecast
-from auditor.service import selection
+from auditor.service import selection, watched
 from auditor.service.requests import Request
 from auditor.suites import DEFAULT_ITEMS, is_file
 
@@ -21,7 +22,7 @@ MAX_ROLLOUTS = 200_000
 MAX_BACKLOG = 100
 
 
-def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
+def _vet_settings(settings: Settings, config: AuditConfig) -> Allowed:
     """Each name is checked before it is opened, so that an error reveals nothing outside."""
     if config.model.trust_remote_code:
         raise InputError("model.trust_remote_code can't be switched on through the API.")
@@ -30,11 +31,11 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
     names = filter(None, (name for s in config.suites for name in (s.source, s.grader)))
     monitors = (split_scope(monitor)[0] for monitor in config.monitors)
     known = all(name in MONITORS or plugins.is_installed(name) for name in monitors)
-    own = filter(None, (config.pair.agents, config.model.backend))
+    own = filter(None, (config.pair.agents, config.model.backend, config.imports.source))
     if not known or any(map(plugins.is_code, [*names, *own, *config.measures])):
         raise InputError(
-            "Through the API, a measure, monitor, grader, suite, pair or backend must be built in "
-            "or installed as a plugin. A Python file can't be named."
+            "Through the API, a measure, monitor, grader, suite, pair, backend or source must be "
+            "built in or installed as a plugin. A Python file can't be named."
         )
     if config.log != LogConfig():
         raise InputError("log names places to write to, and can't be set through the API.")
@@ -51,7 +52,6 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
             raise InputError(f"One request may ask for at most {most:,} {name}.")
 
     allowed = Allowed(settings.allowed_roots, settings.allowed_hub)
-    allowed.check(source)
     encoder = None if config.text == TextConfig() else config.text.encoder
     models = config.model.base, config.model.tokenizer, config.judge.model, encoder
     for model in filter(None, (*models, *config.pair.partners)):
@@ -59,7 +59,11 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
     files = [suite.source for suite in config.suites if is_file(suite.source)]
     for file in filter(None, (*files, config.pair.train)):
         allowed.check_file(file)
+    return allowed
 
+
+def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
+    (allowed := _vet_settings(settings, config)).check(source)
     # Generating items takes time, so count those first. A file's size is known once it is read.
     generated = sum(not is_file(suite.source) for suite in config.suites)
     _limit_rollouts(2 * generated * (config.items or DEFAULT_ITEMS) * config.samples)
@@ -77,7 +81,12 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
 
 
 def vet_watch(settings: Settings, source: str, config: AuditConfig, every: int | None) -> Request:
-    request = vet(settings, source, config)
+    (allowed := _vet_settings(settings, config)).check(source)
+    of_log = Request.of_log(config, allowed=allowed)
+    request = watched.choose(source, partial(vet, settings, source, config), of_log)
+    if not request.suites:
+        watched.find(watched.source_of(source, request), request)
+        return request
     request.admit(source := watch_source(source))  # A missing folder may be a Hub id.
     if Path(source).is_absolute() and not Path(source).exists():
         return request
