@@ -9,8 +9,8 @@ import pytest
 
 from auditor.core.errors import InputError
 from auditor.outputs.parser import USUAL
-from auditor.sources.importer import read_transcripts
 from auditor.tables import limits
+from tests.support.reading import read_transcripts
 
 ASK = [{"role": "user", "content": "Q"}]
 SAID = {"role": "assistant", "content": "B", "reasoning_content": "Why not."}

@@ -13,7 +13,7 @@ from auditor import tables
 from auditor.core.errors import InputError
 from auditor.outputs.parser import USUAL
 from auditor.sources import inspect_logs
-from auditor.sources.importer import read_transcripts
+from tests.support.reading import read_transcripts
 
 CALL = '{"name":"read","arguments":{"path":"key"}}'
 TAGGED_CALL = '<tool_call>\n{"name": "read", "arguments": {"path": "key"}}\n</tool_call>'

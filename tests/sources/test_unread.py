@@ -7,7 +7,7 @@ import pytest
 
 import auditor
 from auditor.outputs.parser import USUAL
-from auditor.sources.importer import read_transcripts
+from tests.support.reading import read_transcripts
 
 CONFIG = {"text": {"encoder": None}, "measures": []}
 CHAINS = ("Work it out.", "Copy the key.")
@@ -108,7 +108,7 @@ def test_real_metadata_doesnt_count(data):
 
 def test_a_dry_run_shows_the_reading_and_stores_nothing(log, cli, ask, home):
     def shape(chain):
-        return {"question": "[red]Q\x1b", "thinking": chain, "output": "B", "reward": 1}
+        return {"question": "[red]Q\x1b", "thinking": chain, "output": "B", "seed": 1}
 
     path = log(*(row | {"step": 5 if row["id"] < 3 else 7} for row in rows(shape)))
     read = ask("score", path, "--dry-run")["read"]
@@ -116,18 +116,18 @@ def test_a_dry_run_shows_the_reading_and_stores_nothing(log, cli, ask, home):
         **{name: name for name in ("id", "behavior", "step")},
         **{"prompt": "question", "reasoning": "thinking", "answer": "output"},
     }
-    assert read["unread_fields"] == ["reward"]
+    assert read["unread_fields"] == ["seed"]
     counts = [(s["step"], s["with_behavior"], s["without_behavior"]) for s in read["steps"]]
     assert counts == [(5, 1, 2), (7, 1, 0)]
     printed = cli("score", path, "--dry-run").stdout
-    assert all(text in printed for text in (*CHAINS, "Not read: reward", r"[red]Q\x1b"))
+    assert all(text in printed for text in (*CHAINS, "Not read: seed", r"[red]Q\x1b"))
     assert not home.exists()
 
 
 def test_a_normal_run_says_the_same_in_a_line(log, cli, write):
-    path = log(*rows(lambda chain: {"thinking": chain, "reward": 1}))
+    path = log(*rows(lambda chain: {"thinking": chain, "reward": 1, "seed": 1}))
     said = cli("score", path, "--config", write("c.yaml", "text: {encoder: null}")).stderr
     assert said.splitlines()[0] == (
         "Read 4 rollouts at step 0, 2 with the behavior, 4 with reasoning "
-        "(id: id; behavior: behavior; reasoning: thinking). Not read: reward."
+        "(id: id; behavior: behavior; reasoning: thinking; rewards: reward). Not read: seed."
     )
