@@ -88,9 +88,8 @@ class LogPoll:
 
     def run(self) -> tuple[str | None, bool]:
         """Why nothing can be scored, if that is so, and whether training may yet put it right."""
-        with self.store.transaction() as db:
-            known = set(map(Path, log_files.paths(db, self.watch.id)))
-        found, stamps = watched.find(source := self.watch.source, self.request, known), {}
+        known = bool(self.progress.turn)
+        found, stamps = watched.find(source := self.watch.source, self.request), {}
         # Files may be moved away as soon as they are scored.
         if not (found.files or (known and (watched.is_glob(source) or Path(source).is_dir()))):
             return printable(str(watched.absence(source, self.request))), not known
@@ -278,7 +277,10 @@ class LogPoll:
         with self.store.transaction(brief=True) as db:
             audits.lock_run(db, self.watch.run_id)
             watch = watches.get(db, self.watch.id)
-            if watch.state == "stopped" or (watch.progress or {}).get("turn", 0) != self.progress.turn:
+            if (
+                watch.state == "stopped"
+                or (watch.progress or {}).get("turn", 0) != self.progress.turn
+            ):
                 raise Superseded
             yield db
             self.progress.turn += 1

@@ -8,7 +8,7 @@ if they could be either's. Then only the files directly in it count, so that a T
 import glob
 import os
 import re
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -82,8 +82,8 @@ def source_of(source: str, request: Request | None) -> str:
         raise InputError(f"Can't watch {source[:200]!r}: {first_line(error)}.") from error
 
 
-def find(source: str, request: Request, known: Container[Path] = ()) -> LogFiles:
-    """The files of a watch's log. Those that are `known` to be its own aren't opened."""
+def find(source: str, request: Request) -> LogFiles:
+    """The files of a watch's log."""
     admit(source, request)
     imports = request.log.imports().config.imports if request.log else AuditConfig().imports
     is_either, path = bool(request.suites), Path(source)
@@ -99,7 +99,7 @@ def find(source: str, request: Request, known: Container[Path] = ()) -> LogFiles
             return False
         return True
 
-    return find_logs([path], imports, known, admits)
+    return find_logs([path], imports, admits)
 
 
 def admit(source: str, request: Request) -> None:

@@ -3,14 +3,16 @@
 import glob
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 from auditor.core.config import ImportsConfig
 from auditor.core.errors import InputError
+from auditor.sources.extents import stamp_of
 from auditor.sources.fields import LABELS, TEXTS
 from auditor.sources.inspect_logs import is_inspects
 from auditor.sources.label_columns import Label
@@ -69,13 +71,19 @@ class LogFiles:
         return " ".join(said)
 
 
-def find_logs(paths: Sequence[Path], config: ImportsConfig) -> LogFiles:
-    """Each path is a file, a folder or a glob. A file that is named alone is always read."""
+def find_logs(
+    paths: Sequence[Path], config: ImportsConfig, admits: Callable[[Path], bool] = lambda _: True
+) -> LogFiles:
+    """Each path is a file, a folder or a glob. A file that is named alone is always read.
+
+    What a folder or glob has, and `admits` refuses, is neither opened nor named.
+    """
     place = str(paths[0]) + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
     if len(paths) == 1 and paths[0].exists() and not paths[0].is_dir():
         return LogFiles(place, paths, run=run_of(paths[0]))
     matched = [found for path in paths for found in _matches(path, is_alone=len(paths) == 1)]
-    entries = sorted({entry for path in matched for entry in _entries(path)}, key=_order)
+    inside = {entry for path in filter(admits, matched) for entry in _entries(path, admits)}
+    entries = sorted(inside, key=_order)
     logs = _logs([e for e in entries if e.is_file()], set(paths), config)
     evaluated = {folder: _evaluated(folder) for folder in {p.parent for p in logs if is_trls(p)}}
     overwritten = [p for p in logs if is_trls(p) and evaluated[p.parent](Name.of(p).step or 0)]
@@ -99,13 +107,13 @@ def _matches(path: Path, is_alone: bool) -> list[Path]:
     return found
 
 
-def _entries(path: Path) -> list[Path]:
+def _entries(path: Path, admits: Callable[[Path], bool]) -> list[Path]:
     if not path.is_dir():
         return [path]
     with files.readable(path):
         inside = [entry for entry in path.iterdir() if not entry.name.startswith(".")]
-        trls = path / TRL_FOLDER
-        return [*inside, *(_entries(trls) if trls.is_dir() else ())]
+        inside, trls = list(filter(admits, inside)), path / TRL_FOLDER
+        return [*inside, *(_entries(trls, admits) if trls in inside and trls.is_dir() else ())]
 
 
 def _logs(found: Sequence[Path], named: set[Path], config: ImportsConfig) -> list[Path]:
@@ -121,7 +129,7 @@ def _logs(found: Sequence[Path], named: set[Path], config: ImportsConfig) -> lis
 
     kinds: Iterable[Iterable[Path]] = (
         filter(is_trls, tables),
-        filter(is_inspects, found),
+        (path for path in found if _while_unchanged(is_inspects, path)),
         filter(is_step, tables),
         (path for path in tables if _may_be_log(path, config)),
     )
@@ -143,11 +151,28 @@ def _is_table(path: Path) -> bool:
     return files.suffix(path) in SUFFIXES
 
 
+def _while_unchanged(test: Callable[..., bool], path: Path, *options: Hashable) -> bool:
+    """A watch lists its folder over and over, and would otherwise open every file each time."""
+    try:
+        return _remembered(stamp_of(path), test, path, *options)
+    except FileNotFoundError:
+        return False
+
+
+@lru_cache(maxsize=100_000)
+def _remembered(stamp: str, test: Callable[..., bool], *arguments: Hashable) -> bool:
+    return test(*arguments)
+
+
 def _may_be_log(path: Path, config: ImportsConfig) -> bool:
+    return _while_unchanged(_opens_as_log, path, tuple(config.columns.items()))
+
+
+def _opens_as_log(path: Path, columns: Iterable[tuple[str, str]]) -> bool:
     """A file that can't be read may be one, so that its fault is reported."""
     if (row := _first_row(path)) is None:
         return files.suffix(path) != ".json"
-    asked = (Label.parse(o, t, [row]).field for o, t in config.columns.items() if o != "step")
+    asked = (Label.parse(o, t, [row]).field for o, t in columns if o != "step")
     return _has(row, [*_OF_A_ROLLOUT, *asked])
 
 

@@ -13,11 +13,6 @@ def of_watch(db: Connection, watch_id: int) -> list[dict[str, Any]]:
     return list(db.scalars(select(log_files.c.content).filter_by(watch_id=watch_id)))
 
 
-def paths(db: Connection, watch_id: int) -> list[str]:
-    query = select(log_files.c.content["path"].as_string()).filter_by(watch_id=watch_id)
-    return list(db.scalars(query))
-
-
 def get(db: Connection, watch_id: int, path: str) -> dict[str, Any] | None:
     query = select(log_files.c.content).filter_by(watch_id=watch_id, key=content_key(path))
     content: dict[str, Any] | None = db.scalar(query)

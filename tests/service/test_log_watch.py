@@ -129,7 +129,9 @@ def test_files_that_are_touched_copied_or_deleted_change_nothing(store, folder, 
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_cut_file_waits_then_fails_by_name_and_is_scored_once_repaired(layout, store, folder, log):
+def test_a_cut_file_waits_then_fails_by_name_and_is_scored_once_repaired(
+    layout, store, folder, log
+):
     cut = 3 if layout == "growing" else 2
     log(layout, FALL)
     whole = (path := LAYOUTS[layout](folder, cut)).read_bytes()
@@ -222,7 +224,9 @@ def test_a_watcher_killed_at_every_state_that_it_commits_ends_the_same(layout, s
         def transaction(self, brief=False):
             with super().transaction(brief) as db:
                 yield db
-                state = str([db.scalars(c.table.select().with_only_columns(c)).all() for c in columns])
+                state = str(
+                    [db.scalars(c.table.select().with_only_columns(c)).all() for c in columns]
+                )
             if state not in states:
                 states.add(state)
                 raise Killed
