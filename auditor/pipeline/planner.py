@@ -103,7 +103,8 @@ def _encoder(config: AuditConfig, cache: Cache) -> Snapshot | None:
 
 
 def _require_same_versions(recipe: Recipe) -> None:
-    if recipe.code_versions != (ENGINE_VERSION, GRADER_VERSION, ESTIMATOR_VERSION):
+    made = (None, None) if recipe.is_log else (ENGINE_VERSION, GRADER_VERSION)
+    if recipe.code_versions != (*made, ESTIMATOR_VERSION):
         raise AuditorError(
             "It was planned by a version of cot-auditor that gives other numbers. Run one version "
             "on every worker, and submit it again."

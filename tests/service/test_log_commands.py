@@ -88,7 +88,7 @@ def test_a_watch_is_cancelled_and_its_failures_retried_under_new_settings(cli, s
 
 def test_the_api_follows_logs_only_under_its_roots(store, dump, tmp_path):
     secret = save(tmp_path / "private" / "9.jsonl", step_rows(9))
-    with TestClient(create_app(store), "http://127.0.0.1", client=("127.0.0.1", 1)) as site:
+    with TestClient(create_app(store, loopback=True), "http://127.0.0.1") as site:
 
         def start(source, **config):
             return site.post("/api/v1/watches", json={"source": str(source), "config": config})
