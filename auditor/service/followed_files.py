@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -102,8 +102,7 @@ class FollowedFile:
         if stamp == self.stamp:
             return self
         since, began = min(time, stamp.modified / 1e9), self.began or stamp.modified
-        changes = {"rest": Rest.UNSEEN, "parts": (), "waiting": SETTLING}
-        return replace(self, stamp=stamp, since=since, began=began, **changes)  # type: ignore[arg-type]
+        return replace(self.unread(), stamp=stamp, since=since, began=began, cursor=self.cursor)
 
     def scanned(self, reader: Reader, rest: Rest) -> "FollowedFile":
         """It reads nothing unless the file has changed, or has waited long enough to be judged."""
@@ -127,7 +126,7 @@ class FollowedFile:
             found = replace(found, waiting=waiting)
         if not (found.waiting or scan.faults) and name.step is not None and len(scan.extents) == 1:
             found = found._compared()
-        steps = (found._part(reader, extent) for extent in scan.extents)
+        steps = (found._part(reader, extent) for extent in _current(scan.extents))
         return replace(found, parts=(*steps, *found._faults(scan)))
 
     def _compared(self) -> "FollowedFile":
@@ -161,6 +160,15 @@ class FollowedFile:
 
 
 _STORED = TypeAdapter(FollowedFile)
+
+
+def _current(extents: Sequence[Extent]) -> Iterator[Extent]:
+    """Without the steps that were written before a resumed run appended an earlier one again."""
+    resumed_at = 0
+    for extent in extents:
+        if not extent.blocks or extent.blocks[-1].start >= resumed_at:
+            yield extent
+            resumed_at = extent.blocks[0].start if extent.attempt > 1 else resumed_at
 
 
 def _is_torn(path: Path) -> bool:

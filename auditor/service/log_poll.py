@@ -200,13 +200,14 @@ class LogPoll:
         if self._is_in_doubt([file.path for file in present]):
             present, complete, new = [], [], []
         left = list(_dropped(held, present, complete, new, {*stale, *evaluations}))
-        for start in range(0, len(new), _AT_ONCE):
+        for start in range(0, len(new) or 1, _AT_ONCE):
             with self._turn() as db:
                 for due in new[start : start + _AT_ONCE]:
                     self._submit(db, due)
+                if not start:  # Together with the step that shows them to be rolled back.
+                    lifecycle.leave_behind(db, [audits.get(db, audit.id) for audit in left])
         self.progress.listing = listing
         with self._turn() as db:
-            lifecycle.leave_behind(db, [audits.get(db, audit.id) for audit in left])
             watches.update(db, self.watch.id, waiting=list(_waiting(present)))
             watches.add_gaps(db, self.watch.run_id, gaps)
             last = _sighting(complete[-1]) if complete and not self.progress.error else None
