@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, select, text
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select, text
 
 from auditor.core.errors import InputError, NotFound, unknown
 from auditor.core.metrics import MetricSpec
@@ -42,7 +42,7 @@ class Audit:
     findings: Sequence[Mapping[str, Any]] | None
     created_at: datetime
     finished_at: datetime | None
-    extents: Sequence[Mapping[str, Any]] | None = None
+    extents: Mapping[str, Any] | None = None
     """Where its rows are, in a log that a watch follows."""
     left_behind: bool = False
     """That log has since rewritten its step or rolled it back, so it no longer counts."""
@@ -87,9 +87,24 @@ class Outcome(NamedTuple):
     was_submitted: bool
 
 
+class Followed(NamedTuple):
+    id: int
+    suite: str
+    step: int
+    signature: str
+    path: str
+    is_scored: bool
+    """Or it is a duplicate of one that is."""
+
+    @property
+    def key(self) -> tuple[str, int, str]:
+        return self.suite, self.step, self.signature
+
+
 _AUDITS = select(
     runs.c.name.label("run"), *(audits.c[f.name] for f in fields(Audit) if f.name != "run")
 ).select_from(audits.join(runs))
+_BY_ID = _AUDITS.where(audits.c.id == bindparam("id"))
 
 
 def is_id(number: int) -> bool:
@@ -153,14 +168,15 @@ def update(db: Connection, audit_id: int, **values: object) -> None:
 
 
 def get(db: Connection, audit_id: int) -> Audit:
-    if is_id(audit_id) and (found := _select(db, audits.c.id == audit_id)):
-        return found[0]
+    if is_id(audit_id) and (row := db.execute(_BY_ID, {"id": audit_id}).mappings().first()):
+        return Audit(**row)
     raise NotFound(f"There is no audit {audit_id}.")
 
 
 def locked(db: Connection, audit_id: int) -> Audit:
     """As it stands once its run is locked."""
-    lock_run(db, get(db, audit_id).run_id)
+    if db.dialect.name == "postgresql":  # On SQLite, every transaction has the lock.
+        lock_run(db, get(db, audit_id).run_id)
     return get(db, audit_id)
 
 
@@ -257,17 +273,35 @@ def signatures(db: Connection, run_id: int) -> set[tuple[int, str]]:
     return {(step, signature or "") for step, signature in rows}
 
 
-def followed(db: Connection, watch_id: int) -> dict[int, str]:
-    """By step, the signature of the rows that a watch of a log last submitted, if they count."""
-    query = select(audits.c.step, audits.c.signature).filter_by(watch_id=watch_id)
-    query = query.where(audits.c.extents.is_not(None), ~audits.c.left_behind)
-    return dict(db.execute(query.order_by(audits.c.id)).all())
+def followed(db: Connection, watch_id: int) -> list[Followed]:
+    """A watch's audits of its log, but for those left behind."""
+    has_scores = audits.c.findings.is_not(None) | (audits.c.state == "duplicate")
+    query = select(*audits.c["id", "suites", "step", "signature", "extents"], has_scores)
+    query = query.filter_by(watch_id=watch_id, left_behind=False)
+    rows = db.execute(query.where(audits.c.extents.is_not(None)))
+    return [
+        Followed(number, suites[0], step, signature, where["path"], bool(is_scored))
+        for number, suites, step, signature, where, is_scored in rows
+    ]
 
 
 def followed_at(db: Connection, run_id: int, watch_id: int | None, step: int) -> list[Audit]:
     """A watch's audits of one step of its log, oldest first, but for those left behind."""
     own = (audit for audit in at_step(db, run_id, step) if audit.watch_id == watch_id)
     return [audit for audit in own if audit.is_followed and not audit.left_behind]
+
+
+def has_any(db: Connection, run_id: int, watch_id: int) -> bool:
+    query = select(audits.c.id).filter_by(run_id=run_id, watch_id=watch_id)
+    return db.scalar(query.limit(1)) is not None
+
+
+def last_compared(db: Connection, run_id: int, watch_id: int | None) -> int | None:
+    """The last step of a watch's log that has a finished audit which counts."""
+    query = select(audits.c.step).filter_by(run_id=run_id, watch_id=watch_id, left_behind=False)
+    query = query.where(audits.c.finished_at.is_not(None), audits.c.state.not_in(STOPPED))
+    step: int | None = db.scalar(query.order_by(audits.c.step.desc()).limit(1))
+    return step
 
 
 def outcomes(db: Connection, run_id: int) -> list[Outcome]:
