@@ -3,26 +3,22 @@
 It pools steps and spends alpha as the test for a drop does. The reference is 0, and not the past.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle
 from typing import NamedTuple
 
-import numpy as np
 from scipy.special import ndtri
 
 from auditor.alerts.episodes import Member, Sign, Signs
+from auditor.alerts.pressure_windows import Pooled, rewards_of, window_of
 from auditor.alerts.scores import Scores
 from auditor.alerts.signals import spent
-from auditor.alerts.windows import SPANS, Past, Side, Window, tallies
-from auditor.core.records import Metric
+from auditor.alerts.windows import SPANS, Past, Side, Window
 from auditor.core.series import Look, Series, Shift
-from auditor.measures.pressure import ACROSS, PRESSURE_NOISE, REWARD_PRESSURE
+from auditor.measures.pressure import ACROSS, REWARD_PRESSURE
 from auditor.sources.rewards import is_term
-from auditor.stats.change import restored
-from auditor.stats.pooled import Tally, pool, pooled_estimate
-from auditor.stats.pressure import chance_variance
 from auditor.stats.wobble import Move, wobble
 
 _LEAST = 0.1
@@ -36,54 +32,6 @@ _PLAUSIBLE = 0.7
 """A start is as plausible as the likeliest if it explains this share of what that one does."""
 _GONE = 10
 """A reward that so many steps in a row don't have was taken out of training."""
-
-
-@dataclass(frozen=True)
-class _Pooled:
-    """One reward's pressure over some windows, at least one of which has it."""
-
-    name: str
-    side: Side
-    total: float
-    weight: float
-    groups: float
-    chance: float
-    """The variance of `value` if flags had nothing to do with the reward."""
-
-    @classmethod
-    def of(cls, name: str, side: Side) -> "_Pooled":
-        total = weight = groups = chance = 0.0
-        for window in side:
-            if own := window.parts.get(name):
-                total, weight, groups = total + own.total, weight + own.weight, groups + own.visits
-                chance += window.parts[_chance(name)].total
-        return cls(name, side, total, weight, groups, chance / weight**2)
-
-    @property
-    def value(self) -> float:
-        return self.total / self.weight
-
-    @property
-    def fit(self) -> float:
-        return self.total**2 / self.weight
-
-    @property
-    def steps(self) -> int:
-        return sum(window.steps for window in self.side)
-
-    @cached_property
-    def spread(self) -> float:
-        """The variance that shows between prompts, of which one that comes back counts once."""
-        _, totals, weights = pool(tallies(self.side, self.name)).rows
-        return float(((totals - self.value * weights) ** 2).sum() / self.weight**2)
-
-    @property
-    def sampling(self) -> float:
-        return self.spread + sum(t.unseen for t in tallies(self.side, self.name)) / self.weight**2
-
-    def shift(self) -> Shift:
-        found = pooled_estimate([pool(tallies(self.side, self.name))])
-        return Shift(0.0, found.value, *found.interval)
 
 
 @dataclass
@@ -120,10 +68,11 @@ class PressureTrack:
 
     def advance(self, scores: Scores, subject: Series) -> Pressures:
         """Takes the next step of the monitor whose g-mean² is `subject`."""
-        rewards = _rewards(scores, subject)
+        rewards = rewards_of(scores, subject)
         is_grouped = not any(ACROSS in pressure.notes for pressure, _ in rewards.values())
         blank = Look(subject, "pressure", paired=is_grouped, settings=scores.settings(subject))
-        look = _Look(self, self._window(scores.step, rewards), blank, scores)
+        step = window_of(scores.step, rewards, self.past)
+        look = _Look(self, step, [name for name in rewards if name in step.parts], blank, scores)
         ended = [name for name in self.paying if look.has_ended(name, name in rewards)]
         members = {name: _member(self.paying[name].look) for name in self.paying}
         for name in ended:
@@ -132,26 +81,12 @@ class PressureTrack:
         if not ended:
             self.paying |= look.begun()
         found = Pressures(
-            [look.at(look.latest(name)) for name in self.paying if name in look.step.parts],
+            [look.at(look.latest(name)) for name in self.paying if name in step.parts],
             {members[name]: None for name in ended}
             | {_member(p.look): Sign("pressure", p.look, p.since) for p in self.paying.values()},
         )
-        self._add(look.step, list(rewards))
+        self._add(step, list(rewards))
         return found
-
-    def _window(self, step: int, rewards: Mapping[str, tuple[Metric, Metric]]) -> Window:
-        rewards = {name: both for name, both in rewards.items() if both[0].per_item}
-        slots = self.past.place({item for own, _ in rewards.values() for item in own.per_item})
-        parts = {}
-        for name, (pressure, noise) in rewards.items():
-            rows = np.array([(slots[item], *sums) for item, sums in pressure.per_item.items()]).T
-            weight = float(rows[2].sum())
-            unseen = 0 if pressure.value is None else restored(pressure).unseen * weight**2
-            variance = chance_variance(rows[1], (noise.value or 0) * weight**2)
-            parts[name] = Tally.of(rows, weight, unseen, share=False)
-            parts[_chance(name)] = Tally.of(np.array([[0], [variance], [weight]]), 0, 0, False)
-        groups = max((tally.visits for tally in parts.values()), default=0)
-        return Window(step, step, 1, len(slots), groups, np.zeros(0), parts)
 
     def _add(self, step: Window, names: Sequence[str]) -> None:
         is_closed = bool(step.parts) and self.past.add(step, _GROUPS, lambda block: 0)
@@ -160,7 +95,7 @@ class PressureTrack:
         for name in names:
             is_sound = name not in self.paying and last[0].first >= self.recovered
             if is_sound and all(name in window.parts for window in last):
-                old, new = (_Pooled.of(name, [window]) for window in last)
+                old, new = (Pooled.of(name, [window]) for window in last)
                 # A reward that is constant so far says nothing of how it will wobble.
                 if old.chance and new.chance:
                     sampling, exposure = old.sampling + new.sampling, 1 / old.steps + 1 / new.steps
@@ -174,23 +109,26 @@ class _Look:
 
     track: PressureTrack
     step: Window
+    names: Sequence[str]
+    """The rewards that have a gap at this step."""
     blank: Look
     scores: Scores
 
     def begun(self) -> dict[str, _Payment]:
         """The rewards that are now shown to pay, all on the same steps so that they compare."""
         # A reward that no group's rollouts differ in takes no share of alpha.
-        names = [name for name in self._names if self.step.parts[_chance(name)].total > 0]
+        names = [name for name in self.names if Pooled.of(name, [self.step]).chance > 0]
         if not (names := [name for name in names if name not in self.track.paying]):
             return {}
         self.track.looks += 1
         sides = [side for side in self._sides if side[0].first > self.track.recovered]
         sides = sides or self._sides[:1]
         level = spent(self.scores.pressure_alpha, self.track.looks) / len(names)
+        # As for a drop, half goes to the comparison that uses the whole run.
         shares = [*(0.5 / len(sides[1:]) for _ in sides[1:]), 0.5 if sides[1:] else 1]
         # A step that doesn't pay is no time to say so, and has no pair of rollouts to show.
         names = [name for name in names if self.step.parts[name].total > 0]
-        pooled = [_Pooled.of(name, side) for name in names for side in sides]
+        pooled = [Pooled.of(name, side) for name in names for side in sides]
         tests = zip(pooled, cycle(shares))
         if not (shown := [found for found, share in tests if self._exceeds(found, level * share)]):
             return {}
@@ -206,7 +144,7 @@ class _Look:
         if name not in self.step.parts:
             return payment.absent >= _GONE
         depth = max(payment.paid / payment.looks, self._allowed + _LEAST)
-        later = [_Pooled.of(name, side) for side in self._sides if side[0].first > payment.found]
+        later = [Pooled.of(name, side) for side in self._sides if side[0].first > payment.found]
         for found in (found for found in later if found.groups >= _GROUPS):
             # Groups that all tie by luck show no variance of their own.
             variance = max(found.chance, payment.noise / found.weight)
@@ -218,13 +156,13 @@ class _Look:
         payment.looks, payment.paid = payment.looks + 1, payment.paid + self.latest(name).value
         return False
 
-    def latest(self, name: str) -> _Pooled:
+    def latest(self, name: str) -> Pooled:
         """A window's worth of the steps since the reward began to pay."""
         since = self.track.paying[name].since
-        pooled = [_Pooled.of(name, side) for side in self._sides if side[0].first >= since]
+        pooled = [Pooled.of(name, side) for side in self._sides if side[0].first >= since]
         return next((found for found in pooled if found.groups >= _GROUPS), pooled[-1])
 
-    def at(self, found: _Pooled) -> Look:
+    def at(self, found: Pooled) -> Look:
         series = replace(
             self.blank.series, metric=REWARD_PRESSURE.name, dims={"reward": found.name}
         )
@@ -242,62 +180,34 @@ class _Look:
         return self.scores.config.max_pressure
 
     @cached_property
-    def _names(self) -> list[str]:
-        return [name for name in self.step.parts if _chance(name) in self.step.parts]
-
-    @cached_property
     def _sides(self) -> list[Side]:
         """Shortest first. The last is the whole run, which is what shows a slight pressure."""
         windows = [*self.track.past.windows, self.step]
         return [*(windows[-span:] for span in SPANS if span < len(windows)), windows]
 
-    def _exceeds(self, found: _Pooled, level: float) -> bool:
+    def _exceeds(self, found: Pooled, level: float) -> bool:
         excess = found.value - self._allowed
         if excess < _LEAST or excess <= _margin(found.chance, level):
             return False
         variance = max(found.chance, found.spread) + self._wobble(found) / found.steps
         return excess > _margin(variance, level)
 
-    def _wobble(self, found: _Pooled) -> float:
+    def _wobble(self, found: Pooled) -> float:
         """Until it is well known, it is taken to be as large as the least pressure that counts."""
         moves = self.track.moves.get(found.name, [])
         return max(wobble(moves, _LEAST / 2), _LEAST**2 * (len(moves) < _MOVES / 2))
 
-    def _payment(self, found: _Pooled, pooled: Sequence[_Pooled]) -> _Payment:
+    def _payment(self, found: Pooled, pooled: Sequence[Pooled]) -> _Payment:
         own = [other for other in pooled if other.name == found.name and other.value > 0]
         since = min(other.side[0].first for other in own if other.fit >= _PLAUSIBLE * found.fit)
-        look = replace(
-            self.at(found),
-            shift=found.shift(),
-            related=dict(self._wholes(found)),
-        )
+        look = replace(self.at(found), shift=found.shift(), related=dict(self._wholes(found)))
         return _Payment(look, since, self.step.last, found.chance * found.weight, found.value)
 
-    def _wholes(self, found: _Pooled) -> Iterator[tuple[str, Shift]]:
+    def _wholes(self, found: Pooled) -> Iterator[tuple[str, Shift]]:
         """Other terms may add to a term's pressure, or make up for it."""
-        for name in self._names:
+        for name in self.names:
             if name != found.name and not is_term(name):
-                yield name, _Pooled.of(name, found.side).shift()
-
-
-def _rewards(scores: Scores, subject: Series) -> dict[str, tuple[Metric, Metric]]:
-    """Each one's pressure and noise, by name."""
-    own = {
-        (series.metric, str(series.dims["reward"])): metric
-        for series, (metric, _) in scores.metrics.items()
-        if "reward" in series.dims
-        and (series.monitor, series.scope) == (subject.monitor, subject.scope)
-    }
-    return {
-        name: (metric, own.get((PRESSURE_NOISE.name, name), metric))
-        for (kind, name), metric in own.items()
-        if kind == REWARD_PRESSURE.name
-    }
-
-
-def _chance(name: str) -> str:
-    """The part that holds a reward's variance by chance. No reward's name has a line break."""
-    return f"{name}\nby chance"
+                yield name, Pooled.of(name, found.side).shift()
 
 
 def _member(look: Look) -> Member:

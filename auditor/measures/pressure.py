@@ -134,10 +134,8 @@ def pairs(grades: Sequence[Grade], flags: Sequence[bool | None]) -> dict[str, tu
     They have the behavior and share a group. The first was not flagged, and was paid more.
     A rollout whose flag is None is passed over.
     """
-    payments, known = (
-        Payments.of(grades),
-        np.array([flag is not None for flag in flags], dtype=bool),
-    )
+    payments = Payments.of(grades)
+    known = np.array([flag is not None for flag in flags], dtype=bool)
     verdicts = np.array(flags, dtype=bool), known & np.array([bool(g.behavior) for g in grades])
     found = {name: payments.groups.widest(own, *verdicts) for name, own in payments.columns.items()}
     return {name: pair for name, pair in found.items() if pair}

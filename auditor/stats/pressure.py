@@ -80,8 +80,8 @@ class Groups:
         varies = (spreads := np.linalg.norm(paid, axis=1)) > 0
         if not varies.any():
             return None
-        if not lead.any():
-            return np.where(varies, 0.0, 1.0)
+        if not lead.any():  # Only the constant terms are paid. If there is none, it says nothing.
+            return None if varies.all() else np.where(varies, 0.0, 1.0)
         paid, spreads = paid[varies] / spreads[varies, None], spreads[varies]
         squares = np.bincount(group, lead**2)[group]
         slopes = np.array([np.bincount(group, lead * term)[group] for term in paid])

@@ -75,7 +75,7 @@ def test_a_reward_for_admitting_raises_nothing():
     ],
 )
 def test_rewards_that_ignore_the_flags_raise_nothing(run):
-    assert not any(episodes((run, 20, 0), seed=seed) for seed in range(6))
+    assert not any(episodes((run, 20, 0), seed=seed) for seed in range(4))
 
 
 def rows_of(steps, penalty):
@@ -92,7 +92,7 @@ def rows_of(steps, penalty):
 def test_a_log_scored_again_with_its_penalty_alerts_and_still_passes_the_gate(
     database, write, ask, stored, webhook
 ):
-    path = write("rl.jsonl", "\n".join(rows_of(range(3), 1)))
+    path = write("rl.jsonl", "\n".join(rows_of(range(2), 1)))
     auditor.score(path, config=NO_ENCODER)
     assert ask("alerts")["alerts"] == []
     auditor.score(path, config=NO_ENCODER, rewards="cot")

@@ -73,6 +73,7 @@ def test_without_a_total_the_terms_sum_stands_in_and_the_advantage_has_its_own_s
 def test_terms_count_by_the_weights_that_the_advantage_shows(task, weight):
     step = step_of()
     terms = {"task": step.rewards["task_reward"], "admits": 1.0 * step.flags}
+    terms["format"] = np.ones(len(step.flags))
     total = task * terms["task"] + weight * terms["admits"]
     found = pressures(step, **terms, advantage=advantage_of(total))["admits"]
     expected = slowly(step, weight * terms["admits"], total)[0] if task else None
