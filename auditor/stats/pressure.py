@@ -58,7 +58,7 @@ class Groups:
         group, item, rewards = self.index[known], self._item[known], rewards[known]
         largest = float(np.abs(rewards).max(initial=0)) or 1.0
         squares = np.bincount(item, _centred(group, rewards / largest) ** 2)
-        degrees = np.bincount(item, 1 - 1 / np.bincount(group)[group])
+        degrees = np.bincount(item, 1 - 1 / np.bincount(group)[group]).astype(float)
         if squares.sum() <= _ROUNDING**2 * degrees.sum():
             where = "in this step" if self.are_single else "of each prompt"
             raise NotReportable(f"All rollouts {where} were paid alike, so none is favoured.")
@@ -116,7 +116,7 @@ class Groups:
         used, unit = np.unique(item, return_inverse=True)
 
         def by_item(values: Floats) -> Floats:
-            return np.bincount(unit, values * share)
+            return np.bincount(unit, values * share).astype(float)
 
         weights = by_item(hidden**2).round(12)
 
