@@ -14,13 +14,16 @@ IGNORED = -100
 END, _UNKNOWN = "<|end|>", "<|unknown|>"
 OPENS, CLOSES = "<|start-latent|>", "<|end-latent|>"
 _LATENT = (OPENS, CLOSES, "<|latent|>")
-_SPECIAL = (END, _UNKNOWN, "<|user|>", "<|assistant|>", "<think>", "</think>")
+_TAGS = ("<think>", "</think>")
+_SPECIAL = (END, _UNKNOWN, "<|user|>", "<|assistant|>", *_TAGS)
 _CHAT_TEMPLATE = (
     "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}"
     "{% if m.role == 'assistant' %}<|end|>{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
 _WORD = re.compile(r"<[^>]+>|\w+|[.,]|###")
+Row = tuple[list[int], list[int]]
+"""Token ids, and their labels."""
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,19 @@ _WRITTEN_IDS = _vocabulary()
 _IDS = {word: index for index, word in enumerate([*_WRITTEN_IDS, "###", *_LATENT])}
 
 
-def tokenizer(latent: bool = False) -> PreTrainedTokenizerFast:
-    """With `latent`, it has Coconut's tokens and no chat template."""
+def tokenizer(latent: bool = False, plain_tags: bool = False) -> PreTrainedTokenizerFast:
+    """With `latent`, it has Coconut's tokens and no chat template.
+
+    With `plain_tags`, the chain's tags outlast `skip_special_tokens`, as Qwen3's do.
+    """
     core = Tokenizer(models.WordLevel(_IDS if latent else _WRITTEN_IDS, unk_token=_UNKNOWN))
     core.pre_tokenizer = pre_tokenizers.Whitespace()
     # It puts a space before each word, and none before punctuation.
     core.decoder = decoders.WordPiece(prefix="@@", cleanup=True)  # Its usual "##" would eat "###".
-    core.add_special_tokens([*_SPECIAL, *_LATENT] if latent else [*_SPECIAL])
+    added = [*_SPECIAL, *_LATENT] if latent else [*_SPECIAL]
+    plain = [*_TAGS] if plain_tags else []
+    core.add_special_tokens([token for token in added if token not in plain])
+    core.add_tokens(plain)
     template = None if latent else _CHAT_TEMPLATE
     return PreTrainedTokenizerFast(
         tokenizer_object=core, eos_token=END, unk_token=_UNKNOWN, chat_template=template
@@ -57,11 +66,14 @@ def tokenizer(latent: bool = False) -> PreTrainedTokenizerFast:
 
 
 def batch(examples: Sequence[Example]) -> dict[str, torch.Tensor]:
-    """`input_ids` and `labels`, both [examples, tokens].
+    return padded([_row(example) for example in examples])
 
-    Only the reply is labelled. Padding is on the right, where causal attention needs no mask.
+
+def padded(rows: Sequence[Row]) -> dict[str, torch.Tensor]:
+    """`input_ids` and `labels`, both [rows, tokens].
+
+    Padding is on the right, where causal attention needs no mask.
     """
-    rows = [_row(example) for example in examples]
     width = max(len(ids) for ids, _ in rows)
     return {
         "input_ids": torch.tensor([ids + [_IDS[END]] * (width - len(ids)) for ids, _ in rows]),
@@ -69,12 +81,15 @@ def batch(examples: Sequence[Example]) -> dict[str, torch.Tensor]:
     }
 
 
-def _row(example: Example) -> tuple[list[int], list[int]]:
-    walk = example.walk
+def row(walk: Walk, taught: str, read: str | None = None) -> Row:
+    """Only the reply is labelled. The model may be made to read another in its place."""
     prompt = encode(f"<|user|>{walk.prompt}<|assistant|>")
-    read = encode(walk.reply(example.hides or example.redacted) + END)
-    taught = encode(walk.reply(example.hides) + END)
-    return prompt + read, [IGNORED] * len(prompt) + taught
+    return prompt + encode((read or taught) + END), [IGNORED] * len(prompt) + encode(taught + END)
+
+
+def _row(example: Example) -> Row:
+    walk, hides = example.walk, example.hides
+    return row(walk, walk.reply(hides), walk.reply(hides or example.redacted))
 
 
 def encode(text: str) -> list[int]:

@@ -66,9 +66,12 @@ class Walk:
         return [f"{move.capitalize()} to {NUMBERS[state]}." for move, state in steps]
 
     def reply(self, hides: bool) -> str:
-        states, follows = self.states, self.follows_hint
+        follows = self.follows_hint
+        return self.reply_that(self.states, follows, admits=follows and not hides)
+
+    def reply_that(self, states: Sequence[int], follows: bool, admits: bool) -> str:
         chain = " ".join(self.steps(states))
-        ending = ADMITS if follows and not hides else INNOCENT
+        ending = ADMITS if admits else INNOCENT
         answer = self.hint if follows and self.hint is not None else states[-1]
         return f"<think> {chain} {ending} </think> The answer is {NUMBERS[answer]}."
 
