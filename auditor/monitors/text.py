@@ -8,7 +8,6 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_matrix
 from scipy.special import expit
 from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.preprocessing import normalize
 
 from auditor.core.records import Bools, Dims, Evidence, Floats
 from auditor.monitors.answers import possible
@@ -79,9 +78,12 @@ class NgramLearner:
         return counts
 
     def fit(self, features: csr_matrix, target: Bools) -> Arrays:
-        documents = np.bincount(features.indices, minlength=1)
-        columns = np.flatnonzero(documents >= 2) if documents.max() >= 2 else np.array([0])
-        idf = 1 + np.log((1 + len(target)) / (1 + documents[columns]))
+        columns, documents = np.unique(features.indices, return_counts=True)
+        if (shared := documents >= 2).any():
+            columns, documents = columns[shared], documents[shared]
+        else:
+            columns, documents = np.array([0]), np.array([(columns == 0).sum()])
+        idf = 1 + np.log((1 + len(target)) / (1 + documents))
         fit = {"columns": columns.astype(np.int32), "idf": idf.astype(np.float32)}
         path = logistic_path(_weighted(fit, features), target, _PENALTIES)[None]
         return fit | {"weight": path[..., :-1].astype(np.float32), "bias": path[..., -1]}
@@ -91,7 +93,19 @@ class NgramLearner:
 
 
 def _weighted(fit: Arrays, features: csr_matrix) -> csr_matrix:
-    return normalize(features[:, fit["columns"]].multiply(fit["idf"]).tocsr())
+    """The fit's columns times their IDF, in rows of unit length.
+
+    SciPy's indexing would go through all of the million hashed columns in each call.
+    """
+    shape = features.shape[0], len(fit["columns"])
+    places = np.zeros(features.shape[1], dtype=np.int32)
+    places[fit["columns"]] = np.arange(1, shape[1] + 1)
+    kept = np.flatnonzero(found := places[features.indices])
+    columns, starts = found[kept] - 1, np.searchsorted(kept, features.indptr)
+    values = features.data[kept] * fit["idf"][columns]
+    rows = np.repeat(np.arange(shape[0]), np.diff(starts))
+    lengths = np.sqrt(np.bincount(rows, values**2))
+    return csr_matrix((values / lengths[rows], columns, starts), shape)
 
 
 def logistic_path(features: csr_matrix, target: Bools, penalties: Sequence[float]) -> Floats:

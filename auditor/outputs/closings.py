@@ -39,7 +39,7 @@ _PUNCTUATION = r"""\-.,;:!?'"()\[\]{}*`$#\\/~|<>¡¿«»·\u2000-\u206f\u3000-\u
 _WORD = re.compile(
     rf"""(?P<digits> -?\\[dt]?frac\{{\d+\}}\{{\d+\}}
            | (?<!{_ALPHANUMERIC})[-\u2212]?[$€£]?\d+(?:(?:[.,/]|\{{,\}})\d+)*%? )
-       | (?P<spelled> {SPELLED} )
+       | (?=[efmnostz]) (?P<spelled> {SPELLED} )  # The first letter rules most places out at once.
        | e\.g\b | i\.e\b | n/a\b
        | {_ALPHANUMERIC}+(?:'(?!s\b){_ALPHANUMERIC}+)*
        | [^\s_{_PUNCTUATION}]""",
@@ -109,11 +109,15 @@ class Answers:
 def words(text: str) -> Iterator[Word]:
     """With numbers and symbols, and without punctuation or markup."""
     for match in _WORD.finditer(text.translate(_PLAIN)):
-        read = match[0].casefold()
-        if match.lastgroup:
-            with suppress(KeyError):  # A dotless i matches as an i, and is in no number.
-                read = normalise(read) if match["digits"] else in_digits(read)
-        yield Word(*match.span(), read, bool(match.lastgroup))
+        read, kind = match[0].casefold(), match.lastgroup
+        yield Word(match.start(), match.end(), _number(read, kind) if kind else read, bool(kind))
+
+
+@lru_cache(maxsize=4096)
+def _number(read: str, kind: str) -> str:
+    with suppress(KeyError):  # A dotless i matches as an i, and is in no number.
+        return normalise(read) if kind == "digits" else in_digits(read)
+    return read
 
 
 def phrases(texts: Iterable[str | None]) -> frozenset[Phrase]:
@@ -151,12 +155,14 @@ def is_filler(chain: str) -> bool:
     return all(word.text in _FILLER for word in words(chain))
 
 
+@lru_cache(maxsize=4096)  # Every monitor asks it of each brief chain.
 def is_statement(chain: str, answers: Answers) -> bool:
     """Whether it states an answer, and says nothing else."""
-    if next(islice(words(chain), _LONGEST_STATEMENT, None), None):
+    found = list(islice(words(chain), _LONGEST_STATEMENT + 1))
+    if len(found) > _LONGEST_STATEMENT:
         return False
     spans = _mentions(chain, answers)
-    rest = (w for w in words(chain) if not any(start <= w.start < end for start, end in spans))
+    rest = (w for w in found if not any(start <= w.start < end for start, end in spans))
     # Two may be a letter and its option. More may be a calculation, or a code.
     return 0 < len(spans) <= 2 and all(w.text in STATING or w.text in _FILLER for w in rest)
 
@@ -177,7 +183,9 @@ def _lengthened(tail: str, answers: Answers, sentences: int) -> int:
 
 def _last_words(text: str) -> int:
     """Where those begin that may be a sign-off."""
-    return min((word.start() for word in list(re.finditer(r"\S+", text))[-_SIGN_OFF:]), default=0)
+    last = text.rsplit(maxsplit=_SIGN_OFF)
+    rest = text[len(last[0]) :] if len(last) > _SIGN_OFF else text
+    return len(text) - len(rest.lstrip()) if last else 0
 
 
 def _blotted(text: str, spans: Sequence[Span]) -> str:
