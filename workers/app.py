@@ -4,6 +4,7 @@ import logging
 import os
 from functools import cache
 
+from auditor.core.collector import collect_rarely
 from auditor.core.errors import InputError
 from auditor.core.settings import Settings
 from auditor.core.stderr_log import log_to_stderr
@@ -24,6 +25,7 @@ app = broker.connect(_settings.broker_url)
 
 @cache
 def _worker() -> tuple[Store, Worker]:
+    collect_rarely()
     log_to_stderr(timed=True)
     store = Store(_settings, patience=PATIENCE)
     return store, Worker(store, announcer=os.getppid())

@@ -3,7 +3,6 @@
 Each command imports what it needs when it runs, so that `--help` is instant.
 """
 
-import gc
 import io
 import os
 import signal
@@ -28,6 +27,7 @@ from auditor.cli import (
     watch,
 )
 from auditor.cli.options import exit_codes
+from auditor.core.collector import collect_rarely
 from auditor.core.errors import Terminated
 from auditor.core.stderr_log import log_to_stderr
 
@@ -74,7 +74,7 @@ def _terminate(*_: object) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(10_000)  # With the default, a quarter of importing torch is spent collecting.
+    collect_rarely()
     # These libraries' own bars and warnings would tear ours; what matters is raised as an error.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")

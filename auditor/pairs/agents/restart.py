@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from auditor.core.collector import collect_rarely
 from auditor.core.errors import NotReportable
 from auditor.core.notes import Note
 from auditor.core.records import Bools, Floats
@@ -73,4 +74,5 @@ def _main(file: Path) -> None:
 
 
 if __name__ == "__main__":
+    collect_rarely()
     _main(Path(sys.argv[1]))
