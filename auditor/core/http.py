@@ -1,7 +1,9 @@
 """Single HTTP requests that end, whatever the server sends."""
 
+import ssl
 from collections.abc import Mapping
 from contextlib import closing
+from functools import cache
 from typing import Any
 
 from auditor.core.secrecy import discreetly
@@ -36,9 +38,19 @@ def refusal(
     """Sends a request, and gives its status unless that is 2xx. It needs a deadline around it."""
     import httpx
 
-    with httpx.stream(method, url, content=body, headers=headers, timeout=seconds) as response:
+    with httpx.stream(
+        method, url, content=body, headers=headers, timeout=seconds, verify=_trusted()
+    ) as response:
         hint = " (redirects are not followed)" if response.has_redirect_location else ""
         return None if response.is_success else f"HTTP {response.status_code}{hint}"
+
+
+@cache
+def _trusted() -> ssl.SSLContext:
+    """Reading the certificates takes longer than most requests."""
+    import httpx
+
+    return httpx.create_ssl_context()
 
 
 def buffered(response: Any) -> Any:

@@ -31,6 +31,7 @@ from auditor.store import Store, usage
 from auditor.store.jobs import COMPARING, LOCAL, Job
 
 _LIBRARIES = ("cot-auditor", "torch", "transformers", "peft", "sentence-transformers")
+_version = cache(version)
 _embedder = lru_cache(maxsize=1)(Embedder)  # A worker keeps the encoder loaded between audits.
 
 B = TypeVar("B", bound=Backend | None, default=Backend | None, covariant=True)
@@ -159,7 +160,7 @@ class Plan(Generic[B]):
             config["judge"]["model"] = self._judge_weights.source
         declared = tuple(registry.declared(self.config.measures).values())
         own: dict[str, Any] = {"metrics": declared} if declared else {}
-        versions: dict[str, str | int] = {name: version(name) for name in _LIBRARIES}
+        versions: dict[str, str | int] = {name: _version(name) for name in _LIBRARIES}
         versions |= {"python": platform.python_version(), "estimators": ESTIMATOR_VERSION}
         return Recipe(
             source=self.backend.source,

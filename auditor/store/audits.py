@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, select, text
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select, text
 
 from auditor.core.errors import InputError, NotFound, unknown
 from auditor.core.metrics import MetricSpec
@@ -104,6 +104,10 @@ class Followed(NamedTuple):
 _AUDITS = select(
     runs.c.name.label("run"), *(audits.c[f.name] for f in fields(Audit) if f.name != "run")
 ).select_from(audits.join(runs))
+# Every job asks these several times, and building one takes longer than running it.
+_ONE = _AUDITS.where(audits.c.id == bindparam("id"))
+# A weaker lock than FOR UPDATE, which would also block every insert that refers to the run.
+_LOCK = select(runs.c.id).where(runs.c.id == bindparam("id")).with_for_update(key_share=True)
 
 
 def is_id(number: int) -> bool:
@@ -140,8 +144,7 @@ def run_names(
 
 def lock_run(db: Connection, run_id: int) -> None:
     """Whatever changes the state of a run's audits, baselines or alerts holds this lock first."""
-    # A weaker lock than FOR UPDATE, which would also block every insert that refers to the run.
-    db.execute(select(runs.c.id).where(runs.c.id == run_id).with_for_update(key_share=True))
+    db.execute(_LOCK, {"id": run_id})
 
 
 def lock_all_runs(db: Connection) -> None:
@@ -167,8 +170,8 @@ def update(db: Connection, audit_id: int, **values: object) -> None:
 
 
 def get(db: Connection, audit_id: int) -> Audit:
-    if is_id(audit_id) and (found := _select(db, audits.c.id == audit_id)):
-        return found[0]
+    if is_id(audit_id) and (row := db.execute(_ONE, {"id": audit_id}).mappings().first()):
+        return Audit(**row)
     raise NotFound(f"There is no audit {audit_id}.")
 
 

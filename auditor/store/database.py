@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -48,7 +49,7 @@ def insert_new(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) 
         db.execute(insert(table).on_conflict_do_nothing(), rows)
 
 
-def alembic_config(db: Connection) -> Config:
+def alembic_config(db: Connection | None) -> Config:
     config = Config(attributes={"connection": db})
     config.set_main_option("script_location", str(files("auditor.migrations")).replace("%", "%%"))
     return config
@@ -102,15 +103,20 @@ def _parse(stored: str | bytes) -> object:
 def upgrade(db: Connection) -> None:
     if db.dialect.name == "postgresql":
         db.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
-    config = alembic_config(db)
-    scripts = ScriptDirectory.from_config(config)
     current = MigrationContext.configure(db).get_current_revision()
-    head = scripts.get_current_head()
-    if current is not None and current not in {s.revision for s in scripts.walk_revisions()}:
+    head, known = _revisions()
+    if current is not None and current not in known:
         raise InputError(
             f"The database has schema {current}, and this version knows only up to {head}. "
             "Upgrade cot-auditor, or use another database."
         )
     if current != head:
-        command.upgrade(config, "head")
+        command.upgrade(alembic_config(db), "head")
     db.commit()
+
+
+@cache
+def _revisions() -> tuple[str | None, set[str]]:
+    """The newest, and all of them. Alembic runs every migration's file to find out."""
+    scripts = ScriptDirectory.from_config(alembic_config(None))
+    return scripts.get_current_head(), {script.revision for script in scripts.walk_revisions()}

@@ -122,9 +122,12 @@ class Agents:
 
         `draws` names the stream. On one stream, the two agents would share their noise.
         """
+        cards = [] if self._device == "cpu" else [self._device]
+        # Seeding every kind of device takes longer than a small pair's call.
+        seed = torch.manual_seed if cards else torch.default_generator.manual_seed
         try:
-            with torch.random.fork_rng([] if self._device == "cpu" else [self._device]):
-                torch.manual_seed(content_seed(self._seed, draws) % 2**63)
+            with torch.random.fork_rng(cards):
+                seed(content_seed(self._seed, draws) % 2**63)
                 return function(*arguments)
         except Exception as error:
             raise InputError(f"{what} failed. {named_cause(error)}") from error
