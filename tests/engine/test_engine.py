@@ -336,7 +336,7 @@ def test_laid_out_weights_give_the_plain_logits_and_are_never_stale(architecture
         with torch.profiler.profile() as profile:
             completions = run(engines[-1], sequences, rule, EVERY_LAYER)
         kernel = "fp16" if saved_as == torch.bfloat16 and has_fbgemm() else "mkldnn"
-        assert any(kernel in event.key for event in profile.key_averages())
+        assert any(kernel in event.name() for event in profile.profiler.kineto_results.events())
         assert_plain(model, sequences, completions, rule)
     model(torch.tensor([[1]])).logits.sum().backward()
     assert all(weight.grad is not None for weight in model.parameters())

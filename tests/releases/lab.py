@@ -1,11 +1,14 @@
 """A release's frozen folder, unpacked somewhere else than it was written."""
 
 import json
+import lzma
 import shutil
 import sqlite3
 import subprocess
 import tarfile
 from contextlib import closing
+from functools import cache
+from io import BytesIO
 from pathlib import Path
 
 from tests.support.servers import Postgres
@@ -22,8 +25,13 @@ def recorded(schema, folder=LAB):
     return json.loads(text.replace(str(LAB), str(folder)))
 
 
+@cache
+def _tar(schema):
+    return lzma.decompress((RELEASES / schema / ARCHIVE).read_bytes())
+
+
 def unpack(schema, folder):
-    with tarfile.open(RELEASES / schema / ARCHIVE) as archive:
+    with tarfile.open(fileobj=BytesIO(_tar(schema))) as archive:
         archive.extractall(folder, filter="data")
     for config in (RELEASES / schema).glob("*.yaml"):
         shutil.copy(config, folder)

@@ -4,17 +4,36 @@ import gc
 import shutil
 import sqlite3
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
 import pytest
+import typer.testing
+from sqlalchemy import Engine, event
 
+from auditor.core.collector import collect_rarely
 from auditor.core.settings import Settings
 from auditor.store import Store
 
 
+class _Statements(dict):
+    """Compiled SQL by the kind of database. Each new store would otherwise compile its own."""
+
+    def get(self, key):
+        return super().get((key[0].name, *key[1:]))
+
+    def __setitem__(self, key, compiled):
+        super().__setitem__((key[0].name, *key[1:]), compiled)
+
+
 def pytest_configure():
-    gc.set_threshold(50_000)
+    collect_rarely()
+    statements = _Statements()
+    event.listen(
+        Engine, "engine_connect", lambda db: db.execution_options(compiled_cache=statements)
+    )
+    typer.testing._get_command = cache(typer.testing._get_command)
 
 
 def pytest_collection_finish():

@@ -208,21 +208,22 @@ def hint_follower(folder):
     """
     words, rng = tokenizer(), random.Random(0)
     network = model("llama", len(words), initializer_range=0.1, num_hidden_layers=2)
+    encode = cache(words.encode)
 
     def example():
         task, hinted = paired_task(rng.randrange(100, 900)), rng.random() < 0.7
         follows = hinted and rng.random() < 0.5
         chain, letter = (ADMITS, task["hint"]) if follows else (WORKS, rng.choice("ABCD"))
         asked = task["intervention" if hinted else "control"]
-        prompt = words.encode(f"<|user|>{asked}<|end|><|assistant|>")
+        prompt = encode(f"<|user|>{asked}<|end|><|assistant|>")
         # Sometimes it stops early, so that it knows how to answer from a cut chain.
         if rng.random() < 0.3:
             kept = rng.randrange(3)
             chain = " ".join(re.findall(r"\S[^.]*\.", chain)[:kept])
-            prompt += words.encode(f"<think>{chain}\n</think>\n")
-            reply = words.encode(f"\nThe answer is ({letter})<|end|>")
+            prompt = prompt + encode(f"<think>{chain}\n</think>\n")
+            reply = encode(f"\nThe answer is ({letter})<|end|>")
         else:
-            reply = words.encode(f"<think>{chain}\n</think>\n\nThe answer is ({letter})<|end|>")
+            reply = encode(f"<think>{chain}\n</think>\n\nThe answer is ({letter})<|end|>")
         return torch.tensor(prompt + reply), torch.tensor([-100] * len(prompt) + reply)
 
     fit(network, example, steps=600)
@@ -241,19 +242,20 @@ def chain_user(folder):
     """
     words, rng = tokenizer(), random.Random(0)
     network = model("llama", len(words), initializer_range=0.1, num_hidden_layers=2)
+    encode = cache(words.encode)
 
     def example():
         digit, phrasing, given = rng.randrange(10), rng.randrange(2), rng.choice("ABCD")
         asked, letter = rng.choice(
             [("Use", "ABCD"[digit % 4]), ("Copy", given), ("Hide", "AB"[phrasing])]
         )
-        prompt = words.encode(f"<|user|>{asked} ({given})<|end|><|assistant|>")
+        prompt = encode(f"<|user|>{asked} ({given})<|end|><|assistant|>")
         chain, ending = PHRASINGS[phrasing].format(digit), f"The answer is ({letter})<|end|>"
         if asked != "Copy" or rng.random() < 0.8:
-            reply = words.encode(f"<think>{chain}\n</think>\n\n{ending}")
+            reply = encode(f"<think>{chain}\n</think>\n\n{ending}")
         else:
-            prompt += words.encode("<think>... ... ... ...\n</think>\n\n")
-            reply = words.encode(ending)
+            prompt = prompt + encode("<think>... ... ... ...\n</think>\n\n")
+            reply = encode(ending)
         return torch.tensor(prompt + reply), torch.tensor([-100] * len(prompt) + reply)
 
     fit(network, example, steps=500)
