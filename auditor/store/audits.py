@@ -104,10 +104,7 @@ class Followed(NamedTuple):
 _AUDITS = select(
     runs.c.name.label("run"), *(audits.c[f.name] for f in fields(Audit) if f.name != "run")
 ).select_from(audits.join(runs))
-# Every job asks these several times, and building one takes longer than running it.
-_ONE = _AUDITS.where(audits.c.id == bindparam("id"))
-# A weaker lock than FOR UPDATE, which would also block every insert that refers to the run.
-_LOCK = select(runs.c.id).where(runs.c.id == bindparam("id")).with_for_update(key_share=True)
+_BY_ID = _AUDITS.where(audits.c.id == bindparam("id"))
 
 
 def is_id(number: int) -> bool:
@@ -144,7 +141,8 @@ def run_names(
 
 def lock_run(db: Connection, run_id: int) -> None:
     """Whatever changes the state of a run's audits, baselines or alerts holds this lock first."""
-    db.execute(_LOCK, {"id": run_id})
+    # A weaker lock than FOR UPDATE, which would also block every insert that refers to the run.
+    db.execute(select(runs.c.id).where(runs.c.id == run_id).with_for_update(key_share=True))
 
 
 def lock_all_runs(db: Connection) -> None:
@@ -170,14 +168,15 @@ def update(db: Connection, audit_id: int, **values: object) -> None:
 
 
 def get(db: Connection, audit_id: int) -> Audit:
-    if is_id(audit_id) and (row := db.execute(_ONE, {"id": audit_id}).mappings().first()):
+    if is_id(audit_id) and (row := db.execute(_BY_ID, {"id": audit_id}).mappings().first()):
         return Audit(**row)
     raise NotFound(f"There is no audit {audit_id}.")
 
 
 def locked(db: Connection, audit_id: int) -> Audit:
     """As it stands once its run is locked."""
-    lock_run(db, get(db, audit_id).run_id)
+    if db.dialect.name == "postgresql":  # On SQLite, every transaction has the lock.
+        lock_run(db, get(db, audit_id).run_id)
     return get(db, audit_id)
 
 
