@@ -5,8 +5,9 @@ that is cut off anywhere loses nothing, and the next does what is left.
 """
 
 import logging
+from bisect import bisect
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
@@ -85,37 +86,49 @@ class LogPoll:
         self.imports, self.suite = self.request.log.imports(), self.request.log.suite
         self.progress = Progress(**self.watch.progress or {})
         self._suites: dict[str, str] = {}
+        self._stamps: dict[Path, Stamp] = {}
 
     def run(self) -> tuple[str | None, bool]:
         """Why nothing can be scored, if that is so, and whether training may yet put it right."""
         known = bool(self.progress.turn)
-        found, stamps = watched.find(source := self.watch.source, self.request), {}
+        found = watched.find(source := self.watch.source, self.request)
         # Files may be moved away as soon as they are scored.
         if not (found.files or (known and (watched.is_glob(source) or Path(source).is_dir()))):
             return printable(str(watched.absence(source, self.request))), not known
         for path in found.files:
             with suppress(FileNotFoundError):
-                stamps[path] = Stamp.of(path)
-        named = [(str(path), stamp) for path, stamp in stamps.items()]
-        listing = content_key(named, self.watch.request, self.watch.every)
-        if listing != self.progress.listing or self.watch.waiting:
+                self._stamps[path] = Stamp.of(path)
+        if self._listing(self.watch.waiting) != self.progress.listing:
             with suppress(Superseded):
-                self._scan(stamps)
-                self._reconcile([self.files[path] for path in stamps], found.evaluations, listing)
+                self._scan()
+                self._reconcile(found.evaluations)
         return self.progress.error, self._is_in_doubt(found.files)
+
+    def _listing(self, waiting: Sequence[Mapping[str, Any]]) -> str:
+        """Changes with anything that could change what is due."""
+        pauses = self._pauses
+        waits = [(bisect(pauses, self.time - entry["since"]), self.is_last) for entry in waiting]
+        stamps = [(str(path), stamp) for path, stamp in self._stamps.items()]
+        return content_key(stamps, waits, self.watch.request, self.watch.every)
+
+    @property
+    def _pauses(self) -> tuple[float, float, float]:
+        """For a file that a later one follows, for any other, and for one that is half written."""
+        still = _HEARTBEATS_TO_STILL * self.store.settings.heartbeat
+        return arrivals.settling_time(self.store), still, arrivals.patience(self.store)
 
     def _is_in_doubt(self, paths: Collection[Path]) -> bool:
         """Whether they may be only the data of a run that is yet to save a checkpoint."""
         is_either = bool(self.request.suites)
         return is_either and not (self.progress.precedent or watched.are_logs(paths))
 
-    def _scan(self, stamps: dict[Path, Stamp]) -> None:
+    def _scan(self) -> None:
         with self.store.transaction() as db:
             stored = log_files.of_watch(db, self.watch.id)
         self.files = {file.path: file for file in map(FollowedFile.load, stored)}
         unsaved = self._to_read_again()
-        last = max((Name.of(path).step or 0 for path in stamps), default=0)
-        for path, stamp in stamps.items():
+        last = max((Name.of(path).step or 0 for path in self._stamps), default=0)
+        for path, stamp in self._stamps.items():
             old = self.files.get(path) or FollowedFile(path)
             if (new := old.stamped(stamp, self.time)).waiting:
                 with suppress(FileNotFoundError):
@@ -145,11 +158,9 @@ class LogPoll:
 
     def _scanned(self, old: FollowedFile, last_step: int) -> FollowedFile:
         step, still = Name.of(old.path).step, self.time - old.since
-        pause = _HEARTBEATS_TO_STILL * self.store.settings.heartbeat
-        if self.is_last or (step is not None and step < last_step):
-            pause = arrivals.settling_time(self.store)
-        rest = Rest.STILL if still >= pause else Rest.FRESH
-        rest = Rest.OVERDUE if still > arrivals.patience(self.store) else rest
+        short, long, patience = self._pauses
+        pause = short if self.is_last or (step is not None and step < last_step) else long
+        rest = Rest.OVERDUE if still >= patience else Rest.STILL if still >= pause else Rest.FRESH
         new = old.scanned(self.imports.reader, rest)
         if new.parts and new.suite is None:
             new = replace(new, suite=self._suite_of(new))
@@ -179,9 +190,8 @@ class LogPoll:
                     log_files.put(db, self.watch.id, str(path), file.dump())
             unsaved.clear()
 
-    def _reconcile(
-        self, present: Sequence[FollowedFile], evaluations: Collection[Path], listing: str
-    ) -> None:
+    def _reconcile(self, evaluations: Collection[Path]) -> None:
+        present = [self.files[path] for path in self._stamps]
         stale = _rolled_back(self.files.values())
         here = {*stale, *evaluations, *(file.path for file in present)}
         gaps = [
@@ -206,9 +216,9 @@ class LogPoll:
                     self._submit(db, due)
                 if not start:  # Together with the step that shows them to be rolled back.
                     lifecycle.leave_behind(db, [audits.get(db, audit.id) for audit in left])
-        self.progress.listing = listing
+        self.progress.listing = self._listing(waiting := list(_waiting(present)))
         with self._turn() as db:
-            watches.update(db, self.watch.id, waiting=list(_waiting(present)))
+            watches.update(db, self.watch.id, waiting=waiting)
             watches.add_gaps(db, self.watch.run_id, gaps)
             last = _sighting(complete[-1]) if complete and not self.progress.error else None
             arrivals.note(db, watches.get(db, self.watch.id), last, bool(new))

@@ -208,7 +208,7 @@ def _order(path: Path) -> tuple[int, str]:
 
 def _run(asked: Path, logs: Sequence[Path]) -> str:
     """What each file would give alone, if their names agree on that. Else their folder's name."""
-    runs = {run_of(path) for path in logs}
+    runs = set(map(run_of, {(p.parent, Name.of(p).base): p for p in logs}.values()))
     if len(runs) == 1 and not (asked.is_dir() and Name.of(logs[0]).step is None):
         return runs.pop()
     if logs:

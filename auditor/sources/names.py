@@ -7,6 +7,7 @@ Where one name can't tell, the files that the run already has decide.
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from auditor.tables import files
@@ -40,6 +41,7 @@ class Name:
     step: int | None
 
     @classmethod
+    @lru_cache(maxsize=100_000)  # A watch lists every file of a long run at each poll.
     def of(cls, path: Path) -> "Name":
         stem = base = files.stem(path)
         if found := _OF_TRL.fullmatch(path.name):
