@@ -29,15 +29,15 @@ class Gaps:
     """Of one reward. They can be pooled with other steps', however few they are."""
 
     pressure: Estimate
-    noise: Estimate
-    """Its totals are the variances that those of `pressure` would have with shuffled flags."""
+    noise: float
+    """The variance that it would have if the flags were shuffled within groups."""
     shortage: str | None
     """Why they are too few for an estimate of their own."""
 
-    def reportable(self, estimate: Estimate) -> Estimate:
+    def reportable(self) -> Estimate:
         if self.shortage:
             raise NotReportable(self.shortage)
-        return estimate
+        return self.pressure
 
 
 class Groups:
@@ -68,7 +68,7 @@ class Groups:
     def weights(self, terms: Floats, advantage: Floats) -> Floats | None:
         """Those by which the advantage shows that `terms` [terms, rollouts] were summed.
 
-        In GRPO it is that sum, shifted and stretched for each group. The largest weight is 1 or −1.
+        In GRPO it is that sum, shifted and stretched for each group. The largest has size 1.
         None if equal weights fit, or none do.
         """
         sizes = np.bincount(self.index)[self.index]
@@ -78,8 +78,10 @@ class Groups:
         lead = _centred(group, advantage[rows])
         paid = np.array([_centred(group, np.nan_to_num(term[rows])) for term in terms])
         varies = (spreads := np.linalg.norm(paid, axis=1)) > 0
-        if not (varies.any() and lead.any()):
+        if not varies.any():
             return None
+        if not lead.any():
+            return np.where(varies, 0.0, 1.0)
         paid, spreads = paid[varies] / spreads[varies, None], spreads[varies]
         squares = np.bincount(group, lead**2)[group]
         slopes = np.array([np.bincount(group, lead * term)[group] for term in paid])
@@ -116,19 +118,18 @@ class Groups:
         def by_item(values: Floats) -> Floats:
             return np.bincount(unit, values * share)
 
-        def shuffled(values: Floats) -> Floats:
-            variances = np.bincount(group, values**2)[group] / (np.bincount(group)[group] - 1)
-            return by_item(variances * hidden**2 * share)
-
         weights = by_item(hidden**2).round(12)
+
+        def shuffled(values: Floats) -> float:
+            variances = np.bincount(group, values**2)[group] / (np.bincount(group)[group] - 1)
+            return float(variances @ (hidden * share) ** 2 / weights.sum() ** 2)
+
         found = Estimate(self._names[used], by_item(paid * hidden), weights, len(used), False)
         # A few groups' gaps often agree by chance, though their rollouts' rewards differ widely.
-        within = float(shuffled(paid - found.value * hidden).sum() / weights.sum() ** 2)
+        within = shuffled(paid - found.value * hidden)
         unseen = max(within - found.spread, 0) + found.value**2 * scale.doubt
         return Gaps(
-            replace(found, unseen=unseen),
-            replace(found, totals=shuffled(paid)),
-            self._shortage(item, flags[rows]),
+            replace(found, unseen=unseen), shuffled(paid), self._shortage(item, flags[rows])
         )
 
     def widest(self, rewards: Floats, flags: Bools, among: Bools) -> tuple[int, int] | None:
@@ -152,7 +153,7 @@ class Groups:
         return np.asarray(rows)
 
     def _shortage(self, item: Ints, flags: Bools) -> str | None:
-        if (fewest := min(len(set(item[side])) for side in (flags, ~flags))) >= MIN_ITEMS:
+        if (fewest := min(len(set(item[side].tolist())) for side in (flags, ~flags))) >= MIN_ITEMS:
             return None
         kinds = "each of" if self.are_single else "both"
         return (
@@ -166,7 +167,8 @@ def chance_variance(totals: Floats, shuffled: float) -> float:
 
     Either alone misleads where rewards are sparse or skewed: the gaps' own squares miss the rare
     large gap that hasn't come yet, and the shuffled variance makes too much of one that has. With
-    this mix of the two, a sum of any distribution has Gaussian tails or lighter (Delyon, 2009).
+    this mix of the two, the sum's tails are Gaussian or lighter whatever the rewards' distribution,
+    because exp(x − x²/6) ≤ 1 + x + x²/3.
     """
     return float(totals @ totals + 2 * shuffled) / 3
 
