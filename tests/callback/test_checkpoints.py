@@ -1,4 +1,4 @@
-"""The callback, in a real Trainer."""
+"""The callback for checkpoints, in a real Trainer."""
 
 import shutil
 import threading
@@ -10,7 +10,7 @@ import torch
 from transformers import Trainer, TrainerCallback, TrainingArguments, default_data_collator
 
 import auditor
-from auditor import callback
+from auditor.callback import checkpoints, link
 from auditor.service import upkeep
 from tests.support import tiny
 from tests.support.configs import TINY
@@ -90,7 +90,7 @@ def test_no_step_waits_for_a_database_that_hangs(monkeypatch):
         waited.append(last_step.wait(60))
         raise OSError
 
-    monkeypatch.setattr(callback, "Store", hang)
+    monkeypatch.setattr(link, "Store", hang)
     train(auditor.AuditCallback(stop_on_alert=True), Between(lambda n: n == 5 and last_step.set()))
     assert waited[0]
 
@@ -99,10 +99,11 @@ def test_no_step_waits_for_a_database_that_hangs(monkeypatch):
 def test_an_alert_stops_training_only_if_asked_and_until_acknowledged(
     dropped, cli, stored, monkeypatch, distributed
 ):
-    visits, visit = [], callback._Link._visit
-    monkeypatch.setattr(callback._Link, "_visit", lambda *given: visits.append(visit(*given)))
+    visits, visit = [], link.Link._heed
+    monkeypatch.setattr(link.Link, "_heed", lambda *given: visits.append(visit(*given)))
     if distributed:
-        monkeypatch.setattr(callback, "_is_distributed", lambda: True)
+        for module in (checkpoints, link):
+            monkeypatch.setattr(module, "is_distributed", lambda: True)
         monkeypatch.setattr(torch.distributed, "broadcast", lambda flag, src: None)
 
     def steps(stop):
