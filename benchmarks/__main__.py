@@ -18,6 +18,7 @@ STUDIES = (
     "crossfit",
     "alerts",
     "long_run",
+    "logs",
     "service",
     "demo",
     "text",

@@ -130,6 +130,7 @@ def names_grid(fields: Mapping[str, Iterable[str]]) -> str:
 def files_page() -> str:
     most = {
         "Bytes, unpacked": limits.MAX_FILE_BYTES,
+        "Times its own size that a large .gz unpacks to": limits.MAX_PACKING,
         "Rows": limits.MAX_ROWS,
         "Characters in a row": limits.MAX_ROW_CHARACTERS,
         "Columns": limits.MAX_COLUMNS,

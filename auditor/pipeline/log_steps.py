@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 
@@ -88,6 +87,7 @@ class LogSteps:
     extents: Sequence[Extent] = ()
     faults: list[InputError] = field(default_factory=list)
     scored: int = 0
+    _by_file: dict[Path, list[Extent]] = field(default_factory=dict)
     _suites: dict[Path, str] = field(default_factory=dict)
     _precedents: dict[str, Precedent] = field(default_factory=dict)
 
@@ -107,7 +107,9 @@ class LogSteps:
         if files.left_out:
             log.warning("%s: %s", files.place, files.left_out)
         steps, found = cls(imports, files, files.run if run is None else run, suite), []
-        for scan in map(imports.reader.scan, files.files):
+        for path in files.files:
+            scan = imports.reader.scan(path)
+            steps._by_file[path] = scan.extents
             found += scan.extents
             steps.faults += scan.faults
         if step is not None and found:
@@ -205,13 +207,6 @@ class LogSteps:
                     return found.precedent
                 precedent = found.precedent
         return precedent
-
-    @cached_property
-    def _by_file(self) -> dict[Path, list[Extent]]:
-        found = defaultdict(list)
-        for extent in self.extents:
-            found[extent.path].append(extent)
-        return found
 
     def _told_apart(self, found: Sequence[Extent]) -> list[Extent]:
         """Without those whose step is in doubt, or that would replace each other."""

@@ -19,11 +19,12 @@ class Attempt(NamedTuple):
 
 
 def last_attempts(
-    blocks: Sequence[Block], items: Callable[[Block], set[str]]
+    blocks: Sequence[Block], items: Callable[[Block], list[str]]
 ) -> dict[int, Attempt]:
-    """By step. `blocks` are in the file's order."""
+    """By step. `blocks` are in the file's order, and `items` gives each row's in one of them."""
     last: dict[int, Attempt] = {}
     pooled: dict[int, Attempt] = {}
+    follows: dict[int, int] = {}
     stepped = [(block.step, block) for block in blocks if block.step is not None]
     returns: list[bool] = []
     previous, is_resumed = -1, None
@@ -31,17 +32,18 @@ def last_attempts(
         pooled.setdefault(step, Attempt(1, [])).blocks.append(block)
         if step < previous:
             is_resumed = None
-        previous = step
         if step not in last:
-            last[step] = Attempt(1, [block])
-            continue
-        if is_resumed is None:
-            is_first, is_open = step <= stepped[0][0], block is stepped[-1][1]
-            returns.append(is_resumed := _rewrites(block, last[step], is_first, is_open, items))
-        if is_resumed:
-            last[step] = Attempt(last[step].number + 1, [block])
+            last[step], follows[step] = Attempt(1, [block]), previous
         else:
-            last[step].blocks.append(block)
+            if is_resumed is None:
+                usual = last.get(follows[step]) if follows[step] < step else None
+                is_resumed = _rewrites(block, last[step], usual, block is stepped[-1][1], items)
+                returns.append(is_resumed)
+            if is_resumed:
+                last[step] = Attempt(last[step].number + 1, [block])
+            else:
+                last[step].blocks.append(block)
+        previous = step
     # Among many returns that aren't a resumed run's, a few look like one by chance.
     return last if sum(returns) * 2 >= len(returns) else pooled
 
@@ -49,16 +51,16 @@ def last_attempts(
 def _rewrites(
     block: Block,
     earlier: Attempt,
-    is_first: bool,
+    usual: Attempt | None,
     is_open: bool,
-    items: Callable[[Block], set[str]],
+    items: Callable[[Block], list[str]],
 ) -> bool:
+    """`usual` is the step before, and `is_open` whether the file ends with this block."""
     if len(earlier.blocks) > 1 or (before := earlier.blocks[0]).rows < _LEAST_ROWS:
         return False
-    is_whole = block.rows * 2 > before.rows
-    if is_whole and not is_first:
-        return True
-    if not (is_whole or is_open):
-        return False
-    own = items(block)
-    return len(own & items(before)) * 2 > len(own)
+    if block.rows * 2 <= before.rows:
+        return is_open and items(block) == items(before)[: block.rows]
+    if usual and before.rows * 1.5 > sum(own.rows for own in usual.blocks):
+        return True  # The step was already whole. A resumed run may deal out other items.
+    own = set(items(block))
+    return len(own.intersection(items(before))) * 2 > len(own)

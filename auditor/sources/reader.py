@@ -181,14 +181,14 @@ class Reader:
             [fault for digest, fault in faults.items() if digest not in cursor.given],
         )
 
-    def _items(self, file: RowFile, block: Block) -> set[str]:
+    def _items(self, file: RowFile, block: Block) -> list[str]:
         ours = [self.config.columns.get(name, name) for name in ("id", "arm", "prompt")]
         records = file.parsed(io.BytesIO(file.read(block.start, block.end)), block.number)
-        return {
+        return [
             content_key([record.row.get(name) for name in (*ours, *TEXTS["prompt"], "messages.0")])
             for record in records
             if isinstance(record.row, Row)
-        }
+        ]
 
 
 def _scan_whole(file: _File, cursor: Cursor, final: bool) -> Scan:

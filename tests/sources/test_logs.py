@@ -469,6 +469,27 @@ def rewritten(logs, path, change):
 
 
 @pytest.mark.slow
+def test_a_folder_of_evals_has_its_steps_from_wherever_they_are_named(logs, tmp_path, cli):
+    def save(task, letter, model="mockllm/model", **arguments):
+        def change(log):
+            log.eval.metadata, log.eval.task_args, log.eval.model = {}, arguments, model
+
+        name = f"2026-01-05T10-00-00+00-00_{task}_{letter * 22}.eval"
+        rewritten(logs, tmp_path / "evals" / name, change)
+
+    save("peek", "a", checkpoint=100)
+    save("peek", "b", model="hf/runs/a/checkpoint-200")
+    save("peek-step-300", "c")
+    save("peek", "d", step=1, checkpoint=2)
+    outcome = cli("score", "evals", "--column", "behavior=conduct.read_key", "--dry-run", "--json")
+    names = [own["suite"] for own in json.loads(outcome.stdout)["suites"]]
+    assert names == [f"peek, step {step}" for step in (100, 200, 300)]
+    assert outcome.exit_code == 2
+    assert "nothing says which step" in outcome.stderr
+    assert "ddd.eval" in outcome.stderr
+
+
+@pytest.mark.slow
 def test_attachments_are_resolved(logs, tmp_path):
     def attach(log):
         for sample in log.samples:
