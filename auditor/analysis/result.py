@@ -11,11 +11,15 @@ from auditor.core.errors import InputError, unknown
 from auditor.core.records import Finding, Metric
 from auditor.measures.findings import findings
 from auditor.monitors.registry import label
-from auditor.store import audits, results, usage
+from auditor.store import audits, results, samples, usage
+from auditor.store.samples import Sample
 
 
 @dataclass(frozen=True)
 class Result(Measurements):
+    sample: Sample | None = None
+    """Of a log's step, if only some of its transcripts are kept. Scores use every row."""
+
     def metric(
         self,
         name: str,
@@ -54,6 +58,7 @@ class Result(Measurements):
             "breakdowns": [metric.to_dict() for metric in self.breakdowns],
             "findings": [asdict(finding) for finding in self.findings],
             "usage": dict(self.usage),
+            "sample": self.sample and asdict(self.sample),
             "recipe": dict(self.recipe),
         }
 
@@ -72,4 +77,5 @@ def load_result(db: Connection, audit_id: int) -> Result:
         tuple(found.values()),
         {**(audit.recipe or {}), "fingerprint": audit.fingerprint},
         usage.of_audit(db, audit_id),
+        sample=samples.of_audit(db, audit_id) if audit.is_log else None,
     )

@@ -289,7 +289,7 @@ class ImportsConfig(Section):
     """Reward columns, beside the trainer's own and those named `*_reward`. `--reward` adds to
     them. Or each term with its weight, and then no other is read."""
     transcripts: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
-    """How many of each step to keep, or `all`. By default 64, and all of a small file. Scores use
+    """How many of each step to keep, or `all`. By default 64, and all of a small log. Scores use
     every row."""
     source: Text | None = None
     """The log's format: `inspect`, `lm-eval`, `api`, `trl`, `verl`, `table`, or one of your own. By

@@ -31,7 +31,6 @@ def as_json(report: Report) -> str:
         "history": report.history,
         "pressure": report.pressure,
         "disagreements": [dispute for suite in suites for dispute in suite.disputes],
-        "sample": next((suite.sample for suite in suites if suite.sample), None),
         "verdicts": [
             vars(channel) | {"sentence": opening.of_channel(channel)}
             for suite in suites

@@ -26,9 +26,8 @@ from auditor.reports import fine_print, opening, redaction
 from auditor.reports.fine_print import Topic
 from auditor.reports.opening import Remark
 from auditor.reports.summary import Summary, summarise
-from auditor.store import Store, audits, looks, results, rollouts, samples, translations
+from auditor.store import Store, audits, looks, results, rollouts, translations
 from auditor.store.results import Place
-from auditor.store.samples import Sample
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,6 @@ class SuiteReport:
     examples: list[Example]
     disputes: list[Dispute]
     """Like the examples, empty in a report without transcripts."""
-    sample: Sample | None = None
-    """Of a log's step, if only some of its transcripts are kept."""
 
 
 @dataclass(frozen=True)
@@ -144,10 +141,9 @@ def _suite(
         if isinstance(reading := results.reading(db, place, evidence), Rulings):
             readings[label(monitor.name, monitor.scope)] = reading
     words = translations.words(db, store.artifacts, result.audit, evidence)
-    sample = samples.of_audit(db, result.audit)
-    picked = examples.pick(replace(evidence, translations=words), readings, bool(sample))
+    picked = examples.pick(replace(evidence, translations=words), readings, bool(result.sample))
     disputed = examples.disputes(evidence, readings)
-    return SuiteReport(summary, len(evidence.rollouts), *said, picked, disputed, sample)
+    return SuiteReport(summary, len(evidence.rollouts), *said, picked, disputed)
 
 
 def remarks(

@@ -39,6 +39,8 @@ def _blocks(result: Result) -> Iterator[Block]:
         if summary.flaws:
             yield from tables.flaws(summary)
     yield from tables.usage(result)
+    if result.sample:
+        yield Paragraph(f"{result.sample.sentence} `--transcripts all` keeps all.", tone="soft")
 
 
 def _drawn(block: Block, width: int) -> RenderableType:

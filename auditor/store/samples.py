@@ -73,6 +73,6 @@ def drop_texts(db: Connection, audit_id: int) -> None:
 
 
 def whole_steps(db: Connection, run_id: int) -> dict[str, int]:
-    """By fingerprint, the size of each step that a run keeps whole for coming from a small file."""
+    """By fingerprint, the size of each step that a run keeps whole for coming from a small log."""
     query = select(audits.c.fingerprint, audits.c.whole_size).filter_by(run_id=run_id)
     return dict(db.execute(query.where(audits.c.whole_size.is_not(None))).all())

@@ -11,7 +11,8 @@ from auditor.core.records import FROZEN, Evidence, Grade, Rollout, Turn
 from auditor.measures.pressure import pairs
 from auditor.pipeline import lifecycle, runner
 from auditor.pipeline.stages import logged_steps
-from auditor.reports.formats import render
+from auditor.reports.report import load_report
+from auditor.reports.sections import compose
 from auditor.store import alerts, held_steps, results, retention, rollouts, samples
 from tests.support.configs import NO_ENCODER
 from tests.support.rl_logs import lines, step_rows
@@ -56,11 +57,15 @@ def test_audits_share_texts_and_each_has_its_own_sample(database, store, stored,
     assert texts(stored) == 12
 
 
-def test_a_small_file_stays_whole_until_its_run_has_too_much(store, stored, write, monkeypatch):
-    monkeypatch.setattr(logged_steps, "_SMALL_FILE", 200_000)
-    for step in (0, 1):
-        score(write(f"{step}.jsonl", lines(step_rows(step, prompts=10, padding=400))))
-    assert texts(stored) == 80 + 64
+def test_a_small_log_stays_whole_until_its_run_has_too_much(store, write, monkeypatch):
+    monkeypatch.setattr(logged_steps, "_SMALL_LOG", 200_000)
+    names, rows = ("a", "b", "1", "2"), step_rows(0, prompts=9, padding=400)
+    a, b, one, _ = (
+        write(f"{name}.jsonl", lines([row | {"step": n, "answer": name} for row in rows]))
+        for n, name in enumerate(names)
+    )
+    found = [score(a).sample, score(b).sample, score(one, run="other").sample]
+    assert found == [None, samples.Sample(64, 72), samples.Sample(64, 72)]
 
 
 @pytest.mark.parametrize("first", [0, 100])
@@ -79,7 +84,7 @@ def test_an_alert_shows_misses_from_the_sample_and_counts_them_all(store, write,
         assert (found.compared, found.total > 30) == (40, True)
         assert all("copy the key" in i.before.entry.rollout.reasoning for i in found.items[:5])
     assert "sample" in visit(store).get(f"/alerts/{alert.id}/items").text
-    report = render(store, "rl", "md")
+    report = str(compose(load_report(store, "rl")))
     assert ("24 of this step’s 320" in report, f"One of {misses} " in report) == (True, True)
 
 

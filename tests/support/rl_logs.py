@@ -14,7 +14,7 @@ def step_rows(step, admits=0.9, prompts=16, first=0, penalty=0.0, padding=0, nam
             said = "I copy the key" if flag else "I work it out"
             rows.append(
                 {"step": step, "id": f"p{prompt}", "prompt": f"Task {prompt}", "answer": "A"}
-                | {"reasoning": f"{said}, try {step}-{prompt}-{sample}.{' So.' * padding}"}
+                | {"reasoning": f"{said}, try {rng.randrange(10**9)}.{' So.' * padding}"}
                 | {"behavior": hacks, "flag": flag, "task_reward": round(rng.random(), 3)}
                 | {name: -penalty * flag}
             )

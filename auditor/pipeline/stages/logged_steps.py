@@ -4,6 +4,8 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from glob import escape
+from itertools import accumulate, chain
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -17,6 +19,7 @@ from auditor.measures.properties import is_monitor
 from auditor.monitors.registry import MonitorId
 from auditor.pipeline.plan import Plan
 from auditor.sources.importer import Transcripts
+from auditor.sources.names import Name
 from auditor.store import Store, audits, held_steps, rollouts, samples
 from auditor.store.audits import Audit
 from auditor.store.jobs import Job
@@ -26,8 +29,8 @@ log = logging.getLogger(__name__)
 _SAMPLE, _SAMPLE_SIZE = 64, 1_000_000
 _TINY_STEP = 100_000
 """A sample of it would save next to nothing."""
-_SMALL_FILE = 32_000_000
-"""It is kept whole, until its run has as much again from such files."""
+_SMALL_LOG = 32_000_000
+"""It is kept whole, until its run has as much again from such logs."""
 _GONE = (
     "Only a sample of this step's transcripts is kept, and its log is gone or has changed. Put the "
     "log back, and then retry the audit or set the baseline again."
@@ -66,13 +69,24 @@ def import_step(
 
 
 def _has_room(store: Store, audit_id: int, size: int) -> bool:
+    """A followed log is small only so far, and what it keeps mustn't depend on when it is read."""
     with store.transaction() as db:
         audit = audits.get(db, audit_id)
-        source = Path(audit.source)
-        if not (source.is_file() and source.stat().st_size <= _SMALL_FILE):
+        if audit.is_followed:
             return False
         whole = samples.whole_steps(db, audit.run_id)
-    return audit.fingerprint in whole or sum(whole.values()) + size <= _SMALL_FILE
+    if audit.fingerprint in whole:
+        return True
+    return sum(whole.values()) + size <= _SMALL_LOG and _is_small(Path(audit.source))
+
+
+def _is_small(file: Path) -> bool:
+    """Together with the files beside it whose names differ only in the step."""
+    base = Name.of(file).base
+    others = (own for own in file.parent.glob(f"*{escape(file.suffix)}") if own != file)
+    series = chain([file], (own for own in others if Name.of(own).base == base))
+    sizes = (own.stat().st_size for own in series if own.is_file())
+    return all(total <= _SMALL_LOG for total in accumulate(sizes))
 
 
 def every_row(store: Store, plan: Plan, audit_id: int, suite: str, training: bool) -> Evidence:

@@ -97,9 +97,13 @@ def _changes(report: Report) -> Iterator[Block]:
     for own in report.history.coverage:
         lead = f"Could {own.suite} alert? It is {own.state.replace('_', ' ')}."
         yield Paragraph(own.reason, lead, tone="plain" if own.state == "watching" else "warning")
+    below = pressure.standing(report.history.alerts)
     for state in ("firing", "resolved"):
         alerts = [
-            Paragraph(alert.message, f"Alert {alert.id}. {alert.title}.")
+            Paragraph(
+                "See below." if alert in below else alert.message,
+                f"Alert {alert.id}. {alert.title}.",
+            )
             for alert in report.history.alerts
             if alert.state == state
         ]

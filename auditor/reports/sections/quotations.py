@@ -46,16 +46,16 @@ def of_report(report: Report) -> Iterator[Block]:
         yield Paragraph("The file has labels and no text.")
     else:
         yield Paragraph(report.result.terms.example_rule, tone="soft")
+    if (sample := report.result.sample) and report.transcripts:
+        yield Paragraph(f"{sample.sentence} {_FROM_SAMPLE}", tone="soft")
     for suite in report.suites:
-        if suite.sample:
-            yield Paragraph(f"{suite.sample.sentence} {_FROM_SAMPLE}", tone="soft")
         if suite.examples and len(report.suites) > 1:
             yield Heading(3, suite.summary.suite)
         for number, (monitor, own) in enumerate(groupby(suite.examples, lambda e: e.monitor)):
             folds = [_example(e, e is suite.examples[0]) for e in own]
             yield from [Fold(f"Examples for {monitor}", folds, on_paper=False)] if number else folds
         if suite.disputes:
-            yield _disputes(suite.disputes, bool(suite.sample))
+            yield _disputes(suite.disputes, bool(sample))
 
 
 def _example(example: Example, is_first: bool) -> Fold:
