@@ -54,7 +54,7 @@ def sight_of(track: Track, scores: Scores, subject: Series, looks: Sequence[Look
     if not (scored and last) or pace * _STEPS_PER_WINDOW < enough:
         needed = _still_needed(track, subject, enough, pace)
         is_sampled = metric and any(note.kind == "sample" for note in metric.notes)
-        if is_sampled and 0 < pace < scores.rarer_class:
+        if is_sampled and pace and track.lately[-1] < scores.rarer_class:
             needed += " The judge reads only some of them: raise judge.calls_per_step."
         return Sight("warming_up", needed if pace else needed + why)
     return _watching(track, scores, scored, looks)

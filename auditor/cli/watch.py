@@ -44,6 +44,7 @@ def watch(
     ignore: o.Ignore = None,
     source: o.Source = None,
     transcripts: o.Transcripts = None,
+    judge_calls: o.JudgeCalls = None,
     as_json: o.Json = False,
 ) -> None:
     """Audit each checkpoint or logged step as it appears. Without a broker, this process does."""
@@ -56,6 +57,7 @@ def watch(
     sizes = preset, items, samples, max_tokens, seed
     is_models = any(x is not None for x in sizes) or len(suites or ()) > 1
     is_logs = any([train, monitors, rewards, tags, ignore, source, transcripts])
+    is_logs |= judge_calls is not None
     is_given = is_models or is_logs or any([suites, config, columns])
 
     def of_model() -> "Request":
@@ -63,7 +65,7 @@ def watch(
 
     def of_log() -> "Request":
         reading = monitors, columns, rewards, tags, ignore, source, transcripts
-        chosen = o.configure_log(config, *reading)
+        chosen = o.configure_log(config, *reading, judge_calls)
         return Request.of_log(chosen, train and local_path(train), suites[0] if suites else None)
 
     request = None
