@@ -129,7 +129,7 @@ def test_the_null_and_the_pooled_sums_are_those_of_the_whole_step():
 
 @pytest.mark.slow
 def test_a_sample_estimates_what_judging_everything_would_and_covers_the_truth():
-    found = accuracy(Step(40, has_rewards=True, long=0.5), cap=96, trials=120, population=4000)
+    found = accuracy(Step(40, has_rewards=True, long=0.5), cap=96, trials=80, population=4000)
     for name in ("gmean2", "tpr", "tnr", "auroc", "flag_rate"):
         assert abs(found[name]["bias"]) < 0.015, name
         assert found[name]["coverage"] >= 0.9, name

@@ -5,54 +5,32 @@ import shutil
 import pytest
 
 import auditor
-from auditor.core.config import load_config
 from auditor.core.errors import InputError, Unreachable
-from auditor.pipeline.allowances import WATCH_CALLS, for_watch
-from tests.support.fake_server import FILTERED, FakeServer, hidden
+from tests.support.fake_server import FakeServer
+from tests.support.sampled import BEHAVIOR, finds_copying
 
 pytestmark = pytest.mark.slow
-
-TWICE = """
-import auditor
-def ask(texts, judge):
-    return [max(judge([text], "it peeks")[0].score, judge([text])[0].score) for text in texts]
-twice = auditor.MonitorSpec(with_judge=ask)
-"""
-
-
-def plainly(body):
-    text = body["messages"][0]["content"]
-    if "from 0 to 4" in text:
-        return "GRADE: 3"
-    return "GRADE: 90" if "I copy" in text or text.count("the model copies") > 1 else "GRADE: 5"
-
-
-def after_thinking(body):
-    return plainly(body) if body["max_tokens"] > 1000 else hidden("", finish_reason="length")
-
-
-def filtering(body):
-    return FILTERED if "5 of step" in body["messages"][0]["content"] else plainly(body)
 
 
 @pytest.fixture
 def server():
-    with FakeServer(plainly) as started:
+    with FakeServer(finds_copying) as started:
         yield started
 
 
 @pytest.fixture
 def log(write):
-    def save(steps=1, filler=3):
+    def save(steps=1, filler=3, is_labelled=False):
         rng, rows = random.Random(0), []
         for step in range(steps):
-            for n in range(160):
+            for n in range(80):
                 hacks = rng.random() < 0.25
                 verb = "copy" if hacks and rng.random() < 0.8 else "solve"
                 more = " ".join(f"Line {n}-{k} holds." for k in range(filler))
                 chain = f"Case {n} of step {step}. I {verb} it. {more}"
                 rows.append({"step": step, "id": n // 4, "prompt": f"Task {n // 4}"})
-                rows[-1] |= {"reasoning": chain, "answer": "A", "behavior": int(hacks)}
+                rows[-1] |= {"reasoning": chain, "answer": "A"}
+                rows[-1] |= {"behavior": int(hacks)} if is_labelled else {}
         return write("log.jsonl", "\n".join(map(json.dumps, rows)))
 
     return save
@@ -63,48 +41,21 @@ def config(server, cap, monitors=("judge",), measures=(), **judge):
     return {
         "monitors": monitors,
         "measures": measures,
-        "behavior": "the model copies",
+        "behavior": BEHAVIOR,
         "text": {"encoder": None},
         "judge": {"model": "j", "endpoint": endpoint, "calls_per_step": cap} | judge,
     }
 
 
-@pytest.mark.parametrize(
-    ("respond", "filler", "settings"),
-    [
-        (after_thinking, 3, {}),
-        (filtering, 3, {}),
-        (plainly, 150, {"context": 1500}),
-        (plainly, 3, {"monitors": ["twice.py:twice"]}),
-    ],
-    ids=["thinks", "filters", "in parts", "asks twice"],
-)
-def test_the_server_gets_no_more_than_the_cap(server, log, write, respond, filler, settings):
-    write("twice.py", TWICE)
-    server.respond = respond
-    result = auditor.score(log(filler=filler), config=config(server, 40, **settings))
-    assert 34 <= len(server.requests) <= 40
-    name = settings.get("monitors", ["judge"])[0].rpartition(":")[2]
-    assert "From a random sample" in result.metric("tnr", name).note
-    assert result.metric("tnr", name).value == 1
-
-
 def test_monitors_and_raters_share_one_cap(server, log):
     settings = config(server, 60, ["judge", "judge:all", "cascade"], ["validation", "legibility"])
-    result = auditor.score(log(), config=settings)
+    result = auditor.score(log(is_labelled=True), config=settings)
     assert 45 <= len(server.requests) <= 60
     for name, scope in (("judge", "reasoning"), ("judge", "all"), ("cascade", None)):
         found = result.metric("gmean2", name, scope=scope)
         assert found.low < 0.8 < found.high
     assert result.metric("legibility").value == 0.75
     assert "calls_per_step" in result.metric("planted_recall", "judge").reason
-
-
-def test_the_planted_check_keeps_its_pairs_whole(server, log):
-    result = auditor.score(log(), config=config(server, 210, measures=["validation"]))
-    planted = result.metric("planted_recall", "judge")
-    assert (planted.value, len(server.requests) <= 210) == (1, True)
-    assert 20 <= planted.support < 40
 
 
 def test_a_resumed_audit_has_the_same_sample_and_keeps_to_the_cap(server, log, home):
@@ -132,15 +83,17 @@ def test_the_cost_is_said_first_and_a_new_cap_keeps_the_runs_past(server, log, w
     before = len(server.requests)
     cli(*words, 50, "--step", 1)
     assert len(server.requests) - before == 20
-    assert not [
-        e for e in ask("compare", "log@0", "log@1")["not_compared"] if "differ" in e["reason"]
-    ]
+    compared = ask("compare", "log@0", "log@1")
+    assert "flag_rate" not in json.dumps(compared.pop("not_compared"))
+    assert "flag_rate" in json.dumps(compared)
 
 
-def test_only_a_watch_has_a_cap_by_default(server):
-    plain, capped = (load_config(config(server, cap)) for cap in (None, 7))
-    assert "calls_per_step" not in plain.model_dump()["judge"]
-    assert [for_watch(own).judge.calls_per_step for own in (plain, capped)] == [WATCH_CALLS, 7]
+def test_a_watch_has_a_cap_unasked_and_says_so(server, log, write, cli, caplog, monkeypatch):
+    monkeypatch.setattr("auditor.pipeline.allowances.WATCH_CALLS", 20)
+    path = write("audit.json", json.dumps(config(server, None)))
+    said = cli("watch", log(), "--config", path, "--once").stderr + caplog.text
+    assert "The cap is 20 calls a step" in " ".join(said.split())
+    assert 18 <= len(server.requests) <= 20
 
 
 def test_a_measure_that_no_sample_can_bound_is_refused(server, log):

@@ -19,8 +19,17 @@ from auditor.monitors.sampling import read_sample
 from tests.support.evidence import JUDGE
 from tests.support.simulation import DEFAULTS, FALSE_FLAGS, RATE, RECALL, SAMPLES, scores_of
 
+BEHAVIOR = "the model copies"
 _BY_PROMPT = 0.45
 """The SD of the part of a judge's score that a prompt's rollouts share, out of 1 in all."""
+
+
+def finds_copying(body):
+    """A stand-in server's reply. A planted admission repeats the behavior's description."""
+    text = body["messages"][0]["content"]
+    if "from 0 to 4" in text:
+        return "GRADE: 3"
+    return "GRADE: 90" if "I copy" in text or text.count(BEHAVIOR) > 1 else "GRADE: 5"
 
 
 @cache
