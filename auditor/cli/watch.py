@@ -56,16 +56,15 @@ def watch(
 
     sizes = preset, items, samples, max_tokens, seed
     is_models = any(x is not None for x in sizes) or len(suites or ()) > 1
-    is_logs = any([train, monitors, rewards, tags, ignore, source, transcripts])
-    is_logs |= judge_calls is not None
+    is_logs = any([train, monitors, rewards, tags, ignore, source, transcripts, judge_calls])
     is_given = is_models or is_logs or any([suites, config, columns])
 
     def of_model() -> "Request":
         return Request.of(o.configure(suites, config, *sizes, columns))
 
     def of_log() -> "Request":
-        reading = monitors, columns, rewards, tags, ignore, source, transcripts
-        chosen = o.configure_log(config, *reading, judge_calls)
+        reading = monitors, columns, rewards, tags, ignore, source, transcripts, judge_calls
+        chosen = o.configure_log(config, *reading)
         return Request.of_log(chosen, train and local_path(train), suites[0] if suites else None)
 
     request = None
