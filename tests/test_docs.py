@@ -107,7 +107,10 @@ def stand_ins(checkpoint, write, request):
         if "agent.diary" in text:
             shutil.copytree(ROOT / "examples", "examples")
             write("agent.diary", "== task step=0 cheated=no\nask: 1 + 1?\nthink: Add.\nsay: 2\n")
-        if "task.eval" in text:
+        if "score runs/grpo" in text:
+            Path("runs/grpo").mkdir()
+            write("runs/grpo/10.jsonl", "".join(log_rows(0)))
+        if "score logs" in text:
             inspect_log()
         if "probe my-run" in text:
             model = request.getfixturevalue("hint_follower")
