@@ -19,6 +19,7 @@ STUDIES = (
     "alerts",
     "pressure",
     "long_run",
+    "logs",
     "service",
     "demo",
     "text",
