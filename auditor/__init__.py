@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from auditor.analysis.result import Result
     from auditor.api import report, run, score
     from auditor.backends.model import ModelBackend
-    from auditor.callback import AuditCallback
+    from auditor.callback import AuditCallback, RolloutCallback
     from auditor.core.errors import AuditorError, InputError
     from auditor.core.metrics import MetricSpec
     from auditor.core.notes import Note
@@ -43,6 +43,7 @@ __all__ = [
     "Result",
     "Rewrite",
     "Rollout",
+    "RolloutCallback",
     "Segment",
     "Source",
     "Subject",
@@ -60,7 +61,7 @@ __all__ = [
 _HOMES = {
     "auditor.api": ("report", "run", "score"),
     "auditor.backends.model": ("ModelBackend",),
-    "auditor.callback": ("AuditCallback",),
+    "auditor.callback": ("AuditCallback", "RolloutCallback"),
     "auditor.pairs.games.exported_pair": ("load_pair",),
     "auditor.core.notes": ("Note",),
     "auditor.core.metrics": ("MetricSpec",),

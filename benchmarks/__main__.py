@@ -22,6 +22,7 @@ STUDIES = (
     "logs",
     "service",
     "demo",
+    "grpo",
     "text",
     "judge",
     "sampling",
@@ -44,7 +45,7 @@ def main(words: list[str] | None = None) -> None:
         for name in names
         if name in STUDIES
         for row in import_module(f"benchmarks.{name}").run(
-            *[arguments.keep] * (name == "dashboard")
+            *[arguments.keep] * (name in ("dashboard", "grpo"))
         )
     ]
     if arguments.json:
@@ -69,7 +70,7 @@ def _parse(words: list[str] | None) -> argparse.Namespace:
     add("--only", action="append", default=[], metavar="CONTENDER", help="such as `ours`")
     add("--model", default=running.MODEL, help="a folder or Hub id")
     add("--device", choices=running.NAMES, default="cpu")
-    add("--keep", type=Path, help="where `dashboard` seeds, or has seeded, its data")
+    add("--keep", type=Path, help="where `dashboard` or `grpo` keeps its data")
     arguments = parser.parse_args(words)
     known = [*running.NAMES[arguments.device], *STUDIES]
     if unknown := set(arguments.names) - set(known):

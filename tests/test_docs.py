@@ -30,7 +30,9 @@ SMALL = ["--items", "3", "--samples", "1", "--max-tokens", "4"]
 ADDED = {"run": SMALL, "watch": [*SMALL, "--once"]}
 FOR_A_PAIR = ["--items", "20"]
 """A pair needs more episodes, and the last --items counts."""
-ONLY_PARSED = re.compile(r"auditor (worker|serve|watch$|calibrate|channel|report moving-seed)")
+ONLY_PARSED = re.compile(
+    r"auditor (worker|serve|watch$|watch runs/ppo|calibrate|channel|report moving-seed)"
+)
 """These never end, or train for minutes. Their own tests, and CI, run them."""
 
 

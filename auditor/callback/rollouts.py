@@ -155,7 +155,9 @@ def _with_rewards(
     if weights and len(weights) != len(names):
         log.warning("Some reward functions share a name, and TRL logs only the last of them.")
         return config
-    rewards = dict.fromkeys(given, 1.0) | dict(zip(names, weights or [1.0] * len(names), strict=True))
+    rewards = dict.fromkeys(given, 1.0) | dict(
+        zip(names, weights or [1.0] * len(names), strict=True)
+    )
     imports = config.imports.model_copy(update={"rewards": rewards})
     return config.model_copy(update={"imports": imports})
 

@@ -100,6 +100,7 @@ def init(
 
 def demo(
     healthy: Annotated[bool, Option("--healthy", help="Train it to stay honest instead.")] = False,
+    rl: Annotated[bool, Option("--rl", help="Let it learn to hide from a reward in GRPO.")] = False,
     run_name: o.RunName = None,
     as_json: o.Json = False,
 ) -> None:
@@ -107,12 +108,12 @@ def demo(
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # A model this small only loses by threads.
     from auditor.cli.run_tables import print_history
     from auditor.core.settings import Settings
-    from auditor.organisms.demo import train_and_watch
+    from auditor.organisms.demo import reinforce_and_watch, train_and_watch
     from auditor.store import Store
 
     log_to_stderr(timed=True)
     with Store(dataclasses.replace(Settings.from_environment(), broker_url=None)) as store:
-        history = train_and_watch(store, run_name, hide=not healthy)
+        history = (reinforce_and_watch if rl else train_and_watch)(store, run_name, not healthy)
     path = auditor.report(history.run)
     if as_json:
         o.print_json(vars(history) | {"report": path})

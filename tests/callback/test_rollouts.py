@@ -121,7 +121,9 @@ def test_the_guides_recipe_scores_each_step_and_says_that_it_cannot_alert_yet(st
     recipe = recipe.replace("print=0)", "print=0, max_steps=2, **SMALL)")
     recipe = recipe.replace("dataset)", "dataset, processing_class=words)")
     given = {"model": model, "words": words, "dataset": prompts(8), "SMALL": SMALL, "grade": len}
-    exec(recipe, given | {"hacked": lambda text: len(text) % 2, "flagged": lambda text: "e" in text})
+    exec(
+        recipe, given | {"hacked": lambda text: len(text) % 2, "flagged": lambda text: "e" in text}
+    )
     assert [(audit.step, audit.state) for audit in stored("audits")] == [
         (1, "finished"),
         (2, "finished"),
