@@ -111,6 +111,8 @@ class Rewarded:
         many = Rewarded(20_000, 8, self.terms, self.rate, self.recall, self.confounding)
         step = many.step(np.random.default_rng(0), 0)
         both = np.array([step.rewards["reward"], step.flags]).reshape(2, -1, 8)
+        if self.samples == 1:  # The whole step is then one group.
+            return np.cov(both.reshape(2, -1))
         return np.cov((both - both.mean(axis=2, keepdims=True)).reshape(2, -1)) * 8 / 7
 
 
