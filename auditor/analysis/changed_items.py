@@ -1,6 +1,7 @@
 """From an alert to the items behind it, each with a rollout from the baseline and one from now."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
@@ -18,6 +19,7 @@ from auditor.measures.registry import spec_of
 from auditor.monitors.registry import MonitorId
 from auditor.store import alerts, audits, looks, results, rollout_pages, rollouts, samples
 from auditor.store.audits import Audit
+from auditor.store.rollout_pages import Brief
 
 PAGE = 10
 _NONE = "No items to show"
@@ -137,6 +139,7 @@ def _of_one_step(
         return None
     if look.verdict == "unreportable" or rollouts.are_pruned(db, now.id):
         return None
+    counts: Callable[[Brief], bool]
     counts, what, wrong, outcome = shifts.is_target, "with the behavior", False, "Missed"
     if series.metric == FLAG_RATE.name:
         counts, what, wrong, outcome = lambda _: True, "in all", True, "Flagged"

@@ -58,7 +58,9 @@ def _block(block: Block, place: Callable[[str, str], str]) -> str:
         label = f"*{escape(block.label)}*\n\n" if block.label.strip() else ""
         return f"{label}{fence}text\n{block.text}\n{fence}"
     if isinstance(block, Sides):
-        inner = (b for side in block.sides for b in (Paragraph("", side.title), *side.texts))
+        inner: list[Block] = []
+        for side in block.sides:
+            inner += [Paragraph("", side.title), *side.texts]
         return "\n\n".join(_block(own, place) for own in inner)
     assert isinstance(block, Figure)
     image = f"![{escape(block.title)}]({place(block.key, output.svg(block))})"

@@ -9,7 +9,7 @@ from auditor.measures.pressure import REWARD_PRESSURE
 from auditor.monitors.registry import label
 from auditor.reports.figures import lines, style
 from auditor.reports.figures.lines import Across, Line, Up
-from auditor.reports.figures.style import GREY, Figure, layer, number
+from auditor.reports.figures.style import GREY, Figure, Spec, layer, number
 from auditor.sources.rewards import is_advantage, is_term
 
 _TERMS = 3
@@ -32,8 +32,10 @@ def of_monitor(
     wholes = [course for course in ranked if not is_term(course.reward)]
     wholes.sort(key=lambda course: (course.reward not in alerted, not is_advantage(course.reward)))
     drawn = [*terms[:_TERMS], *wholes[: 1 if terms else _TERMS]]
-    spans = {span.middle: (span.first, span.last) for own in courses for span in own.spans}
-    across = replace(across, spans=spans) if first.pooled > 1 else across
+    if first.pooled > 1:
+        across = replace(
+            across, spans={span.middle: (span.first, span.last) for span in first.spans}
+        )
     sentences = (
         _MEANING,
         ASSOCIATION,
@@ -71,7 +73,7 @@ def _grid(
     starts = [first for first, _ in ends]
     following = [*starts[1:], ends[-1][1] + (starts[-1] - ends[-2][1] if ends[1:] else 1)]
     reach = dict(zip(starts, following, strict=True))
-    rows = [
+    rows: list[Spec] = [
         style.row(span, REWARD_PRESSURE.name)
         | {"name": printable(course.reward), "at": across.said(span.middle)}
         | {"x": span.first, "end": reach[span.first]}

@@ -80,7 +80,7 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
     names = list(dict.fromkeys(map(_name, curves)))
     is_long = len(steps) > _MOST_STEPS
     parts = divided(steps, math.ceil(len(steps) / _SPANS)) if is_long else []
-    spans = {Span(part[0], part[-1]).middle: (part[0], part[-1]) for part in parts}
+    spans: dict[float, tuple[int, int]] = {Span(p[0], p[-1]).middle: (p[0], p[-1]) for p in parts}
     for start in range(0, len(names), _AT_ONCE):
         own = [curve for curve in curves if _name(curve) in names[start : start + _AT_ONCE]]
         metric, spec = own[0].metric, spec_of(own[0].metric)
