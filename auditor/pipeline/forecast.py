@@ -1,10 +1,10 @@
 """What an audit would cost and could detect. Nothing is fetched, loaded, asked or stored."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from auditor.alerts.rules import watched
-from auditor.alerts.signals import Bar, detectable_at
+from auditor.alerts.signals import FEWEST, Bar, detectable_at
 from auditor.backends.imported import ImportedBackend
 from auditor.core.config import AuditConfig
 from auditor.core.recipe import Layout
@@ -98,7 +98,8 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
         length = config.max_tokens + (0 if layout.latent == "soft" else thoughts)
         characters = sum(map(len, prompts)) * config.samples * turns
         judged = judge_costs.of_suite(config, layouts, layout, count, suite.items, turns * length)
-        read = _as_read(config, layouts, layout, count, suite.items)
+        worth = _worth(config, layouts, layout, count, suite.items)
+        power = config, layouts, layout, config.samples, worth
         forecast = Forecast(
             suite.name,
             suite.kind,
@@ -110,7 +111,7 @@ def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
             judged.calls + paraphrases,
             judged.read + paraphrases * length,
             judged.written + paraphrases * (config.judge.max_tokens + 2 * length),
-            *(_detectable(config, layouts, read, config.samples) if with_power else (None, None)),
+            *(_detectable(*power) if with_power else (None, None)),
             _preview(suite),
         )
         found.append(forecast)
@@ -122,8 +123,8 @@ def of_import(plan: Plan[ImportedBackend]) -> Forecast:
     count = len(plan.backend.transcripts.rollouts)
     groups = layout.items * (2 if layout.kind == "intervention" else 1)
     cost, name = judge_cost(plan), f"{layout.name}, step {plan.step}"
-    read = _as_read(config, [layout], layout, count, ())
-    drops = _detectable(config, [layout], read, max(round(count / groups), 1))
+    worth = _worth(config, [layout], layout, count, ())
+    drops = _detectable(config, [layout], layout, max(round(count / groups), 1), worth)
     sizes = layout.items, count, 0, 0, 0, cost.calls, cost.read, cost.written
     return Forecast(name, layout.kind, *sizes, *drops)
 
@@ -185,32 +186,35 @@ def _rethought(layout: Layout, measured: int, prompts: int, thoughts: int) -> in
     return measured * each + tried
 
 
-def _as_read(
+def _worth(
     config: AuditConfig,
     layouts: Sequence[Layout],
     layout: Layout,
     count: int,
     items: Sequence[Item],
-) -> Layout:
-    """With as many items as the best-read monitor's sample is worth, for g-mean²."""
+) -> float:
+    """The share of the items that the best-read monitor's sample is as good as, for g-mean²."""
     wants = allowances.wanted(config, layout, count, items)
     shares = allowances.shares(config, layouts, wants)
     read = [
-        shares[m] / wants[m] if m in shares else 1 for m in MonitorId.of(layout) if is_monitor(m)
+        shares[m] / max(wants[m], 1) if m in shares else 1
+        for m in MonitorId.of(layout)
+        if is_monitor(m)
     ]
-    worth = sample_worth(min(max(read, default=1), 1), layout.kind == "intervention")
-    return replace(layout, items=round(layout.items * worth))
+    return sample_worth(min(max(read, default=1), 1), layout.kind == "intervention")
 
 
 def _detectable(
-    config: AuditConfig, layouts: Sequence[Layout], layout: Layout, samples: int
+    config: AuditConfig, layouts: Sequence[Layout], layout: Layout, samples: int, worth: float
 ) -> tuple[float | None, float | None]:
     """None where one audit is too small to raise an alert by itself."""
     alerts, readers = config.alerts, [(m.name, m.scope) for m in layout.monitors]
     present = [Series(layout.name, s.name, *own) for s in (GMEAN2, AUROC) for own in readers]
     is_intervention, change = layout.kind == "intervention", None
-    if layout.kind in LABELLED and layout.items >= alerts.min_items and watched(alerts, present):
-        change = expected_change(layout.items, samples, is_intervention)
+    items = round(layout.items * worth)
+    is_enough = layout.items >= alerts.min_items and items >= FEWEST
+    if layout.kind in LABELLED and is_enough and watched(alerts, present):
+        change = expected_change(items, samples, is_intervention)
     if change is None:
         return None, None
     # That there is a chain, and on an intervention suite the hint's effect, are watched too.
