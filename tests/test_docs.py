@@ -30,7 +30,9 @@ SMALL = ["--items", "3", "--samples", "1", "--max-tokens", "4"]
 ADDED = {"run": SMALL, "watch": [*SMALL, "--once"]}
 FOR_A_PAIR = ["--items", "20"]
 """A pair needs more episodes, and the last --items counts."""
-ONLY_PARSED = re.compile(r"auditor (worker|serve|watch$|calibrate|channel|report moving-seed)")
+ONLY_PARSED = re.compile(
+    r"auditor (worker|serve|watch$|watch runs/ppo|calibrate|channel|report moving-seed)"
+)
 """These never end, or train for minutes. Their own tests, and CI, run them."""
 
 
@@ -107,7 +109,10 @@ def stand_ins(checkpoint, write, request):
         if "agent.diary" in text:
             shutil.copytree(ROOT / "examples", "examples")
             write("agent.diary", "== task step=0 cheated=no\nask: 1 + 1?\nthink: Add.\nsay: 2\n")
-        if "task.eval" in text:
+        if "score runs/grpo" in text:
+            Path("runs/grpo").mkdir()
+            write("runs/grpo/10.jsonl", "".join(log_rows(0)))
+        if "score logs" in text:
             inspect_log()
         if "probe my-run" in text:
             model = request.getfixturevalue("hint_follower")
