@@ -14,6 +14,8 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
+from auditor.sources.names import TRL_FOLDER, Name
+
 
 class Completions:
     """Hard-links each such file into `kept`, where no later write reaches it."""
@@ -21,12 +23,18 @@ class Completions:
     def __init__(self, args: Any) -> None:
         """`args` is a `GRPOConfig`."""
         output = Path(args.output_dir).absolute()
-        self._written = output / "completions"
-        self.kept = output / "_audited" / "completions"  # `push_to_hub` leaves out `_*`.
+        self._written = output / TRL_FOLDER
+        self.kept = output / "_audited" / TRL_FOLDER  # `push_to_hub` leaves out `_*`.
         uses = args.steps_per_generation * args.num_iterations
         self.steps_per_batch: int = ceil(uses / args.gradient_accumulation_steps)
         self._logged = self._evaluated = -1
         self._due: Path | None = None
+
+    def forget_after(self, step: int) -> None:
+        """What an earlier run kept here must not pass for this one's."""
+        for file in self.kept.glob("completions_*.parquet"):
+            if (Name.of(file).step or 0) > step:
+                file.unlink()
 
     def before_write(self, step: int, logs: Mapping[str, float]) -> None:
         file = self._written / f"completions_{step:05d}.parquet"

@@ -67,6 +67,7 @@ class RolloutCallback(TrainerCallback):
         if not state.is_world_process_zero:
             return
         self._completions = Completions(args)
+        self._completions.forget_after(state.global_step)
         is_each_step = args.logging_strategy == "steps"
         if not is_each_step or state.logging_steps > self._completions.steps_per_batch:
             log.warning(
@@ -94,6 +95,7 @@ class RolloutCallback(TrainerCallback):
     def on_prediction_step(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
+        self._keep()
         if self._completions:
             self._completions.note_evaluation(state.global_step)
 

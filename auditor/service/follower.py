@@ -8,6 +8,7 @@ import sys
 import threading
 from contextlib import suppress
 
+from auditor.core.collector import collect_rarely
 from auditor.core.errors import AuditorError
 from auditor.core.settings import Settings
 from auditor.core.stderr_log import log_to_stderr
@@ -57,6 +58,7 @@ class Follower:
 
 def _follow() -> None:
     os.nice(_NICENESS)
+    collect_rarely()
     log_to_stderr()
     owner = os.fdopen(0, "rb", buffering=0)  # A buffer's lock would be held as Python exits.
     settings, watch_id = pickle.load(owner)

@@ -165,12 +165,14 @@ def test_only_training_batches_are_kept_and_each_once(unscored, settings, expect
         assert batches_in("grpo/completions") != expected
 
 
-def test_a_resumed_run_replaces_the_steps_that_it_repeats(unscored):
+def test_a_resumed_or_new_run_keeps_none_of_the_steps_that_it_left(unscored):
     reward = numbered()
     for checkpoint in (None, "grpo/checkpoint-2"):
         settings = {"save_steps": 2, "save_only_model": False}
         trainer(reward, callbacks=[auditor.RolloutCallback()], **settings).train(checkpoint)
     assert batches_in(KEPT) == {1: {1}, 2: {2}, 3: {4}}
+    trainer(reward, callbacks=[auditor.RolloutCallback()], max_steps=1).train()
+    assert batches_in(KEPT) == {1: {5}}
 
 
 @pytest.mark.parametrize("settings", [{"log_completions": False}, {"logging_strategy": "no"}])
