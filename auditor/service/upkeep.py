@@ -26,6 +26,8 @@ from auditor.store.watches import Watch
 log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 4
+_MAX_DEATHS_ON_A_LOG = 30
+"""A log's jobs are cheap to repeat, and a restarted watcher always meets the same one first."""
 _USUAL_WAITS = 3
 _LEAST_QUIET = timedelta(hours=1)
 _SECONDS_FOR_PING = 10
@@ -136,9 +138,10 @@ def _reclaim(store: Store) -> None:
         stale = jobs.stale(db, store.settings.stale_after)
     for suspect in stale:
         with store.transaction(brief=True) as db:
-            audits.locked(db, suspect.audit_id)
+            is_followed = audits.locked(db, suspect.audit_id).is_followed
             for job in jobs.stale(db, store.settings.stale_after, suspect.id):
-                if job.attempts < MAX_ATTEMPTS:
+                most = _MAX_DEATHS_ON_A_LOG if is_followed and not job.error else MAX_ATTEMPTS
+                if job.attempts < most:
                     jobs.write(db, job, state="queued", token=None)
                     continue
                 cause = job.error or "Its worker died or froze each time. Is it out of memory?"

@@ -42,7 +42,7 @@ class Watch:
     @property
     def suites(self) -> list[str]:
         """Those that are due. A log's own isn't known until its files are."""
-        if not self.follows_logs:
+        if not self.follows_logs or (self.request["suites"] and not self.progress):
             return list(self.request["suites"])
         return [self.request["log"]["suite"]] if self.request["log"]["suite"] else []
 

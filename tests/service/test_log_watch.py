@@ -209,6 +209,17 @@ def test_steps_that_are_scored_in_any_order_are_compared_in_theirs(store, folder
     assert outcome(store, "watched") == scored(store, folder)
 
 
+def test_a_step_outlasts_many_deaths_in_one_job(store, folder, log):
+    log("verl", {1: GOOD})
+    following = Following(store, folder).poll()
+    with Store(replace(store.settings, heartbeat=1e-9)) as survivor:
+        for _ in range(2 * upkeep.MAX_ATTEMPTS):
+            with store.transaction() as db:
+                assert jobs.claim(db, "cpu", "doomed")
+            upkeep._reclaim(survivor)
+    assert following.work().states == finished(1)
+
+
 class Killed(BaseException):
     """Nothing is tidied up after it, as after SIGKILL."""
 
