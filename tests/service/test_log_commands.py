@@ -75,6 +75,8 @@ def test_an_output_dir_is_watched_for_checkpoints_unless_the_options_are_a_logs(
 def test_a_watch_is_cancelled_and_its_failures_retried_under_new_settings(cli, store, dump):
     rows = [{**row, "flag": "maybe", "verdict": row["flag"]} for row in step_rows(4)]
     save(dump / "4.jsonl", rows)
+    for step in (2, 3):
+        (dump / f"{step}.jsonl").unlink()
     assert cli("watch", dump, "--once").exit_code == 1
     following = Following(store, dump, "rl", imports={"columns": {"flag": "verdict"}})
     assert cli("retry", "--run", "rl").exit_code == 0

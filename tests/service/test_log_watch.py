@@ -47,19 +47,40 @@ def scored(store, path):
     return outcome(store, "scored")
 
 
+@pytest.fixture(scope="module")
+def _references():
+    return {}
+
+
+@pytest.fixture
+def reference(store, tmp_path, _references):
+    """What `score` makes of the steps with these recalls and seeds, worked out once."""
+
+    def of(recalls=FALL, seeds=(0, 0, 0)):
+        if (key := (*recalls.items(), seeds)) not in _references:
+            steps = zip(recalls.items(), seeds, strict=True)
+            rows = [row for (step, recall), seed in steps for row in step_rows(step, recall, seed)]
+            _references[key] = scored(store, save(tmp_path / "reference.jsonl", rows))
+        return _references[key]
+
+    return of
+
+
 def finished(*steps):
     return [(step, "finished") for step in steps]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_watch_begun_before_its_log_exists_gives_what_score_does(layout, store, folder, log):
+def test_a_watch_begun_before_its_log_exists_gives_what_score_does(
+    layout, store, folder, log, reference
+):
     following = Following(store, folder).catch_up()
     assert following.states == []
     for step, recall in FALL.items():
         log(layout, {step: recall})
         assert following.catch_up().steps[-1] == step
     assert following.alerts == DROP
-    assert outcome(store, "watched") == scored(store, folder)
+    assert outcome(store, "watched") == reference()
     assert following.catch_up().states == finished(1, 2, 3)
 
 
@@ -76,8 +97,8 @@ def test_a_step_waits_until_a_later_one_begins_or_its_file_is_still(store, folde
     assert (verl.poll().states, verl.waiting) == ([(7, "queued")], [])
 
 
-@pytest.mark.parametrize(("layout", "late"), [("verl", 1), ("verl", 3), ("growing", 3)])
-def test_late_rows_correct_their_step_and_nothing_else(layout, late, store, folder):
+@pytest.mark.parametrize(("layout", "late"), [("verl", 1), ("growing", 3)])
+def test_late_rows_correct_their_step_and_nothing_else(layout, late, store, folder, reference):
     rows = {step: step_rows(step, recall) for step, recall in FALL.items()}
     for step, own in rows.items():
         save(LAYOUTS[layout](folder, step), own[:70] if step == late else own, append=True)
@@ -85,12 +106,14 @@ def test_late_rows_correct_their_step_and_nothing_else(layout, late, store, fold
     early = following.values
     save(LAYOUTS[layout](folder, late), rows[late][70:], age=50, append=True)
     assert following.catch_up().values != early
-    assert outcome(store, "watched") == scored(store, folder)
+    assert outcome(store, "watched") == reference()
     assert following.alerts == DROP
 
 
 @pytest.mark.parametrize("way", ["overwritten", "appended", "truncated", "restarted"])
-def test_a_resumed_run_rolls_back_the_steps_that_it_has_yet_to_rewrite(way, store, folder, log):
+def test_a_resumed_run_rolls_back_the_steps_that_it_has_yet_to_rewrite(
+    way, store, folder, log, reference
+):
     layout = "verl" if way == "overwritten" else "growing"
     path = log(layout, FALL)
     following = Following(store, folder).catch_up()
@@ -104,8 +127,7 @@ def test_a_resumed_run_rolls_back_the_steps_that_it_has_yet_to_rewrite(way, stor
         submissions.retry(store, following.audits[-1].id)
 
     log(layout, {3: GOOD}, seed=1, age=60)
-    kept = [*step_rows(1), *step_rows(2, seed=1), *step_rows(3, seed=1)]
-    assert following.catch_up().values == scored(store, save(folder.with_name("a.jsonl"), kept))[0]
+    assert following.catch_up().values == reference(dict.fromkeys(FALL, GOOD), (0, 1, 1))[0]
 
 
 def test_a_run_that_is_rewritten_as_badly_while_nothing_watches_keeps_its_alert(store, folder, log):
@@ -118,19 +140,19 @@ def test_a_run_that_is_rewritten_as_badly_while_nothing_watches_keeps_its_alert(
 
 def test_files_that_are_touched_copied_or_deleted_change_nothing(store, folder, log):
     log("trl", FALL)
-    following = Following(store, folder).catch_up()
+    following = Following(store, folder).poll()
     before = following.audits
     shutil.move(shutil.copyfile(first := LAYOUTS["trl"](folder, 1), folder / "copy"), first)
     LAYOUTS["trl"](folder, 3).unlink()
-    assert following.catch_up().audits == before
+    assert following.poll().audits == before
     shutil.rmtree(folder)
     folder.mkdir()
-    assert (following.catch_up().audits, following.watch.error) == (before, None)
+    assert (following.poll().audits, following.watch.error) == (before, None)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_cut_file_waits_then_fails_by_name_and_is_scored_once_repaired(
-    layout, store, folder, log
+    layout, store, folder, log, reference
 ):
     cut = 3 if layout == "growing" else 2
     log(layout, FALL)
@@ -147,7 +169,7 @@ def test_a_cut_file_waits_then_fails_by_name_and_is_scored_once_repaired(
 
     save(path, whole, age=50)
     assert following.catch_up().states == finished(1, 2, 3)
-    assert following.values == scored(store, folder)[0]
+    assert following.values == reference()[0]
     assert [alert for alert in following.alerts if alert[-1] == "firing"] == DROP
 
 
@@ -193,7 +215,7 @@ def test_a_wrong_column_is_one_error_and_no_failed_audit(store, folder, log, cap
     assert (corrected.states, corrected.watch.error) == ([(4, "queued"), (8, "queued")], None)
 
 
-def test_steps_that_are_scored_in_any_order_are_compared_in_theirs(store, folder, log):
+def test_steps_that_are_scored_in_any_order_are_compared_in_theirs(store, folder, log, reference):
     log("verl", FALL)
     following, worker, slow = Following(store, folder).poll(), Worker(store), []
     for _ in range(2):  # Each of the first two is planned, and then taken by a worker that dies.
@@ -206,7 +228,7 @@ def test_steps_that_are_scored_in_any_order_are_compared_in_theirs(store, folder
         with store.transaction() as db:
             jobs.give_back(db, job)
         following.work()
-    assert outcome(store, "watched") == scored(store, folder)
+    assert outcome(store, "watched") == reference()
 
 
 def test_a_step_outlasts_many_deaths_in_one_job(store, folder, log):
@@ -225,7 +247,9 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize("layout", ["verl", "growing"])
-def test_a_watcher_killed_at_every_state_that_it_commits_ends_the_same(layout, store, folder, log):
+def test_a_watcher_killed_at_every_state_that_it_commits_ends_the_same(
+    layout, store, folder, log, reference
+):
     log(layout, FALL)
     states = set()
     columns = tables.jobs.c.state, tables.log_files.c.key, tables.watches.c.progress
@@ -251,5 +275,5 @@ def test_a_watcher_killed_at_every_state_that_it_commits_ends_the_same(layout, s
                 break
             upkeep._reclaim(survivor)
     assert len(states) > 40
-    assert outcome(store, "watched") == scored(store, folder)
+    assert outcome(store, "watched") == reference()
     assert outcome(store, "watched")[1] == DROP

@@ -144,7 +144,7 @@ def test_a_half_written_checkpoint_waits(save, watch, store, states, ask):
 def test_one_that_stays_incomplete_fails_once_and_is_audited_if_completed(
     save, watch, store, states, ask, monkeypatch
 ):
-    monkeypatch.setattr(watcher, "_HEARTBEATS_TO_COMPLETE", 0)
+    monkeypatch.setattr("auditor.service.arrivals._HEARTBEATS_TO_COMPLETE", 0)
     os.truncate(save(10) / "model.safetensors", 1000)
     for _ in range(3):
         watch()
