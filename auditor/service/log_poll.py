@@ -86,6 +86,7 @@ class LogPoll:
         self.imports, self.suite = self.request.log.imports(), self.request.log.suite
         self.progress = Progress(**self.watch.progress or {})
         self._suites: dict[str, str] = {}
+        self._series: dict[str, tuple[str, set[int]]] = {}
         self._stamps: dict[Path, Stamp] = {}
 
     def run(self) -> tuple[str | None, bool]:
@@ -172,11 +173,14 @@ class LogPoll:
         name, extent = Name.of(file.path), file.parts[0].extent
         if self.suite or not extent:
             return self.suite
-        # Files that differ only in their numbers are one suite, though none is stored yet.
-        series = name.base if name.step is not None else name.pattern(0)[0]
-        if series not in self._suites:
-            self._suites[series] = suite_for(self.store, self.watch.run, extent)
-        return self._suites[series]
+        # As in `score`, files that differ in their numbers and steps are one suite. No audit of
+        # this poll's is stored yet to say so.
+        suite, steps = self._series.get(pattern := name.pattern(0)[0], (None, set()))
+        if name.base not in self._suites:
+            continued = suite if steps.isdisjoint(file.steps) else None
+            self._suites[name.base] = continued or suite_for(self.store, self.watch.run, extent)
+        self._series.setdefault(pattern, (self._suites[name.base], steps))[1].update(file.steps)
+        return self._suites[name.base]
 
     def _has_failed(self, file: FollowedFile) -> bool:
         with self.store.transaction() as db:

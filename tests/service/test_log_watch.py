@@ -182,6 +182,18 @@ def test_a_file_that_changes_under_a_queued_job_is_read_again(store, folder, log
     assert outcome(store, "watched") == scored(store, folder)
 
 
+@pytest.mark.parametrize(
+    ("files", "suites"),
+    [({"part-0": 5, "part-1": 6}, 1), ({"math-50": 5, "math-500": 5}, 2), ({"a": 5, "b": 6}, 2)],
+)
+def test_files_that_differ_in_their_numbers_and_steps_are_one_suite(files, suites, store, folder):
+    for name, step in files.items():
+        save(folder / f"{name}.jsonl", step_rows(step))
+    found = Following(store, folder).poll().audits
+    assert [audit.state for audit in found] == ["queued"] * 2
+    assert len({audit.suites[0] for audit in found}) == suites
+
+
 def test_a_poll_reads_only_what_is_new(store, folder, log, monkeypatch):
     path = log("growing", dict.fromkeys(range(1, 9), GOOD))
     log("verl", dict.fromkeys(range(1, 9), GOOD))
