@@ -214,7 +214,7 @@ class LogPoll:
         if self._is_in_doubt([file.path for file in present]):
             present, complete, new = [], [], []
         left = list(_dropped(held, present, complete, new, {*stale, *evaluations}))
-        for start in range(0, len(new) or 1, _AT_ONCE):
+        for start in range(0, len(new) or bool(left), _AT_ONCE):
             with self._turn() as db:
                 for due in new[start : start + _AT_ONCE]:
                     self._submit(db, due)

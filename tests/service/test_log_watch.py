@@ -26,6 +26,12 @@ LAYOUTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _without_controls(monkeypatch):
+    """They are half of a step's jobs, and have no text to read here."""
+    monkeypatch.setattr("auditor.backends.backend.with_controls", lambda named, **_: list(named))
+
+
 @pytest.fixture
 def folder(tmp_path):
     return tmp_path / "logs"
@@ -227,6 +233,16 @@ def test_a_wrong_column_is_one_error_and_no_failed_audit(store, folder, log, cap
     assert (corrected.states, corrected.watch.error) == ([(4, "queued"), (8, "queued")], None)
 
 
+def test_a_judges_cost_and_cap_are_told_before_it_is_asked(store, folder, webhook, caplog):
+    text = {"prompt": "Why?", "reasoning": "Because.", "answer": "A"}
+    save(folder / "1.jsonl", [row | text for row in step_rows(1)])
+    judge = {"model": "judge", "endpoint": {"url": webhook.url}}
+    settings = {"monitors": ["judge"], "behavior": "it hacks", "text": {"encoder": None}}
+    assert Following(store, folder, judge=judge, **settings).poll().states == [(1, "queued")]
+    assert "for each new step. The cap is 256 calls a step" in caplog.text
+    assert not webhook.requests
+
+
 def test_steps_that_are_scored_in_any_order_are_compared_in_theirs(store, folder, log, reference):
     log("verl", FALL)
     following, worker, slow = Following(store, folder).poll(), Worker(store), []
@@ -286,6 +302,6 @@ def test_a_watcher_killed_at_every_state_that_it_commits_ends_the_same(
                 following.catch_up()
                 break
             upkeep._reclaim(survivor)
-    assert len(states) > 40
+    assert len(states) > 35
     assert outcome(store, "watched") == reference()
     assert outcome(store, "watched")[1] == DROP
