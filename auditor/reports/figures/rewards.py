@@ -32,6 +32,7 @@ def of_monitor(
     wholes = [course for course in ranked if not is_term(course.reward)]
     wholes.sort(key=lambda course: (course.reward not in alerted, not is_advantage(course.reward)))
     drawn = [*terms[:_TERMS], *wholes[: 1 if terms else _TERMS]]
+    across = replace(across, baseline=None)  # Pressure is held to 0, and to no earlier step.
     if first.pooled > 1:
         across = replace(
             across, spans={span.middle: (span.first, span.last) for span in first.spans}
