@@ -125,8 +125,11 @@ def transcripts_of(
         "matched": tuple(ours for ours in labels if not doubts.get(ours)),
     }
     precedent = logged.precedent.model_copy(update=shown)
-    is_placed = precedent.marks_are_usual or precedent.chains or not precedent.has_text
-    is_open = not (is_placed and precedent.has_flags) or any(doubts.values())
+    # A column with a vaguer name may turn out to be a grader's.
+    is_sure = "reasoning" in columns or any(n.startswith("reasoning") for n in precedent.chains)
+    is_placed = precedent.marks_are_usual and (is_sure or not precedent.chains)
+    is_open = (precedent.has_text and not is_placed) or not precedent.has_flags
+    is_open = is_open or any(doubts.values())
     reading = _reading(path, logged, used, columns, list(paid), is_open)
     return Transcripts(*_ordered(graded), caveats, reading, precedent)
 
