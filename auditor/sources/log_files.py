@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 
 from auditor.core.config import ImportsConfig
@@ -182,9 +181,7 @@ def _has(row: Row | None, names: Sequence[str]) -> bool:
 
 def _first_row(path: Path) -> Row | None:
     with suppress(InputError):
-        if not (file := RowFile.of(path)):
-            return read_rows(path)[0]
-        return next((r.row for r in islice(file.records(), 50) if isinstance(r.row, Row)), None)
+        return file.first_row if (file := RowFile.of(path)) else read_rows(path)[0]
     return None
 
 

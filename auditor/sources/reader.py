@@ -55,11 +55,9 @@ class _File:
         """With the field of its steps, if it has those and can be read a step at a time."""
         if self.config.source not in (None, *IN_PARTS) or not (file := RowFile.of(self.path)):
             return None
-        for _, record in zip(range(50), file.records(), strict=False):
-            if isinstance(row := record.row, Row):
-                named = [name for name in self.step_names if cutting.step_of(row, name) is not None]
-                return (file, named[0]) if named else None
-        return None
+        row = file.first_row
+        named = [n for n in self.step_names if row and cutting.step_of(row, n) is not None]
+        return (file, named[0]) if named else None
 
     @cached_property
     def whole(self) -> Log:

@@ -1,25 +1,29 @@
 """JSONL and CSV files of any size, whose rows are read a part at a time."""
 
 import codecs
+import io
 import re
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO
 
 from auditor.tables import files, json_files, limits
 from auditor.tables.csv_files import Header
-from auditor.tables.rows import Record
+from auditor.tables.rows import Record, Row
 
 
 class RowFile:
     """Places in it are in bytes, once it is unpacked."""
 
-    def __init__(self, path: Path, header: Header | None) -> None:
+    def __init__(self, path: Path, header: Header | None, opening: bytes) -> None:
         self.path, self.header = path, header
+        rows = (record.row for record in islice(self.parsed(io.BytesIO(opening), 1), 50))
+        self.first_row = next((row for row in rows if isinstance(row, Row)), None)
 
     @classmethod
     def of(cls, path: Path) -> "RowFile | None":
@@ -33,8 +37,10 @@ class RowFile:
             return None
         if suffix in (".csv", ".tsv"):
             header = Header.of(path, opening.decode(errors="ignore").encode(), None)
-            return header and cls(path, header)
-        return cls(path, None) if json_files.has_lines(opening, suffix != ".json") else None
+            return cls(path, header, opening) if header else None
+        return (
+            cls(path, None, opening) if json_files.has_lines(opening, suffix != ".json") else None
+        )
 
     def records(self, start: int = 0, number: int = 1) -> Iterator[Record]:
         """From this place, which is the start of the line or row with this number, to the end."""
