@@ -383,7 +383,8 @@ def test_a_monitor_that_asks_about_one_text_at_a_time_survives_one_refusal(serve
     judge, _ = served(lambda text: "No." if "odd" in quoted(text)[-1] else verdict(text, 90))
     spec = MonitorSpec(with_judge=lambda texts, ask: [ask([text])[0] for text in texts])
     resources = Resources(None, ProbeConfig(), judge=lambda: judge)
-    found = judging.rulings("reasoning", resources, outcomes(["a", "odd", "b"]), range(3), spec)
+    evidence = outcomes(["I add them up.", "That looks odd to me.", "I take one away."])
+    found = judging.reader("reasoning", resources, evidence, spec)(range(3))
     assert [found[row].score for row in range(3)] == [0.9, None, 0.9]
 
 
