@@ -92,7 +92,7 @@ def test_a_resumed_run_rewrites_its_steps(prints, reader, tmp_path, resumed, fir
     [
         (lambda text: text[:-40], 3, "line 48"),
         (lambda text: text + '{"st', None, "line 49"),
-        (lambda text: text.replace('try 2-1-0."', "try 2-1-0."), 2, "line 25"),
+        (lambda text: text.replace('2, "id": "p1"', '2, "id": "p1', 1), 2, "line 25"),
         (lambda text: text.replace('"step": 2, "id": "p1"', '"id": "p1"', 1), 2, "line 25"),
     ],
 )
