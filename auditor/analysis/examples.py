@@ -34,7 +34,7 @@ def pick(
         right = np.array([bool(grade.correct) for grade in evidence.grades], dtype=bool)
         outcomes = ("Right", right), ("Wrong", ~right)
         return [_example(evidence, int(r.argmax()), None, n, r) for n, r in outcomes if r.any()]
-    has_text = np.array([bool(rollout.turns) for rollout in evidence.rollouts])
+    has_text = np.array([bool(rollout.turns) for rollout in evidence.rollouts], dtype=bool)
     found, counted = [], has_text | is_sample
     for monitor, verdicts in readings.items():
         for outcome, among in _outcomes(evidence, verdicts):
