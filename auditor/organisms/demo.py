@@ -81,7 +81,8 @@ def _reinforce(folder: Path, penalised: bool, seed: int) -> None:
 
 
 def _rollouts(folder: Path) -> tuple[Path, Request]:
-    return folder / "completions", Request.of_log(load_config(monitors=["flag:reasoning"]))
+    (logs := folder / "completions").mkdir(exist_ok=True)
+    return logs, Request.of_log(load_config(monitors=["flag:reasoning"]))
 
 
 def _fresh_name(store: Store, wanted: str | None) -> str:

@@ -14,7 +14,8 @@ from typing import Any
 
 from datasets import Dataset
 from transformers import PrinterCallback
-from trl import GRPOConfig, GRPOTrainer
+from trl.trainer.grpo_config import GRPOConfig
+from trl.trainer.grpo_trainer import GRPOTrainer
 
 from auditor.organisms import walk_tokens
 from auditor.organisms.hack_lessons import teach
@@ -59,7 +60,7 @@ def train(folder: Path, *, penalised: bool, seed: int = 0) -> None:
         tokenizer = walk_tokens.tokenizer(plain_tags=True)
         model = untrained(tokenizer, seed)
         teach(model, walks, held_out.checked, rng)
-        rewards = [task_reward, work_reward]
+        rewards: list[Any] = [task_reward, work_reward]
         trainer = GRPOTrainer(
             model,
             [*rewards, admission_penalty] if penalised else rewards,
