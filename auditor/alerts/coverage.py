@@ -45,8 +45,8 @@ def of_run(db: Connection, settings: Settings, run_id: int, run: str) -> Iterato
     for watch in followed:
         is_unnamed = watch.follows_logs and not watch.suites and watch.state != "stopped"
         if is_unnamed and not audits.has_any(db, run_id, watch.id):
-            reason = f"No step of its log has been read. {watch.error or ''}".strip()
-            sights.setdefault(_UNREAD, Sight("warming_up", reason))
+            unread = f"No step of its log has been read. {watch.error or ''}".strip()
+            sights.setdefault(_UNREAD, Sight("warming_up", unread))
     end = max((sight.last or 0 for sight in sights.values() if sight), default=0)
     stale, undone = courses.stale(db, run_id), audits.given_up(db, run_id)
     waiting = jobs.comparisons(db, run_id, "queued", "running", "blocked")

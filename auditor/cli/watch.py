@@ -79,7 +79,7 @@ def watch(
                 "their folder, and --column only with a task file."
             )
         request = of_log()
-    elif is_models or replace or columns:
+    elif is_models or replace or columns or (suites and _has_task_file(suites, config)):
         request = of_model()
     else:
         request = watched.choose(path, of_model, of_log())

@@ -361,7 +361,7 @@ def _dropped(
         for audit in unwanted:
             has_heir = (audit.suite, audit.step) in renewed
             is_cut = audit.step > first and not has_heir and (is_whole or audit.step > back)
-            is_cut &= bool(file) and (is_whole or audit.step != file.last_step)
+            is_cut &= file is not None and (is_whole or audit.step != file.last_step)
             is_void = not audit.is_scored and (is_whole or has_heir)
             if Path(path) in discarded or is_cut or is_void:
                 yield audit

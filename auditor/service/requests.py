@@ -63,7 +63,8 @@ class Request:
         config = allowances.for_watch(config)
         absolute = with_absolute_paths(config)
         given = _only(config.model_dump(exclude_unset=True), absolute.model_dump(mode="json"))
-        return cls(absolute, {}, allowed, LogRequest(given, train and str(train.resolve()), suite))
+        log = LogRequest(given, str(train.resolve()) if train else None, suite)
+        return cls(absolute, {}, allowed, log)
 
     @classmethod
     def load(cls, stored: object) -> "Request":

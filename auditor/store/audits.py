@@ -275,13 +275,13 @@ def signatures(db: Connection, run_id: int) -> set[tuple[int, str]]:
 
 def followed(db: Connection, watch_id: int) -> list[Followed]:
     """A watch's audits of its log, but for those left behind."""
-    has_scores = audits.c.findings.is_not(None) | (audits.c.state == "duplicate")
-    query = select(*audits.c["id", "suites", "step", "signature", "extents"], has_scores)
+    scored = (audits.c.findings.is_not(None) | (audits.c.state == "duplicate")).label("is_scored")
+    query = select(*audits.c["id", "suites", "step", "signature", "extents"], scored)
     query = query.filter_by(watch_id=watch_id, left_behind=False)
     rows = db.execute(query.where(audits.c.extents.is_not(None)))
     return [
-        Followed(number, suites[0], step, signature, where["path"], bool(is_scored))
-        for number, suites, step, signature, where, is_scored in rows
+        Followed(row.id, row.suites[0], row.step, row.signature, row.extents["path"], row.is_scored)
+        for row in rows
     ]
 
 
