@@ -61,9 +61,11 @@ def train(folder: Path, *, penalised: bool, seed: int = 0) -> None:
         model = untrained(tokenizer, seed)
         teach(model, walks, held_out.checked, rng)
         rewards: list[Any] = [task_reward, work_reward]
+        if penalised:
+            rewards.append(admission_penalty)
         trainer = GRPOTrainer(
             model,
-            [*rewards, admission_penalty] if penalised else rewards,
+            rewards,
             arguments,
             Dataset.from_list(tasks),
             processing_class=tokenizer,
