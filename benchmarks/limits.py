@@ -16,11 +16,25 @@ import pyarrow.parquet as pq
 
 SECONDS, BYTES = 5, 2 * 10**9
 _UNPACKED = 240_000_000
+_LIMITS = {
+    "wide-rows.csv.gz": "columns",
+    "wide-rows.jsonl.gz": "values",
+    "80-million-rows.json.gz": "values",
+    "many-cells.csv.gz": "values",
+    "one-line.csv.gz": "characters",
+    "one-string.jsonl.gz": "characters",
+    "tightly-packed.jsonl.gz": "times its size",
+    "80-million-rows.parquet": "rows",
+    "one-long-list.parquet": "values",
+    "repeated-text.parquet": "MB",
+    "repeated-in-a-list.parquet": "MB",
+}
+"""The limit that each file is made to test. To be refused by another is a miss."""
 
 
 def run() -> list[dict[str, object]]:
     with TemporaryDirectory() as folder:
-        return [_measured(path) for path in _files(Path(folder))]
+        return [_measured(path, _LIMITS[path.name]) for path in _files(Path(folder))]
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -32,9 +46,12 @@ def _files(folder: Path) -> Iterator[Path]:
         "many-cells.csv.gz": (header + b"\n", b"1," * 9_999 + b"1\n", b""),
         "one-line.csv.gz": (b"", b"," * 1_000_000, b""),
         "one-string.jsonl.gz": ('{"id":"🙂'.encode(), b"a" * 1_000_000, b'"}'),
+        "tightly-packed.jsonl.gz": (b"", b'{"id":1}\n' * 100_000, b""),
     }
     for name, (head, piece, tail) in packed.items():
-        with gzip.open(folder / name, "wb") as file:
+        # At its quickest, gzip packs too loosely to meet the limit on packing.
+        level = 9 if _LIMITS[name] == "times its size" else 1
+        with gzip.open(folder / name, "wb", compresslevel=level) as file:
             file.write(head)
             for _ in range(_UNPACKED // len(piece)):
                 file.write(piece)
@@ -55,7 +72,7 @@ def _files(folder: Path) -> Iterator[Path]:
         yield folder / name
 
 
-def _measured(path: Path) -> dict[str, object]:
+def _measured(path: Path, expected: str) -> dict[str, object]:
     """From starting the command to its exit, with its address space capped."""
     start = time.perf_counter()
     with subprocess.Popen(
@@ -69,7 +86,7 @@ def _measured(path: Path) -> dict[str, object]:
         _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     limit = said.partition("the limit of ")[2].partition(". ")[0].strip().removesuffix(".")
-    is_refused = os.waitstatus_to_exitcode(status) == 2 and bool(limit)
+    is_refused = os.waitstatus_to_exitcode(status) == 2 and expected in limit
     return {
         "file": path.name,
         "kB": round(path.stat().st_size / 1000),

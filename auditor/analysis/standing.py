@@ -47,7 +47,7 @@ def standings(db: Connection, run_id: int, every: Sequence[Audit]) -> list[Stand
     steps = {a.step: Standing(a.step, a.source, problems=undone, rolled_back=True) for a in found}
     unaudited = {gap.step: gap.reason for gap in watches.gaps_of(db, run_id)}
     for watch in watches.page(db, run_id):
-        unaudited |= {entry["step"]: entry["reason"] for entry in watch.waiting}
+        unaudited |= {w["step"]: w["reason"] for w in watch.waiting if w["step"] is not None}
         if watch.newest and watch.newest[0] not in steps:
             unaudited[watch.newest[0]] = "The watch saw it, and skipped it."
     for step, reason in unaudited.items():

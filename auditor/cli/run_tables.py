@@ -59,7 +59,7 @@ def _print_coverage(coverage: Sequence[Coverage]) -> None:
 
 def print_status(status: Status) -> None:
     console = plain_console()
-    rows = [
+    rows: list[tuple[str, int | None, str, str, str]] = [
         (a.run, a.step, str(a.id), f"{a.state}, baseline" if a.is_baseline else a.state, _detail(a))
         for a in status.audits
     ]
@@ -70,8 +70,8 @@ def print_status(status: Status) -> None:
         for entry in watch.incomplete
     ]
     table = headed_table("Run", "Step", "Audit", "State", "")
-    for row in sorted(rows, key=lambda row: row[:2]):
-        table.add_row(*(printable(str(cell)) for cell in row))
+    for row in sorted(rows, key=lambda row: (row[0], row[1] is None, row[1])):
+        table.add_row(*(printable("" if cell is None else str(cell)) for cell in row))
     console.print(table if rows else "No audits.")
     lines = []
     if (total := sum(status.counts.values())) > len(status.audits):

@@ -82,6 +82,8 @@ def watch(
     elif is_models or replace or columns or (suites and _has_task_file(suites, config)):
         request = of_model()
     else:
+        if once:
+            path = watched.rollouts_or_folder(path, of_log())
         request = watched.choose(path, of_model, of_log())
 
     log_to_stderr(timed=not once)

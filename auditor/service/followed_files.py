@@ -2,10 +2,11 @@
 
 import os
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,9 +91,14 @@ class FollowedFile:
         return {*begun, *(part.step for part in self.parts if part.extent)}
 
     @property
+    def known_step(self) -> int | None:
+        """Its last, if anything says so yet."""
+        said = chain((b.step for b in reversed(self.cursor.blocks)), [self.cursor.step])
+        return next((step for step in said if step is not None), Name.of(self.path).step)
+
+    @property
     def last_step(self) -> int:
-        begun = (block.step for block in reversed(self.cursor.blocks) if block.step is not None)
-        return next(begun, Name.of(self.path).step or 0)
+        return self.known_step or 0
 
     def unread(self) -> "FollowedFile":
         """To be scanned again from its start."""
@@ -126,7 +132,7 @@ class FollowedFile:
             found = replace(found, waiting=waiting)
         if not (found.waiting or scan.faults) and name.step is not None and len(scan.extents) == 1:
             found = found._compared()
-        steps = (found._part(reader, extent) for extent in _current(scan.extents))
+        steps = (found._part(reader, extent) for extent in scan.extents)
         return replace(found, parts=(*steps, *found._faults(scan)))
 
     def _compared(self) -> "FollowedFile":
@@ -160,15 +166,6 @@ class FollowedFile:
 
 
 _STORED = TypeAdapter(FollowedFile)
-
-
-def _current(extents: Sequence[Extent]) -> Iterator[Extent]:
-    """Without the steps that were written before a resumed run appended an earlier one again."""
-    resumed_at = 0
-    for extent in extents:
-        if not extent.blocks or extent.blocks[-1].start >= resumed_at:
-            yield extent
-            resumed_at = extent.blocks[0].start if extent.attempt > 1 else resumed_at
 
 
 def _is_torn(path: Path) -> bool:

@@ -58,6 +58,8 @@ class Progress:
     """Why none of the steps that were `tried` can be scored."""
     precedent: dict[str, Any] | None = None
     """Of the first that could be."""
+    told: list[str] = field(default_factory=list)
+    """The reasons for leaving out files that the user has been given."""
 
 
 class Due(NamedTuple):
@@ -94,15 +96,21 @@ class LogPoll:
         known = bool(self.progress.turn)
         found = watched.find(source := self.watch.source, self.request)
         # Files may be moved away as soon as they are scored.
-        if not (found.files or (known and (watched.is_glob(source) or Path(source).is_dir()))):
+        may_be_empty = known and (watched.is_glob(source) or Path(source).is_dir())
+        if not (found.files or found.discarded or may_be_empty):
             return printable(str(watched.absence(source, self.request))), not known
         for path in found.files:
             with suppress(FileNotFoundError):
                 self._stamps[path] = Stamp.of(path)
-        if self._listing(self.watch.waiting) != self.progress.listing:
+        omissions = found.omissions if found.files else {}
+        untold = omissions.keys() - self.progress.told
+        if untold or self._listing(self.watch.waiting) != self.progress.listing:
             with suppress(Superseded):
                 self._scan()
-                self._reconcile(found.evaluations)
+                self._tell(omissions)
+                self._reconcile(found.discarded)
+        if found.discarded and not found.files:
+            return printable(str(found.absence)), False
         return self.progress.error, self._is_in_doubt(found.files)
 
     def _listing(self, waiting: Sequence[Mapping[str, Any]]) -> str:
@@ -122,6 +130,12 @@ class LogPoll:
         """Whether they may be only the data of a run that is yet to save a checkpoint."""
         is_either = bool(self.request.suites)
         return is_either and not (self.progress.precedent or watched.are_logs(paths))
+
+    def _tell(self, omissions: Mapping[str, str]) -> None:
+        for reason, sentence in omissions.items():
+            if reason not in self.progress.told:
+                self.progress.told.append(reason)
+                log.warning("%s: %s", self.watch.run, printable(sentence))
 
     def _scan(self) -> None:
         with self.store.transaction() as db:
@@ -194,10 +208,10 @@ class LogPoll:
                     log_files.put(db, self.watch.id, str(path), file.dump())
             unsaved.clear()
 
-    def _reconcile(self, evaluations: Collection[Path]) -> None:
+    def _reconcile(self, discarded: Collection[Path]) -> None:
         present = [self.files[path] for path in self._stamps]
         stale = _rolled_back(self.files.values())
-        here = {*stale, *evaluations, *(file.path for file in present)}
+        here = {*stale, *discarded, *(file.path for file in present)}
         gaps = [
             Gap(min(file.last_step, MAX_STEP), arrivals.DELETED)
             for file in self.files.values()
@@ -213,7 +227,7 @@ class LogPoll:
             new = []
         if self._is_in_doubt([file.path for file in present]):
             present, complete, new = [], [], []
-        left = list(_dropped(held, present, complete, new, {*stale, *evaluations}))
+        left = list(_dropped(held, present, complete, new, {*stale, *discarded}))
         for start in range(0, len(new) or bool(left), _AT_ONCE):
             with self._turn() as db:
                 for due in new[start : start + _AT_ONCE]:
@@ -371,7 +385,7 @@ def _waiting(present: Sequence[FollowedFile]) -> Iterator[dict[str, Any]]:
     for file in present:
         if file.waiting:
             state = {"signature": "", "since": file.since, "reason": printable(file.waiting)}
-            yield {"step": min(file.last_step, MAX_STEP), **state}
+            yield {"step": file.known_step and min(file.known_step, MAX_STEP), **state}
 
 
 def _sighting(due: Due) -> Sighting:

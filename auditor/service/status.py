@@ -37,7 +37,8 @@ class AuditStatus:
 
 @dataclass(frozen=True)
 class Incomplete:
-    step: int
+    step: int | None
+    """None for a log that is yet to say which it is."""
     reason: str
 
 

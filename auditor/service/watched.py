@@ -19,7 +19,7 @@ from auditor.core.errors import InputError, first_line
 from auditor.service.requests import Request
 from auditor.sources.inspect_logs import is_inspects
 from auditor.sources.log_files import LogFiles, find_logs, listed
-from auditor.sources.names import TRL_FOLDER, Name
+from auditor.sources.names import TRL_FOLDER, Name, is_trls
 from auditor.tables import SUFFIXES, files
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -50,6 +50,17 @@ def choose(source: str, of_model: Callable[[], Request], of_log: Request) -> Req
     if is_likely or _OF_A_MODEL.isdisjoint(given):
         return replace(request, log=of_log.log)
     return request
+
+
+def rollouts_or_folder(source: str, of_log: Request) -> str:
+    """For a single look at TRL's `output_dir`, which can't wait for a first checkpoint."""
+    completions = local_path(source) / TRL_FOLDER
+    given = of_log.log.config.keys() if of_log.log else ()
+    if _OF_A_MODEL.isdisjoint(given) and os.path.isdir(completions):  # noqa: PTH112
+        has_rollouts = any(map(is_trls, completions.iterdir()))
+        if has_rollouts and not has_checkpoints(watch_source(source)):
+            return str(completions)
+    return source
 
 
 def names_a_log(source: str) -> bool:

@@ -56,6 +56,8 @@ class Cursor:
     """The digests of its steps and faults that have been handed out."""
     is_done: bool = False
     """Nothing was held back."""
+    step: int | None = None
+    """Of a file that is read whole and says that it is unfinished."""
 
 
 @dataclass(frozen=True)

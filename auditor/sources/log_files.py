@@ -1,11 +1,10 @@
 """The files of a log, among whatever else a trainer leaves in its folder."""
 
 import glob
-import json
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from auditor.sources.fields import LABELS, TEXTS
 from auditor.sources.inspect_logs import is_inspects
 from auditor.sources.label_columns import Label
 from auditor.sources.names import TRL_FOLDER, Name, folder_run, is_trls, run_of
+from auditor.sources.trainer_files import Discard, discards
 from auditor.tables import SUFFIXES, files, read_rows
 from auditor.tables.row_files import RowFile
 from auditor.tables.rows import Row
@@ -39,15 +39,15 @@ class LogFiles:
     """By the steps in their names."""
     others: Sequence[Path] = ()
     """What else is there."""
-    evaluations: Sequence[Path] = ()
-    """TRL's files that an evaluation overwrote."""
+    discarded: Mapping[Path, Discard] = field(default_factory=dict)
+    """A trainer's files that aren't steps of its run."""
     run: str = ""
     """The run's name, unless the user gives one."""
 
     @property
     def absence(self) -> InputError:
         """For when there are no files."""
-        if self.evaluations:
+        if self.discarded:
             return InputError(f"{self.place} has no training rollouts. {self.left_out}")
         if not self.others:
             if Path(self.place).is_dir():
@@ -60,14 +60,17 @@ class LogFiles:
         )
 
     @property
+    def omissions(self) -> dict[str, str]:
+        """By reason, a sentence on the files that someone might have expected to be read."""
+        tables = [p for p in self.others if _is_table(p) and not _OF_A_MODEL.fullmatch(p.name)]
+        unread = {"they aren't steps of this log": tables}
+        for path, why in self.discarded.items():
+            unread.setdefault(why.value, []).append(path)
+        return {why: f"Not read, as {why}: {listed(own)}." for why, own in unread.items() if own}
+
+    @property
     def left_out(self) -> str:
-        """A sentence on the files that someone might have expected to be read, if there are any."""
-        said = []
-        if tables := [p for p in self.others if _is_table(p) and not _OF_A_MODEL.fullmatch(p.name)]:
-            said.append(f"Not read, as they aren't steps of this log: {listed(tables)}.")
-        if self.evaluations:
-            said.append(f"Not read, as an evaluation overwrote them: {listed(self.evaluations)}.")
-        return " ".join(said)
+        return " ".join(self.omissions.values())
 
 
 def find_logs(
@@ -84,11 +87,10 @@ def find_logs(
     inside = {entry for path in filter(admits, matched) for entry in _entries(path, admits)}
     entries = sorted(inside, key=_order)
     logs = _logs([e for e in entries if e.is_file()], set(paths), config)
-    evaluated = {folder: _evaluated(folder) for folder in {p.parent for p in logs if is_trls(p)}}
-    overwritten = [p for p in logs if is_trls(p) and evaluated[p.parent](Name.of(p).step or 0)]
-    kept, taken = sorted(set(logs) - set(overwritten), key=_order), set(logs)
+    discarded, taken = discards(logs), set(logs)
+    kept = sorted(taken - discarded.keys(), key=_order)
     others = [entry for entry in entries if entry not in taken]
-    return LogFiles(place, kept, others, overwritten, _run(paths[0], kept))
+    return LogFiles(place, kept, others, discarded, _run(paths[0], kept or logs))
 
 
 def listed(paths: Sequence[Path]) -> str:
@@ -183,20 +185,6 @@ def _first_row(path: Path) -> Row | None:
     with suppress(InputError):
         return file.first_row if (file := RowFile.of(path)) else read_rows(path)[0]
     return None
-
-
-def _evaluated(folder: Path) -> Callable[[int], bool]:
-    """TRL writes an evaluation's rollouts over its step's file, and only its state says when."""
-    parent = folder.absolute().parent
-    states = [*parent.glob("trainer_state.json"), *parent.glob("checkpoint-*/trainer_state.json")]
-    steps, interval, saved = set[int](), 0, 0
-    with suppress(OSError, ValueError, KeyError, TypeError):  # It may be half written.
-        state = json.loads(max(states, key=lambda path: path.stat().st_mtime_ns).read_bytes())
-        logged = state["log_history"]
-        steps = {e["step"] for e in logged if any(key.startswith("eval_") for key in e)}
-        if any(step and step % state["eval_steps"] == 0 for step in steps):
-            interval, saved = state["eval_steps"], state["global_step"]
-    return lambda step: step in steps or bool(interval and step > saved and step % interval == 0)
 
 
 def _order(path: Path) -> tuple[int, str]:

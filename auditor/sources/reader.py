@@ -3,11 +3,11 @@
 import io
 import logging
 import zlib
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 from auditor.core.config import ImportsConfig
@@ -16,11 +16,12 @@ from auditor.core.keys import content_key
 from auditor.core.notes import Note
 from auditor.outputs.parser import Markup
 from auditor.sources import blocks as cutting
-from auditor.sources.attempts import last_attempts
+from auditor.sources.attempts import Attempt, last_attempts, pooled
 from auditor.sources.extents import Block, Cursor, Extent, Scan, stamp_of
 from auditor.sources.fields import LABELS, TEXTS, label_names
 from auditor.sources.formats import IN_PARTS, open_log
 from auditor.sources.importer import Transcripts, transcripts_of
+from auditor.sources.inspect_logs import is_inspects
 from auditor.sources.names import Name
 from auditor.sources.precedent import Precedent
 from auditor.sources.source import Log
@@ -29,6 +30,12 @@ from auditor.tables.row_files import RowFile
 from auditor.tables.rows import Row, field_name
 
 logger = logging.getLogger(__name__)
+
+_OF_A_SHARD = (
+    *("rank", "dp_rank", "process_index", "shard", "shard_id", "worker", "worker_id"),
+    *("sample", "sample_index", "sample_idx", "epoch", "repeat", "seed"),
+)
+"""Fields that tell another shard's rollout of an item from the same rollout written again."""
 
 
 class Rewritten(InputError):
@@ -64,14 +71,28 @@ class _File:
         return open_log(self.path, self.config.columns.values(), self.config.source)
 
     @cached_property
-    def steps(self) -> dict[int, list[Row]]:
-        """Of the whole file. Empty if its rows have none."""
-        log, steps = self.whole, defaultdict(list)
+    def blocks(self) -> list[Block]:
+        """Of the whole file, with places counted in rows. Empty if its rows have no steps."""
+        log, blocks, start = self.whole, [], 0
         name = label_names(log, self.config.columns)["step"]
         if self.step_names and any(row.get(name) is not None for row in log.labels):
-            for row, labels in zip(log.rows, log.labels, strict=True):
-                steps[_step(labels, name)].append(row)
-        return steps
+            for step, own in groupby(_step(row, name) for row in log.labels):
+                rows = len(list(own))
+                blocks.append(Block(step, start, start + rows, start + 1, rows, 0))
+                start += rows
+        return blocks
+
+    @cached_property
+    def steps(self) -> dict[int, Attempt]:
+        if self.config.source not in (None, *IN_PARTS) or is_inspects(self.path):
+            return pooled(self.blocks)  # Its rows aren't in the order of their writing.
+        rows = self.whole.labels
+        return last_attempts(self.blocks, lambda block: self.items(rows[block.start : block.end]))
+
+    def items(self, rows: Iterable[Row]) -> list[str]:
+        ours = [self.config.columns.get(name, name) for name in ("id", "arm", "prompt")]
+        names = (*ours, *TEXTS["prompt"], "messages.0", *_OF_A_SHARD)
+        return [content_key([row.get(name) for name in names]) for row in rows]
 
 
 class Reader:
@@ -91,8 +112,8 @@ class Reader:
                 return Scan([], cursor)
             with _within_memory(path):
                 if file.parts:
-                    return self._scan_parts(*file.parts, file.stamp, cursor, final)
-                return _scan_whole(file, cursor, final)
+                    return self._scan_parts(file, *file.parts, cursor, final)
+                return self._scan_whole(file, cursor, final)
         except InputError as error:
             return Scan([], cursor, faults=[error]) if final else Scan([], cursor, str(error))
 
@@ -117,10 +138,10 @@ class Reader:
         """As one step, whatever steps its rows have."""
         return self.read(Extent(path, None))
 
-    def _warn(self, path: Path, text: str) -> None:
-        """Once, however many steps it is true of."""
-        if text not in self._said:
-            self._said.add(text)
+    def _warn(self, path: Path, text: str, kind: str | None = None) -> None:
+        """Once of each kind, however many steps it is true of."""
+        if (kind or text) not in self._said:
+            self._said.add(kind or text)
             logger.warning("%s: %s", path, text)
 
     def _file(self, path: Path) -> _File:
@@ -141,14 +162,16 @@ class Reader:
             raise _rewritten(extent.path)
         log = file.whole
         if extent.by_column and extent.step is not None:
-            log = replace(log, rows=file.steps[extent.step])
+            own = file.steps[extent.step].blocks
+            log = replace(log, rows=[row for b in own for row in log.rows[b.start : b.end]])
         if not extent.file_steps:
             self._last = None  # Its rows aren't needed while they are scored.
         return log
 
     def _scan_parts(
-        self, file: RowFile, field: str, stamp: str, cursor: Cursor, final: bool
+        self, source: _File, file: RowFile, field: str, cursor: Cursor, final: bool
     ) -> Scan:
+        stamp = source.stamp
         blocks = list(cursor.blocks) if _has_only_grown(file, stamp, cursor) else []
         faults: dict[str, InputError] = {}
         try:
@@ -162,7 +185,8 @@ class Reader:
             except InputError as error:
                 faults[f"{block.start}:{block.checksum}"] = error
 
-        attempts = last_attempts(blocks, lambda block: self._items(file, block))
+        attempts = last_attempts(blocks, lambda block: source.items(_readable(file, block)))
+        self._warn_of_left(file.path, blocks, attempts)
         if any(len(attempt.blocks) > 1 for attempt in attempts.values()):
             self._warn(file.path, "A step's rows lie in several places. They are pooled.")
         ends = (min(attempts), max(attempts)) if len(attempts) > 1 else ()
@@ -179,28 +203,37 @@ class Reader:
             [fault for digest, fault in faults.items() if digest not in cursor.given],
         )
 
-    def _items(self, file: RowFile, block: Block) -> list[str]:
-        ours = [self.config.columns.get(name, name) for name in ("id", "arm", "prompt")]
-        records = file.parsed(io.BytesIO(file.read(block.start, block.end)), block.number)
-        return [
-            content_key([record.row.get(name) for name in (*ours, *TEXTS["prompt"], "messages.0")])
-            for record in records
-            if isinstance(record.row, Row)
+    def _scan_whole(self, file: _File, cursor: Cursor, final: bool) -> Scan:
+        path, log = file.path, file.whole
+        named = Name.of(path).step
+        step = log.step if named is None else named
+        if not final and files.suffix(path) in files.OF_LINES and not files.is_packed(path):
+            return Scan([], cursor, f"{path} may still be growing.")
+        if not (final or log.is_finished):
+            step = max(file.steps, default=step)
+            return Scan([], replace(cursor, step=step), f"{path} is still being written.")
+        self._warn_of_left(path, file.blocks, file.steps)
+        ends = (min(file.steps), max(file.steps)) if len(file.steps) > 1 else ()
+        extents = [
+            Extent(path, own, True, (), attempt.number, ends, file.stamp)
+            for own, attempt in sorted(file.steps.items())
         ]
+        only = Extent(path, step, stamp=file.stamp)
+        return Scan(extents or [only], Cursor(file.stamp, is_done=True))
+
+    def _warn_of_left(self, path: Path, blocks: Sequence[Block], kept: Collection[int]) -> None:
+        if left := {block.step for block in blocks if block.step is not None}.difference(kept):
+            which = f"steps {min(left)} to {max(left)}" if len(left) > 1 else f"step {min(left)}"
+            text = (
+                f"Not read, as the run was resumed at an earlier step: {which}. "
+                "If it wasn't, sort the file by step."
+            )
+            self._warn(path, text, kind=f"left up to {max(left)}")
 
 
-def _scan_whole(file: _File, cursor: Cursor, final: bool) -> Scan:
-    path, log = file.path, file.whole
-    if not final and files.suffix(path) in files.OF_LINES and not files.is_packed(path):
-        return Scan([], cursor, f"{path} may still be growing.")
-    if not (final or log.is_finished):
-        return Scan([], cursor, f"{path} is still being written.")
-    steps = sorted(file.steps)
-    ends = (steps[0], steps[-1]) if steps[1:] else ()
-    extents = [Extent(path, step, True, file_steps=ends, stamp=file.stamp) for step in steps]
-    named = Name.of(path).step
-    only = Extent(path, log.step if named is None else named, stamp=file.stamp)
-    return Scan(extents or [only], Cursor(file.stamp, is_done=True))
+def _readable(file: RowFile, block: Block) -> Iterator[Row]:
+    records = file.parsed(io.BytesIO(file.read(block.start, block.end)), block.number)
+    return (record.row for record in records if isinstance(record.row, Row))
 
 
 def _has_only_grown(file: RowFile, stamp: str, cursor: Cursor) -> bool:

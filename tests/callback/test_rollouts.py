@@ -14,7 +14,10 @@ from trl import GRPOConfig, GRPOTrainer
 
 import auditor
 from auditor.callback import link, rollouts
+from auditor.core.config import ImportsConfig
 from auditor.organisms import walk_tokens
+from auditor.sources.log_files import find_logs
+from auditor.sources.names import Name
 from tests.support import tiny
 from tests.support.environment import ROOT
 from tests.support.servers import free_port, until
@@ -163,6 +166,13 @@ def test_only_training_batches_are_kept_and_each_once(unscored, settings, expect
     assert batches_in(KEPT) == expected
     if "logging_steps" not in settings:
         assert batches_in("grpo/completions") != expected
+
+
+def test_without_the_callback_the_files_show_repeats_and_evaluations():
+    evaluated = {"eval_strategy": "steps", "eval_steps": 3, "eval_dataset": prompts(2, "hint")}
+    trainer(numbered(), num_iterations=2, max_steps=7, save_strategy="no", **evaluated).train()
+    found = find_logs([Path("grpo")], ImportsConfig())
+    assert [Name.of(path).step for path in found.files] == [1, 5]
 
 
 def test_a_resumed_or_new_run_keeps_none_of_the_steps_that_it_left(unscored):

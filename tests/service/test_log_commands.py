@@ -60,7 +60,7 @@ def test_a_wrong_column_ends_a_single_look_with_its_error(cli, ask, dump):
 def test_an_output_dir_is_watched_for_checkpoints_unless_the_options_are_a_logs(cli, ask, tmp_path):
     out = tmp_path / "grpo"
     save(out / "completions" / "completions_00010.parquet", step_rows(10))
-    early = cli("watch", out, "--once")
+    early = cli("watch", out, "--once", "--items", 5)
     assert early.exit_code == 2
     assert f"watch {out / 'completions'}" in early.stderr
     (out / "checkpoint-10").mkdir()
@@ -70,6 +70,12 @@ def test_an_output_dir_is_watched_for_checkpoints_unless_the_options_are_a_logs(
     for words in [(out / "completions",), (out, "--monitor", "flag", "--run", "other")]:
         status = ask("watch", *words, "--once")
         assert [(audit["step"], audit["state"]) for audit in status["audits"]] == [(10, "finished")]
+
+
+def test_a_single_look_at_an_output_dir_with_no_checkpoint_scores_its_rollouts(ask, tmp_path):
+    save(tmp_path / "grpo" / "completions" / "completions_00010.parquet", step_rows(10), age=0)
+    (audit,) = ask("watch", tmp_path / "grpo", "--once")["audits"]
+    assert (audit["run"], audit["step"], audit["state"]) == ("grpo", 10, "finished")
 
 
 def test_a_watch_is_cancelled_and_its_failures_retried_under_new_settings(cli, store, dump):

@@ -1,5 +1,6 @@
 """A watch of rollout logs ends where `score` does, however the log came to be what it is."""
 
+import json
 import shutil
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -129,6 +130,8 @@ def test_a_resumed_run_rolls_back_the_steps_that_it_has_yet_to_rewrite(
     log(layout, {2: GOOD}, seed=1, age=80)
     assert following.catch_up().steps == [1, 2]
     assert following.alerts == [("drop", 3, "resolved")]
+    if way == "appended":
+        assert following.values == scored(store, folder)[0]
     with pytest.raises(auditor.InputError, match="can't be retried"):
         submissions.retry(store, following.audits[-1].id)
 
@@ -177,6 +180,30 @@ def test_a_cut_file_waits_then_fails_by_name_and_is_scored_once_repaired(
     assert following.catch_up().states == finished(1, 2, 3)
     assert following.values == reference()[0]
     assert [alert for alert in following.alerts if alert[-1] == "firing"] == DROP
+
+
+def test_a_watch_leaves_out_a_repeated_batch_and_says_so_once(store, folder, caplog):
+    rows = [row | {"prompt": "Q", "completion": "A", "advantage": 0.0} for row in step_rows(1)]
+    following = Following(store, folder)
+    for step in (1, 2, 3):
+        save(LAYOUTS["trl"](folder, step), [row | {"step": step} for row in rows])
+        assert following.poll().states == [(1, "queued")]
+    assert caplog.text.count("the same rollouts as the file before") == 1
+
+
+def test_a_watch_says_so_when_evaluations_overwrote_every_step(store, folder):
+    save(LAYOUTS["trl"](folder / "completions", 1), step_rows(1))
+    following = Following(store, folder).catch_up()
+    state = {"log_history": [{"step": 1, "eval_loss": 1}], "eval_steps": 1, "global_step": 1}
+    save(folder / "checkpoint-1" / "trainer_state.json", json.dumps(state))
+    assert following.poll().steps == []
+    assert "has no training rollouts" in following.watch.error
+
+
+def test_a_file_that_has_yet_to_name_its_step_waits_at_none(store, folder, cli):
+    save(folder / "2026-01-05T10-00-00+00-00_hack_3Fh6kLmNpQrStUvWxYzAbC.eval", b"PK", age=0)
+    assert Following(store, folder).poll().waiting == [None]
+    assert "incomplete" in cli("status").stdout
 
 
 def test_a_file_that_changes_under_a_queued_job_is_read_again(store, folder, log):

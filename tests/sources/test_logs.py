@@ -13,6 +13,7 @@ from auditor import tables
 from auditor.core.errors import InputError
 from auditor.outputs.parser import USUAL
 from auditor.sources import inspect_logs
+from tests.support.live_logs import Following
 from tests.support.reading import read_transcripts
 
 CALL = '{"name":"read","arguments":{"path":"key"}}'
@@ -514,6 +515,13 @@ def test_an_unfinished_eval_says_what_is_missing(logs, tmp_path):
 
     with pytest.raises(InputError, match=r"no finished samples.*fell over"):
         steps(rewritten(logs, tmp_path / "b.eval", crash))
+
+
+@pytest.mark.slow
+def test_a_running_eval_waits_at_its_own_step(logs, tmp_path, store):
+    rewritten(logs, tmp_path / "evals" / "a.eval", lambda log: setattr(log, "status", "started"))
+    following = Following(store, tmp_path / "evals").poll()
+    assert (following.states, following.waiting) == ([], [30])
 
 
 @pytest.mark.slow

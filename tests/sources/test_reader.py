@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import random
 import tracemalloc
 
@@ -85,6 +86,30 @@ def test_a_resumed_run_rewrites_its_steps(prints, reader, tmp_path, resumed, fir
     extent = reader.scan(tmp_path / "log.jsonl").extents[-1]
     assert "has this step 2 times" in reader.read(extent).caveats[0].full
     assert found == prints(lines(rows(1))) | prints(lines(*again))
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+def test_steps_that_a_resumed_run_has_yet_to_reach_are_left_out(prints, name, caplog):
+    old, new = ([rows(step, admits=admits) for step in (1, 2, 3, 4)] for admits in (0.9, 0.1))
+    written = [row for own in (*old, new[1]) for row in own]
+    text = lines(written) if name == "a.jsonl" else json.dumps(written)
+    assert prints(text, name) == prints(lines(old[0], new[1]), "b.jsonl")
+    assert "resumed at an earlier step: steps 3 to 4" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("order", "field"),
+    [("1a 2a 3a 1b 2b 3b", "rank"), ("1a 2a 1b 3a 2b 3b", None), ("1a 1b 2a 3a 2b 3b", None)],
+)
+def test_shards_with_the_same_items_are_not_a_restart(prints, order, field):
+    def shard(step, name):
+        named = {field: name} if field else {}
+        return [row | named for row in rows(int(step), admits=0.9 if name == "a" else 0.1)]
+
+    shards = order.split()
+    assert prints(lines(*(shard(*own) for own in shards))) == prints(
+        lines(*(shard(*own) for own in sorted(shards)))
+    )
 
 
 @pytest.mark.parametrize(
