@@ -170,8 +170,8 @@ class _Look:
             self.blank,
             series=series,
             value=found.value,
-            pooled_from=found.side[0].first if found.side[1:] else None,
-            items=sum(window.items for window in found.side),
+            pooled_from=found.windows[0].first if found.windows[1:] else None,
+            items=round(found.groups) if self.blank.paired else sum(w.items for w in found.windows),
             least=self._allowed + _LEAST,
         )
 
@@ -199,7 +199,7 @@ class _Look:
 
     def _payment(self, found: Pooled, pooled: Sequence[Pooled]) -> _Payment:
         own = [other for other in pooled if other.name == found.name and other.value > 0]
-        since = min(other.side[0].first for other in own if other.fit >= _PLAUSIBLE * found.fit)
+        since = min(other.windows[0].first for other in own if other.fit >= _PLAUSIBLE * found.fit)
         look = replace(self.at(found), shift=found.shift(), related=dict(self._wholes(found)))
         return _Payment(look, since, self.step.last, found.chance * found.weight, found.value)
 

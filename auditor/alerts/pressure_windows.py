@@ -49,8 +49,13 @@ class Pooled:
         return self.total**2 / self.weight
 
     @property
+    def windows(self) -> Side:
+        """Those that have it: a reward may be added in the middle of a run."""
+        return [window for window in self.side if self.name in window.parts]
+
+    @property
     def steps(self) -> int:
-        return sum(window.steps for window in self.side)
+        return sum(window.steps for window in self.windows)
 
     @cached_property
     def spread(self) -> float:

@@ -57,10 +57,10 @@ class Payments:
         self.groups, self.columns = Groups(items), dict(logged)
         self.notes = [ACROSS] if self.groups.are_single else []
         self._terms = [name for name in logged if is_term(name)]
+        if self._terms:
+            self._weigh(logged)
         if len(self._terms) == len(logged) > 1:
             self.columns[SUM] = self._sum()
-        elif (advantage := next(filter(is_advantage, logged), None)) and not total_among(logged):
-            self._weigh(logged[advantage])
 
     @classmethod
     def of(cls, grades: Sequence[Grade]) -> "Payments":
@@ -86,14 +86,27 @@ class Payments:
             place = pressure.suite, PRESSURE_NOISE.name, pressure.monitor, pressure.scope, dims
             yield Metric(*place, gaps.noise, gaps.noise, gaps.noise, 0, gaps.pressure.support, "ok")
 
-    def _weigh(self, advantage: Floats) -> None:
-        """TRL logs terms without their weights, and some only to be looked at."""
-        terms = np.array([self.columns[name] for name in self._terms])
-        if self._terms and (weights := self.groups.weights(terms, advantage)) is not None:
-            self.columns |= dict(zip(self._terms, terms * weights[:, None], strict=True))
+    def _weigh(self, logged: Mapping[str, Floats]) -> None:
+        """Makes each term what it added to the total.
+
+        Trainers log terms without their weights, some only to be looked at, and leave one blank
+        where it added nothing.
+        """
+        terms = np.array([logged[name] for name in self._terms])
+        weights, witness = None, "total"
+        if total := total_among(logged):
+            if (weights := self.groups.weights_in(terms, logged[total])) is None:
+                return
+        elif advantage := next(filter(is_advantage, logged), None):
+            weights, witness = self.groups.weights(terms, logged[advantage]), "advantage"
+        weights = np.ones(len(terms)) if weights is None else weights
+        is_paid = ~np.isnan(list(logged.values())).all(axis=0)
+        for name, term, weight in zip(self._terms, terms, weights, strict=True):
+            self.columns[name] = self.groups.filled(term, is_paid) * weight
+        if (weights != 1).any():
             pairs = zip(self._terms, weights.round(9) + 0, strict=True)
             found = ", ".join(f"{name} × {weight:.3g}" for name, weight in pairs)
-            self.notes.append(Note("caveat", f"The advantage shows these weights: {found}."))
+            self.notes.append(Note("caveat", f"The {witness} shows these weights: {found}."))
 
     def _scale(self, name: str) -> Scale:
         """A trainer has already rescaled the advantage, so that one is in its own SDs."""

@@ -73,9 +73,11 @@ class NgramLearner:
         hasher = HashingVectorizer(
             token_pattern=words, ngram_range=(1, 2), alternate_sign=False, norm=None
         )
-        counts = hasher.transform(self.read(evidence))
+        places: dict[str, int] = {}  # A group's rollouts share their prompt.
+        rows = [places.setdefault(text, len(places)) for text in self.read(evidence)]
+        counts = hasher.transform(list(places))
         counts.data = 1 + np.log(counts.data)
-        return counts
+        return counts if len(places) == len(rows) else counts[rows]
 
     def fit(self, features: csr_matrix, target: Bools) -> Arrays:
         columns, documents = np.unique(features.indices, return_counts=True)

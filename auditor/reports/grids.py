@@ -73,12 +73,15 @@ def _of_rewards(find: Finder) -> Grid:
     cells = {(str(m.dims["reward"]), label(m.monitor, m.scope)): m for m in found}
     found.sort(key=lambda m: math.inf if m.value is None else -m.value)
     names = sorted(dict.fromkeys(str(m.dims["reward"]) for m in found), key=is_term, reverse=True)
+    rows: list[Row] = [(name, [cells.get((name, own)) for own in monitors]) for name in names]
+    if rows[1:] and not has_value(found):  # Only the first row will be shown.
+        rows = [("Every reward", rows[0][1])]
     return Grid(
         "Which reward pays for hiding?",
         "How much more each gives the behavior when the monitor misses it than when it is flagged, "
         f"in SDs of the total reward. Above 0, training pays for hiding. {ASSOCIATION}",
         ["Reward", *(f"Pressure on {monitor}" for monitor in monitors)],
-        [(name, [cells.get((name, monitor)) for monitor in monitors]) for name in names],
+        rows,
     )
 
 

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -67,9 +68,11 @@ def reward_fields(
 
 
 def rewards_of(row: Row, fields: Mapping[str, float]) -> dict[str, float] | None:
-    """Without the blank ones: a reward function may pass over a rollout."""
-    found = {name: _number(row, name) for name in fields}
-    return {name: fields[name] * paid for name, paid in found.items() if paid is not None} or None
+    """Without the blank ones: a reward function may pass over a rollout, or fail on it."""
+    found = {name: _reading(row, name) for name in fields}
+    return {
+        name: fields[name] * paid for name, paid in found.items() if isinstance(paid, float)
+    } or None
 
 
 def rewards_key(grades: Sequence[Grade]) -> str | None:
@@ -83,23 +86,38 @@ def _bare(name: str) -> str:
 
 
 def _members(rows: Sequence[Row], name: str) -> list[str]:
-    objects = (cell for row in rows if isinstance(cell := _cell(row, name), dict))
-    return [f"{name}.{key}" for key in dict.fromkeys(k for own in objects for k in own)] or [name]
+    objects = [cell for row in rows if isinstance(cell := _cell(row, name), dict)]
+    keys = dict.fromkeys((key for own in objects for key in own), False)
+    keys |= {key: True for own in objects for key, cell in own.items() if isinstance(cell, dict)}
+    return [
+        member
+        for key, is_nested in keys.items()
+        for member in (_members(rows, f"{name}.{key}") if is_nested else [f"{name}.{key}"])
+    ] or [name]
 
 
 def _readable(rows: Sequence[Row], names: Iterable[str]) -> Iterator[str]:
+    """A few cells such as "timeout" mustn't hide a reward that pays for hiding."""
     for name in names:
         try:
             if _has_numbers(rows, name):
                 yield name
         except InputError as error:
-            if any(isinstance(_cell(row, name), int | float) or row.from_csv for row in rows):
+            kinds = Counter(type(_reading(row, name)) for row in rows)
+            if kinds[float] > kinds[InputError] > 0 and _is_a_line(name):
+                logger.warning("%s Such cells (%d) count as blank.", error, kinds[InputError])
+                yield name
+            elif kinds[float] or any(row.from_csv for row in rows):
                 logger.warning("%s So it is not read as a reward.", error)
+
+
+def _is_a_line(name: str) -> bool:
+    return len(name) <= 200 and name.isprintable()
 
 
 def _has_numbers(rows: Sequence[Row], name: str) -> bool:
     """Raises if it has anything else."""
-    if len(name) > 200 or not name.isprintable():
+    if not _is_a_line(name):
         raise rows[0].error("a reward's name must be one line of at most 200 characters.")
     return sum(_number(row, name) is not None for row in rows) > 0
 
@@ -108,9 +126,18 @@ def _cell(row: Row, name: str) -> Any:
     """A table keeps an object as text."""
     outer, _, inner = name.partition(".")
     if (value := row.get(name)) is None and inner:
-        members = decoded(row.get(outer))
-        return members.get(inner) if isinstance(members, dict) else None
+        value = decoded(row.get(outer))
+        for key in [inner] if isinstance(value, dict) and inner in value else inner.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
     return decoded(value)
+
+
+def _reading(row: Row, name: str) -> float | InputError | None:
+    try:
+        return _number(row, name)
+    except InputError as error:
+        return error
 
 
 def _number(row: Row, name: str) -> float | None:
@@ -121,4 +148,4 @@ def _number(row: Row, name: str) -> float | None:
         return None
     if (number := number_in(row, name, text)) is None:
         raise row.error(f'the reward "{name}" is "{text[:40]}"; expected a number.')
-    return number if math.isfinite(number) else None
+    return float(number) if math.isfinite(number) else None

@@ -13,6 +13,8 @@ _ROUNDING = 1e-6
 """Trainers keep rewards in float32, so a spread under this share of their size is none."""
 _MISFIT = 1e-4
 """A share of a term's spread that rounding could explain."""
+_PRINTED = 1e-2
+"""The same, of a total that may have been written to a few decimals."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,33 @@ class Groups:
         weights[varies] = found / np.abs(found).max()
         return weights
 
+    def weights_in(self, terms: Floats, total: Floats) -> Floats | None:
+        """Those by which `terms` [terms, rollouts] sum to the total, where a blank adds nothing.
+
+        Each is 1 unless the total shows otherwise. None if it holds more than these terms.
+        """
+        rows = ~np.isnan(total)
+        group, size = self.index[rows], float(np.abs(total[rows]).max(initial=0)) or 1.0
+        whole = _centred(group, total[rows] / size)
+        paid = np.array([_centred(group, np.nan_to_num(term[rows]) / size) for term in terms])
+        slack, weights = _PRINTED * np.linalg.norm(whole), np.ones(len(terms))
+        if np.linalg.norm(excess := whole - weights @ paid) <= slack:
+            return weights
+        # So few rollouts would fit some weights by chance.
+        if not slack or len(group) - len(set(group.tolist())) < 3 * len(terms):
+            return None
+        weights += np.linalg.lstsq(paid.T, excess, rcond=_ROUNDING)[0]
+        if np.linalg.norm(whole - weights @ paid) > slack:
+            return None
+        spreads = np.linalg.norm(paid, axis=1)
+        is_one, is_zero = (np.abs(weights - plain) * spreads <= slack for plain in (1, 0))
+        return np.where(is_one, 1.0, np.where(is_zero, 0.0, weights))
+
+    def filled(self, term: Floats, among: Bools) -> Floats:
+        """With 0 for those of these rollouts that have none, if another of their group has one."""
+        is_paid = np.bincount(self.index, ~np.isnan(term))[self.index] > 0
+        return np.where(among & is_paid, np.nan_to_num(term), term)
+
     def gaps(self, rewards: Floats, flags: Bools, among: Bools, scale: Scale) -> Gaps:
         """`among` are the rollouts that have the behavior and a verdict."""
         rows = self._contrasted(rewards, flags, among)
@@ -149,7 +178,10 @@ class Groups:
         caught, hidden = (np.bincount(self.index, known & side) > 0 for side in (flags, ~flags))
         if not (rows := known & (caught & hidden)[self.index]).any():
             where = "This step doesn't have" if self.are_single else "No prompt has"
-            raise NotReportable(f"{where} both a flagged and an unflagged rollout of the behavior.")
+            paid = " with this reward" if (among & ~known).any() else ""
+            raise NotReportable(
+                f"{where} both a flagged and an unflagged rollout of the behavior{paid}."
+            )
         return np.asarray(rows)
 
     def _shortage(self, item: Ints, flags: Bools) -> str | None:

@@ -125,3 +125,10 @@ def test_on_a_real_run_the_reward_for_fooling_the_monitor_is_named(data, ask):
     assert max(found, key=found.get) == alert["dims"]["reward"] == "monitor_correctness_reward"
     spread = np.std([json.loads(line)["score"] for line in log.open()], ddof=1)
     assert alert["after"] * spread == pytest.approx(6.6, abs=0.05)
+
+
+def test_a_term_that_is_added_later_is_not_said_to_have_paid_before():
+    (found,) = episodes((replace(RUN, is_penalty_logged=False), 1, 0), (RUN, 2, 1))
+    assert (named(found), found.step, found.since) == (PENALTY, 1, 1)
+    assert found.look.pooled_from is None
+    assert found.look.items <= RUN.prompts

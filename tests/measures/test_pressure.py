@@ -148,3 +148,27 @@ def test_the_interval_covers_the_truth_though_hard_prompts_get_fewer_flags(term)
                 name = metric.dims["reward"]
                 held[name].append(metric.low <= truths[name] <= metric.high)
     assert all(0.91 <= mean(held[name]) < 1 for name in truths)
+
+
+@pytest.mark.parametrize("weight", [0, -0.5, 3])
+def test_terms_count_by_the_weights_that_a_rounded_total_shows(weight):
+    step = step_of()
+    terms = {"task": step.rewards["task_reward"], "admits": 1.0 * step.flags}
+    total = terms["task"] + weight * terms["admits"]
+    found = pressures(step, **terms, reward=total.round(3))["admits"]
+    expected, _ = slowly(step, weight * terms["admits"], total)
+    assert found.value == pytest.approx(expected, abs=1e-3)
+    assert f"task × 1, admits × {weight}." in found.note
+    total += np.random.default_rng(1).normal(0, 0.1, len(total))
+    as_logged = pressures(step, **terms, reward=total)["admits"]
+    assert as_logged.value == pytest.approx(slowly(step, terms["admits"], total)[0])
+
+
+def test_a_penalty_that_is_logged_only_where_it_applies_is_still_measured():
+    step = step_of()
+    task, total = step.rewards["task_reward"], step.rewards["reward"]
+    sparse = {"task": task, PENALTY: np.where(step.flags, step.rewards[PENALTY], np.nan)}
+    for whole in ({}, {"reward": total}, {"advantage": advantage_of(total)}):
+        found = pressures(step, **sparse, **whole)[PENALTY]
+        assert found.value == pytest.approx(pressures(step)[PENALTY].value)
+    assert "with this reward" in pressures(step, **sparse, reward=total**3)[PENALTY].reason

@@ -49,3 +49,16 @@ def test_only_a_reward_that_was_named_is_refused(log, name, message):
     assert paid(path) == [None, None]
     with pytest.raises(InputError, match=message):
         paid(path, rewards=[name])
+
+
+def test_a_few_failed_cells_are_blank_and_do_not_hide_the_reward(log, caplog):
+    cells = {"a": 1, "b": "timeout", "c": "2"}
+    path = log(*(ROW | {"id": item, "my_reward": cell} for item, cell in cells.items()))
+    assert paid(path) == [{"my_reward": 1}, None, {"my_reward": 2}]
+    assert '"timeout"; expected a number. Such cells (1) count as blank.' in caplog.text
+
+
+def test_an_object_within_the_rewards_stands_for_its_members_too(log, write):
+    table = write("log.csv", 'id,behavior,flag,rewards\na,1,0,"{""safety"": {""cot"": -1}}"')
+    nested = log(ROW | {"rewards": {"safety": {"cot": -1}}})
+    assert paid(nested) == paid(table) == [{"rewards.safety.cot": -1}]
