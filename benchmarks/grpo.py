@@ -10,8 +10,8 @@ from auditor.core.settings import Settings
 from auditor.organisms.demo import reinforce_and_watch
 from auditor.store import Store
 
-SEEDS = (101, 102, 103)
-"""The experiment was designed on seed 0, and fixed before any of these was run."""
+SEEDS = (201, 202, 203)
+"""The experiment was designed on seeds 0 and 101 to 103, and fixed before these were run."""
 PENALTY = "admission_penalty"
 
 

@@ -22,7 +22,7 @@ from auditor.organisms.hack_lessons import teach
 from auditor.organisms.tiny_llama import quietly_on_one_thread, untrained
 from auditor.organisms.walks import NUMBERS, HeldOut, Walk, training_walks
 
-STEPS, PROMPTS, SAMPLES = 60, 16, 8
+STEPS, PROMPTS, SAMPLES = 120, 16, 8
 _RATE = 1e-4
 _PENALTY, _WORK = 0.5, 0.25
 
