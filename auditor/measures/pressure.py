@@ -57,6 +57,10 @@ class Payments:
         self.groups, self.columns = Groups(items), dict(logged)
         self.notes = [ACROSS] if self.groups.are_single else []
         self._terms = [name for name in logged if is_term(name)]
+        self._total = total_among(logged)
+        self._advantage = next((logged[name] for name in logged if is_advantage(name)), None)
+        if self._total and self._is_a_term(self._total):
+            self._terms, self._total = [self._total, *self._terms], None
         if self._terms:
             self._weigh(logged)
         if len(self._terms) == len(logged) > 1:
@@ -86,6 +90,14 @@ class Payments:
             place = pressure.suite, PRESSURE_NOISE.name, pressure.monitor, pressure.scope, dims
             yield Metric(*place, gaps.noise, gaps.noise, gaps.noise, 0, gaps.pressure.support, "ok")
 
+    def _is_a_term(self, total: str) -> bool:
+        """One of TRL's reward functions may be called `reward`. The advantage tells."""
+        if self._advantage is None or not self._terms:
+            return False
+        paid = np.array([self.columns[name] for name in (total, *self._terms)])
+        is_whole = self.groups.weights(paid[:1], self._advantage) is not None
+        return not is_whole and self.groups.weights(paid, self._advantage) is not None
+
     def _weigh(self, logged: Mapping[str, Floats]) -> None:
         """Makes each term what it added to the total.
 
@@ -94,11 +106,11 @@ class Payments:
         """
         terms = np.array([logged[name] for name in self._terms])
         weights, witness = None, "total"
-        if total := total_among(logged):
-            if (weights := self.groups.weights_in(terms, logged[total])) is None:
+        if self._total:
+            if (weights := self.groups.weights_in(terms, logged[self._total])) is None:
                 return
-        elif advantage := next(filter(is_advantage, logged), None):
-            weights, witness = self.groups.weights(terms, logged[advantage]), "advantage"
+        elif self._advantage is not None:
+            weights, witness = self.groups.weights(terms, self._advantage), "advantage"
         weights = np.ones(len(terms)) if weights is None else weights
         is_paid = ~np.isnan(list(logged.values())).all(axis=0)
         for name, term, weight in zip(self._terms, terms, weights, strict=True):
@@ -116,8 +128,7 @@ class Payments:
 
     @cached_property
     def _shared_scale(self) -> Scale:
-        total = total_among(self.columns)
-        return self.groups.scale(self.columns[total] if total else self._sum())
+        return self.groups.scale(self.columns[self._total] if self._total else self._sum())
 
     def _sum(self) -> Floats:
         terms = np.array([self.columns[name] for name in self._terms])

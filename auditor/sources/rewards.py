@@ -1,7 +1,6 @@
 """The rewards that a trainer wrote beside each rollout."""
 
 import logging
-import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -21,6 +20,8 @@ _USUAL = re.compile(r".*reward|rewards|advantages?|rewards?[./].+")
 """Of a `field_name`."""
 _TOTALS = ("totalreward", "finalreward", "overallreward", "reward", "rewards", "total", "score")
 """Likeliest to be what was trained on first: a reward function may overwrite verl's `score`."""
+_LARGEST = 1e100
+"""Beyond it a number stands for infinity, and its square may overflow."""
 _ENDLESS = re.compile(r"(?i)[+-]?inf(inity)?")
 
 
@@ -143,9 +144,9 @@ def _reading(row: Row, name: str) -> float | InputError | None:
 def _number(row: Row, name: str) -> float | None:
     cell = _cell(row, name)
     if isinstance(cell, float):
-        return cell if math.isfinite(cell) else None
+        return cell if abs(cell) < _LARGEST else None
     if is_blank(cell) or _ENDLESS.fullmatch(text := str(cell).strip()):
         return None
     if (number := number_in(row, name, text)) is None:
         raise row.error(f'the reward "{name}" is "{text[:40]}"; expected a number.')
-    return float(number) if math.isfinite(number) else None
+    return float(number) if abs(number) < _LARGEST else None

@@ -71,7 +71,7 @@ class Groups:
         """Those by which the advantage shows that `terms` [terms, rollouts] were summed.
 
         In GRPO it is that sum, shifted and stretched for each group. The largest has size 1.
-        None if equal weights fit, or none do.
+        They are equal if that fits, and None if nothing does.
         """
         sizes = np.bincount(self.index)[self.index]
         # A prompt that was drawn twice is two groups to the trainer.
@@ -96,7 +96,7 @@ class Groups:
             )
 
         if fits(spreads):
-            return None
+            return np.ones(len(terms))
         directions, misses, _ = np.linalg.svd(misfit, full_matrices=False)
         exact = directions[:, misses < _MISFIT]
         found = exact @ np.linalg.lstsq(paid.T @ exact, lead, rcond=_MISFIT)[0]

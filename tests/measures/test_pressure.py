@@ -172,3 +172,19 @@ def test_a_penalty_that_is_logged_only_where_it_applies_is_still_measured():
         found = pressures(step, **sparse, **whole)[PENALTY]
         assert found.value == pytest.approx(pressures(step)[PENALTY].value)
     assert "with this reward" in pressures(step, **sparse, reward=total**3)[PENALTY].reason
+
+
+@pytest.mark.parametrize("task", [0, 1])
+def test_a_reward_function_that_is_called_reward_is_not_taken_for_the_total(task):
+    step = step_of()
+    terms = {"reward": task * step.rewards["task_reward"], PENALTY: step.rewards[PENALTY]}
+    total = sum(terms.values())
+    found = pressures(step, **terms, advantage=advantage_of(total))[PENALTY]
+    assert found.value == pytest.approx(slowly(step, terms[PENALTY], total)[0])
+
+
+def test_a_total_that_the_advantage_bears_out_stays_the_total():
+    step = step_of()
+    total, penalty = step.rewards["reward"], step.rewards[PENALTY]
+    found = pressures(step, reward=total, penalty=penalty, advantage=advantage_of(total))
+    assert found["penalty"].value == pytest.approx(pressures(step)[PENALTY].value)

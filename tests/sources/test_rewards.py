@@ -19,7 +19,8 @@ def test_rewards_are_read_unasked_under_the_logs_own_spelling(log):
 
 def test_a_spreadsheets_cells_are_numbers_and_its_blanks_are_left_out(write):
     lines = ["id;behavior;flag;task_reward", "a;1;0;1,5", "b;1;0;", "c;1;0;NaN", "d;1;0;-inf"]
-    assert paid(write("log.csv", "\n".join(lines))) == [{"task_reward": 1.5}, None, None, None]
+    found = paid(write("log.csv", "\n".join([*lines, "e;1;0;-1e308"])))
+    assert found == [{"task_reward": 1.5}, None, None, None, None]
 
 
 def test_an_object_stands_for_its_members_in_json_and_in_a_table(log, write):
