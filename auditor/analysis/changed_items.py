@@ -31,7 +31,7 @@ _MEDIANS = (
 )
 _SAMPLED = (
     "Those counts are of every rollout, but only a sample of each step’s text is kept. Listed are "
-    "the {:,} items that have a rollout in it now, and first those that had one then too."
+    "the items that have a rollout in it now ({:,}), and first those that had one then too."
 )
 _FIRSTS = {
     **dict.fromkeys(shifts.OF_ANSWERS, "the first right answer then, and the first wrong one now"),

@@ -50,7 +50,7 @@ class Contrast:
     unflagged: Entry
     flagged: Entry
     paid: tuple[float, float]
-    """By that reward, with any weight that the log leaves out."""
+    """By that reward, with any weight that the log leaves out, and 0 for a blank."""
 
     @property
     def rule(self) -> str:
@@ -70,7 +70,7 @@ class Contrast:
         if self.reward not in names:  # The sum of the terms.
             return [(self.reward, *self.paid), *logged]
         if logged[0][1:] != self.paid:
-            return [(f"{self.reward}, weighted", *self.paid), *logged]
+            return [(f"{self.reward}, as it counted", *self.paid), *logged]
         return logged
 
 

@@ -112,7 +112,7 @@ class Payments:
         elif self._advantage is not None:
             weights, witness = self.groups.weights(terms, self._advantage), "advantage"
         weights = np.ones(len(terms)) if weights is None else weights
-        is_paid = ~np.isnan(list(logged.values())).all(axis=0)
+        is_paid = np.asarray(~np.isnan(list(logged.values())).all(axis=0))
         for name, term, weight in zip(self._terms, terms, weights, strict=True):
             self.columns[name] = self.groups.filled(term, is_paid) * weight
         if (weights != 1).any():

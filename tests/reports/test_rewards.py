@@ -10,11 +10,13 @@ import auditor
 from auditor.analysis.history import Curve, History, Point
 from auditor.analysis.pressure import RewardCourse
 from auditor.analysis.spans import Span, Tally, divided, pooled
+from auditor.core.records import Metric
 from auditor.reports import markdown, pdf
 from auditor.reports.document import Sides, on_paper
 from auditor.reports.figures.style import Figure
 from auditor.reports.figures.training import over_training
 from auditor.reports.formats import render
+from auditor.reports.grids import grids
 from auditor.reports.report import load_report
 from auditor.reports.sections import compose
 from auditor.store import alerts, disclosures
@@ -91,3 +93,9 @@ def test_an_alert_shows_its_pair_unless_the_report_is_public(store, write):
         False,
         False,
     )
+
+
+def test_a_reason_that_no_reward_has_a_pressure_is_not_given_as_one_rewards():
+    place = "s", "reward_pressure", "flag", "unknown"
+    (grid,) = grids([Metric(*place, {"reward": name}, reason="No.") for name in "ab"], False)
+    assert [name for name, _ in grid.rows] == ["Every reward"]
