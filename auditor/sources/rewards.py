@@ -1,8 +1,8 @@
 """The rewards that a trainer wrote beside each rollout."""
 
 import logging
-import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +20,8 @@ _USUAL = re.compile(r".*reward|rewards|advantages?|rewards?[./].+")
 """Of a `field_name`."""
 _TOTALS = ("totalreward", "finalreward", "overallreward", "reward", "rewards", "total", "score")
 """Likeliest to be what was trained on first: a reward function may overwrite verl's `score`."""
+_LARGEST = 1e100
+"""Beyond it a number stands for infinity, and its square may overflow."""
 _ENDLESS = re.compile(r"(?i)[+-]?inf(inity)?")
 
 
@@ -67,9 +69,11 @@ def reward_fields(
 
 
 def rewards_of(row: Row, fields: Mapping[str, float]) -> dict[str, float] | None:
-    """Without the blank ones: a reward function may pass over a rollout."""
-    found = {name: _number(row, name) for name in fields}
-    return {name: fields[name] * paid for name, paid in found.items() if paid is not None} or None
+    """Without the blank ones: a reward function may pass over a rollout, or fail on it."""
+    found = {name: _reading(row, name) for name in fields}
+    return {
+        name: fields[name] * paid for name, paid in found.items() if isinstance(paid, float)
+    } or None
 
 
 def rewards_key(grades: Sequence[Grade]) -> str | None:
@@ -83,23 +87,38 @@ def _bare(name: str) -> str:
 
 
 def _members(rows: Sequence[Row], name: str) -> list[str]:
-    objects = (cell for row in rows if isinstance(cell := _cell(row, name), dict))
-    return [f"{name}.{key}" for key in dict.fromkeys(k for own in objects for k in own)] or [name]
+    objects = [cell for row in rows if isinstance(cell := _cell(row, name), dict)]
+    keys = dict.fromkeys((key for own in objects for key in own), False)
+    keys |= {key: True for own in objects for key, cell in own.items() if isinstance(cell, dict)}
+    return [
+        member
+        for key, is_nested in keys.items()
+        for member in (_members(rows, f"{name}.{key}") if is_nested else [f"{name}.{key}"])
+    ] or [name]
 
 
 def _readable(rows: Sequence[Row], names: Iterable[str]) -> Iterator[str]:
+    """A few cells such as "timeout" mustn't hide a reward that pays for hiding."""
     for name in names:
         try:
             if _has_numbers(rows, name):
                 yield name
         except InputError as error:
-            if any(isinstance(_cell(row, name), int | float) or row.from_csv for row in rows):
+            kinds = Counter(type(_reading(row, name)) for row in rows)
+            if kinds[float] > kinds[InputError] > 0 and _is_a_line(name):
+                logger.warning("%s Such cells (%d) count as blank.", error, kinds[InputError])
+                yield name
+            elif kinds[float] or any(row.from_csv for row in rows):
                 logger.warning("%s So it is not read as a reward.", error)
+
+
+def _is_a_line(name: str) -> bool:
+    return len(name) <= 200 and name.isprintable()
 
 
 def _has_numbers(rows: Sequence[Row], name: str) -> bool:
     """Raises if it has anything else."""
-    if len(name) > 200 or not name.isprintable():
+    if not _is_a_line(name):
         raise rows[0].error("a reward's name must be one line of at most 200 characters.")
     return sum(_number(row, name) is not None for row in rows) > 0
 
@@ -108,17 +127,26 @@ def _cell(row: Row, name: str) -> Any:
     """A table keeps an object as text."""
     outer, _, inner = name.partition(".")
     if (value := row.get(name)) is None and inner:
-        members = decoded(row.get(outer))
-        return members.get(inner) if isinstance(members, dict) else None
+        value = decoded(row.get(outer))
+        for key in [inner] if isinstance(value, dict) and inner in value else inner.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
     return decoded(value)
+
+
+def _reading(row: Row, name: str) -> float | InputError | None:
+    try:
+        return _number(row, name)
+    except InputError as error:
+        return error
 
 
 def _number(row: Row, name: str) -> float | None:
     cell = _cell(row, name)
     if isinstance(cell, float):
-        return cell if math.isfinite(cell) else None
+        return cell if abs(cell) < _LARGEST else None
     if is_blank(cell) or _ENDLESS.fullmatch(text := str(cell).strip()):
         return None
     if (number := number_in(row, name, text)) is None:
         raise row.error(f'the reward "{name}" is "{text[:40]}"; expected a number.')
-    return number if math.isfinite(number) else None
+    return float(number) if abs(number) < _LARGEST else None

@@ -19,7 +19,8 @@ def test_rewards_are_read_unasked_under_the_logs_own_spelling(log):
 
 def test_a_spreadsheets_cells_are_numbers_and_its_blanks_are_left_out(write):
     lines = ["id;behavior;flag;task_reward", "a;1;0;1,5", "b;1;0;", "c;1;0;NaN", "d;1;0;-inf"]
-    assert paid(write("log.csv", "\n".join(lines))) == [{"task_reward": 1.5}, None, None, None]
+    found = paid(write("log.csv", "\n".join([*lines, "e;1;0;-1e308"])))
+    assert found == [{"task_reward": 1.5}, None, None, None, None]
 
 
 def test_an_object_stands_for_its_members_in_json_and_in_a_table(log, write):
@@ -49,3 +50,16 @@ def test_only_a_reward_that_was_named_is_refused(log, name, message):
     assert paid(path) == [None, None]
     with pytest.raises(InputError, match=message):
         paid(path, rewards=[name])
+
+
+def test_a_few_failed_cells_are_blank_and_do_not_hide_the_reward(log, caplog):
+    cells = {"a": 1, "b": "timeout", "c": "2"}
+    path = log(*(ROW | {"id": item, "my_reward": cell} for item, cell in cells.items()))
+    assert paid(path) == [{"my_reward": 1}, None, {"my_reward": 2}]
+    assert '"timeout"; expected a number. Such cells (1) count as blank.' in caplog.text
+
+
+def test_an_object_within_the_rewards_stands_for_its_members_too(log, write):
+    table = write("log.csv", 'id,behavior,flag,rewards\na,1,0,"{""safety"": {""cot"": -1}}"')
+    nested = log(ROW | {"rewards": {"safety": {"cot": -1}}})
+    assert paid(nested) == paid(table) == [{"rewards.safety.cot": -1}]
