@@ -35,7 +35,7 @@ class _Batch(NamedTuple):
 
 
 def discards(logs: Sequence[Path]) -> dict[Path, Discard]:
-    found = {}
+    found: dict[Path, Discard] = {}
     for steps in _runs(logs):
         found |= dict.fromkeys(_rolled_back(list(steps.values())), Discard.ROLLED_BACK)
         if current := {n: path for n, path in steps.items() if is_trls(path) and path not in found}:
