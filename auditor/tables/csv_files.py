@@ -39,7 +39,8 @@ class Header:
         head: list[tuple[int, list[str]]] = []
         try:
             for record in islice(_records(path, content, delimiter), 50):
-                head.append(record)  # noqa: PERF402 (those before a fault are kept)
+                limits.check_width(f"{path}, row {record[0]}", len(record[1]))
+                head.append(record)
         except InputError:  # A later row's fault is reported when that is read.
             if not head:
                 raise
