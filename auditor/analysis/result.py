@@ -77,5 +77,5 @@ def load_result(db: Connection, audit_id: int) -> Result:
         tuple(found.values()),
         {**(audit.recipe or {}), "fingerprint": audit.fingerprint},
         usage.of_audit(db, audit_id),
-        sample=samples.of_audit(db, audit_id) if audit.is_log else None,
+        sample=samples.of_audit(db, audit_id),
     )

@@ -89,7 +89,7 @@ def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Foun
         shown += [replace(by_key[k], excerpt=_excerpt(by_key[k].rollout, needle)) for k in keys]
     note = rollouts.PRUNED if not found and rollouts.are_pruned(db, audit_id) else None
     whole = Found(shown, len(found), page, pages, list(audit.suites), list(known), name, note)
-    if (sample := samples.of_audit(db, audit_id) if audit.is_log else None) is None:
+    if (sample := samples.of_audit(db, audit_id)) is None:
         return replace(whole, fitting=len(found))
     return replace(whole, note=sample.sentence, sample=sample, fitting=None if needle else fitting)
 

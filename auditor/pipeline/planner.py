@@ -103,8 +103,9 @@ def _encoder(config: AuditConfig, cache: Cache) -> Snapshot | None:
 
 
 def _require_same_versions(recipe: Recipe) -> None:
-    made = (None, None) if recipe.is_log else (ENGINE_VERSION, GRADER_VERSION)
-    if recipe.code_versions != (*made, ESTIMATOR_VERSION):
+    """A log's recipe names no engine or grader."""
+    ours = ENGINE_VERSION, GRADER_VERSION, ESTIMATOR_VERSION
+    if any(made not in (None, own) for made, own in zip(recipe.code_versions, ours, strict=True)):
         raise AuditorError(
             "It was planned by a version of cot-auditor that gives other numbers. Run one version "
             "on every worker, and submit it again."

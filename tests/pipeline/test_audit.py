@@ -141,9 +141,9 @@ def test_monitors_share_one_reading_of_the_rollouts_and_the_model_is_gone_by_the
         models.append(weakref.ref(model := load(*arguments)))
         return model
 
-    def counted(*arguments):
+    def counted(*arguments, **options):
         alive.append([model() is not None for model in models])
-        return read(*arguments)
+        return read(*arguments, **options)
 
     monkeypatch.setattr(loader, "load_model", watched)
     monkeypatch.setattr(rollouts, "evidence", counted)

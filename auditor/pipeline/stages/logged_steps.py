@@ -96,7 +96,7 @@ def every_row(store: Store, plan: Plan, audit_id: int, suite: str, training: boo
         version = audit_id, suite, training, rollouts.count_graded(db, audit_id, suite)
         if version in plan.last_read:
             return plan.last_read[version]
-        is_sampled = plan.recipe.is_log and not training and samples.of_audit(db, audit_id)
+        is_sampled = not training and samples.of_audit(db, audit_id)
         audit = audits.get(db, audit_id) if is_sampled else None
     plan.last_read.clear()
     texts = {rollout.key: rollout for rollout in _all_text(store, plan, audit)} if audit else {}
@@ -127,7 +127,7 @@ def sample(
 ) -> Callable[[Connection], None]:
     """To commit with the scores, as it is chosen by the monitors' verdicts."""
     with store.transaction() as db:
-        if not (plan.recipe.is_log and samples.of_audit(db, audit_id)):
+        if not samples.of_audit(db, audit_id):
             return lambda _: None
     read = {m: r for m, r in readings.items() if is_monitor(m) and isinstance(r, Rulings)}
     wanted = plan.config.imports.transcripts
