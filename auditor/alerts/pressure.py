@@ -3,7 +3,7 @@
 It pools steps and spends alpha as the test for a drop does. The reference is 0, and not the past.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle
@@ -73,7 +73,7 @@ class PressureTrack:
         blank = Look(subject, "pressure", paired=is_grouped, settings=scores.settings(subject))
         step = window_of(scores.step, rewards, self.past)
         look = _Look(self, step, [name for name in rewards if name in step.parts], blank, scores)
-        ended = [name for name in self.paying if look.has_ended(name, name in rewards)]
+        ended = [name for name in self.paying if look.has_ended(name, rewards)]
         members = {name: _member(self.paying[name].look) for name in self.paying}
         for name in ended:
             del self.paying[name]
@@ -137,10 +137,13 @@ class _Look:
         paying = [found for found in beside if self._exceeds(found, max(level, _CONFIRMED))]
         return {found.name: self._payment(found, pooled) for found in paying}
 
-    def has_ended(self, name: str, is_logged: bool) -> bool:
+    def has_ended(self, name: str, logged: Collection[str]) -> bool:
         """That takes evidence. A model that has learned to hide leaves none."""
         payment = self.track.paying[name]
-        payment.absent = 0 if is_logged else payment.absent + 1
+        if name in logged:
+            payment.absent = 0
+        elif self.names or not logged:  # A penalty may be logged only where a hack is flagged.
+            payment.absent += 1
         if name not in self.step.parts:
             return payment.absent >= _GONE
         depth = max(payment.paid / payment.looks, self._allowed + _LEAST)

@@ -51,6 +51,11 @@ def test_it_stays_firing_once_the_model_hides_every_hack():
     assert found.ended is None
 
 
+def test_a_penalty_that_is_logged_only_where_it_applies_is_not_taken_for_removed():
+    (found,) = episodes((RUN, 4, 1), (replace(RUN, recall=1e-9, is_penalty_logged=False), 30, 1))
+    assert found.ended is None
+
+
 def test_it_ends_when_the_term_is_taken_out_of_the_log():
     (found,) = episodes((RUN, 4, 0.5), (replace(RUN, is_penalty_logged=False), 30, 0))
     assert found.ended is not None
