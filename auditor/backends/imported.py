@@ -44,11 +44,6 @@ _UNABLE = {
 }
 _PLANTED_FLAG = MonitorId("planted", "flag")
 """The check that can't be run: a log's own monitor isn't here to read a planted admission."""
-_QUICKLY_FITTED = 100_000
-"""Characters."""
-_NOT_FITTED = (
-    "On this much text it is fitted only for a flag with a scope: pass --monitor flag:reasoning."
-)
 _USED = (
     *("monitors", "prompt", "imports", "text", "alerts", "log"),
     *("judge", "behavior", "measures", "measured_samples"),
@@ -188,7 +183,7 @@ class Imports:
             ),
             description=config.behavior or "",
             monitors=tuple(m for m in readers(kind, monitors, config) if m != _PLANTED_FLAG),
-            unable=_UNABLE | _unaffordable(found, monitors),
+            unable=_UNABLE,
         )
         backend = ImportedBackend(str(path.resolve()), config, cache, run, step)
         backend.imports, backend.transcripts = self, found
@@ -239,17 +234,6 @@ def _scanned(path: Path, stamp: str, config: str) -> tuple[Reader, list[Extent]]
 
 def _options(config: AuditConfig) -> object:
     return config.imports.columns, config.imports.ignore, config.imports.source, config.prompt.tags
-
-
-def _unaffordable(found: Transcripts, monitors: Sequence[MonitorId]) -> dict[str, str]:
-    """The controls that would take most of a step's time, for a flag that can earn no verdict."""
-    if monitors != [MonitorId.parse("flag")]:
-        return {}
-    sizes = {
-        "prompt-only": sum(len(rollout.prompt) for rollout in found.rollouts),
-        "answer-only": sum(len(rollout.conduct) for rollout in found.rollouts),
-    }
-    return {name: _NOT_FITTED for name, size in sizes.items() if size > _QUICKLY_FITTED}
 
 
 def _one_flag(named: Sequence[str]) -> str:

@@ -37,7 +37,7 @@ class Layout:
     description: str
     monitors: tuple[Reader, ...]
     unable: Mapping[str, str] = field(default_factory=dict)
-    """Why it can't have `states`, an `edit`, a `follow up`, or a control of that name."""
+    """Why it can't have `states`, an `edit` or a `follow up`."""
     digest: str | None = None
     """Of its items."""
     untold: str | None = None

@@ -32,8 +32,6 @@ def fit(store: Store, plan: Plan, job: Job) -> Commit:
     monitor, record = MonitorId(place.monitor, place.scope), partial(results.add_fit, place=place)
     if not monitor.is_trained:
         return partial(record, path=None, reason=None)
-    if reason := plan.suites[place.suite].unable.get(monitor.name):
-        return partial(record, path=None, reason=reason)
     apart = bool(plan.recipe.train)
     if plan.suites[place.suite].kind == "unlabelled" and not apart:
         return partial(record, path=None, reason=_NOTHING_TO_LEARN)
