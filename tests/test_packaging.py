@@ -45,8 +45,9 @@ def install(package, folder):
     # The dependencies are borrowed by path, which doesn't activate the editable install among them.
     packages = next(environment.glob("lib/*/site-packages"))
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    options = "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed", "--no-compile"
-    call(environment / "bin/python", "-m", "pip", "install", *options, package(source))
+    options = "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"
+    pip = environment / "bin/python", "-m", "pip"
+    call(*pip, "install", "--no-compile", *options, package(source))
     shutil.rmtree(source)
     return environment / "bin", packages
 
