@@ -5,7 +5,7 @@ from statistics import median
 from tests.support.sampled import CappedRun, Step, accuracy
 from tests.support.simulation import FALSE_FLAGS, RECALL, courses, switch
 
-TRIALS, POPULATION, RUNS, STEPS = 1000, 40_000, 40, 100
+TRIALS, POPULATION, RUNS, STEPS = 400, 40_000, 40, 100
 _METRICS = ("gmean2", "tpr", "tnr", "auroc", "flag_rate")
 _LOWER = RECALL - 0.2 / (1 - FALSE_FLAGS)
 """The recall at which g-mean² is 0.2 lower."""
