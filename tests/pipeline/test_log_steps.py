@@ -101,14 +101,11 @@ def test_a_named_reward_is_read_beside_the_usual_ones(write, ask):
     assert read["rewards"] == ["tone", "task_reward"]
 
 
-@pytest.mark.parametrize(("monitors", "left"), [(None, {"prompt-only"}), (["flag:all"], set())])
-def test_long_text_gets_a_control_only_where_a_verdict_needs_it(write, monitors, left):
-    rows = [row | {"prompt": "Q " * 4000} for row in step_rows(1, prompts=2)]
-    path, config = write("a.jsonl", lines(rows)), load_config(monitors=monitors)
-    (plan,) = api.find_steps([path], config, None, None, None, "s").plans(
-        Settings.from_environment()
-    )
-    assert {name for name in plan.suites["s"].unable if name.endswith("-only")} == left
+@pytest.mark.slow
+def test_a_flag_has_its_controls_however_long_the_text(write):
+    rows = [row | {"prompt": "Q " * 1000} for row in step_rows(1, prompts=30)]
+    result = auditor.score(write("a.jsonl", lines(rows)))
+    assert result.metric("auroc", "prompt-only").state == "ok"
 
 
 @pytest.mark.slow
