@@ -4,11 +4,10 @@ READY := .venv/.installed
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 # Tiny models run several times slower when libraries contend for the cores. Without cached
 # bytecode, every process that a test starts would compile the package again. And glibc would
-# hand each tensor's memory back to the system, only to fault it in for the next. Three processes
-# keep two cores busy, as some tests wait on servers.
+# hand each tensor's memory back to the system, only to fault it in for the next.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 	MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 \
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: setup demo audit check test lint bench docs
 
