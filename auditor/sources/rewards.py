@@ -25,6 +25,10 @@ _LARGEST = 1e100
 _ENDLESS = re.compile(r"(?i)[+-]?inf(inity)?")
 
 
+class _NotANumber(InputError):
+    """Such a cell may count as blank. An ambiguous number may not, as only large ones are."""
+
+
 def is_advantage(name: str) -> bool:
     return _bare(name) in ("advantage", "advantages")
 
@@ -105,8 +109,8 @@ def _readable(rows: Sequence[Row], names: Iterable[str]) -> Iterator[str]:
                 yield name
         except InputError as error:
             kinds = Counter(type(_reading(row, name)) for row in rows)
-            if kinds[float] > kinds[InputError] > 0 and _is_a_line(name):
-                logger.warning("%s Such cells (%d) count as blank.", error, kinds[InputError])
+            if kinds[float] > kinds[_NotANumber] > 0 and _is_a_line(name):
+                logger.warning("%s Such cells (%d) count as blank.", error, kinds[_NotANumber])
                 yield name
             elif kinds[float] or any(row.from_csv for row in rows):
                 logger.warning("%s So it is not read as a reward.", error)
@@ -134,10 +138,10 @@ def _cell(row: Row, name: str) -> Any:
     return decoded(value)
 
 
-def _reading(row: Row, name: str) -> float | InputError | None:
+def _reading(row: Row, name: str) -> float | _NotANumber | None:
     try:
         return _number(row, name)
-    except InputError as error:
+    except _NotANumber as error:
         return error
 
 
@@ -148,5 +152,5 @@ def _number(row: Row, name: str) -> float | None:
     if is_blank(cell) or _ENDLESS.fullmatch(text := str(cell).strip()):
         return None
     if (number := number_in(row, name, text)) is None:
-        raise row.error(f'the reward "{name}" is "{text[:40]}"; expected a number.')
+        raise _NotANumber(f'{row.where}: the reward "{name}" is "{text[:40]}"; expected a number.')
     return float(number) if abs(number) < _LARGEST else None

@@ -23,6 +23,14 @@ def test_a_spreadsheets_cells_are_numbers_and_its_blanks_are_left_out(write):
     assert found == [{"task_reward": 1.5}, None, None, None, None]
 
 
+def test_an_ambiguous_reward_is_refused_and_never_left_out(write):
+    lines = ["id;behavior;flag;task_reward", "a;1;0;0,5", "b;1;0;0,25", "c;1;0;1,086"]
+    path = write("log.csv", "\n".join(lines))
+    with pytest.raises(InputError, match='"1,086", which may be thousands or a fraction'):
+        paid(path)
+    assert paid(path, ignored=["task_reward"]) == [None] * 3
+
+
 def test_an_object_stands_for_its_members_in_json_and_in_a_table(log, write):
     table = write("log.csv", 'id,behavior,flag,rewards\na,1,0,"{""task"": 1, ""style"": true}"')
     nested = log(ROW | {"rewards": {"task": 1, "style": True}})
