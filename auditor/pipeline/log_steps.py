@@ -66,11 +66,10 @@ def plan_step(
     imports: Imports,
     extent: Extent,
     run: str,
-    suite: str | None = None,
+    suite: str,
     precedent: Precedent | None = None,
 ) -> Plan[ImportedBackend]:
     """The next step's precedent is in its `backend.transcripts`, and is stored with its audit."""
-    suite = suite or suite_for(store, run, extent)
     precedent = precedent or stored_precedent(store, imports, run, suite, extent.step or 0)
     found = imports.reader.read(extent, precedent)
     return plan_import(imports, found, extent, run, suite, store.settings.cache)
