@@ -14,11 +14,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 import auditor
-from auditor.alerts import incidents
+from auditor.alerts import review
 from auditor.core.settings import Settings
 from auditor.pipeline.planner import stored_plan
 from auditor.pipeline.stages import comparison, scores
-from auditor.store import Store, audits
+from auditor.store import Store, audits, courses
 from auditor.store.jobs import Job
 from auditor.store.tables import metadata
 
@@ -44,8 +44,8 @@ def seed(folder: Path) -> None:
     with closing(_connect(large)) as db, db:
         for n in range(2, CHECKPOINTS - 1):
             _copy(db, DROPPED if n % 20 >= 17 and n < 180 else HEALTHY, n + 2, step=10 * n)
-    with Store(Settings(large)) as store, store.transaction() as db:
-        incidents.review_scores(db, audits.run_named(db, RUN))
+    with Store(Settings(large)) as store:
+        _review(store)
     (folder / "large.done").touch()
 
 
@@ -76,9 +76,15 @@ def _three_checkpoints(model: Path, home: Path) -> None:
             commit = stage(store, plan, Job("", {"suite": SUITE}, audit_id=audit_id))
             with store.transaction() as db:
                 commit(db)
-                incidents.review_scores(db, audits.run_named(db, RUN))
+        _review(store)
     with closing(_connect(home)) as db, db:
         _lengthen(db)
+
+
+def _review(store: Store) -> None:
+    with store.transaction() as db:
+        courses.mark_stale(db, run_id := audits.run_named(db, RUN), SUITE)
+        review.catch_up(db, run_id)
 
 
 def _connect(home: Path) -> sqlite3.Connection:
