@@ -74,6 +74,16 @@ def load_model(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
     return model
 
 
+def load_outline(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
+    """The model on the meta device: its shapes and precision, with no weights read."""
+    settings, auto = _settings(checkpoint, config), _auto_class(checkpoint, config)
+    with _loading("model", checkpoint.model), torch.device("meta"):
+        empty: PreTrainedModel = auto.from_config(
+            settings, dtype=getattr(torch, config.dtype), trust_remote_code=config.trust_remote_code
+        )
+    return empty
+
+
 def _auto_class(checkpoint: Checkpoint, config: ModelConfig) -> Any:
     """A multimodal model's text-only class, if it has one and any adapter was trained on that."""
     settings = _base_settings(checkpoint, config)
