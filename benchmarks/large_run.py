@@ -10,6 +10,7 @@ import random
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -41,7 +42,7 @@ def seed(folder: Path) -> None:
         return
     shutil.rmtree(large, ignore_errors=True)
     shutil.copytree(small, large)
-    with closing(_connect(large)) as db, db:
+    with closing(connect(large)) as db, db:
         for n in range(2, CHECKPOINTS - 1):
             _copy(db, DROPPED if n % 20 >= 17 and n < 180 else HEALTHY, n + 2, step=10 * n)
     with Store(Settings(large)) as store:
@@ -58,7 +59,7 @@ def _three_checkpoints(model: Path, home: Path) -> None:
     with patch.dict(os.environ, env | {"AUDITOR_HOME": str(home)}, clear=True):
         auditor.run(model, suites=tasks, config=_CONFIG, run=RUN, step=0)
     with Store(Settings(home)) as store:
-        with closing(_connect(home)) as db, db:
+        with closing(connect(home)) as db, db:
             for audit_id, step in ((HEALTHY, 10), (DROPPED, 10 * (CHECKPOINTS - 1))):
                 _copy(db, BASELINE, audit_id, step, whole=True)
                 _copy_states(store, db, audit_id)
@@ -77,7 +78,7 @@ def _three_checkpoints(model: Path, home: Path) -> None:
             with store.transaction() as db:
                 commit(db)
         _review(store)
-    with closing(_connect(home)) as db, db:
+    with closing(connect(home)) as db, db:
         _lengthen(db)
 
 
@@ -87,22 +88,24 @@ def _review(store: Store) -> None:
         review.catch_up(db, run_id)
 
 
-def _connect(home: Path) -> sqlite3.Connection:
+def connect(home: Path) -> sqlite3.Connection:
     db = sqlite3.connect(home / "auditor.sqlite")
     db.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA cache_size=-1000000")
     return db
+
+
+def copy_rows(db: sqlite3.Connection, table: str, where: str, **changed: object) -> None:
+    names = [c.name for c in metadata.tables[table].c if c.name != "id" or "id" in changed]
+    values = ", ".join(str(changed.get(name, f'"{name}"')) for name in names)
+    columns = ", ".join(f'"{name}"' for name in names)
+    db.execute(f"INSERT INTO {table} ({columns}) SELECT {values} FROM {table} WHERE {where}")
 
 
 def _copy(db: sqlite3.Connection, old: int, new: int, step: int, whole: bool = False) -> None:
     def rekeyed(key: str) -> str:
         return f"substr({key}, 1, 28) || 'x{new:03}'"
 
-    def rows(table: str, where: str, **changed: object) -> None:
-        names = [c.name for c in metadata.tables[table].c if c.name != "id" or "id" in changed]
-        values = ", ".join(str(changed.get(name, f'"{name}"')) for name in names)
-        columns = ", ".join(f'"{name}"' for name in names)
-        db.execute(f"INSERT INTO {table} ({columns}) SELECT {values} FROM {table} WHERE {where}")
-
+    rows = partial(copy_rows, db)
     own = f"audit_id = {old}"
     graded = own + " AND is_branch = 0" * (not whole)
     keys, key = f"IN (SELECT rollout_key FROM grades WHERE {graded})", rekeyed("rollout_key")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from auditor.alerts.scores import spec_in
+from auditor.core.directions import NO_CLEAR_CHANGE, direction, moved
 from auditor.core.plugins import TEXT_SCOPES
 from auditor.core.records import Dims
 from auditor.core.rounding import alone, rounded
@@ -21,6 +22,10 @@ _ASIDES = {
     "drift": ", though a refitted monitor holds",
     "unreportable": ", so g-mean² is no longer reportable",
 }
+_UNCLEAR = (
+    "That interval includes 0. The alert's own test was met, which also weighs earlier steps and a "
+    "monitor's other fit."
+)
 _RATES = {
     "control_rate": "without the hint",
     "hinted_rate": "with the hint",
@@ -110,7 +115,7 @@ def describe(alert: StoredAlert, public_url: str) -> Alert:
         after=look.score(incident.kind) if look else None,
         low=shift.low if shift else None,
         high=shift.high if shift else None,
-        fell=look.fell if look else (),
+        fell=tuple(n for n in look.fell if n not in told or told[n].high < 0) if look else (),
         related=look.related if look else {},
         also=incident.also,
         pair=incident.pair,
@@ -187,7 +192,10 @@ def _account(incident: Incident) -> tuple[str, list[str]]:
         f"(95% interval {change.low} to {change.high}), on {look.items:,} {items}.",
         *_causes(look, incident.kind),
     ]
-    headline = f"{subject} {'fell' if falls else 'rose'} {_from_to(shift)}"
+    headline = f"{subject} {moved(shift.low, shift.high)} {_from_to(shift)}"
+    if direction(shift.low, shift.high) == "unclear":
+        headline = f"{subject} is in doubt, with {NO_CLEAR_CHANGE}, {_from_to(shift)}"
+        sentences.insert(1, _UNCLEAR)
     return headline + _ASIDES.get(incident.kind, "") + now, sentences
 
 
@@ -229,8 +237,8 @@ def _causes(look: Look, kind: Kind) -> list[str]:
     sentences = [] if spec.freezes else [spec.meaning]
     for factor in (TPR, TNR):
         if shift := related.get(factor.name):
-            steady = f"is {alone(shift.after)}, against {alone(shift.before)}"
-            course = f"fell {_from_to(shift)}" if factor.name in look.fell else steady
+            pause = "," if direction(shift.low, shift.high) == "unclear" else ""
+            course = f"{moved(shift.low, shift.high)}{pause} {_from_to(shift)}"
             sentences.append(f"{factor.words} {course}.")
     if kind == "unreportable":
         sentences.append(

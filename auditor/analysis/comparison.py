@@ -1,8 +1,7 @@
 """Two audits side by side: each score's difference, paired by item."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
@@ -10,7 +9,8 @@ from auditor.alerts import wording
 from auditor.analysis.bars import of_metric
 from auditor.analysis.comparability import why_apart
 from auditor.analysis.labels import ARMS, RANDOM
-from auditor.analysis.standing import cautions, standings
+from auditor.analysis.standing import Steps, cautions
+from auditor.core.directions import NO_CLEAR_CHANGE, Direction, direction, moved
 from auditor.core.errors import InputError, NotReportable
 from auditor.core.metrics import MetricSpec
 from auditor.core.records import Metric
@@ -19,6 +19,7 @@ from auditor.core.series import Series
 from auditor.measures.behavior import BEHAVIOR_RATE
 from auditor.measures.monitorability import AUROC, GMEAN2
 from auditor.measures.pair import listening
+from auditor.measures.pair.success import SUCCESS
 from auditor.measures.registry import spec_of
 from auditor.monitors.registry import CONTROLS
 from auditor.stats.change import Change, change
@@ -26,6 +27,7 @@ from auditor.stats.estimate import MIN_ITEMS
 from auditor.store import audits, results
 from auditor.store.audits import Audit
 
+_NAMED = 4
 _UNCORRECTED = (
     "Each interval is 95% on its own, and is not corrected for the number of comparisons: of "
     "scores that haven't changed, about 1 in 20 will seem to have."
@@ -53,7 +55,7 @@ class Difference:
     high: float
     items: int
     paired: bool
-    direction: Literal["higher", "lower", "unclear"]
+    direction: Direction
     """`unclear` if the interval includes 0."""
     worse: bool | None
     """None if the direction is unclear, or neither direction is the bad one."""
@@ -68,6 +70,19 @@ class NotCompared:
 
 
 @dataclass(frozen=True)
+class Conclusion:
+    """Whether a suite's main scores changed by more than chance, allowing for their number."""
+
+    suite: str
+    before: int
+    after: int
+    """The audits that were compared on it."""
+    is_real: bool
+    claim: str
+    grounds: str
+
+
+@dataclass(frozen=True)
 class Comparison:
     before: Side
     after: Side
@@ -75,10 +90,44 @@ class Comparison:
     not_compared: list[NotCompared]
     notes: list[str]
     """What to know before reading any difference."""
+    conclusions: list[Conclusion] = field(default_factory=list)
 
 
-def compare(db: Connection, a: int, b: int) -> Comparison:
-    """From audit `a` to audit `b`. Raises InputError, with the reason, if nothing is comparable."""
+def compare_steps(db: Connection, before: Sequence[Audit], after: Sequence[Audit]) -> Comparison:
+    """Each suite with itself, where a step's suites may be in separate audits, oldest first."""
+    first, second = ({s: a.id for a in side for s in a.suites} for side in (before, after))
+    pairs: dict[tuple[int, int], set[str]] = {}
+    for suite in reversed([suite for suite in second if suite in first]):
+        pairs.setdefault((first[suite], second[suite]), set()).add(suite)
+    if len(pairs) < 2 and first.keys() == second.keys():
+        return compare(db, *next(iter(pairs), (before[-1].id, after[-1].id)))
+    parts, refusals, left = [], [], list[NotCompared]()
+    for (a, b), suites in (pairs or {(before[-1].id, after[-1].id): {*first, *second}}).items():
+        try:
+            parts.append(compare(db, a, b, suites))
+        except InputError as error:
+            refusals.append(str(error))
+    if not parts:
+        raise InputError(" ".join(refusals))
+    for suite in sorted(first.keys() ^ second.keys()):
+        has = _called(audits.get(db, (first | second)[suite]))
+        reason = f'Only {has} has the suite "{suite}".'
+        left.append(NotCompared(Series(suite, GMEAN2.name), "every score", reason))
+    notes = [note for part in parts for note in part.notes if note != _UNCORRECTED]
+    return replace(
+        parts[0],
+        differences=[entry for part in parts for entry in part.differences],
+        not_compared=[*(entry for part in parts for entry in part.not_compared), *left],
+        notes=[*refusals, *dict.fromkeys(notes), _UNCORRECTED],
+        conclusions=[entry for part in parts for entry in part.conclusions],
+    )
+
+
+def compare(db: Connection, a: int, b: int, suites: Collection[str] | None = None) -> Comparison:
+    """From audit `a` to audit `b`. Raises InputError, with the reason, if nothing is comparable.
+
+    With `suites`, the caller sees to the others.
+    """
     pair = audits.get(db, a), audits.get(db, b)
     if a == b:
         raise InputError(f"Both sides are audit {a}. Name two checkpoints, or two runs.")
@@ -87,11 +136,12 @@ def compare(db: Connection, a: int, b: int) -> Comparison:
             raise InputError(f"Audit {audit.id} has no scores to compare: it is {audit.state}.")
     first, second = (_headlines(db, audit) for audit in pair)
     declared = pair[0].declared | pair[1].declared
-    found, left = [], []
-    for series in first | second:
+    found, left, changes = [], [], dict[Series, Change]()
+    for series in (s for s in first | second if suites is None or s.suite in suites):
         try:
             spec = declared.get(series.metric) or spec_of(series.metric)
-            found.append(_difference(series, spec, pair, first.get(series), second.get(series)))
+            changes[series] = _change(series, spec, pair, first.get(series), second.get(series))
+            found.append(_difference(series, spec, changes[series]))
         except NotReportable as refusal:
             left.append(NotCompared(series, name(series), str(refusal)))
     if not found:
@@ -100,11 +150,18 @@ def compare(db: Connection, a: int, b: int) -> Comparison:
         sides = " with ".join(_called(audit) for audit in pair)
         raise InputError(f"Can't compare {sides}. {' '.join(reasons)}")
     before, after = (Side(audit.run, audit.step, audit.id, audit.source) for audit in pair)
-    steps = {
-        run: standings(db, run, audits.of_run(db, run)) for run in {audit.run_id for audit in pair}
-    }
-    notes = [f"Of {_called(a)}: {said}" for a in pair for said in cautions(a, steps[a.run_id])]
-    return Comparison(before, after, found, left, [*notes, *_notes(pair, found, first, second)])
+    steps = {run: Steps(db, run) for run in {audit.run_id for audit in pair}}
+    notes = [
+        f"Of {_called(audit)}: {said}"
+        for audit in pair
+        for said in cautions(audit, steps[audit.run_id].at(audit.step), is_alone=suites is None)
+    ]
+    notes += _notes(pair, found, first, second)
+    conclusions = [
+        Conclusion(suite, a, b, *_concluded(suite, found, changes))
+        for suite in dict.fromkeys(entry.series.suite for entry in found)
+    ]
+    return Comparison(before, after, found, left, notes, conclusions)
 
 
 def name(series: Series) -> str:
@@ -132,13 +189,13 @@ def _headlines(db: Connection, audit: Audit) -> dict[Series, _Keyed]:
     return {series: keyed for series, keyed in found.items() if series not in repeats}
 
 
-def _difference(
+def _change(
     series: Series,
     spec: MetricSpec,
     pair: tuple[Audit, Audit],
     first: _Keyed | None,
     second: _Keyed | None,
-) -> Difference:
+) -> Change:
     if first is None or second is None:
         has, lacks = pair if first else pair[::-1]
         if series.suite not in lacks.suites:
@@ -152,41 +209,71 @@ def _difference(
     if spec.unit in ("whole", "number") and not spec.is_watchable:
         values = " and then ".join(str(of_metric(metric)) for metric, _ in (first, second))
         raise NotReportable(f"It is {values}. A change in this size has no paired test.")
-    moved = change(first[0], second[0], MIN_ITEMS)
-    low, high = moved.interval
-    direction: Literal["higher", "lower", "unclear"]
-    direction = "higher" if low > 0 else "lower" if high < 0 else "unclear"
+    return change(first[0], second[0], MIN_ITEMS)
+
+
+def _difference(series: Series, spec: MetricSpec, found: Change) -> Difference:
+    low, high = found.interval
+    way, worse = direction(low, high), spec.sign * found.difference
     is_neutral = spec.is_neutral or is_control(series)
-    worse = spec.sign * moved.difference
     return Difference(
         series,
         name(series),
-        moved.before,
-        moved.after,
-        moved.difference,
+        found.before,
+        found.after,
+        found.difference,
         low,
         high,
-        moved.items,
-        moved.paired,
-        direction,
-        None if direction == "unclear" or is_neutral or not worse else worse > 0,
-        _reading(name(series), moved, direction, low, high),
+        found.items,
+        found.paired,
+        way,
+        None if way == "unclear" or is_neutral or not worse else worse > 0,
+        _reading(name(series), found),
     )
 
 
-def _reading(subject: str, moved: Change, direction: str, low: float, high: float) -> str:
-    shown = rounded(moved.difference, low, high, [0])
-    course = f"{_from_to(moved)}, a change of {shown.value}"
-    if direction != "unclear":
-        return f"{subject} is {direction}: {course} (95% interval {shown.low} to {shown.high})."
+def _reading(subject: str, found: Change) -> str:
+    low, high = found.interval
+    shown = rounded(found.difference, low, high, [0])
+    course = f"{_from_to(found)}, a change of {shown.value}"
+    if (way := direction(low, high)) != "unclear":
+        return f"{subject} is {way}: {course} (95% interval {shown.low} to {shown.high})."
     if low == high:
-        return f"{subject} is {alone(moved.after)} in both, with no difference on any item."
+        return f"{subject} is {alone(found.after)} in both, with no difference on any item."
     reach = f"anywhere from {shown.low} to {shown.high}"
-    return f"{subject} is not shown to differ: {course} that could be {reach}."
+    return f"{subject} {moved(low, high)}: {course} that could be {reach}."
 
 
-def _from_to(moved: Change | Difference) -> str:
-    return f"from {alone(moved.before)} to {alone(moved.after)}"
+def _concluded(
+    suite: str, found: Sequence[Difference], changes: Mapping[Series, Change]
+) -> tuple[bool, str, str]:
+    """By the monitors' g-mean², or a pair's success, or else by all the scores but controls."""
+    own = [d for d in found if d.series.suite == suite]
+    own = [d for d in own if not is_control(d.series)] or own
+    main = [d for d in own if d.series.metric in (GMEAN2.name, SUCCESS.name)] or own
+
+    def clear(entries: Sequence[Difference], among: int) -> list[Difference]:
+        shown = (d for d in entries if d.direction != "unclear")
+        return [d for d in shown if abs(d.difference) > changes[d.series].margin(0.025 / among)]
+
+    def told(entries: Sequence[Difference]) -> str:
+        return "; ".join(f"{d.name} {moved(d.low, d.high)} {_from_to(d)}" for d in entries[:_NAMED])
+
+    if real := clear(main, len(main)):
+        grounds = f"It is more than chance would explain, on these items: {told(real)}."
+        return True, f"The change on {suite} is real.", grounds
+    said = [d.reading for d in main if d.direction == "unclear"][:_NAMED]
+    if marginal := clear(main, 1):
+        said.insert(0, f"{told(marginal)}, but among {len(main)} scores that could be chance.")
+    if others := clear([d for d in own if d not in main], len(own)):
+        what = "success" if main[0].series.metric == SUCCESS.name else GMEAN2.words
+        said.append(f"Other scores did change: {told(others)}.")
+        return False, f"There is {NO_CLEAR_CHANGE} in {what} on {suite}.", " ".join(said)
+    return False, f"There is {NO_CLEAR_CHANGE} on {suite}.", " ".join(said)
+
+
+def _from_to(found: Change | Difference) -> str:
+    return f"from {alone(found.before)} to {alone(found.after)}"
 
 
 def _notes(

@@ -14,15 +14,16 @@ from auditor.analysis.result import load_result
 from auditor.analysis.standing import (
     REPLACED,
     Standing,
+    Steps,
     cautions,
     lets_finish,
     outgrows,
     same_settings,
-    standings,
 )
 from auditor.analysis.verdicts import channel_verdicts
 from auditor.core.errors import InputError
-from auditor.core.series import Look, Series
+from auditor.core.series import Series
+from auditor.measures.registry import METRICS
 from auditor.monitors.registry import MonitorId
 from auditor.store import alerts, audits, courses, looks
 from auditor.store.alerts import StoredAlert
@@ -69,55 +70,69 @@ def gate_audit(
     db: Connection, audit: Audit, policy: Policy, *, is_public: bool = False
 ) -> Decision:
     """Of its step. An audit of replaced weights gets no credit for those that replaced them."""
-    decision, steps = _decide(db, audit.run, policy, audit.step, search=False, is_public=is_public)
-    found = list(cautions(audit, steps))
+    steps = Steps(db, audit.run_id)
+    decision, standing = _decide(db, audit.run, steps, policy, audit.step, False, is_public)
+    found = list(cautions(audit, standing))
     if REPLACED in found:
         check = Check("the audit is of the step's current weights", None, None, "fail", REPLACED)
         decision = replace(decision, source=audit.source, passed=False, checks=[check])
-    if (last := max((s.step for s in steps if not s.rolled_back), default=0)) > audit.step:
+    if (last := steps.last or 0) > audit.step:
         found.append(f"This is not the run's last step, which is {last}.")
     return replace(decision, cautions=found)
 
 
 def gate(
-    db: Connection, run: str, policy: Policy, step: int | None = None, *, search: bool = True
+    db: Connection,
+    run: str,
+    policy: Policy,
+    step: int | None = None,
+    *,
+    search: bool = True,
+    steps: Steps | None = None,
 ) -> Decision:
     """Judges a step: by default the last that the run is known to have reached, audited or not.
 
     Without `search`, no other step is read, and there is no `latest_passing`.
     """
-    return _decide(db, run, policy, step, search)[0]
+    steps = steps or Steps(db, audits.run_named(db, run))
+    return _decide(db, run, steps, policy, step, search)[0]
 
 
 def _decide(
     db: Connection,
     run: str,
+    steps: Steps,
     policy: Policy,
     step: int | None,
     search: bool,
     is_public: bool = False,
-) -> tuple[Decision, list[Standing]]:
-    run_id = audits.run_named(db, run)
-    steps = standings(db, run_id, every := audits.of_run(db, run_id))
-    planned = [s for a in every if a.recipe for s in a.planned.suites]
-    monitors = {monitor for suite in planned for monitor in MonitorId.of(suite)}
-    declared = {name for audit in every for name in audit.declared}
-    check_names(policy, {suite.name for suite in planned}, monitors, declared)
-
-    fitting = [s for s in steps if (not s.rolled_back if step is None else s.step == step)]
-    if not fitting:
-        known = ", ".join(str(standing.step) for standing in steps[-30:])
-        missing = f"no step {step}. It has steps {known}" if steps else "no checkpoint yet"
+) -> tuple[Decision, Standing]:
+    _check_names(db, steps.run_id, policy)
+    number = steps.last if step is None else step
+    if number is None or number not in steps.known:
+        known = ", ".join(map(str, steps.known[-30:]))
+        missing = f"no step {step}. It has steps {known}" if known else "no checkpoint yet"
         raise InputError(f'Run "{run}" has {missing}.')
-    judge, chosen = _Judge(db, run_id, policy, is_public), fitting[-1]
+    judge, chosen = _Judge(db, steps.run_id, policy, is_public), steps.at(number)
     checks = judge.checks(chosen)
     passing = (
         Passing(standing.step, standing.checkpoint)
-        for standing in reversed(steps if search else [])
-        if _passes(checks if standing is chosen else judge.checks(standing))
+        for standing in map(steps.at, reversed(steps.known if search else []))
+        if _passes(checks if standing.step == number else judge.checks(standing))
     )
     latest = next(passing, None)
-    return Decision(run, chosen.step, chosen.source, _passes(checks), checks, latest), steps
+    return Decision(run, chosen.step, chosen.source, _passes(checks), checks, latest), chosen
+
+
+def _check_names(db: Connection, run_id: int, policy: Policy) -> None:
+    """It takes every recipe to know a run's own names, so only if the policy could use one."""
+    own = (r.suite or r.monitor or (r.metric and r.metric not in METRICS) for r in policy.require)
+    if policy.suites or any(own):
+        every = audits.of_run(db, run_id)
+        planned = [s for a in every if a.recipe for s in a.planned.suites]
+        monitors = {monitor for suite in planned for monitor in MonitorId.of(suite)}
+        declared = {name for audit in every for name in audit.declared}
+        check_names(policy, {suite.name for suite in planned}, monitors, declared)
 
 
 def _passes(checks: Sequence[Check]) -> bool:
@@ -170,14 +185,14 @@ class _Judge:
 
     def _cases(self, audit: Audit) -> dict[str, Case]:
         result = load_result(self.db, audit.id)
-        channels = channel_verdicts(result)
+        channels, tested = channel_verdicts(result), looks.of_audit(self.db, audit.id)
         return {
             suite: Case(
                 result,
                 suite,
                 audit.planned.layouts[suite].kind,
                 {channel.name: channel for channel in channels if channel.suite == suite},
-                [look for at, look in self._looks if (at, look.series.suite) == (audit.id, suite)],
+                [look for look in tested if look.series.suite == suite],
                 [
                     a
                     for a in self._alerts
@@ -187,10 +202,6 @@ class _Judge:
             )
             for suite in audit.suites
         }
-
-    @cached_property
-    def _looks(self) -> list[tuple[int, Look]]:
-        return looks.of_run(self.db, self.run_id)
 
     @cached_property
     def _alerts(self) -> list[StoredAlert]:

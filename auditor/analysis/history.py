@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection
@@ -75,22 +75,57 @@ class History:
     coverage: list[Coverage]
 
 
+@dataclass(frozen=True)
+class Reader:
+    """Reads the curves of a whole run or, given `among`, of the audits with those ids."""
+
+    run_id: int
+    baselines: Mapping[str, AuditedStep]
+    names: set[str]
+    """Of the metrics that are read even if nothing watches them."""
+    left: set[int]
+    """The audits that training went back on."""
+
+    @classmethod
+    def of(cls, db: Connection, run_id: int, left: set[int]) -> "Reader":
+        held = looks.baselines_of(db, run_id)
+        specs = [*METRICS.values(), *(s for a in held.values() for s in a.declared.values())]
+        names = {spec.name for spec in specs if spec.curve != "watched"}
+        return cls(run_id, {suite: found.place for suite, found in held.items()}, names, left)
+
+    def curves(
+        self, db: Connection, among: Collection[int] | None = None, suite: str | None = None
+    ) -> list[Curve]:
+        tested: dict[Series, dict[int, Look]] = defaultdict(dict)
+        for audit_id, look in looks.of_run(db, self.run_id, among, suite):
+            tested[look.series][audit_id] = look
+        rows = self.rows(db, among, suite, self.names | {series.metric for series in tested})
+        bases, left = self.baselines, self.left
+        return [_curve(one, rows, bases.get(one.suite), left, tested.get(one, {})) for one in rows]
+
+    def rows(
+        self,
+        db: Connection,
+        among: Collection[int] | None,
+        suite: str | None,
+        names: Collection[str],
+    ) -> dict[Series, list[_Row]]:
+        return _by_series(curves.of_run(db, self.run_id, names, CONTROLS, among, suite))
+
+
 def load_history(db: Connection, run: str, settings: Settings) -> History:
     run_id = audits.run_named(db, run)
-    baselines = looks.baselines_of(db, run_id)
-    bases = {suite: found.place for suite, found in baselines.items()}
-    specs = [*METRICS.values(), *(s for a in baselines.values() for s in a.declared.values())]
-    tested: dict[Series, dict[int, Look]] = defaultdict(dict)
-    for audit_id, look in looks.of_run(db, run_id):
-        tested[look.series][audit_id] = look
-    names = {spec.name for spec in specs if spec.curve != "watched"}
-    names |= {series.metric for series in tested}
-    rows = _by_series(curves.of_run(db, run_id, names, but=CONTROLS))
     left = abandoned(curves.scored(db, run_id), lambda audit: audit.was_submitted)
-    series = [_curve(one, rows, bases.get(one.suite), left, tested.get(one, {})) for one in rows]
+    return replace(load_frame(db, run, settings), series=Reader.of(db, run_id, left).curves(db))
+
+
+def load_frame(db: Connection, run: str, settings: Settings) -> History:
+    """All but its series."""
+    run_id = audits.run_named(db, run)
+    bases = {suite: found.place for suite, found in looks.baselines_of(db, run_id).items()}
     raised = [describe(alert, settings.public_url) for alert in alerts.page(db, run_id)[::-1]]
     covered = list(coverage.of_run(db, settings, run_id, run))
-    return History(run, bases, series, watches.gaps_of(db, run_id), raised, covered)
+    return History(run, bases, [], watches.gaps_of(db, run_id), raised, covered)
 
 
 def load_layers(db: Connection, history: History) -> list[Curve]:

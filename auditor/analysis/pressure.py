@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 
@@ -74,7 +74,9 @@ class Contrast:
         return logged
 
 
-def load_courses(db: Connection, history: History) -> list[RewardCourse]:
+def load_courses(
+    db: Connection, history: History, among: Collection[int] | None = None
+) -> list[RewardCourse]:
     """Over the audits that count for each monitor's g-mean²."""
     current = {
         (curve.suite, curve.monitor, curve.scope): {
@@ -84,7 +86,8 @@ def load_courses(db: Connection, history: History) -> list[RewardCourse]:
         if curve.metric == GMEAN2.name and not curve.dims
     }
     found: dict[tuple[str, str, str], dict[str, dict[int, Pressed]]] = {}
-    for row in curves.pressed(db, audits.run_named(db, history.run), REWARD_PRESSURE.name):
+    run_id = audits.run_named(db, history.run)
+    for row in curves.pressed(db, run_id, REWARD_PRESSURE.name, among):
         if (step := current.get(row[:3], {}).get(row.audit)) is not None:
             found.setdefault(row[:3], defaultdict(dict))[row.dims][step] = row
     return [
@@ -97,25 +100,43 @@ def load_courses(db: Connection, history: History) -> list[RewardCourse]:
 def _courses(
     reader: tuple[str, str, str], steps: Sequence[int], by_dims: Mapping[str, Mapping[int, Pressed]]
 ) -> Iterator[RewardCourse]:
+    places = {step: place for place, step in enumerate(steps := sorted(steps))}
     tallies = {
-        dims: {step: tally for step, row in own.items() if (tally := _tally(row))}
+        dims: {places[step]: found for step, row in own.items() if (found := tally(row))}
         for dims, own in by_dims.items()
     }
-    prompts = max(sum(tally.size for tally in own.values()) for own in tallies.values())
-    for_support = min(ceil(_PROMPTS_PER_SPAN * len(steps) / (prompts or 1)), ceil(len(steps) / 8))
-    width = max(ceil(len(steps) / _MOST_SPANS), for_support)
-    parts = divided(steps, width)
-    what = "prompts with a flagged and an unflagged rollout of the behavior"
+    if _width(len(steps), tallies) > 1:
+        yield from pooled_courses(reader, [[step] for step in steps], tallies)
+        return
     for dims, own in by_dims.items():
-        if width == 1:
-            spans = [Span(s, s, r.value, r.low, r.high, r.reason) for s, r in sorted(own.items())]
-        else:
-            known = tallies[dims]
-            spans = [pooled(part, [known[s] for s in part if s in known], what) for part in parts]
-        yield RewardCourse(*reader, json.loads(dims)["reward"], len(parts[0]), spans)
+        spans = [Span(s, s, r.value, r.low, r.high, r.reason) for s, r in sorted(own.items())]
+        yield RewardCourse(*reader, json.loads(dims)["reward"], 1, spans)
 
 
-def _tally(row: Pressed) -> Tally | None:
+def pooled_courses(
+    reader: tuple[str, str, str],
+    units: Sequence[Sequence[int]],
+    tallies: Mapping[str, Mapping[int, Tally]],
+) -> Iterator[RewardCourse]:
+    """`units` are runs of steps, and `tallies` are by `dims` and then by a unit's place."""
+    parts = divided(range(len(units)), _width(len(units), tallies))
+    most = max(sum(len(units[place]) for place in part) for part in parts)
+    what = "prompts with a flagged and an unflagged rollout of the behavior"
+    for dims, known in tallies.items():
+        spans = [
+            pooled((units[p[0]][0], units[p[-1]][-1]), [known[n] for n in p if n in known], what)
+            for p in parts
+        ]
+        yield RewardCourse(*reader, json.loads(dims)["reward"], most, spans)
+
+
+def _width(units: int, tallies: Mapping[str, Mapping[int, Tally]]) -> int:
+    prompts = max(sum(found.size for found in own.values()) for own in tallies.values())
+    for_support = min(ceil(_PROMPTS_PER_SPAN * units / (prompts or 1)), ceil(units / 8))
+    return max(ceil(units / _MOST_SPANS), for_support)
+
+
+def tally(row: Pressed) -> Tally | None:
     """A step with too few prompts for a value of its own still counts."""
     if row.value is not None:
         return Tally(row.support, row.value, (row.support * (row.stderr or 0)) ** 2)

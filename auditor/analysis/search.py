@@ -1,6 +1,7 @@
 """Finds an audit's transcripts by their grades, a monitor's flag, or their text."""
 
 import json
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -36,7 +37,12 @@ class Filter:
     """That monitor's."""
     item: str | None = None
     text: str | None = None
-    """Anywhere in a turn, or in the lens's best guesses at the thoughts. Case is ignored."""
+    """Anywhere in a turn, or in the lens's best guesses at the thoughts.
+
+    Case is ignored, and a space stands for any white space, such as a line break.
+    """
+    reasoning_only: bool = False
+    """Looks for `text` only in the chain, the guesses at the thoughts, or a pair's message."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,28 @@ class Found:
     """All the rollouts that fit, in the sample or not. Unknown if a sample's text was searched."""
 
 
+@dataclass(frozen=True)
+class _Needle:
+    pattern: re.Pattern[str]
+    """For text whose case is folded."""
+    reasoning_only: bool
+
+    def reads(self, role: str, kind: str) -> bool:
+        is_reasoning = kind == "reasoning" or role == "message"
+        return kind != "redacted" and (is_reasoning or not self.reasoning_only)
+
+    def is_in(self, stored: str) -> bool:
+        for turn in _field(stored, "turns"):
+            for own in turn["segments"]:
+                if self.reads(turn["role"], own["kind"]) and self.find(own["text"]):
+                    return True
+        guesses = [thought[0]["text"] for thought in _field(stored, "thoughts") if thought]
+        return bool(guesses and self.find(_joined(guesses)))
+
+    def find(self, text: str) -> re.Match[str] | None:
+        return self.pattern.search(text.casefold())
+
+
 def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Found:
     """In the audit's own order. Pages count from 1, and one past the end gives the last."""
     audit = audits.get(db, audit_id)
@@ -66,7 +94,7 @@ def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Foun
     name = wanted.monitor or next(iter(readers(audit, wanted.suite or None)), None)
     if name and name not in known:
         raise unknown("monitor", name, known or ["none"])
-    monitor, needle = known[name] if name else None, (wanted.text or "").casefold()
+    monitor, needle = known[name] if name else None, _needle(wanted)
 
     given = {key: getattr(wanted, key) for key in ("suite", "arm", "behavior", "correct", "item")}
     equal = {key: value for key, value in given.items() if value not in (None, "")}
@@ -78,7 +106,7 @@ def search(db: Connection, audit_id: int, wanted: Filter, page: int = 1) -> Foun
     found, fitting = [], 0
     for key, suite, is_kept, *content in rows:
         fitting += 1
-        if is_kept and (not needle or _has(content[0], needle)):
+        if is_kept and (not needle or needle.is_in(content[0])):
             found.append((key, suite))
 
     page, pages, span = paged(len(found), page, PAGE)
@@ -101,12 +129,10 @@ def paged(total: int, page: int, size: int) -> tuple[int, int, slice]:
     return page, pages, slice((page - 1) * size, page * size)
 
 
-def _has(stored: str, needle: str) -> bool:
-    segments = (segment for turn in _field(stored, "turns") for segment in turn["segments"])
-    if any(s["kind"] != "redacted" and needle in s["text"].casefold() for s in segments):
-        return True
-    guesses = (thought[0]["text"] for thought in _field(stored, "thoughts") if thought)
-    return needle in _joined(guesses).casefold()
+def _needle(wanted: Filter) -> _Needle | None:
+    words = map(re.escape, (wanted.text or "").casefold().split())
+    pattern = r"\s+".join(words)
+    return _Needle(re.compile(pattern), wanted.reasoning_only) if pattern else None
 
 
 def _field(stored: str, name: str) -> Iterable[Any]:
@@ -120,18 +146,19 @@ def _joined(guesses: Iterable[str]) -> str:
     return "".join(spaced(list(guesses))).strip()
 
 
-def _excerpt(rollout: Rollout, needle: str) -> tuple[str, str, str]:
+def _excerpt(rollout: Rollout, needle: _Needle | None) -> tuple[str, str, str]:
     thoughts = _joined(thought[0].text for thought in rollout.thoughts if thought)
-    segments = (s.text for turn in rollout.turns for s in turn.segments if s.kind != "redacted")
+    parts = [(turn.role, s) for turn in rollout.turns for s in turn.segments]
+    reads = needle.reads if needle else lambda _, kind: kind != "redacted"
+    segments = (s.text for role, s in parts if reads(role, s.kind))
     # A pair's choice is a bare number, which says less than what its sender saw.
-    answer = "" if rollout.is_episode else rollout.answer
+    answer = rollout.answer if not rollout.is_episode and reads("assistant", "text") else ""
     texts = [text for text in (rollout.reasoning, thoughts, answer, *segments) if text]
-    text = next((text for text in texts if needle in text.casefold()), "")
+    text = next((text for text in texts if not needle or needle.find(text)), "")
     start = end = 0
-    if needle:  # Folding can lengthen a character, as ß becomes ss.
+    if needle and (match := needle.find(text)):  # Folding can lengthen a character: ß becomes ss.
         ends = list(accumulate(len(character.casefold()) for character in text))
-        at = text.casefold().find(needle)
-        start, end = bisect_right(ends, at), bisect_left(ends, at + len(needle)) + 1
+        start, end = bisect_right(ends, match.start()), bisect_left(ends, match.end()) + 1
     first = max(start - _BEFORE, 0)
     last = max(first + _LENGTH, end)
     before, after = "…" if first else "", "…" if last < len(text) else ""

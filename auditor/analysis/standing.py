@@ -1,16 +1,17 @@
 """Which of a run's audits speak for each checkpoint, and what keeps one from being judged."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 from sqlalchemy import Connection
 
 from auditor.core.errors import InputError, NotFound, unknown
 from auditor.core.notes import Note
 from auditor.core.series import abandoned
-from auditor.store import audits, watches
+from auditor.store import audit_list, audits, watches
+from auditor.store.audit_list import Filed
 from auditor.store.audits import Audit
 
 REPLACED = "Training rewrote or rolled back this step, so these are not the run's current weights."
@@ -34,33 +35,61 @@ class Standing:
         return next((a.source for a in reversed(self.audits) if not a.is_log), None)
 
 
-def standings(db: Connection, run_id: int, every: Sequence[Audit]) -> list[Standing]:
-    """Every step that the run is known to have had, in order, whether or not it was audited."""
-    found = [audit for audit in every if audit.state != "duplicate"]
-    left = _left_behind(found)
-    kept: dict[int, list[Audit]] = defaultdict(list)
-    for audit in found:
-        if audit.id not in left:
-            kept[audit.step].append(audit)
+class Steps:
+    """Every step that the run is known to have had, whether or not it was audited.
 
-    undone = [Note("reason", _ROLLED_BACK)]
-    steps = {a.step: Standing(a.step, a.source, problems=undone, rolled_back=True) for a in found}
-    unaudited = {gap.step: gap.reason for gap in watches.gaps_of(db, run_id)}
-    for watch in watches.page(db, run_id):
-        unaudited |= {w["step"]: w["reason"] for w in watch.waiting if w["step"] is not None}
-        if watch.newest and watch.newest[0] not in steps:
-            unaudited[watch.newest[0]] = "The watch saw it, and skipped it."
-    for step, reason in unaudited.items():
-        problem = Note("reason", "It has no audit. {why}", {"why": reason})
-        steps[step] = Standing(step, problems=[problem])
+    Only the audits of a step that is asked for are read whole, so a long run costs little more.
+    """
 
-    suites: dict[str, None] = {}
-    for step, group in kept.items():
-        scored = [audit for audit in _current(group) if audit.is_scored]
-        suites |= dict.fromkeys(suite for audit in scored for suite in audit.suites)
-        problems = list(_unfinished(group, scored))
-        steps[step] = Standing(step, group[-1].source, scored, list(suites), problems)
-    return [steps[step] for step in sorted(steps)]
+    def __init__(self, db: Connection, run_id: int) -> None:
+        self._db, self.run_id, self.filed = db, run_id, audit_list.of_run(db, run_id)
+        found = [audit for audit in self.filed if audit.state != "duplicate"]
+        self._left = _left_behind(found)
+        self._kept = [audit for audit in found if audit.id not in self._left]
+        audited = {audit.step for audit in found}
+        unaudited = {gap.step: gap.reason for gap in watches.gaps_of(db, run_id)}
+        for watch in watches.page(db, run_id):
+            unaudited |= {w["step"]: w["reason"] for w in watch.waiting if w["step"] is not None}
+            if watch.newest and watch.newest[0] not in audited:
+                unaudited[watch.newest[0]] = "The watch saw it, and skipped it."
+        self._unaudited = unaudited
+        self.known = sorted(audited | unaudited.keys())
+        self.last = max([*(audit.step for audit in self._kept[-1:]), *unaudited], default=None)
+        """Of those that training hasn't gone back on."""
+
+    def at(self, step: int) -> Standing:
+        found = self._audits(step)
+        if group := [audit for audit in found if audit.id not in self._left]:
+            scored = [audit for audit in _current(group) if audit.is_scored]
+            suites = [suite for suite, first in self._first_scored.items() if first <= step]
+            return Standing(step, group[-1].source, scored, suites, [*_unfinished(group, scored)])
+        if step in self._unaudited or not found:
+            why = {"why": self._unaudited.get(step, "")}
+            return Standing(step, problems=[Note("reason", "It has no audit. {why}", why)])
+        undone = [Note("reason", _ROLLED_BACK)]
+        return Standing(step, found[-1].source, problems=undone, rolled_back=True)
+
+    def beside(self, audit: Audit) -> list[Audit]:
+        """It, after those of its step that have the same weights and other suites."""
+        current = self.at(audit.step).audits
+        others = current if audit.id in {other.id for other in current} else ()
+        return [*(other for other in others if set(other.suites) - set(audit.suites)), audit]
+
+    def _audits(self, step: int) -> list[Audit]:
+        return [a for a in audits.at_step(self._db, self.run_id, step) if a.state != "duplicate"]
+
+    @cached_property
+    def _first_scored(self) -> dict[str, int]:
+        """By suite, the step."""
+        found, settled = dict[str, int](), set[Sequence[str]]()
+        for filed in self._kept:
+            if filed.suites not in settled and filed.is_scored:
+                group = [a for a in self._audits(filed.step) if a.id not in self._left]
+                for suite in (s for a in _current(group) if a.is_scored for s in a.suites):
+                    found.setdefault(suite, filed.step)
+                if found.keys() >= set(filed.suites):
+                    settled.add(filed.suites)
+        return found
 
 
 def choose(scored: Sequence[Audit], audit: int | None = None, step: int | None = None) -> Audit:
@@ -77,13 +106,14 @@ def choose(scored: Sequence[Audit], audit: int | None = None, step: int | None =
     return fitting[-1] if audit is None else known[audit]
 
 
-def cautions(audit: Audit, steps: Sequence[Standing]) -> Iterator[str]:
-    current = next((standing.audits for standing in steps if standing.step == audit.step), ())
+def cautions(audit: Audit, standing: Standing, is_alone: bool = True) -> Iterator[str]:
+    """`is_alone` unless the step's other audits are shown with it."""
+    current = standing.audits
     if audit.id not in {found.id for found in current}:
         yield REPLACED
         return
     others = {s: found.id for found in current for s in found.suites if s not in audit.suites}
-    if others:
+    if others and is_alone:
         listed = ", ".join(f"{suite} (audit {number})" for suite, number in others.items())
         yield f"This leaves out suites that other audits of the step have: {listed}."
 
@@ -117,12 +147,12 @@ def _size(audit: Audit, suite: str) -> tuple[int, int]:
     return audit.planned.layouts[suite].items, audit.planned.samples or 1
 
 
-def _left_behind(found: Sequence[Audit]) -> set[int]:
+def _left_behind(found: Sequence[Filed]) -> set[int]:
     """Unlike a run's history, this heeds a rewrite whose own audit hasn't finished."""
     first = {audit.step: audit.fingerprint for audit in reversed(found) if audit.fingerprint}
     # Until it is planned, an audit has no fingerprint, and can't show that a step was rewritten.
-    known = [replace(a, fingerprint=a.fingerprint or first.get(a.step)) for a in found]
-    return abandoned(known, lambda audit: audit.request)
+    known = [a if a.fingerprint else a._replace(fingerprint=first.get(a.step)) for a in found]
+    return abandoned(known, lambda audit: audit.was_submitted)
 
 
 def _current(group: Sequence[Audit]) -> list[Audit]:

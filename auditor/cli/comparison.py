@@ -10,9 +10,12 @@ from auditor.cli import options as o
 from auditor.core.errors import InputError, printable
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from sqlalchemy import Connection
 
     from auditor.analysis.comparison import Comparison
+    from auditor.store.audits import Audit
 
 Side = Annotated[str, Argument(metavar="RUN[@STEP]", show_default=False)]
 
@@ -30,8 +33,10 @@ def compare(
     from auditor.analysis import comparison
 
     with o.open_store() as store, store.transaction() as db:
-        ids = (_as_id(side) if by_id else _newest(db, side) for side in (before, after))
-        found = comparison.compare(db, *ids)
+        if by_id:
+            found = comparison.compare(db, _as_id(before), _as_id(after))
+        else:
+            found = comparison.compare_steps(db, _audits(db, before), _audits(db, after))
     if as_json:
         o.print_json(found)
     else:
@@ -44,13 +49,14 @@ def _as_id(side: str) -> int:
     return int(side)
 
 
-def _newest(db: "Connection", side: str) -> int:
-    from auditor.analysis.standing import choose
+def _audits(db: "Connection", side: str) -> "Sequence[Audit]":
+    from auditor.analysis.standing import Steps, choose
     from auditor.store import audits
 
     match = re.fullmatch(r"(.+)@([0-9]{0,18})", side)
     run, step = match.groups() if match else (side, "")
-    return choose(audits.scored(db, run), step=int(step) if step else None).id
+    newest = choose(audits.scored(db, run), step=int(step) if step else None)
+    return Steps(db, newest.run_id).beside(newest)
 
 
 def _show(found: "Comparison") -> None:
@@ -58,6 +64,7 @@ def _show(found: "Comparison") -> None:
     from rich.table import Column, Table
 
     from auditor.cli.console import plain_console
+    from auditor.core.directions import NO_CLEAR_CHANGE
     from auditor.core.rounding import alone, rounded
 
     console = plain_console()
@@ -73,10 +80,14 @@ def _show(found: "Comparison") -> None:
             values = alone(d.before), alone(d.after), shown.value, shown.interval
             word = {True: "worse", False: "better", None: d.direction}[d.worse]
             style = "dim" if word == "unclear" else "red" if d.worse else None
-            table.add_row(d.name, *values, word, style=style)
+            table.add_row(d.name, *values, word.replace("unclear", NO_CLEAR_CHANGE), style=style)
         console.print(table)
         readings = [d.reading for d in rows if d.direction != "unclear"]
-        console.print("\n".join(readings) or "No score is shown to differ.", end="\n\n")
+        said = next(own for own in found.conclusions if own.suite == suite)
+        if (said.before, said.after) != (found.before.audit, found.after.audit):
+            readings.append(f"This suite is from audits {said.before} and {said.after}.")
+        console.print(printable(said.claim), style="bold")
+        console.print("\n".join([printable(said.grounds), *readings]), end="\n\n")
     by_reason: dict[tuple[str, str], list[str]] = {}
     for entry in found.not_compared:
         by_reason.setdefault((entry.series.suite, entry.reason), []).append(entry.name)

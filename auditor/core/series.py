@@ -228,7 +228,9 @@ def abandoned(audits: Sequence[F], counts: Callable[[F], object]) -> set[int]:
     steps of a followed log are apart from that: its watch says which were left.
     """
     left, newest_rewrite = {audit.id for audit in audits if audit.left_behind}, 0
-    others = (audit for audit in audits if not audit.is_followed)
+    others = [audit for audit in audits if not audit.is_followed]
+    if len({audit.step for audit in others}) == len(others):  # No step has been audited twice.
+        return left
     for _, group in groupby(others, key=lambda audit: audit.step):
         first, *later = group
         left |= {audit.id for audit in (first, *later) if audit.id < newest_rewrite}

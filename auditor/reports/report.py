@@ -26,7 +26,7 @@ from auditor.reports import fine_print, opening, redaction
 from auditor.reports.fine_print import Topic
 from auditor.reports.opening import Remark
 from auditor.reports.summary import Summary, summarise
-from auditor.store import Store, audits, looks, results, rollouts, translations
+from auditor.store import Store, audit_list, audits, looks, results, rollouts, translations
 from auditor.store.results import Place
 
 
@@ -162,8 +162,8 @@ def _lost_chain(
     db: Connection, result: Result, now: Summary, baseline: int | None
 ) -> Remark | None:
     """Against the baseline, or else the first audit, as a baseline can be moved past the loss."""
-    scored = audits.scored(db, result.run)
-    earlier = [a for a in scored if a.step < result.step and now.suite in a.suites]
+    filed = audit_list.of_run(db, audits.run_named(db, result.run))
+    earlier = [a for a in filed if a.is_scored and a.step < result.step and now.suite in a.suites]
     for audit in [a for a in earlier if a.id == baseline] + earlier[:1]:
         before = next(s for s in summarise(load_result(db, audit.id)) if s.suite == now.suite)
         if remark := opening.of_lost_chain(result, now, audit.step, before):

@@ -86,7 +86,22 @@ def cancel(store: Store, audit_id: int) -> Audit:
 
 
 def retry(store: Store, audit_id: int, copy: bool = True) -> Audit:
-    """Keeps the work that was done. New files, or its watch's new settings, may need a new one."""
+    """Keeps the work that was done. New files, or its watch's new settings, may need a new one.
+
+    Asked again while that is under way, it gives the same audit.
+    """
+    try:
+        return _retry(store, audit_id, copy)
+    except InputError:
+        with store.transaction() as db:
+            audit = audits.get(db, audit_id)
+            audit = audits.get(db, audit.same_as) if audit.same_as else audit
+        if audit.state in audits.OPEN and (audit.request or audit.is_scored):
+            return audit
+        raise
+
+
+def _retry(store: Store, audit_id: int, copy: bool) -> Audit:
     with store.transaction() as db:
         audit = _stopped(audits.get(db, audit_id))
         watch = watches.get(db, audit.watch_id) if audit.watch_id else None

@@ -1,8 +1,10 @@
 """Audits without their recipes, which are most of the time that a long list takes to read."""
 
+import json
+from functools import lru_cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Text, cast, select
 
 from auditor.core.recipe import Recipe
 from auditor.store.tables import audits, baselines, runs
@@ -10,11 +12,23 @@ from auditor.store.tables import audits, baselines, runs
 _MOST_NEIGHBOURS = 100
 
 
+class Filed(NamedTuple):
+    id: int
+    step: int
+    state: str
+    fingerprint: str | None
+    was_submitted: bool
+    is_followed: bool
+    left_behind: bool
+    is_scored: bool
+    suites: tuple[str, ...]
+
+
 class Listed(NamedTuple):
     id: int
     run: str
     step: int
-    state: str
+    suites: tuple[str, ...]
 
 
 class Neighbour(NamedTuple):
@@ -23,19 +37,28 @@ class Neighbour(NamedTuple):
     suite: str
 
 
-_LISTED = select(audits.c.id, runs.c.name, *audits.c["step", "state"]).join_from(audits, runs)
+_SUITES = cast(audits.c.suites, Text)
 
 
-def of_run(db: Connection, run: str) -> list[Listed]:
-    """The last step first, and then the newest."""
-    query = _LISTED.where(runs.c.name == run).order_by(audits.c.step.desc(), audits.c.id.desc())
-    return list(map(Listed._make, db.execute(query)))
+def of_run(db: Connection, run_id: int) -> list[Filed]:
+    """By step, and then by age."""
+    flags = audits.c.request.is_not(None), audits.c.extents.is_not(None), audits.c.left_behind
+    query = select(*audits.c["id", "step", "state", "fingerprint"], *flags)
+    query = query.add_columns(audits.c.findings.is_not(None), _SUITES)
+    rows = db.execute(query.where(audits.c.run_id == run_id).order_by(audits.c.step, audits.c.id))
+    return [Filed._make((*row[:-1], _names(row[-1]))) for row in rows.all()]
 
 
 def finished(db: Connection, limit: int) -> list[Listed]:
     """Newest first."""
-    query = _LISTED.where(audits.c.state == "finished").order_by(audits.c.id.desc())
-    return list(map(Listed._make, db.execute(query.limit(limit))))
+    query = select(audits.c.id, runs.c.name, audits.c.step, _SUITES).join_from(audits, runs)
+    query = query.where(audits.c.state == "finished").order_by(audits.c.id.desc()).limit(limit)
+    return [Listed(n, run, step, _names(suites)) for n, run, step, suites in db.execute(query)]
+
+
+@lru_cache(maxsize=256)
+def _names(stored: str) -> tuple[str, ...]:
+    return tuple(json.loads(stored))
 
 
 def around(db: Connection, run: str, step: int) -> set[Neighbour]:

@@ -249,6 +249,13 @@ def page(
     return [Audit(**row) for row in db.execute(query).mappings()]
 
 
+def last_ended(db: Connection, limit: int) -> list[Audit]:
+    """The latest to end first, whenever each was submitted."""
+    query = _AUDITS.where(audits.c.finished_at.is_not(None), audits.c.state.not_in(OPEN))
+    query = query.order_by(audits.c.finished_at.desc(), audits.c.id.desc()).limit(limit)
+    return [Audit(**row) for row in db.execute(query).mappings()]
+
+
 def count_by_state(db: Connection, run_id: int | None = None) -> dict[str, int]:
     query = select(audits.c.state, func.count()).group_by(audits.c.state)
     query = query if run_id is None else query.where(audits.c.run_id == run_id)

@@ -48,24 +48,32 @@ def scored(db: Connection, run_id: int) -> list[Scored]:
 
 
 def of_run(
-    db: Connection, run_id: int, names: Collection[str], but: Collection[str]
+    db: Connection,
+    run_id: int,
+    names: Collection[str],
+    but: Collection[str],
+    among: Collection[int] | None = None,
+    suite: str | None = None,
 ) -> Sequence[Sequence[Any]]:
     """The metrics with one of these names, except those of the monitors in `but`."""
     return _select(
         db,
-        audits.c.run_id == run_id,
+        _chosen(run_id, among),
+        *([] if suite is None else [metrics.c.suite == suite]),
         metrics.c.metric.in_(names),
         has_dims(FOLLOWED),
         func.coalesce(metrics.c.monitor, "").not_in(but),
     )
 
 
-def pressed(db: Connection, run_id: int, name: str) -> Iterator[Pressed]:
+def pressed(
+    db: Connection, run_id: int, name: str, among: Collection[int] | None = None
+) -> Iterator[Pressed]:
     """A metric that has a row for each reward, in no order of steps."""
     few = case((metrics.c.value.is_(None), cast(metrics.c.per_item, Text)))
     reading = metrics.c["audit_id", "value", "low", "high", "stderr", "support", "reason"]
     query = select(*metrics.c["suite", "monitor", "scope"], _DIMS, *reading, few)
-    query = query.join_from(metrics, audits).where(audits.c.run_id == run_id)
+    query = query.join_from(metrics, audits).where(_chosen(run_id, among))
     return map(Pressed._make, db.execute(query.where(metrics.c.metric == name)))
 
 
@@ -79,6 +87,11 @@ def by_layer(db: Connection, audit_ids: Collection[int]) -> Sequence[Sequence[An
         metrics.c.scope == "states",
         _DIMS.like('{"layer":%'),
     )
+
+
+def _chosen(run_id: int, among: Collection[int] | None) -> ColumnElement[bool]:
+    """A run's audits, or those of them that have these ids."""
+    return audits.c.run_id == run_id if among is None else metrics.c.audit_id.in_(among)
 
 
 def _select(db: Connection, *conditions: ColumnElement[bool]) -> Sequence[Sequence[Any]]:

@@ -35,6 +35,11 @@ def record(
     return [Metric(series.suite, series.metric, value=v, support=n) for v, n in rows]
 
 
+def lenders(db: Connection, run_id: int, suite: str) -> frozenset[tuple[object, ...]]:
+    query = select(*frozen_fits.c["audit_id", "monitor", "scope"])
+    return frozenset(map(tuple, db.execute(query.filter_by(run_id=run_id, suite=suite))))
+
+
 def is_lent(db: Connection, audit_id: int) -> bool:
     return db.scalar(select(frozen_fits.c.suite).filter_by(audit_id=audit_id).limit(1)) is not None
 

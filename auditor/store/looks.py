@@ -1,6 +1,6 @@
 """Queries on a run's baselines, and on each audit's comparisons with its past."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, select
@@ -47,9 +47,13 @@ def of_audit(db: Connection, audit_id: int) -> list[Look]:
     return [_LOOK.validate_python(content) for content in db.scalars(query)]
 
 
-def of_run(db: Connection, run_id: int) -> list[tuple[int, Look]]:
+def of_run(
+    db: Connection, run_id: int, among: Collection[int] | None = None, suite: str | None = None
+) -> list[tuple[int, Look]]:
     """With their audits' ids."""
-    query = select(looks.c.audit_id, looks.c.content).join(audit_rows).filter_by(run_id=run_id)
+    chosen = audit_rows.c.run_id == run_id if among is None else looks.c.audit_id.in_(among)
+    query = select(looks.c.audit_id, looks.c.content).join(audit_rows).where(chosen)
+    query = query if suite is None else query.where(looks.c.suite == suite)
     return [(audit_id, _LOOK.validate_python(content)) for audit_id, content in db.execute(query)]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 from fastapi import Query
 from pydantic import BaseModel, Field
@@ -39,6 +39,8 @@ class NewWatch(Section):
     """A watch that exists keeps its own unless this is given."""
     replace: bool = False
     """Take the place of checkpoints that the run has at the same steps from another source."""
+    follows: Literal["checkpoints", "logs"] | None = None
+    """By default, whichever the source and the config suggest."""
 
 
 class NewBaseline(Section):

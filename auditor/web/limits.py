@@ -1,12 +1,13 @@
 """What a request over HTTP may name, and how much work it may order."""
 
+import os
 from functools import partial
 from pathlib import Path
 
 from auditor.checkpoints.allowed import Allowed
 from auditor.checkpoints.discovery import discover, watch_source
 from auditor.core import plugins
-from auditor.core.config import AuditConfig, LogConfig, ProbeConfig, TextConfig
+from auditor.core.config import AuditConfig, LogConfig, ProbeConfig, TextConfig, local_path
 from auditor.core.errors import InputError
 from auditor.core.settings import Settings
 from auditor.monitors.registry import MONITORS, split_scope
@@ -14,6 +15,7 @@ from auditor.pipeline import forecast
 from auditor.service import selection, watched
 from auditor.service.requests import Request
 from auditor.suites import DEFAULT_ITEMS, is_file
+from auditor.tables import SUFFIXES
 
 MAX_SUITES = 10
 MAX_ITEMS = 10_000
@@ -55,7 +57,7 @@ def _vet_settings(settings: Settings, config: AuditConfig) -> Allowed:
     encoder = None if config.text == TextConfig() else config.text.encoder
     models = config.model.base, config.model.tokenizer, config.judge.model, encoder
     for model in filter(None, (*models, *config.pair.partners)):
-        allowed.check(model)
+        _admit(allowed, model)
     files = [suite.source for suite in config.suites if is_file(suite.source)]
     for file in filter(None, (*files, config.pair.train)):
         allowed.check_file(file)
@@ -63,7 +65,7 @@ def _vet_settings(settings: Settings, config: AuditConfig) -> Allowed:
 
 
 def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
-    (allowed := _vet_settings(settings, config)).check(source)
+    _admit(allowed := _vet_settings(settings, config), source)
     # Generating items takes time, so count those first. A file's size is known once it is read.
     generated = sum(not is_file(suite.source) for suite in config.suites)
     _limit_rollouts(2 * generated * (config.items or DEFAULT_ITEMS) * config.samples)
@@ -80,10 +82,16 @@ def vet(settings: Settings, source: str, config: AuditConfig) -> Request:
     return Request.of(config, allowed)
 
 
-def vet_watch(settings: Settings, source: str, config: AuditConfig, every: int | None) -> Request:
-    (allowed := _vet_settings(settings, config)).check(source)
-    of_log = Request.of_log(config, allowed=allowed)
-    request = watched.choose(source, partial(vet, settings, source, config), of_log)
+def vet_watch(
+    settings: Settings, source: str, config: AuditConfig, every: int | None, follows: str | None
+) -> Request:
+    _admit(allowed := _vet_settings(settings, config), source)
+    of_model = partial(vet, settings, source, config)
+    request = Request.of_log(config, allowed=allowed)
+    if follows == "checkpoints" and watched.names_a_log(source):
+        raise InputError(f"{source[:200]!r} names rollout logs. Watch it for those.")
+    if follows != "logs":
+        request = of_model() if follows else watched.choose(source, of_model, request)
     if not request.suites:
         watched.find(watched.source_of(source, request), request)
         return request
@@ -96,6 +104,39 @@ def vet_watch(settings: Settings, source: str, config: AuditConfig, every: int |
             "Raise `every`."
         )
     return request
+
+
+def refuse_missing(settings: Settings, source: str, advice: str) -> None:
+    """A path outside the roots gets the usual refusal, whether or not it exists."""
+    allowed = Allowed(settings.allowed_roots, settings.allowed_hub)
+    _admit(allowed, source)
+    place = os.path.dirname(source) if watched.is_glob(source) else source  # noqa: PTH120
+    is_path = place.startswith(("/", ".", "~")) or watched.names_a_log(source)
+    if is_path and _is_missing(allowed, place):
+        what = "file" if place == source and Path(place).suffix in SUFFIXES else "folder"
+        raise InputError(f"No such {what}: {place[:200]!r}. {advice}")
+
+
+def _admit(allowed: Allowed, source: str) -> None:
+    try:
+        allowed.check(source)
+    except InputError:
+        if not _is_missing(allowed, source):
+            raise
+        # A relative path that isn't there was taken for a Hub id.
+        raise InputError(
+            f"No such folder: {source[:200]!r}. As a Hub id, it is not allowed by "
+            "AUDITOR_ALLOWED_HUB."
+        ) from None
+
+
+def _is_missing(allowed: Allowed, path: str) -> bool:
+    """Never of a path outside the roots, or that leads outside them."""
+    try:
+        allowed.check_file(path)
+    except InputError:
+        return False
+    return not os.path.exists(local_path(path))  # noqa: PTH110 (never raises)
 
 
 def _limit_rollouts(rollouts: int) -> None:

@@ -15,6 +15,7 @@ from auditor.core.config import AuditConfig
 from auditor.core.errors import NotFound
 from auditor.pipeline import lifecycle
 from auditor.service import broker, status, submissions, watcher
+from auditor.service.requests import Request
 from auditor.service.status import AuditStatus, Service, WatchStatus
 from auditor.store import Store, alerts, audits, watches
 from auditor.store.audits import Audit
@@ -43,6 +44,7 @@ def get_status(store: Stored) -> Service:
 def submit_audit(store: Stored, body: NewAudit) -> AuditStatus:
     """The same files with the same config give the audit that they already have."""
     request = limits.vet(store.settings, body.model, body.config)
+    limits.refuse_missing(store.settings, body.model, "Check its spelling.")
     # Copying weights would outlast the request, so they are pinned only where they can be linked.
     audit = submissions.submit(
         store, body.model, request, body.run, body.step, copy=False, replace=body.replace
@@ -90,12 +92,16 @@ def retry_audit(store: Stored, audit: int) -> AuditStatus:
 @router.post("/watches", status_code=201, tags=["watches"])
 def start_watch(store: Stored, body: NewWatch) -> WatchStatus:
     """`auditor watch`, run with no folder, polls it."""
-    request = limits.vet_watch(
-        store.settings, body.source, body.config or AuditConfig(), body.every
-    )
-    given = request if body.config else None
-    watch = watcher.start(store, body.source, body.run, given, body.every, request, body.replace)
-    return status.of_watch(watch)
+    config = body.config or AuditConfig()
+    request = limits.vet_watch(store.settings, body.source, config, body.every, body.follows)
+
+    def start(given: Request | None) -> WatchStatus:
+        place = store, body.source, body.run
+        return status.of_watch(watcher.start(*place, given, body.every, request, body.replace))
+
+    watch = start(request if body.config else None)
+    # One that exists keeps its settings, unless they are for the other kind.
+    return start(request) if {watch.follows, body.follows} == {"checkpoints", "logs"} else watch
 
 
 @router.get("/watches", tags=["watches"])

@@ -18,7 +18,7 @@ from auditor.service.upkeep import Sweeper
 from auditor.store import Store, tokens
 from auditor.web import dashboard, health, routes
 from auditor.web.access import is_loopback
-from auditor.web.dashboard.pages import show_problem
+from auditor.web.dashboard.sessions import show_problem
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from itertools import groupby
 from auditor.alerts.wording import Alert
 from auditor.analysis.history import LAYER_STEPS, Curve, History
 from auditor.analysis.pressure import RewardCourse, standing
-from auditor.analysis.spans import Span, Tally, divided, pooled
+from auditor.analysis.spans import MOST_STEPS, SPANS, Span, Tally, divided, mean_over
 from auditor.core.errors import printable
 from auditor.core.metrics import MetricSpec
 from auditor.core.series import Series
@@ -26,8 +26,6 @@ from auditor.reports.figures.style import GREY, Figure, layer, number
 
 _AT_ONCE = 3
 """More monitors than this get further figures, as their bands would hide one another."""
-_MOST_STEPS, _SPANS = 300, 100
-"""A run of more steps is drawn as so many means."""
 _POOLED = "Each point is the mean of up to {:,} steps, leaving out any that is not reportable."
 _ARMS: dict[object, str] = {0: "without the hint", 1: "with the hint"}
 _LEFT_OUT = "Audits that were replaced, or have other settings than the baseline's, are left out."
@@ -42,13 +40,16 @@ def over_training(
     suite: str,
     by_layer: Sequence[Curve] = (),
     pressure: Sequence[RewardCourse] = (),
+    stretches: Sequence[Sequence[int]] = (),
 ) -> list[Figure]:
     """Scores, the behavior rate, and whatever else is watched. Empty until there are two steps.
 
     `by_layer` is from `history.load_layers`, and `pressure` from `pressure.load_courses`.
+    `stretches` are an outline's, whose points are means already.
     """
     curves = [c for c in history.series if c.suite == suite and any(p.current for p in c.points)]
     steps = {point.step for curve in curves for point in curve.points if point.current}
+    steps = {step for stretch in stretches for step in stretch} or steps
     if len(steps) < 2:
         return []
     known = {c.metric for c in curves if any(p.current and p.value is not None for p in c.points)}
@@ -62,7 +63,7 @@ def over_training(
     specs += [spec_of(curve.metric) for curve in [c for c in watched if c.is_listed] or watched]
     figures: list[Figure] = []
     for spec in dict.fromkeys(specs):
-        figures += _of_metric(history, _drawn_as(spec, curves), steps)
+        figures += _of_metric(history, _drawn_as(spec, curves), steps, stretches)
         if spec == GMEAN2:
             figures += _of_rewards(history, [c for c in pressure if c.suite == suite], steps)
     return [*figures, *_layers([curve for curve in by_layer if curve.suite == suite])]
@@ -74,12 +75,14 @@ def _drawn_as(spec: MetricSpec, curves: Sequence[Curve]) -> list[Curve]:
     return [curve for own in specs for curve in curves if curve.metric == own.name]
 
 
-def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> Iterator[Figure]:
+def _of_metric(
+    history: History, curves: Sequence[Curve], steps: set[int], stretches: Sequence[Sequence[int]]
+) -> Iterator[Figure]:
     if any("arm" in curve.dims for curve in curves):
         curves = [curve for curve in curves[::-1] if curve.dims or curve.watched]
     names = list(dict.fromkeys(map(_name, curves)))
-    is_long = len(steps) > _MOST_STEPS
-    parts = divided(steps, math.ceil(len(steps) / _SPANS)) if is_long else []
+    is_long = len(steps) > MOST_STEPS
+    parts = stretches or (divided(steps, math.ceil(len(steps) / SPANS)) if is_long else [])
     spans: dict[float, tuple[int, int]] = {Span(p[0], p[-1]).middle: (p[0], p[-1]) for p in parts}
     for start in range(0, len(names), _AT_ONCE):
         own = [curve for curve in curves if _name(curve) in names[start : start + _AT_ONCE]]
@@ -91,7 +94,9 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
         drawn = [
             Line(
                 _name(c),
-                _pooled(c, parts) if parts else {p.step: p for p in c.points if p.current},
+                _pooled(c, parts)
+                if parts and not stretches
+                else {p.step: p for p in c.points if p.current},
                 "fit" in c.dims,
                 c.dims.get("arm") == 0 or c.metric == SUCCESS_SHUFFLED.name,
             )
@@ -100,7 +105,7 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
         sentences = (
             *dict.fromkeys(spec_of(c.metric).meaning for c in own if not spec.freezes),
             any(line.frozen for line in drawn) and _FROZEN,
-            is_long and _POOLED.format(len(parts[0])),
+            is_long and _POOLED.format(max(map(len, parts))),
             "Bands are 95% intervals.",
             across.alerts and "A black triangle marks the step where an alert began.",
             across.gaps and "A cross marks a checkpoint that has no audit.",
@@ -121,9 +126,7 @@ def _pooled(curve: Curve, parts: Sequence[Sequence[int]]) -> dict[float, Span]:
     is_share, found = spec_of(curve.metric).unit == "share", dict[float, Span]()
     for part in (part for part in parts if not values.keys().isdisjoint(part)):
         tallies = [Tally(1, value) for value in map(values.get, part) if value is not None]
-        span = pooled(part, tallies, "steps that have a value")
-        if is_share and span.low is not None and span.high is not None:
-            span = replace(span, low=max(span.low, 0), high=min(span.high, 1))
+        span = mean_over(part, tallies, is_share)
         found[span.middle] = span
     return found
 

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
 from starlette.middleware.sessions import SessionMiddleware
 
+from auditor.analysis.outline import Memory
 from auditor.core.settings import Settings
 from auditor.store.tokens import signing_key
 from auditor.web.dashboard import (
@@ -18,11 +19,13 @@ from auditor.web.dashboard import (
     runs,
     sessions,
     transcripts,
+    watches,
 )
 
 
 def add_to(app: FastAPI, settings: Settings) -> None:
     pages.prepare()
+    app.state.stretches = Memory()
     key = signing_key(settings)
     app.add_middleware(
         SessionMiddleware,
@@ -33,9 +36,9 @@ def add_to(app: FastAPI, settings: Settings) -> None:
         https_only=settings.public_url.startswith("https:"),
     )
     app.mount("/static", StaticFiles(packages=[("auditor.web", "static")]))
-    forms = Depends(sessions.from_own_form)
-    guarded = APIRouter(dependencies=[Depends(sessions.visitor), forms])
-    for part in (runs, audits, alerts, transcripts, queue, figures, downloads):
+    noted, forms = Depends(sessions.note_form), Depends(sessions.from_own_form)
+    guarded = APIRouter(dependencies=[noted, Depends(sessions.visitor), forms])
+    for part in (runs, audits, alerts, transcripts, queue, watches, figures, downloads):
         guarded.include_router(part.router)
     app.include_router(guarded, include_in_schema=False)
-    app.include_router(sessions.router, dependencies=[forms], include_in_schema=False)
+    app.include_router(sessions.router, dependencies=[noted, forms], include_in_schema=False)

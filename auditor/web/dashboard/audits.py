@@ -4,8 +4,9 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 from sqlalchemy import Connection
 
-from auditor.analysis.comparison import compare
+from auditor.analysis.comparison import Comparison, compare, compare_steps
 from auditor.analysis.result import Result, load_result
+from auditor.analysis.standing import Steps
 from auditor.core.errors import InputError
 from auditor.reports import opening, report
 from auditor.reports.figures.audit import of_audit
@@ -64,10 +65,10 @@ def show_comparison(
         chosen = [audits.get(db, number) for number in (a, b) if number is not None]
         recent = audit_list.finished(db, _CHOICES)
         try:
-            comparison = None if a is None or b is None else compare(db, a, b)
+            comparison = _compared(db, *chosen) if len(chosen) == 2 else None
         except InputError as error:
             refusal = str(error)
-    choices = {*recent, *(audit_list.Listed(c.id, c.run, c.step, c.state) for c in chosen)}
+    choices = {*recent, *(audit_list.Listed(c.id, c.run, c.step, tuple(c.suites)) for c in chosen)}
     return show_with_figures(
         request,
         "comparison",
@@ -78,6 +79,14 @@ def show_comparison(
         comparison=comparison,
         refusal=refusal,
     )
+
+
+def _compared(db: Connection, before: Audit, after: Audit) -> Comparison:
+    """Audits of different suites stand for their steps, which may share one."""
+    is_same_step = (before.run_id, before.step) == (after.run_id, after.step)
+    if is_same_step or not set(before.suites).isdisjoint(after.suites):
+        return compare(db, before.id, after.id)
+    return compare_steps(db, *(Steps(db, side.run_id).beside(side) for side in (before, after)))
 
 
 def _changes(db: Connection, result: Result, now: Summary, base: Audit | None) -> list[Remark]:

@@ -14,6 +14,7 @@ from auditor.alerts.stalls import remedy
 from auditor.alerts.wording import name
 from auditor.analysis.bars import of_values
 from auditor.analysis.labels import ROLES, paid
+from auditor.core.directions import NO_CLEAR_CHANGE
 from auditor.core.rounding import alone, counted, rounded
 from auditor.reports.figures import thoughts
 from auditor.reports.figures.output import embed
@@ -35,21 +36,15 @@ def show(request: Request, template: str, status: int = 200, /, **values: object
         "admitted": hasattr(request.state, "token"),
         "token": token,
         "can_write": token is None or token.can_write,
-        "csrf": request.session.setdefault("csrf", secrets.token_urlsafe()),
         "settings": request.app.state.store.settings,
         "path": request.url.path,
         "query": dict(request.query_params),
     }
+    if "csrf" not in values:
+        shared["csrf"] = request.session.setdefault("csrf", secrets.token_urlsafe())
     page = _TEMPLATES.get_template(f"{template}.html").render(shared | values)
     # Model text can hold half of a surrogate pair, which UTF-8 can't.
     return HTMLResponse(page.encode(errors="replace"), status, HEADERS)
-
-
-def show_problem(request: Request, status: int, detail: str) -> Response:
-    if status == HTTPStatus.UNAUTHORIZED:
-        wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-        return go_to(url("/sign-in", next=wanted if request.method == "GET" else None))
-    return show(request, "problem", status, phrase=HTTPStatus(status).phrase, detail=detail)
 
 
 def prepare() -> None:
@@ -100,6 +95,7 @@ _TEMPLATES.globals |= {
     "of_values": of_values,
     "remedy": remedy,
     "roles": ROLES,
+    "no_clear_change": NO_CLEAR_CHANGE,
     "series_name": name,
     "kind": lambda block: type(block).__name__,
 }

@@ -1,6 +1,7 @@
 """The list of runs, and one run over training."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
@@ -8,18 +9,24 @@ from sqlalchemy import Connection
 
 from auditor.alerts.wording import describe
 from auditor.analysis.gate import Decision, gate, gate_audit
-from auditor.analysis.history import load_history, load_layers
+from auditor.analysis.history import load_layers
+from auditor.analysis.outline import Outline, load_outline
 from auditor.analysis.policy import load_policy
-from auditor.analysis.pressure import load_courses
 from auditor.analysis.search import paged
+from auditor.analysis.standing import Steps
 from auditor.reports.figures.training import over_training
 from auditor.reports.opening import Remark, of_gate
-from auditor.store import alerts, audit_list, audits
+from auditor.service import status
+from auditor.store import alerts, audits, watches
+from auditor.store.audit_list import Filed
 from auditor.store.audits import Audit
 from auditor.web import routes
 from auditor.web.access import Stored
+from auditor.web.bodies import NewBaseline
+from auditor.web.dashboard import downloads
 from auditor.web.dashboard.figures import show_with_figures
-from auditor.web.dashboard.pages import show
+from auditor.web.dashboard.forms import BaselineForm, Posted, act_on, filled, show_form
+from auditor.web.dashboard.pages import show, url
 from auditor.web.health import Troubles
 
 router = APIRouter()
@@ -49,32 +56,84 @@ def list_runs(
 @router.get("/run")
 def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Response:
     with store.transaction() as db:
-        history = load_history(db, name, store.settings)
-        found = audit_list.of_run(db, name)
-        decision, by_layer = gate_of(db, name) if found else None, load_layers(db, history)
-        pressure = load_courses(db, history)
-    page, pages, span = paged(len(found), page, _ROWS)
-    current = {p.audit for curve in history.series for p in curve.points if p.current}
+        steps = Steps(db, audits.run_named(db, name))
+        outline = outline_of(request, db, name, steps.filed)
+        page, pages, span = paged(len(steps.filed), page, _ROWS)
+        history, listed = outline.history, steps.filed[::-1][span]
+        own = outline.points(db, {audit.step for audit in listed})
+        decision = gate_of(db, name, steps=steps) if listed else None
+        by_layer, followed = load_layers(db, history), watches.page(db, steps.run_id)
+    points = {curve.series: {point.audit: point for point in curve.points} for curve in own}
     watched = [curve for curve in history.series if curve.watched]
-    listed = [curve for curve in watched if curve.is_listed] or watched
-    suites = dict.fromkeys(curve.suite for curve in history.series)
+    columns = [curve for curve in watched if curve.is_listed] or watched
+    latest = {suite: found.kept[-1] for suite, found in outline.suites.items() if found.kept}
     return show_with_figures(
         request,
         "run",
-        {suite: over_training(history, suite, by_layer, pressure) for suite in suites},
+        {
+            s: over_training(history, s, by_layer, outline.pressure, outline.stretches.get(s, ()))
+            for s in outline.suites
+        },
         history=history,
         gate=decision,
-        count=len(found),
-        current=[audit for audit in found if audit.id in current],
-        audits=found[span],
-        columns=[(curve, {point.audit: point for point in curve.points}) for curve in listed],
+        count=len(steps.filed),
+        latest=max(latest.values(), key=lambda audit: (audit.step, audit.id), default=None),
+        comparisons=_comparisons(outline),
+        audits=listed,
+        columns=[(curve, points.get(curve.series, {})) for curve in columns],
         paged={"page": page, "pages": pages},
+        watches=[status.of_watch(watch) for watch in followed],
     )
 
 
-def gate_of(db: Connection, run: str, audit: Audit | None = None) -> tuple[Decision, Remark]:
+@router.get("/report")
+def show_report(store: Stored, run: str, audit: int | None = None) -> Response:
+    """For links, since a browser would resolve a `..` in a name that is in the path."""
+    return downloads.show_report(store, run, audit)
+
+
+@router.get("/baseline")
+def ask_for_baseline(request: Request, run: str = "", step: int | None = None) -> Response:
+    return show_form(request, BaselineForm(run=run, step=step))
+
+
+@router.post("/baseline")
+def move_baseline(request: Request, store: Stored, posted: Posted) -> Response:
+    form = BaselineForm(filled(posted))
+
+    def moved() -> str:
+        routes.move_baseline(store, str(form.run.data), NewBaseline(step=form["step"].data))
+        return url("/run", name=form.run.data)
+
+    return act_on(request, form, moved)
+
+
+def outline_of(
+    request: Request, db: Connection, run: str, filed: Sequence[Filed] | None = None
+) -> Outline:
+    state = request.app.state
+    return load_outline(db, run, state.store.settings, state.stretches, filed)
+
+
+def _comparisons(outline: Outline) -> dict[str, str]:
+    """By suite, from its baseline to its latest audit, or from its first if those are one."""
+    found = {}
+    for suite, own in outline.suites.items():
+        if len(own.steps) > 1:
+            last = own.kept[-1].id
+            first = own.kept[0].id if own.baseline in (None, last) else own.baseline
+            found[suite] = url("/compare", a=first, b=last)
+    return found
+
+
+def gate_of(
+    db: Connection, run: str, audit: Audit | None = None, steps: Steps | None = None
+) -> tuple[Decision, Remark]:
     """Of an audit's step, or else the run's last. Searching earlier steps would take too long."""
-    decision = gate_audit(db, audit, _POLICY) if audit else gate(db, run, _POLICY, search=False)
+    if audit:
+        decision = gate_audit(db, audit, _POLICY)
+    else:
+        decision = gate(db, run, _POLICY, search=False, steps=steps)
     read = (check.audit for check in decision.checks if check.audit)
     shown = audit.id if audit else max(read, default=0)
     return decision, of_gate(decision, "the default policy", shown)

@@ -25,6 +25,7 @@ class Search(BaseModel):
     flag: bool | None = None
     item: str | None = None
     text: Annotated[str, Field(max_length=500)] | None = None
+    reasoning_only: bool = False
     page: int = 1
 
     @model_validator(mode="before")

@@ -1,4 +1,16 @@
-// Keeps the element marked `data-live` up to date. Every page works without this.
+// Every page works without this.
+
+// A double click sends a form once. After a moment it may be sent again, as the first may be lost.
+const sending = new WeakSet();
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  if (sending.has(form)) return event.preventDefault();
+  sending.add(form);
+  setTimeout(() => sending.delete(form), 2000);
+});
+
+// Keeps the element marked `data-live` up to date.
 const PAUSE = 2000;
 
 async function refresh() {
