@@ -100,13 +100,13 @@ def load_courses(
 def _courses(
     reader: tuple[str, str, str], steps: Sequence[int], by_dims: Mapping[str, Mapping[int, Pressed]]
 ) -> Iterator[RewardCourse]:
-    places = {step: place for place, step in enumerate(steps := sorted(steps))}
+    places = {step: place for place, step in enumerate(sorted(steps))}
     tallies = {
         dims: {places[step]: found for step, row in own.items() if (found := tally(row))}
         for dims, own in by_dims.items()
     }
     if _width(len(steps), tallies) > 1:
-        yield from pooled_courses(reader, [[step] for step in steps], tallies)
+        yield from pooled_courses(reader, [[step] for step in places], tallies)
         return
     for dims, own in by_dims.items():
         spans = [Span(s, s, r.value, r.low, r.high, r.reason) for s, r in sorted(own.items())]

@@ -22,6 +22,9 @@ from auditor.web.dashboard import (
     watches,
 )
 
+PARTS = runs, audits, alerts, transcripts, queue, watches, figures, downloads
+"""Those whose pages need a session."""
+
 
 def add_to(app: FastAPI, settings: Settings) -> None:
     pages.prepare()
@@ -38,7 +41,7 @@ def add_to(app: FastAPI, settings: Settings) -> None:
     app.mount("/static", StaticFiles(packages=[("auditor.web", "static")]))
     noted, forms = Depends(sessions.note_form), Depends(sessions.from_own_form)
     guarded = APIRouter(dependencies=[noted, Depends(sessions.visitor), forms])
-    for part in (runs, audits, alerts, transcripts, queue, watches, figures, downloads):
+    for part in PARTS:
         guarded.include_router(part.router)
     app.include_router(guarded, include_in_schema=False)
     app.include_router(sessions.router, dependencies=[noted, forms], include_in_schema=False)
