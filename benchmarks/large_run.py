@@ -29,6 +29,13 @@ _CONFIG = {"samples": SAMPLES, "max_tokens": 48, "text": {"encoder": None}}
 _WORDS = ("first", "add", "carry", "the", "sum", "so", "that", "gives", "then", "check", "naïve")
 _EXTRA_WORDS = 80
 """With their token ids, they bring a rollout's row to about 1.9 kB."""
+_SPOIL_FROZEN = """
+UPDATE metrics AS frozen SET (value, low, high, stderr, per_item) = (
+    SELECT value, low, high, stderr, per_item FROM metrics WHERE dims = '{}'
+    AND (audit_id, metric, monitor, scope) = (frozen.audit_id, frozen.metric, 'text', frozen.scope)
+) WHERE audit_id = ? AND monitor = 'text' AND dims = '{"fit": "frozen"}'
+"""
+"""The frozen monitor reads the unspoiled text, and while it holds there is no alert."""
 
 
 def seed(folder: Path) -> None:
@@ -77,6 +84,8 @@ def _three_checkpoints(model: Path, home: Path) -> None:
             commit = stage(store, plan, Job("", {"suite": SUITE}, audit_id=audit_id))
             with store.transaction() as db:
                 commit(db)
+        with closing(connect(home)) as db, db:
+            db.execute(_SPOIL_FROZEN, [DROPPED])
         _review(store)
     with closing(connect(home)) as db, db:
         _lengthen(db)
