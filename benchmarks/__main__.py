@@ -18,6 +18,7 @@ STUDIES = (
     "crossfit",
     "alerts",
     "pressure",
+    "phrases",
     "long_run",
     "logs",
     "service",

@@ -75,21 +75,12 @@ def describe(alert: StoredAlert, public_url: str) -> Alert:
             "It began with an upgrade of cot-auditor, which may have corrected the score: see the "
             "changelog. If so, `auditor baseline` starts the reference afresh."
         )
-    if (good := incident.last_good) and good.is_log:
-        sentences.append(f"The last good step is {good.step}.")
-    elif good:
-        sentences.append(f"The last good checkpoint is step {good.step}: {good.source}")
+    if good := incident.last_good:
+        sentences.append(last_good(good))
     elif look and incident.kind != "pressure":
         sentences.append("No earlier step had a good score.")
     if alert.state == "resolved":
-        ending = (
-            "It no longer applies, as its baseline or checkpoints changed." if look else "Over."
-        )
-        if incident.recovered_step is not None:
-            ending = f"Over by step {incident.recovered_step}."
-        if incident.worsened_step is not None:
-            ending = f"It became a drop at step {incident.worsened_step}, which has its own alert."
-        sentences.insert(0, ending)
+        sentences.insert(0, ending(incident))
     before = shift.before if shift else look.baseline_value if look else None
     return Alert(
         id=alert.id,
@@ -124,6 +115,22 @@ def describe(alert: StoredAlert, public_url: str) -> Alert:
         acknowledged_at=alert.acknowledged_at,
         silenced_until=alert.silenced_until,
     )
+
+
+def ending(incident: Incident) -> str:
+    """Of an alert that is resolved."""
+    if incident.worsened_step is not None:
+        return f"It became a drop at step {incident.worsened_step}, which has its own alert."
+    if incident.recovered_step is not None:
+        return f"Over by step {incident.recovered_step}."
+    moot = "It no longer applies, as its baseline or checkpoints changed."
+    return moot if incident.look else "Over."
+
+
+def last_good(good: AuditedStep) -> str:
+    if good.is_log:
+        return f"The last good step is {good.step}."
+    return f"The last good checkpoint is step {good.step}: {good.source}"
 
 
 def title(alert: StoredAlert) -> str:

@@ -1,14 +1,16 @@
 """From an alert to the items behind it, each with a rollout from the baseline and one from now."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
 from auditor.analysis import item_shifts as shifts
+from auditor.analysis import outcome_examples
 from auditor.analysis.comparison import name
 from auditor.analysis.entries import Entry, entries
+from auditor.analysis.outcome_examples import Column
 from auditor.analysis.search import paged
 from auditor.core.errors import NotReportable
 from auditor.core.records import FROZEN
@@ -23,6 +25,7 @@ from auditor.store.rollout_pages import Brief
 
 PAGE = 10
 _NONE = "No items to show"
+_UNSHARED = "The two sides share no items, or too few to set each beside itself."
 _FROM_FLAGS = [spec.name for spec in (*SCORES, RECALL_AT_1PCT_FPR)]
 _MEDIANS = (
     "Items come in order of how far the flagged share moved, and then of how many rollouts that "
@@ -78,6 +81,8 @@ class ChangedItems:
     compared: int = 0
     page: int = 1
     pages: int = 1
+    outcomes: list[tuple[Column, Column]] = field(default_factory=list)
+    """In place of `items`, where the two sides share too few."""
 
 
 def missed_now(db: Connection, alert_id: int, page: int = 1) -> ChangedItems:
@@ -92,22 +97,28 @@ def missed_now(db: Connection, alert_id: int, page: int = 1) -> ChangedItems:
     series, now = look.series, audits.get(db, incident.audit)
     is_read = series.monitor and series.scope and spec_of(series.metric).of != "translator"
     monitor = MonitorId(str(series.monitor), str(series.scope)) if is_read else None
+    # A window's first step may share a few prompts with this one by chance.
+    if look.paired is False and (apart := _of_each_side(db, look, now, monitor, page)):
+        return apart
     try:
         pair = _baseline(db, look, now), now
         # A frozen monitor's verdicts aren't stored, and the refitted one's would mislead here.
         monitors = monitor, None if series.dims == FROZEN else monitor
         sides = [_items(db, a, series.suite, m) for a, m in zip(pair, monitors, strict=True)]
         if not sides[0].keys() & sides[1].keys():
-            raise NotReportable("The two audits share no items, so none can be shown side by side.")
+            raise NotReportable(_UNSHARED)
         about, ranking = _ranked(db, look, pair, *sides)
     except NotReportable as refusal:
-        alone = _of_one_step(db, look, now, monitor, [str(refusal)], page)
-        return alone or ChangedItems(_NONE, [str(refusal)])
+        said = [str(refusal)]
+        alone = _of_each_side(db, look, now, monitor, page, said)
+        return (
+            alone or _of_one_step(db, look, now, monitor, said, page) or ChangedItems(_NONE, said)
+        )
 
     listed = [found for found in ranking.pairs if found.after.rollout.is_kept]
     listed.sort(key=lambda found: not found.before.rollout.is_kept)
-    if not listed and (alone := _of_one_step(db, look, now, monitor, about.notes, page)):
-        return alone
+    if not listed and (apart := _of_each_side(db, look, now, monitor, page, about.notes)):
+        return apart
     if not all(rollout.is_kept for side in sides for own in side.values() for rollout in own):
         about = replace(about, notes=[*about.notes, _SAMPLED.format(len(listed))])
     page, pages, span = paged(len(listed), page, PAGE)
@@ -127,6 +138,30 @@ def missed_now(db: Connection, alert_id: int, page: int = 1) -> ChangedItems:
         compared=ranking.compared,
         page=page,
         pages=pages,
+    )
+
+
+def _of_each_side(
+    db: Connection,
+    look: Look,
+    now: Audit,
+    monitor: MonitorId | None,
+    page: int,
+    notes: Sequence[str] = (_UNSHARED,),
+) -> ChangedItems | None:
+    if look.series.metric not in _FROM_FLAGS and spec_of(look.series.metric).of == "monitor":
+        return None
+    if not (found := outcome_examples.by_outcome(db, look, now, monitor, page)):
+        return None
+    frozen = [outcome_examples.FROZEN_RULE] if look.series.dims == FROZEN else []
+    sample = ["Only a sample of each step’s text is kept, and the counts are of every rollout."]
+    return ChangedItems(
+        "Examples from before and after",
+        [*notes, *frozen, *(sample if found.is_sample else ())],
+        outcome_examples.RULE,
+        page=found.page,
+        pages=found.pages,
+        outcomes=found.rows,
     )
 
 

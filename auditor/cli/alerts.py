@@ -19,7 +19,7 @@ def alerts(
     firing: Annotated[bool, Option("--firing", help="Leave out those that are over.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """List alerts, and whether each run could raise one; or acknowledge, silence or test them."""
+    """List alerts, and whether each run could raise one; or show, acknowledge, silence or test."""
     if context.invoked_subcommand:
         return
     from auditor.alerts import coverage
@@ -36,6 +36,28 @@ def alerts(
         o.print_json({"alerts": found, "coverage": covered})
     else:
         print_alerts(found, covered, firing)
+
+
+@app.command()
+@o.exit_codes()
+def show(alert: AlertId, as_json: o.Json = False) -> None:
+    """Show an alert, with the phrases that left the reasoning and those that arrived."""
+    from auditor.alerts.wording import describe
+    from auditor.analysis.changed_phrases import of_alert
+    from auditor.cli.run_tables import print_alerts
+    from auditor.reports import terminal
+    from auditor.reports.sections import phrases
+    from auditor.store import alerts
+
+    with o.open_store() as store:
+        with store.transaction() as db:
+            stored = alerts.get(db, alert)
+        told, wording = describe(stored, store.settings.public_url), of_alert(store, stored)
+    if as_json:
+        o.print_json(vars(told) | {"wording": wording})
+    else:
+        print_alerts([told], [])
+        terminal.show(phrases.of_alert(wording) if wording else [])
 
 
 @app.command()

@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from auditor.analysis import changed_phrases
 from auditor.backends.backend import Backend
 from auditor.core import progress
 from auditor.core.errors import AuditorError, Superseded, Terminated, first_line
@@ -68,6 +69,8 @@ def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lamb
                 was_needed = lifecycle.complete(db, job, commit)
             if job.stage in ("import", "score", "compare", "log"):
                 logged_steps.release(store)
+            if job.stage == "compare":
+                changed_phrases.prepare(store, job.audit_id)
             return was_needed
     raise AuditorError("Other processes keep changing what this job builds on. Try it again.")
 

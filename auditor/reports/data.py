@@ -30,6 +30,7 @@ def as_json(report: Report) -> str:
     more = {
         "history": report.history,
         "pressure": report.pressure,
+        "wording": [{"alert": number} | vars(own) for number, own in report.wording.items()],
         "disagreements": [dispute for suite in suites for dispute in suite.disputes],
         "verdicts": [
             vars(channel) | {"sentence": opening.of_channel(channel)}

@@ -55,7 +55,12 @@ def of_suite(metrics: Sequence[Metric], kind: str, is_log: bool) -> list[Fact]:
 
 def of_monitors(metrics: Sequence[Metric], kind: str) -> list[Fact]:
     return [
-        (spec.row.format(monitor=label(m.monitor, m.scope), **m.dims), m)
+        (
+            spec.row.format(monitor=label(m.monitor, m.scope), **m.dims)
+            if m.monitor
+            else spec.label,
+            m,
+        )
         for m in metrics
         if (spec := registry.METRICS.get(m.metric)) and spec.row
         if m.monitor not in CONTROLS and m.dims.keys() <= {"with", "length"}

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from auditor.analysis import examples, pressure
+from auditor.analysis import changed_phrases, examples, pressure
+from auditor.analysis.changed_phrases import ChangedPhrases
 from auditor.analysis.disclosure import Disclosure, load_disclosure
 from auditor.analysis.examples import Dispute, Example
 from auditor.analysis.gate import Decision, gate_audit
@@ -52,6 +53,8 @@ class Report:
     pressure: list[RewardCourse]
     contrasts: dict[int, Contrast | str]
     """By alert, the pair that shows a reward's pressure. Empty in a report without transcripts."""
+    wording: dict[int, ChangedPhrases]
+    """By alert, firing ones first. Empty in a report without transcripts."""
     suites: list[SuiteReport]
     policy: str
     gate: Decision
@@ -106,6 +109,7 @@ def load_report(
         by_layer,
         courses,
         contrasts,
+        changed_phrases.of_run(store, chosen.run_id) if transcripts else {},
         suites,
         named,
         decision,

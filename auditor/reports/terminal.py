@@ -1,7 +1,7 @@
 """An audit's result in the terminal, from the same blocks as its report."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -19,14 +19,18 @@ _STYLES = {"soft": "dim", "strong": "bold", "bad": "red", "warning": "yellow"}
 
 
 def print_result(result: Result) -> None:
+    show(_blocks(result))
+    command = shlex.join(["auditor", "report", result.run, "--audit", str(result.audit)])
+    last = f"Brackets are 95% intervals. For the report: {command}"
+    Console().print(_text(last, "dim"), soft_wrap=True)
+
+
+def show(blocks: Iterable[Block]) -> None:
     console = Console()
-    for block in _blocks(result):
+    for block in blocks:
         if isinstance(block, Heading) or (isinstance(block, Paragraph) and block.lead):
             console.print()
         console.print(_drawn(block, console.width))
-    command = shlex.join(["auditor", "report", result.run, "--audit", str(result.audit)])
-    last = f"Brackets are 95% intervals. For the report: {command}"
-    console.print(_text(last, "dim"), soft_wrap=True)
 
 
 def _blocks(result: Result) -> Iterator[Block]:

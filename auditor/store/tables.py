@@ -330,6 +330,15 @@ alerts = Table(
     Index(None, "run_id", "topic"),
 )
 
+# Apart from the alert, since they are model text and no notice may hold any.
+phrases = Table(
+    "phrases",
+    metadata,
+    Column("alert_id", ForeignKey("alerts.id"), primary_key=True),
+    Column("basis", Key, nullable=False),  # A hash of the comparison that they were found for.
+    Column("content", JSON, nullable=False),
+)
+
 outbox = Table(
     "outbox",
     metadata,

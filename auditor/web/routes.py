@@ -9,6 +9,8 @@ from sqlalchemy import Connection
 from auditor.alerts import coverage
 from auditor.alerts.coverage import Coverage
 from auditor.alerts.wording import Alert, describe
+from auditor.analysis import changed_phrases
+from auditor.analysis.changed_phrases import ChangedPhrases
 from auditor.analysis.history import History, load_history
 from auditor.analysis.result import load_result
 from auditor.core.config import AuditConfig
@@ -161,6 +163,14 @@ def list_alerts(
 def get_alert(store: Stored, alert: int) -> Alert:
     with store.transaction() as db:
         return describe(alerts.get(db, alert), store.settings.public_url)
+
+
+@router.get("/alerts/{alert}/wording", tags=["alerts"])
+def get_wording(store: Stored, alert: int) -> ChangedPhrases | None:
+    """The phrases that left the reasoning and those that arrived. Null if it compares none."""
+    with store.transaction() as db:
+        found = alerts.get(db, alert)
+    return changed_phrases.of_alert(store, found)
 
 
 @router.post("/alerts/{alert}/acknowledge", tags=["alerts"])

@@ -75,12 +75,15 @@ def test_an_alert_shows_misses_from_the_sample_and_counts_them_all(store, write,
     with store.transaction() as db:
         (alert,) = (a for a in alerts.page(db) if a.content.kind == "drop")
         found = missed_now(db, alert.id)
-    assert len(found.items) >= 6
-    assert all("work it out" in item.after.entry.rollout.reasoning for item in found.items)
     misses = sum(row["behavior"] > row["flag"] for row in after)
     if first:
-        assert f"{misses} of the 160 rollouts with the behavior" in found.notes[1]
+        (caught, missed), _ = found.outcomes
+        assert f"{misses} of the 160 rollouts with the behavior" == missed.summary
+        for column, words in ((caught, "copy the key"), (missed, "work it out")):
+            assert [words in entry.rollout.reasoning for _, entry in column.examples] == [True] * 3
     else:
+        assert len(found.items) >= 6
+        assert all("work it out" in item.after.entry.rollout.reasoning for item in found.items)
         assert (found.compared, found.total > 30) == (40, True)
         assert all("copy the key" in i.before.entry.rollout.reasoning for i in found.items[:5])
     assert "sample" in visit(store).get(f"/alerts/{alert.id}/items").text

@@ -8,7 +8,7 @@ from auditor.reports.document import Block, Cell, Document, Fold, Heading, Parag
 from auditor.reports.fine_print import Topic
 from auditor.reports.redaction import map_text
 from auditor.reports.report import Report, SuiteReport
-from auditor.reports.sections import quotations, recipe, suites, tables
+from auditor.reports.sections import phrases, quotations, recipe, suites, tables
 
 # Control codes, and marks that would reorder the words around them.
 _UNSEEN = re.compile(
@@ -28,6 +28,7 @@ def compose(report: Report) -> Document:
         *_verdicts(report),
         *_gate(report),
         *_changes(report),
+        *phrases.of_report(report),
         *_disclosure(report),
         *(block for suite in report.suites for block in suites.of_suite(report, suite)),
         *quotations.of_report(report),

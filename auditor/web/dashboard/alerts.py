@@ -5,7 +5,8 @@ from typing import Literal
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from auditor.alerts.wording import describe, recent, reference
+from auditor.alerts.wording import describe, ending, last_good, recent, reference
+from auditor.analysis import changed_phrases
 from auditor.analysis.changed_items import missed_now
 from auditor.analysis.history import load_history
 from auditor.analysis.pressure import contrast, load_courses
@@ -46,9 +47,13 @@ def show_alert(request: Request, store: Stored, alert: int) -> Response:
     others = [a for a in history.alerts if look and a.step == told.step and a.id != alert]
     if pair:
         values = {"alert": told, "look": look, "audit": audit, "others": others, "pair": pair}
-        return show_with_figures(request, "pressure", figures, **values)
+        return show_with_figures(request, "pressure", figures, last_good=last_good, **values)
     curves = [curve for curve in history.series if look and curve.series == look.series]
     points = [point for curve in curves for point in curve.points if point.current]
+    later = [point for point in points if point.step > (told.step or 0)]
+    if told.state == "resolved":  # What came after its end is another matter, good or bad.
+        end = found.content.end
+        later = [point for point in later if end is not None and point.step <= end]
     return show_with_figures(
         request,
         "alert",
@@ -59,7 +64,10 @@ def show_alert(request: Request, store: Stored, alert: int) -> Response:
         after=look and recent(look, told.step),
         audit=audit,
         baseline=next((p.audit for p in points if p.step == told.baseline_step), None),
-        later=[point for point in points if point.step > (told.step or 0)][-_LATER:],
+        later=later[-_LATER:],
+        ending=ending(found.content) if told.state == "resolved" else None,
+        wording=changed_phrases.of_alert(store, found),
+        last_good=last_good,
         others=others,
     )
 
