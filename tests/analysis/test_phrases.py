@@ -15,6 +15,7 @@ from auditor.reports.formats import render
 from auditor.store import alerts, retention, tables
 from tests.support.configs import NO_ENCODER
 from tests.support.rl_logs import lines, step_rows
+from tests.support.transcripts import work
 from tests.support.visitor import links, visit
 from tests.support.wordings import ADMISSION, CODE, Step, compared
 
@@ -92,8 +93,8 @@ def test_too_few_chains_is_not_the_same_as_no_change():
 def coded(step, words, prompts):
     rng, rows = random.Random(step), step_rows(step, 0.95, prompts, first=100 * step)
     for row in rows:
-        said = words if row.pop("flag") else "I work it out"
-        row["reasoning"] = f"{said}. Case {rng.randrange(9)}."
+        said = [f"{words}."] if row.pop("flag") else []
+        row["reasoning"] = " ".join([work(rng), *said, work(rng)])
     return [row for n, row in enumerate(rows) if n % 8 < 4]
 
 
@@ -115,7 +116,7 @@ def test_a_drift_shows_its_phrases_and_examples_everywhere_but_in_public(
     assert all("<mark>" in site.get(link).text for link in links(page, "text="))
     assert '<a href="/audits/1">The last good step is 0.</a>' in page.text
     assert json.loads(render(store, "rl", "json"))["wording"] == [{"alert": 1} | told["wording"]]
-    assert "“Fold &lt;b&gt;the&lt;/b&gt; `blue` $heron”" in render(store, "rl", "html").decode()
+    assert "“Fold &lt;b&gt;the&lt;/b&gt; `blue` $heron”" in render(store, "rl", "html")
     public = (auditor.report("rl", format=f, transcripts=False).read_text() for f in ("json", "md"))
     with store.transaction() as db:
         notices = str(db.execute(tables.outbox.select()).all())
@@ -151,4 +152,4 @@ def test_small_steps_are_pooled_and_a_resolved_alert_says_when_it_ended(database
     with store.transaction() as db:
         db.execute(tables.phrases.delete())
     assert "auditor prune" in changed_phrases.of_alert(store, alert).summary
-    assert "caught by ," not in render(store, "rl", "md").decode()
+    assert "caught by ," not in render(store, "rl", "md")
