@@ -1,1 +1,1 @@
-"""Finds, verifies, pins and fingerprints models on disk or the Hub, without loading them."""
+"""Finds, verifies, pins and fingerprints models wherever they lie, without loading them."""

@@ -1,4 +1,4 @@
-"""Which folders and Hub repositories a request to the service may name."""
+"""Which folders, buckets and Hub repositories a request to the service may name."""
 
 import os
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from auditor.checkpoints.files import loader_files
 from auditor.checkpoints.hub import is_repository
+from auditor.core import buckets
 from auditor.core.config import local_path
 from auditor.core.errors import InputError
 
@@ -16,7 +17,7 @@ _LONGEST_NAME = 255
 @dataclass(frozen=True)
 class Allowed:
     roots: tuple[str, ...] = ()
-    """Resolved absolute folders."""
+    """Resolved absolute folders, and URLs of folders in object storage."""
     hub: tuple[str, ...] = ()
     """Owners (`org` or `org/`) and repositories (`org/name`)."""
 
@@ -26,7 +27,7 @@ class Allowed:
             # An adapter's base is given its revision only if no such folder exists.
             name = source.partition("@")[0][:200]
             raise InputError(
-                f"{name!r} is not allowed. A folder, and whatever its files link to, must "
+                f"{name!r} is not allowed. A URL, a folder and whatever its files link to must "
                 "be under AUDITOR_ALLOWED_ROOTS, and a Hub id must match AUDITOR_ALLOWED_HUB."
             )
 
@@ -39,6 +40,9 @@ class Allowed:
     def _admits(self, source: str) -> bool:
         if not _is_well_formed(source):
             return False
+        if buckets.is_url(source):
+            url = f"{buckets.checked(source)}/"
+            return any(url.startswith(f"{root}/") for root in self.roots)
         path = local_path(source)
         repository, _, revision = source.partition("@")
         if is_repository(repository) and not os.path.exists(path):  # noqa: PTH110 (never raises)

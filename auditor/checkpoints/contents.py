@@ -4,7 +4,7 @@ import filecmp
 import logging
 from pathlib import Path
 
-from auditor.checkpoints import layouts
+from auditor.checkpoints import distcp, layouts
 from auditor.checkpoints.files import loader_files
 from auditor.checkpoints.permissions import require_readable
 from auditor.checkpoints.verification import (
@@ -33,7 +33,7 @@ def adapter_of(folder: Path) -> Path | None:
     if len(found) > 1:
         raise several_adapters(folder, found)
     if not found:
-        _refuse_other_layouts(folder, names)
+        _refuse_verls_base(folder)
         _refuse_to_skip_adapters(folder, names)
         return None
     if below and layouts.is_set_aside(below[0], folder):
@@ -54,9 +54,35 @@ def several_adapters(folder: Path, adapters: list[Path]) -> Unfit:
     )
 
 
+def shards_of(folder: Path) -> Path | None:
+    """The folder of its model's `.distcp` files, if it has no other weights. It may be `folder`."""
+    found = layouts.shard_folders(folder, layouts.names_in(folder))
+    if len(found) > 1:
+        names = ", ".join(str(one.relative_to(folder)) for one in found)
+        raise Unfit(f"{folder} holds several models ({names}). Audit one with `auditor run`.")
+    if not found:
+        return None
+    saved = distcp.tensors(found[0])
+    if not saved:
+        raise Unfit(f"{found[0]} holds a trainer's state, and no model.")
+    if any("embedding.word_embeddings." in name for name in saved):
+        raise Unfit(
+            f"{folder} is in Megatron's layout, whose fused tensors depend on settings that it "
+            "doesn't hold. Export it in Hugging Face's format, as with Megatron Bridge."
+        )
+    if any(".lora_" in name for name in saved):
+        raise Unfit(
+            f"{folder} holds an adapter in .distcp files, which don't give its scale. Save the "
+            "adapter with PEFT's save_pretrained."
+        )
+    return found[0]
+
+
 def whole_weights(folder: Path) -> list[Path]:
     """The folder's weight files that an audit may read, once each is known to be whole."""
     adapter = adapter_of(folder)
+    if adapter is None and (shards := shards_of(folder)):
+        return distcp.complete_shards(shards)
     files = complete_weights(adapter, ADAPTER_WEIGHTS) if adapter else []
     if adapter is None or holds_base(folder, adapter):
         files += complete_weights(folder, MODEL_WEIGHTS)
@@ -133,17 +159,9 @@ def _is_base(folder: Path, named: str | None) -> bool | None:
     return None if unmatched else not different
 
 
-def _refuse_other_layouts(folder: Path, names: frozenset[str]) -> None:
+def _refuse_verls_base(folder: Path) -> None:
     if folder.name == "huggingface" and layouts.VERL_ADAPTER in layouts.names_in(folder.parent):
         raise Unfit(
             f"{folder} lacks the adapter that was trained. Audit "
             f"{folder.parent / layouts.VERL_ADAPTER}."
-        )
-    # Shards come before their index, and the optimizer's state may lie beside them.
-    has_weights = any(name in MODEL_WEIGHTS or name.endswith(".safetensors") for name in names)
-    if not has_weights and layouts.is_distributed(folder):
-        raise Unfit(
-            f"{folder} holds PyTorch's distributed checkpoint (.distcp files), which the auditor "
-            "can't load. Have the trainer also save Hugging Face weights, or convert it with the "
-            "trainer's own script."
         )

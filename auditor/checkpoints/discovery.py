@@ -1,28 +1,27 @@
 """Lists a training run's checkpoints, without ever writing among them."""
 
 import os
-import re
-from collections.abc import Container
+from collections.abc import Collection
 from pathlib import Path
 
-from auditor.checkpoints import coconut, hub, layouts, trainer
+from auditor.checkpoints import coconut, hub, layouts, trainer, uploads
 from auditor.checkpoints.permissions import denial
 from auditor.checkpoints.readiness import examine, examine_file
 from auditor.checkpoints.revisions import hub_sightings
 from auditor.checkpoints.sighting import Sighting
+from auditor.core import buckets
 from auditor.core.config import local_path
 from auditor.core.errors import InputError, first_line
 
-# Names that only a checkpoint has, so that even an empty folder is one on its way.
-_ANNOUNCED = re.compile(r"checkpoint-[0-9]+|global_step[0-9]+_hf")
 
-
-def discover(source: str, known: Container[tuple[int, str]] = ()) -> list[Sighting]:
+def discover(source: str, known: Collection[tuple[int, str]] = ()) -> list[Sighting]:
     """Every checkpoint of what `watch_source` returned, by step.
 
     The weights of a (step, signature) in `known` are not opened, so a fault in them is not
     reported again.
     """
+    if buckets.is_url(source):
+        return uploads.sightings(source, known)
     run = local_path(source)
     if "/" in source and hub.is_repository(source) and not os.path.isdir(run):  # noqa: PTH112
         return hub_sightings(source)
@@ -47,9 +46,11 @@ def has_checkpoints(folder: str) -> bool:
 
 
 def watch_source(source: str) -> str:
-    """An absolute folder, which training may be yet to create, or a Hub repository."""
+    """An absolute folder, which training may be yet to create, a URL or a Hub repository."""
     if not source.strip():
         raise InputError("Give the folder or Hub repository that the checkpoints are saved to.")
+    if buckets.is_url(source):
+        return buckets.checked(source)
     path = local_path(source)
     try:
         folder = path.resolve()
@@ -78,7 +79,7 @@ def _refuse_one_checkpoint(folder: Path) -> None:
     if _checkpoints(folder):  # A finished run often has its last model beside its checkpoints.
         return
     names, place = layouts.names_in(folder), layouts.step_of(folder)
-    nested = layouts.verl_model(folder, names) or layouts.named_adapters(folder, names)
+    nested = layouts.model_in(folder, names) != folder or layouts.is_distributed(folder)
     if place and (names & layouts.MODEL_FILES or nested or folder.name == "actor"):
         top = next(p for p in (folder, *folder.parents) if layouts.step_in(p.name) is not None)
         raise InputError(
@@ -105,22 +106,16 @@ def _checkpoints(run: Path) -> dict[int, tuple[Path, frozenset[str]]]:
     except (OSError, ValueError) as error:
         raise InputError(f"Can't read the run folder {run}: {first_line(error)}.") from error
     found: dict[int, tuple[Path, frozenset[str]]] = {}
-    unloadable: dict[int, tuple[Path, frozenset[str]]] = {}
-    # A name that a trainer gave beats a copy's, such as checkpoint-100-merged.
-    for name in sorted(children, key=lambda name: (not _ANNOUNCED.match(name), len(name), name)):
+    others: dict[int, tuple[Path, frozenset[str]]] = {}
+    for name in sorted(children, key=layouts.precedence):
         step = layouts.step_in(name)
         if step is None or step in found:
             continue
         top = run / name
         names = layouts.names_in(top)
-        if (
-            names & layouts.MODEL_FILES
-            or (_ANNOUNCED.fullmatch(name) and os.path.isdir(top))  # noqa: PTH112 (never raises)
-            or (coconut.NAME.fullmatch(name) and coconut.is_file(top))
-            or layouts.verl_model(top, names)
-            or layouts.named_adapters(top, names)
-        ):
+        is_coconuts = coconut.NAME.fullmatch(name) and coconut.is_file(top)
+        if is_coconuts or layouts.is_checkpoint(top, names):
             found[step] = top, names
         elif layouts.is_closed(top) or layouts.is_distributed(top):
-            unloadable.setdefault(step, (top, names))
-    return unloadable | found  # A converted copy stands for its step.
+            others.setdefault(step, (top, names))
+    return others | found  # A converted copy stands for its step.

@@ -12,8 +12,8 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
 
-from auditor.checkpoints import coconut
-from auditor.checkpoints.layouts import adapters_below, is_named_adapter, names_in
+from auditor.checkpoints import coconut, distcp
+from auditor.checkpoints.layouts import adapters_below, is_named_adapter, names_in, shard_folders
 from auditor.checkpoints.verification import (
     ADAPTER_WEIGHTS,
     MODEL_WEIGHTS,
@@ -54,6 +54,12 @@ def loader_files(folder: Path) -> dict[str, str]:
     for adapter in adapters_below(folder, names):
         inner = _own_files(adapter, names_in(adapter))
         files |= {f"{adapter.relative_to(folder)}/{name}": path for name, path in inner.items()}
+    for inner in shard_folders(folder, names):
+        paths = [index := inner / distcp.INDEX]
+        if version := stamp(index):
+            with suppress(InputError):
+                paths += [inner / name for name in _shards(index, version)]
+        files |= {str(path.relative_to(folder)): str(path) for path in paths}
     if "tokenizer_config.json" not in names and is_named_adapter(folder):
         # The Trainer leaves the tokenizer one level up.
         for name, path in _own_files(folder.parent, names_in(folder.parent)).items():
@@ -78,7 +84,7 @@ def _own_files(folder: Path, names: frozenset[str]) -> dict[str, str]:
 
 @lru_cache(maxsize=4096)
 def _shards(index: Path, version: Stamp) -> list[str]:
-    return shard_names(index)
+    return list(distcp.spans(index.parent)) if index.name == distcp.INDEX else shard_names(index)
 
 
 def stamp(path: str | Path) -> Stamp | None:

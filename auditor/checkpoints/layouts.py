@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from auditor.checkpoints import distcp
 from auditor.checkpoints.verification import ADAPTER_WEIGHTS, MODEL_WEIGHTS
 
 TRAINER_NAME = re.compile(r"checkpoint-[0-9]+")
@@ -20,9 +21,11 @@ _STEPS = [
     re.compile(rf"(?:^|[-_. ])(?:{word})[-_= ]?([0-9]+)(?:$|[-_, ]|\.(?![0-9]))", re.IGNORECASE)
     for word in ("(?:global)?steps?", "iter|iteration", "checkpoint|ckpt", "epoch")
 ] + [re.compile(r"^(?:model[-_])?([0-9]+)$")]
+# Names that only a checkpoint has, so that even an empty folder is one on its way.
+_ANNOUNCED = re.compile(r"checkpoint-[0-9]+|global_step[0-9]+_hf")
 _TEMPORARY = re.compile(r"^[._]|(?:^|[-_.])(?:te?mp|partial|incomplete)(?:$|[-_.])", re.IGNORECASE)
 _LAST_STEP = 2**31 - 1  # A larger number is a timestamp.
-_VERL_PARTS = frozenset(("actor", "model", "huggingface", VERL_ADAPTER, "adapter"))
+VERL_PARTS = frozenset(("actor", "model", "huggingface", VERL_ADAPTER, "adapter"))
 _EARLIER = re.compile(r"(tmp-)?checkpoint-[0-9]+|last-checkpoint|global_step_?[0-9]+(_hf)?")
 # PEFT puts none of these with a named adapter, so a subfolder that has one was saved by itself.
 _SAVED_APART = frozenset(("README.md", "trainer_state.json", "tokenizer_config.json"))
@@ -41,12 +44,31 @@ def step_in(name: str) -> int | None:
 def step_of(folder: Path) -> tuple[str, int] | None:
     """The run's name and the step, from a checkpoint's folder or the model's folder inside it."""
     top = folder = folder.absolute()
-    while top.name in _VERL_PARTS:
+    while top.name in VERL_PARTS:
         top = top.parent
     if not VERL_NAME.fullmatch(top.name):
         top = folder.parent if is_named_adapter(folder) else folder
     step = step_in(top.name)
     return None if step is None else (top.parent.name, step)
+
+
+def precedence(name: str) -> tuple[bool, int, str]:
+    """Of folders of one step, a name that a trainer gave beats a copy's: checkpoint-100-merged."""
+    return not _ANNOUNCED.match(name), len(name), name
+
+
+def is_checkpoint(top: Path, names: frozenset[str]) -> bool:
+    """Whether a folder that is named with a step holds a model, or will."""
+    return bool(
+        names & MODEL_FILES
+        or (_ANNOUNCED.fullmatch(top.name) and os.path.isdir(top))  # noqa: PTH112 (never raises)
+        or verl_model(top, names)
+        or named_adapters(top, names)
+    )
+
+
+def model_in(top: Path, names: frozenset[str]) -> Path:
+    return verl_model(top, names) or next(iter(named_adapters(top, names)), top)
 
 
 def is_named_adapter(folder: Path) -> bool:
@@ -117,11 +139,28 @@ def is_set_aside(adapter: Path, top: Path) -> bool:
     return adapter.name in FROZEN_ADAPTERS or _is_hidden(adapter, top)
 
 
-def is_distributed(folder: Path, levels: int = 2) -> bool:
-    """Whether it holds files of `torch.distributed.checkpoint`, at most so many levels down."""
-    return any(name.endswith(".distcp") for name in names_in(folder)) or (
-        levels > 0 and any(is_distributed(inner, levels - 1) for inner in _subfolders(folder))
-    )
+def is_distributed(folder: Path) -> bool:
+    return bool(shard_folders(folder, names_in(folder)))
+
+
+def shard_folders(folder: Path, names: frozenset[str], levels: int = 2) -> list[Path]:
+    """Where `torch.distributed.checkpoint` saved its model, if it has no weights of another kind.
+
+    Accelerate and others save the model and the optimizer in a subfolder each.
+    """
+    # Shards come before their index.
+    if names & MODEL_FILES - {"config.json"} or any(n.endswith(".safetensors") for n in names):
+        return []
+    has_index = distcp.INDEX in names and os.path.isfile(folder / distcp.INDEX)  # noqa: PTH113
+    if has_index or any(name.endswith(distcp.SUFFIX) for name in names):
+        return [folder]
+    return [
+        found
+        for inner in (_subfolders(folder) if levels else ())
+        if step_in(inner.name) is None and inner.name not in FROZEN_ADAPTERS
+        if not distcp.TRAINING_STATE.fullmatch(inner.name)
+        for found in shard_folders(inner, names_in(inner), levels - 1)
+    ]
 
 
 def is_closed(folder: Path) -> bool:

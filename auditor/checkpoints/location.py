@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from auditor.checkpoints import coconut, hub
+from auditor.checkpoints import coconut, distcp, downloads, hub, uploads
 from auditor.checkpoints.allowed import Allowed
 from auditor.checkpoints.contents import (
     ADAPTER_CONFIG,
     adapter_of,
     holds_base,
     named_base,
+    shards_of,
     whole_weights,
 )
-from auditor.checkpoints.files import TOKENIZER_FILES, VOCABULARIES, loader_files
+from auditor.checkpoints.files import TOKENIZER_FILES, VOCABULARIES, loader_files, signature
 from auditor.checkpoints.layouts import is_named_adapter, names_in
 from auditor.checkpoints.permissions import require_readable
 from auditor.checkpoints.verification import (
@@ -28,6 +29,7 @@ from auditor.checkpoints.verification import (
     fingerprint,
     read_json,
 )
+from auditor.core import buckets
 from auditor.core.cache import Cache
 from auditor.core.config import ModelConfig, local_path
 from auditor.core.errors import InputError, first_line
@@ -39,7 +41,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Snapshot:
     source: str
-    """What finds these files again: an absolute path, or a Hub id with its commit."""
+    """What finds these files again: an absolute path, a URL, or a Hub id with its commit."""
     folder: Path
     """For an adapter, it may be a subfolder of the source."""
     fingerprint: str
@@ -50,9 +52,13 @@ class Snapshot:
 class Checkpoint:
     model: Snapshot
     adapter: Snapshot | None
-    """What `model` is the base of: an adapter, or a Coconut file, which replaces every weight."""
+    """What `model` is the base of: an adapter, or else a Coconut file or `.distcp` shards.
+
+    Those two hold every weight, and `model` then stands only for a config.
+    """
     tokenizer: Snapshot
     is_coconut_file: bool = False
+    is_distributed: bool = False
 
     @property
     def source(self) -> str:
@@ -88,19 +94,18 @@ def find_checkpoint(
     """`allowed` limits the base model and the tokenizer, but not `source`, which may be a pin."""
     code = config.trust_remote_code
     settings = ("config.json", "generation_config.json") + (("*.py",) if code else ())
-    if coconut.is_file(local_path(source)):
+    if not buckets.is_url(source) and coconut.is_file(local_path(source)):
         file = _whole_file(source)
         advice = f"{file} holds only weights, so set model.base to the model it was trained from"
         if not config.base:
             raise InputError(f"{advice}, such as openai-community/gpt2.")
-        base, folder = _locate_base(config.base, f"{advice}.", allowed, weights=False, code=code)
-        read_json(folder / "config.json")
-        model = Snapshot(base, folder, fingerprint(folder, _matching(folder, settings), cache))
+        place = _locate_base(config.base, f"{advice}.", cache, allowed, weights=False, code=code)
+        model = _architecture(*place, settings, cache)
         weights = Snapshot(str(file), file.parent, digest(file, cache))
-        tokenizer = _tokenizer([(base, folder)], config, cache, allowed)
+        tokenizer = _tokenizer([place], config, cache, allowed)
         return Checkpoint(model, weights, tokenizer, is_coconut_file=True)
 
-    source, folder = _locate(source, code=code)
+    source, folder = _locate(source, cache, code=code)
     adapter, places = None, [(source, folder)]
     if inner := adapter_of(folder):
         files = [inner / ADAPTER_CONFIG, *complete_weights(inner, ADAPTER_WEIGHTS)]
@@ -111,8 +116,19 @@ def find_checkpoint(
             places.append((str(folder.parent), folder.parent))
         if named := config.base or _base_of(inner, folder, cache, allowed):
             advice = "The adapter needs its base model; set model.base."
-            source, folder = _locate_base(named, advice, allowed, weights=True, code=code)
+            source, folder = _locate_base(named, advice, cache, allowed, weights=True, code=code)
             places.append((source, folder))
+    elif shards := shards_of(folder):
+        weights = Snapshot(source, shards, distcp.fingerprint(shards, cache))
+        advice = f"{source} holds only weights, so set model.base to the model it was trained from."
+        if config.base:
+            base = _locate_base(config.base, advice, cache, allowed, weights=False, code=code)
+            places.append(base)
+        elif "config.json" not in names_in(folder):
+            raise InputError(advice)
+        model = _architecture(*places[-1], settings, cache)
+        tokenizer = _tokenizer(places, config, cache, allowed)
+        return Checkpoint(model, weights, tokenizer, is_distributed=True)
 
     read_json(folder / "config.json")
     files = complete_weights(folder, MODEL_WEIGHTS) + _matching(folder, settings)
@@ -122,10 +138,15 @@ def find_checkpoint(
 
 def find_pair(source: str, cache: Cache) -> Snapshot:
     """A sender and receiver: the arguments of their class, and its weights."""
-    source, folder = _locate(source)
+    source, folder = _locate(source, cache)
     read_json(folder / "config.json")
     files = [folder / "config.json", *complete_weights(folder, MODEL_WEIGHTS[:1])]
     return Snapshot(source, folder, fingerprint(folder, files, cache))
+
+
+def _architecture(source: str, folder: Path, settings: tuple[str, ...], cache: Cache) -> Snapshot:
+    read_json(folder / "config.json")
+    return Snapshot(source, folder, fingerprint(folder, _matching(folder, settings), cache))
 
 
 def _snapshot(source: str, top: Path, folder: Path, files: list[Path], cache: Cache) -> Snapshot:
@@ -144,7 +165,7 @@ def _tokenizer(
     if config.tokenizer:
         if allowed:
             allowed.check(config.tokenizer)
-        places = [_locate(config.tokenizer, weights=False, code=config.trust_remote_code)]
+        places = [_locate(config.tokenizer, cache, weights=False, code=config.trust_remote_code)]
     for source, folder in places:
         if _matching(folder, (*VOCABULARIES, "tokenizer_config.json")):
             files = _matching(folder, TOKENIZER_FILES)
@@ -156,7 +177,10 @@ def _tokenizer(
 
 
 def check_source(source: str) -> str:
-    """An absolute path whose weights are whole, or what may be a Hub id. Nothing is fetched."""
+    """A path or URL whose weights are whole, or what may be a Hub id. No weights are fetched."""
+    if buckets.is_url(source):
+        uploads.find(url := buckets.checked(source))
+        return url
     path = local_path(source)
     if coconut.is_file(path):
         return str(_whole_file(source))
@@ -174,10 +198,19 @@ def check_source(source: str) -> str:
     return source
 
 
+def signature_of(source: str) -> str | None:
+    """Of what `check_source` gave. A Hub id has none."""
+    if buckets.is_url(source):
+        return uploads.find(source).signature
+    return signature(Path(source)) if Path(source).is_absolute() else None
+
+
 def find_encoder(source: str, cache: Cache) -> Snapshot:
     """A sentence-transformers model."""
+    if buckets.is_url(source):
+        raise InputError("text.encoder must be a folder or a Hub id, and not a URL.")
     try:
-        source, folder = _locate(source)
+        source, folder = _locate(source, cache)
     except InputError as error:
         raise type(error)(
             f"The text monitor needs its encoder; set text.encoder to another, or to null for "
@@ -189,7 +222,11 @@ def find_encoder(source: str, cache: Cache) -> Snapshot:
     return Snapshot(source, folder, fingerprint(folder, files, cache))
 
 
-def _locate(source: str, *, weights: bool = True, code: bool = False) -> tuple[str, Path]:
+def _locate(
+    source: str, cache: Cache, *, weights: bool = True, code: bool = False
+) -> tuple[str, Path]:
+    if buckets.is_url(source):
+        return (url := buckets.checked(source)), downloads.fetch(url, cache, weights)
     path = local_path(source)
     require_readable([path])
     if path.is_dir():
@@ -202,12 +239,12 @@ def _locate(source: str, *, weights: bool = True, code: bool = False) -> tuple[s
 
 
 def _locate_base(
-    base: str, advice: str, allowed: Allowed | None, *, weights: bool, code: bool
+    base: str, advice: str, cache: Cache, allowed: Allowed | None, *, weights: bool, code: bool
 ) -> tuple[str, Path]:
     try:
         if allowed:
             allowed.check(base)
-        return _locate(base, weights=weights, code=code)
+        return _locate(base, cache, weights=weights, code=code)
     except InputError as error:
         raise type(error)(f"{advice} {error}") from None
 

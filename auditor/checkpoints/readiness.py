@@ -6,7 +6,7 @@ from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 
-from auditor.checkpoints import layouts, trainer
+from auditor.checkpoints import distcp, layouts, trainer
 from auditor.checkpoints.contents import Unfit, several_adapters, whole_weights
 from auditor.checkpoints.files import Stamp, loader_files, signature, stamp, stamps
 from auditor.checkpoints.permissions import denial, require_readable
@@ -23,7 +23,8 @@ from auditor.core.keys import content_key
 
 _TRACKER = "latest_checkpointed_iteration.txt"
 _MOMENT = 2 * 10**9
-_QUIET = 600 * 10**9  # Longer than a trainer pauses between two files of one checkpoint.
+QUIET_SECONDS = 600
+"""Longer than a trainer pauses between two files of one checkpoint."""
 
 
 def examine(
@@ -32,7 +33,7 @@ def examine(
     """`top` is the folder named with the step, and `names` is what it holds."""
     verl = layouts.verl_model(top, names)
     adapters = [] if verl else layouts.named_adapters(top, names)
-    folder = verl or (adapters[0] if adapters else top)
+    folder = layouts.model_in(top, names)
     files = stamps(folder)
     seen = Sighting(step, str(folder), content_key(files))
     try:
@@ -52,6 +53,10 @@ def examine(
             seen = replace(seen, unmarked=unmarked, save_steps=said.save_steps, final=said.final)
         else:
             seen = replace(seen, unmarked=True)
+        for name in (name for name in files if Path(name).name == distcp.INDEX):
+            # A step that is saved again keeps its old index until every rank has written.
+            shards = {n: file for n, file in files.items() if n.endswith(distcp.SUFFIX)}
+            _vouches(name, files[name], top, folder, shards)
 
         if fault := _layout_fault(top, names, verl, adapters, files):
             return replace(seen, fault=fault)
@@ -110,7 +115,7 @@ def _vouches(name: str, marker: Stamp, top: Path, folder: Path, files: dict[str,
 
 
 def _is_quiet(top: Path) -> bool:
-    since = time.time_ns() - _QUIET
+    since = time.time_ns() - QUIET_SECONDS * 10**9
     found = (stamp(f"{parent}/{name}") for parent, _, names in os.walk(top) for name in names)
     return all(file.modified < since for file in found if file)
 
@@ -125,6 +130,8 @@ def _layout_fault(
     if len(adapters) > 1:
         return str(several_adapters(top, adapters))
     if any(Path(name).name in (*MODEL_WEIGHTS, *ADAPTER_WEIGHTS) for name in files):
+        return None
+    if layouts.is_distributed(verl or top):
         return None
     # Shards come before their index.
     if verl and not any("-of-" in name for name in layouts.names_in(verl)):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Sighting:
     step: int
     source: str
-    """The absolute folder or file that holds the model, or `org/name@commit`."""
+    """The absolute folder or file that holds the model, its URL, or `org/name@commit`."""
     signature: str
     """Changes whenever a file that a loader reads is rewritten."""
     waiting: str | None = None

@@ -25,7 +25,7 @@ MODEL_WEIGHTS = (
 )
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 PROJECTION = "projection.safetensors"
-_ADVICE = "If it is still being saved or copied, wait for that to finish."
+ADVICE = "If it is still being saved or copied, wait for that to finish."
 LARGE_FILE = 1 << 24
 
 
@@ -33,11 +33,11 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except FileNotFoundError:
-        raise InputError(f"{path.parent} has no {path.name}. {_ADVICE}") from None
+        raise InputError(f"{path.parent} has no {path.name}. {ADVICE}") from None
     except PermissionError:
         raise denial(path) from None
     except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Can't read {path}: {first_line(error)}. {_ADVICE}") from error
+        raise InputError(f"Can't read {path}: {first_line(error)}. {ADVICE}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold a JSON object.")
     return content
@@ -46,10 +46,10 @@ def read_json(path: Path) -> dict[str, Any]:
 def complete_weights(folder: Path, names: tuple[str, ...]) -> list[Path]:
     """The weight files that a loader would read, once each is known to be whole."""
     if (folder / "checkpoint-is-incomplete.txt").exists():
-        raise InputError(f"{folder} is marked incomplete by its trainer. {_ADVICE}")
+        raise InputError(f"{folder} is marked incomplete by its trainer. {ADVICE}")
     entry = next((folder / name for name in names if (folder / name).exists()), None)
     if entry is None:
-        raise InputError(f"{folder} has no weights: looked for {', '.join(names)}. {_ADVICE}")
+        raise InputError(f"{folder} has no weights: looked for {', '.join(names)}. {ADVICE}")
     files = [entry]
     if entry.suffix == ".json":
         files = [folder / name for name in shard_names(entry)]
@@ -81,13 +81,13 @@ def lacks_values(file: Path) -> bool:
             weights = (name for name in names if name.endswith("weight"))
             return not names or any(tensors.get_slice(n).get_shape() == [0] for n in weights)
     except SafetensorError as error:
-        raise InputError(f"Can't read {file}: {first_line(error)}. {_ADVICE}") from error
+        raise InputError(f"Can't read {file}: {first_line(error)}. {ADVICE}") from error
 
 
 def check_whole(file: Path) -> None:
     require_readable([file])
     if not file.is_file():
-        raise InputError(f"The weights are incomplete: {file} is missing. {_ADVICE}")
+        raise InputError(f"The weights are incomplete: {file} is missing. {ADVICE}")
     if file.suffix == ".safetensors":
         try:
             # Opening checks the file's length against its header.
@@ -101,7 +101,7 @@ def check_whole(file: Path) -> None:
             if stream.read(1) == b"\x80" or zipfile.is_zipfile(stream):
                 return
         cause = "the archive has no end"
-    raise InputError(f"The weights are incomplete or damaged: {file} ({cause}). {_ADVICE}")
+    raise InputError(f"The weights are incomplete or damaged: {file} ({cause}). {ADVICE}")
 
 
 def fingerprint(folder: Path, files: Iterable[Path], cache: Cache) -> str:
