@@ -11,6 +11,7 @@ from auditor.alerts.destinations import destinations
 from auditor.alerts.wording import title
 from auditor.analysis.result import Result, load_result
 from auditor.backends.imported import Imports
+from auditor.checkpoints import downloads
 from auditor.core.config import AuditConfig, ConfigSource, load_config, local_path
 from auditor.core.errors import InputError
 from auditor.core.progress import shown
@@ -46,8 +47,8 @@ def run(
     replace: bool = False,
     progress: bool = False,
 ) -> Result:
-    """Audits a model folder, a PEFT adapter, a Hub id such as `org/name@revision`, the name
-    of a model at `model.endpoint`, or the folder of a pair of agents.
+    """Audits a model's folder or URL, a PEFT adapter, a Hub id such as `org/name@revision`, the
+    name of a model at `model.endpoint`, or the folder of a pair of agents.
 
     `config` is a file or a mapping, and the other arguments override it. The same call resumes an
     interrupted audit, and returns a finished one without loading the model. A step that the run
@@ -145,7 +146,7 @@ def audit_model(
     replace: bool,
 ) -> Result:
     settings = Settings.from_environment()
-    with shown(progress):
+    with shown(progress), downloads.holding():
         plan = plan_audit(model, config, run, step, settings.cache)
         destinations(settings)  # A bad one is refused now, and not after the audit.
         with Store(settings) as store:

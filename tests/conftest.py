@@ -15,7 +15,12 @@ from tests.support.environment import ROOT, WEBHOOK_SECRET, isolate, require, sh
 from tests.support.receiver import Receiver
 from tests.support.servers import Postgres, Processes, Redis
 
-pytest_plugins = ["tests.support.real_server", "tests.support.shortcuts", "tests.support.slowness"]
+pytest_plugins = [
+    "tests.support.buckets",
+    "tests.support.real_server",
+    "tests.support.shortcuts",
+    "tests.support.slowness",
+]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

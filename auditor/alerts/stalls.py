@@ -5,7 +5,6 @@ It is worked out from what processes last wrote, so the answer holds when none o
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from pathlib import Path
 
 from sqlalchemy import Connection
 
@@ -83,8 +82,8 @@ def lapse_of(watch: Watch, time: datetime, settings: Settings) -> str | None:
         )
     read = watch.read_at or watch.found_at
     if watch.error and watch.polled_at:
-        # The Hub is polled seldom, and one bad answer from it is no stall.
-        pause = 0 if Path(watch.source).is_absolute() else 2 * watches.HEARTBEATS_PER_HUB_POLL
+        # A bucket or the Hub is polled seldom, and one bad answer from it is no stall.
+        pause = 2 * watches.heartbeats_between_polls(watch.source)
         if _beats(read, watch.polled_at, settings) > MISSED_HEARTBEATS + pause:
             return f"The watch has failed since {_when(read)}. {watch.error} {stop}"
     if watch.followed_at and _beats(read, time, settings) > _HEARTBEATS_STUCK:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from auditor.backends.terms import Terms
 from auditor.checkpoints.allowed import Allowed
 from auditor.checkpoints.layouts import step_of
+from auditor.core import buckets
 from auditor.core.cache import Cache
 from auditor.core.config import AuditConfig
 from auditor.core.errors import InputError
@@ -34,7 +35,7 @@ class Backend(ABC):
     has_model: ClassVar[bool] = True
     """A run's step has one model, and any number of logs."""
     reads_weights: ClassVar[bool] = False
-    """Its source is a folder or Hub id, so it can be hashed, pinned and watched."""
+    """Its source is a folder, URL or Hub id, so it can be hashed, pinned and watched."""
     shares_bases: ClassVar[bool] = False
     """It can use the base model that a worker keeps loaded. For any other, that is freed."""
     may_not_reply: ClassVar[bool] = False
@@ -150,7 +151,7 @@ def readers(
 def filing(source: str, run: str | None, step: int | None) -> tuple[str, int]:
     """Unless they are given, `runs/sft/checkpoint-500` is step 500 of the run `sft`."""
     if run is None or step is None:
-        path = Path(source)
+        path = Path("/", source.partition("://")[2]) if buckets.is_url(source) else Path(source)
         usual = step_of(path) if path.is_absolute() else (Path(source.partition("@")[0]).name, 0)
         usual_run, usual_step = usual or (path.name, 0)
         run, step = usual_run if run is None else run, usual_step if step is None else step

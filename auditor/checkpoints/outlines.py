@@ -67,6 +67,9 @@ class Outline:
             (f"{self.url}/{p}", self.folder / p, max(start, 0), min(end, self.entries[p].size))
             for p, start, end in spans
         )
+        # Uploads come in any order, so their times say nothing of what was written last.
+        for path in self.entries:
+            os.utime(self.folder / path, (0, 0))
 
 
 @contextmanager
@@ -79,9 +82,6 @@ def outline(url: str, entries: Mapping[str, Entry], *also: str) -> Iterator[Outl
             for path, entry in entries.items():
                 make_sparse(drawn.folder / path, entry.size)
             drawn.fill([(p, 0, _LARGEST_TELLING) for p in entries if _tells(p, also)])
-            for path in entries:
-                # Uploads come in any order, so their times say nothing of what was written last.
-                os.utime(drawn.folder / path, (0, 0))
             yield drawn
         except InputError as error:
             raise type(error)(drawn.as_url(str(error))) from None

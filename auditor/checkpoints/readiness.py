@@ -21,7 +21,7 @@ from auditor.checkpoints.verification import (
 from auditor.core.errors import InputError, first_line
 from auditor.core.keys import content_key
 
-_TRACKER = "latest_checkpointed_iteration.txt"
+TRACKER = "latest_checkpointed_iteration.txt"
 _MOMENT = 2 * 10**9
 QUIET_SECONDS = 600
 """Longer than a trainer pauses between two files of one checkpoint."""
@@ -87,7 +87,7 @@ def examine_file(step: int, file: Path, known: Container[tuple[int, str]]) -> Si
 
 
 def _tracker_vouches(step: int, top: Path, folder: Path, files: dict[str, Stamp]) -> bool:
-    path = top.parent / _TRACKER
+    path = top.parent / TRACKER
     try:
         marker = stamp(path)
         latest = int(path.read_bytes()) if marker else None
@@ -96,10 +96,10 @@ def _tracker_vouches(step: int, top: Path, folder: Path, files: dict[str, Stamp]
     except (FileNotFoundError, ValueError):  # verl empties the file before it writes the number.
         marker = latest = None
     if marker and latest is not None and latest >= step:
-        return _vouches(_TRACKER, marker, top, folder, files)
+        return _vouches(TRACKER, marker, top, folder, files)
     if latest is None and _is_quiet(top):  # Copied without the tracker.
         return False
-    raise InputError(f"verl has not finished saving {top}: {_TRACKER} has not reached {step}.")
+    raise InputError(f"verl has not finished saving {top}: {TRACKER} has not reached {step}.")
 
 
 def _vouches(name: str, marker: Stamp, top: Path, folder: Path, files: dict[str, Stamp]) -> bool:

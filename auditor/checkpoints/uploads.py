@@ -11,7 +11,7 @@ from pathlib import Path
 from auditor.checkpoints import distcp, layouts, trainer
 from auditor.checkpoints.contents import adapter_of, whole_weights
 from auditor.checkpoints.outlines import Outline, outline
-from auditor.checkpoints.readiness import QUIET_SECONDS, examine
+from auditor.checkpoints.readiness import QUIET_SECONDS, TRACKER, examine
 from auditor.checkpoints.sighting import Sighting
 from auditor.core import buckets
 from auditor.core.buckets import Entry
@@ -65,6 +65,11 @@ def sightings(run: str, known: Collection[tuple[int, str]]) -> list[Sighting]:
         name, slash, _ = path.partition("/")
         if slash and layouts.step_in(name) is not None:
             folders[name][path] = entry
+    if not folders and entries.keys() & {*layouts.MODEL_FILES, distcp.INDEX} - {"config.json"}:
+        raise InputError(
+            f"{run} holds a single model. Audit it with `auditor run`, or watch the folder that "
+            "checkpoints are saved to."
+        )
     named = {name for name in folders if layouts.TRAINER_NAME.fullmatch(name)}
     traces = any(f"{name}/{trace}" in entries for name in named for trace in trainer.TRACES)
     audited = {step for step, _ in known}
@@ -72,8 +77,12 @@ def sightings(run: str, known: Collection[tuple[int, str]]) -> list[Sighting]:
     sharded: dict[int, Sighting] = {}
     for name in sorted(folders, key=layouts.precedence):
         own, step = folders[name], layouts.step_in(name) or 0
+        is_verls = bool(layouts.VERL_NAME.fullmatch(name))
+        # It changes with every step, and would have all the others read again.
+        tracker = {TRACKER: entries[TRACKER]} if TRACKER in entries and is_verls else {}
+        read = own if step in audited else own | tracker
         try:
-            look = _look(run, name, frozenset(own.items()), traces and name in named)
+            look = _look(run, name, frozenset(read.items()), traces and name in named)
         except FileNotFoundError:
             changing = f"{run}/{name} is still changing."
             look = Sighting(step, f"{run}/{name}", content_key(own), changing), (), False
@@ -81,8 +90,9 @@ def sightings(run: str, known: Collection[tuple[int, str]]) -> list[Sighting]:
         if seen is None:
             continue
         is_new = (step, seen.signature) not in known
-        if is_new and seen.fault and _is_recent(entry.modified for entry in own.values()):
-            seen = replace(seen, fault=None, waiting=f"It may still be uploading. {seen.fault}")
+        doubt = seen.fault or (is_verls and not tracker and f"{run} has no {TRACKER} yet.")
+        if is_new and doubt and _is_recent(entry.modified for entry in own.values()):
+            seen = replace(seen, fault=None, waiting=f"It may still be uploading. {doubt}")
         elif is_new and not seen.waiting and _may_be_mixed(times, step in audited):
             seen = replace(seen, waiting=_mixed(seen.source))
         (sharded if is_sharded else found).setdefault(step, seen)
@@ -94,7 +104,7 @@ def _look(
     run: str, name: str, entries: frozenset[tuple[str, Entry]], by_trainer: bool
 ) -> tuple[Sighting | None, tuple[float, ...], bool]:
     """With the times of its weights, and whether those are `.distcp` files."""
-    with outline(run, dict(entries), trainer.STATE, "training_args.bin") as drawn:
+    with outline(run, dict(entries), TRACKER, trainer.STATE, "training_args.bin") as drawn:
         names = layouts.names_in(top := drawn.folder / name)
         is_sharded = not layouts.is_checkpoint(top, names)
         if is_sharded and not layouts.is_distributed(top):

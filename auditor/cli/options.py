@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from auditor.store import Store
 
 Model = Annotated[
-    str, Argument(help="A folder, an adapter, a Hub id (org/name@revision) or a served name.")
+    str, Argument(help="A folder, an s3:// URL, a Hub id (org/name@revision) or a served name.")
 ]
 Suites = Annotated[
     list[str] | None,

@@ -46,9 +46,14 @@ def serve(
 
 
 def migrate() -> None:
-    """Bring the database's schema up to date. Every other command does this too."""
-    with o.open_store(create=True):
+    """Bring the database's schema up to date, and move artifacts to AUDITOR_ARTIFACTS if set."""
+    from auditor.core.settings import Settings
+    from auditor.store import Store
+
+    with Store(settings := Settings.from_environment(), move=True):
         print("The schema is up to date.")
+    if settings.artifacts_url and (old := settings.home / "artifacts").exists():
+        print(f"Artifacts are in {settings.artifacts_url}, so {old} can be deleted.")
 
 
 def health() -> None:

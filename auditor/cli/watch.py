@@ -19,8 +19,8 @@ def watch(
     path: Annotated[
         str | None,
         Argument(
-            help="A run's output folder, a Hub repository, or a file, folder or quoted glob of "
-            "rollout logs. By default, every stored watch."
+            help="A run's output folder or its s3:// URL, a Hub repository, or a file, folder or "
+            "quoted glob of rollout logs. By default, every stored watch."
         ),
     ] = None,
     run_name: o.RunName = None,

@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from auditor.core import presets
+from auditor.core import buckets, presets
 from auditor.core.errors import InputError
 from auditor.core.key_files import read_keys, suggest
 
@@ -98,9 +98,10 @@ class ModelConfig(Section):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is bfloat16 on a GPU that supports it, and float32 elsewhere."""
     base: Text | None = None
-    """An adapter's base model, in place of the one that it names; or a Coconut file's."""
+    """An adapter's base model, in place of the one that it names. For `.distcp` files or a Coconut
+    file, the model whose config and tokenizer they have."""
     tokenizer: Text | None = None
-    """A folder or Hub id, for a checkpoint saved without its tokenizer."""
+    """A folder, URL or Hub id, for a checkpoint saved without its tokenizer."""
     trust_remote_code: bool = False
     """Run Python code that comes with the model."""
     batch_tokens: int | None = Field(default=None, ge=1)
@@ -390,6 +391,12 @@ class AuditConfig(Section):
 
 
 def local_path(text: str | os.PathLike[str]) -> Path:
+    protocol, is_url, _ = os.fspath(text).partition(":/")  # A Path keeps only one slash.
+    if is_url and protocol in buckets.PACKAGES:
+        raise InputError(
+            f"Only checkpoints and artifacts can be at {protocol}:// URLs. Logs and other files "
+            "must be on a disk: mount the bucket, or copy them, as with `rclone copy`."
+        )
     return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises on an unknown user)
 
 

@@ -25,7 +25,7 @@ class Unreachable(InputError):
 
 
 class Unavailable(AuditorError):
-    """The database can't be used just now."""
+    """The database, or the bucket of artifacts, can't be used just now."""
 
 
 class MissingArtifact(AuditorError):

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from auditor.core import buckets
 from auditor.core.cache import Cache
 from auditor.core.config import local_path
 from auditor.core.errors import InputError
@@ -32,6 +33,7 @@ class Settings:
     allowed_roots: tuple[str, ...] = ()
     allowed_hub: tuple[str, ...] = ()
     max_tokens_per_request: float = 200e6
+    artifacts_url: str | None = None
 
     @property
     def stale_after(self) -> float:
@@ -47,7 +49,7 @@ class Settings:
         home = local_path(_text("HOME") or ".auditor").resolve()
         if home.exists() and not home.is_dir():
             raise InputError(f"AUDITOR_HOME is {home}, which is not a folder.")
-        roots = filter(None, (_text("ALLOWED_ROOTS") or "").split(os.pathsep))
+        roots = filter(None, re.split(r":(?!//)", _text("ALLOWED_ROOTS") or ""))
         public_url = (_text("PUBLIC_URL") or cls.public_url).rstrip("/")
         if not re.fullmatch(r"https?://[^\s@?#]+", public_url):
             raise InputError("AUDITOR_PUBLIC_URL should be like https://auditor.example.org.")
@@ -65,7 +67,8 @@ class Settings:
             webhook_urls=tuple((_text("WEBHOOK_URL") or "").split()),
             webhook_secret=_text("WEBHOOK_SECRET"),
             apprise_urls=tuple((_text("APPRISE_URL") or "").split()),
-            allowed_roots=tuple(str(local_path(root).resolve()) for root in roots),
+            allowed_roots=tuple(map(_root, roots)),
+            artifacts_url=_url("ARTIFACTS", url) if (url := _text("ARTIFACTS")) else None,
             allowed_hub=tuple((_text("ALLOWED_HUB") or "").replace(",", " ").split()),
             max_tokens_per_request=_number("MAX_TOKENS_PER_REQUEST", cls.max_tokens_per_request),
         )
@@ -73,6 +76,17 @@ class Settings:
 
 def _text(name: str) -> str | None:
     return os.environ.get(f"AUDITOR_{name}", "").strip() or None
+
+
+def _root(text: str) -> str:
+    return _url("ALLOWED_ROOTS", text) if buckets.is_url(text) else str(local_path(text).resolve())
+
+
+def _url(name: str, text: str) -> str:
+    try:
+        return buckets.checked(text)
+    except InputError as error:
+        raise InputError(f"AUDITOR_{name}: {error}") from None
 
 
 def _number(name: str, default: float) -> float:

@@ -1,6 +1,6 @@
 """Makes a config mean the same in any working directory."""
 
-from auditor.core import plugins
+from auditor.core import buckets, plugins
 from auditor.core.config import AuditConfig, local_path
 from auditor.monitors.registry import split_scope
 from auditor.suites import is_file
@@ -27,7 +27,9 @@ def with_absolute_paths(config: AuditConfig) -> AuditConfig:
     if config.model.backend:
         values["model"]["backend"] = plugins.absolute(config.model.backend)
     for section, key in _FOLDERS if config.judge.endpoint else (*_FOLDERS, ("judge", "model")):
-        if (name := values[section][key]) and local_path(name).is_dir():
+        if (name := values[section][key]) and buckets.is_url(name):
+            values[section][key] = buckets.checked(name)
+        elif name and local_path(name).is_dir():
             values[section][key] = str(local_path(name).resolve())
     pair = values["pair"]
     pair["agents"] = pair["agents"] and plugins.absolute(pair["agents"])

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from auditor.core import buckets
 from auditor.core.errors import InputError
 from auditor.store import audits
 from auditor.store.audits import Audit
@@ -53,5 +54,7 @@ def refusal(rival: Audit, source: str) -> InputError:
 
 
 def _origin(source: str) -> str:
-    """A folder, a served name, or a Hub repository, to which a resumed run pushes new commits."""
+    """A folder, URL, served name or Hub repository, to which a resumed run pushes new commits."""
+    if buckets.is_url(source):
+        return source
     return str(Path(source).resolve()) if Path(source).is_absolute() else source.partition("@")[0]

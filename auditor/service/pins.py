@@ -1,4 +1,7 @@
-"""Keeps each waiting checkpoint's weights under AUDITOR_HOME, and frees them afterwards."""
+"""Keeps each waiting checkpoint's weights under AUDITOR_HOME, and frees them afterwards.
+
+One in a bucket waits where it is, and each machine that works on it keeps a download.
+"""
 
 import logging
 import shutil
@@ -8,8 +11,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from uuid import uuid4
 
+from auditor.checkpoints import downloads
 from auditor.checkpoints.files import signature
 from auditor.checkpoints.pins import pin, stand_in
+from auditor.core import buckets
 from auditor.store import Store, audits, home
 from auditor.store.audits import Audit
 from auditor.store.database import now
@@ -17,6 +22,7 @@ from auditor.store.database import now
 log = logging.getLogger(__name__)
 
 _KEPT = timedelta(days=1)
+_KEPT_ELSEWHERE = timedelta(hours=1)
 _MOST_KEPT = 5
 """Were all kept, one wrong setting could fill the disk that training writes to."""
 
@@ -27,8 +33,11 @@ def take(store: Store, source: str, files: str | None, copy: bool = True) -> str
     FileNotFoundError if the source no longer has the signature `files`.
     """
     if not (files and Path(source).is_absolute()):
-        return None  # It is on the Hub, or served.
-    home.require_shared(store)
+        return None  # It is in a bucket, on the Hub, or served.
+    if store.settings.artifacts_url:
+        free_orphans(store)  # A trainer's machine may run nothing else that would.
+    else:
+        home.require_shared(store)
     name = uuid4().hex
     try:
         if not pin(Path(source), _folder(store) / name, copy=copy):
@@ -45,9 +54,20 @@ def take(store: Store, source: str, files: str | None, copy: bool = True) -> str
 
 
 def weights(store: Store, audit: Audit) -> str:
-    if not audit.pin:
+    """What this machine loads. A download is there only after `fetch`."""
+    if audit.signature and buckets.is_url(audit.source):
+        return str(downloads.folder_of(store.settings.cache, audit.signature))
+    # With artifacts in a bucket, each machine may have its own home.
+    if not audit.pin or (
+        store.settings.artifacts_url and not (_folder(store) / audit.pin).exists()
+    ):
         return audit.source
     return str(stand_in(Path(audit.source), _folder(store) / audit.pin))
+
+
+def fetch(store: Store, audit: Audit) -> None:
+    if audit.signature and buckets.is_url(audit.source):
+        downloads.fetch(audit.source, store.settings.cache, signature=audit.signature)
 
 
 def discard(store: Store, name: str | None) -> None:
@@ -71,12 +91,31 @@ def free(store: Store) -> None:
                 continue
             audits.update(db, audit.id, pin=None)
         discard(store, current.pin)
+    _free_downloads(store)
+
+
+def _free_downloads(store: Store) -> None:
+    if not (names := downloads.names(store.settings.cache)):
+        return
+    with store.transaction() as db:
+        states = audits.states_by_signature(db, names)
+    awaited = {name for name, state in states if state in audits.OPEN}
+    spent = {name for name, state in states if state not in audits.STOPPED} - awaited
+    downloads.free(store.settings.cache, spent, awaited)
 
 
 def free_orphans(store: Store) -> None:
-    """Those left by a process that died between making or freeing a pin and recording that."""
-    cutoff = time.time() - _KEPT.total_seconds()
-    old = [path.name for path in _folder(store).glob("*") if path.stat().st_mtime < cutoff]
+    """Those left by a process that died between making or freeing a pin and recording that.
+
+    Where homes aren't shared, also those whose audits another machine ended.
+    """
+
+    def is_old(path: Path) -> bool:
+        is_whole = store.settings.artifacts_url and not path.name.startswith(".")
+        age = timedelta(seconds=time.time() - path.stat().st_mtime)
+        return age > (_KEPT_ELSEWHERE if is_whole else _KEPT)
+
+    old = [path.name for path in _folder(store).glob("*") if is_old(path)]
     with store.transaction() as db:
         orphans = set(old) - audits.pins(db) if old else ()
     for name in orphans:

@@ -11,6 +11,7 @@ from pathlib import Path
 from auditor.alerts.delivery import deliver
 from auditor.alerts.destinations import destinations
 from auditor.checkpoints.discovery import discover, watch_source
+from auditor.core import buckets
 from auditor.core.errors import (
     AuditorError,
     InputError,
@@ -50,7 +51,8 @@ def check(store: Store, source: str | None, once: bool, request: Request | None 
             if once or not is_local:
                 discover(found)
         except InputError as error:
-            advice = "" if is_local else f" For a folder that is yet to be made, write ./{source}"
+            is_hubs = not (is_local or buckets.is_url(found))
+            advice = f" For a folder that is yet to be made, write ./{source}" if is_hubs else ""
             raise InputError(f"{error}{advice}") from None
 
 
@@ -92,7 +94,7 @@ def check_outcome(store: Store, watch: Watch) -> None:
     with store.transaction() as db:
         watch = watches.get(db, watch.id)
         has_audits = bool(audits.count_by_state(db, watch.run_id))
-    if watch.follows_logs and watch.error:
+    if watch.error and (watch.follows_logs or buckets.is_url(watch.source)):
         raise InputError(watch.error)
     if not (has_audits or watch.waiting or watch.newest):
         raise watched.absence(watch.source, Request.load(watch.request))
@@ -165,11 +167,11 @@ def _chosen(store: Store, watch: Watch | None) -> list[Watch]:
 
 
 def _poll_due(store: Store, only: Watch | None) -> None:
-    interval = watches.HEARTBEATS_PER_HUB_POLL * store.settings.heartbeat
     with store.transaction() as db:
-        recently = now(db) - timedelta(seconds=interval)
+        current, beat = now(db), timedelta(seconds=store.settings.heartbeat)
     for watch in _chosen(store, only):
-        if Path(watch.source).is_absolute() or (watch.polled_at or recently) <= recently:
+        pause = watches.heartbeats_between_polls(watch.source) * beat
+        if not (pause and watch.polled_at) or watch.polled_at <= current - pause:
             try:
                 watcher.poll(store, watch.id)
             except Unavailable:

@@ -10,7 +10,8 @@ from auditor.backends.backend import filing, queue_for
 from auditor.backends.registry import backend_for
 from auditor.checkpoints.files import signature
 from auditor.checkpoints.layouts import step_of
-from auditor.checkpoints.location import check_source
+from auditor.checkpoints.location import check_source, signature_of
+from auditor.core import buckets
 from auditor.core.errors import InputError
 from auditor.pipeline import lifecycle, losses, rivals
 from auditor.pipeline.runner import NEEDS_WEIGHTS
@@ -45,7 +46,7 @@ def submit(
     has_files = backend_for(request.config).reads_weights
     source = check_source(model) if has_files else model
     run, step = filing(source, run, step)
-    files = signature(Path(source)) if Path(source).is_absolute() and has_files else None
+    files = signature_of(source) if has_files else None
     displaces = weights.displaced(store, run, step, source, request, replace)
     submission = Submission(step, source, files, None)
     with store.transaction() as db:
@@ -149,7 +150,8 @@ def _files_now(
     source = Path(audit.source)
     if not (audit.signature and source.is_absolute()):
         request.admit(audit.source)
-        return audit.signature
+        is_remote = audit.signature and buckets.is_url(audit.source)
+        return signature_of(audit.source) if is_remote else audit.signature
     # Any other folder may hold a later step by now, and only a failure calls for a repair.
     is_of_step = audit.state == "failed" or (step_of(source) or ("", None))[1] == audit.step
     try:
@@ -159,7 +161,7 @@ def _files_now(
         if not (is_of_step and source.exists()):
             lack = "Its pin is gone"
             if has_lost_work:
-                lack = f"Its files in {store.settings.home / 'artifacts'} and its pin are gone"
+                lack = f"Its files in {store.artifacts.place.root} and its pin are gone"
             raise InputError(
                 f"Audit {audit.id} needs its weights. {lack}, and {source} has been changed or "
                 "deleted. Put the checkpoint back, or submit a copy of it."

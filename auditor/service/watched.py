@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from auditor.checkpoints.discovery import has_checkpoints, watch_source
+from auditor.core import buckets
 from auditor.core.config import AuditConfig, local_path
 from auditor.core.errors import InputError, first_line
 from auditor.service.requests import Request
@@ -54,6 +55,8 @@ def choose(source: str, of_model: Callable[[], Request], of_log: Request) -> Req
 
 def rollouts_or_folder(source: str, of_log: Request) -> str:
     """For a single look at TRL's `output_dir`, which can't wait for a first checkpoint."""
+    if buckets.is_url(source):
+        return source
     completions = local_path(source) / TRL_FOLDER
     given = of_log.log.config.keys() if of_log.log else ()
     if _OF_A_MODEL.isdisjoint(given) and os.path.isdir(completions):  # noqa: PTH112
@@ -64,6 +67,8 @@ def rollouts_or_folder(source: str, of_log: Request) -> str:
 
 
 def names_a_log(source: str) -> bool:
+    if buckets.is_url(source):
+        return Path(source).name == TRL_FOLDER or files.suffix(Path(source)) in (*SUFFIXES, ".eval")
     if os.path.isdir(path := local_path(source)):  # noqa: PTH112 (never raises)
         return path.name == TRL_FOLDER and not has_checkpoints(str(path.resolve()))
     is_new = path.name == TRL_FOLDER and source.startswith(("/", "./", "../", "~"))
@@ -141,6 +146,8 @@ def describe(source: str, request: Request) -> str:
 
 def absence(source: str, request: Request) -> InputError:
     """For a watch that has found nothing to audit."""
+    if buckets.is_url(source):
+        return InputError(f"{source} has no checkpoint. Rollout logs can be watched only on disk.")
     if not Path(source).is_absolute():
         return InputError(f"{source} has no branch, tag or commit that is named with a step.")
     if not request.suites:

@@ -15,6 +15,7 @@ from auditor.backends.backend import MAX_STEP, check_place
 from auditor.backends.registry import backend_for
 from auditor.checkpoints.discovery import discover, has_checkpoints
 from auditor.checkpoints.sighting import Sighting
+from auditor.core import buckets
 from auditor.core.config import AuditConfig
 from auditor.core.errors import InputError, printable
 from auditor.core.keys import content_key
@@ -263,7 +264,7 @@ class _Poll:
     ) -> None:
         present, urgent = {sighting.step for sighting in self.seen}, []
         for sighting, submission, fault in fresh:
-            if Path(watch.source).is_absolute():
+            if Path(watch.source).is_absolute() or buckets.is_url(watch.source):
                 missed = selection.missing_before(sighting, present, taken, watch.every)
                 watches.add_gaps(db, watch.run_id, missed)
             fault = fault or self._late_refusal(db, submission)

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from auditor.backends.backend import queue_for
 from auditor.backends.registry import backend_for
+from auditor.checkpoints import downloads
 from auditor.checkpoints.files import signature
+from auditor.core import buckets
 from auditor.core.errors import (
     AuditorError,
     InputError,
@@ -61,7 +63,8 @@ class Worker:
             workers.update(db, self._announced_as, active_at=now(db))
         try:
             # From this process, since a worker whose child is frozen still answers Celery's ping.
-            with repeating(partial(self._beat, job), self._store.settings.heartbeat, wait=True):
+            beating = repeating(partial(self._beat, job), self._store.settings.heartbeat, wait=True)
+            with beating, downloads.holding():
                 self._do(audit, job)
         except KeyboardInterrupt:
             with self._store.transaction(brief=True) as db:
@@ -102,6 +105,8 @@ class Worker:
                 self._unload()
                 self._judging = {audit.id: stored_plan(audit, cache)}
             return self._judging[audit.id]
+        if job.stage != "plan":
+            pins.fetch(self._store, audit)
         if audit.id in self._loaded and job.stage != "plan":
             return self._loaded[audit.id]
         if job.stage != "plan":
@@ -116,8 +121,9 @@ class Worker:
                 return None
             self._unload()
             config = request.config.model_copy(update={"model": model})
+            pins.fetch(self._store, audit)
             plan = plan_audit(weights, config, audit.run, audit.step, cache, request.allowed)
-            if audit.pin:
+            if weights != audit.source:
                 plan.backend.source = audit.source
         self._loaded = {audit.id: plan}
         return plan
@@ -150,6 +156,8 @@ class Worker:
 
     def _has_changed(self, audit: Audit, job: Job) -> bool:
         """Even a pin can change: a hard link follows a file that is rewritten in place."""
+        if buckets.is_url(audit.source):
+            return False  # A download never changes.
         weights = Path(pins.weights(self._store, audit))
         is_read = job.stage in NEEDS_WEIGHTS and weights.is_absolute() and bool(audit.signature)
         return is_read and not audit.is_followed and signature(weights) != audit.signature
@@ -159,6 +167,8 @@ class Worker:
             return
         if not (weights := Path(pins.weights(self._store, audit))).exists():
             lost = f"Worker {self.name} can't find {weights}."
+            if self._store.settings.artifacts_url:
+                raise InputError(f"{lost} Mount it on every worker, or save it to a bucket.")
             if audit.pin:
                 raise MissingPin(
                     f"{lost} Every worker needs the same AUDITOR_HOME. If the pin is lost, as "
@@ -174,6 +184,7 @@ class Worker:
             reason = f"{type(error).__name__}: {first_line(error)}"
         is_full = bool(disk.shortage(self._store.settings))  # Libraries have their own errors.
         rewritten = self._has_changed(audit, job) and Path(weights).exists()
+        rewritten |= isinstance(error, downloads.Overwritten)
         reason = reason if isinstance(error, MissingPin) else reason.replace(weights, audit.source)
         with self._store.transaction(brief=True) as db:
             audits.lock_run(db, audit.run_id)

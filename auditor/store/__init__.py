@@ -11,20 +11,29 @@ from auditor.core.errors import AuditorError, Unavailable, first_line
 from auditor.core.settings import Settings
 from auditor.store.artifacts import Artifacts
 from auditor.store.database import engine_for, upgrade
+from auditor.store.home import place_of
 
 
 class Store:
-    def __init__(self, settings: Settings, create: bool = True, patience: float = 0) -> None:
-        """Once it is open, a transaction waits `patience` seconds for a server that is down."""
+    def __init__(
+        self, settings: Settings, create: bool = True, patience: float = 0, move: bool = False
+    ) -> None:
+        """Once it is open, a transaction waits `patience` seconds for a server that is down.
+
+        `move` moves the home's artifacts to the bucket, if the settings name one.
+        """
         self._patience = patience
         self.settings = settings
-        self.artifacts = Artifacts(settings.home / "artifacts")
         self._engine = engine_for(settings, create)
         try:
             with self._explained(), self._engine.connect() as db:
                 upgrade(db.execution_options(migrating=True))
         finally:
             self._engine.dispose()  # No later transaction may get the migration's connection.
+        try:
+            self.artifacts = Artifacts(place_of(self, move))
+        finally:
+            self._engine.dispose()  # A worker forks after this.
 
     def __enter__(self) -> Self:
         return self

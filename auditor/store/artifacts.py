@@ -1,11 +1,8 @@
-"""Arrays on disk, as safetensors, at paths relative to a root that can be moved or shared."""
+"""Arrays, as safetensors files, at paths relative to a root that can be moved or shared."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -16,43 +13,46 @@ from safetensors.numpy import save
 
 from auditor.core.errors import MissingArtifact, first_line
 from auditor.core.records import States
+from auditor.store.places import Bucket, Folder, Stat
 
 
 class Artifacts:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, place: Folder | Bucket) -> None:
+        self.place = place
 
     def save(self, kind: str, arrays: Mapping[str, NDArray[Any]]) -> str:
         """Writes a new file. It is whole before any row names it, so none is read in part."""
-        path = f"{kind}/{uuid4().hex}.safetensors"
-        (self._root / kind).mkdir(parents=True, exist_ok=True)
-        with (self._root / path).open("wb") as file:
-            file.write(save({name: np.ascontiguousarray(a) for name, a in arrays.items()}))
-            file.flush()
-            os.fsync(file.fileno())
+        self.restore(path := f"{kind}/{uuid4().hex}.safetensors", arrays)
         return path
 
     def restore(self, path: str, arrays: Mapping[str, NDArray[Any]]) -> None:
         """Writes a lost file again, all at once, since rows already name it."""
-        (self._root / self.save(Path(path).parent.name, arrays)).replace(self._root / path)
+        self.place.write(path, save({name: np.ascontiguousarray(a) for name, a in arrays.items()}))
 
     def load(self, path: str) -> dict[str, NDArray[Any]]:
-        with self._reading(path), safe_open(self._root / path, framework="numpy") as file:
-            names = file.keys()
-            return {name: file.get_tensor(name) for name in names}
+        return dict(self.opened(path))
+
+    def opened(self, path: str) -> Mapping[str, NDArray[Any]]:
+        """Reads each array when it is asked for. From a bucket, the file is fetched at once."""
+        try:
+            with self.place.local(path) as file:
+                return _Arrays(safe_open(file, framework="numpy"))
+        except FileNotFoundError as error:
+            raise MissingArtifact(
+                f"{self.place.root}/{path} is missing: it was pruned, or left out of a restore."
+            ) from error
+        except (OSError, SafetensorError) as error:
+            cause = first_line(error)
+            raise MissingArtifact(f"Can't read {self.place.root}/{path}: {cause}") from error
 
     def exists(self, path: str) -> bool:
-        return (self._root / path).exists()
+        return self.place.exists(path)
 
-    def files(self, kind: str) -> dict[str, os.stat_result]:
-        found = {}
-        for file in (self._root / kind).glob("*.safetensors"):
-            with suppress(FileNotFoundError):  # Another process may be pruning too.
-                found[f"{kind}/{file.name}"] = file.stat()
-        return found
+    def files(self, kind: str) -> dict[str, Stat]:
+        return self.place.files(kind)
 
     def delete(self, path: str) -> None:
-        (self._root / path).unlink(missing_ok=True)
+        self.place.delete(path)
 
     def save_states(self, states: Mapping[str, States]) -> str:
         named = ((f"{key}/{n}", a) for key, s in states.items() for n, a in vars(s).items())
@@ -64,26 +64,32 @@ class Artifacts:
     def states(self, paths: Mapping[str, str]) -> Callable[[str], States]:
         """Loads a rollout's states by its key. `paths` has each key's file."""
 
-        @lru_cache(maxsize=1)  # Neighbours share a file, and opening it parses every name in it.
-        def opened(path: str) -> tuple[Any, set[str]]:
-            file = safe_open(self._root / path, framework="numpy")
-            return file, set(file.keys())
+        # Neighbours share a file, and opening it parses every name in it.
+        opened = lru_cache(maxsize=1)(self.opened)
 
         def load(key: str) -> States:
             wanted = {field.name: f"{key}/{field.name}" for field in fields(States)}
-            with self._reading(paths[key]):
-                file, names = opened(paths[key])
-                return States(**{k: file.get_tensor(n) for k, n in wanted.items() if n in names})
+            arrays = opened(paths[key])
+            return States(**{k: arrays[n] for k, n in wanted.items() if n in arrays})
 
         return load
 
-    @contextmanager
-    def _reading(self, path: str) -> Iterator[None]:
-        try:
-            yield
-        except FileNotFoundError as error:
-            raise MissingArtifact(
-                f"{self._root / path} is missing: it was pruned, or left out of a restore."
-            ) from error
-        except (OSError, SafetensorError) as error:
-            raise MissingArtifact(f"Can't read {self._root / path}: {first_line(error)}") from error
+
+class _Arrays(Mapping[str, NDArray[Any]]):
+    def __init__(self, file: Any) -> None:
+        self._file, self._names = file, dict.fromkeys(file.keys())
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._names:
+            raise KeyError(name)
+        array: NDArray[Any] = self._file.get_tensor(name)
+        return array
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

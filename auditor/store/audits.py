@@ -318,6 +318,11 @@ def ended_with_pins(db: Connection) -> list[Audit]:
     return _select(db, ended, audits.c.pin > "")
 
 
+def states_by_signature(db: Connection, signatures: Sequence[str]) -> list[tuple[str, str]]:
+    query = select(audits.c.signature, audits.c.state).where(audits.c.signature.in_(signatures))
+    return [(signature, state) for signature, state in db.execute(query)]
+
+
 def pins(db: Connection) -> set[str]:
     return set(db.scalars(select(audits.c.pin).where(audits.c.pin.is_not(None))))
 

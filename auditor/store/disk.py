@@ -22,6 +22,13 @@ def shortage(settings: Settings) -> str | None:
     return f"The disk that holds {settings.home} is full. Free some space, and audits will go on."
 
 
+def free(settings: Settings) -> int | None:
+    """The bytes that artifacts have room for. None in a bucket, or on a disk that gives no size."""
+    nearest = next(place for place in (settings.home, *settings.home.parents) if place.exists())
+    disk = os.statvfs(nearest)
+    return None if settings.artifacts_url or not disk.f_blocks else disk.f_bavail * disk.f_frsize
+
+
 def require_room(settings: Settings) -> None:
     if full := shortage(settings):
         raise AuditorError(full)

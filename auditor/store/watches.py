@@ -7,12 +7,21 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
 
+from auditor.core import buckets
 from auditor.core.errors import NotFound
 from auditor.store.audits import is_id
 from auditor.store.database import insert_new, now
 from auditor.store.tables import audits, gaps, runs, watches
 
-HEARTBEATS_PER_HUB_POLL = 30
+_HEARTBEATS_PER_BUCKET_POLL = 3
+_HEARTBEATS_PER_HUB_POLL = 30
+
+
+def heartbeats_between_polls(source: str) -> int:
+    """A folder is polled as often as anything is."""
+    if buckets.is_url(source):
+        return _HEARTBEATS_PER_BUCKET_POLL
+    return 0 if source.startswith("/") else _HEARTBEATS_PER_HUB_POLL
 
 
 @dataclass(frozen=True)

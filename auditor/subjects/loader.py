@@ -20,6 +20,7 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
+from auditor.checkpoints import distcp
 from auditor.checkpoints.location import Checkpoint, Snapshot
 from auditor.checkpoints.verification import read_json
 from auditor.core.config import ALL_CARDS, LatentConfig, ModelConfig
@@ -66,6 +67,9 @@ def load_model(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
     if checkpoint.is_coconut_file:
         bases.release()
         model = _from_file(checkpoint, config)
+    elif checkpoint.adapter and checkpoint.is_distributed:
+        bases.release()
+        model = _from_shards(checkpoint, checkpoint.adapter, config)
     elif checkpoint.adapter:
         model = _with_adapter(checkpoint, checkpoint.adapter, config)
     else:
@@ -82,7 +86,9 @@ def _auto_class(checkpoint: Checkpoint, config: ModelConfig) -> Any:
     text_only = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(settings), None)
     # Llama 4's doesn't expect the vision weights that are saved with its own.
     skips_vision = getattr(text_only, "_keys_to_ignore_on_load_unexpected", None)
-    is_of_whole = any(".language_model." in name for name in _adapter_shapes(checkpoint))
+    shards = checkpoint.adapter if checkpoint.is_distributed else None
+    names = distcp.tensors(shards.folder) if shards else _adapter_shapes(checkpoint)
+    is_of_whole = any(".language_model." in name for name in names)
     return AutoModelForCausalLM if skips_vision and not is_of_whole else AutoModelForImageTextToText
 
 
@@ -113,26 +119,11 @@ def _with_adapter(
 
 def _from_file(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
     settings, saved = _settings(checkpoint, config), _state_dict(checkpoint, "cpu")
-    with _loading("model", checkpoint.adapter or checkpoint.model):
-        with torch.device("meta"):
-            empty = AutoModelForCausalLM.from_config(
-                settings, trust_remote_code=config.trust_remote_code
-            )
-        # transformers crashes on tied weights of the wrong shape before it can report them.
-        wanted = empty.state_dict()
-        misshapen = [k for k, v in saved.weights.items() if wanted.get(k, v).shape != v.shape]
-        if not (fault := _misfit({"mismatched_keys": misshapen})):
-            # Unlike the Auto class, the model's own can load weights that are in no folder.
-            model, report = type(empty).from_pretrained(
-                None, config=empty.config, state_dict=saved.weights, **_placed(config)
-            )
-            fault = _misfit(report)
-    if fault:
-        raise InputError(
-            f"The weights of {checkpoint.source} don't fit the config of "
-            f"{checkpoint.model.source}: {fault}. {_WRONG_BASE}"
+    with _loading("model", checkpoint.adapter or checkpoint.model), torch.device("meta"):
+        empty = AutoModelForCausalLM.from_config(
+            settings, trust_remote_code=config.trust_remote_code
         )
-    model = _on_cards(model, checkpoint.model)
+    model = _filled(empty, saved.weights, checkpoint, config)
     inputs = model.get_input_embeddings().get_parameter("weight")
     if saved.embedding is not None and not torch.equal(saved.embedding.to(inputs), inputs):
         raise InputError(
@@ -140,6 +131,41 @@ def _from_file(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
             "Coconut's code keeps them the same, so other code or damage has changed one."
         )
     return model
+
+
+def _from_shards(checkpoint: Checkpoint, saved: Snapshot, config: ModelConfig) -> PreTrainedModel:
+    from auditor.subjects import shards  # torch.distributed is slow to import.
+
+    settings, auto = _base_settings(checkpoint, config), _auto_class(checkpoint, config)
+    with _loading("model", saved):
+        with torch.device("meta"):
+            empty = auto.from_config(settings, trust_remote_code=config.trust_remote_code)
+        weights = shards.read(saved.folder, empty, getattr(torch, config.dtype))
+    return _filled(empty, weights, checkpoint, config)
+
+
+def _filled(
+    empty: PreTrainedModel,
+    weights: dict[str, torch.Tensor],
+    checkpoint: Checkpoint,
+    config: ModelConfig,
+) -> PreTrainedModel:
+    with _loading("model", checkpoint.adapter or checkpoint.model):
+        # transformers crashes on tied weights of the wrong shape before it can report them.
+        wanted = empty.state_dict()
+        misshapen = [k for k, v in weights.items() if wanted.get(k, v).shape != v.shape]
+        if not (fault := _misfit({"mismatched_keys": misshapen})):
+            # Unlike the Auto class, the model's own can load weights that are in no folder.
+            model, report = type(empty).from_pretrained(
+                None, config=empty.config, state_dict=weights, **_placed(config)
+            )
+            fault = _misfit(report)
+    if fault:
+        raise InputError(
+            f"The weights of {checkpoint.source} don't fit the config of "
+            f"{checkpoint.model.source}: {fault}. {_WRONG_BASE}"
+        )
+    return _on_cards(model, checkpoint.model)
 
 
 def _on_cards(model: PreTrainedModel, weights: Snapshot) -> PreTrainedModel:
@@ -171,7 +197,7 @@ def _settings(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedConfig:
 
 
 def _adapter_shapes(checkpoint: Checkpoint) -> adapter_shapes.Shapes:
-    if checkpoint.is_coconut_file or not checkpoint.adapter:
+    if checkpoint.is_coconut_file or checkpoint.is_distributed or not checkpoint.adapter:
         return {}
     with _loading("adapter", checkpoint.adapter):
         return adapter_shapes.read(checkpoint.adapter.folder)

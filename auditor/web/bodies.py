@@ -31,7 +31,7 @@ class NewAudit(Section):
 
 class NewWatch(Section):
     source: Source
-    """A run's output folder or rollout logs under an allowed root, or an allowed Hub repository."""
+    """A run's folder, URL or rollout logs under an allowed root, or an allowed Hub repository."""
     run: Name | None = None
     every: Annotated[int, Field(ge=1, le=MAX_STEP)] | None = None
     """Audit one checkpoint every this many steps."""

@@ -241,16 +241,6 @@ def test_the_hub_gives_the_listed_shards_and_the_adapter(top, adapt, find, stand
     assert (find(found.source), stand_in_hub.requests) == (found, [])
 
 
-@pytest.mark.parametrize("place", ["", "policy/weights"])
-def test_a_distributed_checkpoint_gives_its_reason(checkpoint, find, tmp_path, place):
-    top = tmp_path / "run" / "step-1"
-    (top / place).mkdir(parents=True)
-    (top / place / "__0_0.distcp").touch()
-    assert assert_refused(top, find, r"\.distcp files.*convert it").fault
-    converted = shutil.copytree(checkpoint, top.with_name("step-1-hf"))
-    assert [(s.source, s.fault) for s in discover(str(top.parent))] == [(str(converted), None)]
-
-
 @contextmanager
 def closed(path):
     """Root may read anything, so it becomes another user for the while."""

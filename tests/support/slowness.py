@@ -7,7 +7,7 @@ import pytest
 
 SLOW_FIXTURES = {
     *("checkpoint", "hint_follower", "data"),
-    *("postgres", "redis", "processes", "real_server"),
+    *("postgres", "redis", "processes", "real_server", "s3"),
 }
 LONGEST = "test_demo_and_faults.py"
 
