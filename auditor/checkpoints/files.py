@@ -54,11 +54,11 @@ def loader_files(folder: Path) -> dict[str, str]:
     for adapter in adapters_below(folder, names):
         inner = _own_files(adapter, names_in(adapter))
         files |= {f"{adapter.relative_to(folder)}/{name}": path for name, path in inner.items()}
-    for inner in shard_folders(folder, names):
-        paths = [index := inner / distcp.INDEX]
+    for shards in shard_folders(folder, names):
+        paths = [index := shards / distcp.INDEX]
         if version := stamp(index):
             with suppress(InputError):
-                paths += [inner / name for name in _shards(index, version)]
+                paths += [shards / name for name in _shards(index, version)]
         files |= {str(path.relative_to(folder)): str(path) for path in paths}
     if "tokenizer_config.json" not in names and is_named_adapter(folder):
         # The Trainer leaves the tokenizer one level up.

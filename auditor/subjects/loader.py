@@ -166,7 +166,8 @@ def _filled(
         misshapen = [k for k, v in weights.items() if wanted.get(k, v).shape != v.shape]
         if not (fault := _misfit({"mismatched_keys": misshapen})):
             # Unlike the Auto class, the model's own can load weights that are in no folder.
-            model, report = type(empty).from_pretrained(
+            own: Any = type(empty)
+            model, report = own.from_pretrained(
                 None, config=empty.config, state_dict=weights, **_placed(config)
             )
             fault = _misfit(report)

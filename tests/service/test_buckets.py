@@ -229,7 +229,11 @@ def test_errors_name_their_cause_and_no_credential(s3, prefix, cli, monkeypatch)
 
     assert "no such bucket" in error("watch", "s3://absent/sft", "--once")
     assert "no folder of objects" in error("run", prefix)
-    for words in (["score", prefix], ["watch", f"{prefix}/*.jsonl"], ["watch", prefix, "--tags=a"]):
+    for words in (
+        ["score", prefix],
+        ["watch", f"{prefix}/*.jsonl"],
+        ["watch", prefix, "--monitor=text"],
+    ):
         assert "mount the bucket" in error(*words)
     for url in (f"s3://{KEY}:{SECRET}@runs/a", f"s3://runs/a?key={SECRET}"):
         assert "no password" in error("run", url)
