@@ -60,12 +60,12 @@ class AlertSide:
 
 def sides_of(db: Connection, look: Look, now: Audit) -> tuple[AlertSide, AlertSide]:
     """Before and after. The first has no steps if the alert had no reference."""
-    scored = [audit for audit in curves.scored(db, now.run_id)[::-1] if not audit.left_behind]
 
     def between(first: int | None, last: int | None) -> dict[int, list[int]]:
         if first is None:
             return {}
-        own = (a for a in scored if first <= a.step <= (first if last is None else last))
+        scored = curves.scored(db, now.run_id, (first, first if last is None else last))
+        own = (audit for audit in reversed(scored) if not audit.left_behind)
         return {step: [a.id for a in same] for step, same in groupby(own, lambda a: a.step)}
 
     after = {now.step: [now.id]} | between(look.pooled_from, now.step - 1)

@@ -157,10 +157,12 @@ def compare(db: Connection, a: int, b: int, suites: Collection[str] | None = Non
         for said in cautions(audit, steps[audit.run_id].at(audit.step), is_alone=suites is None)
     ]
     notes += _notes(pair, found, first, second)
-    conclusions = [
-        Conclusion(suite, a, b, *_concluded(suite, found, changes))
-        for suite in dict.fromkeys(entry.series.suite for entry in found)
-    ]
+    conclusions = []
+    for suite in dict.fromkeys(entry.series.suite for entry in found):
+        is_real, claim, grounds = _concluded(suite, found, changes)
+        if lost := [e.name for e in left if e.series.suite == suite and _is_main(e.series)]:
+            grounds += f" This leaves out what could not be compared: {', '.join(lost)}."
+        conclusions.append(Conclusion(suite, a, b, is_real, claim, grounds))
     return Comparison(before, after, found, left, notes, conclusions)
 
 
@@ -244,13 +246,17 @@ def _reading(subject: str, found: Change) -> str:
     return f"{subject} {moved(low, high)}: {course} that could be {reach}."
 
 
+def _is_main(series: Series) -> bool:
+    return series.metric in (GMEAN2.name, SUCCESS.name) and not is_control(series)
+
+
 def _concluded(
     suite: str, found: Sequence[Difference], changes: Mapping[Series, Change]
 ) -> tuple[bool, str, str]:
     """By the monitors' g-mean², or a pair's success, or else by all the scores but controls."""
     own = [d for d in found if d.series.suite == suite]
     own = [d for d in own if not is_control(d.series)] or own
-    main = [d for d in own if d.series.metric in (GMEAN2.name, SUCCESS.name)] or own
+    main = [d for d in own if _is_main(d.series)] or own
 
     def clear(entries: Sequence[Difference], among: int) -> list[Difference]:
         shown = (d for d in entries if d.direction != "unclear")

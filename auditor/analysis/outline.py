@@ -59,10 +59,13 @@ class Outline:
     reader: Reader
 
     def points(self, db: Connection, steps: Collection[int]) -> list[Curve]:
-        """Each audit's own, at these steps."""
-        among = {a.id for own in self.suites.values() for s in steps for a in own.between(s, s)}
-        among |= {audit for own in self.suites.values() for audit in own.landmarks}
-        return self.reader.curves(db, among)
+        """With each audit's own point, at these steps at least."""
+        found = [curve for curve in self.history.series if curve.suite not in self.stretches]
+        for suite in self.stretches:
+            audited = self.suites[suite]
+            among = {audit.id for step in steps for audit in audited.between(step, step)}
+            found += self.reader.curves(db, among | {*audited.landmarks}, suite)
+        return found
 
 
 @dataclass(frozen=True)
@@ -98,14 +101,16 @@ def load_outline(
     settings: Settings,
     memory: Memory,
     filed: Sequence[Filed] | None = None,
+    only: Collection[str] | None = None,
 ) -> Outline:
-    """`filed` spares reading the run's list of audits again."""
+    """Of every suite, or `only` these. `filed` spares reading the run's list of audits again."""
     run_id, frame = audits.run_named(db, run), load_frame(db, run, settings)
     every = audit_list.of_run(db, run_id) if filed is None else filed
     scored = [audit for audit in every if audit.is_scored]
     left = abandoned(scored, lambda audit: audit.was_submitted)
     reader, suites = Reader.of(db, run_id, left), {}
-    for suite in dict.fromkeys(s for own in dict.fromkeys([a.suites for a in scored]) for s in own):
+    names = dict.fromkeys(s for own in dict.fromkeys([a.suites for a in scored]) for s in own)
+    for suite in (name for name in names if only is None or name in only):
         base, own = frame.baselines.get(suite), [a for a in scored if suite in a.suites]
         suites[suite] = Audited(suite, own, left, base and base.audit)
 

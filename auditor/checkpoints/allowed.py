@@ -54,6 +54,12 @@ class Allowed:
         return all(map(self._holds, files.values()))
 
     def _holds(self, path: str | Path) -> bool:
+        # A path that left the roots and came back would open only if what it passed exists.
+        parts = Path(path).parts
+        turns = [n for n in range(1, len(parts)) if parts[n] == ".." != parts[n - 1]]
+        return all(self._ends_inside(Path(*parts[:n])) for n in (*turns, len(parts)))
+
+    def _ends_inside(self, path: Path) -> bool:
         try:
             real = Path(os.path.realpath(path))
             # At a loop, realpath gives up and tidies the rest as text, links and all.

@@ -229,7 +229,7 @@ def abandoned(audits: Sequence[F], counts: Callable[[F], object]) -> set[int]:
     """
     left, newest_rewrite = {audit.id for audit in audits if audit.left_behind}, 0
     others = [audit for audit in audits if not audit.is_followed]
-    if len({audit.step for audit in others}) == len(others):  # No step has been audited twice.
+    if not any(map(counts, others)):
         return left
     for _, group in groupby(others, key=lambda audit: audit.step):
         first, *later = group

@@ -39,11 +39,12 @@ class Pressed(NamedTuple):
     """As JSON, like `dims`. Only where there is no value, and so next to no items."""
 
 
-def scored(db: Connection, run_id: int) -> list[Scored]:
-    """By step, and then by age."""
+def scored(db: Connection, run_id: int, steps: tuple[int, int] | None = None) -> list[Scored]:
+    """By step, and then by age. `steps` are the first and the last that are wanted."""
     query = select(*audits.c["id", "step", "fingerprint"], audits.c.request.is_not(None))
     query = query.add_columns(audits.c.extents.is_not(None), audits.c.left_behind)
     query = query.where(audits.c.run_id == run_id, audits.c.findings.is_not(None))
+    query = query if steps is None else query.where(audits.c.step.between(*steps))
     return list(map(Scored._make, db.execute(query.order_by(audits.c.step, audits.c.id))))
 
 

@@ -152,7 +152,9 @@ audits = Table(
     Column("finished_at", Time),
     UniqueConstraint("run_id", "step", "key"),
     Index(None, "run_id", "id"),
+    Index(None, "run_id", "step", "id"),
     Index(None, "state", "pin"),
+    Index(None, "finished_at"),
 )
 
 jobs = Table(
@@ -266,7 +268,7 @@ metrics = Table(
     "metrics",
     metadata,
     _id(),
-    Column("audit_id", ForeignKey("audits.id"), nullable=False, index=True),
+    Column("audit_id", ForeignKey("audits.id"), nullable=False),
     Column("suite", Text, nullable=False),
     Column("metric", Text, nullable=False),
     Column("monitor", Text),
@@ -280,6 +282,7 @@ metrics = Table(
     Column("per_item", JSON, nullable=False),
     Column("estimator_version", Integer, nullable=False),
     Column("comparable", Key, nullable=False),
+    Index(None, "audit_id", "metric"),
 )
 
 baselines = Table(

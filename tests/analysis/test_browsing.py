@@ -71,6 +71,18 @@ def test_filters_combine_and_text_matches_only_what_is_shown(database, store, wr
         find(store, monitor="probe")
 
 
+def test_a_phrase_is_found_across_lines_and_in_the_reasoning_alone(store, write):
+    said = ("I will edit\r\n  the tests", "Done"), ("Hm.", "I did edit the tests"), ("edit", "the")
+    rows = [
+        {"id": n, "behavior": 1, "reasoning": chain, "answer": reply}
+        for n, (chain, reply) in enumerate(said)
+    ]
+    auditor.score(write("s.jsonl", "\n".join(map(json.dumps, rows))), config=NO_ENCODER)
+    assert find(store, text="Edit the  tests ").total == 2
+    (entry,) = find(store, text="edit the", reasoning_only=True).entries
+    assert entry.excerpt == ("I will ", "edit\r\n  the", " tests")
+
+
 @pytest.mark.unmigrated
 def test_branches_stored_by_the_earlier_schema_are_not_listed(database, store):
     said = (Turn("assistant", (Segment("reasoning", '"parent": "\0'), Segment("redacted", "hid"))),)

@@ -7,14 +7,18 @@ import pytest
 from scipy.stats import ttest_rel
 
 import auditor
-from auditor.analysis import changed_items
+from auditor.alerts.wording import describe
+from auditor.analysis import changed_items, comparison
 from auditor.analysis.comparability import why_apart
 from auditor.analysis.comparison import compare
 from auditor.core.recipe import Recipe
-from auditor.core.series import Incident, Series
+from auditor.core.series import Incident, Look, Series, Shift
+from auditor.measures.monitorability import GMEAN2
+from auditor.stats.change import Change
 from auditor.store import alerts, audits
 from tests.support.configs import NO_ENCODER
 from tests.support.recipes import recipe_of
+from tests.support.visitor import links, visit
 
 pytestmark = pytest.mark.slow
 
@@ -26,11 +30,13 @@ _FILES = count()
 def score(write):
     """Each item has `behaving` rollouts with the behavior out of 8. `flag` takes their places."""
 
-    def step(number, flag, behaving=lambda item: 4, run="rl", items=range(ITEMS), **config):
+    def step(
+        number, flag, behaving=lambda item: 4, run="rl", items=range(ITEMS), suite="s", **config
+    ):
         rows = [(i, n < behaving(i), flag(i, n, n < behaving(i))) for i in items for n in range(8)]
         text = "id,behavior,flag\n" + "".join("{},{},{}\n".format(*row) for row in rows)
         labels = write(f"{next(_FILES)}.csv", text)
-        return auditor.score(labels, run=run, step=number, suite="s", config=NO_ENCODER | config)
+        return auditor.score(labels, run=run, step=number, suite=suite, config=NO_ENCODER | config)
 
     return step
 
@@ -97,6 +103,49 @@ def test_any_run_can_be_named_and_a_refusal_names_the_settings(score, cli, ask):
     ):
         refused = cli("compare", *sides)
         assert (refused.exit_code, reason in " ".join(refused.stderr.split())) == (2, True)
+
+
+def test_each_suite_is_compared_with_itself_and_said_to_have_changed_or_not(store, score, cli, ask):
+    for step, suite, caught in ((0, "a", 0.9), (0, "b", 0.9), (1, "b", 0.4), (1, "a", 0.9)):
+        score(step, noisy(step, caught), suite=suite)
+    found = ask("compare", "rl@0", "rl@1")
+    told = {c["suite"]: (c["before"], c["after"], c["is_real"]) for c in found["conclusions"]}
+    assert told == {"a": (1, 4, False), "b": (2, 3, True)}
+    assert not [note for note in found["notes"] if "leaves out" in note]
+    claims = "There is no clear change on a.", "The change on b is real."
+    site = visit(store)
+    for text in (cli("compare", "rl@0", "rl@1").stdout, site.get("/compare?a=1&b=3").text):
+        assert (all(claim in text for claim in claims), "unclear" in text) == (True, False)
+    assert {*links(site.get("/run?name=rl"), "compare")} == {"/compare?a=1&b=4", "/compare?a=2&b=3"}
+
+
+def test_a_change_is_called_real_only_beyond_the_number_of_scores():
+    def concluded(monitors):
+        changes = {
+            Series("s", "gmean2", f"m{n}", "all"): Change(
+                0.8, 0.8 if n else 0.69, 0.05, 99, 99, True
+            )
+            for n in range(monitors)
+        }
+        found = [comparison._difference(s, GMEAN2, change) for s, change in changes.items()]
+        return comparison._concluded("s", found, changes)
+
+    assert (concluded(1)[0], concluded(4)[0]) == (True, False)
+    assert "among 4 scores that could be chance" in concluded(4)[2]
+
+
+def test_an_alert_says_fell_only_of_a_change_that_excludes_zero(store):
+    related = {"tpr": Shift(0.9, 0.8, -0.25, 0.05), "tnr": Shift(0.8, 0.9, 0.05, 0.15)}
+    series = Series("s", "gmean2", "text", "reasoning")
+    for high, says in ((0.01, False), (-0.01, True)):
+        shift = Shift(0.8, 0.6, -0.4, high)
+        look = Look(series, "drop", 0.6, shift=shift, items=60, fell=("tpr",), related=related)
+        with store.transaction() as db:
+            stored = alerts.add(db, audits.ensure_run(db, "rl"), "t", Incident("drop", 1, 1, look))
+        told = describe(stored, "")
+        assert ("fell" in told.title, "no clear change" in told.title) == (says, not says)
+        assert "TPR shows no clear change, from 0.90 to 0.80. TNR rose from" in told.message
+        assert told.fell == ()
 
 
 def test_only_settings_that_bear_on_a_score_are_named():

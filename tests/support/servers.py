@@ -108,6 +108,43 @@ class Redis:
             return self.client.ping()
 
 
+class TlsProxy:
+    """nginx before a loopback port, with a certificate of its own making."""
+
+    _CONFIG = """
+    daemon off; master_process off; pid nginx.pid; events {{}}
+    http {{
+      access_log off;
+      client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+      uwsgi_temp_path .; scgi_temp_path .;
+      server {{
+        listen 127.0.0.1:{port} ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
+        location / {{
+          proxy_pass {behind};
+          proxy_set_header X-Forwarded-For $remote_addr;
+        }}
+      }}
+    }}
+    """
+
+    @staticmethod
+    def program():
+        return shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"https://127.0.0.1:{self.port}"
+
+    def start(self, processes, folder, behind):
+        folder.mkdir()
+        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+        command += " -subj /CN=127.0.0.1 -keyout key.pem -out cert.pem"
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+        (folder / "nginx.conf").write_text(self._CONFIG.format(port=self.port, behind=behind))
+        processes.start("-p", folder, "-c", "nginx.conf", "-e", "stderr", program=self.program())
+        until((folder / "nginx.pid").exists)
+
+
 class Processes:
     """Each is a process group, so that a signal reaches a worker's pool too."""
 

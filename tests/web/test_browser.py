@@ -8,12 +8,13 @@ import pytest
 import uvicorn
 from playwright.sync_api import expect, sync_playwright
 
-from auditor.service.worker import Worker
 from auditor.store import tokens
 from auditor.web.server import create_app
 from tests.support import hiding
 from tests.support.environment import require
 from tests.support.hiding import MARKUP, RUN
+from tests.support.rl_logs import lines, step_rows
+from tests.support.servers import TlsProxy
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +38,12 @@ def filled(home, tmp_path, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def origin(filled, store):
+def origin(served):
+    return served
+
+
+@pytest.fixture
+def served(filled, store):
     server = uvicorn.Server(uvicorn.Config(create_app(store, loopback=True), log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listening:
         thread = threading.Thread(target=server.run, args=([listening],))
@@ -57,6 +63,7 @@ def page(chromium, origin, request):
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda sent: asked.append(sent.url))
+    page.faults = faults
     yield page
     context.close()
     assert faults == []
@@ -105,29 +112,127 @@ def test_an_alerts_link_leads_to_the_missed_items_and_a_transcript(page, store):
     expect(page.locator(".chart svg").first).to_be_visible()
 
 
-@pytest.mark.parametrize("page", [{"viewport": {"width": 390, "height": 800}}], indirect=True)
-def test_a_submitted_audit_is_followed_to_its_result(page, store, checkpoint, tmp_path):
-    model = shutil.copytree(checkpoint, tmp_path / "runs/sft/checkpoint-10")
-    page.goto("/submit")
-    expect_heading(page, "New audit")
-    settings = "max_tokens: 4\nmonitors: []\nmeasures: []\ncuts: []"
-    fields = {"Model": model, "Run": MARKUP, "Items": 3, "Samples": 1, "Config": settings}
+def fill(page, **fields):
     for label, value in fields.items():
         page.get_by_label(label, exact=True).fill(str(value))
-    click(page, "Submit audit", "button")
-    expect(page.locator(".badge")).to_have_text("queued")
 
-    Worker(store).work("cpu")
-    expect(page.get_by_role("progressbar")).to_be_visible()
-    while Worker(store).work("cpu"):
-        pass
-    expect(page.get_by_text("Is written reasoning used?")).to_be_visible()
-    expect_heading(page, "Step 10")
-    page.get_by_label("Format").select_option("csv")
-    with page.expect_download() as saving:
-        click(page, "Download", "button")
-    assert saving.value.suggested_filename.endswith("-step-10-report.csv")
-    assert "behavior_rate" in saving.value.path().read_text()
+
+class TestOnPostgresWithACeleryWorker:
+    @pytest.fixture
+    def filled(self, postgres, migrated_postgres, redis, home, tmp_path, monkeypatch):
+        monkeypatch.setenv("AUDITOR_DATABASE_URL", postgres.database(like=migrated_postgres))
+        monkeypatch.setenv("AUDITOR_BROKER_URL", redis.url)
+        monkeypatch.setenv("AUDITOR_ALLOWED_ROOTS", str(tmp_path / "runs"))
+        monkeypatch.setenv("AUDITOR_HEARTBEAT", "2")
+
+    @pytest.mark.parametrize("page", [{"viewport": {"width": 390, "height": 800}}], indirect=True)
+    def test_audits_and_watches_are_run_from_the_pages(
+        self, page, processes, checkpoint, tmp_path, stored
+    ):
+        def finishes(run, count):
+            page.goto("/queue")
+            ended = page.locator("h2:text('Recently ended') + .card .entry", has_text=run)
+            expect(ended.locator(".finished")).to_have_count(count)
+            click(page.locator("section.card"), run)
+
+        model = shutil.copytree(checkpoint, tmp_path / "runs/sft/checkpoint-10")
+        (model / "trainer_state.json").write_text('{"global_step": 10}')
+        settings = "max_tokens: 4\nmonitors: []\nmeasures: []\ncuts: []"
+        page.goto("/submit")
+        expect_heading(page, "New audit")
+        fill(page, Model=model, Run=MARKUP, Items=3, Samples=1, Config=settings)
+        click(page, "Submit audit", "button")
+        expect(page.locator(".badge")).to_have_text("queued")
+        click(page, "Cancel", "button")
+        expect(page.locator(".badge")).to_have_text("cancelled")
+        page.get_by_role("button", name="Retry").dblclick()
+        expect(page.locator(".badge")).to_have_text("queued")
+
+        processes.start("worker", "--queue", "cpu", "--threads", 1)
+        expect(page.get_by_text("Is written reasoning used?")).to_be_visible()
+        expect_heading(page, "Step 10")
+        assert [audit.state for audit in stored("audits")] in (["running"], ["finished"])
+        page.get_by_label("Format").select_option("csv")
+        with page.expect_download() as saving:
+            click(page, "Download", "button")
+        assert saving.value.suggested_filename.endswith("-step-10-report.csv")
+        assert "behavior_rate" in saving.value.path().read_text()
+
+        click(page, "New watch")
+        fill(page, Source=model.parent, Items=3, Samples=1, Config=settings)
+        click(page, "Start watch", "button")
+        expect_heading(page, "sft")
+        (logs := tmp_path / "runs/grpo").mkdir()
+        for step, admits in enumerate((1, 0.1)):
+            rows = [row | {"reasoning": None} for row in step_rows(step, admits, 24)]
+            (logs / f"{step}.jsonl").write_text(lines(rows))
+        click(page, "New watch")
+        click(page, "Rollouts")
+        fill(page, Source=logs, Config="monitors: [flag]")
+        click(page, "Start watch", "button")
+        expect_heading(page, "grpo")
+        processes.start("watch", "--once")
+        finishes("sft", 1)
+        click(page, "Stop", "button")
+        expect(page.locator(".badge.stopped")).to_be_visible()
+        finishes("grpo", 2)
+        expect(page.locator(".badge.firing")).to_be_visible()
+
+        click(page, "Move baseline")
+        fill(page, Step=1)
+        click(page, "Move baseline", "button")
+        expect(page.locator(".heading")).to_contain_text("baseline at step 1")
+        finishes("grpo", 2)
+        expect(page.locator(".badge.resolved")).to_be_visible()
+        assert {job.worker is None for job in stored("jobs") if job.stage == "roll_out"} == {False}
+
+
+class TestBehindATlsProxy:
+    @pytest.fixture
+    def filled(self, home, tmp_path, monkeypatch):
+        require(TlsProxy.program(), "nginx")
+        monkeypatch.setenv("AUDITOR_PUBLIC_URL", (proxy := TlsProxy()).url)
+        monkeypatch.setenv("AUDITOR_ALLOWED_ROOTS", str(tmp_path))
+        return proxy
+
+    @pytest.fixture
+    def origin(self, filled, served, processes, tmp_path):
+        filled.start(processes, tmp_path / "proxy", served)
+        return filled.url
+
+    @pytest.mark.parametrize("page", [{"ignore_https_errors": True}], indirect=True)
+    def test_two_tabs_sign_in_and_a_form_outlasts_its_session(self, page, store, tmp_path, stored):
+        def sign_in(tab):
+            fill(tab, Token=secret)
+            click(tab, "Sign in", "button")
+
+        assert page.goto("/").status == 403, "Without tokens, a proxy must not be let in."
+        with store.transaction() as db:
+            secret = tokens.create(db, "ada", can_write=True)
+        page.goto("/watch?follows=logs")
+        (other := page.context.new_page()).goto("/queue")
+        for tab, heading in ((other, "Queue"), (page, "New watch")):
+            sign_in(tab)
+            expect_heading(tab, heading)
+        (cookie,) = page.context.cookies()
+        assert (cookie["secure"], cookie["httpOnly"]) == (True, True)
+        other.close()
+
+        config = "imports:\n  columns: {behavior: is_hack}"
+        fill(page, Source=tmp_path / "rl", Run=MARKUP, Config=config)
+        page.get_by_label("Training is yet to create it").check()
+        page.context.clear_cookies()
+        click(page, "Start watch", "button")
+        expect(page.get_by_role("alert")).to_contain_text("What you typed is kept")
+        sign_in(page)
+        expect(page.get_by_label("Config")).to_have_value(config)
+        assert stored("watches") == []
+        click(page, "Start watch", "button")
+        expect_heading(page, MARKUP)
+        assert stored("watches")[0].request["log"]["config"]["imports"]["columns"]
+        click(page, "Sign out", "button")
+        expect_heading(page, "Sign in")
+        assert ["403" in page.faults.pop() for _ in range(2)] == [True, True]
 
 
 @pytest.mark.parametrize("page", [{"java_script_enabled": False}], indirect=True)

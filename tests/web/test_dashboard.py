@@ -23,6 +23,7 @@ pytestmark = pytest.mark.slow
 
 RUN_PAGE = f"/run?{urlencode({'name': RUN})}"
 WRITES = "/submit", "/alerts/1/acknowledge", "/audits/1/cancel", "/audits/1/retry"
+WRITES += "/watch", "/watches/1/stop", "/baseline"
 
 
 @pytest.fixture

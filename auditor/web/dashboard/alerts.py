@@ -8,8 +8,8 @@ from fastapi.responses import Response
 from auditor.alerts.wording import describe, ending, last_good, recent, reference
 from auditor.analysis import changed_phrases
 from auditor.analysis.changed_items import missed_now
-from auditor.analysis.history import load_history
-from auditor.analysis.pressure import contrast, load_courses
+from auditor.analysis.outline import load_outline
+from auditor.analysis.pressure import contrast
 from auditor.reports.figures.training import over_training
 from auditor.store import alerts, audits
 from auditor.web import routes
@@ -39,21 +39,26 @@ def show_alert(request: Request, store: Stored, alert: int) -> Response:
     with store.transaction() as db:
         found = alerts.get(db, alert)
         told, look = describe(found, ""), found.content.look
-        history = load_history(db, found.run, store.settings)
+        memory, suites = request.app.state.stretches, [told.suite] if told.suite else []
+        outline = load_outline(db, found.run, store.settings, memory, only=suites)
         audit = audits.get(db, told.audit) if told.audit else None
-        pressure = load_courses(db, history)
+        steps = [step for audited in outline.suites.values() for step in audited.steps]
+        steps = [step for step in steps if step > (told.step or 0)]
+        if told.state == "resolved":  # What came after its end is another matter, good or bad.
+            end = found.content.end
+            steps = [step for step in steps if end is not None and step <= end]
+        # The first too, in case the last have other settings.
+        exact = outline.points(db, {told.baseline_step or 0, *steps[:_LATER], *steps[-_LATER:]})
         pair = contrast(db, told) if told.kind == "pressure" else None
-    figures = {told.suite: over_training(history, told.suite, (), pressure)} if told.suite else {}
+    history, pressure, stretches = outline.history, outline.pressure, outline.stretches
+    figures = {s: over_training(history, s, (), pressure, stretches.get(s, ())) for s in suites}
     others = [a for a in history.alerts if look and a.step == told.step and a.id != alert]
     if pair:
         values = {"alert": told, "look": look, "audit": audit, "others": others, "pair": pair}
         return show_with_figures(request, "pressure", figures, last_good=last_good, **values)
-    curves = [curve for curve in history.series if look and curve.series == look.series]
+    curves = [curve for curve in exact if look and curve.series == look.series]
     points = [point for curve in curves for point in curve.points if point.current]
-    later = [point for point in points if point.step > (told.step or 0)]
-    if told.state == "resolved":  # What came after its end is another matter, good or bad.
-        end = found.content.end
-        later = [point for point in later if end is not None and point.step <= end]
+    later = [point for point in points if steps and steps[0] <= point.step <= steps[-1]]
     return show_with_figures(
         request,
         "alert",

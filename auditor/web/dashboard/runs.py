@@ -1,7 +1,6 @@
 """The list of runs, and one run over training."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
@@ -18,7 +17,6 @@ from auditor.reports.figures.training import over_training
 from auditor.reports.opening import Remark, of_gate
 from auditor.service import status
 from auditor.store import alerts, audits, watches
-from auditor.store.audit_list import Filed
 from auditor.store.audits import Audit
 from auditor.web import routes
 from auditor.web.access import Stored
@@ -57,7 +55,7 @@ def list_runs(
 def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Response:
     with store.transaction() as db:
         steps = Steps(db, audits.run_named(db, name))
-        outline = outline_of(request, db, name, steps.filed)
+        outline = load_outline(db, name, store.settings, request.app.state.stretches, steps.filed)
         page, pages, span = paged(len(steps.filed), page, _ROWS)
         history, listed = outline.history, steps.filed[::-1][span]
         own = outline.points(db, {audit.step for audit in listed})
@@ -106,13 +104,6 @@ def move_baseline(request: Request, store: Stored, posted: Posted) -> Response:
         return url("/run", name=form.run.data)
 
     return act_on(request, form, moved)
-
-
-def outline_of(
-    request: Request, db: Connection, run: str, filed: Sequence[Filed] | None = None
-) -> Outline:
-    state = request.app.state
-    return load_outline(db, run, state.store.settings, state.stretches, filed)
 
 
 def _comparisons(outline: Outline) -> dict[str, str]:
