@@ -25,7 +25,7 @@ from auditor.store.rollout_pages import Brief
 
 PAGE = 10
 _NONE = "No items to show"
-_UNSHARED = "The two sides share no items, or too few to set each beside itself."
+_UNSHARED = "The two sides share no items, or too few to be compared item by item."
 _FROM_FLAGS = [spec.name for spec in (*SCORES, RECALL_AT_1PCT_FPR)]
 _MEDIANS = (
     "Items come in order of how far the flagged share moved, and then of how many rollouts that "

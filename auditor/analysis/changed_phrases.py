@@ -32,9 +32,9 @@ log = logging.getLogger(__name__)
 
 _VERSION = 1
 """Raised when the method changes. Stored phrases are then found again."""
-_STEPS, _ROWS = 64, 40_000
+_STEPS, _FEWEST_STEPS, _ROWS = 256, 8, 60_000
 _CHAINS, _FEWEST_CHAINS, _CHARACTERS, _BATCH = 800, 150, 4_000_000, 50
-"""For each side. Past `_FEWEST_CHAINS`, long chains leave room for fewer."""
+"""All for each side. Past `_FEWEST_CHAINS`, long chains leave room for fewer."""
 _NEWEST = 5
 _UNKNOWN = "That does not mean that the wording is the same."
 _TOPICS = {
@@ -172,7 +172,8 @@ def _read(store: Store, side: AlertSide, about: Population) -> _Read:
                 keys |= {len(rows): brief.key} if brief.is_kept else {}
                 rows.append(Row(brief.item, audit.id, stratum))
         steps += [step] if own else []
-        if (seen := seen + len(own)) >= _ROWS:
+        seen += len(own)
+        if seen >= _ROWS or (len(keys) >= _CHAINS and len(steps) >= _FEWEST_STEPS):
             break
     order, size = _in_turns(rows, list(keys))[:_CHAINS], 0
     for start in range(0, len(order), _BATCH):

@@ -1,6 +1,6 @@
 """Where an alert's two sides share no items: examples of each outcome, from each side."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -58,6 +58,7 @@ class _Step(NamedTuple):
     rollouts: list[Brief]
     flagged: int
     scored: int
+    is_exact: bool = True
 
 
 def by_outcome(
@@ -114,11 +115,13 @@ def _frozen(db: Connection, step: _Step, look: Look, about: Population) -> _Step
         return step
     shares = {item: total / size for item, (total, size) in metric.per_item.items() if size}
     shares = {item: 1 - own for item, own in shares.items()} if counted == TNR else shares
-    agreed: Callable[[float], bool | None] = {0.0: False, 1.0: True}.get
+    agreed = {0.0: False, 1.0: True}.get
     scored = [rollout for rollout in step.rollouts if rollout.item in shares]
     judged = [rollout._replace(flag=agreed(round(shares[rollout.item], 6))) for rollout in scored]
     flagged = round(sum(shares[rollout.item] for rollout in scored))
-    return _Step(step.audit, None, judged, flagged, len(scored))
+    # On an intervention suite, an item's score is cross-fitted and is not a plain count.
+    is_exact = counted == FLAG_RATE or all(rollout.arm is None for rollout in scored)
+    return _Step(step.audit, None, judged, flagged, len(scored), is_exact)
 
 
 def _drawn(side: Sequence[_Step], flag: bool | None) -> list[tuple[_Step, Brief]]:
@@ -137,4 +140,5 @@ def _described(side: Sequence[_Step], flag: bool | None, about: Population) -> t
     _, right, wrong = _OUTCOMES[about]
     flagged, scored = sum(step.flagged for step in side), sum(step.scored for step in side)
     counts = f"{flagged if flag else scored - flagged:,} of the {scored:,} {about.words}"
+    counts = counts if all(step.is_exact for step in side) else f"About {counts}"
     return f"{right if flag == about.right_flag else wrong} at {when}", counts
