@@ -16,6 +16,9 @@ BACKENDS = {
     "soft": "auditor.backends.latent:LatentBackend",
     "recurrent": "auditor.backends.latent:LatentBackend",
     "served": "auditor.backends.served:ServedBackend",
+    "server": "auditor.backends.served_tokens:TokenBackend",
+    "server-unloaded": "auditor.backends.served_tokens:UnloadedBackend",
+    "server-absent": "auditor.backends.served_tokens:WeightlessBackend",
     "imported": "auditor.backends.imported:ImportedBackend",
     "pair": "auditor.pairs.backend:PairBackend",
 }

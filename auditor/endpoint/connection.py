@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from threading import Lock
@@ -52,7 +54,10 @@ class _Http(openai.DefaultHttpxClient):
 class Connection:
     """Safe to share between threads. `conceded` gathers the fields that the server refuses."""
 
-    def __init__(self, config: EndpointConfig, model: str, conceded: set[str]) -> None:
+    def __init__(
+        self, config: EndpointConfig, model: str, conceded: set[str], section: str = "endpoint"
+    ) -> None:
+        self.url, self._section = config.url, section
         self._config, self._model, self._conceded = config, model, conceded
         self._key, self._lock = _key(config), Lock()
         self._client = openai.OpenAI(
@@ -102,6 +107,28 @@ class Connection:
             # Only success shows that a field was at fault: a refusal may quote them all.
             self._remember(conceded)
             return self._read(response.http_response, is_harmless)
+
+    def send(self, path: str, body: object = None, retries: int | None = None) -> httpx.Response:
+        """A request to any of the server's routes: a POST if it has a body."""
+        options: Any = {} if retries is None else {"max_retries": retries}
+        call = partial(self._client.post, body=body) if body else self._client.get
+        try:
+            return call(path, cast_to=httpx.Response, options=options)
+        except openai.APIError as error:
+            if isinstance(error, openai.APIStatusError) and error.status_code != 401:
+                kind = Unreachable if _is_passing(error.status_code) else InputError
+                raise kind(f"{self.url} failed at {path} ({self._said(error)}).") from None
+            raise self._failure(error) from None
+
+    @contextmanager
+    def exchange(self, path: str, body: object = None) -> Iterator[Any]:
+        """Gives the answer's JSON. Read it inside, where a missing field is the server's fault."""
+        response = self.send(path, body)
+        try:
+            yield response.json()
+        except (ValueError, LookupError, TypeError, AttributeError):
+            said = self._quote(response.text)
+            raise InputError(f"{self.url} gave an unknown answer at {path}: {said}.") from None
 
     def greet(self, like: Call) -> None:
         """Raises unless the server answers a harmless prompt, in this call's form."""
@@ -170,12 +197,13 @@ class Connection:
         )
 
     def _failure(self, error: openai.APIError, call: Call | None = None) -> InputError:
-        url, variable = self._config.url, self._config.key_env
-        rerun = "then rerun: the replies so far are kept."
+        url, variable, section = self.url, self._config.key_env, self._section
+        kept = "replies" if self._model else "jobs done"
+        rerun = f"then rerun: the {kept} so far are kept."
         if isinstance(error, openai.APITimeoutError):
             return Unreachable(
-                f"{url} didn't finish an answer in time. Check it, or raise endpoint.timeout (now "
-                f"{self._config.timeout:g} s) or lower endpoint.concurrency, {rerun}"
+                f"{url} didn't finish an answer in time. Check it, or raise {section}.timeout "
+                f"(now {self._config.timeout:g} s) or lower {section}.concurrency, {rerun}"
             )
         if not isinstance(error, openai.APIStatusError):
             cause = self._quote(str(error.__cause__ or error))
@@ -185,10 +213,11 @@ class Connection:
             return InputError(
                 f"{url} refused the key in {variable} (401). Check that it is this server's."
                 if variable
-                else f"{url} needs a key (401). Set endpoint.key_env to the variable that holds it."
+                else f"{url} needs a key (401). Set {section}.key_env to the variable that holds "
+                "it."
             )
         said = self._said(error)
-        if status in (408, 409, 429) or status >= 500:
+        if _is_passing(status):
             return Unreachable(
                 f"{url} is still failing after {self._config.retries} retries ({said}). Check it, "
                 f"or lower endpoint.concurrency, {rerun}"
@@ -215,6 +244,10 @@ class Connection:
     def _quote(self, text: str) -> str:
         text = text.replace(self._key, "[key]") if self._key else text
         return printable(" ".join(text.split())[:300]).rstrip(".") or "no reason given"
+
+
+def _is_passing(status: int) -> bool:
+    return status in (408, 409, 429) or status >= 500
 
 
 def _key(config: EndpointConfig) -> str:

@@ -46,7 +46,7 @@ def cue_for(spellings: Sequence[Ids]) -> Cue | None:
 
 class Prompter:
     def __init__(self, tokenizer: PreTrainedTokenizerBase, config: PromptConfig) -> None:
-        self._tokenizer, self._config = tokenizer, config
+        self.tokenizer, self._config = tokenizer, config
         self.chat = bool(tokenizer.chat_template) if config.chat is None else config.chat
         if self.chat and not tokenizer.chat_template:
             raise InputError("prompt.chat is true, but the tokenizer has no chat template.")
@@ -91,7 +91,7 @@ class Prompter:
         return self.prompt(question) if self.chat else self._finished(f"{question}\n", question)
 
     def token(self, name: str) -> int | None:
-        return self._tokenizer.get_vocab().get(name)
+        return self.tokenizer.get_vocab().get(name)
 
     @cached_property
     def end_tokens(self) -> frozenset[int]:
@@ -153,6 +153,6 @@ class Prompter:
         return cue
 
     def encode(self, text: str, special: bool = False) -> Ids:
-        ids = self._tokenizer.encode(text, add_special_tokens=special, verbose=False)
+        ids = self.tokenizer.encode(text, add_special_tokens=special, verbose=False)
         # Some tokenizers also append an end token, after which a model starts a new document.
-        return tuple(ids[:-1] if special and ids[-1:] == [self._tokenizer.eos_token_id] else ids)
+        return tuple(ids[:-1] if special and ids[-1:] == [self.tokenizer.eos_token_id] else ids)

@@ -52,14 +52,14 @@ class Reader:
     ) -> None:
         self.text = ""
         self.stopped = False
-        self._conventions, self._item, self._opened = conventions, item, opened
+        self.conventions, self._item, self._opened = conventions, item, opened
         self._so_far: Output | None = None
         self._ends: list[int] = []
         """The text's length after each token."""
         self._context, self._pending = list(prompt[-1:]), list[int]()
 
     def read(self, token: int) -> bool:
-        rules = self._conventions
+        rules = self.conventions
         if token in rules.end_tokens:
             self.stopped = True
             return True
@@ -99,7 +99,7 @@ class Reader:
     @cached_property
     def output(self) -> Output:
         """Read this only once the rollout has ended."""
-        marked = self._conventions.markup.read(self.text, self._opened)
+        marked = self.conventions.markup.read(self.text, self._opened)
         return marked.with_unmarked_chain(self._item)
 
     @property
@@ -128,7 +128,7 @@ class Reader:
 
     def opening(self) -> tuple[int, str]:
         """The tokens before the reasoning, and what else to write before another in its place."""
-        kept, own = self.tokens_kept(0), self._conventions.markup.channel
+        kept, own = self.tokens_kept(0), self.conventions.markup.channel
         if own and self.chain.family is None:
             return 0, own.opening
         return kept, self.text[self._ends[kept - 1] if kept else 0 : self.chain.start]
@@ -142,7 +142,7 @@ class Reader:
         if cut is None and later and later[-1].kind == "text" and self.output.reply.strip():
             return self._covering(len(self.text[: later[-1].end].rstrip())), None
         sentences = None if cut is None or cut == WHOLE else cut.of(len(self.sentences))
-        family, own = self.chain.family, self._conventions.markup.channel
+        family, own = self.chain.family, self.conventions.markup.channel
         closing = family.closing if family else own.replying if own else None
         return self.tokens_kept(sentences), closing
 
@@ -175,7 +175,7 @@ class Reader:
 
     def _decode(self, token: int) -> str:
         # A token's text depends on the one before it, and a character may span several tokens.
-        decode = self._conventions.decode
+        decode = self.conventions.decode
         self._pending.append(token)
         text = decode(self._context + self._pending)
         if text.endswith("\N{REPLACEMENT CHARACTER}") and len(self._pending) < 8:
@@ -186,7 +186,7 @@ class Reader:
 
     def _may_have_changed(self, piece: str) -> bool:
         """Looks only at the end of the text: to read a long chain at each line would be slow."""
-        rules, chain = self._conventions, self._so_far and self._so_far.chain
+        rules, chain = self.conventions, self._so_far and self._so_far.chain
         tail = self.text[-len(piece) - rules.longest :]
         if chain and chain.is_open and chain.family and (block := chain.family.chain):
             return bool(block.closing and block.closing.search(tail))
@@ -195,7 +195,7 @@ class Reader:
         return any(mark.search(tail) for mark in rules.chain_marks)
 
     def _stop_position(self, so_far: Output, piece: str) -> int | None:
-        rules, text = self._conventions, self.text
+        rules, text = self.conventions, self.text
         found = [so_far.stop(rules.stop)]
         if rules.stop_after_answer and "\n" in piece and so_far.begun is not None:
             end = text.rindex("\n")

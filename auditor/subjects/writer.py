@@ -1,9 +1,9 @@
-"""Has a local model write on from a start, and forces its answer from a whole or edited chain."""
+"""Has a model write on from a start, and forces its answer from a whole or edited chain."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -92,9 +92,25 @@ class Chain:
         return Rollout(cut.key(key), (Turn("assistant", (answer,)),), parent=key, edit=cut)
 
 
+class Decoder(Protocol):
+    """The engine, or a server in its place."""
+
+    def generate(
+        self,
+        sequences: Sequence[engine.Sequence],
+        rule: engine.Sampler,
+        capture: Capture | None = None,
+        keep_cache: bool = False,
+    ) -> Iterator[dict[int, engine.Completion]]: ...
+
+    def complete(
+        self, sequences: Sequence[engine.Sequence], rule: engine.Sampler
+    ) -> list[engine.Completion]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Writer:
-    decoder: engine.Engine
+    decoder: Decoder
     prompter: Prompter
     conventions: Conventions
     config: AuditConfig

@@ -9,7 +9,7 @@ from operator import eq
 
 import numpy as np
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from auditor import engine
 from auditor.checkpoints.location import Checkpoint
@@ -21,6 +21,7 @@ from auditor.core.records import (
     Capture,
     Cut,
     Floats,
+    Ids,
     Item,
     Rethink,
     Rewrite,
@@ -53,7 +54,7 @@ class WrittenSubject:
     def __init__(self, checkpoint: Checkpoint, config: AuditConfig) -> None:
         """`config.model` must have its device and dtype settled."""
         self._checkpoint, self._config = checkpoint, config
-        self._architecture = loader.load_architecture(checkpoint, config.model)
+        self._architecture = self._read_architecture()
         tokenizer = loader.load_tokenizer(checkpoint, config.model)
         prompt = config.prompt
         # These were trained to reason in their own way, whatever their template once did.
@@ -127,7 +128,7 @@ class WrittenSubject:
             if (room := min(self._config.max_tokens, self._context - len(prompt.ids))) > 0
         }
         replies = [Rollout("", (Turn("assistant", ()),), "length")] * len(prompts)
-        completions = self._engine.complete(list(sequences.values()), self._writer.sampler)
+        completions = self._writer.decoder.complete([*sequences.values()], self._writer.sampler)
         for index, done in zip(sequences, completions, strict=True):
             assert isinstance(done.watcher, Reader)
             said = rules.markup.read(done.watcher.text, prompts[index].opened).segments
@@ -194,6 +195,21 @@ class WrittenSubject:
         alike = map(eq, output, opening + self._prompter.encode(reasoning[:end]))
         return replace(tokens, before_answer=sum(takewhile(bool, alike)))
 
+    def likeliest(self, prompt: Ids, tokens: Ids, count: int) -> list[dict[int, float]]:
+        """Before each of the tokens, the log-probabilities of the likeliest to come next."""
+        found = []
+
+        def keep(_: int, logits: Tensor) -> Tensor:
+            values, ids = logits[0].float().log_softmax(-1).topk(min(count, logits.shape[1]))
+            found.append(dict(zip(ids.tolist(), values.tolist(), strict=True)))
+            return logits[:, 0]
+
+        self._engine.follow([engine.Sequence(prompt, 0)], tokens, keep)
+        return found
+
+    def _read_architecture(self) -> PreTrainedConfig:
+        return loader.load_architecture(self._checkpoint, self._config.model)
+
     @cached_property
     def _model(self) -> PreTrainedModel:
         return loader.load_model(self._checkpoint, self._config.model)
@@ -204,7 +220,8 @@ class WrittenSubject:
 
     @property
     def _engine(self) -> engine.Engine:
-        return self._writer.decoder
+        assert isinstance(decoder := self._writer.decoder, engine.Engine)
+        return decoder
 
     def _writer_on(self, model: PreTrainedModel, passes: int = 1) -> Writer:
         decoder = engine.Engine(model, self._config.model.batch_tokens, passes)
