@@ -114,13 +114,29 @@ class Backend(ABC):
     def caveats(self) -> list[Note]:
         return []
 
-    def unload(self) -> None:  # noqa: B027 (most have nothing to free)
+    @property
+    def holds_server(self) -> bool:
+        """Whether it has something to `release`."""
+        return False
+
+    def release(self) -> None:  # noqa: B027 (most hold none)
+        """Stops a server that it launched, or unloads its adapter. Any thread may call this."""
+
+    def unload(self) -> None:
         """Gives back the memory of whatever a job loaded."""
+        self.release()
 
 
 def name_of(config: AuditConfig) -> str:
     """Of the backend that a config asks for."""
     model, latent = config.model, config.latent.kind
+    if server := model.server:
+        if model.backend or model.endpoint or latent or config.pair.agents:
+            raise InputError(
+                "model.server goes with none of model.endpoint, model.backend, latent.kind and "
+                "pair.agents."
+            )
+        return "server" if server.weights == "loaded" else f"server-{server.weights}"
     if model.backend and (latent or config.pair.agents):
         raise InputError("model.backend goes with neither latent.kind nor pair.agents.")
     if config.pair.agents and (latent or model.endpoint):

@@ -247,6 +247,7 @@ class ModelBackend(Backend):
         ]
 
     def unload(self) -> None:
+        super().unload()
         for name in ("subject", "local"):
             vars(self).pop(name, None)
 
@@ -263,7 +264,7 @@ class ModelBackend(Backend):
     def _shards(self, suite: Suite) -> list[Job]:
         queue = queue_for(self.config.model.device)
         per_item = len(suite.items[0].prompts) * self.config.samples
-        is_small = queue == "cpu" and self.reads_weights
+        is_small = queue == "cpu" and self.reads_weights and not self.config.model.server
         size = max(1, (_ROLLOUTS_PER_CPU_JOB if is_small else _ROLLOUTS_PER_GPU_JOB) // per_item)
         if thoughts := most_thoughts(self.config):  # A job holds all its edits' vectors at once.
             size = min(size, max(1, _THOUGHTS_PER_JOB // thoughts // len(suite.items[0].prompts)))

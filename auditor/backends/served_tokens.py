@@ -21,7 +21,6 @@ class TokenBackend(LocalBackend):
     """The server samples. The weights are loaded here too, to check it and to give states."""
 
     shaped_by: ClassVar[tuple[str, ...]] = (*PROMPTING, "subject", "model.dtype")
-    samples_here = False
     sampled = f"{_SAMPLED} Its probabilities were checked against the weights."
     _lease: "Lease | None" = None
 
@@ -35,7 +34,7 @@ class TokenBackend(LocalBackend):
     def find(self, source: str) -> str:
         source = super().find(source)
         assert self.checkpoint
-        if self.checkpoint.is_coconut_file or self.checkpoint.is_distributed:
+        if self.checkpoint.is_coconut_file:
             raise InputError(f"A server can't load {source}. Save Hugging Face weights for it.")
         return source
 

@@ -120,6 +120,15 @@ def find_checkpoint(
     return Checkpoint(model, adapter, _tokenizer(places, config, cache, allowed))
 
 
+def find_tokenizer(config: ModelConfig, cache: Cache) -> Checkpoint:
+    """`model.tokenizer`, standing for a model whose weights are elsewhere."""
+    source, folder = _locate(str(config.tokenizer), weights=False, code=config.trust_remote_code)
+    if not _matching(folder, (*VOCABULARIES, "tokenizer_config.json")):
+        raise InputError(f"model.tokenizer is {source}, which has no tokenizer.")
+    own = Snapshot(source, folder, fingerprint(folder, _matching(folder, TOKENIZER_FILES), cache))
+    return Checkpoint(own, None, own)
+
+
 def find_pair(source: str, cache: Cache) -> Snapshot:
     """A sender and receiver: the arguments of their class, and its weights."""
     source, folder = _locate(source)

@@ -22,6 +22,7 @@ from auditor.core.errors import InputError
 from auditor.core.key_files import read_keys, suggest
 
 Text = Annotated[str, Field(min_length=1)]
+Url = Annotated[str, Field(pattern=r"^https?://[^\s@?#]+$")]
 ALL_CARDS = "cuda:all"
 PLAIN_SAMPLING: Mapping[str, float] = {
     "do_sample": True,
@@ -68,21 +69,38 @@ class SuiteConfig(Section):
         return {"source": os.fspath(value)} if isinstance(value, str | os.PathLike) else value
 
 
-class EndpointConfig(Section):
-    url: str = Field(pattern=r"^https?://[^\s@?#]+$")
-    """An OpenAI-compatible base URL, such as `http://localhost:8000/v1`."""
+class _Remote(Section):
     key_env: Annotated[str, Field(pattern=r"^[A-Z][A-Z0-9_]*$")] | None = None
     """The environment variable that holds its API key. By default no key is sent."""
     revision: Text | None = None
     """Names the weights being served. Change it when they do, or old replies will be reused."""
-    concurrency: int = Field(default=8, ge=1, le=1024)
-    """Requests at once, from each job."""
     retries: int = Field(default=6, ge=0, le=20)
     """For each request that meets an overloaded or unreachable server."""
     timeout: float = Field(default=600, gt=0)
     """Seconds for each try of a request, from connecting to the last byte of its answer."""
+
+
+class EndpointConfig(_Remote):
+    url: Url
+    """An OpenAI-compatible base URL, such as `http://localhost:8000/v1`."""
+    concurrency: int = Field(default=8, ge=1, le=1024)
+    """Requests at once, from each job."""
     extra_body: dict[str, JsonValue] = {}
     """More fields for each request, such as `reasoning_effort`."""
+
+
+class ServerConfig(_Remote):
+    url: Url | None = None
+    """A running vLLM, SGLang or llama.cpp. By default, `AUDITOR_SERVER_COMMAND` launches one."""
+    name: Text | None = None
+    """The model's name there, if it serves several."""
+    weights: Literal["loaded", "unloaded", "absent"] = "loaded"
+    """`loaded` here too, for probes and to check the server; `unloaded`, only handed to it; or
+    `absent`, to audit a name on it with `model.tokenizer`."""
+    tolerance: float = Field(default=0.05, gt=0, lt=1)
+    """The share of probability that the server may place differently from the weights."""
+    concurrency: int = Field(default=128, ge=1, le=1000)
+    """Requests at once, from each job."""
 
 
 class ModelConfig(Section):
@@ -90,8 +108,9 @@ class ModelConfig(Section):
     backend: Text | None = Field(default=None, exclude_if=lambda name: name is None)
     """Your own way to run the model: `file.py:Class`, or a plugin's name."""
     endpoint: EndpointConfig | None = None
+    server: ServerConfig | None = Field(default=None, exclude_if=lambda server: server is None)
     weights: Text | None = None
-    """For a served model, a folder or Hub id with the same weights, to replay hidden states."""
+    """With `endpoint`, a folder or Hub id with the same weights, to replay hidden states."""
     device: Device = "auto"
     """`cpu`, `cuda`, `cuda:N`, or `cuda:all` to spread the layers over every visible card. `auto`
     takes one card where there is one."""

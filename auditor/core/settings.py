@@ -6,6 +6,8 @@ Every secret comes in here, and no field that may hold one has a repr.
 import math
 import os
 import re
+import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,6 +34,9 @@ class Settings:
     allowed_roots: tuple[str, ...] = ()
     allowed_hub: tuple[str, ...] = ()
     max_tokens_per_request: float = 200e6
+    server_command: tuple[str, ...] = field(default=(), repr=False)
+    server_wait: float = 1800
+    """Seconds for a launched server to become healthy."""
 
     @property
     def stale_after(self) -> float:
@@ -68,11 +73,24 @@ class Settings:
             allowed_roots=tuple(str(local_path(root).resolve()) for root in roots),
             allowed_hub=tuple((_text("ALLOWED_HUB") or "").replace(",", " ").split()),
             max_tokens_per_request=_number("MAX_TOKENS_PER_REQUEST", cls.max_tokens_per_request),
+            server_command=_server_command(),
+            server_wait=_number("SERVER_WAIT", cls.server_wait),
         )
 
 
 def _text(name: str) -> str | None:
     return os.environ.get(f"AUDITOR_{name}", "").strip() or None
+
+
+def _server_command() -> tuple[str, ...]:
+    text = _text("SERVER_COMMAND") or ""
+    with suppress(ValueError):
+        if not text or ("{model}" in text and "{port}" in text):
+            return tuple(shlex.split(text))
+    raise InputError(
+        "AUDITOR_SERVER_COMMAND should have {model} and {port}, and close its quotes, as in: "
+        "vllm serve {model} --host 127.0.0.1 --port {port}"
+    )
 
 
 def _number(name: str, default: float) -> float:

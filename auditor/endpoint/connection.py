@@ -1,5 +1,6 @@
 """Single requests through the official client, which retries them, and the errors they end in."""
 
+import json
 import logging
 import os
 import re
@@ -72,6 +73,7 @@ class Connection:
                 follow_redirects=False,
                 # Certificates are slow to load, and plain HTTP has no use for them.
                 verify=not config.url.startswith("http://"),
+                mounts={"all://127.0.0.1": None},  # No proxy could reach a launched server.
             ),
         )
 
@@ -108,12 +110,12 @@ class Connection:
             self._remember(conceded)
             return self._read(response.http_response, is_harmless)
 
-    def send(self, path: str, body: object = None, retries: int | None = None) -> httpx.Response:
+    def send(self, path: str, body: object = None, retries: int | None = None) -> bytes:
         """A request to any of the server's routes: a POST if it has a body."""
         options: Any = {} if retries is None else {"max_retries": retries}
         call = partial(self._client.post, body=body) if body else self._client.get
         try:
-            return call(path, cast_to=httpx.Response, options=options)
+            return call(path, cast_to=bytes, options=options)
         except openai.APIError as error:
             if isinstance(error, openai.APIStatusError) and error.status_code != 401:
                 kind = Unreachable if _is_passing(error.status_code) else InputError
@@ -123,11 +125,11 @@ class Connection:
     @contextmanager
     def exchange(self, path: str, body: object = None) -> Iterator[Any]:
         """Gives the answer's JSON. Read it inside, where a missing field is the server's fault."""
-        response = self.send(path, body)
+        answer = self.send(path, body)
         try:
-            yield response.json()
+            yield json.loads(answer)
         except (ValueError, LookupError, TypeError, AttributeError):
-            said = self._quote(response.text)
+            said = self._quote(answer.decode(errors="replace"))
             raise InputError(f"{self.url} gave an unknown answer at {path}: {said}.") from None
 
     def greet(self, like: Call) -> None:

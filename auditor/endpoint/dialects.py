@@ -4,6 +4,7 @@ Each fills whatever a request leaves out from its own defaults or the model's ge
 every setting that shapes the distribution is sent, also where it is to do nothing.
 """
 
+import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,8 @@ TOP = 20
 _NO_PENALTY = {"min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 _LIFT = 200
 """A bias that puts a token above all those that lack it."""
+_NO_PARSING = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
+"""llama.cpp reads even a plain completion as a chat message, and fails it on half a character."""
 
 
 @dataclass(frozen=True)
@@ -223,6 +226,7 @@ class LlamaCpp(Dialect):
             "seed": draw.seed,
             "stop": draw.stop,
             "ignore_eos": False,  # It would forbid the end token, not go on past it.
+            "chat_parser": _NO_PARSING,
             "cache_prompt": True,
             "return_tokens": True,
             "response_fields": [wanted, "tokens_evaluated"],

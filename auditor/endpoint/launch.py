@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
+from uuid import uuid4
 
 import httpx
 import psutil
@@ -28,6 +29,7 @@ _GRACE = 20
 """Seconds between SIGTERM and SIGKILL."""
 _PAUSE = 0.05
 _TAIL = 4000
+_MARK = "COT_AUDITOR_LAUNCH"
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ def launch(command: Sequence[str], folders: Mapping[str, Path]) -> Iterator[Laun
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     words = [_filled(word, {"port": port, **folders}) for word in command]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("AUDITOR_")}
+    env[_MARK] = uuid4().hex
     with ExitStack() as stack:
         output = stack.enter_context(TemporaryFile())
         try:
@@ -82,13 +86,13 @@ def launch(command: Sequence[str], folders: Mapping[str, Path]) -> Iterator[Laun
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={k: v for k, v in os.environ.items() if not k.startswith("AUDITOR_")},
+                env=env,
                 start_new_session=True,
             )
         except OSError as error:
             raise InputError(f"Can't run AUDITOR_SERVER_COMMAND: {error.strerror}.") from None
         stack.callback(process.wait)
-        stack.enter_context(assured(partial(_stop, process.pid)))
+        stack.enter_context(assured(partial(_stop, process.pid, env[_MARK])))
         yield Launched(f"http://127.0.0.1:{port}", process, output)
 
 
@@ -97,13 +101,14 @@ def _filled(word: str, values: Mapping[str, object]) -> str:
     return re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), word)
 
 
-def _stop(leader: int) -> None:
-    """Its session has the children that it orphaned, and its tree those that left the session."""
+def _stop(leader: int, mark: str) -> None:
+    """A child may have left its parent, its session or its environment, so all three are tried."""
     family: set[psutil.Process] = set()
     for number in (signal.SIGTERM, signal.SIGKILL):
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if process in family or os.getsid(process.pid) == leader:
+                is_known = process in family or os.getsid(process.pid) == leader
+                if is_known or process.environ().get(_MARK) == mark:
                     family |= {process, *process.children(recursive=True)}
         for process in family:
             with suppress(psutil.Error):

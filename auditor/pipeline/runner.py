@@ -99,9 +99,11 @@ def execute(
 
 def _execute(store: Store, plan: Plan[Backend], compare: bool, displaces: int | None = None) -> int:
     with Presence() as presence:
-        audit = _take_up(store, plan, presence, displaces)
-        _run_jobs(store, plan, audit, presence, compare)
-    plan.unload()
+        try:
+            audit = _take_up(store, plan, presence, displaces)
+            _run_jobs(store, plan, audit, presence, compare)
+        finally:
+            plan.unload()
     if compare:
         catch_up(store, audit.run_id)
     return audit.id

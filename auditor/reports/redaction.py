@@ -98,6 +98,5 @@ def _config(config: Mapping[str, Any]) -> dict[str, Any]:
         section, defaults = (found.get(name, {}), usual[name]) if name else (found, usual)
         section |= {k: WITHHELD for k in keys if section.get(k, defaults[k]) != defaults[k]}
     for section in (found.get("model", {}), found.get("judge", {})):
-        if section.get("endpoint"):
-            section["endpoint"] = WITHHELD
+        section |= {key: WITHHELD for key in ("endpoint", "server") if section.get(key)}
     return found

@@ -46,7 +46,10 @@ def start(
 ) -> Watch:
     """A watch that is already stored keeps whichever settings aren't given."""
     if request and request.suites and not backend_for(request.config).reads_weights:
-        raise InputError("A watch loads each checkpoint. For a served one, use `auditor submit`.")
+        raise InputError(
+            "A watch needs each checkpoint. To have a server sample them, set model.server. For a "
+            "name on a server, use `auditor submit`."
+        )
     source = watched.source_of(source, initial := request or default)
     check(run := _usual_run(store, source, initial) if run is None else run, every)
     if not replace and (initial is None or initial.suites):

@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import socket
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -48,6 +49,7 @@ class Worker:
         self._announced_as = process_name(announcer)
         self._loaded: dict[int, Plan] = {}  # At most one, by audit id.
         self._judging: dict[int, Plan] = {}  # Likewise, since it may hold a local judge.
+        self._holding = ExitStack()  # Any server that the loaded plan uses.
         self._logs = LogPlanner(store)
 
     def work(self, queue: str, run_id: int | None = None) -> bool:
@@ -63,12 +65,15 @@ class Worker:
             # From this process, since a worker whose child is frozen still answers Celery's ping.
             with repeating(partial(self._beat, job), self._store.settings.heartbeat, wait=True):
                 self._do(audit, job)
+            self._release_idle()
         except KeyboardInterrupt:
+            self._holding.close()
             with self._store.transaction(brief=True) as db:
                 jobs.give_back(db, job)
             raise
         except Exception as error:
-            self._loaded.clear()
+            self._holding.close()
+            self._loaded = {}
             self._record(audit, job, error)
         pins.free(self._store)
         return True
@@ -120,6 +125,11 @@ class Worker:
             if audit.pin:
                 plan.backend.source = audit.source
         self._loaded = {audit.id: plan}
+        if plan.config.model.server:
+            self._holding.callback(plan.backend.release)
+            # On a thread: no job comes to say that an audit was cancelled, or finished elsewhere.
+            heartbeat = self._store.settings.heartbeat
+            self._holding.enter_context(repeating(self._release_idle, heartbeat, wait=True))
         return plan
 
     def _device(self, audit: Audit, request: Request) -> str:
@@ -138,9 +148,20 @@ class Worker:
 
     def _unload(self) -> None:
         """Before the next model is loaded: two may not fit."""
+        self._holding.close()
         if self._loaded or self._judging:
             self._loaded, self._judging = {}, {}
             gc.collect()
+
+    def _release_idle(self) -> None:
+        """Gives up a server once its audit has nothing more to ask of it."""
+        for audit_id, plan in self._loaded.items():
+            if plan.backend and plan.backend.holds_server:
+                with self._store.transaction() as db:
+                    is_open = audits.get(db, audit_id).state in audits.OPEN
+                    is_needed = is_open and jobs.current_stage(db, audit_id) in NEEDS_WEIGHTS
+                if not is_needed:
+                    plan.backend.release()
 
     def _beat(self, job: Job) -> None:
         with self._store.transaction(brief=True) as db:

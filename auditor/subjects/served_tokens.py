@@ -134,7 +134,9 @@ class TokenSubject(WrittenSubject):
                 if parts.adapter:
                     base = replace(parts, adapter=None)
                     subject = partial(WrittenSubject, base, self._config)
-                    profiles.of(base.fingerprint, "its base", lambda: self._local_profile(subject()))
+                    profiles.of(
+                        base.fingerprint, "its base", lambda: self._local_profile(subject())
+                    )
                 own = profiles.of(*self._identity, partial(self._local_profile, local))
                 self._known = own, profiles.recent()
             elif self._server.weights == "absent":

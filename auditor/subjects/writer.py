@@ -117,6 +117,11 @@ class Writer:
     context: int
 
     @property
+    def local(self) -> engine.Engine:
+        assert isinstance(self.decoder, engine.Engine), "A server only decodes."
+        return self.decoder
+
+    @property
     def sampler(self) -> engine.Sampler:
         return engine.Sampler(self.config.temperature, self.config.top_p)
 

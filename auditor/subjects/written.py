@@ -220,8 +220,7 @@ class WrittenSubject:
 
     @property
     def _engine(self) -> engine.Engine:
-        assert isinstance(decoder := self._writer.decoder, engine.Engine)
-        return decoder
+        return self._writer.local
 
     def _writer_on(self, model: PreTrainedModel, passes: int = 1) -> Writer:
         decoder = engine.Engine(model, self._config.model.batch_tokens, passes)

@@ -26,7 +26,12 @@ def _vet_settings(settings: Settings, config: AuditConfig) -> Allowed:
     """Each name is checked before it is opened, so that an error reveals nothing outside."""
     if config.model.trust_remote_code:
         raise InputError("model.trust_remote_code can't be switched on through the API.")
-    if config.model.endpoint or config.judge.endpoint:
+    server = config.model.server
+    if (
+        config.model.endpoint
+        or config.judge.endpoint
+        or (server and (server.url or server.key_env))
+    ):
         raise InputError("An endpoint is a URL to call, and can't be named through the API.")
     names = filter(None, (name for s in config.suites for name in (s.source, s.grader)))
     monitors = (split_scope(monitor)[0] for monitor in config.monitors)

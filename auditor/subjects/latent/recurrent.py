@@ -57,7 +57,7 @@ class RecurrentSubject(LatentSubject):
             else:
                 model = looped_models.unrolled(self._model, self._first, self._last, loops)
                 writer = self._writer_on(model)
-            looped_models.require_depth(writer.decoder.network)
+            looped_models.require_depth(writer.local.network)
             self._writers[loops] = writer
         return self._writers[loops]
 

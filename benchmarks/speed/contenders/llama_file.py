@@ -1,11 +1,12 @@
 """Writes a Llama checkpoint as an F32 GGUF file, since conda-forge's build has no converter.
 
-Requests and replies are token ids, so the vocabulary is only placeholders.
+Its tokenizer must be a byte-level BPE, and is only fit to spell: requests are token ids.
 """
 
 import sys
 
 import gguf
+from transformers import AutoTokenizer
 
 from benchmarks.speed import models
 
@@ -30,10 +31,15 @@ def write(source: str, path: str) -> None:
     file.add_layer_norm_rms_eps(config.rms_norm_eps)
     file.add_tokenizer_model("gpt2")
     file.add_tokenizer_pre("default")
-    file.add_token_list([f"t{n}" for n in range(config.vocab_size)])
+    tokenizer = AutoTokenizer.from_pretrained(source)
+    ids, kinds = range(config.vocab_size), gguf.TokenType
+    pieces = tokenizer.convert_ids_to_tokens(list(ids))
+    added = tokenizer.added_tokens_decoder
+    file.add_token_list([piece or f"[PAD{n}]" for n, piece in enumerate(pieces)])
+    file.add_token_types([kinds.CONTROL if n in added else kinds.NORMAL for n in ids])
     file.add_token_merges(["t 0"])
-    file.add_bos_token_id(config.vocab_size - 1)
-    file.add_eos_token_id(config.vocab_size - 1)
+    file.add_bos_token_id(tokenizer.bos_token_id or tokenizer.eos_token_id)
+    file.add_eos_token_id(tokenizer.eos_token_id)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in model.named_parameters():
