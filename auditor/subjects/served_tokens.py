@@ -81,7 +81,8 @@ class TokenSubject(WrittenSubject):
         file = self._checkpoint.model.folder / "config.json"
         declared = read_json(file) if file.exists() else {}
         declared |= declared.get("text_config") or {}
-        return PreTrainedConfig(vocab_size=sys.maxsize, eos_token_id=declared.get("eos_token_id"))
+        known = {"vocab_size": sys.maxsize, "eos_token_id": declared.get("eos_token_id")}
+        return PreTrainedConfig.from_dict(known)
 
     @cached_property
     def _writer(self) -> Writer:

@@ -30,7 +30,7 @@ from benchmarks.speed.contest import Contest, Entry, Missing, Setting, Target, T
 
 _SLOTS = 16
 _CONTEXT = 512
-_AUDIT = {"preset": "quick", "max_tokens": 40}
+_AUDIT = {"preset": "quick", "items": 8, "max_tokens": 40}
 _DRIFT = 0.05
 """In tokens written. The seeds are the same, but rounding differs between batches."""
 

@@ -138,7 +138,7 @@ def test_a_slight_adapter_that_the_server_skips_fails_its_step(
         assert watch(cli, write, tmp_path / "rl", {"url": server.url, "weights": weights}).exit_code
     assert reason in outcomes(stored)[10]
     assert (len(server.loaded), server.adapters, stored("metrics")) == (1, {}, [])
-    assert "stalled" in cli("alerts", "rl").stdout
+    assert "stalled" in cli("alerts").stdout
 
 
 def test_a_server_is_launched_for_each_checkpoint_and_stopped(
