@@ -34,7 +34,7 @@ class TokenBackend(LocalBackend):
     def find(self, source: str) -> str:
         source = super().find(source)
         assert self.checkpoint
-        if self.checkpoint.is_coconut_file:
+        if self.checkpoint.is_coconut_file or self.checkpoint.is_distributed:
             raise InputError(f"A server can't load {source}. Save Hugging Face weights for it.")
         return source
 

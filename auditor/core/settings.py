@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from auditor.core import buckets
 from auditor.core.cache import Cache
 from auditor.core.config import local_path
 from auditor.core.errors import InputError
@@ -37,6 +38,7 @@ class Settings:
     server_command: tuple[str, ...] = field(default=(), repr=False)
     server_wait: float = 1800
     """Seconds for a launched server to become healthy."""
+    artifacts_url: str | None = None
 
     @property
     def stale_after(self) -> float:
@@ -52,7 +54,7 @@ class Settings:
         home = local_path(_text("HOME") or ".auditor").resolve()
         if home.exists() and not home.is_dir():
             raise InputError(f"AUDITOR_HOME is {home}, which is not a folder.")
-        roots = filter(None, (_text("ALLOWED_ROOTS") or "").split(os.pathsep))
+        roots = filter(None, re.split(r":(?!//)", _text("ALLOWED_ROOTS") or ""))
         public_url = (_text("PUBLIC_URL") or cls.public_url).rstrip("/")
         if not re.fullmatch(r"https?://[^\s@?#]+", public_url):
             raise InputError("AUDITOR_PUBLIC_URL should be like https://auditor.example.org.")
@@ -70,7 +72,8 @@ class Settings:
             webhook_urls=tuple((_text("WEBHOOK_URL") or "").split()),
             webhook_secret=_text("WEBHOOK_SECRET"),
             apprise_urls=tuple((_text("APPRISE_URL") or "").split()),
-            allowed_roots=tuple(str(local_path(root).resolve()) for root in roots),
+            allowed_roots=tuple(map(_root, roots)),
+            artifacts_url=_url("ARTIFACTS", url) if (url := _text("ARTIFACTS")) else None,
             allowed_hub=tuple((_text("ALLOWED_HUB") or "").replace(",", " ").split()),
             max_tokens_per_request=_number("MAX_TOKENS_PER_REQUEST", cls.max_tokens_per_request),
             server_command=_server_command(),
@@ -91,6 +94,17 @@ def _server_command() -> tuple[str, ...]:
         "AUDITOR_SERVER_COMMAND should have {model} and {port}, and close its quotes, as in: "
         "vllm serve {model} --host 127.0.0.1 --port {port}"
     )
+
+
+def _root(text: str) -> str:
+    return _url("ALLOWED_ROOTS", text) if buckets.is_url(text) else str(local_path(text).resolve())
+
+
+def _url(name: str, text: str) -> str:
+    try:
+        return buckets.checked(text)
+    except InputError as error:
+        raise InputError(f"AUDITOR_{name}: {error}") from None
 
 
 def _number(name: str, default: float) -> float:
