@@ -9,7 +9,7 @@ PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 	MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 \
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: setup demo audit check test lint bench docs
+.PHONY: setup demo audit check test lint bench llama docs
 
 setup: $(READY)
 
@@ -41,9 +41,13 @@ lint: $(READY)
 # Without micromamba, llama.cpp is reported as missing unless llama-server is on the PATH.
 bench: $(READY)
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable '.[bench]'
-	-test -d .venv/llama.cpp || micromamba create --yes --quiet --prefix $(CURDIR)/.venv/llama.cpp \
-		--channel conda-forge 'llama.cpp=*=cpu*'
+	-$(MAKE) llama
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# llama.cpp's server, for the tests and the benchmark of served models.
+llama: $(READY)
+	test -d .venv/llama.cpp || micromamba create --yes --quiet --prefix $(CURDIR)/.venv/llama.cpp \
+		--channel conda-forge 'llama.cpp=*=cpu*'
 
 docs: $(READY)
 	$(BIN)/python -m docs.generate

@@ -25,6 +25,7 @@ CONTESTS = {
     "probing:contest": ("probes",),
     "gmean:contest": ("gmean",),
     "audits:overhead": ("audit",),
+    "served:contest": ("served",),
     "audits:scale": ("scale",),
 }
 NAMES = {"cpu": [n for names in CONTESTS.values() for n in names], "cuda": ["engine", "careful"]}
