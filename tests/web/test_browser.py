@@ -13,7 +13,6 @@ from auditor.web.server import create_app
 from tests.support import hiding
 from tests.support.environment import require
 from tests.support.hiding import MARKUP, RUN
-from tests.support.rl_logs import lines, step_rows
 from tests.support.servers import TlsProxy
 
 pytestmark = pytest.mark.slow
@@ -127,7 +126,7 @@ class TestOnPostgresWithACeleryWorker:
 
     @pytest.mark.parametrize("page", [{"viewport": {"width": 390, "height": 800}}], indirect=True)
     def test_audits_and_watches_are_run_from_the_pages(
-        self, page, processes, checkpoint, tmp_path, stored
+        self, page, processes, cli, checkpoint, tmp_path, stored
     ):
         def finishes(run, count):
             page.goto("/queue")
@@ -147,6 +146,7 @@ class TestOnPostgresWithACeleryWorker:
         expect(page.locator(".badge")).to_have_text("cancelled")
         page.get_by_role("button", name="Retry").dblclick()
         expect(page.locator(".badge")).to_have_text("queued")
+        page.get_by_role("button", name="Cancel").dispatch_event("click", {"detail": 2})
 
         processes.start("worker", "--queue", "cpu", "--threads", 1)
         expect(page.get_by_text("Is written reasoning used?")).to_be_visible()
@@ -163,15 +163,15 @@ class TestOnPostgresWithACeleryWorker:
         click(page, "Start watch", "button")
         expect_heading(page, "sft")
         (logs := tmp_path / "runs/grpo").mkdir()
-        for step, admits in enumerate((1, 0.1)):
-            rows = [row | {"reasoning": None} for row in step_rows(step, admits, 24)]
-            (logs / f"{step}.jsonl").write_text(lines(rows))
+        for step in (0, 1):
+            rows = (f"{step},{n // 4},{n % 2},{n % 2 * (1 - step)}\n" for n in range(240))
+            (logs / f"{step}.csv").write_text("step,id,behavior,flag\n" + "".join(rows))
         click(page, "New watch")
         click(page, "Rollouts")
-        fill(page, Source=logs, Config="monitors: [flag]")
+        fill(page, Source=logs)
         click(page, "Start watch", "button")
         expect_heading(page, "grpo")
-        processes.start("watch", "--once")
+        assert cli("watch", "--once").exit_code == 0
         finishes("sft", 1)
         click(page, "Stop", "button")
         expect(page.locator(".badge.stopped")).to_be_visible()

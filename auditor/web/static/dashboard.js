@@ -1,13 +1,8 @@
 // Every page works without this.
 
-// A double click sends a form once. After a moment it may be sent again, as the first may be lost.
-const sending = new WeakSet();
-document.addEventListener("submit", (event) => {
-  const form = event.target;
-  if (form.method !== "post") return;
-  if (sending.has(form)) return event.preventDefault();
-  sending.add(form);
-  setTimeout(() => sending.delete(form), 2000);
+// A double click's second half would send a form again, or press Cancel where Retry has just been.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
 });
 
 // Keeps the element marked `data-live` up to date.
