@@ -25,6 +25,10 @@ class Call(NamedTuple):
     scale: float | None
     window: int | None
     """How many of the latest tokens a query sees, its own included."""
+    cap: float | None = None
+    """What scores level off at (Gemma 2)."""
+    sinks: Tensor | None = None
+    """[heads]: the score of a key that has no value (gpt-oss)."""
 
 
 Attend = Callable[[Call], Tensor]
@@ -35,10 +39,15 @@ _lent: ContextVar[tuple[Attend, Sequence[int | None], Iterator[int]]] = ContextV
 
 def windows_of(config: PreTrainedConfig) -> list[int | None]:
     """For each block. Raises NotImplementedError if any keeps more than keys and values."""
-    layers = DynamicCache(config=config).layers
-    if not {type(layer) for layer in layers} <= {DynamicLayer, DynamicSlidingWindowLayer}:
-        raise NotImplementedError("A layer is recurrent, or chooses among its keys.")
-    return [getattr(layer, "sliding_window", None) for layer in layers]
+    layers, windows = DynamicCache(config=config).layers, []
+    # Gemma 3n's and 4's last layers keep nothing, and are given an earlier layer's keys.
+    modes = getattr(config, "kv_sharing_modes", None) or [None] * len(layers)
+    for index, (layer, mode) in enumerate(zip(layers, modes, strict=True)):
+        lender = layers[config.layer_types.index(config.layer_types[index])] if mode else layer
+        if type(lender) not in (DynamicLayer, DynamicSlidingWindowLayer):
+            raise NotImplementedError("A layer is recurrent, or chooses among its keys.")
+        windows.append(getattr(lender, "sliding_window", None))
+    return windows
 
 
 def distance_mask(distances: Tensor, like: Tensor, window: int | None = None) -> Tensor:
@@ -72,15 +81,18 @@ def _attention(
     attention_mask: Tensor | None = None,
     scaling: float | None = None,
     sliding_window: int | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
     **settings: object,
 ) -> tuple[Tensor, None]:
     attend, windows, layers = _lent.get()
     layer = next(layers)
-    # Chunks, or a cap on scores, may show only in long rows, where no quick check would see them.
+    # Chunks, and whatever else is asked for, may show only in long rows, where no quick check would see them.
     asked = {name for name, v in settings.items() if not (v is None or isinstance(v, bool))}
     if attention_mask is not None or asked - _HARMLESS or sliding_window != windows[layer]:
         raise NotImplementedError("This attention is more than a causal softmax.")
-    return attend(Call(layer, query[0], key[0], value[0], scaling, sliding_window))[None], None
+    call = Call(layer, query[0], key[0], value[0], scaling, sliding_window, softcap, s_aux)
+    return attend(call)[None], None
 
 
 AttentionInterface.register(_NAME, _attention)

@@ -10,6 +10,7 @@ from torch import Tensor
 from auditor.core.records import Ids
 from auditor.engine.cache import RowCache
 from auditor.engine.inputs import Patch
+from auditor.engine.lanes import Lanes
 from auditor.engine.network import Network
 from auditor.engine.rows import Sequence
 
@@ -42,17 +43,21 @@ class Outputs:
 
 
 class Batch(Protocol):
+    @property
+    def lanes(self) -> Lanes | None:
+        """Where more rows can join, if any can."""
+
     def add(self, sequences: abc.Sequence[Sequence]) -> Outputs:
         """Reads each distinct prompt once, and appends a row for each. Gives the new rows'."""
 
     def step(self, tokens: abc.Sequence[int]) -> Outputs:
         """Feeds each row one token or `Vector`, at most `max_new` times."""
 
-    def keep(self, rows: list[int]) -> None:
-        """Leaves only these rows, in this order. Each one that moves costs a copy."""
+    def keep(self, rows: list[int]) -> dict[int, RowCache]:
+        """Leaves only these rows, in this order. Each one that moves costs a copy.
 
-    def row_cache(self, row: int, copy: bool = False) -> RowCache | None:
-        """To branch from, if this layout can. Copy it if the batch will go on."""
+        Gives the others' caches, if this layout can be branched from.
+        """
 
 
 def observed(

@@ -8,6 +8,7 @@ from torch import Tensor
 from auditor.core.records import Capture
 from auditor.engine.batch import Batch, Outputs
 from auditor.engine.inputs import Vector
+from auditor.engine.lanes import Lanes
 from auditor.engine.rows import Completion, Row, Sequence, Thought
 from auditor.engine.sampling import NextInput, Step
 
@@ -32,6 +33,10 @@ class Decoding:
         self.live: list[int] = []
         """The rows' indices."""
 
+    @property
+    def lanes(self) -> Lanes | None:
+        return self._batch.lanes
+
     @torch.inference_mode()
     def advance(self, joining: Mapping[int, Sequence]) -> dict[int, Completion]:
         """Goes on until some rows end, and gives those."""
@@ -45,15 +50,14 @@ class Decoding:
             tokens, thoughts = step.tokens.tolist(), _thoughts(step)
             goes_on = [row.advance(tokens[i], thoughts.get(i)) for i, row in enumerate(rows)]
             going = _filling_gaps(goes_on)
+            caches = batch.keep(going) if len(going) < len(rows) else {}
             for i in (i for i, goes in enumerate(goes_on) if not goes):
                 ended[self.live[i]] = done = rows[i].completion
-                done.cache = batch.row_cache(i, copy=bool(going)) if self._keep_cache else None
+                done.cache = caches.get(i) if self._keep_cache else None
             if not going:
                 self.clear()
                 break
             self._rows, self.live = [rows[i] for i in going], [self.live[i] for i in going]
-            if ended:
-                batch.keep(going)
             self._outputs = [
                 batch.step([thoughts[i].vector if thoughts else tokens[i] for i in going])
             ]

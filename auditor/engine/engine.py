@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 from auditor.core.records import Capture, Ids, States
 from auditor.engine.decoding import Decoding
 from auditor.engine.inputs import vectors_in
-from auditor.engine.linear import Linears
+from auditor.engine.memory import pass_tokens
 from auditor.engine.network import Network
 from auditor.engine.padded import left_pad
 from auditor.engine.rows import Completion, Sequence, as_states
@@ -28,10 +28,12 @@ class Engine:
     def __init__(
         self, model: PreTrainedModel, batch_tokens: int | None = None, passes: int = 1
     ) -> None:
-        self.network = Network(model, passes, Linears(model))
+        self.network = Network(model, passes)
         self.shortcuts = safe_shortcuts(self.network)
-        self._padded_budget = budget_for(self.network, batch_tokens, packing=False)
         self._budget = budget_for(self.network, batch_tokens, self.shortcuts.packing)
+        # Reading keeps no cache, and a wider pass would be no faster.
+        in_one_pass = min(self._budget.tokens, pass_tokens(model.device.type))
+        self._read_budget = budget_for(self.network, in_one_pass, packing=False)
 
     def generate(
         self,
@@ -41,7 +43,7 @@ class Engine:
         keep_cache: bool = False,
     ) -> abc.Iterator[dict[int, Completion]]:
         """Yields completions by index, some at a time. Branch from their caches before asking
-        for more, which empties the dict.
+        for more, which empties the dict and frees those caches.
 
         Those that took one token and no capture come in the order in which `rule` last saw them.
         """
@@ -59,13 +61,14 @@ class Engine:
 
         done: dict[int, Completion] = {}
         while waiting or decoding.live or done:
-            joining = waiting.take(decoding.live)
-            if done and (joining or not decoding.live):
+            if done and (not decoding.live or waiting.would_join(decoding.live, decoding.lanes)):
                 self._pool_late(sequences, done, capture)
                 yield done
-                done.clear()
-            if decoding.live or joining:
-                done |= advance(joining)
+                _release(done, is_needed=bool(waiting))
+            elif decoding.lanes and waiting.would_join(decoding.live, decoding.lanes):
+                done |= advance(waiting.join(decoding.live, decoding.lanes))
+            else:
+                done |= advance([] if decoding.live else waiting.take())
 
     def complete(self, sequences: abc.Sequence[Sequence], rule: NextInput) -> list[Completion]:
         """`generate`, with the completions in the order of the sequences."""
@@ -77,8 +80,9 @@ class Engine:
 
         def pool(index: int, states: Tensor) -> tuple[Tensor, ...]:
             start = len(pairs[index][0])
-            ends = states[-1].clone(), states[start - 1].clone()
-            return *chunk_sums(states[start:], capture.chunks), *ends
+            pooled = *chunk_sums(states[start:], capture.chunks), states[-1], states[start - 1]
+            # Layers may be on different cards, and a view would keep the whole pass alive.
+            return tuple(part.to("cpu", copy=True) for part in pooled)
 
         replayed = []
         for layers in self.read([p + tokens for p, tokens in pairs], capture.layers, pool):
@@ -104,7 +108,7 @@ class Engine:
             return [[taken[layer][row] for layer in layers] for row in range(len(part))]
 
         padded = replace(self.shortcuts, packing=False)
-        waiting = Waiting([Sequence(row, 0) for row in rows], self._padded_budget, padded)
+        waiting = Waiting([Sequence(row, 0) for row in rows], self._read_budget, padded)
         return self._in_order(waiting, run)
 
     def follow(
@@ -147,6 +151,13 @@ class Engine:
             pairs = [(sequences[i].prompt, done[i].pooled) for i in late]
             for i, states in zip(late, self.replay(pairs, capture), strict=True):
                 done[i].states = states
+
+
+def _release(done: dict[int, Completion], is_needed: bool) -> None:
+    for completion in done.values() if is_needed else ():
+        if completion.cache:
+            completion.cache.release()
+    done.clear()
 
 
 def _if_it_fits(run: abc.Callable[[], T]) -> T | None:

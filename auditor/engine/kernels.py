@@ -1,7 +1,7 @@
-"""A float32 matrix, laid out in advance for a CPU's kernels. Nothing here has gradients.
+"""A matrix, laid out in advance for a CPU's kernels. Nothing here has gradients.
 
 Torch's default lays a matrix out again in every call, and a small batch spends much of its time
-reading it. Every product here is computed in float32.
+reading it. Every product is computed in the precision of the weights that were given.
 """
 
 import os
@@ -27,18 +27,27 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 class Matrix:
     multiply: Callable[[Tensor], Tensor]
     """[…, inputs] → […, outputs]"""
+    unpack: Callable[[], Tensor]
     outputs: int
     nbytes: int
+
+
+def can_lay_out(weight: Tensor) -> bool:
+    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
+        return False
+    is_half = weight.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return is_half or weight.dtype == torch.float32
 
 
 def lay_out(weight: Tensor) -> Matrix:
     """Of weights [outputs, inputs]."""
     weight = weight.contiguous()
-    if has_fbgemm() and _fits_16_bits(weight):
+    if weight.dtype == torch.float32 and has_fbgemm() and _fits_16_bits(weight):
         packed = torch.ops.quantized.linear_prepack_fp16(weight, None)
-        return Matrix(partial(_by_fbgemm, packed), len(weight), weight.nbytes // 2)
+        unpack = partial(torch.ops.quantized.linear_unpack_fp16, packed)
+        return Matrix(partial(_by_fbgemm, packed), lambda: unpack()[0], len(weight), weight.nbytes // 2)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
-    return Matrix(partial(_by_onednn, packed), len(weight), weight.nbytes)
+    return Matrix(partial(_by_onednn, packed), packed.to_dense, len(weight), weight.nbytes)
 
 
 def has_fbgemm() -> bool:

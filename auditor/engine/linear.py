@@ -1,69 +1,55 @@
-"""Lends a model's linear layers faster kernels, at the price of a second copy of their weights."""
+"""Replaces a model's linear layers with ones that are laid out for a CPU's kernels."""
 
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import cast
-from weakref import WeakValueDictionary
+from functools import cached_property
+from typing import Self
 
-import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from auditor.engine.kernels import Matrix, lay_out
+from auditor.engine.kernels import can_lay_out, lay_out
 
 _FEWEST_WEIGHTS = 1 << 16
 """With fewer, the call costs more than the layout saves."""
-_MOST_BYTES = 2 << 30
-
-_laid_out: WeakValueDictionary[tuple[object, ...], Matrix] = WeakValueDictionary()
-"""For copies of a model that share their weights."""
 
 
-class Linears:
-    def __init__(self, model: nn.Module) -> None:
-        """The model's weights must not change after this."""
-        self._forwards: dict[nn.Module, Callable[[Tensor], Tensor]] = {}
-        sizes: dict[int, int] = {}
-        for module in _plain_layers(model):
-            matrix = _matrix_of(module)
-            sizes[id(matrix)] = matrix.nbytes
-            if sum(sizes.values()) > _MOST_BYTES:
-                break
-            self._forwards[module] = partial(_multiply, matrix, cast(nn.Linear, module).bias)
+class LaidOut(nn.Module):
+    """Holds the only copy of a layer's weights, and has no gradients."""
 
-    @contextmanager
-    def in_place(self) -> Iterator[None]:
-        for module, forward in self._forwards.items():
-            vars(module)["forward"] = forward
-        try:
-            yield
-        finally:
-            for module in self._forwards:
-                del vars(module)["forward"]
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        stored = layer.get_parameter("weight").detach()
+        self._is_transposed = type(layer) is Conv1D
+        self._matrix = lay_out(stored.T if self._is_transposed else stored)
+        self.bias = layer.get_parameter("bias").detach() if layer.bias is not None else None
 
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.numel():
+            return inputs.new_empty(*inputs.shape[:-1], self._matrix.outputs)
+        product = self._matrix.multiply(inputs)
+        return product if self.bias is None else product.add_(self.bias)
 
-def _plain_layers(model: nn.Module) -> Iterator[nn.Module]:
-    """A subclass, or a replaced `forward`, may do more than multiply."""
-    for module in model.modules() if torch.backends.mkldnn.is_available() else ():
-        if type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module):
-            weight = module.get_parameter("weight")
-            is_plain = type(weight) is nn.Parameter and weight.dtype == torch.float32
-            if is_plain and weight.is_cpu and weight.numel() >= _FEWEST_WEIGHTS:
-                yield module
+    @cached_property
+    def weight(self) -> Tensor:
+        """A second copy, for a model whose own code looks at it."""
+        weight = self._matrix.unpack()
+        return weight.T if self._is_transposed else weight
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
 
 
-def _matrix_of(module: nn.Module) -> Matrix:
-    stored = module.get_parameter("weight").detach()
-    weight = stored if type(module) is nn.Linear else stored.T
-    # The same address may hold other values by now.
-    key = weight.data_ptr(), weight.shape, zlib.crc32(stored.contiguous().numpy().data)
-    return _laid_out.get(key) or _laid_out.setdefault(key, lay_out(weight))
+def lay_out_linears(model: nn.Module) -> None:
+    """One at a time, so that memory only falls. The model can't be trained or saved after this."""
+    for parent in [module for module in model.modules() if module._modules]:
+        for name in [name for name, child in parent.named_children() if _is_plain(child)]:
+            setattr(parent, name, LaidOut(parent.get_submodule(name)))
 
 
-def _multiply(matrix: Matrix, bias: Tensor | None, inputs: Tensor) -> Tensor:
-    if not inputs.numel():
-        return inputs.new_empty(*inputs.shape[:-1], matrix.outputs)
-    product = matrix.multiply(inputs)
-    return product if bias is None else product.add_(bias.detach())
+def _is_plain(layer: nn.Module) -> bool:
+    """A subclass, a hook or a replaced `forward` may do more than multiply."""
+    if type(layer) not in (nn.Linear, Conv1D) or "forward" in vars(layer):
+        return False
+    weight = layer.get_parameter("weight")
+    is_hooked = layer._forward_hooks or layer._forward_pre_hooks
+    is_large = type(weight) is nn.Parameter and weight.numel() >= _FEWEST_WEIGHTS
+    return is_large and not is_hooked and can_lay_out(weight)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -13,22 +13,21 @@ from transformers import Cache, PreTrainedModel
 
 from auditor.core.errors import InputError
 from auditor.engine.attention import Attend, Call, attending, windows_of
+from auditor.engine.cache import Rooms
 from auditor.engine.inputs import vectors_in
-from auditor.engine.linear import Linears
+from auditor.engine.softmax import without_cudnn
 
 # `forward` swallows a keyword that it doesn't know, and would silently ignore the cache.
 _CACHE_KEYWORDS = ("cache", "past_key_values", "cache_params")
 
 
 class Network:
-    def __init__(
-        self, model: PreTrainedModel, passes: int = 1, linears: Linears | None = None
-    ) -> None:
+    def __init__(self, model: PreTrainedModel, passes: int = 1) -> None:
         """`passes` is how often the model's own code runs through its blocks for each token."""
         self.model = model
         self.device = model.device
         self.config = model.config.get_text_config(decoder=True)
-        self._linears, self._passes = linears, passes
+        self._passes = passes
         self._accepts = inspect.signature(model.forward).parameters
         self._cache_keyword = next((k for k in _CACHE_KEYWORDS if k in self._accepts), None)
         self._decoder, self._blocks = find_blocks(model)
@@ -93,25 +92,16 @@ class Network:
         return windows
 
     @cached_property
-    def attention_sizes(self) -> tuple[int, int, int]:
-        """Its key heads, and the size of a key and of a value."""
-        sizes = set()
+    def rooms(self) -> Rooms:
+        """For its keys and values. Only a model that can be packed has them."""
+        sizes = []
 
         def attend(call: Call) -> Tensor:
-            sizes.add((len(call.key), call.key.shape[-1], call.value.shape[-1]))
+            sizes.append((len(call.key), call.key.shape[-1], call.value.shape[-1]))
             return call.value.new_zeros(1, len(call.query), call.value.shape[-1])
 
         self.forward_packed([0], [0], attend)
-        if len(sizes) != 1:
-            raise NotImplementedError("The layers' keys differ in shape.")
-        return sizes.pop()
-
-    def room(self, tokens: int, *rows: int) -> tuple[Tensor, Tensor]:
-        """Uninitialised keys and values, each [layers, *rows, heads, tokens, size]."""
-        heads, *sizes = self.attention_sizes
-        like = torch.empty(0, dtype=self.model.dtype, device=self.device)
-        keys, values = (like.new_empty(self.depth, *rows, heads, tokens, size) for size in sizes)
-        return keys, values
+        return Rooms(sizes, torch.empty(0, dtype=self.model.dtype, device=self.device))
 
     def embed(self, ids: Tensor, vectors: Mapping[int, Tensor]) -> Tensor:
         """Ids as they are or, if any is negative, embeddings with those looked up in `vectors`."""
@@ -180,7 +170,7 @@ class Network:
 
     def _call(self, inputs: Tensor, **arguments: object) -> Any:
         arguments["input_ids" if inputs.ndim == 2 else "inputs_embeds"] = inputs
-        with self._linears.in_place() if self._linears else nullcontext():
+        with without_cudnn():
             return self.model(**arguments, return_dict=True)
 
 

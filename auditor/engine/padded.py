@@ -12,12 +12,15 @@ from transformers import Cache
 
 from auditor.core.records import Ids
 from auditor.engine.batch import Outputs, observed
+from auditor.engine.cache import RowCache
 from auditor.engine.inputs import vectors_in
 from auditor.engine.network import Network
 from auditor.engine.rows import Sequence
 
 
 class PaddedBatch:
+    lanes = None
+
     def __init__(self, network: Network, layers: Ids, use_cache: bool) -> None:
         self._network, self._layers, self._use_cache = network, layers, use_cache
         self._cache: Cache | None = None
@@ -40,16 +43,14 @@ class PaddedBatch:
         self._mask = torch.cat([self._mask, torch.ones_like(column)], dim=1)
         return self._run(self._ids if self._cache is None else column)
 
-    def keep(self, rows: list[int]) -> None:
+    def keep(self, rows: list[int]) -> dict[int, RowCache]:
         index = self._network.tensor(rows)
-        if self._cache is not None:
+        if self._cache is not None and rows:
             # Unlike batch_select_indices, this also moves recurrent state.
             self._cache.reorder_cache(index)  # type: ignore[arg-type]
         self._ids, self._mask = self._ids[index], self._mask[index]
         self._patches = [self._patches[row] for row in rows]
-
-    def row_cache(self, row: int, copy: bool = False) -> None:
-        return None
+        return {}
 
     def _run(self, ids: Tensor) -> Outputs:
         network = self._network

@@ -7,27 +7,26 @@ from itertools import accumulate
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from auditor.core.records import Ids
 from auditor.engine.attention import Call, distance_mask
 from auditor.engine.batch import Index, Outputs, observed
 from auditor.engine.cache import Parts, RowCache, Span, shared
+from auditor.engine.memory import pass_tokens
 from auditor.engine.network import Network
 from auditor.engine.rows import Prompt
+from auditor.engine.softmax import attention
 
 
 @dataclass(frozen=True)
 class _Sizes:
     piece: int
     """The most tokens of one row that attend together. Half of their square is masked away."""
-    chunk: int
-    """The most tokens in a forward pass."""
     call: int
     """What one more call of attention costs, in pairs of a query and a key."""
 
 
-_ON_CPU, _ON_CARD = _Sizes(192, 1024, 2_600), _Sizes(2048, 16_384, 2_000_000)
+_ON_CPU, _ON_CARD = _Sizes(192, 2_600), _Sizes(2048, 2_000_000)
 _NEVER = 1 << 30
 
 
@@ -53,7 +52,7 @@ def prefill(
     """Each prompt's cache, and the outputs in the same order, which is not the given one."""
     sizes = _ON_CPU if network.device.type == "cpu" else _ON_CARD
     plan = list(_sharing(sources))
-    room = Span(*network.room(sum(len(ids) - kept for (ids, _), _, kept in plan)))
+    room = network.rooms.new(sum(len(ids) - kept for (ids, _), _, kept in plan))
     caches: dict[Prompt, RowCache] = {}
     pieces: list[_Piece] = []
     at = 0
@@ -67,7 +66,7 @@ def prefill(
         starts = range(kept, len(ids), sizes.piece)
         pieces += (_Piece(row, start, min(start + sizes.piece, len(ids))) for start in starts)
     outputs, at = [], 0
-    for chunk in _chunks(pieces, sizes.chunk):
+    for chunk in _chunks(pieces, pass_tokens(network.device.type)):
         new = room.part(at, at + sum(map(len, chunk)))
         outputs.append(_feed(network, chunk, new, layers, sizes.call))
         at += len(new)
@@ -104,11 +103,12 @@ def _chunks(pieces: Sequence[_Piece], most: int) -> Iterator[list[_Piece]]:
 
 
 def _feed(network: Network, pieces: list[_Piece], new: Span, layers: Ids, call: int) -> Outputs:
-    groups = [_Group(*group, new.keys) for group in _grouped(pieces, call)]
+    groups = [_Group(*group, new.stacks[0]) for group in _grouped(pieces, call)]
     sizes = [len(group.positions) for group in groups]
 
     def attend(asked: Call) -> Tensor:
-        new.keys[asked.layer], new.values[asked.layer] = asked.key, asked.value
+        keys, values = new.layer(asked.layer)
+        keys[:], values[:] = asked.key, asked.value
         queries = asked.query.unflatten(0, (len(asked.key), -1)).split(sizes, dim=2)
         found = [group.attend(asked, query) for group, query in zip(groups, queries, strict=True)]
         return torch.cat(found).flatten(1, 2)
@@ -164,9 +164,7 @@ class _Group:
 
     def attend(self, call: Call, query: Tensor) -> Tensor:
         """For queries [key heads, queries to each, tokens, size]. The result has tokens first."""
-        keys = torch.cat([span.keys[call.layer] for span in self._spans], dim=1)
-        values = torch.cat([span.values[call.layer] for span in self._spans], dim=1)
-        keys, values = (t[:, None].expand(-1, query.shape[1], -1, -1) for t in (keys, values))
-        mask = self._mask(call.window)
-        found = scaled_dot_product_attention(query, keys, values, mask, scale=call.scale)
+        both = zip(*(span.layer(call.layer) for span in self._spans), strict=True)
+        keys, values = (torch.cat(t, dim=1)[:, None].expand(-1, query.shape[1], -1, -1) for t in both)
+        found = attention(call, query, keys, values, self._mask(call.window), slice(0, 2))
         return found.permute(2, 0, 1, 3)

@@ -5,42 +5,47 @@ from collections import abc, deque
 from dataclasses import dataclass
 
 from auditor.core.errors import AuditorError, InputError
+from auditor.engine.cache import Rooms
 from auditor.engine.context import context_of
-from auditor.engine.lanes import can_share_prompts
+from auditor.engine.lanes import Lanes, can_share_prompts
+from auditor.engine.memory import MOST_ROWS, usual_tokens
 from auditor.engine.network import Network
 from auditor.engine.rows import Prompt, Sequence
 from auditor.engine.selfcheck import Shortcuts
 
-_TOKENS_ON_CPU, _TOKENS_ON_CARD = 10_000, 200_000
-_PACKED_BYTES, _MOST_PACKED_TOKENS = 1 << 30, 40_000
-"""A packed batch holds little but keys and values, so on a CPU a small model can have more."""
-_MOST_ROWS = 512
-"""Each has a row of logits, and a batch this wide is already as fast as any."""
+_LANES = 0.75
+"""Of the tokens that are free. The rest is for the rows that join, and for branches."""
+_LEAST_FREE = 1 / 16
+"""A caller that keeps every cache would otherwise be served one row at a time."""
 _REFILL_AT = 0.75
-"""Rows that join make the others move, so they wait until only this much of the budget is used."""
+"""Prompts are cheaper to read together, so rows wait until only this many of the lanes are live."""
 
 
 @dataclass
 class Budget:
     """In tokens. Running out of memory lowers the part that was most in use, for good."""
 
-    decoded: int
-    read: int
-    """For rows that take no step. Few of their tokens are new, so their limit says nothing of
-    how many others would fit."""
+    tokens: int
+    """In all caches at once: those of a batch, of its branches, and of rows that have ended."""
+    rooms: Rooms | None
+    """None if rows are padded. Padding outlives the row that needed it, and some models count it
+    against their context."""
     shares_prompts: bool
     context: int
-    is_padded: bool
-    """Padding outlives the row that needed it, and some models count it against their context."""
+    decoded: int = sys.maxsize
+    read: int = sys.maxsize
+    """For rows that take no step. Few of their tokens are new, so their limit says nothing of
+    how many others would fit."""
+
+    @property
+    def free(self) -> float:
+        return max(self.tokens - (self.rooms.held if self.rooms else 0), _LEAST_FREE * self.tokens)
 
 
 def budget_for(network: Network, tokens: int | None, packing: bool) -> Budget:
-    usual = _TOKENS_ON_CPU if network.device.type == "cpu" else _TOKENS_ON_CARD
-    if packing:
-        each = sum(part.nbytes for part in network.room(1))
-        usual = max(usual, min(_PACKED_BYTES // each, _MOST_PACKED_TOKENS))
-    tokens, context = tokens or usual, context_of(network.config) or sys.maxsize
-    return Budget(tokens, tokens, packing and can_share_prompts(network), context, not packing)
+    rooms, context = network.rooms if packing else None, context_of(network.config) or sys.maxsize
+    tokens = tokens or usual_tokens(network.model, rooms and rooms.token_bytes)
+    return Budget(tokens, rooms, packing and can_share_prompts(network), context)
 
 
 class Waiting:
@@ -55,9 +60,9 @@ class Waiting:
             _check(sequence, budget.context, captures)
         self._sequences, self._budget, self._shortcuts = sequences, budget, shortcuts
         self._captures = captures
-        # A prompt's samples, and prompts that begin alike, come side by side. Rows that will be
-        # padded to the longest are ordered by length first.
-        ranks = [(0 if self._is_only_read(s) else len(s.prompt), s.prompt) for s in sequences]
+        # A prompt's samples, and prompts that begin alike, come side by side. Rows that take steps
+        # are ordered by length first: each then fits the lane that an earlier one leaves.
+        ranks = [(0 if self._is_only_read(s) else -len(s.prompt), s.prompt) for s in sequences]
         self._order = deque(sorted(range(len(sequences)), key=ranks.__getitem__))
         self._fullest = self._load(())
         """Of the batch now running. Rows that leave it free no memory."""
@@ -65,24 +70,35 @@ class Waiting:
     def __bool__(self) -> bool:
         return bool(self._order)
 
-    def take(self, live: abc.Sequence[int] = ()) -> list[int]:
-        """The indices that now fit beside the `live` ones. With none live, at least one."""
-        if not self._order or (live and not self._shortcuts.packing):
-            return []
-        load = self._load(live)
-        if load.share > _REFILL_AT:
-            return []
-        taken: list[int] = []
-        length = len(self._sequences[self._order[0]].prompt)
+    def take(self) -> list[int]:
+        """The indices that fit a new batch, and at least one if any is left."""
+        load, taken = self._load(()), list[int]()
         while self._order:
             sequence = self._sequences[self._order[0]]
             load.add(sequence, self._is_only_read(sequence))
-            lines_up = self._shortcuts.padding or len(sequence.prompt) == length
-            if (live or taken) and not (load.fits and lines_up):
+            if taken and not (load.fits and (self._shortcuts.padding or load.lines_up)):
                 break
             taken.append(self._order.popleft())
         if taken:
-            self._fullest = self._load([*live, *taken])
+            self._fullest = self._load(taken)
+        return taken
+
+    def would_join(self, live: abc.Sequence[int], lanes: Lanes | None) -> bool:
+        if not (self._order and lanes) or len(live) > _REFILL_AT * lanes.count:
+            return False
+        return lanes.suits(self._sequences[self._order[0]])
+
+    def join(self, live: abc.Sequence[int], lanes: Lanes) -> list[int]:
+        """The indices that fit the vacant lanes beside the `live` ones."""
+        load, taken = self._load(live), list[int]()
+        read = load.prefilled
+        while self._order and len(taken) < lanes.vacant:
+            sequence = self._sequences[self._order[0]]
+            load.add(sequence, is_only_read=False)
+            new = load.prefilled - read + (load.shared if lanes.shares_prompts else 0)
+            if not lanes.suits(sequence) or new > self._budget.free:
+                break
+            taken.append(self._order.popleft())
         return taken
 
     def retry(self, indices: list[int]) -> None:
@@ -127,31 +143,46 @@ class _Load:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self._prompts: set[Prompt] = set()
+        self._lengths: set[int] = set()
         self._lanes = self._longest = self._most_new = 0
-        self.rows = self.read = 0
+        self.rows = self.read = self.prefilled = 0
 
     def add(self, sequence: Sequence, is_only_read: bool) -> None:
         prompt, source = sequence.key, sequence.source
         self.rows += 1
+        self._lengths.add(len(sequence.prompt))
+        new = 1 + len(sequence.prompt) - (source.shared_with(*prompt) if source else 0)
         if is_only_read:
-            self.read += 1 + len(sequence.prompt) - (source.shared_with(*prompt) if source else 0)
+            self.read += new
             return
+        self.prefilled += 0 if prompt in self._prompts else new
         self._prompts.add(prompt)
         self._lanes += 1
         self._longest = max(self._longest, len(sequence.prompt))
         self._most_new = max(self._most_new, sequence.max_new)
 
     @property
-    def decoded(self) -> int:
-        prompts = len(self._prompts) if self._budget.shares_prompts else self._lanes
-        return prompts * self._longest + self._lanes * self._most_new
+    def lines_up(self) -> bool:
+        return len(self._lengths) == 1
 
     @property
-    def share(self) -> float:
-        tokens = self.decoded / self._budget.decoded + self.read / self._budget.read
-        return max(tokens, self.rows / _MOST_ROWS)
+    def shared(self) -> int:
+        """For prompts that are held apart. They move once as their rows end, to half the room."""
+        return (len(self._prompts) + len(self._prompts) // 2) * self._longest
+
+    @property
+    def decoded(self) -> int:
+        is_shared = self._budget.shares_prompts and len(self._prompts) < self._lanes
+        prompts = self.shared if is_shared else self._lanes * self._longest
+        return prompts + self._lanes * self._most_new
 
     @property
     def fits(self) -> bool:
-        is_too_wide = self._longest + self._most_new > self._budget.context
-        return self.share <= 1 and not (self._budget.is_padded and is_too_wide)
+        budget, width = self._budget, self._longest + self._most_new
+        if self.rows > MOST_ROWS or self.decoded > budget.decoded or self.read > budget.read:
+            return False
+        if budget.rooms is None:
+            return self.decoded <= budget.tokens and width <= budget.context
+        # Prompts are read before they move into lanes, and a row is set aside to change places.
+        passing = self.read + max(self.prefilled, width)
+        return self.decoded <= _LANES * budget.free and self.decoded + passing <= budget.free

@@ -22,6 +22,7 @@ from auditor.engine.network import Network
 from auditor.engine.packed import PackedBatch
 from auditor.engine.padded import PaddedBatch
 from auditor.engine.rows import Sequence
+from auditor.engine.softmax import without_cudnn
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +41,8 @@ class Shortcuts:
 
 
 _NONE = Shortcuts(padding=False, cache=False)
-_Trial = Callable[[Batch], Iterable[tuple[Ids, Tensor]]]
-"""Uses a batch as the engine does, and gives rows with their last logits."""
+_Trial = Callable[[Callable[[], Batch]], Iterable[tuple[Ids, Tensor]]]
+"""Uses new batches as the engine does, and gives rows with their last logits."""
 
 
 @torch.inference_mode()
@@ -66,21 +67,22 @@ def safe_shortcuts(network: Network) -> Shortcuts:
 
 
 def _reordering(rows: list[Ids]) -> _Trial:
-    def trial(batch: Batch) -> Iterable[tuple[Ids, Tensor]]:
-        batch.add([Sequence(row[:-1], 1) for row in rows])
-        batch.keep(list(reversed(range(len(rows)))))
-        return zip(rows[::-1], batch.step([row[-1] for row in rows[::-1]]).logits, strict=True)
-
-    return trial
+    return lambda new: _reorder(new(), rows)
 
 
 def _branching(rows: list[Ids]) -> _Trial:
-    def trial(batch: Batch) -> Iterable[tuple[Ids, Tensor]]:
-        stepped = _reordering([*rows, rows[0]])(batch)
-        cut = rows[0][:-3] + rows[0][:2]
-        return [*stepped, (cut, batch.add([Sequence(cut, 0, source=batch.row_cache(0))]).logits[0])]
+    def trial(new: Callable[[], Batch]) -> Iterable[tuple[Ids, Tensor]]:
+        stepped = _reorder(batch := new(), [*rows, rows[0]])
+        cut = Sequence(rows[0][:-3] + rows[0][:2], 0, source=batch.keep([])[0])
+        return [*stepped, (cut.prompt, new().add([cut]).logits[0])]
 
     return trial
+
+
+def _reorder(batch: Batch, rows: list[Ids]) -> Iterable[tuple[Ids, Tensor]]:
+    batch.add([Sequence(row[:-1], 1) for row in rows])
+    batch.keep(list(reversed(range(len(rows)))))
+    return zip(rows[::-1], batch.step([row[-1] for row in rows[::-1]]).logits, strict=True)
 
 
 def _may_pack(network: Network) -> bool:
@@ -93,7 +95,7 @@ def _agrees(
     network: Network, shortcuts: Shortcuts, trial: _Trial, plain: Callable[[Ids], Tensor]
 ) -> bool:
     try:
-        found = trial(shortcuts.batch(network))
+        found = trial(partial(shortcuts.batch, network))
     except (RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
         if isinstance(error, torch.OutOfMemoryError) or shortcuts == _NONE:
             raise
@@ -102,7 +104,9 @@ def _agrees(
 
 
 def _plain_logits(network: Network, row: Ids) -> Tensor:
-    logits: Tensor = network.model(input_ids=network.tensor([row]), use_cache=False).logits[0, -1]
+    ids = network.tensor([row])
+    with without_cudnn():
+        logits: Tensor = network.model(input_ids=ids, use_cache=False).logits[0, -1]
     if logits.isnan().any():
         raise InputError("The model's logits are NaN: its weights are damaged or diverged.")
     return logits

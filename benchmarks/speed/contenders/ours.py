@@ -9,6 +9,7 @@ import numpy as np
 
 from auditor.core.records import Capture
 from auditor.engine import Engine, Sampler, Sequence
+from auditor.engine.linear import lay_out_linears
 from benchmarks.speed import models
 from benchmarks.speed.contest import Setting
 from benchmarks.speed.jobs import Job, Output
@@ -17,6 +18,7 @@ from benchmarks.speed.jobs import Job, Output
 @contextmanager
 def ready(setting: Setting, _: Job) -> Iterator[Callable[[Job], Output]]:
     model = models.load(setting.model, setting.device)
+    lay_out_linears(model)
     yield partial(roll_out, Engine(model), model.config.num_hidden_layers)
 
 
