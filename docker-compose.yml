@@ -9,7 +9,7 @@ x-auditor: &auditor
     AUDITOR_DATABASE_URL: postgresql://auditor@postgres:5432/auditor
     PGPASSWORD: ${POSTGRES_PASSWORD:?Set it in .env}
     AUDITOR_BROKER_URL: redis://:${REDIS_PASSWORD:?Set it in .env}@redis:6379/0
-    AUDITOR_ALLOWED_ROOTS: ${RUNS:?Set it in .env}
+    AUDITOR_ALLOWED_ROOTS: "${RUNS:?Set it in .env}:${BUCKETS:-}"
     HF_HOME: /cache
     # These come from .env where it has them.
     AUDITOR_ALLOWED_HUB: ${AUDITOR_ALLOWED_HUB:-}
@@ -18,6 +18,11 @@ x-auditor: &auditor
     AUDITOR_WEBHOOK_SECRET: ${AUDITOR_WEBHOOK_SECRET:-}
     AUDITOR_APPRISE_URL: ${AUDITOR_APPRISE_URL:-}
     AUDITOR_HEARTBEAT_URL: ${AUDITOR_HEARTBEAT_URL:-}
+    AUDITOR_ARTIFACTS: ${AUDITOR_ARTIFACTS:-}
+    AWS_ACCESS_KEY_ID:
+    AWS_SECRET_ACCESS_KEY:
+    AWS_DEFAULT_REGION:
+    AWS_ENDPOINT_URL:
     HF_TOKEN: ${HF_TOKEN:-}
     WANDB_API_KEY: ${WANDB_API_KEY:-}
   volumes:

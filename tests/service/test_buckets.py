@@ -9,8 +9,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from fastapi.testclient import TestClient
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import auditor
 from auditor.analysis.result import load_result
@@ -169,6 +170,41 @@ def test_an_overwritten_step_waits_and_is_never_audited_as_a_mixture(
     assert (of_run(store)[1].state, of_run(store)[1].fingerprint) == ("finished", expected)
 
 
+def test_old_and_new_shards_are_not_run_together(s3, prefix, saved, monkeypatch):
+    url, listed = s3.upload(saved[0], f"{prefix}/model"), buckets.entries
+    entries = listed(url)
+    entries[SHARD] = entries[SHARD]._replace(modified=time.time() - 3600)
+    monkeypatch.setattr(buckets, "entries", lambda _: entries)
+    with pytest.raises(InputError, match="shards of two saves"):
+        uploads.find(url)
+    later(monkeypatch, 601)
+    assert SHARD in uploads.find(url).parts
+
+
+def test_verls_weights_wait_for_the_adapter_that_follows(s3, prefix, checkpoint, tmp_path):
+    actor = f"{prefix}/global_step_2/actor"
+    s3.upload(checkpoint, f"{actor}/huggingface")
+    assert "latest_checkpointed" in discover(prefix)[0].waiting
+    s3.put(tracker := f"{prefix}/latest_checkpointed_iteration.txt", b"1")
+    assert "has not reached 2" in discover(prefix)[0].waiting
+
+    (adapter := tmp_path / "adapter").mkdir()
+    (adapter / "adapter_config.json").write_text(f'{{"base_model_name_or_path": "{checkpoint}"}}')
+    save_file({"lora_A.weight": torch.ones(2)}, adapter / "adapter_model.safetensors")
+    s3.upload(adapter, f"{actor}/lora_adapter")
+    s3.put(tracker, b"2")
+    (seen,) = discover(prefix)
+    assert (seen.source, seen.waiting, seen.fault) == (f"{actor}/lora_adapter", None, None)
+    assert seen.signature == uploads.find(seen.source).signature
+    here, there = (
+        find_checkpoint(str(place), ModelConfig(), Cache(tmp_path))
+        for place in (adapter, seen.source)
+    )
+    assert here.fingerprint == there.fingerprint
+    with pytest.raises(InputError, match="lacks the adapter"):
+        uploads.find(f"{actor}/huggingface")
+
+
 def test_an_object_that_changes_during_a_download_leaves_nothing(
     s3, prefix, saved, tmp_path, monkeypatch
 ):
@@ -185,7 +221,7 @@ def test_an_object_that_changes_during_a_download_leaves_nothing(
 
 
 def test_downloads_are_bounded_but_never_taken_from_a_reader(s3, prefix, tmp_path, monkeypatch):
-    cache, folder = Cache(tmp_path), sharded.save({"w": tiny.torch.ones(3)}, tmp_path / "w", 1)
+    cache, folder = Cache(tmp_path), sharded.save({"w": torch.ones(3)}, tmp_path / "w", 1)
 
     def fetch(number):
         (folder / "vocab.txt").write_text(str(number))
