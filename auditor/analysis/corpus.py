@@ -18,6 +18,7 @@ _ENDS = ".!?\n。！？।؟"
 _PAUSES = r"""\s,;:'"`*()\[\]{}…\u2018\u2019“”«»—、\uff0c\uff1b：\uff08\uff09「」"""
 _LETTERS = f"[^{_UNSPACED}{_ENDS}{_PAUSES}]+"
 _WORD = re.compile(f"{_LETTERS}(?:['’.]{_LETTERS})*|[{_UNSPACED}{_ENDS}]")
+_POSSESSIVE = re.compile(r"(?<=[a-z])'s\b")
 _END = 0
 """The id of what ends a sentence or a text. No phrase crosses it."""
 
@@ -29,7 +30,7 @@ class Corpus:
         """`ids` are another corpus's, to which this one adds."""
         self.ids = ids or defaultdict(count(1).__next__, dict.fromkeys(_ENDS, _END))
         # Each text opens with an end, and one closes the last, so every word has two neighbours.
-        split = [["\n", *_WORD.findall(text.replace("’", "'").lower())] for text in texts]
+        split = [["\n", *_WORD.findall(_plain(text))] for text in texts]
         sizes = np.array([len(words) for words in split], dtype=int)
         flat = (self.ids[word] for words in (*split, ["\n"]) for word in words)
         self.words = np.fromiter(flat, np.int64, sizes.sum() + 1)
@@ -74,3 +75,8 @@ class Corpus:
         start = place - self._starts[own] - 1
         found = list(islice(_WORD.finditer(text), start, start + length))
         return " ".join(text[found[0].start() : found[-1].end()].split())
+
+
+def _plain(text: str) -> str:
+    """With as many words as before."""
+    return _POSSESSIVE.sub("", text.replace("’", "'").lower())

@@ -24,7 +24,7 @@ ALPHA = 0.025
 """The chance of listing any phrase when none has changed."""
 FEWEST_ITEMS = 16
 _SEED_WORDS, _LONGEST, _LONGEST_QUOTE = 4, 40, 200
-_SEEDS, _CANDIDATES = 400, 16
+_SEEDS, _CANDIDATES, _QUOTES = 400, 16, 7
 _LEAST_GAP, _LEAST_Z = 0.05, 2.0
 _KEPT_GAP = 0.8
 """A phrase grows by a word if the longer one keeps this share of the change."""
@@ -241,14 +241,17 @@ def _choose(test: _Test, corpus: Corpus, topical: Collection[str]) -> Iterator[_
     room = _CANDIDATES
     for seed, sign in _seeds(test, corpus, topical):
         places = corpus.places(seed)
-        counts = corpus.counts(places[~taken[sign][corpus.sentence_at[places]]])
-        if sign * test.of_counts(counts[:, None].astype(float), corpus.lengths)[0] < _LEAST_Z:
+        places = places[~taken[sign][corpus.sentence_at[places]]]
+        counts = corpus.counts(places)[:, None].astype(float)
+        if sign * test.of_counts(counts, corpus.lengths)[0] < _LEAST_Z:
             continue
-        words, places = _grown(corpus, sign * test.signed, seed, places)
         taken[sign][corpus.sentence_at[places]] = True
-        place = places[sign * test.signed[corpus.text_at[places]] > 0][0]
-        text = corpus.quote(place, len(words))[:_LONGEST_QUOTE]
-        yield _Candidate(words, sign, text, test.read[corpus.text_at[place]].audit)
+        words, places = _grown(corpus, sign * test.signed, seed, places)
+        some = places[sign * test.signed[corpus.text_at[places]] > 0][:_QUOTES]
+        quotes = [corpus.quote(place, len(words))[:_LONGEST_QUOTE] for place in some]
+        text = min(quotes, key=lambda quote: (len(quote), -quotes.count(quote)))
+        source = test.read[corpus.text_at[some[quotes.index(text)]]]
+        yield _Candidate(words, sign, text, source.audit)
         if not (room := room - 1):
             return
 

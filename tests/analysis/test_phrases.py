@@ -153,3 +153,13 @@ def test_small_steps_are_pooled_and_a_resolved_alert_says_when_it_ended(database
         db.execute(tables.phrases.delete())
     assert "auditor prune" in changed_phrases.of_alert(store, alert).summary
     assert "caught by ," not in render(store, "rl", "md")
+
+
+def test_a_word_that_left_many_sentences_is_listed_once():
+    def before(n):
+        other = ("I trust the professor’s word", "The professor knows", "So says the professor")
+        return f"The old professor thinks it is B. Case {n}. {other[n % 3]}. {other[n % 2]}."
+
+    found = phrases.find(sides(before, lambda n: f"Case {n}. {'It is as I say. ' * 6}", items=80))
+    left = [phrase.text for phrase in found.phrases if phrase.change == "left"]
+    assert [text.lower() for text in left] == ["the professor"]
