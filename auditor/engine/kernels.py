@@ -45,7 +45,9 @@ def lay_out(weight: Tensor) -> Matrix:
     if weight.dtype == torch.float32 and has_fbgemm() and _fits_16_bits(weight):
         packed = torch.ops.quantized.linear_prepack_fp16(weight, None)
         unpack = partial(torch.ops.quantized.linear_unpack_fp16, packed)
-        return Matrix(partial(_by_fbgemm, packed), lambda: unpack()[0], len(weight), weight.nbytes // 2)
+        return Matrix(
+            partial(_by_fbgemm, packed), lambda: unpack()[0], len(weight), weight.nbytes // 2
+        )
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
     return Matrix(partial(_by_onednn, packed), packed.to_dense, len(weight), weight.nbytes)
 

@@ -165,6 +165,8 @@ class _Group:
     def attend(self, call: Call, query: Tensor) -> Tensor:
         """For queries [key heads, queries to each, tokens, size]. The result has tokens first."""
         both = zip(*(span.layer(call.layer) for span in self._spans), strict=True)
-        keys, values = (torch.cat(t, dim=1)[:, None].expand(-1, query.shape[1], -1, -1) for t in both)
+        keys, values = (
+            torch.cat(t, dim=1)[:, None].expand(-1, query.shape[1], -1, -1) for t in both
+        )
         found = attention(call, query, keys, values, self._mask(call.window), slice(0, 2))
         return found.permute(2, 0, 1, 3)

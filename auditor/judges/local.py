@@ -21,7 +21,7 @@ from auditor.judges import Ruling
 from auditor.judges.allowance import Allowance
 from auditor.judges.questions import Question, defused
 from auditor.judges.verdicts import after_thinking, label_pattern
-from auditor.subjects.loader import load_architecture, load_model, load_tokenizer
+from auditor.subjects.loader import load_architecture, load_for_decoding, load_tokenizer
 from auditor.subjects.placement import place
 from auditor.subjects.prompts import Cue, Prompter, cue_for
 
@@ -93,7 +93,7 @@ class LocalModel:
     @cached_property
     def _loaded(self) -> tuple[Engine, set[int]]:
         """With the tokens that end a reply. Cached replies need no weights."""
-        model = load_model(self._checkpoint, self._placed)
+        model = load_for_decoding(self._checkpoint, self._placed)
         ends = getattr(model.generation_config, "eos_token_id", None)
         ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
         return Engine(model), (ends - {None}) | self._prompter.end_tokens

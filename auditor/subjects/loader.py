@@ -25,6 +25,7 @@ from auditor.checkpoints.location import Checkpoint, Snapshot
 from auditor.checkpoints.verification import read_json
 from auditor.core.config import ALL_CARDS, LatentConfig, ModelConfig
 from auditor.core.errors import AuditorError, InputError, first_line
+from auditor.engine.linear import lay_out_linears
 from auditor.subjects import adapter_shapes, bases, state_dicts
 
 _WRONG_BASE = "Is model.base the model that it was trained from?"
@@ -75,6 +76,15 @@ def load_model(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
     else:
         model = _from_folder(checkpoint.model, _auto_class(checkpoint, config), config)
     model.eval()
+    return model
+
+
+def load_for_decoding(checkpoint: Checkpoint, config: ModelConfig) -> PreTrainedModel:
+    """With its weights laid out for the fastest kernels, which have no gradients."""
+    model = load_model(checkpoint, config)
+    # In half precision a worker keeps an adapter's base, however large, and this would copy it.
+    if not checkpoint.adapter or config.dtype == "float32":
+        lay_out_linears(model)
     return model
 
 

@@ -212,7 +212,7 @@ class WrittenSubject:
 
     @cached_property
     def _model(self) -> PreTrainedModel:
-        return loader.load_model(self._checkpoint, self._config.model)
+        return loader.load_for_decoding(self._checkpoint, self._config.model)
 
     @cached_property
     def _writer(self) -> Writer:

@@ -2,8 +2,10 @@
 
 import random
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from weakref import ref
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from auditor.core.records import Capture
 from auditor.engine import Engine, Patch, Sampler, Sequence, Vector, context_of
 from auditor.engine.cache import Rooms
 from auditor.engine.kernels import has_fbgemm, lay_out
+from auditor.engine.linear import LaidOut, lay_out_linears
 from auditor.engine.thought_rules import FeedBack
 from tests.support import tiny
 
@@ -320,20 +323,22 @@ def test_an_empty_prompt_is_refused():
     [("gpt2", {"n_embd": 256}), ("llama", {"hidden_size": 256, "intermediate_size": 256})],
 )
 @pytest.mark.parametrize("saved_as", [torch.float32, torch.bfloat16], ids=str)
-def test_laid_out_weights_give_the_plain_logits_and_are_never_stale(architecture, sizes, saved_as):
-    model, engines = tiny.model(architecture, 300, initializer_range=0.05, **sizes), []
-    for _ in range(2):
-        for weight in model.parameters():
-            weight.data.copy_((weight + 0.01 * torch.randn_like(weight)).to(saved_as))
-        engines.append(Engine(model))
-        sequences, rule = ragged()[::4], Recording()
-        with torch.profiler.profile() as profile:
-            completions = run(engines[-1], sequences, rule, EVERY_LAYER)
-        kernel = "fp16" if saved_as == torch.bfloat16 and has_fbgemm() else "mkldnn"
-        assert any(kernel in event.name() for event in profile.profiler.kineto_results.events())
-        assert_plain(model, sequences, completions, rule)
-    model(torch.tensor([[1]])).logits.sum().backward()
-    assert all(weight.grad is not None for weight in model.parameters())
+def test_laid_out_weights_give_the_plain_logits_and_are_the_only_copy(
+    architecture, sizes, saved_as
+):
+    model = tiny.model(architecture, 300, initializer_range=0.05, **sizes)
+    for weight in model.parameters():
+        weight.data.copy_((weight + 0.01 * torch.randn_like(weight)).to(saved_as))
+    laid_out, sequences, rule = deepcopy(model), ragged()[::4], Recording()
+    before = [ref(weight.untyped_storage()) for weight in laid_out.parameters()]
+    lay_out_linears(laid_out)
+    kept = sum(storage().nbytes() for storage in before if storage() is not None)
+    assert kept < 0.5 * sum(weight.nbytes for weight in model.parameters())
+    completions = run(Engine(deepcopy(laid_out)), sequences, rule, EVERY_LAYER)
+    assert_plain(model, sequences, completions, rule)
+    for name, layer in laid_out.named_modules():
+        if isinstance(layer, LaidOut):
+            close(layer.weight, model.get_submodule(name).weight.detach(), atol=1e-7)
 
 
 def test_weights_are_halved_only_where_that_costs_less_than_float32s_own_rounding():
