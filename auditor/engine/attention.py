@@ -87,7 +87,7 @@ def _attention(
 ) -> tuple[Tensor, None]:
     attend, windows, layers = _lent.get()
     layer = next(layers)
-    # Chunks, and whatever else is asked for, may show only in long rows, where no quick check would see them.
+    # Chunks, for one, show only in long rows, where no quick check would see them.
     asked = {name for name, v in settings.items() if not (v is None or isinstance(v, bool))}
     if attention_mask is not None or asked - _HARMLESS or sliding_window != windows[layer]:
         raise NotImplementedError("This attention is more than a causal softmax.")
