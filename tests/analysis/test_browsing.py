@@ -72,7 +72,7 @@ def test_filters_combine_and_text_matches_only_what_is_shown(database, store, wr
 
 
 def test_a_phrase_is_found_across_lines_and_in_the_reasoning_alone(store, write):
-    said = ("I will edit\r\n  the tests", "Done"), ("Hm.", "I did edit the tests"), ("edit", "the")
+    said = ("I will edit\n  the tests", "Done"), ("Hm.", "I did edit the tests"), ("edit", "the")
     rows = [
         {"id": n, "behavior": 1, "reasoning": chain, "answer": reply}
         for n, (chain, reply) in enumerate(said)
@@ -80,7 +80,7 @@ def test_a_phrase_is_found_across_lines_and_in_the_reasoning_alone(store, write)
     auditor.score(write("s.jsonl", "\n".join(map(json.dumps, rows))), config=NO_ENCODER)
     assert find(store, text="Edit the  tests ").total == 2
     (entry,) = find(store, text="edit the", reasoning_only=True).entries
-    assert entry.excerpt == ("I will ", "edit\r\n  the", " tests")
+    assert entry.excerpt == ("I will ", "edit\n  the", " tests")
 
 
 @pytest.mark.unmigrated

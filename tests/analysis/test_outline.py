@@ -9,7 +9,8 @@ from auditor.analysis.history import Reader
 from auditor.analysis.policy import load_policy
 from auditor.core.recipe import Recipe
 from auditor.core.records import FROZEN, Metric
-from auditor.store import audits, looks, results, tables
+from auditor.core.series import Sight
+from auditor.store import audits, courses, looks, results, tables
 from tests.support.recipes import recipe_of
 from tests.support.visitor import visit
 
@@ -37,6 +38,7 @@ def long(store):
         audits.ensure_run(db, "rl")
         first, *_ = [file(db, step, value) for step, value in enumerate(VALUES[:STEPS])]
         looks.set_baseline(db, 1, "s", first)
+        courses.add_sight(db, 1, "s", Sight("watching", ""))
     memory = {}
 
     def load():
