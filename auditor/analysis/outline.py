@@ -112,7 +112,7 @@ def load_outline(
     names = dict.fromkeys(s for own in dict.fromkeys([a.suites for a in scored]) for s in own)
     for suite in (name for name in names if only is None or name in only):
         base, own = frame.baselines.get(suite), [a for a in scored if suite in a.suites]
-        suites[suite] = Audited(suite, own, left, base and base.audit)
+        suites[suite] = Audited(suite, own, left, base.audit if base else None)
 
     series, courses, stretches = list[Curve](), list[RewardCourse](), {}
     for suite, audited in suites.items():

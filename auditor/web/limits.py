@@ -6,7 +6,7 @@ from pathlib import Path
 
 from auditor.checkpoints.allowed import Allowed
 from auditor.checkpoints.discovery import discover, watch_source
-from auditor.core import plugins
+from auditor.core import buckets, plugins
 from auditor.core.config import AuditConfig, LogConfig, ProbeConfig, TextConfig, local_path
 from auditor.core.errors import InputError
 from auditor.core.settings import Settings
@@ -115,6 +115,8 @@ def refuse_missing(settings: Settings, source: str, advice: str) -> None:
     """A path outside the roots gets the usual refusal, whether or not it exists."""
     allowed = Allowed(settings.allowed_roots, settings.allowed_hub)
     _admit(allowed, source)
+    if buckets.is_url(source):
+        return
     place = os.path.dirname(source) if watched.is_glob(source) else source  # noqa: PTH120
     is_path = place.startswith(("/", ".", "~")) or watched.names_a_log(source)
     if is_path and _is_missing(allowed, place):
