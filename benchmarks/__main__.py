@@ -69,7 +69,7 @@ def _parse(words: list[str] | None) -> argparse.Namespace:
     add("--json", action="store_true")
     add("--repeats", type=int, default=3, help="the turns that each contender takes")
     add("--only", action="append", default=[], metavar="CONTENDER", help="such as `ours`")
-    add("--model", default=running.MODEL, help="a folder or Hub id")
+    add("--model", help="a folder, a Hub id, or random-1b, random-8b or random-32b")
     add("--device", choices=running.NAMES, default="cpu")
     add("--keep", type=Path, help="where `dashboard` or `grpo` keeps its data")
     arguments = parser.parse_args(words)

@@ -73,6 +73,13 @@ def attending(
         raise NotImplementedError("Not every layer attends once through transformers' interface.")
 
 
+def attend_next(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """For the next layer, if it is known to ask for nothing more."""
+    attend, windows, layers = _lent.get()
+    layer = next(layers)
+    return attend(Call(layer, query, key, value, scale, windows[layer]))
+
+
 def _attention(
     module: nn.Module,
     query: Tensor,

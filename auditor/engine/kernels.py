@@ -8,11 +8,14 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
 
 _USUAL_ROWS = 32
+_OUTPUTS_AT_ONCE = 2048
+"""FBGEMM reads a matrix again for every few rows, so a wide one is cut to stay in the cache."""
 _CACHED_VALUES = 1 << 18
 _ROUNDING = 2.0**-24
 """The most that float32 itself changes a number by, as a share of it."""
@@ -43,11 +46,9 @@ def lay_out(weight: Tensor) -> Matrix:
     """Of weights [outputs, inputs]."""
     weight = weight.contiguous()
     if weight.dtype == torch.float32 and has_fbgemm() and _fits_16_bits(weight):
-        packed = torch.ops.quantized.linear_prepack_fp16(weight, None)
-        unpack = partial(torch.ops.quantized.linear_unpack_fp16, packed)
-        return Matrix(
-            partial(_by_fbgemm, packed), lambda: unpack()[0], len(weight), weight.nbytes // 2
-        )
+        parts = weight.split(_OUTPUTS_AT_ONCE) if len(weight) > 2 * _OUTPUTS_AT_ONCE else [weight]
+        packs = [torch.ops.quantized.linear_prepack_fp16(part, None) for part in parts]
+        return Matrix(_by_fbgemm(packs), partial(_unpack, packs), len(weight), weight.nbytes // 2)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
     return Matrix(partial(_by_onednn, packed), packed.to_dense, len(weight), weight.nbytes)
 
@@ -67,9 +68,16 @@ def _fits_16_bits(weight: Tensor) -> bool:
     return bool(errors.norm() <= _ROUNDING * weight.norm())
 
 
-def _by_fbgemm(packed: object, inputs: Tensor) -> Tensor:
-    product: Tensor = torch.ops.quantized.linear_dynamic_fp16.default(inputs, packed)
-    return product
+def _by_fbgemm(packs: list[object]) -> Callable[[Tensor], Tensor]:
+    # The operator's Python wrapper searches its arguments, which takes as long as a small product.
+    linear = torch.ops.quantized.linear_dynamic_fp16.default.op
+    if len(packs) == 1:
+        return lambda inputs: cast(Tensor, linear(inputs, packs[0]))
+    return lambda inputs: torch.cat([linear(inputs, pack) for pack in packs], dim=-1)
+
+
+def _unpack(packs: list[object]) -> Tensor:
+    return torch.cat([torch.ops.quantized.linear_unpack_fp16(pack)[0] for pack in packs])
 
 
 def _by_onednn(packed: Tensor, inputs: Tensor) -> Tensor:

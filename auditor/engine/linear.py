@@ -20,12 +20,13 @@ class LaidOut(nn.Module):
         stored = layer.get_parameter("weight").detach()
         self._is_transposed = type(layer) is Conv1D
         self._matrix = lay_out(stored.T if self._is_transposed else stored)
+        self.multiply = self._matrix.multiply
         self.bias = layer.get_parameter("bias").detach() if layer.bias is not None else None
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not inputs.numel():
             return inputs.new_empty(*inputs.shape[:-1], self._matrix.outputs)
-        product = self._matrix.multiply(inputs)
+        product = self.multiply(inputs)
         return product if self.bias is None else product.add_(self.bias)
 
     @cached_property

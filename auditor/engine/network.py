@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -14,6 +14,7 @@ from transformers import Cache, PreTrainedModel
 from auditor.core.errors import InputError
 from auditor.engine.attention import Attend, Call, attending, windows_of
 from auditor.engine.cache import Rooms
+from auditor.engine.fused import FusedBlocks
 from auditor.engine.inputs import vectors_in
 from auditor.engine.softmax import without_cudnn
 
@@ -32,6 +33,8 @@ class Network:
         self._cache_keyword = next((k for k in _CACHE_KEYWORDS if k in self._accepts), None)
         self._decoder, self._blocks = find_blocks(model)
         self.depth = len(self._blocks) * passes
+        self.fused: FusedBlocks | None = None
+        """For packed passes, once they have been checked."""
 
     def forward(
         self,
@@ -73,7 +76,8 @@ class Network:
         Gives the logits [ends, vocabulary] at the indices `ends`, or else at every token.
         """
         inputs = self.embed(self.tensor([tokens]), vectors_in(tokens))
-        with attending(self.config, self.windows, attend):
+        fusing = self.fused.in_place() if self.fused else nullcontext()
+        with attending(self.config, self.windows, attend), fusing:
             output = self._call(
                 inputs,
                 position_ids=self.tensor([positions]),

@@ -9,6 +9,7 @@ settings.
 
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -18,7 +19,8 @@ from torch import Tensor
 from auditor.core.errors import InputError
 from auditor.core.records import Ids
 from auditor.engine.batch import Batch
-from auditor.engine.network import Network
+from auditor.engine.fused import FusedBlocks
+from auditor.engine.network import Network, find_blocks
 from auditor.engine.packed import PackedBatch
 from auditor.engine.padded import PaddedBatch
 from auditor.engine.rows import Sequence
@@ -60,10 +62,17 @@ def safe_shortcuts(network: Network) -> Shortcuts:
                 return shortcuts
             packed = Shortcuts(packing=True)
             if _may_pack(network) and _agrees(network, packed, _branching(rows), plain):
+                _try_fusing(network, partial(_agrees, network, packed, _branching(rows), plain))
                 return packed
             log.info("%s keeps its own attention, so its rows share less work.", name)
             return shortcuts
     raise InputError(f"{name} gives other logits in a batch than alone, so it can't be audited.")
+
+
+def _try_fusing(network: Network, agrees: Callable[[], bool]) -> None:
+    with suppress(NotImplementedError, AttributeError):
+        network.fused = FusedBlocks(find_blocks(network.model)[1])
+        network.fused = network.fused if agrees() else None
 
 
 def _reordering(rows: list[Ids]) -> _Trial:

@@ -14,8 +14,6 @@ from auditor.engine.attention import Call
 
 # Unlike the public function, this also gives the log of the softmax's denominator.
 _flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
-_FEW_QUERIES = 16
-"""For these, two plain products in float32 take a CPU half as long as its fused kernel."""
 _MOST_SCORES = 1 << 25
 
 
@@ -31,7 +29,7 @@ def attention(
     call: Call, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, heads: slice
 ) -> Tensor:
     """`heads` is the two of the queries' dimensions that their heads are spread over."""
-    if call.cap is None and call.sinks is None and not _is_quick_unfused(query):
+    if call.cap is None and call.sinks is None:
         return scaled_dot_product_attention(query, keys, values, mask, scale=call.scale)
     return sunk(call, *weighed(call, query, keys, values, mask), heads)
 
@@ -40,8 +38,7 @@ def weighed(
     call: Call, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Without the sinks. With the result comes its log weight, to join it to other keys'."""
-    is_fused = query.is_cpu and call.cap is None and keys.shape[-1] == values.shape[-1]
-    if is_fused and not _is_quick_unfused(query):
+    if query.is_cpu and call.cap is None and keys.shape[-1] == values.shape[-1]:
         found: tuple[Tensor, Tensor] = _flash(query, keys, values, attn_mask=mask, scale=call.scale)
         return found
     most = max(_MOST_SCORES // keys[..., 0].numel(), 1)
@@ -62,9 +59,3 @@ def sunk(call: Call, found: Tensor, weight: Tensor, heads: slice) -> Tensor:
         return found
     sinks = call.sinks.view(*weight.shape[heads], *[1] * (weight.ndim - heads.stop))
     return found.mul_(torch.sigmoid(weight - sinks)[..., None])
-
-
-def _is_quick_unfused(query: Tensor) -> bool:
-    # In a prompt's pass, heads share their keys by a stride of 0, which a product would copy.
-    is_few = query.shape[-2] <= _FEW_QUERIES and query.is_contiguous()
-    return is_few and query.is_cpu and query.dtype == torch.float32

@@ -17,6 +17,7 @@ class Setting:
     device: str
     folder: Path
     """For made-up models. It is deleted afterwards."""
+    dtype: str = "float32"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Entry:
     arguments: tuple[Any, ...] = ()
     flops: float | None = None
     device: str = "cpu"
+    dtype: str = "float32"
+    """Whose multiply rate its `flops` are set against."""
+    preloaded: bool = False
+    """Whether to start from a process that has imported torch and transformers, to save time."""
 
 
 @dataclass(frozen=True)

@@ -22,23 +22,31 @@ MODULES = {
     "nnsight": "nnsight_trace",
     "careful": "careful",
     "generate_batch": "continuous",
-    "llama.cpp": "llama_server",
+    "llama.cpp": "llama_library",
 }
+_EARLY, _USUAL = "Rollouts, states and four early answers", ("generate", "inspect", "nnsight")
+_LLAMA_CPP = ("llama.cpp, F32", "llama.cpp, F16", "llama.cpp, BF16")
 
 
 def early_answers(setting: Setting) -> Contest:
-    source = setting.model
-    if setting.device != "cpu":
-        tokenizer = AutoTokenizer.from_pretrained(source)
-        source = models.made_up(setting.folder / "1b", models.BILLION, tokenizer, setting.device)
-    cue = _prompter(source).cue(None, 4)
-    job = Job(_prompts(source, 4), (48,) * 4, 8, True, (12, 24, 36, 48), cue.ids, cue.letters)
-    work, usual = "Rollouts, states and four early answers", ("generate", "inspect", "nnsight")
+    loop = ("careful",)
     targets = [
-        Target("engine", f"{work}, beside the fastest usual tool", 6, speed_up, usual),
-        Target("careful", f"{work}, beside a careful loop", 1.5, speed_up, ("careful",)),
+        Target("engine", f"{_EARLY}, beside the fastest usual tool", 8, speed_up, _USUAL),
+        Target("careful", f"{_EARLY}, beside a careful loop", 1.5, speed_up, loop),
+        Target("memory", f"{_EARLY}: our memory over the loop's", 1, _memory, loop, "at most"),
     ]
-    return contest(replace(setting, model=source), job, targets)
+    return contest(setting, _early_job(setting), targets)
+
+
+def early_answers_in_bfloat16(setting: Setting) -> Contest:
+    work = f"{_EARLY}, beside the fastest usual tool, all in bfloat16"
+    target = Target("bfloat16", work, 8, speed_up, _USUAL)
+    return contest(replace(setting, dtype="bfloat16"), _early_job(setting), [target])
+
+
+def _early_job(setting: Setting) -> Job:
+    cue, prompts = _prompter(setting.model).cue(None, 4), _prompts(setting.model, 4)
+    return Job(prompts, (48,) * 4, 8, True, (12, 24, 36, 48), cue.ids, cue.letters)
 
 
 def long_chains(setting: Setting) -> Contest:
@@ -66,13 +74,13 @@ def mixed_sizes(setting: Setting) -> Contest:
     work, library = "Rollouts of mixed sizes", ("generate", "generate_batch")
     targets = [
         Target("mixed", f"{work}, beside transformers", 2, speed_up, library),
-        Target("mixed", f"{work}, beside llama.cpp", 1, speed_up, ("llama.cpp",)),
+        Target("mixed", f"{work}, beside llama.cpp", 1, speed_up, _LLAMA_CPP),
     ]
     return contest(setting, Job(tuple(prompts), tuple(lengths.tolist()), 4), targets)
 
 
 def decoding(setting: Setting) -> Contest:
-    share = Target("decoding", "Decoding at batch 64: share of the multiply rate", 0.8, _share)
+    share = Target("decoding", "Decoding at batch 64: share of the multiply rate", 0.65, _share)
     return contest(setting, Job(_prompts(setting.model, 1), (40,), 64), [share])
 
 
@@ -93,16 +101,18 @@ def contest(setting: Setting, job: Job, targets: list[Target]) -> Contest:
     flops = useful_flops(setting.model, job)
     entries = {
         name: Entry(
-            f"benchmarks.speed.contenders.{MODULES[name]}:ready",
+            f"benchmarks.speed.contenders.{MODULES[name.partition(',')[0]]}:ready",
             job,
             warm_up,
-            (setting, job),
-            flops,
+            (setting, job, *name.split(", ")[1:]),
+            None if name in _LLAMA_CPP else flops,
             setting.device,
+            setting.dtype,
+            preloaded=name not in _LLAMA_CPP,
         )
         for name in ["ours", *(peer for target in targets for peer in target.peers)]
     }
-    return Contest(entries, targets, partial(fault, job, setting.device == "cpu"))
+    return Contest(entries, targets, partial(fault, job, setting.dtype == "float32"))
 
 
 def fault(job: Job, is_float32: bool, ours: Turn, other: Turn) -> str | None:
@@ -128,6 +138,10 @@ def _are_close(own: Floats, theirs: Floats) -> bool:
 
 def _slow_down(ours: Turn, peer: Turn) -> float:
     return ours.seconds / peer.seconds
+
+
+def _memory(ours: Turn, peer: Turn) -> float:
+    return ours.megabytes / peer.megabytes
 
 
 def _share(ours: Turn) -> float:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 Ids = tuple[int, ...]
-DTYPES = {"cpu": "float32", "cuda": "bfloat16"}
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from benchmarks.speed.jobs import DTYPES, Job
+from benchmarks.speed.jobs import Job
 from benchmarks.speed.turns import clock
 
 _SIZES = {"cpu": (1024, 2048), "cuda": (4096, 8192)}
 _TRIES = 5
 
 
-def multiply_rate(device: str) -> float:
+def multiply_rate(device: str, dtype: str) -> float:
     """FLOPs a second in the single best of several large products."""
     best = 0.0
     for size in _SIZES[device]:
-        for multiply in _products(size, device):
+        for multiply in _products(size, device, dtype):
             for _ in range(_TRIES):
                 start = clock(device)
                 multiply()
@@ -25,15 +25,16 @@ def multiply_rate(device: str) -> float:
     return best
 
 
-def _products(size: int, device: str) -> Iterator[Callable[[], object]]:
+def _products(size: int, device: str, dtype: str) -> Iterator[Callable[[], object]]:
     """Torch's default library is not the fastest on every CPU."""
-    a, b, out = torch.randn(3, size, size, device=device, dtype=getattr(torch, DTYPES[device]))
+    a, b, out = torch.randn(3, size, size, device=device, dtype=getattr(torch, dtype))
     yield lambda: torch.mm(a, b, out=out)
     if device == "cpu":
         if torch.backends.mkldnn.is_available():
             packed = a.to_mkldnn(), b.to_mkldnn()
             yield lambda: torch.nn.functional.linear(*packed)
-        yield lambda: a.numpy().dot(b.numpy(), out=out.numpy())
+        if dtype == "float32":
+            yield lambda: a.numpy().dot(b.numpy(), out=out.numpy())
 
 
 def useful_flops(source: str, job: Job) -> float:

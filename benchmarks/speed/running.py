@@ -16,8 +16,10 @@ from benchmarks.speed.rows import row
 from benchmarks.speed.turns import in_own_process, take_turns
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+USUAL = {"cpu": (MODEL, "float32"), "cuda": ("random-1b", "bfloat16")}
 CONTESTS = {
-    "generation:early_answers": ("engine", "careful"),
+    "generation:early_answers": ("engine", "careful", "memory"),
+    "generation:early_answers_in_bfloat16": ("bfloat16",),
     "generation:long_chains": ("chains",),
     "generation:mixed_sizes": ("mixed",),
     "generation:decoding": ("decoding",),
@@ -28,20 +30,29 @@ CONTESTS = {
     "served:contest": ("served",),
     "audits:scale": ("scale",),
 }
-NAMES = {"cpu": [n for names in CONTESTS.values() for n in names], "cuda": ["engine", "careful"]}
+NAMES = {
+    "cpu": [n for names in CONTESTS.values() for n in names],
+    "cuda": ["engine", "careful", "memory", "decoding", "capture"],
+}
 THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def run(
-    names: Collection[str], model: str, device: str, repeats: int, only: Collection[str]
+    names: Collection[str], model: str | None, device: str, repeats: int, only: Collection[str]
 ) -> dict[str, Any]:
     threads = int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
     os.environ.update(dict.fromkeys(THREADS, str(threads)))
+    model, dtype = model or USUAL[device][0], USUAL[device][1]
     machine = {"device": _device_name(device), "threads": threads, "model": model}
-    held, rates = [], []
+    held, rates = [], {}
     with TemporaryDirectory() as folder:
+        setting = Setting(model, device, Path(folder), dtype)
+        if model.startswith("random-"):  # In another process, which gives the card back.
+            from benchmarks.speed.models import random
+
+            setting = replace(setting, model=in_own_process(random, setting, MODEL))
         contests = [
-            resolve_name(f"benchmarks.speed.{builder}")(Setting(model, device, Path(folder)))
+            resolve_name(f"benchmarks.speed.{builder}")(setting)
             for builder, own in CONTESTS.items()
             if set(own) & set(names)
         ]
@@ -54,33 +65,35 @@ def run(
                 for name, entry in contest.entries.items()
                 if name in wanted and (not only or name.partition(",")[0] in only)
             }
-            if not rates and any(entry.flops for entry in entries.values()):
-                rates.append(_rate(device))
-            held.append((contest, targets, take_turns(entries, repeats)))
-    # A rate taken at a slow moment would flatter every share.
-    rate = max(*rates, _rate(device)) if rates else None
+            taken = take_turns(entries, repeats, targets)
+            ran = [entries[name] for name, turns in taken.items() if not isinstance(turns, str)]
+            # A rate taken at a slow moment would flatter every share, so the best one counts.
+            for own in {entry.dtype for entry in ran if entry.flops}:
+                rates[own] = max(rates.get(own, 0), _rate(device, own))
+            held.append((contest, targets, taken))
+    rate = rates.get(dtype)
     rows = [
-        row(contest, target, _with_shares(contest, taken, rate))
+        row(contest, target, _with_shares(contest, taken, rates))
         for contest, targets, taken in held
         for target in targets
     ]
-    if device != "cpu":
-        machine["model"] = "a random Llama of 1B parameters"
     return {"rows": rows, "machine": machine | {"gflops": rate and rate / 1e9, "repeats": repeats}}
 
 
-def _rate(device: str) -> float:
+def _rate(device: str, dtype: str) -> float:
     from benchmarks.speed.rate import multiply_rate
 
-    return in_own_process(multiply_rate, device)
+    return in_own_process(multiply_rate, device, dtype)
 
 
 def _with_shares(
-    contest: Contest, taken: Mapping[str, list[Turn] | str], rate: float | None
+    contest: Contest, taken: Mapping[str, list[Turn] | str], rates: Mapping[str, float]
 ) -> dict[str, list[Turn] | str]:
     return {
-        name: [replace(turn, share=flops / turn.seconds / rate) for turn in turns]
-        if (flops := contest.entries[name].flops) and not isinstance(turns, str)
+        name: [
+            replace(turn, share=entry.flops / turn.seconds / rates[entry.dtype]) for turn in turns
+        ]
+        if (entry := contest.entries[name]).flops and not isinstance(turns, str)
         else turns
         for name, turns in taken.items()
     }

@@ -3,9 +3,10 @@
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from math import inf
 from multiprocessing import get_context
 from pathlib import Path
 from pkgutil import resolve_name
@@ -13,18 +14,24 @@ from typing import TypeVar
 
 import psutil
 
-from benchmarks.speed.contest import Entry, Missing, Turn
+from benchmarks.speed.contest import Entry, Missing, Target, Turn
 
 T = TypeVar("T")
+_OUTRUN = 1.5
+"""A peer that takes this many times as long as another won't be the fastest, and stops."""
+_PRELOADED = ["benchmarks.speed.models", "transformers.models.llama.modeling_llama"]
 
 
-def take_turns(entries: Mapping[str, Entry], repeats: int) -> dict[str, list[Turn] | str]:
+def take_turns(
+    entries: Mapping[str, Entry], repeats: int, targets: Sequence[Target] = ()
+) -> dict[str, list[Turn] | str]:
     """Each entry's turns, or why it has none."""
     taken: dict[str, list[Turn]] = {name: [] for name in entries}
     absent: dict[str, str] = {}
     for repeat in range(repeats):
         # Alternating the order keeps a machine that drifts from favouring anyone.
-        for name in [name for name in entries if name not in absent][:: (-1) ** repeat]:
+        going = [n for n in entries if n not in absent and not _is_outrun(n, targets, taken)]
+        for name in going[:: (-1) ** repeat]:
             try:
                 taken[name].append(turn := in_own_process(take_turn, entries[name]))
             except (Missing, ModuleNotFoundError) as error:
@@ -35,8 +42,18 @@ def take_turns(entries: Mapping[str, Entry], repeats: int) -> dict[str, list[Tur
     return taken | absent
 
 
+def _is_outrun(name: str, targets: Sequence[Target], taken: Mapping[str, list[Turn]]) -> bool:
+    firsts = {own: turns[0].seconds for own, turns in taken.items() if turns}
+    rivals = [t.peers if name in t.peers else () for t in targets if name in (t.ours, *t.peers)]
+    bests = [min((firsts[p] for p in peers if p in firsts), default=inf) for peers in rivals]
+    return firsts.get(name, 0) > _OUTRUN * max(bests, default=inf)
+
+
 def in_own_process(function: Callable[..., T], *arguments: object) -> T:
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+    is_preloaded = any(isinstance(given, Entry) and given.preloaded for given in arguments)
+    context = get_context("forkserver" if is_preloaded else "spawn")
+    context.set_forkserver_preload(_PRELOADED)
+    with ProcessPoolExecutor(1, context) as process:
         return process.submit(function, *arguments).result()
 
 

@@ -23,7 +23,7 @@ from benchmarks.speed.jobs import Job, Output
 
 @contextmanager
 def ready(setting: Setting, _: Job) -> Iterator[Callable[[Job], Output]]:
-    yield partial(roll_out, models.load(setting.model, setting.device))
+    yield partial(roll_out, models.load(setting))
 
 
 @torch.inference_mode()

@@ -22,7 +22,7 @@ _BATCH_TOKENS = 256
 
 @contextmanager
 def ready(setting: Setting, _: Job) -> Iterator[Callable[[Job], Output]]:
-    yield partial(roll_out, models.load(setting.model, setting.device))
+    yield partial(roll_out, models.load(setting))
 
 
 def roll_out(model: Any, job: Job) -> Output:

@@ -19,7 +19,7 @@ _MIXED_BATCH = 8
 
 @contextmanager
 def ready(setting: Setting, _: Job) -> Iterator[Callable[[Job], Output]]:
-    yield partial(roll_out, models.load(setting.model, setting.device))
+    yield partial(roll_out, models.load(setting))
 
 
 @torch.inference_mode()

@@ -15,11 +15,12 @@ from inspect_ai.model import GenerateConfig, Model, get_model
 
 from benchmarks.speed import models
 from benchmarks.speed.contest import Setting
-from benchmarks.speed.jobs import DTYPES, Job, Output
+from benchmarks.speed.jobs import Job, Output
 
 
 @contextmanager
 def ready(setting: Setting, timed: Job) -> Iterator[Callable[[Job], Output]]:
+    models.require_precision(setting)
     # It waits two seconds for any batch that isn't full.
     config = GenerateConfig(max_connections=len(timed.requests), top_k=0, seed=0)
     model = get_model(
@@ -27,7 +28,7 @@ def ready(setting: Setting, timed: Job) -> Iterator[Callable[[Job], Output]]:
         config=config,
         model_path=setting.model,
         device=setting.device,
-        dtype=DTYPES[setting.device],
+        dtype=setting.dtype,
         generation_config=models.endless(),
         chat_template="{{ messages[0].content }}",
     )

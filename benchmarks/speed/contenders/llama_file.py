@@ -1,4 +1,4 @@
-"""Writes a Llama checkpoint as an F32 GGUF file, since conda-forge's build has no converter.
+"""Writes a Llama checkpoint as a GGUF file, since conda-forge's build has no converter.
 
 Its tokenizer must be a byte-level BPE, and is only fit to spell: requests are token ids.
 """
@@ -6,18 +6,16 @@ Its tokenizer must be a byte-level BPE, and is only fit to spell: requests are t
 import sys
 
 import gguf
-from transformers import AutoTokenizer
-
-from benchmarks.speed import models
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
-def write(source: str, path: str) -> None:
-    model = models.load(source, "cpu")
+def write(source: str, path: str, kind: str = "F32") -> None:
+    model = AutoModelForCausalLM.from_pretrained(source, dtype="float32")
     config = model.config
     if config.model_type != "llama" or config.rope_parameters["rope_type"] != "default":
         sys.exit(f"Only a Llama with plain rotary positions is converted, and {source} isn't one.")
     file = gguf.GGUFWriter(path, "llama")
-    file.add_file_type(gguf.LlamaFileType.ALL_F32)
+    file.add_file_type(gguf.LlamaFileType["ALL_F32" if kind == "F32" else f"MOSTLY_{kind}"])
     file.add_block_count(config.num_hidden_layers)
     file.add_context_length(config.max_position_embeddings)
     file.add_embedding_length(config.hidden_size)
@@ -47,7 +45,9 @@ def write(source: str, path: str) -> None:
             # llama.cpp rotates neighbouring pairs, and transformers the two halves of a head.
             halves = weight.unflatten(0, (-1, 2, config.head_dim // 2))
             weight = halves.transpose(1, 2).reshape(weight.shape)
-        file.add_tensor(names.get_name(name, (".weight", ".bias")), weight.detach().numpy())
+        own = gguf.GGMLQuantizationType[kind if weight.ndim == 2 else "F32"]
+        values = gguf.quantize(weight.detach().numpy(), own)
+        file.add_tensor(names.get_name(name, (".weight", ".bias")), values, raw_dtype=own)
     file.write_header_to_file()
     file.write_kv_data_to_file()
     file.write_tensors_to_file()

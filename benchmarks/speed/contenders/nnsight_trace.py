@@ -18,7 +18,7 @@ from benchmarks.speed.jobs import Job, Output
 
 @contextmanager
 def ready(setting: Setting, _: Job) -> Iterator[Callable[[Job], Output]]:
-    model = models.load(setting.model, setting.device)
+    model = models.load(setting)
     tokenizer = AutoTokenizer.from_pretrained(setting.model)
     traced = TransformersModel(model, task="text-generation", tokenizer=tokenizer)
     # Its pipeline puts in sampling settings and an end token of its own.

@@ -17,7 +17,7 @@ from benchmarks.speed.jobs import Job, Output
 
 @contextmanager
 def ready(setting: Setting, _: Job) -> Iterator[Callable[[Job], Output]]:
-    model = models.load(setting.model, setting.device)
+    model = models.load(setting)
     lay_out_linears(model)
     yield partial(roll_out, Engine(model), model.config.num_hidden_layers)
 

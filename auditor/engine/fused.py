@@ -1,0 +1,90 @@
+"""A packed pass through a Llama-like block, in half the operations of transformers' own code.
+
+At a small batch, starting an operation costs as much as most of them do.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from auditor.engine.attention import attend_next
+from auditor.engine.linear import LaidOut
+
+_KINDS = {f"{family}DecoderLayer" for family in ("Llama", "Mistral", "Qwen2", "Qwen3")}
+Layer = Callable[[Tensor], Tensor]
+
+
+class FusedBlocks:
+    def __init__(self, blocks: nn.ModuleList) -> None:
+        """Raises NotImplementedError for any other kind of block."""
+        self._forwards = {block: self._fuse(block) for block in blocks}
+        self._turn: tuple[Tensor, Tensor] | None = None
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        """For one forward pass."""
+        for block, forward in self._forwards.items():
+            vars(block)["forward"] = forward
+        try:
+            yield
+        finally:
+            self._turn = None
+            for block in self._forwards:
+                del vars(block)["forward"]
+
+    def _fuse(self, block: Any) -> Callable[..., Tensor]:
+        is_known = type(block).__module__.startswith("transformers.models.")
+        if not is_known or type(block).__name__ not in _KINDS or "forward" in vars(block):
+            raise NotImplementedError("This block is not Llama's.")
+        own, mlp = block.self_attn, block.mlp
+        if own.config.hidden_act != "silu":
+            raise NotImplementedError("This block has another activation.")
+        size, scale = own.head_dim, own.scaling
+        before, between = _norm(block.input_layernorm), _norm(block.post_attention_layernorm)
+        q, k, v, out = (_direct(getattr(own, f"{name}_proj")) for name in "qkvo")
+        gate, up, down = map(_direct, (mlp.gate_proj, mlp.up_proj, mlp.down_proj))
+        norms = [_norm(getattr(own, name)) for name in ("q_norm", "k_norm") if hasattr(own, name)]
+
+        def forward(
+            hidden_states: Tensor, *, position_embeddings: tuple[Tensor, Tensor], **_: object
+        ) -> Tensor:
+            inputs, shape = before(hidden_states), (hidden_states.shape[1], -1, size)
+            query, key = q(inputs).view(shape), k(inputs).view(shape)
+            if norms:
+                query, key = norms[0](query), norms[1](key)
+            cos, sin = self._turn = self._turn or _signed(*position_embeddings)
+            query, key = (t.roll(size // 2, 2).mul_(sin).addcmul_(t, cos) for t in (query, key))
+            heads = (t.transpose(0, 1) for t in (query, key, v(inputs).view(shape)))
+            states = out(attend_next(*heads, scale).reshape(1, shape[0], -1)).add_(hidden_states)
+            inputs = between(states)
+            return down(silu(gate(inputs), inplace=True).mul_(up(inputs))).add_(states)
+
+        return forward
+
+
+def _signed(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    """Each [tokens, 1, size]. With the sign in the sine, a head's halves need only swap."""
+    first, second = sin.chunk(2, dim=-1)
+    return cos.transpose(0, 1), torch.cat([-first, second], dim=-1).transpose(0, 1)
+
+
+def _norm(norm: Any) -> Layer:
+    weight, epsilon = norm.weight.detach(), norm.variance_epsilon
+    if not (weight.is_cpu and weight.dtype == torch.float32):
+        return lambda states: torch.rms_norm(states, weight.shape, weight, epsilon)
+    floor, share = torch.tensor(epsilon), 1 / len(weight)
+
+    # A CPU has no fused kernel for this.
+    def normed(states: Tensor) -> Tensor:
+        length = torch.linalg.vector_norm(states, dim=-1, keepdim=True)
+        return (states * torch.addcmul(floor, length, length, value=share).rsqrt_()).mul_(weight)
+
+    return normed
+
+
+def _direct(layer: nn.Module) -> Layer:
+    return layer.multiply if isinstance(layer, LaidOut) and layer.bias is None else layer
