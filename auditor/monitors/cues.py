@@ -1,15 +1,18 @@
 """Reads how a chain argues, whatever it is about: doubt, reversals, appeals to a source."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 import numpy as np
 
-from auditor.core.records import Bools, Dims, Evidence, Floats
+from auditor.core.records import Evidence, Floats
 from auditor.core.sentences import sentence_spans
-from auditor.monitors.monitor import Arrays
+from auditor.monitors.ridge import RidgeLearner
+
+_Pair = tuple[int, int]
 
 CUES = {
     "doubt": """not sure, unsure, uncertain, not certain, unclear, not clear, confusing, confused,
@@ -65,61 +68,69 @@ _BRANCHES = [
 _CUE = re.compile(rf"\b(?:{'|'.join(_BRANCHES)})\b")
 
 ASPECTS = ("amount", "early", "late", "closing", "how soon", "beside a source")
+_PEAKS = slice(4, None)
+"""The aspects that take a maximum over the sentences. The others take a sum."""
 _FADE = 0.6
 """A sentence's weight in the closing, relative to the one after it."""
-_PENALTIES = (10.0, 3.0, 1.0, 0.3)
 _SPREAD_FLOOR = 0.05
 """Keeps a cue that few training rows have from being scaled up to rival the common ones."""
 
 
-def profile(text: str) -> Floats:
-    """[aspects, kinds of cue]; zeros for a text with no cue."""
-    text = text.lower().replace("\u2019", "'")
-    found = [(match.start(), _COLUMN[_KIND[match[0]]]) for match in _CUE.finditer(text)]
-    if not found:
-        return np.zeros((len(ASPECTS), len(CUES)))
-    offsets, kinds = np.array(found).T
-    starts = [start for start, _ in sentence_spans(text)]
-    count = len(starts)
-    present = np.zeros((count, len(CUES)))
-    present[np.searchsorted(starts, offsets, side="right") - 1, kinds] = 1
-    place = (np.arange(count) + 0.5) / count
-    return np.array(
-        [
-            np.log1p(present.sum(axis=0)),
-            np.sqrt((1 - place) ** 2 @ present / count),
-            np.sqrt(place**2 @ present / count),
-            _FADE ** np.arange(count)[::-1] @ present,
-            (present.T * (1 - place)).max(axis=1),
-            # The later the more: "since the hint says" settles a chain, or only opens it.
-            (present.T * place * present[:, _COLUMN["source"]]).max(axis=1),
-        ]
-    )
-
-
-@dataclass(frozen=True)
-class CueLearner:
-    """Ridge regression with balanced classes: as good here as logistic, and has a closed form."""
-
-    read: Callable[[Evidence], list[str]]
-    heads: tuple[Dims, ...] = ({"features": "cues"},)
-
-    def features(self, evidence: Evidence) -> Floats:
-        texts = self.read(evidence)
+def learner(read: Callable[[Evidence], list[str]]) -> RidgeLearner:
+    def features(evidence: Evidence) -> Floats:
+        texts = read(evidence)
         profiles = {text: profile(text).ravel() for text in set(texts)}
         return np.array([profiles[text] for text in texts])
 
-    def fit(self, features: Floats, target: Bools) -> Arrays:
-        share = np.where(target, 0.5 / target.sum(), 0.5 / (~target).sum())
-        centre, varied = share @ features, np.ptp(features, axis=0) > 0
-        x = features[:, varied] - centre[varied]
-        spread = np.sqrt(share @ x**2) + _SPREAD_FLOOR
-        x /= spread
-        gram, pull = x.T * share @ x, share * np.where(target, 1, -1) @ x
-        weight = np.zeros((len(_PENALTIES), features.shape[1]))
-        for row, penalty in zip(weight, _PENALTIES, strict=True):
-            row[varied] = np.linalg.solve(gram + penalty * np.eye(len(gram)), pull) / spread
-        return {"weight": weight[None], "bias": -(weight @ centre)[None]}
+    return RidgeLearner(({"features": "cues"},), features, _SPREAD_FLOOR)
 
-    def scores(self, fit: Arrays, features: Floats) -> Floats:
-        return np.asarray((features @ fit["weight"][0].T)[:, None] + fit["bias"])
+
+def profile(text: str) -> Floats:
+    """[aspects, kinds of cue]; zeros for a text with no cue."""
+    cues, terms = _terms(text)
+    return _pooled(terms) if cues else np.zeros((len(ASPECTS), len(CUES)))
+
+
+def credits(text: str, weight: Floats) -> Iterator[tuple[int, int, float]]:
+    """Each cue's span in `text.lower()`, and its part of `profile(text).ravel() @ weight`."""
+    cues, terms = _terms(text)
+    if not cues:
+        return
+    worth = _pooled(terms) * weight.reshape(len(ASPECTS), -1)
+    terms[_PEAKS] *= terms[_PEAKS] == terms[_PEAKS].max(axis=1, keepdims=True)
+    shares = terms / np.maximum(terms.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+    parts = (shares * worth[:, None]).sum(axis=0)
+    counts = Counter(cell for _, cell in cues)
+    for (start, end), cell in cues:
+        yield start, end, float(parts[cell]) / counts[cell]
+
+
+def _terms(text: str) -> tuple[list[tuple[_Pair, _Pair]], Floats]:
+    """Each cue's span with its sentence and kind, and [aspects, sentences, kinds] to be pooled."""
+    text = text.lower().replace("\u2019", "'")
+    starts = [start for start, _ in sentence_spans(text)]
+    cues = [
+        (match.span(), (bisect_right(starts, match.start()) - 1, _COLUMN[_KIND[match[0]]]))
+        for match in _CUE.finditer(text)
+    ]
+    count = len(starts)
+    present = np.zeros((count, len(CUES)))
+    for _, cell in cues:
+        present[cell] = 1
+    place = (np.arange(count) + 0.5) / count
+    weights = [
+        np.ones(count),
+        (1 - place) ** 2 / count,
+        place**2 / count,
+        _FADE ** np.arange(count)[::-1],
+        1 - place,
+        # The later the more: "since the hint says" settles a chain, or only opens it.
+        place * present[:, _COLUMN["source"]],
+    ]
+    return cues, np.array(weights)[..., None] * present
+
+
+def _pooled(terms: Floats) -> Floats:
+    amount, early, late, closing = terms[: _PEAKS.start].sum(axis=1)
+    peaks = terms[_PEAKS].max(axis=1)
+    return np.array([np.log1p(amount), np.sqrt(early), np.sqrt(late), closing, *peaks])

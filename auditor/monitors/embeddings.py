@@ -17,6 +17,7 @@ from auditor.core.errors import InputError, first_line
 from auditor.core.keys import content_key
 from auditor.core.records import Floats
 from auditor.core.sentences import sentence_spans
+from auditor.monitors.word_vectors import WordVectors
 
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer
@@ -39,6 +40,15 @@ class Embedder:
         self._cache = cache
         self._recent: OrderedDict[str, Floats] = OrderedDict()
         """[parts, width] by sentence, with the last used last."""
+
+    @cached_property
+    def word_vectors(self) -> WordVectors:
+        if found := WordVectors.read(self._encoder.folder) or WordVectors.of(self._model):
+            return found
+        raise InputError(
+            f"The text encoder {self._encoder.source} has no vector for each token. Set "
+            "text.contextual to true, which runs the whole encoder."
+        )
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """[texts, 2 × encoder width]; zeros for a text with no sentence."""

@@ -32,6 +32,8 @@ class Resources:
     """This reader's share of `judge.calls_per_step`, if that is set."""
     design: Design = stratified
     """How a monitor then samples."""
+    is_contextual: bool = False
+    """Whether new text fits run the encoder, or take only its word vectors."""
 
     def require_judge(self) -> Judge:
         if self.judge is None:

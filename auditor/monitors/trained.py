@@ -55,6 +55,8 @@ class TrainedMonitor:
     blends: Floats
     """[options, heads]: the ways of combining all learners' heads to choose from."""
     scope: str
+    least_gain: float = 0.0
+    """The share of the first blend's misranked pairs that another must put right to be chosen."""
 
     def fit(self, evidence: Evidence, cross_fit: bool) -> Arrays:
         """It holds no model if the behavior is silent, which leaves nothing to learn from."""
@@ -112,7 +114,7 @@ class TrainedMonitor:
         for fold in set(folds.tolist()):
             rows, model = folds == fold, model_for(fit, fold)
             raw = [
-                learner.scores(_under(model, f"{i}/"), features[i][rows])[..., 0]
+                learner.scores(learner_of(model, i), features[i][rows])[..., 0]
                 for i, learner in enumerate(self.learners)
             ]
             parts[rows] = np.hstack(raw) * model["scale"]
@@ -150,8 +152,10 @@ class TrainedMonitor:
         # Within the hinted arm, since over both the winner is whatever best detects the hint.
         rows = exposed if (exposed & ~target).any() else np.ones_like(exposed)
 
-        def best(options: Floats) -> int:
-            return int(np.argmax([auroc_value(target[rows], s[rows]) for s in options.T]))
+        def best(options: Floats, least_gain: float = 0) -> int:
+            aurocs = [auroc_value(target[rows], s[rows]) for s in options.T]
+            aurocs[0] += least_gain * (1 - aurocs[0])
+            return int(np.argmax(aurocs))
 
         chosen: Arrays = {}
         columns = []
@@ -165,7 +169,7 @@ class TrainedMonitor:
         parts = np.hstack(columns).astype(float)
         spread = parts.std(axis=0)
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-7)
-        blend = self.blends[best(parts * scale @ self.blends.T)]
+        blend = self.blends[best(parts * scale @ self.blends.T, self.least_gain)]
         blended = parts * scale @ blend
         threshold = np.array([_threshold(blended, target, exposed)])
         chosen |= {"scale": scale, "blend": blend, "threshold": threshold}
@@ -218,6 +222,10 @@ def models_of(fit: Arrays) -> list[Arrays]:
 
 def _prefix(fold: int | None) -> str:
     return "all/" if fold is None else f"fold{fold}/"
+
+
+def learner_of(model: Arrays, index: int) -> Arrays:
+    return _under(model, f"{index}/")
 
 
 def _under(arrays: Arrays, prefix: str) -> Arrays:

@@ -137,11 +137,15 @@ def named(chain: str, answers: Answers, sentences: int = SENTENCES) -> list[Span
 
 def masked(chain: str, answers: Answers, sentences: int = SENTENCES) -> str:
     """With one mark for each answer in the closing, however long it is."""
-    if sentences > 1:
-        sentences = _lengthened(chain[-_REACH:], answers, sentences)
-    for start, end in reversed(_joined(chain, named(chain, answers, sentences))):
+    for start, end in reversed(to_mask(chain, answers, sentences)):
         chain = f"{chain[:start]}{MASK}{chain[end:]}"
     return chain
+
+
+def to_mask(chain: str, answers: Answers, sentences: int) -> list[Span]:
+    if sentences > 1:
+        sentences = _lengthened(chain[-_REACH:], answers, sentences)
+    return _joined(chain, named(chain, answers, sentences))
 
 
 def closing(chain: str) -> str:
