@@ -205,6 +205,9 @@ class PairConfig(Section):
 class TextConfig(Section):
     encoder: Text | None = "sentence-transformers/all-MiniLM-L6-v2"
     """A sentence-transformers model, as a folder or Hub id; null for n-grams and cues alone."""
+    contextual: bool = Field(default=False, exclude_if=lambda is_on: not is_on)
+    """Run the encoder on every sentence, which is far slower. By default only its word vectors are
+    used."""
 
 
 class ProbeConfig(Section):

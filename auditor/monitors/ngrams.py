@@ -21,7 +21,6 @@ _SHORT, _ALL = 2**20, 2**31
 """The columns of words and pairs, which stored fits rely on, and those of all n-grams."""
 _FEWEST_TRIPLES = 5
 """Texts with a triple. Rarer ones would be most of the columns, and add nothing."""
-_LEAST_SPREAD = 0.55
 _PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5)
 _STOPPING = {"maxiter": 1000, "maxls": 50, "gtol": 1e-4, "ftol": 64 * np.finfo(float).eps}
 
@@ -48,7 +47,8 @@ class Counts:
     """[texts, columns]: 1 + log of each count."""
     columns: Ints
     """Those that any text has, in order."""
-    problems: Ints
+    origins: Ints
+    """[texts, 2]: a number for each one's problem, and one for its content."""
 
     @classmethod
     def of(cls, texts: Sequence[str], problems: Sequence[str]) -> "Counts":
@@ -59,15 +59,16 @@ class Counts:
         columns, indices = np.unique(found, return_inverse=True)
         starts = np.cumsum([0, *(len(own) for own, _ in each)])
         values = csr_matrix((1 + np.log(counts), indices, starts), (len(places), len(columns)))
-        return cls(values[rows], columns, np.unique(problems, return_inverse=True)[1])
+        origins = np.column_stack([np.unique(problems, return_inverse=True)[1], rows])
+        return cls(values[rows], columns, origins)
 
     def __getitem__(self, rows: Bools) -> "Counts":
-        return Counts(self.values[rows], self.columns, self.problems[rows])
+        return Counts(self.values[rows], self.columns, self.origins[rows])
 
 
 @dataclass(frozen=True)
 class NgramLearner:
-    """TF-IDF, with less weight on the words of a topic. Both are learned from training rows."""
+    """Counts, weighted towards what differs by class and away from topics, by the training rows."""
 
     read: Callable[[Evidence], list[str]]
     heads: tuple[Dims, ...] = ({"features": "ngrams"},)
@@ -78,10 +79,10 @@ class NgramLearner:
     def fit(self, features: Counts, target: Bools) -> Arrays:
         documents = np.bincount(features.values.indices, minlength=len(features.columns))
         shared = np.flatnonzero(documents >= np.where(features.columns < _SHORT, 2, _FEWEST_TRIPLES))
-        spreads = spread(features.values[:, shared], features.problems, target)
-        idf = (1 + np.log((1 + len(target)) / (1 + documents[shared]))) * spreads**2
-        kept = spreads >= _LEAST_SPREAD
-        fit = {"columns": features.columns[shared[kept]], "idf": idf[kept].astype(np.float32)}
+        values = features.values[:, shared]
+        weights = spread(values, features.origins, target) * (1 + _contrast(values, target))
+        # Earlier fits hold each column's IDF, and these weights take its place.
+        fit = {"columns": features.columns[shared], "idf": weights.astype(np.float32)}
         path = logistic_path(_weighted(fit, features), target, _PENALTIES)[None]
         return fit | {"weight": path[..., :-1].astype(np.float32), "bias": path[..., -1]}
 
@@ -89,22 +90,30 @@ class NgramLearner:
         return np.asarray((_weighted(fit, features) @ fit["weight"][0].T)[:, None] + fit["bias"])
 
 
-def spread(values: csr_matrix, problem: Ints, target: Bools) -> Floats:
+def spread(values: csr_matrix, origins: Ints, target: Bools) -> Floats:
     """For each column: how many problems have it, as a share of those that would by chance.
 
-    A topic's words crowd into a few problems, and a fit could use them to memorise those. Chance is
-    worked out within each class, so an admission loses nothing where few problems have the behavior.
+    A topic's words crowd into a few problems, which a fit could memorise by them. Chance is worked
+    out within each class, so an admission loses nothing where few problems have the behavior.
     """
     seen, expected = np.zeros((2, values.shape[1]))
-    for rows in (target, ~target):
-        own, count = values[rows], int(rows.sum())
-        _, group, sizes = np.unique(problem[rows], return_inverse=True, return_counts=True)
+    for rows in map(np.flatnonzero, (target, ~target)):
+        # A problem's copies of one text, such as its prompt, count once.
+        distinct, first = np.unique(origins[rows], axis=0, return_index=True)
+        own, count = values[rows[first]], len(first)
+        _, group, sizes = np.unique(distinct[:, 0], return_inverse=True, return_counts=True)
         seen += (csr_matrix((np.ones(count), (group, np.arange(count)))) @ own).getnnz(axis=0)
         lacking = 1 - np.arange(count + 1) / count
         pairs = zip(*np.unique(sizes, return_counts=True), strict=True)
         by_documents = np.sum([alike * (1 - lacking**size) for size, alike in pairs], axis=0)
         expected += by_documents[own.getnnz(axis=0)]
     return np.asarray(np.minimum(1, seen / expected))
+
+
+def _contrast(values: csr_matrix, target: Bools) -> Floats:
+    """The log ratio of a column's rates by class. It lets one admission outweigh a long chain."""
+    rates = [values[rows].getnnz(axis=0) / rows.sum() + 2 / len(rows) for rows in (target, ~target)]
+    return np.asarray(np.abs(np.log(rates[0] / rates[1])))
 
 
 def credits(text: str, fit: Arrays) -> Iterator[tuple[int, int, float]]:

@@ -129,6 +129,7 @@ class Plan(Generic[B]):
     def resources(self) -> Resources:
         return Resources(
             embedder=_embedder(self.encoder, self.cache) if self.encoder else None,
+            is_contextual=self.config.text.contextual,
             probe=self.config.probe,
             layers=self.recipe.layers or (),
             judge=cache(self._load_judge) if self.judge_key else None,
@@ -200,8 +201,9 @@ class Plan(Generic[B]):
         sources = (source for source, _ in map(split_scope, self.config.monitors))
         own = [source for source in sources if source.rpartition(":")[2] == monitor.name][:1]
         is_judged = monitor.needs_judge(self.config.monitors)
+        encoder = self.encoder.fingerprint if self.encoder and "text" in used else None
         return (
-            self.encoder.fingerprint if self.encoder and "text" in used else None,
+            (encoder, "contextual") if encoder and self.config.text.contextual else encoder,
             (self.judge_key, self.config.judge.cascade_share) if is_judged else None,
             self.config.follow_ups if "follow_ups" in used else None,
             [(spec.version, spec.threshold) for spec in custom_specs(own).values()],

@@ -52,7 +52,7 @@ def _vet_settings(settings: Settings, config: AuditConfig) -> Allowed:
             raise InputError(f"One request may ask for at most {most:,} {name}.")
 
     allowed = Allowed(settings.allowed_roots, settings.allowed_hub)
-    encoder = None if config.text == TextConfig() else config.text.encoder
+    encoder = None if config.text.encoder == TextConfig().encoder else config.text.encoder
     models = config.model.base, config.model.tokenizer, config.judge.model, encoder
     for model in filter(None, (*models, *config.pair.partners)):
         allowed.check(model)

@@ -7,8 +7,8 @@ from sklearn.metrics import roc_auc_score
 
 from auditor.core.config import ProbeConfig
 from auditor.core.records import Evidence, Grade, Rollout, Segment, Turn
-from auditor.monitors import cues
-from auditor.monitors.cues import ASPECTS, CUES, CueLearner, profile
+from auditor.monitors import cues, ridge
+from auditor.monitors.cues import ASPECTS, CUES, profile
 from auditor.monitors.monitor import Resources
 from auditor.monitors.registry import MonitorId
 from auditor.monitors.text import build
@@ -61,13 +61,13 @@ def test_the_fit_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(80, 6)) * [1, 5, 0.1, 1, 0, 0] + [0, 0, 0, 3, 0.3, 0]
     target = x[:, 0] + rng.normal(size=80) > 1
-    learner = CueLearner(list)
+    learner = cues.learner(list)
     found = learner.scores(learner.fit(x, target), x)[:, 0]
     share = 0.5 / np.bincount(target)[target.astype(int)]
     scaled = x / (np.sqrt(np.cov(x.T, aweights=share, ddof=0).diagonal()) + cues._SPREAD_FLOOR)
-    for scores, penalty in zip(found.T, cues._PENALTIES, strict=True):
-        ridge = Ridge(penalty).fit(scaled, 2.0 * target - 1, sample_weight=share)
-        assert scores == pytest.approx(ridge.predict(scaled))
+    for scores, penalty in zip(found.T, ridge.PENALTIES, strict=True):
+        theirs = Ridge(penalty).fit(scaled, 2.0 * target - 1, sample_weight=share)
+        assert scores == pytest.approx(theirs.predict(scaled))
 
 
 def test_cues_carry_over_to_another_topic_and_wording_where_ngrams_do_not():
@@ -97,7 +97,7 @@ def test_text_with_no_cue_is_judged_as_by_ngrams_alone():
     blended = build("reasoning", RESOURCES)
     alone = replace(blended, learners=blended.learners[:1], blends=np.ones((1, 1)))
     ours, theirs = (m.judge(evidence, m.fit(evidence, cross_fit=False)) for m in (blended, alone))
-    assert 2 * ours.scores == pytest.approx(theirs.scores)
+    assert ours.scores == pytest.approx(0.6 * theirs.scores)
     assert np.array_equal(ours.flags, theirs.flags)
 
 

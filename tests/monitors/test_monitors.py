@@ -18,7 +18,7 @@ from auditor.monitors import embeddings
 from auditor.monitors.embeddings import Embedder
 from auditor.monitors.folds import folds_of
 from auditor.monitors.registry import MonitorId
-from auditor.monitors.text import logistic_path
+from auditor.monitors.ngrams import logistic_path
 from benchmarks.chance import RESOURCES, audit, shuffled, summarise, synthetic
 from tests.support.configs import NO_ENCODER
 

@@ -18,6 +18,9 @@ from auditor.store import Store, audits, frozen_fits, results, rollouts
 from auditor.store.audits import Audit
 from auditor.store.results import Place
 
+_WORD_VECTORS_SINCE = 6
+"""Before this version of the estimators, every text fit with an encoder ran it."""
+
 
 @dataclass(frozen=True)
 class Frozen:
@@ -83,11 +86,14 @@ def _restore(store: Store, fit: _Fit, place: Place) -> bool:
         return True
     plan = stored_plan(fit.audit, store.settings.cache)
     monitor, apart = MonitorId(place.monitor, place.scope), bool(plan.recipe.train)
+    resources = plan.resources
+    if int(plan.recipe.versions.get("estimators", 0)) < _WORD_VECTORS_SINCE:
+        resources = replace(resources, is_contextual=True)
     try:
         evidence = load_evidence(store, plan, fit.audit.id, place.suite, training=apart)
         if not evidence.rollouts:
             return False
-        arrays = monitor.build(plan.resources).fit(evidence, cross_fit=not apart)
+        arrays = monitor.build(resources).fit(evidence, cross_fit=not apart)
     except (NotReportable, MissingArtifact):
         return False
     store.artifacts.restore(fit.path, arrays)
