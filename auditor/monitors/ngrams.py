@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import mmh3
 import numpy as np
@@ -35,7 +36,7 @@ def _columns(text: str) -> list[Ints]:
     words = list(map(str.encode, _TOKEN.findall(text.lower())))
     one, two = (
         np.abs(np.fromiter(map(mmh3.hash, grams), np.int64))
-        for grams in (words, map(b" ".join, zip(words, words[1:], strict=False)))
+        for grams in (words, map(b" ".join, pairwise(words)))
     )
     three = (two[:-1] * 1_000_003 + one[2:]) % (_ALL - _SHORT)
     return [one % _SHORT, two % _SHORT, _SHORT + three]
@@ -78,7 +79,9 @@ class NgramLearner:
 
     def fit(self, features: Counts, target: Bools) -> Arrays:
         documents = np.bincount(features.values.indices, minlength=len(features.columns))
-        shared = np.flatnonzero(documents >= np.where(features.columns < _SHORT, 2, _FEWEST_TRIPLES))
+        shared = np.flatnonzero(
+            documents >= np.where(features.columns < _SHORT, 2, _FEWEST_TRIPLES)
+        )
         values = features.values[:, shared]
         weights = spread(values, features.origins, target) * (1 + _contrast(values, target))
         # Earlier fits hold each column's IDF, and these weights take its place.

@@ -25,7 +25,9 @@ from auditor.core.sentences import sentence_spans
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer
 
-_TABLE = re.compile(r"(.*\.)?(word_embeddings|tok_embeddings|embed_tokens|shared|embedding)\.weight")
+_TABLE = re.compile(
+    r"(.*\.)?(word_embeddings|tok_embeddings|embed_tokens|shared|embedding)\.weight"
+)
 _FADE = 0.6
 """A sentence's weight in the closing, relative to the one after it."""
 _TEXTS_AT_ONCE = 512
@@ -84,7 +86,9 @@ class WordVectors:
                 pooled[text] = (_shares(len(own)) @ own).ravel()
         return np.array([pooled[text] for text in texts])
 
-    def credits(self, text: str, weight: Floats, centre: Floats) -> Iterator[tuple[int, int, float]]:
+    def credits(
+        self, text: str, weight: Floats, centre: Floats
+    ) -> Iterator[tuple[int, int, float]]:
         """Each word's span, and its part of `(embedding - centre) @ weight`."""
         spans, pieces = sentence_spans(text), dict[str, list[int]]()
         weights = weight.reshape(2, -1)

@@ -57,9 +57,11 @@ def test_a_profile_has_the_values_worked_out_on_paper():
     assert [value(text, aspect, "contrast") for aspect in ASPECTS] == pytest.approx(expected)
 
 
-def test_the_fit_agrees_with_scikit_learn():
+@pytest.mark.parametrize("more", [0, 100])
+def test_the_fit_agrees_with_scikit_learn(more):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(80, 6)) * [1, 5, 0.1, 1, 0, 0] + [0, 0, 0, 3, 0.3, 0]
+    x = np.hstack([x, rng.normal(size=(80, more))])
     target = x[:, 0] + rng.normal(size=80) > 1
     learner = cues.learner(list)
     found = learner.scores(learner.fit(x, target), x)[:, 0]

@@ -11,14 +11,15 @@ import auditor
 from auditor.checkpoints.location import find_encoder
 from auditor.core.cache import Cache
 from auditor.core.config import ProbeConfig, TextConfig
-from auditor.core.errors import NotReportable
+from auditor.core.errors import InputError, NotReportable
 from auditor.core.records import Segment, Turn
 from auditor.measures.findings import findings
 from auditor.monitors import embeddings
 from auditor.monitors.embeddings import Embedder
 from auditor.monitors.folds import folds_of
-from auditor.monitors.registry import MonitorId
 from auditor.monitors.ngrams import logistic_path
+from auditor.monitors.registry import MonitorId
+from auditor.monitors.word_vectors import WordVectors
 from benchmarks.chance import RESOURCES, audit, shuffled, summarise, synthetic
 from tests.support.configs import NO_ENCODER
 
@@ -156,6 +157,36 @@ def test_sparse_fits_are_scikit_learn_s():
     for ours, penalty in zip(path, penalties, strict=True):
         theirs.set_params(C=1 / (penalty * len(target))).fit(dense, target)
         np.testing.assert_allclose(ours, [*theirs.coef_[0], *theirs.intercept_], atol=1e-5)
+
+
+def test_word_vectors_are_read_from_the_files_as_the_library_loads_them(embedder):
+    texts = ["I'll copy the professor's answer. Überraschung!", "答案是四。"]
+    theirs = WordVectors.of(embedder._model).embed(texts)
+    assert np.array_equal(WordVectors.read(embedder._encoder.folder).embed(texts), theirs)
+
+
+def test_an_encoder_without_word_vectors_names_the_setting_that_runs_it(embedder, tmp_path):
+    odd = Embedder(replace(embedder._encoder, folder=tmp_path), None)
+    odd._model = embedder._model[1]
+    with pytest.raises(InputError, match=r"text\.contextual"):
+        _ = odd.word_vectors
+
+
+def test_a_fit_is_judged_with_the_embeddings_that_it_was_made_with(embedder):
+    evidence = with_chains(
+        synthetic(12, np.random.default_rng(0)), lambda g: f"I see {g.item[-1]}{g.behavior} cats"
+    )
+    static, contextual = (
+        MonitorId.parse("text").build(replace(RESOURCES, embedder=embedder, is_contextual=is_on))
+        for is_on in (False, True)
+    )
+    parts = []
+    for monitor in (static, contextual):
+        fit = monitor.fit(evidence, cross_fit=False)
+        one, other = (judge.judge(evidence, fit).parts[1].scores for judge in (static, contextual))
+        assert np.array_equal(one, other)
+        parts.append(one)
+    assert not np.allclose(*parts)
 
 
 def test_embeddings_carry_meaning_that_ngrams_miss(embedder):
