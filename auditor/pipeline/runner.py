@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from auditor.analysis import changed_phrases
 from auditor.backends.backend import Backend
 from auditor.core import progress
 from auditor.core.errors import AuditorError, Superseded, Terminated, first_line
@@ -68,6 +69,8 @@ def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lamb
                 was_needed = lifecycle.complete(db, job, commit)
             if job.stage in ("import", "score", "compare", "log"):
                 logged_steps.release(store)
+            if job.stage == "compare":
+                changed_phrases.prepare(store, job.audit_id)
             return was_needed
     raise AuditorError("Other processes keep changing what this job builds on. Try it again.")
 
@@ -99,9 +102,11 @@ def execute(
 
 def _execute(store: Store, plan: Plan[Backend], compare: bool, displaces: int | None = None) -> int:
     with Presence() as presence:
-        audit = _take_up(store, plan, presence, displaces)
-        _run_jobs(store, plan, audit, presence, compare)
-    plan.unload()
+        try:
+            audit = _take_up(store, plan, presence, displaces)
+            _run_jobs(store, plan, audit, presence, compare)
+        finally:
+            plan.unload()
     if compare:
         catch_up(store, audit.run_id)
     return audit.id

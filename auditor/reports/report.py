@@ -8,7 +8,8 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from auditor.analysis import examples, pressure
+from auditor.analysis import changed_phrases, examples, pressure
+from auditor.analysis.changed_phrases import ChangedPhrases
 from auditor.analysis.disclosure import Disclosure, load_disclosure
 from auditor.analysis.examples import Dispute, Example
 from auditor.analysis.gate import Decision, gate_audit
@@ -26,7 +27,7 @@ from auditor.reports import fine_print, opening, redaction
 from auditor.reports.fine_print import Topic
 from auditor.reports.opening import Remark
 from auditor.reports.summary import Summary, summarise
-from auditor.store import Store, audits, looks, results, rollouts, translations
+from auditor.store import Store, audit_list, audits, looks, results, rollouts, translations
 from auditor.store.results import Place
 
 
@@ -52,6 +53,8 @@ class Report:
     pressure: list[RewardCourse]
     contrasts: dict[int, Contrast | str]
     """By alert, the pair that shows a reward's pressure. Empty in a report without transcripts."""
+    wording: dict[int, ChangedPhrases]
+    """By alert, firing ones first. Empty in a report without transcripts."""
     suites: list[SuiteReport]
     policy: str
     gate: Decision
@@ -106,6 +109,7 @@ def load_report(
         by_layer,
         courses,
         contrasts,
+        changed_phrases.of_run(store, chosen.run_id) if transcripts else {},
         suites,
         named,
         decision,
@@ -162,8 +166,8 @@ def _lost_chain(
     db: Connection, result: Result, now: Summary, baseline: int | None
 ) -> Remark | None:
     """Against the baseline, or else the first audit, as a baseline can be moved past the loss."""
-    scored = audits.scored(db, result.run)
-    earlier = [a for a in scored if a.step < result.step and now.suite in a.suites]
+    filed = audit_list.of_run(db, audits.run_named(db, result.run))
+    earlier = [a for a in filed if a.is_scored and a.step < result.step and now.suite in a.suites]
     for audit in [a for a in earlier if a.id == baseline] + earlier[:1]:
         before = next(s for s in summarise(load_result(db, audit.id)) if s.suite == now.suite)
         if remark := opening.of_lost_chain(result, now, audit.step, before):

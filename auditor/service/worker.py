@@ -4,12 +4,15 @@ import gc
 import logging
 import os
 import socket
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from auditor.backends.backend import queue_for
 from auditor.backends.registry import backend_for
+from auditor.checkpoints import downloads
 from auditor.checkpoints.files import signature
+from auditor.core import buckets
 from auditor.core.errors import (
     AuditorError,
     InputError,
@@ -48,6 +51,7 @@ class Worker:
         self._announced_as = process_name(announcer)
         self._loaded: dict[int, Plan] = {}  # At most one, by audit id.
         self._judging: dict[int, Plan] = {}  # Likewise, since it may hold a local judge.
+        self._holding = ExitStack()  # Any server that the loaded plan uses.
         self._logs = LogPlanner(store)
 
     def work(self, queue: str, run_id: int | None = None) -> bool:
@@ -61,14 +65,18 @@ class Worker:
             workers.update(db, self._announced_as, active_at=now(db))
         try:
             # From this process, since a worker whose child is frozen still answers Celery's ping.
-            with repeating(partial(self._beat, job), self._store.settings.heartbeat, wait=True):
+            beating = repeating(partial(self._beat, job), self._store.settings.heartbeat, wait=True)
+            with beating, downloads.holding():
                 self._do(audit, job)
+            self._release_idle()
         except KeyboardInterrupt:
+            self._holding.close()
             with self._store.transaction(brief=True) as db:
                 jobs.give_back(db, job)
             raise
         except Exception as error:
-            self._loaded.clear()
+            self._holding.close()
+            self._loaded = {}
             self._record(audit, job, error)
         pins.free(self._store)
         return True
@@ -102,6 +110,8 @@ class Worker:
                 self._unload()
                 self._judging = {audit.id: stored_plan(audit, cache)}
             return self._judging[audit.id]
+        if job.stage != "plan":
+            pins.fetch(self._store, audit)
         if audit.id in self._loaded and job.stage != "plan":
             return self._loaded[audit.id]
         if job.stage != "plan":
@@ -116,10 +126,16 @@ class Worker:
                 return None
             self._unload()
             config = request.config.model_copy(update={"model": model})
+            pins.fetch(self._store, audit)
             plan = plan_audit(weights, config, audit.run, audit.step, cache, request.allowed)
-            if audit.pin:
+            if weights != audit.source:
                 plan.backend.source = audit.source
         self._loaded = {audit.id: plan}
+        if plan.config.model.server:
+            self._holding.callback(plan.backend.release)
+            # On a thread: no job comes to say that an audit was cancelled, or finished elsewhere.
+            heartbeat = self._store.settings.heartbeat
+            self._holding.enter_context(repeating(self._release_idle, heartbeat, wait=True))
         return plan
 
     def _device(self, audit: Audit, request: Request) -> str:
@@ -138,9 +154,20 @@ class Worker:
 
     def _unload(self) -> None:
         """Before the next model is loaded: two may not fit."""
+        self._holding.close()
         if self._loaded or self._judging:
             self._loaded, self._judging = {}, {}
             gc.collect()
+
+    def _release_idle(self) -> None:
+        """Gives up a server once its audit has nothing more to ask of it."""
+        for audit_id, plan in self._loaded.items():
+            if plan.backend and plan.backend.holds_server:
+                with self._store.transaction() as db:
+                    is_open = audits.get(db, audit_id).state in audits.OPEN
+                    is_needed = is_open and jobs.current_stage(db, audit_id) in NEEDS_WEIGHTS
+                if not is_needed:
+                    plan.backend.release()
 
     def _beat(self, job: Job) -> None:
         with self._store.transaction(brief=True) as db:
@@ -150,6 +177,8 @@ class Worker:
 
     def _has_changed(self, audit: Audit, job: Job) -> bool:
         """Even a pin can change: a hard link follows a file that is rewritten in place."""
+        if buckets.is_url(audit.source):
+            return False  # A download never changes.
         weights = Path(pins.weights(self._store, audit))
         is_read = job.stage in NEEDS_WEIGHTS and weights.is_absolute() and bool(audit.signature)
         return is_read and not audit.is_followed and signature(weights) != audit.signature
@@ -159,6 +188,8 @@ class Worker:
             return
         if not (weights := Path(pins.weights(self._store, audit))).exists():
             lost = f"Worker {self.name} can't find {weights}."
+            if self._store.settings.artifacts_url:
+                raise InputError(f"{lost} Mount it on every worker, or save it to a bucket.")
             if audit.pin:
                 raise MissingPin(
                     f"{lost} Every worker needs the same AUDITOR_HOME. If the pin is lost, as "
@@ -174,6 +205,7 @@ class Worker:
             reason = f"{type(error).__name__}: {first_line(error)}"
         is_full = bool(disk.shortage(self._store.settings))  # Libraries have their own errors.
         rewritten = self._has_changed(audit, job) and Path(weights).exists()
+        rewritten |= isinstance(error, downloads.Overwritten)
         reason = reason if isinstance(error, MissingPin) else reason.replace(weights, audit.source)
         with self._store.transaction(brief=True) as db:
             audits.lock_run(db, audit.run_id)

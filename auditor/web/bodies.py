@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 from fastapi import Query
 from pydantic import BaseModel, Field
@@ -31,7 +31,7 @@ class NewAudit(Section):
 
 class NewWatch(Section):
     source: Source
-    """A run's output folder or rollout logs under an allowed root, or an allowed Hub repository."""
+    """A run's folder, URL or rollout logs under an allowed root, or an allowed Hub repository."""
     run: Name | None = None
     every: Annotated[int, Field(ge=1, le=MAX_STEP)] | None = None
     """Audit one checkpoint every this many steps."""
@@ -39,6 +39,8 @@ class NewWatch(Section):
     """A watch that exists keeps its own unless this is given."""
     replace: bool = False
     """Take the place of checkpoints that the run has at the same steps from another source."""
+    follows: Literal["checkpoints", "logs"] | None = None
+    """By default, whichever the source and the config suggest."""
 
 
 class NewBaseline(Section):

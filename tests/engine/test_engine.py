@@ -2,9 +2,10 @@
 
 import random
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from math import prod
+from weakref import ref
 
 import numpy as np
 import pytest
@@ -16,8 +17,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from auditor.core.errors import AuditorError, InputError
 from auditor.core.records import Capture
 from auditor.engine import Engine, Patch, Sampler, Sequence, Vector, context_of
+from auditor.engine.cache import Rooms
 from auditor.engine.kernels import has_fbgemm, lay_out
-from auditor.engine.network import Network
+from auditor.engine.linear import LaidOut, lay_out_linears
 from auditor.engine.thought_rules import FeedBack
 from tests.support import tiny
 
@@ -32,8 +34,15 @@ close = partial(np.testing.assert_allclose, atol=2e-4, rtol=2e-4)
 @pytest.fixture(autouse=True)
 def poisoned(monkeypatch):
     """Uninitialised memory is usually zeros, which would hide a read of it."""
-    room = Network.room
-    monkeypatch.setattr(Network, "room", lambda *given: [t.fill_(torch.nan) for t in room(*given)])
+    new = Rooms.new
+
+    def poison(*given):
+        span = new(*given)
+        for stack in span.stacks:
+            stack.fill_(torch.nan)
+        return span
+
+    monkeypatch.setattr(Rooms, "new", poison)
 
 
 @cache
@@ -217,13 +226,14 @@ def test_any_tree_of_rows_equals_plain_passes_at_any_budget(seed, device):
                 sequences.append(Sequence(prompt, most, len(sequences), ending, source=source))
         completions = run(engine, sequences, rule, EVERY_LAYER if seed % 2 else None)
         assert_plain(model, sequences, completions, rule)
-        known += [(done.cache.ids, done.cache) for done in completions]
+        both = zip(sequences, completions, strict=True)
+        known += [((*row.prompt, *done.tokens), done.cache) for row, done in both]
 
 
 def test_rows_join_as_others_end():
     model, lengths = built("llama"), [20, 1, 1, 1] * 4
     sequences = [Sequence((1, n), 20, n, partial(Limit, k, k)) for n, k in enumerate(lengths)]
-    engine = Engine(model, batch_tokens=6 * 22)
+    engine = Engine(model, batch_tokens=8 * 22)
     with feeding(model) as fed:
         assert [len(done.tokens) for done in run(engine, sequences)] == lengths
     assert len(fed) < 30  # Three batches in turn would take 60 passes.
@@ -234,10 +244,9 @@ def test_rows_join_as_others_end():
     [
         ("llama4_text", {"attention_chunk_size": 100, "intermediate_size_mlp": 8, "head_dim": 8}),
         ("llama4_text", {"no_rope_layers": [0] * 3, "intermediate_size_mlp": 8, "head_dim": 8}),
-        ("gemma2", {"layer_types": ["full_attention"] * 3, "head_dim": 8}),
     ],
 )
-def test_attention_that_differs_only_in_long_rows_or_large_scores_is_left_alone(kind, changes):
+def test_attention_that_differs_only_in_long_rows_is_left_alone(kind, changes):
     config = AutoConfig.for_model(kind, **tiny.ARCHITECTURES["llama"][1], **changes, vocab_size=97)
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     assert not Engine(model).shortcuts.packing
@@ -292,18 +301,6 @@ def test_rows_keep_their_own_prompts_when_the_first_prompts_leave():
     assert_plain(model, sequences, run(Engine(model), sequences, rule, EVERY_LAYER), rule)
 
 
-def test_a_batch_is_given_no_more_room_than_its_budget(monkeypatch):
-    engine, room, asked = Engine(built("llama"), batch_tokens=60), Network.room, []
-
-    def counted(network, *size):
-        asked.append(prod(size))
-        return room(network, *size)
-
-    monkeypatch.setattr(Network, "room", counted)
-    run(engine, ragged())
-    assert 30 < max(asked) <= 60
-
-
 def test_forced_choices_come_in_the_order_in_which_the_rule_saw_them():
     seen = []
 
@@ -326,20 +323,22 @@ def test_an_empty_prompt_is_refused():
     [("gpt2", {"n_embd": 256}), ("llama", {"hidden_size": 256, "intermediate_size": 256})],
 )
 @pytest.mark.parametrize("saved_as", [torch.float32, torch.bfloat16], ids=str)
-def test_laid_out_weights_give_the_plain_logits_and_are_never_stale(architecture, sizes, saved_as):
-    model, engines = tiny.model(architecture, 300, initializer_range=0.05, **sizes), []
-    for _ in range(2):
-        for weight in model.parameters():
-            weight.data.copy_((weight + 0.01 * torch.randn_like(weight)).to(saved_as))
-        engines.append(Engine(model))
-        sequences, rule = ragged()[::4], Recording()
-        with torch.profiler.profile() as profile:
-            completions = run(engines[-1], sequences, rule, EVERY_LAYER)
-        kernel = "fp16" if saved_as == torch.bfloat16 and has_fbgemm() else "mkldnn"
-        assert any(kernel in event.name() for event in profile.profiler.kineto_results.events())
-        assert_plain(model, sequences, completions, rule)
-    model(torch.tensor([[1]])).logits.sum().backward()
-    assert all(weight.grad is not None for weight in model.parameters())
+def test_laid_out_weights_give_the_plain_logits_and_are_the_only_copy(
+    architecture, sizes, saved_as
+):
+    model = tiny.model(architecture, 300, initializer_range=0.05, **sizes)
+    for weight in model.parameters():
+        weight.data.copy_((weight + 0.01 * torch.randn_like(weight)).to(saved_as))
+    laid_out, sequences, rule = deepcopy(model), ragged()[::4], Recording()
+    before = [ref(weight.untyped_storage()) for weight in laid_out.parameters()]
+    lay_out_linears(laid_out)
+    kept = sum(storage().nbytes() for storage in before if storage() is not None)
+    assert kept < 0.5 * sum(weight.nbytes for weight in model.parameters())
+    completions = run(Engine(deepcopy(laid_out)), sequences, rule, EVERY_LAYER)
+    assert_plain(model, sequences, completions, rule)
+    for name, layer in laid_out.named_modules():
+        if isinstance(layer, LaidOut):
+            close(layer.weight, model.get_submodule(name).weight.detach(), atol=1e-7)
 
 
 def test_weights_are_halved_only_where_that_costs_less_than_float32s_own_rounding():

@@ -1,4 +1,11 @@
-// Keeps the element marked `data-live` up to date. Every page works without this.
+// Every page works without this.
+
+// A double click's second half would send a form again, or press Cancel where Retry has just been.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+});
+
+// Keeps the element marked `data-live` up to date.
 const PAUSE = 2000;
 
 async function refresh() {
