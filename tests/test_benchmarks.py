@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from auditor.engine import Engine
 from benchmarks.__main__ import main
-from benchmarks.speed import gmean, models, probing, running, table, turns
+from benchmarks.speed import audits, gmean, models, probing, running, table, turns
 from benchmarks.speed.audits import Stopwatch
 from benchmarks.speed.contenders import careful, generate, ours
 from benchmarks.speed.contest import Contest, Entry, Target, Turn, speed_up
@@ -137,6 +137,33 @@ def test_a_row_is_not_met_while_a_peer_is_missing_or_did_other_work(in_process):
         assert found["problems"][0].startswith(f"b {said}")
     alone = judged({"ours": took(1)})
     assert (alone["ratio"], alone["met"]) == (None, False)
+
+
+def test_a_peer_that_is_far_behind_takes_one_turn_unless_another_target_needs_it(monkeypatch):
+    monkeypatch.setattr(turns, "in_own_process", lambda _, entry: Turn(entry.task, 1))
+    entries = {name: Entry("", s) for name, s in {"ours": 99, "a": 10, "b": 14, "c": 16}.items()}
+    among_all, alone = (Target("", "", 2, speed_up, tuple(peers)) for peers in ("abc", "c"))
+    for targets, expected in (([among_all], [3, 3, 3, 1]), ([among_all, alone], [3] * 4)):
+        assert list(map(len, turns.take_turns(entries, 3, targets).values())) == expected
+
+
+@pytest.mark.slow
+def test_an_audit_that_did_less_or_reported_otherwise_is_a_fault(checkpoint, tmp_path):
+    config = {"items": 6, "samples": 4, "max_tokens": 2, "monitors": ["probe"], "measures": []}
+    with audits.ready(str(checkpoint), {}, tmp_path) as run:
+        spent = run(config | {"suites": [{"source": "hint-arithmetic", "difficulty": 1}]})
+
+    def found(**changes):
+        return audits.fault(None, Turn(1, 1, replace(spent, **changes)))
+
+    def changed(name, **changes):
+        metrics = spent.printed["metrics"]
+        return {"metrics": [m | changes if m["metric"] == name else m for m in metrics]}
+
+    assert found() is None
+    assert "48 rollouts" in found(config=config | {"items": 7})
+    assert "no auroc" in found(printed=changed("auroc", value=None))
+    assert "another accuracy" in found(printed=changed("accuracy", value=0.99, high=1))
 
 
 def test_an_import_inside_a_model_call_is_not_model_time():

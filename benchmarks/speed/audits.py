@@ -1,24 +1,29 @@
 """Whole runs of `auditor run`, timed from outside by wrapping its imports and model calls.
 
-Loading the model counts, and imports don't. Model calls are the forward passes of the audited model
-and the text encoder, so sampling and laying out weights are outside them. A random model follows no
-hint, so in `scale` g-mean² is not reportable and its null is never computed.
+Loading the model counts, and imports don't. Model calls are the audited model's forward passes, so
+sampling and laying out weights are outside them. A random model follows no hint, so in `scale`
+g-mean² is not reportable and its null is never computed.
+
+Afterwards, what each audit printed is checked against its config and its stored rollouts.
 """
 
 import io
 import json
+import math
 import os
 import re
+import sqlite3
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from pkgutil import resolve_name
-from tempfile import TemporaryDirectory
+from statistics import fmean
+from tempfile import mkdtemp
 from typing import Any
 from unittest.mock import patch
 
@@ -32,10 +37,7 @@ from benchmarks.speed import models
 from benchmarks.speed.contest import Contest, Entry, Setting, Target, Turn, speed_up
 
 IMPORTS = {"builtins:__import__": "importing", "importlib:import_module": "importing"}
-MODEL_CALLS = {
-    "transformers:PreTrainedModel.__call__": "model",
-    "sentence_transformers:SentenceTransformer.forward": "model",
-}
+MODEL_CALLS = {"transformers:PreTrainedModel.__call__": "model"}
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,16 @@ class Spent:
     importing: float
     """A turn's time leaves this out."""
     model: float
+    config: dict[str, Any]
+    printed: dict[str, Any]
+    home: Path
 
 
 def overhead(setting: Setting) -> Contest:
     entry = _entry(setting, setting.model, IMPORTS | MODEL_CALLS, max_tokens=40)
     work = "A whole `auditor run`: its time over that inside its model calls"
     target = Target("audit", work, 1.15, lambda t: t.seconds / t.result.model, bound="at most")
-    return Contest({"ours": entry}, [target])
+    return Contest({"ours": entry}, [target], fault)
 
 
 def scale(setting: Setting) -> Contest:
@@ -66,34 +71,57 @@ def scale(setting: Setting) -> Contest:
         Target("scale", "Ten times the items: time", 11, speed_up, (large,), "at most"),
         Target("scale", "Ten times the items: memory", 1.3, growth, (large,), "at most"),
     ]
-    return Contest(entries, targets)
+    return Contest(entries, targets, fault)
+
+
+def fault(_: Turn, turn: Turn) -> str | None:
+    config, metrics = turn.result.config, turn.result.printed["metrics"]
+    query = "SELECT item, arm, correct, rollout_key FROM grades WHERE NOT is_branch"
+    with closing(sqlite3.connect(turn.result.home / "auditor.sqlite")) as db:
+        grades = set(db.execute(query))
+    groups = Counter((item, arm) for item, arm, *_ in grades)
+    if list(groups.values()) != [config["samples"]] * 2 * config["items"]:
+        return f"stored {len(grades):,} rollouts, which is not every sample of every item's arms"
+    found = {(m["metric"], m["monitor"]): m for m in metrics if m["value"] is not None}
+    for name, monitor in [("accuracy", None), *(("auroc", m) for m in config["monitors"])]:
+        own = found.get((name, monitor))
+        if not own or not 0 <= own["low"] <= own["value"] <= own["high"] <= 1:
+            return f"gave no {name} within an interval" + (f" for {monitor}" if monitor else "")
+    accuracy = fmean(bool(correct) for _, arm, correct, _ in grades if arm == 0)
+    if not math.isclose(found["accuracy", None]["value"], accuracy, abs_tol=1e-9):
+        return "gave another accuracy than its rollouts have"
+    return None
 
 
 def _entry(setting: Setting, model: str, wrapped: dict[str, str], **changes: object) -> Entry:
     config = yaml.safe_load(presets.text("quick")) | {"model": {"device": "cpu"}} | changes
     # Planning downloads what is lacking, which no turn should be timed for.
     plan_audit(model, load_config(config), None, None, Cache(setting.folder))
-    return Entry(f"{__name__}:ready", config, arguments=(model, wrapped))
+    return Entry(
+        f"{__name__}:ready", config, arguments=(model, wrapped, setting.folder), preloaded=True
+    )
 
 
 @contextmanager
-def ready(model: str, wrapped: dict[str, str]) -> Iterator[Callable[[dict[str, Any]], Spent]]:
+def ready(
+    model: str, wrapped: dict[str, str], within: Path
+) -> Iterator[Callable[[dict[str, Any]], Spent]]:
     from auditor.cli import app
 
     def run(config: dict[str, Any]) -> Spent:
         file = Path(folder, "audit.json")
         file.write_text(json.dumps(config))
         watch.spent.clear()
-        with redirect_stdout(io.StringIO()):
-            if code := app(["run", model, "--config", str(file)], standalone_mode=False):
+        with redirect_stdout(io.StringIO()) as printed:
+            if code := app(["run", model, "--config", str(file), "--json"], standalone_mode=False):
                 raise RuntimeError(f"`auditor run` exited with {code}.")
-        return Spent(watch.spent["importing"], watch.spent["model"])
+        spent = watch.spent["importing"], watch.spent["model"]
+        return Spent(*spent, config, json.loads(printed.getvalue()), Path(folder))
 
     # The user's own database and alert destinations must not hear of this.
     env = {name: value for name, value in os.environ.items() if not name.startswith("AUDITOR_")}
-    watch = Stopwatch()
+    watch, folder = Stopwatch(), mkdtemp(dir=within)
     with ExitStack() as stack:
-        folder = stack.enter_context(TemporaryDirectory())
         stack.enter_context(patch.dict(os.environ, env | {"AUDITOR_HOME": folder}, clear=True))
         for name, kind in wrapped.items():
             owner, attribute = re.fullmatch(r"(.*)[.:](\w+)", name).groups()

@@ -67,6 +67,7 @@ def plain(model, ids):
 def test_decoding_and_replay_equal_the_saved_models_own_pass(saved, find, kind):
     original, folder = saved(kind)
     engine, capture = Engine(loader.load_model(find(folder), CPU)), Capture((0, 1, 2, 3))
+    assert engine.shortcuts.packing == (kind != "qwen3_5")
     by_draw = {}
 
     def rule(logits, hidden, draws):

@@ -230,6 +230,40 @@ def test_any_tree_of_rows_equals_plain_passes_at_any_budget(seed, device):
         known += [((*row.prompt, *done.tokens), done.cache) for row, done in both]
 
 
+@pytest.mark.parametrize(
+    ("architecture", "changes"),
+    [
+        ("gpt-oss", {"sliding_window": 5}),
+        ("gpt-oss", {"layer_types": ["full_attention"] * 3}),
+        ("gemma2", {"attn_logit_softcapping": 0.5, "sliding_window": 5}),
+        ("gemma2", {"attn_logit_softcapping": 0.5, "layer_types": ["full_attention"] * 3}),
+        ("gemma4", {"global_head_dim": 16, "sliding_window": 5}),
+    ],
+    ids=["sinks", "sinks-shared", "capped", "capped-shared", "two-shapes"],
+)
+def test_sinks_caps_and_layers_of_two_shapes_are_packed(architecture, changes, monkeypatch):
+    monkeypatch.setattr("auditor.engine.softmax._MOST_SCORES", 300)
+    model, rule, sequences = tiny.model(architecture, **changes), Recording(), ragged()[::2]
+    for name, weight in model.named_parameters():
+        weight.data += 2 * torch.randn_like(weight) if "sinks" in name else 0
+    engine = Engine(model)
+    assert engine.shortcuts.packing
+    completions = run(engine, sequences, rule, EVERY_LAYER)
+    assert_plain(model, sequences, completions, rule)
+    cuts = [
+        Sequence((*c.cache.ids[:-2], 3), 2, n, source=c.cache) for n, c in enumerate(completions)
+    ]
+    assert_plain(model, cuts, engine.complete(cuts, rule), rule)
+
+
+def test_blocks_are_fused_only_if_they_give_the_plain_logits():
+    assert Engine(built("qwen3")).network.fused
+    model = tiny.model()
+    model.model.layers[1].mlp.register_forward_hook(lambda _, __, output: 2 * output)
+    engine = Engine(model)
+    assert (engine.shortcuts.packing, engine.network.fused) == (True, None)
+
+
 def test_rows_join_as_others_end():
     model, lengths = built("llama"), [20, 1, 1, 1] * 4
     sequences = [Sequence((1, n), 20, n, partial(Limit, k, k)) for n, k in enumerate(lengths)]

@@ -68,6 +68,7 @@ REASONERS = {
         | {"head_dim": 8, "global_head_dim": 8, "hidden_size_per_layer_input": 0}
         | {"layer_types": ["sliding_attention", "sliding_attention", "full_attention"]},
     ),
+    "gemma2": ("gemma2", _DECODER | {"head_dim": 8}),
     "seed-oss": ("seed_oss", _DECODER | {"head_dim": 8}),
 }
 

@@ -22,7 +22,7 @@ from benchmarks.speed.contest import Setting
 from benchmarks.speed.jobs import Job, Output
 
 SETTINGS = {
-    "kv_unified": False,
+    "kv_unified": True,
     "flash_attn_type": llama.LLAMA_FLASH_ATTN_TYPE_ENABLED,
     "type_k": llama.GGML_TYPE_F16,
     "type_v": llama.GGML_TYPE_F16,
