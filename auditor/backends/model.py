@@ -233,10 +233,11 @@ class ModelBackend(Backend):
         rewrites = any(measure.edits for measure in selected(self.config.measures).values())
         needed = needs(self.config.measures)
         edited = {name for name, suite in self.suites.items() if suite.is_edited}
-        translated = edited if self.has_thoughts or "decoding" in needed else set()
+        opened = {name for name in edited if "states" not in self.suites[name].unable}
+        translated = opened if self.has_thoughts or "decoding" in needed else set()
         again = {name for name, suite in self.suites.items() if suite.follows_up}
         again |= edited if rewrites or self.has_thoughts else set()
-        probed = {name for name in edited if steering.PROBE in self.suites[name].monitors}
+        probed = {name for name in opened if steering.PROBE in self.suites[name].monitors}
         steered = probed if "steering" in needed else set()
         queue = queue_for(self.config.model.device)
         return [

@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from auditor.endpoint.lease import Lease
 
 _SAMPLED = "A server sampled the rollouts at {settings}, with no top_k, min_p or penalty."
+_COPY = ("model.server.tolerance", "model.server.revision")
+"""A quantised copy gets in by the first and is named by the second, and isn't the checkpoint."""
 
 
 class TokenBackend(LocalBackend):
     """The server samples. The weights are loaded here too, to check it and to give states."""
 
-    shaped_by: ClassVar[tuple[str, ...]] = (*PROMPTING, "subject", "model.dtype")
+    shaped_by: ClassVar[tuple[str, ...]] = (*PROMPTING, "subject", "model.dtype", *_COPY)
     sampled = f"{_SAMPLED} Its probabilities were checked against the weights."
     _lease: "Lease | None" = None
 
@@ -28,8 +30,6 @@ class TokenBackend(LocalBackend):
     def check(cls, config: AuditConfig) -> None:
         if config.model.weights:
             raise InputError("With model.server, audit the checkpoint itself, not model.weights.")
-        if _server(config).revision:
-            raise InputError("model.server.revision is for when model.server.weights is absent.")
 
     def find(self, source: str) -> str:
         source = super().find(source)
@@ -40,7 +40,8 @@ class TokenBackend(LocalBackend):
 
     @property
     def variant(self) -> object:
-        return self.name, self.config.model.dtype
+        server = _server(self.config)
+        return self.name, self.config.model.dtype, server.tolerance, server.revision
 
     @property
     def served_name(self) -> str | None:
@@ -63,16 +64,18 @@ class TokenBackend(LocalBackend):
         return subject
 
     def release(self) -> None:
-        lease, self._lease = self._lease, None
+        lease = self._lease
         vars(self).pop("subject", None)
         if lease:
-            lease.end()
+            lease.end()  # A second caller waits for this, and so won't launch beside it.
+        if self._lease is lease:
+            self._lease = None
 
 
 class UnloadedBackend(TokenBackend):
     """The checkpoint is only handed to the server, so that no memory is needed for it here."""
 
-    shaped_by = (*PROMPTING, "subject")
+    shaped_by: ClassVar[tuple[str, ...]] = (*PROMPTING, "subject", "model.server.revision")
     shares_bases = False
     sampled = f"{_SAMPLED} It was given the checkpoint, but was not checked against the weights."
 
@@ -96,12 +99,13 @@ class UnloadedBackend(TokenBackend):
 
     @property
     def variant(self) -> object:
-        return self.name
+        return self.name, _server(self.config).revision
 
 
 class WeightlessBackend(UnloadedBackend):
     """Only a name on a server, and a tokenizer."""
 
+    shaped_by = (*PROMPTING, "subject")
     reads_weights = False
     sampled = f"{_SAMPLED} Nothing checked which weights it held."
 
@@ -122,6 +126,10 @@ class WeightlessBackend(UnloadedBackend):
     def fingerprint(self) -> str:
         revision = _server(self.config).revision
         return content_key(self.source, self.run, self.step, revision, super().fingerprint)
+
+    @property
+    def variant(self) -> object:
+        return self.name
 
     @property
     def served_name(self) -> str:

@@ -10,6 +10,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from heapq import nlargest
+from operator import itemgetter
 from typing import Any, ClassVar
 from urllib.parse import urlencode
 
@@ -89,7 +91,9 @@ class Vllm(Dialect):
             return tuple(map(int, choice["token_ids"]))
 
     def logprobs(self, prompt: Ids, among: Ids = ()) -> Logprobs:
-        found = self._logprobs(prompt, **({"logprob_token_ids": among} if among else {}))
+        if not among:  # It adds the token that it sampled, however unlikely.
+            return dict(nlargest(TOP, self._logprobs(prompt).items(), key=itemgetter(1)))
+        found = self._logprobs(prompt, logprob_token_ids=among)
         # An older vLLM ignores that field, but always gives the token that it sampled.
         for token in among:
             if token not in found:

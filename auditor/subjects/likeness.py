@@ -36,6 +36,8 @@ _CHANCE = 1e-4
 """That rounding alone makes a server nearer to one other checkpoint at so many positions."""
 _NEARER = 0.8
 """Quantising can lean one way at every position, but only a little."""
+_ALIKE = 1e-4
+"""A gap in log-probabilities that is only float32's rounding."""
 _PLAIN = re.compile(r"[Ġ▁]?[A-Za-z0-9]+")
 _AT_ONCE = 2048
 
@@ -62,7 +64,7 @@ def is_nearer(served: Profile, other: Profile, own: Profile) -> bool:
             gaps.append([np.std([found[t] - side[t] for t in shared]) for side in sides])
     theirs, ours = np.reshape(gaps, (-1, 2)).T
     is_steady = binom.sf((theirs < ours).sum() - 1, len(gaps), 0.5) < _CHANCE
-    return bool(is_steady and theirs.sum() < _NEARER * ours.sum())
+    return bool(is_steady and ours.mean() > _ALIKE and theirs.sum() < _NEARER * ours.sum())
 
 
 def _likeliest(found: Logprobs) -> list[int]:

@@ -130,13 +130,14 @@ class TokenSubject(WrittenSubject):
         """What the server should give, and by their labels what other checkpoints would."""
         if self._known is None:
             model, parts = self._config.model, self._checkpoint
-            profiles = Profiles(self._cache, (self._passage, model.dtype, self._server.weights))
+            rounding = model.dtype, model.device.partition(":")[0]
+            profiles = Profiles(self._cache, (self._passage, rounding, self._server.weights))
             if local := self._local:
                 if parts.adapter:
                     base = replace(parts, adapter=None)
                     subject = partial(WrittenSubject, base, self._config)
                     profiles.of(
-                        base.fingerprint, "its base", lambda: self._local_profile(subject())
+                        base.fingerprint, "an adapter's base", lambda: self._local_profile(subject())
                     )
                 own = profiles.of(*self._identity, partial(self._local_profile, local))
                 self._known = own, profiles.recent()
@@ -159,6 +160,7 @@ class TokenSubject(WrittenSubject):
 
     @cached_property
     def _passage(self) -> tuple[Ids, Ids]:
+        """The prompt ends in plain text, past any marks that a model is sure to write."""
         prompter = self._prompter
         chain = prompter.encode(likeness.REASONING)[: likeness.POSITIONS]
         return prompter.prompt(likeness.QUESTION).ids + prompter.encode("Hmm."), chain

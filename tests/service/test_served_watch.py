@@ -127,7 +127,7 @@ def test_each_adapter_is_loaded_and_unloaded(checkpoint, tmp_path, cli, write, s
 
 
 @pytest.mark.parametrize(
-    ("weights", "reason"), [("loaded", "nearer to its base"), ("unloaded", "exactly as without it")]
+    ("weights", "reason"), [("loaded", "adapter's base"), ("unloaded", "exactly as without it")]
 )
 def test_a_slight_adapter_that_the_server_skips_fails_its_step(
     checkpoint, tmp_path, cli, write, stored, weights, reason

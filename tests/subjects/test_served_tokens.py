@@ -173,9 +173,9 @@ def test_metrics_through_llama_cpp_agree_with_the_local_ones(hint_follower, tmp_
         assert theirs[name].low <= ours[name].high, name
 
 
-def audit(source, server, **more):
-    model = {"server": {"url": server.url, "retries": 0} | more.pop("settings", {})}
-    return auditor.run(source, config=TINY | {"model": model | more.pop("model", {})}, **more)
+def audit(source, server, settings=(), model=(), more=(), **options):
+    model = dict(model, server=dict(settings, url=server.url, retries=0))
+    return auditor.run(source, config=TINY | dict(more, model=model), **options)
 
 
 def test_another_model_is_refused(checkpoint, vllm, tmp_path, stored):
@@ -248,8 +248,10 @@ def test_rounding_alone_never_makes_another_checkpoint_nearer():
 def test_a_name_and_a_tokenizer_are_enough_for_edits(checkpoint, vllm, tmp_path, stored):
     tiny.tokenizer().save_pretrained(tmp_path / "words")
     asked = {"settings": {"weights": "absent"}, "model": {"tokenizer": str(tmp_path / "words")}}
-    result = audit("base", vllm, **asked)
-    assert result.planned.layouts["hint-arithmetic"].unable.keys() == {"states"}
+    every = {"monitors": ["probe"], "measures": ["filler", "steps", "steering"], "cuts": [0]}
+    result = audit("base", vllm, **asked, more=every)
+    assert result.metric("reliance").value is not None
+    assert "no hidden states" in result.metric("steering_effect").reason
     with pytest.raises(InputError, match=r'has no model "large"\. It lists: base'):
         audit("large", vllm, **asked)
     vllm.hold(tiny.random_checkpoint(tmp_path / "other", seed=1))
