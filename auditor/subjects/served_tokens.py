@@ -137,7 +137,9 @@ class TokenSubject(WrittenSubject):
                     base = replace(parts, adapter=None)
                     subject = partial(WrittenSubject, base, self._config)
                     profiles.of(
-                        base.fingerprint, "an adapter's base", lambda: self._local_profile(subject())
+                        base.fingerprint,
+                        "an adapter's base",
+                        lambda: self._local_profile(subject()),
                     )
                 own = profiles.of(*self._identity, partial(self._local_profile, local))
                 self._known = own, profiles.recent()

@@ -167,6 +167,17 @@ def test_a_cancelled_audit_gives_up_its_server_with_no_job_to_say_so(checkpoint,
     until(lambda: not launcher.alive)
 
 
+def test_a_launched_server_that_dies_is_named_as_the_cause(checkpoint, launcher, store, stored):
+    launcher.convert(checkpoint)
+    request = Request.of(load_config(SMALL | {"model": {"server": {"weights": "unloaded"}}}))
+    submissions.submit(store, str(checkpoint), request, "run", 0)
+    assert (worker := Worker(store)).work("cpu")
+    launcher.alive[0].kill()
+    assert worker.work("cpu")
+    assert any("server ended with status -9" in (job.error or "") for job in stored("jobs"))
+    assert (launcher.alive, stored("rollouts")) == ([], [])
+
+
 def test_a_killed_process_leaves_no_server_and_no_adapter(
     checkpoint, launcher, tmp_path, processes
 ):
