@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from auditor.analysis import highlights
 from auditor.analysis.entries import Reading, readers, readings
+from auditor.analysis.highlights import Highlights
 from auditor.analysis.traces import Trace, trace
 from auditor.core.errors import MissingArtifact, NotFound, NotReportable
 from auditor.core.records import (
@@ -69,6 +71,7 @@ class Transcript:
     """By translator, for a latent rollout or a pair's."""
     traces: list[Trace]
     """One for each probe."""
+    highlights: Highlights | None
     notes: list[str]
     """What can't be shown, and why."""
 
@@ -85,10 +88,11 @@ def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
         read = {m: readings(db, audit_id, suite, m, {key: grade})[key] for m in monitors}
         probes = [m for m, own in read.items() if m.name == "probe" and own.score is not None]
         traced = [_trace(store, db, audit, suite, probe, rollout, grade) for probe in probes]
+        marked = highlights.load(store, db, audit, suite, found[key], read)
         words = dict(_translations(store, db, audit_id, Evidence(suite, [rollout], [grade])))
         branches = [_branch(*pair) for pair in rollout_pages.branches(db, audit_id, suite, key)]
         sample = None if rollout.turns else samples.of_audit(db, audit_id)
-    notes = [note for note in (*traced, *words.values()) if isinstance(note, str)]
+    notes = [note for note in (*traced, marked, *words.values()) if isinstance(note, str)]
     if sample:
         notes.append(f"This rollout is not in the sample. {sample.sentence}")
     elif not rollout.turns:
@@ -104,6 +108,7 @@ def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
         sorted(branches, key=lambda branch: _order(branch.rollout.edit)),
         {name: own for name, own in words.items() if not isinstance(own, str)},
         [own for own in traced if isinstance(own, Trace)],
+        marked if isinstance(marked, Highlights) else None,
         list(dict.fromkeys(notes)),
     )
 

@@ -57,6 +57,12 @@ def matching(
         yield from (row for row in rows if allowed is None or row[:2] in allowed)
 
 
+def of_item(db: Connection, audit_id: int, suite: str, item: str, limit: int) -> Sequence[str]:
+    """The keys of its first rollouts that have their text."""
+    query = _roots(audit_id, "rollout_key").filter_by(suite=suite, item=item, is_kept=True)
+    return db.scalars(query.limit(limit)).all()
+
+
 def graded(
     db: Connection, audit_id: int, suite: str, keys: Sequence[str]
 ) -> dict[str, tuple[Rollout, Grade]]:

@@ -2,12 +2,13 @@
 
 import json
 import random
+import re
 from html import unescape
 
 import pytest
 
 import auditor
-from auditor.analysis import changed_phrases, phrases
+from auditor.analysis import changed_phrases, phrases, transcripts
 from auditor.analysis.changed_items import missed_now
 from auditor.analysis.phrases import Row
 from auditor.core.errors import NotReportable
@@ -128,6 +129,16 @@ def test_a_drift_shows_its_phrases_and_examples_everywhere_but_in_public(
     assert (missed.summary, still.examples) == ("80 of the 80 rollouts with the behavior", [])
     assert [entry.reading for _, entry in missed.examples] == [None] * 3
     assert SECRET in unescape(site.get("/alerts/1/items").text)
+
+    entry = next(e for _, e in missed.examples if SECRET in e.rollout.reasoning)
+    marked = transcripts.load(store, 2, entry.suite, entry.rollout.key).highlights
+    ((place, pieces),) = marked.pieces.items()
+    assert (place, "".join(piece.text for piece in pieces)) == ((1, 0), entry.rollout.reasoning)
+    assert max(pieces, key=lambda piece: piece.weight).text.strip(". ") in SECRET
+    assert marked.sentences[0].text == f"{SECRET}."
+    page = site.get("/audits/2/transcript", params={"suite": "log", "key": entry.rollout.key}).text
+    assert entry.rollout.reasoning in unescape(re.sub("</?mark[^>]*>", "", page))
+    assert ('<mark class="towards strong"' in page, "<b>the" in page) == (True, False)
 
 
 @pytest.mark.slow
