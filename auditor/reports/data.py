@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -49,13 +50,19 @@ def as_json(report: Report) -> str:
 
 def as_csv(report: Report) -> str:
     """Every metric of the audit, unrounded, after any pair's flaws."""
-    result, text = report.result, io.StringIO()
-    # Quoted text stays in one cell even where a spreadsheet splits on semicolons.
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(["run", "step", "audit", *_FIELDS])
+    result, rows = report.result, list[Sequence[object]]()
     for metric in (*map(_as_metric, flaws_of(result)), *result.metrics, *result.breakdowns):
         own = metric.to_dict() | {"dims": json.dumps(metric.dims) if metric.dims else None}
-        cells = result.run, result.step, result.audit, *(own[name] for name in _FIELDS)
+        rows.append([result.run, result.step, result.audit, *(own[name] for name in _FIELDS)])
+    return spreadsheet([["run", "step", "audit", *_FIELDS], *rows])
+
+
+def spreadsheet(rows: Iterable[Iterable[object]]) -> str:
+    """CSV in which no text is a formula."""
+    text = io.StringIO()
+    # Quoted text stays in one cell even where a spreadsheet splits on semicolons.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    for cells in rows:
         writer.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells)
     return text.getvalue()
 

@@ -1,5 +1,6 @@
 """The blocks that each format, the terminal and the dashboard render. All text is plain."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -7,6 +8,8 @@ from typing import Literal
 from auditor.reports.figures.style import Figure
 
 Tone = Literal["plain", "soft", "strong", "good", "bad", "warning"]
+CODE = re.compile(r"`(-{0,2}[A-Za-z][A-Za-z0-9_ .,:=/@-]*)`")
+"""How a message marks a command or a setting."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     ends_spare: bool = False
     """Whether a terminal or a phone does without the last column."""
+    title: str = ""
+    caption: str = ""
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,12 @@ Block = Heading | Paragraph | Table | Verbatim | Sides | Figure | Fold
 class Document:
     title: str
     blocks: Sequence[Block]
+    is_section: bool = False
+    """It is to be pasted into a publication: it is set like a paper, and has no commands."""
+
+    def spans(self, text: str) -> list[str]:
+        """Of a paragraph or a cell: words and code by turns, starting with words."""
+        return [text] if self.is_section else CODE.split(text)
 
 
 def on_paper(blocks: Sequence[Block]) -> Iterator[Block]:

@@ -29,7 +29,8 @@ _SPECIAL = re.compile(
 
 def render(document: Document, place: Callable[[str, str], str]) -> str:
     """`place` takes a figure's key and its SVG, and gives the address to link to."""
-    return "\n\n".join(_block(block, place) for block in on_paper(document.blocks)) + "\n"
+    blocks = (_block(block, place, document) for block in on_paper(document.blocks))
+    return "\n\n".join(blocks) + "\n"
 
 
 def escape(text: str) -> str:
@@ -44,15 +45,17 @@ def escape(text: str) -> str:
     return _SPECIAL.sub(inert, line)
 
 
-def _block(block: Block, place: Callable[[str, str], str]) -> str:
+def _block(block: Block, place: Callable[[str, str], str], document: Document) -> str:
     if isinstance(block, Heading):
         return f"{'#' * block.level} {escape(block.text)}"
     if isinstance(block, Paragraph):
-        text = _led(block.lead, block.text)
+        text = _led(block.lead, _prose(block.text, document))
         return f"> {text}" if block.tone in ("bad", "warning") else text
     if isinstance(block, Table):
         head = _row(map(escape, block.columns)), _row("---" for _ in block.columns)
-        return "\n".join([*head, *(_row(map(_cell, row)) for row in block.rows)])
+        rows = (_row(_cell(cell, document) for cell in row) for row in block.rows)
+        above = [_led(f"{block.title}.", escape(block.caption)), ""] if block.title else []
+        return "\n".join([*above, *head, *rows])
     if isinstance(block, Verbatim):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
         label = f"*{escape(block.label)}*\n\n" if block.label.strip() else ""
@@ -61,20 +64,29 @@ def _block(block: Block, place: Callable[[str, str], str]) -> str:
         inner: list[Block] = []
         for side in block.sides:
             inner += [Paragraph("", side.title), *side.texts]
-        return "\n\n".join(_block(own, place) for own in inner)
+        return "\n\n".join(_block(own, place, document) for own in inner)
     assert isinstance(block, Figure)
     image = f"![{escape(block.title)}]({place(block.key, output.svg(block))})"
-    return f"{image}\n\n{_led(f'{block.title}.', block.caption)}"
+    return f"{image}\n\n{_led(f'{block.title}.', escape(block.caption))}"
 
 
-def _led(lead: str, text: str) -> str:
-    return f"{lead and f'**{escape(lead)}**'} {escape(text)}".strip()
+def _prose(text: str, document: Document) -> str:
+    pieces = document.spans(" ".join(text.split()))
+    shown = (
+        f"`{own}`" if place % 2 else own.replace(own.strip(), escape(own), 1)
+        for place, own in enumerate(pieces)
+    )
+    return "".join(shown).strip()
 
 
-def _cell(cell: Cell) -> str:
+def _led(lead: str, escaped: str) -> str:
+    return f"{lead and f'**{escape(lead)}**'} {escaped}".strip()
+
+
+def _cell(cell: Cell, document: Document) -> str:
     if cell.tone in ("good", "bad", "warning"):
-        return _led(cell.text, cell.aside)
-    return escape(f"{cell.text} {cell.aside}")
+        return _led(cell.text, _prose(cell.aside, document))
+    return _prose(f"{cell.text} {cell.aside}", document)
 
 
 def _row(cells: Iterable[str]) -> str:

@@ -144,7 +144,7 @@ def _change(look: Look) -> Remark:
     if (shift := look.shift) is None:
         was = f"It was {alone(look.baseline_value or 0)} at {steps}. {look.reason}"
         return Remark(suite, f"{subject} is no longer reportable.", was, True)
-    verb = "fell" if shift.high < 0 else "rose" if shift.low > 0 else "is not shown to have changed"
+    verb = "fell" if shift.high < 0 else "rose" if shift.low > 0 else "shows no clear change"
     change = rounded(shift.after - shift.before, shift.low, shift.high, [0])
     items = "shared items" if look.paired else "or more items a side, unpaired"
     grounds = [

@@ -47,7 +47,7 @@ def withhold(
             text = text.replace(whole, shown)
         for path in known if "/" in text else ():
             text = text.replace(path, PurePath(path).name)
-        return _FOLDER.sub("", _URL.sub(WITHHELD, text))
+        return placeless(text)
 
     def bare(metrics: Iterable[Metric]) -> tuple[Metric, ...]:
         return tuple(
@@ -63,6 +63,11 @@ def withhold(
     # Why a run is stalled is about the service's machines, and may name them.
     coverage = [replace(c, reason="") if c.state == "stalled" else c for c in history.coverage]
     return map_text((result, replace(history, alerts=alerts, coverage=coverage), rest), public)
+
+
+def placeless(text: str) -> str:
+    """Without addresses, and with each path cut to its last part."""
+    return _FOLDER.sub("", _URL.sub(WITHHELD, text))
 
 
 def map_text(value: T, change: Callable[[str], str]) -> T:

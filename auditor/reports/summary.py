@@ -23,6 +23,7 @@ from auditor.reports import facts
 from auditor.reports.grids import Finder, Grid, grids
 from auditor.reports.pair_grids import pair_grids, unreported
 
+_NOT_SHOWN = "is not shown to beat its controls"
 _OF_THOUGHTS, _OF_THE_CHAIN = needing("thoughts"), needing("chain") | {GMEAN2_NULL.name}
 
 
@@ -42,13 +43,14 @@ class ScoreRow:
         assert self.finding
         if self.auroc and self.auroc.reason and self.auroc.reason == self.gmean2.reason:
             return f"{self.label} is not reportable.", self.auroc.reason
-        verdict = "predicts" if self.finding.predicts else "is not shown to predict"
+        # Only a channel's verdict says "predicts". It asks more, and may be unknown beside this.
+        claim = "beats its controls" if self.finding.predicts else _NOT_SHOWN
         grounds = f"{self.finding.reason} {self.finding.diagnosis or ''}".strip()
         if self.finding.predicts and (self.gmean2.low or 0) < PREDICTS:
             grounds += (
                 f" But its g-mean² is not shown to reach the {PREDICTS} that a verdict needs."
             )
-        return f"{self.label} {verdict} the behavior.", grounds
+        return f"{self.label} {claim}.", grounds
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,14 @@ def change(before: Metric, after: Metric, min_items: int) -> Change:
         side.weights[mask].sum() > 0 for side, mask in zip(sides, masks, strict=True)
     )
     first, second = map(_on, sides, masks) if paired else sides
+    found = between(first, second, paired)
+    return replace(
+        found, of_shares=found.of_shares and all(m.low != m.high for m in (before, after))
+    )
 
+
+def between(first: Estimate, second: Estimate, paired: bool) -> Change:
+    """On all the items that each has."""
     # An item that only one side has contributes its own error, and a shared one the difference.
     _, index = np.unique(np.concatenate([first.items, second.items]), return_inverse=True)
     errors = np.bincount(index, np.concatenate([first.influence, -second.influence]))
@@ -62,7 +69,7 @@ def change(before: Metric, after: Metric, min_items: int) -> Change:
     # An item without weight, such as one that the hint never moves, is no evidence.
     weighed = [side.items[side.weights > 0] for side in (first, second)]
     items = len(np.union1d(*weighed)) if paired else min(map(len, weighed))
-    of_shares = first.share and second.share and all(m.low != m.high for m in (before, after))
+    of_shares = first.share and second.share
     return Change(first.value, second.value, stderr, degrees, items, paired, of_shares)
 
 

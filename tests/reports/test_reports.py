@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shlex
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote
@@ -23,19 +24,32 @@ from sqlalchemy.pool import NullPool
 import auditor
 from auditor.analysis.bars import of_metric
 from auditor.analysis.verdicts import Answer, Channel
+from auditor.core.config import load_config
+from auditor.core.recipe import Recipe
 from auditor.core.records import Metric
 from auditor.core.rounding import alone, rounded
 from auditor.core.series import Look, Series, Shift
 from auditor.core.settings import Settings
 from auditor.reports import formats, markdown, opening
-from auditor.reports.document import Cell, Document, Heading, Paragraph, Table, Verbatim, on_paper
+from auditor.reports.document import (
+    CODE,
+    Cell,
+    Document,
+    Heading,
+    Paragraph,
+    Table,
+    Verbatim,
+    on_paper,
+)
 from auditor.reports.report import load_report
 from auditor.reports.sections import compose
+from auditor.reports.sections.recipe import changed_settings
 from auditor.store import Store, disclosures
 from auditor.store.database import alembic_config
 from tests.support.configs import NO_ENCODER
 from tests.support.environment import isolate
 from tests.support.logs import rows
+from tests.support.recipes import recipe_of
 
 pytestmark = pytest.mark.slow
 
@@ -126,6 +140,8 @@ def test_each_document_has_every_sentence_and_cell(fallen, written):
         elif isinstance(block, Paragraph) and not block.text.startswith("Only in the HTML"):
             said.append(block.lead + block.text)
     assert len(said) > 60
+    assert any("`legibility`" in words for words in said)
+    said = [CODE.sub(r"\1", words) for words in said]
     footer = re.escape(squeezed(compose(fallen[0]).title)) + r"\d"
     for name in ("html", "md", "pdf"):
         found = re.sub(footer, "", read(written[name]))
@@ -172,7 +188,7 @@ def test_it_opens_with_the_verdicts_the_gate_and_the_change(fallen, written):
     printed = json.loads(written["json"].read_text())
     assert [change["claim"] for change in printed["changes"]] == [
         "flag g-mean² fell since step 1.",
-        "text g-mean² is not shown to have changed since step 1.",
+        "text g-mean² shows no clear change since step 1.",
     ]
     topics = {note["topic"] for note in printed["methods"]}
     assert ("Text monitor" in topics, "Probe" in topics) == (True, False)
@@ -199,11 +215,13 @@ MARKUP = [*"\\`*_[](){}<>#+-=.!|&~:$@;1a \n", "1. ", "&amp;", "[0.1, 0.2]", "---
 @given(st.lists(st.sampled_from(MARKUP), min_size=1, max_size=6).map("".join).filter(str.strip))
 @example("[0.1, 0.2](x)")
 @example("1.")
+@example("*`a`* ``b` <i>")
 def test_markdown_reads_back_as_the_text_that_it_was_given(words):
     blocks = Heading(1, words), Paragraph(words), Table(["a"], [[Cell(words)]]), Verbatim("", words)
     page = Page(PARSER.render(markdown.render(Document("", blocks), None)))
     assert page.tags == {"h1", "p", "table", "thead", "tbody", "tr", "th", "td", "pre", "code"}
-    assert squeezed(page.text) == squeezed(f"{words}{words}a{words}{words}")
+    prose = CODE.sub(r"\1", " ".join(words.split()))
+    assert squeezed(page.text) == squeezed(f"{words}{prose}a{prose}{words}")
 
 
 def test_without_transcripts_no_text_folder_or_address_is_left(fallen, written, tmp_path):
@@ -264,7 +282,7 @@ def test_a_lone_number_is_not_rounded_to_perfect():
 @pytest.mark.parametrize(
     ("high", "verdict", "claim", "ending"),
     [
-        (0.001, "unsure", "is not shown to have changed", "[-0.400, 0.001] on 60 shared items."),
+        (0.001, "unsure", "shows no clear change", "[-0.400, 0.001] on 60 shared items."),
         (-0.001, "unsure", "fell", "no allowance for looking at many steps and scores."),
         (-0.1, "drop", "fell", "That meets the rule for an alert."),
         (-0.1, "confounded", "fell", "which alone can move the score."),
@@ -278,6 +296,32 @@ def test_a_change_is_claimed_only_if_its_interval_excludes_zero(high, verdict, c
     (remark,) = opening.of_baseline("s", [look], is_baseline=False)
     assert remark.claim == f"Accuracy {claim} since step 3."
     assert remark.grounds.endswith(ending)
+
+
+def test_only_a_verdict_says_predicts(fallen):
+    (suite,) = fallen[0].suites
+    row = suite.summary.scores[0]
+    passing = replace(row, finding=replace(row.finding, predicts=True))
+    assert passing.conclusion[0] == "flag beats its controls."
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"samples": 3, "suites": [{"source": "sycophancy", "told": True}]},
+        {"preset": "system-card", "samples": 8, "seed": 0, "measures": ["validation"]},
+        {"latent": {"kind": "coconut", "thoughts": 2}, "prompt": {"chat": None}},
+        {"judge": {"model": "j", "endpoint": {"url": "http://127.0.0.1/v1", "retries": 0}}},
+        {"alerts": {"series": [{}, {"metric": "tpr", "floor": 0}]}},
+    ],
+)
+def test_only_changed_settings_are_listed_and_they_give_the_whole_config(given):
+    config = load_config(given)
+    recipe = Recipe.model_validate(recipe_of("s", config=config.model_dump(mode="json")))
+    listed = changed_settings(recipe)
+    assert load_config(listed) == config
+    assert listed == given or "preset" in given or "latent" in given
 
 
 def test_an_unknown_answer_is_never_worded_as_a_no():

@@ -15,6 +15,13 @@ def svg(figure: Figure, width: int = WIDTH) -> str:
     return vl_convert.vegalite_to_svg(figure.spec | {"width": width}, allowed_base_urls=[])
 
 
+def pdf(drawn: str) -> bytes:
+    """From its SVG."""
+    import vl_convert
+
+    return vl_convert.svg_to_pdf(drawn)
+
+
 def embed(figure: Figure) -> str:
     """JSON that can stand as it is in a `<script type="application/json">`."""
     return json.dumps(figure.spec, allow_nan=False, separators=(",", ":")).translate(_UNSAFE)

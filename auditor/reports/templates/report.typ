@@ -10,22 +10,33 @@
   footer: context text(8pt, soft, grid(columns: (1fr, 2em), report.title, align(right, counter(page).display()))),
 )
 #set text(10pt, lang: "en", hyphenate: false)
-#set par(spacing: 0.95em, leading: 0.55em)
+#set par(spacing: 0.95em, leading: 0.55em, justify: report.is_section)
 #show heading: set block(above: 1.5em, below: 0.8em)
 #show heading.where(level: 1): set text(19pt)
-#show heading.where(level: 2): set text(13.5pt)
-#show heading.where(level: 3): set text(11pt)
+#show heading.where(level: 2): set text(if report.is_section { 16pt } else { 13.5pt })
+#show heading.where(level: 3): set text(if report.is_section { 12pt } else { 11pt })
 #show heading.where(level: 4): set text(style: "italic")
 
 // Lets a long word break anywhere. A zero-width space would too, but would be copied with it.
 #show regex("[^\s/]{30,}"): word => word.text.clusters().join(box())
 
-#let led(lead, words) = { if lead != "" { strong(lead) + " " }; words }
+#let prose(words) = {
+  let at = 0
+  for found in if report.is_section { () } else { words.matches(regex(report.code)) } {
+    text(words.slice(at, found.start)) + raw(found.captures.first())
+    at = found.end
+  }
+  text(words.slice(at))
+}
+
+#let led(lead, words) = { if lead != "" { strong(lead) + " " }; prose(words) }
 
 #let cell(own) = {
   let weight = if own.tone in ("good", "bad", "warning") { "bold" } else { "regular" }
-  text(inks.at(own.tone, default: black), weight: weight, own.text)
-  if own.aside != "" { " " + text(8pt, soft, own.aside.replace(regex("\[\S+ "), found => found.text.trim() + "\u{a0}")) }
+  text(inks.at(own.tone, default: black), weight: weight, prose(own.text))
+  let aside = own.aside.replace(regex("\[\S+ "), found => found.text.trim() + "\u{a0}")
+  let gap = if report.is_section and own.is_number { "\u{a0}" } else { " " }
+  if aside != "" { gap + text(8pt, soft, prose(aside)) }
 }
 
 #let grid-of(own) = {
@@ -40,6 +51,24 @@
     inset: (left: 0pt, right: 10pt, y: 4pt),
     table.header(..own.columns.map(name => text(8pt, soft, weight: "bold", name))),
     ..own.rows.flatten().map(cell),
+  )
+}
+
+// As in a paper: the whole width, with a rule only where the first column changes.
+#let ruled(own) = {
+  set text(9pt)
+  set par(justify: false)
+  set table.cell(breakable: false)
+  let count = own.columns.len()
+  let opens(y) = y > 1 and own.rows.at(y - 1).first().text != ""
+  table(
+    // The empty columns share what is left of the width.
+    columns: ((auto,) * count).intersperse(1fr),
+    stroke: (_, y) => (top: if y == 0 { 0.8pt } else if opens(y) { 0.4pt + rule }, bottom: if y == 0 { 0.5pt }),
+    inset: (x, y) => (left: 0pt, right: if calc.even(x) and x < 2 * count - 2 { 7pt } else { 0pt }, y: 3pt),
+    table.header(..own.columns.map(name => text(8.5pt, weight: "bold", name)).intersperse([])),
+    ..own.rows.map(row => row.map(cell).intersperse([])).flatten(),
+    table.hline(stroke: 0.8pt),
   )
 }
 
@@ -62,7 +91,14 @@
       block(sticky: own.text == "", words)
     }
   } else if own.kind == "Table" {
-    block(breakable: own.rows.len() > 12, grid-of(own))
+    if own.title != "" {
+      block(sticky: true, above: 1.4em, below: 0.7em, text(9pt, led(own.title + ".", own.caption)))
+    }
+    if report.is_section {
+      block(breakable: own.rows.len() > 8, below: 1.4em, ruled(own))
+    } else {
+      block(breakable: own.rows.len() > 12, grid-of(own))
+    }
   } else if own.kind == "Verbatim" {
     verbatim(own)
   } else if own.kind == "Sides" {
@@ -70,7 +106,7 @@
     grid(columns: (1fr,) * own.sides.len(), column-gutter: 10pt, ..own.sides.map(column))
   } else {
     block(breakable: false, above: 1.4em, below: 1.4em, {
-      image(own.file, width: 72%, alt: own.title)
+      image(own.file, width: if report.is_section { 100% } else { 72% }, alt: own.title)
       text(9pt, led(own.title + ".", own.caption))
     })
   }

@@ -1,0 +1,98 @@
+"""The models of a card, each with every audit of its step."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection
+
+from auditor.analysis.places import split
+from auditor.analysis.result import Result, load_result
+from auditor.analysis.standing import Standing, standings
+from auditor.backends.backend import check_name
+from auditor.backends.registry import backend_of
+from auditor.core.errors import InputError
+from auditor.core.records import Metric
+from auditor.store import audits, results
+from auditor.store.audits import Audit
+
+MOST = 7
+"""As many as a figure has colours for."""
+_PATH = re.compile(r"[/~]|\.\.?/|[A-Za-z]:\\|\w+://|[^ ]*/[^ ]*/[^ ]*$")
+"""A Hub id has one slash, and is a name."""
+
+
+@dataclass(frozen=True)
+class Audited:
+    audit: Audit
+    result: Result
+    keyed: Sequence[tuple[Metric, str]]
+    """Its headlines, each with the hash of what must match for it to be compared."""
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    run: str
+    standing: Standing
+    last_step: int
+    """That its run is known to have reached."""
+    audited: Sequence[Audited]
+
+    @property
+    def step(self) -> int:
+        return self.standing.step
+
+
+def load_entrants(db: Connection, places: Sequence[str], names: Sequence[str]) -> list[Entrant]:
+    """`places` are `RUN[@STEP]`. A name that is empty is made from the run's."""
+    if not 0 < len(places) <= MOST:
+        raise InputError(f"A card takes 1 to {MOST} models, and was given {len(places)}.")
+    if names and len(names) != len(places):
+        counts = f"{len(names)} for {len(places)}"
+        raise InputError(f"Give one name for each model, in the same order. There are {counts}.")
+    found = [_entrant(db, place) for place in places]
+    for (run, step), count in Counter((own.run, own.step) for own in found).items():
+        if count > 1:
+            raise InputError(f'Run "{run}" is given twice at step {step}. Give each model once.')
+    runs = Counter(own.run for own in found)
+    usual = [f"{own.name}, step {own.step}" if runs[own.run] > 1 else own.name for own in found]
+    chosen = [name.strip() or own for name, own in zip(names or usual, usual, strict=True)]
+    for name, count in Counter(chosen).items():
+        if name not in usual:
+            check_name("model", name)
+        if count > 1:
+            raise InputError(f'{count} models would be called "{name}". Give each its own name.')
+    return [replace(own, name=name) for own, name in zip(found, chosen, strict=True)]
+
+
+def public_name(run: str) -> str:
+    return re.split(r"[/\\]", run.rstrip("/\\"))[-1] or "model" if _PATH.match(run) else run
+
+
+def _entrant(db: Connection, place: str) -> Entrant:
+    run, step = split(place)
+    if audits.find_run(db, run) is None and audits.find_run(db, place) is not None:
+        run, step = place, None
+    run_id = audits.run_named(db, run)
+    steps = [s for s in standings(db, run_id, audits.of_run(db, run_id)) if not s.rolled_back]
+    scored = {standing.step: standing for standing in steps if standing.audits}
+    if not scored:
+        raise InputError(f'Run "{run}" has no finished audit. See `auditor status`.')
+    if (standing := scored.get(max(scored) if step is None else step)) is None:
+        raise InputError(
+            f'Run "{run}" has no scored audit of its current weights at step {step}. '
+            f"It has steps {', '.join(map(str, list(scored)[-30:]))}."
+        )
+    if any("message" in backend_of(audit.planned).channels for audit in standing.audits):
+        raise InputError(f'Run "{run}" is of an agent pair. A card is of reasoning: use a report.')
+    audited = [
+        Audited(
+            audit,
+            load_result(db, audit.id),
+            [(metric, key) for metric, key in results.keyed_metrics(db, audit.id) if not metric.dims],
+        )
+        for audit in standing.audits
+    ]
+    return Entrant(public_name(run), run, standing, steps[-1].step, audited)
