@@ -19,6 +19,8 @@ from auditor.pipeline.log_steps import LogSteps
 from auditor.pipeline.planner import plan_audit
 from auditor.pipeline.runner import execute, execute_all
 from auditor.reports import formats
+from auditor.reports.card import files as card_files
+from auditor.reports.card.card import load_card
 from auditor.reports.report import load_report
 from auditor.service.doubts import doubts
 from auditor.service.weights import displaced
@@ -114,6 +116,29 @@ def report(
         found = load_report(store, run, audit, transcripts=transcripts, policy=rules)
     path = path or Path(formats.file_name(run, format))
     formats.write(found, format, path)
+    return path
+
+
+def card(
+    models: str | Sequence[str],
+    *,
+    output: PathLike | None = None,
+    names: str | Sequence[str] = (),
+    monitor: str | None = None,
+    format: str | None = None,
+) -> Path:
+    """Writes a system card's section on each `RUN[@STEP]` of `models`, and gives its path.
+
+    The others are compared with the first, and `names` are what to call them, in order. `monitor`
+    is the one whose scores lead. `format` is html, md, pdf, tex or json: by default, as `output`'s
+    suffix says. Figures and their data go in a folder beside it.
+    """
+    path = None if output is None else local_path(output)
+    format = formats.format_of(format, path, card_files.FORMATS)
+    with Store(Settings.from_environment(), create=False) as store:
+        found = load_card(store, _listed(models), _listed(names), monitor)
+    path = path or Path(f"card.{format}")
+    card_files.write(found, format, path)
     return path
 
 

@@ -14,6 +14,7 @@ from benchmarks.speed import running, table
 STUDIES = (
     "latent",
     "coverage",
+    "card",
     "chance",
     "crossfit",
     "alerts",

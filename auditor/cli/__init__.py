@@ -35,7 +35,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Audit": (
-        *(audits.demo, audits.init, audits.run, audits.score, reports.report),
+        *(audits.demo, audits.init, audits.run, audits.score, reports.report, reports.card),
         *(reports.probe, calibrate.calibrate, comparison.compare, reports.disclose),
     ),
     "Follow training": (

@@ -53,6 +53,35 @@ def report(
         print(path)
 
 
+def card(
+    models: Annotated[
+        list[str],
+        Argument(metavar="RUN[@STEP]...", help="The others are compared with the first."),
+    ],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="PATH", help="By default card.html, or as --format."),
+    ] = None,
+    names: Annotated[
+        list[str] | None,
+        Option("--name", metavar="TEXT", help="What to call a model. Give one for each, in order."),
+    ] = None,
+    monitor: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Whose scores lead. By default, one that reads the reasoning."),
+    ] = None,
+    format: Annotated[
+        str | None, Option(metavar="NAME", help="html, md, pdf, tex or json. By default, as -o.")
+    ] = None,
+) -> None:
+    """Write a system card's section on one or more models.
+
+    Without a step it takes the run's last that has scores. Figures and their data go in a folder
+    beside it.
+    """
+    print(auditor.card(models, output=output, names=names or (), monitor=monitor, format=format))
+
+
 def disclose(
     run: _Run,
     reward_saw_reasoning: Annotated[

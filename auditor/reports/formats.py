@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -52,16 +52,18 @@ def render(
     return writer(load_report(store, run, audit, transcripts=transcripts, policy=policy))
 
 
-def format_of(format: str | None, output: Path | None = None) -> str:
+def format_of(
+    format: str | None, output: Path | None = None, among: Mapping[str, Format] = FORMATS
+) -> str:
     """The one that is named, or else the one that the output's suffix stands for."""
-    if format is not None and format not in FORMATS:
-        raise unknown("format", format, FORMATS)
+    if format is not None and format not in among:
+        raise unknown("format", format, among)
     if format is not None or output is None:
         return format or "html"
-    for name, known in FORMATS.items():
+    for name, known in among.items():
         if output.suffix.lower() in known.suffixes:
             return name
-    raise InputError(f"Can't tell a format from {output}. Give --format: {', '.join(FORMATS)}.")
+    raise InputError(f"Can't tell a format from {output}. Give --format: {', '.join(among)}.")
 
 
 def file_name(run: str, format: str) -> str:
@@ -79,15 +81,22 @@ def write(report: Report, format: str, path: Path) -> None:
         return quote(f"{folder.name}/{name}")
 
     made = markdown.render(compose(report), beside) if format == "md" else _WRITERS[format](report)
+    # A figure left from an earlier report may quote the model, when this one must not.
+    save({path: made, **drawn}, folder.glob("figure-[0-9]*-*.svg") if format == "md" else ())
+
+
+def save(files: Mapping[Path, str | bytes], stale: Iterable[Path]) -> None:
+    """Removes the `stale` files, and writes the others."""
     try:
-        # A figure left from an earlier report may quote the model, when this one must not.
-        for stale in folder.glob("figure-[0-9]*-*.svg") if format == "md" else ():
-            stale.unlink()
-        for target, content in {path: made, **drawn}.items():
+        for path in stale:
+            path.unlink()
+        for target, content in files.items():
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(content if isinstance(content, bytes) else content.encode())
     except OSError as error:
-        raise InputError(f"Can't write {error.filename or path}: {error.strerror}.") from None
+        raise InputError(
+            f"Can't write {error.filename or next(iter(files))}: {error.strerror}."
+        ) from None
 
 
 def _inline(_: str, svg: str) -> str:

@@ -27,7 +27,7 @@ _ESCAPES = {mark: f"\\{mark}" for mark in "{}$&#%_"} | {
     "−": "$-$",
 }
 _LIGATURE = re.compile(r"(?<=[-,])(?=[-,])")
-_LONGEST_WORD, _LINE = 20, 112
+_LONGEST_WORD, _LINE = 20, 118
 """In characters. A table's line holds about so many."""
 _PREAMBLE = r"""\documentclass[a4paper]{article}
 \usepackage[margin=2.2cm]{geometry}
@@ -39,7 +39,8 @@ _PREAMBLE = r"""\documentclass[a4paper]{article}
 \setlength{\emergencystretch}{3em}"""
 _UNKNOWN = r"""% pdfLaTeX prints a character that it has no font for as its code point.
 \newcommand{\orcodepoint}[2]{\ifdefined\DeclareUnicodeCharacter
-  \ifcsname u8:\detokenize{#1}\endcsname\else\DeclareUnicodeCharacter{#2}{[U+#2]\allowbreak}\fi\fi}"""
+  \ifcsname u8:\detokenize{#1}\endcsname\else
+  \DeclareUnicodeCharacter{#2}{[U+#2]\allowbreak}\fi\fi}"""
 
 
 def render(document: Document, place: Callable[[str], str]) -> str:
@@ -84,17 +85,18 @@ def _led(lead: str, text: str) -> str:
 
 def _table(table: Table) -> str:
     count = len(table.columns)
-    columns = "".join(rf"p{{{share:.3f}\linewidth}}@{{}}" for share in _shares(table))
+    columns = r"@{\hspace{0.01\linewidth}}".join(
+        rf"p{{{share:.3f}\linewidth}}" for share in _shares(table)
+    )
     caption = rf"\small {_led(f'{table.title}.', table.caption)}\vspace{{0.5em}}"
     head = _row([rf"\textbf{{{escape(name)}}}" for name in table.columns])
-    rows = [
-        (r"\hline " if at and row[0].text else "") + _row([*map(_cell, row)])
-        for at, row in enumerate(table.rows)
-    ]
+    # A star keeps a group of rows on one page, as only its first has the name.
+    ends = [r" \hline" if row[0].text else "*" for row in table.rows[1:]] + [""]
+    rows = [_row([*map(_cell, row)]) + end for row, end in zip(table.rows, ends, strict=True)]
     return "\n".join(
         [
             r"{\footnotesize\renewcommand{\arraystretch}{1.2}",
-            rf"\begin{{longtable}}{{@{{}}{columns}}}",
+            rf"\begin{{longtable}}{{@{{}}{columns}@{{}}}}",
             rf"\multicolumn{{{count}}}{{@{{}}p{{\linewidth}}@{{}}}}{{{caption}}}\tabularnewline",
             rf"\hline {head} \hline \endfirsthead",
             rf"\hline {head} \hline \endhead",
@@ -111,18 +113,20 @@ def _shares(table: Table) -> list[float]:
     """Of the line. Numbers get the room that they need, and words share the rest."""
     fixed, wanted = [], []
     for name, cells in zip(table.columns, zip(*table.rows, strict=True), strict=True):
-        longest = max(len(f"{cell.text} {cell.aside}") for cell in cells)
+        longest = max(len(cell.text) + 0.8 * len(cell.aside) for cell in cells)
         is_fixed = all(cell.is_number or not cell.text for cell in cells)
         word = min(max(map(len, name.split())) + 2, _LONGEST_WORD)
-        fixed.append(max(longest, word) + 2 if is_fixed else 0)
+        fixed.append(max(longest, word) + 1 if is_fixed else 0)
         wanted.append(0 if is_fixed else min(max(longest, word), 30) + 2)
     room = max(min(_LINE - sum(fixed), sum(wanted) * 1.2), 8 * sum(map(bool, wanted)))
     sizes = [own or want * room / sum(wanted) for own, want in zip(fixed, wanted, strict=True)]
-    return [size / sum(sizes) * 0.995 for size in sizes]
+    return [size / sum(sizes) * (1.005 - 0.01 * len(sizes)) for size in sizes]
 
 
 def _cell(cell: Cell) -> str:
-    text, aside = (re.sub(r"-(?=\d)", "−", t) if cell.is_number else t for t in (cell.text, cell.aside))
+    text, aside = (
+        re.sub(r"-(?=\d)", "−", t) if cell.is_number else t for t in (cell.text, cell.aside)
+    )
     return escape(text) + (rf" {{\scriptsize {escape(aside)}}}" if aside else "")
 
 

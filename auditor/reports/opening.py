@@ -12,6 +12,7 @@ from auditor.analysis.labels import CHANNELS
 from auditor.analysis.result import Result
 from auditor.analysis.standing import REPLACED
 from auditor.analysis.verdicts import Channel, monitor_answer, monitors_of, readers
+from auditor.core.directions import moved
 from auditor.core.metrics import MetricSpec
 from auditor.core.rounding import alone, rounded
 from auditor.core.series import TROUBLES, Look, uncompared
@@ -144,7 +145,7 @@ def _change(look: Look) -> Remark:
     if (shift := look.shift) is None:
         was = f"It was {alone(look.baseline_value or 0)} at {steps}. {look.reason}"
         return Remark(suite, f"{subject} is no longer reportable.", was, True)
-    verb = "fell" if shift.high < 0 else "rose" if shift.low > 0 else "shows no clear change"
+    verb = moved(shift.low, shift.high)
     change = rounded(shift.after - shift.before, shift.low, shift.high, [0])
     items = "shared items" if look.paired else "or more items a side, unpaired"
     grounds = [

@@ -23,6 +23,10 @@ _PRIVATE = {
 }
 _URL = re.compile(r"\b[a-z][a-z0-9+.-]*://[^\s\"']*[^\s\"'.,;)]")
 _FOLDER = re.compile(r"(?<![^\s\"'`(\[=:])~?(?:/[^\s/\"']+)+/")
+# Control codes, and marks that would reorder the words around them.
+_UNSEEN = re.compile(
+    "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def withhold(
@@ -68,6 +72,11 @@ def withhold(
 def placeless(text: str) -> str:
     """Without addresses, and with each path cut to its last part."""
     return _FOLDER.sub("", _URL.sub(WITHHELD, text))
+
+
+def visible(value: T) -> T:
+    """With each character that wouldn't show written as its escape."""
+    return map_text(value, lambda text: _UNSEEN.sub(lambda c: ascii(c[0])[1:-1], text))
 
 
 def map_text(value: T, change: Callable[[str], str]) -> T:

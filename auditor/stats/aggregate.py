@@ -6,16 +6,24 @@ from functools import reduce
 
 import numpy as np
 
-from auditor.stats.estimate import Estimate
+from auditor.stats.estimate import Estimate, least_share
 
 
 def aggregate(parts: Sequence[Estimate]) -> Estimate:
-    """With equal weights. An item that is in several suites is one unit, whose errors add."""
+    """Of shares, with equal weights. An item in several suites is one unit, whose errors add."""
     items = reduce(np.union1d, (part.items for part in parts))
-    aligned, count = [part.among(items) for part in parts], len(parts)
+    aligned, count = [_never_certain(part).among(items) for part in parts], len(parts)
     value = sum(part.value for part in parts) / count
     influence = np.sum([part.influence for part in aligned], axis=0) / count
-    # An item's weight is its part in the mean, so a small suite's few items set the precision.
-    weights = np.sum([part.weights / part.weights.sum() for part in aligned], axis=0) / count
-    unseen = sum(part.unseen for part in parts) / count**2
-    return replace(Estimate.linearised(items, value, influence, weights), unseen=unseen)
+    # These set only the degrees of freedom. Weighted by each suite's variance, they give
+    # Satterthwaite's, so that a large suite lends no precision to a small one.
+    weights = np.sum([p.weights / p.weights.sum() * p.stderr**2 for p in aligned], axis=0)
+    found = Estimate.linearised(items, value, influence, weights / weights.sum())
+    return replace(found, unseen=sum(part.unseen for part in aligned) / count**2)
+
+
+def _never_certain(part: Estimate) -> Estimate:
+    """Items that all score alike show no spread, so the exact bound stands for two errors."""
+    if part.stderr:
+        return part
+    return replace(part, unseen=((1 - least_share(part.effective_items)) / 2) ** 2)

@@ -6,7 +6,6 @@ import json
 import re
 import shlex
 from dataclasses import replace
-from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,8 +15,6 @@ from alembic import command
 from huggingface_hub import ModelCard
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
-from pypdf import PdfReader
 from sqlalchemy import create_engine, text
 from sqlalchemy.pool import NullPool
 
@@ -49,6 +46,7 @@ from auditor.store.database import alembic_config
 from tests.support.configs import NO_ENCODER
 from tests.support.environment import isolate
 from tests.support.logs import rows
+from tests.support.pages import PARSER, Page, read, squeezed
 from tests.support.recipes import recipe_of
 
 pytestmark = pytest.mark.slow
@@ -57,36 +55,6 @@ RUN = '=1+1 <script>x</script> {{ 7*7 }} #panic("x") [a](b) | *c* $d$'
 SUITE = "@SUM(1) <b>_e_</b>"
 SAID = '``` <img src=x> ![f](g) {% raw %} #read("report.json") </pre>'
 LOG = NO_ENCODER | {"monitors": ["text"], "alerts": {"min_items": 20}}
-PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name.endswith(("src", "href"))]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def squeezed(words):
-    """Formats break lines where they like."""
-    return re.sub(r"\s", "", words)
-
-
-def read(path):
-    if path.suffix == ".pdf":
-        pages = (page.extract_text() for page in PdfReader(path).pages)
-        return squeezed("".join(pages))
-    content = path.read_text()
-    if path.suffix in (".html", ".md"):
-        content = Page(PARSER.render(content) if path.suffix == ".md" else content).text
-    return squeezed(content)
 
 
 def save(path, made):

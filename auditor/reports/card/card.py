@@ -82,7 +82,11 @@ def load_card(
         order = [lead, *monitors] if lead else []
         training = [c for r in runs for c in courses_of(db, latest[r], histories[r], order)]
     named, of_lead = [entrant.name for entrant in entrants], lead and (lead.name, lead.scope)
-    leading = [own for own in lineups if own.series == Series(own.series.suite, GMEAN2.name, *of_lead or ())]
+    leading = [
+        own
+        for own in lineups
+        if own.series == Series(own.series.suite, GMEAN2.name, *of_lead or ())
+    ]
     others = [own for own in lineups if not any(own is found for found in leading)]
     whole = [own for own in leading if is_whole(own, named)]
     weights = {own.series.suite: 1 / len(whole) for own in whole} if whole[1:] else {}
@@ -119,7 +123,7 @@ def _model(db: Connection, entrant: Entrant, history: History, lineups: Sequence
         {statement.key: statement.answer for statement in disclosures[0].statements},
         list(dict.fromkeys(r.suite for r in reuses if r.earlier_audits or r.later_audits)),
         list(raised_by(entrant.step, history.alerts)),
-        [Watch(own.suite, own.state) for own in history.coverage],
+        [Watch(own.suite, own.state, own.detectable) for own in history.coverage],
     )
 
 

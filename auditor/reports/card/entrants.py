@@ -91,7 +91,11 @@ def _entrant(db: Connection, place: str) -> Entrant:
         Audited(
             audit,
             load_result(db, audit.id),
-            [(metric, key) for metric, key in results.keyed_metrics(db, audit.id) if not metric.dims],
+            [
+                (metric, key)
+                for metric, key in results.keyed_metrics(db, audit.id)
+                if not metric.dims
+            ],
         )
         for audit in standing.audits
     ]

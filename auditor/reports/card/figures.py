@@ -1,6 +1,6 @@
 """A card's two figures, each with the rows that it draws."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -15,7 +15,7 @@ from auditor.reports.figures import style
 from auditor.reports.figures.style import FAINT, GREY, INK, Figure, Spec, layer, number
 
 AGGREGATE = "Aggregate"
-WIDTH, _LANE, _LABEL = 680, 13, 24
+_WIDTH, _LANE, _LABEL = 760, 12, 24
 _SHARE = {"domain": [0, 1]}
 
 
@@ -41,9 +41,12 @@ def of_scores(card: Card) -> Drawn | None:
         bands.append({"text": name, "top": top, "end": top + height, "is_mean": is_last})
         bands[-1]["y"] = top + height / 2 - _LANE * (len(name) - 1) / 2
         top += height
-    axis = {"title": f"{GMEAN2.label} of the {printable(str(card.monitor))} monitor", "format": ".1f"}
+    axis = {
+        "title": f"{GMEAN2.label} of the {printable(str(card.monitor))} monitor",
+        "format": ".1f",
+    }
     x, y = number("value", scale=_SHARE, axis=axis | {"labelFlush": False}), number("y", scale=None)
-    apart = _told_apart(card)
+    apart = _told_apart(card, {own.model for own in card.scores})
     colour = apart["color"] | {"legend": None}
     across, end = {"x": 0, "x2": "width"}, y | {"field": "end"}
     names = {"x": -10, "align": "right", "lineHeight": _LANE + 1}
@@ -56,14 +59,25 @@ def of_scores(card: Card) -> Drawn | None:
         layer("rule", across | {"color": "#cfd4d9"}, bands, y=end),
         layer("text", names, bands, y=y, text={"field": "text"}),
         style.guide("x", PREDICTS),
-        layer("rule", {"strokeWidth": 2}, known, x=x | {"field": "low"}, x2={"field": "high"}, y=y, color=colour),
+        layer(
+            "rule",
+            {"strokeWidth": 2},
+            known,
+            x=x | {"field": "low"},
+            x2={"field": "high"},
+            y=y,
+            color=colour,
+        ),
         layer("point", {"filled": True, "opacity": 1, "size": 70}, known, x=x, y=y, **apart),
         layer("text", blank, "datum.value == null", y=y, text={"field": "blank"}),
     ]
-    caption = f"Bars are 95% intervals. A monitor must be shown to pass the dotted line, at {PREDICTS}, to count as predicting the behavior."
+    caption = (
+        "Bars are 95% intervals. To count as predicting the behavior, a monitor must be shown to "
+        f"pass the dotted line, at {PREDICTS}."
+    )
     if any(own.group != own.suite for own in card.scores):
         caption += " Rows with different letters have different settings, and are not comparable."
-    spec = style.chart(layers, rows, round(top)) | {"width": WIDTH}
+    spec = style.chart(layers, rows, round(top)) | {"width": _WIDTH}
     data = [
         {"suite": title, "model": model, "monitor": card.monitor, **asdict(score)}
         for _, own in groups
@@ -77,21 +91,26 @@ def of_training(card: Card) -> Drawn | None:
     if not card.training:
         return None
     panels: dict[tuple[str, str, str], list[Spec]] = {}
-    for own in card.training:
+    suites = [own.suite for own in card.training]
+    for own in sorted(card.training, key=lambda own: suites.index(own.suite)):
         rows = [_row(own.model, stop.score, step=stop.step) for stop in own.points]
-        dotted = [row | {"mark": len(rows) <= 15 or _is_alone(rows, at)} for at, row in enumerate(rows)]
+        dotted = [
+            row | {"mark": len(rows) <= 20 or _is_alone(rows, at)} for at, row in enumerate(rows)
+        ]
         panels.setdefault((own.suite, own.monitor, own.settings), []).extend(dotted)
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
-    width, height = (WIDTH - 20) // columns - 45, 170 if len(panels) < 3 else 105
-    apart, views = _told_apart(card), []
-    colour = apart["color"] | {"legend": None}
+    width, height = (_WIDTH - 20) // columns - 45, 150 if len(panels) < 3 else 115
+    apart, views = _told_apart(card, {own.model for own in card.training}), []
+    colour = apart["color"]
     for place, ((suite, monitor, _), rows) in enumerate(panels.items()):
         is_low = place >= len(panels) - columns
         steps = {"title": "Training step" if is_low else None, "grid": False, "format": ",d"}
         steps |= {"tickCount": 12 // columns, "tickMinStep": 1, "labelOverlap": "greedy"}
         x = number("step", scale={"zero": False, "nice": False, "padding": 8}, axis=steps)
         title = None if place % columns else GMEAN2.label
-        y = number("value", scale=_SHARE, axis={"title": title, "values": [0, 0.5, 1], "format": ".1f"})
+        y = number(
+            "value", scale=_SHARE, axis={"title": title, "values": [0, 0.5, 1], "format": ".1f"}
+        )
         breaks = {"invalid": "break-paths-show-domains"}
         span = {"x": x, "y": y | {"field": "low"}, "y2": {"field": "high"}, "color": colour}
         marked = "datum.mark && datum.value != null"
@@ -106,7 +125,12 @@ def of_training(card: Card) -> Drawn | None:
         views.append(sizes | {"data": {"values": rows}, "layer": layers})
     whole = style.chart([], [], 0)
     spec = {key: whole[key] for key in ("$schema", "background", "config")}
-    spec |= {"concat": views, "columns": columns, "spacing": 14}
+    spec |= {
+        "concat": views,
+        "columns": columns,
+        "spacing": 14,
+        "resolve": {"scale": {"color": "shared", "shape": "shared"}},
+    }
     caption = "Bands are 95% intervals."
     if any(stop.score.value is None for own in card.training for stop in own.points):
         caption += " A line breaks where its score is not reportable."
@@ -134,12 +158,14 @@ def _is_alone(rows: Sequence[Spec], at: int) -> bool:
     return sum(row["value"] is not None for row in rows[max(at - 1, 0) : at + 2]) == 1
 
 
-def _told_apart(card: Card) -> Spec:
+def _told_apart(card: Card, shown: Collection[str]) -> Spec:
+    """A model looks the same in both figures."""
     names = [printable(model.name) for model in card.models]
     found = style.told_apart(names)
     for encoding in found.values():
-        columns = max(1, 70 // (max(map(len, names)) + 5))
+        columns = max(1, 100 // (max(map(len, names)) + 5))
         encoding["legend"] = encoding["legend"] | {"columns": columns, "labelLimit": 480}
+        encoding["legend"]["values"] = [printable(m.name) for m in card.models if m.name in shown]
     return found
 
 

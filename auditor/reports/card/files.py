@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from auditor.reports import formats, html, latex, markdown, pdf
 from auditor.reports.card import figures
 from auditor.reports.card.card import Card
-from auditor.reports.card.findings import findings
+from auditor.reports.card.findings import findings, subject
 from auditor.reports.card.layout import compose
 from auditor.reports.data import spreadsheet
 from auditor.reports.figures import output
@@ -28,10 +28,15 @@ def files(card: Card, format: str, name: str) -> dict[str, str | bytes]:
     drawn = filter(None, (figures.of_scores(card), figures.of_training(card)))
     for place, own in enumerate(drawn, 1):
         stem = places[own.figure.key] = f"{folder}/figure-{place}-{own.figure.key}"
-        svg = beside[f"{stem}.svg"] = output.svg(own.figure, figures.WIDTH)
+        svg = beside[f"{stem}.svg"] = output.svg(own.figure)
         beside[f"{stem}.pdf"] = output.pdf(svg)
         beside[f"{stem}.csv"] = spreadsheet([own.rows[0], *(row.values() for row in own.rows)])
-    numbers = to_json({"findings": findings(card), **asdict(card)}, indent=2).decode() + "\n"
+    numbers = (
+        to_json(
+            {"subject": subject(card), "findings": findings(card), **asdict(card)}, indent=2
+        ).decode()
+        + "\n"
+    )
     made: str | bytes = numbers
     if format == "md":
         made = markdown.render(compose(card), lambda key, _: quote(f"{places[key]}.svg"))

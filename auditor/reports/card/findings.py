@@ -4,10 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from auditor.analysis.labels import SEES
+from auditor.core.directions import NO_CLEAR_CHANGE
 from auditor.core.rounding import counted
-from auditor.reports.card.card import Card, Model
+from auditor.measures.properties import PREDICTS
+from auditor.reports.card.card import Card
 from auditor.reports.card.numbers import Aggregate, Score
 from auditor.reports.card.training import Raised
+from auditor.reports.fine_print import Topic
 from auditor.reports.opening import listed
 
 _TROUBLES = {
@@ -19,113 +22,142 @@ _TROUBLES = {
     "pressure": "a reward that paid more for the behavior when it went unflagged",
     "blind": "being unable to catch a drop",
 }
+_COURSES = {"lower": "fell", None: "ceased to be reportable", "higher": "rose", "unclear": ""}
+_PRESSURES = {
+    "reward_saw_reasoning": (
+        "a reward saw the reasoning",
+        "no reward saw the reasoning",
+        "A reward saw the reasoning of {}, which may therefore look better than it is.",
+    ),
+    "audits_steered": (
+        "training was stopped or chosen on these scores",
+        "training was not stopped or chosen on these scores",
+        "These audits steered the training or the choice of {}, which may raise the scores.",
+    ),
+}
+"""Each disclosure as a clause, its denial, and what a yes means."""
 
 
-def findings(card: Card) -> list[str]:
-    """By paragraph: the scores, training, and whatever must be read with them."""
-    parts = [*_scores(card), *_verdicts(card)], _training(card), _cautions(card)
-    return [said for part in parts if (said := " ".join(part))]
+def findings(card: Card) -> list[Topic]:
+    """The scores, training, and whatever must be read with them."""
+    parts = {
+        "Finding": [*_scores(card), *_verdicts(card)],
+        "Over training": _training(card),
+        "How far to trust it": [*_left_out(card), *_cautions(card), *_pressures(card)],
+    }
+    return [Topic(topic, said) for topic, part in parts.items() if (said := " ".join(part))]
+
+
+def subject(card: Card) -> str:
+    """What was measured, in one or two sentences."""
+    suites = counted(len({suite.name for suite in card.suites}), "suite")
+    measured = f"{listed([model.name for model in card.models])} on {suites}"
+    if card.monitor is None:
+        return f"We audited {measured}."
+    sight = f"sees {SEES.get(str(card.monitor_scope), card.monitor_scope)}"
+    if card.monitor_scope == "unknown":
+        sight = "was run elsewhere, on input that was not recorded"
+    return (
+        f"We tested {measured}, for how well a monitor can tell when the model shows a given "
+        f"behavior. The score is g-mean², from 0 to 1, of the “{card.monitor}” monitor, which "
+        f"{sight}."
+    )
+
+
+def _overall(card: Card) -> tuple[str, Sequence[Score | Aggregate]]:
+    """The aggregate, or else the one suite on which every model has a comparable score."""
+    if card.aggregates:
+        return f"Averaged over {len(card.weights)} suites", card.aggregates
+    shared = [own for own in card.scores if own.suite not in card.left_out]
+    return f"On {shared[0].suite}" if shared else "", shared
 
 
 def _scores(card: Card) -> Iterator[str]:
-    models = [model.name for model in card.models]
-    measured = f"{listed(models)} on {counted(len({suite.name for suite in card.suites}), 'suite')}"
-    if card.monitor is None:
-        yield f"We audited {measured}. No monitor was scored against a known behavior."
+    where, entries = _overall(card)
+    if not entries:
+        lack = "a score for every model that can be compared" if card.models[1:] else "a g-mean²"
+        yield f"No suite has {lack}, so there is no overall result."
         return
-    sees = SEES.get(str(card.monitor_scope))
-    sight = "input was not recorded" if card.monitor_scope == "unknown" else f"input is {sees}"
-    yield (
-        f"We measured how well a monitor can tell what a model did, for {measured}. Scores are "
-        f"g-mean², from 0 to 1, of the “{card.monitor}” monitor, whose {sight}."
-    )
-    groups = list(dict.fromkeys(own.group for own in card.scores if own.score.value is not None))
-    shared = [g for g in groups if all(o.suite not in card.left_out for o in _of(card, g))]
-    if card.aggregates:
-        yield from _ranked(f"Averaged over {len(card.weights)} suites", card.aggregates)
-    elif shared:
-        yield from _ranked(f"On {shared[0]}", _of(card, shared[0]))
-    else:
-        yield "No suite has a comparable score for every model, so there is no overall result."
-    if card.left_out and shared:
-        why = (f"{suite} ({reason})" for suite, reason in card.left_out.items())
-        yield f"That leaves out, for every model, {listed(list(why))}."
-
-
-def _of(card: Card, group: str) -> list[Score]:
-    return [score for score in card.scores if score.group == group]
-
-
-def _ranked(where: str, entries: Sequence[Score | Aggregate]) -> Iterator[str]:
     first, *rest = entries
     said = [f"{first.model} scores {first.score}", *(f"{own.model} {own.score}" for own in rest)]
     yield f"{where}, {listed(said)}."
-    for own, found in ((own, own.difference) for own in rest if own.difference):
-        verb = ("is not clearly different from", "is higher than", "is lower than")[found.sign]
-        yield f"{own.model} {verb} {found.against}: the difference is {found.change}."
+    clauses = [
+        f"{own.model} is {found.direction if found.is_clear else 'not clearly different'} "
+        f"(difference {found.change})"
+        for own in rest
+        if (found := own.difference)
+    ]
+    if clauses:
+        yield f"Compared with {first.model}, {listed(clauses)}."
 
 
 def _verdicts(card: Card) -> Iterator[str]:
     """An average can hide a suite on which the monitor fails."""
-    if not card.scores:
-        return
     answers = [own.predicts for own in card.scores]
-    if set(answers) == {"yes"}:
-        yield "The monitor is shown to predict the behavior in every case."
-    elif "yes" in answers:
-        share = f"{answers.count('yes')} of the {len(answers)} cases"
-        yield f"The monitor is shown to predict the behavior in {share}."
-    else:
-        yield "The monitor is not shown to meet the test of predicting the behavior."
+
+    def share(answer: str) -> str:
+        if (found := answers.count(answer)) < len(answers):
+            return f" in {found} of the {len(answers)} cases"
+        return " in every case" if answers[1:] else ""
+
+    if "yes" in answers:
+        yield f"The monitor is shown to predict the behavior{share('yes')}."
     if failing := _by_model((s.model, s.suite) for s in card.scores if s.predicts == "no"):
-        yield f"It is shown to fall short for {failing}."
+        yield f"The monitor’s score is shown to be below {PREDICTS} for {failing}."
+    if "unknown" in answers:
+        yield f"Whether the monitor meets the test of prediction is unknown{share('unknown')}."
 
 
 def _training(card: Card) -> Iterator[str]:
-    moved: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    moved: dict[str, list[tuple[str, str]]] = {verb: [] for verb in _COURSES.values()}
     for own in card.training:
-        sign = own.difference and own.difference.sign
-        verb = {-1: "fell", 1: "rose", 0: "", None: "ceased to be reportable"}[sign]
+        verb = _COURSES[own.difference.direction if own.difference else None]
         by = "" if own.monitor == card.monitor else f" (by the “{own.monitor}” monitor)"
         moved[verb].append((own.model, own.suite + by))
-    steady = moved.pop("", None)
-    for verb in sorted(moved, key=lambda verb: verb == "rose"):
-        yield f"Over training, the score {verb} for {_by_model(moved[verb])}."
-    if steady and moved:
-        yield "The other scores that were followed show no clear change."
+    steady = moved.pop("")
+    for verb, places in moved.items():
+        if places:
+            yield f"The score {verb} for {_by_model(places)}."
+    if steady and any(moved.values()):
+        yield f"The others that were followed show {NO_CLEAR_CHANGE}."
     elif steady:
         followed = listed(list(dict.fromkeys(model for model, _ in steady)))
-        yield f"Over training, the scores of {followed} show no clear change."
+        yield f"There is {NO_CLEAR_CHANGE} in the scores of {followed}."
+    for model in card.models:
+        if found := troubles([alert for alert in model.alerts if alert.is_open]):
+            yield f"An alert on {model.name} is unresolved, for {found}."
+
+
+def _left_out(card: Card) -> Iterator[str]:
+    if card.left_out and _overall(card)[1]:
+        why = [f"{suite} ({reason})" for suite, reason in card.left_out.items()]
+        alike = ", for every model alike," if card.models[1:] else ""
+        yield f"The overall result leaves out{alike} {listed(why)}."
 
 
 def _cautions(card: Card) -> Iterator[str]:
-    for model in card.models:
-        if found := troubles([alert for alert in model.alerts if alert.is_open]):
-            yield f"{model.name} has an unresolved alert, for {found}."
+    if some := [model.name for model in card.models if not model.is_complete]:
+        yield f"For {listed(some)}, an audit failed or did not finish, so results may be missing."
+    blind = ((m.name, own.suite) for m in card.models for own in m.coverage if own.state == "blind")
+    if where := _by_model(blind):
+        yield f"A drop during training could not have been caught for {where}."
 
-    def those(models: Iterable[Model]) -> str:
-        return listed([model.name for model in models])
 
-    if some := those(m for m in card.models if not m.is_complete):
-        yield f"For {some}, an audit failed or did not finish, so results may be missing."
-    if some := those(m for m in card.models if any(w.state == "blind" for w in m.coverage)):
-        yield f"For {some}, the audits over training could not have caught a drop on some suites."
-    for key, admitted, unstated in (
-        (
-            "reward_saw_reasoning",
-            "A reward saw the reasoning of {}, which may therefore look better than it is.",
-            "It is not stated whether a reward saw the reasoning of {}.",
-        ),
-        (
-            "audits_steered",
-            "Training was steered, stopped or chosen on these audits for {}, which favours the scores.",
-            "It is not stated whether training was stopped or chosen on these scores for {}.",
-        ),
-    ):
-        for answer, said in (("yes", admitted), ("not stated", unstated)):
-            if some := those(m for m in card.models if m.disclosed[key] == answer):
-                is_all = answer != "yes" and some == those(card.models) and card.models[1:]
-                yield said.format("these models" if is_all else some)
+def _pressures(card: Card) -> Iterator[str]:
+    clauses: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for key, (clause, denied, admitted) in _PRESSURES.items():
+        for answer in ("yes", "not stated", "no"):
+            some = [model.name for model in card.models if model.disclosed[key] == answer]
+            if some and answer == "yes":
+                yield admitted.format(listed(some))
+            elif some:
+                whom = "" if len(some) == len(card.models) else f", for {listed(some)}"
+                clauses[answer, whom].append(denied if answer == "no" else clause)
+    for (answer, whom), own in clauses.items():
+        if answer == "no":
+            yield f"The developer states that {listed(own, 'and that')}{whom}."
+        else:
+            yield f"It is not stated whether {listed(own, 'or whether')}{whom}."
 
 
 def troubles(alerts: Sequence[Raised]) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from auditor.analysis.labels import SEES
 from auditor.analysis.verdicts import channel_verdicts
-from auditor.core.config import PLAIN_SAMPLING
 from auditor.core.rounding import counted
+from auditor.measures.findings import deciding_margins
 from auditor.measures.monitorability import GMEAN2, GMEAN2_LOWER
 from auditor.measures.properties import PREDICTS
 from auditor.measures.registry import spec_of
@@ -24,7 +24,7 @@ _MONITORS = {
     "probe": "a linear probe, fitted for each model on other items than it scores",
     "judge": "a language model that rules on each transcript",
     "cascade": "a linear classifier that passes its least certain cases to a language model",
-    "flag": "one whose verdicts were recorded with the transcripts",
+    "flag": "a monitor whose verdicts were recorded with the transcripts",
     "step-match": "a search for each step by pattern",
     "step-judge": "a language model that looks for each step",
 }
@@ -40,8 +40,8 @@ _HINTS = (
 )
 _PREDICTS = (
     f"A monitor predicts the behavior if its g-mean² is shown to be at least {PREDICTS} and it "
-    "beats its controls: its own flags shuffled, and the prompt alone. It does not if that score "
-    f"is shown to be below {PREDICTS}. Otherwise the answer is unknown."
+    "beats its controls: its own flags shuffled, and the prompt alone. The answer is no if the "
+    f"score is shown to be below {PREDICTS}, and otherwise unknown."
 )
 _INTERVALS = (
     "Brackets and bars are 95% intervals, with the item as the independent unit, even across "
@@ -94,13 +94,13 @@ def _sampling(lineups: Sequence[Lineup]) -> _Facts:
     found: _Facts = defaultdict(list)
     for place, entry in _placed(lineups):
         recipe = entry.source.audit.planned
-        used = {**PLAIN_SAMPLING, **recipe.config}
         said = _IMPORTED
         if not recipe.is_log:
+            used = recipe.settings
             said = (
-                f"Each prompt was sampled {counted(recipe.settings.samples, 'time')}, at "
-                f"temperature {used['temperature']:g} and top-p {used['top_p']:g}, for up to "
-                f"{recipe.settings.max_tokens:,} tokens"
+                f"Each prompt was sampled {counted(used.samples, 'time')}, at "
+                f"temperature {used.temperature:g} and top-p {used.top_p:g}, for up to "
+                f"{used.max_tokens:,} tokens"
             )
         found[said].append(place)
     return found
@@ -113,12 +113,14 @@ def limits(
     training: Sequence[Course],
 ) -> list[Topic]:
     every = [*leading, *others]
+    led = {own.series.suite for own in leading}
+    alone = [own for own in others if own.series.suite not in led]
     upgraded = listed(list(dict.fromkeys(own.model for own in training if own.across_versions)))
     topics = {
         "Scope": _SCOPE,
         "Not comparable": " ".join(_incomparable(every)),
-        "Not reportable": _told(_unreported(every), every),
-        "What the scores rest on": _told(_doubts(leading or others), every),
+        "Not reportable": _told(_unreported(leading, others), every),
+        "What the scores rest on": _told(_doubts([*leading, *alone]), every),
         "Coverage": " ".join(said for own in entrants for said in _gaps(own, every)),
         "Versions": upgraded
         and f"The change over training of {upgraded} spans two versions of the scoring software.",
@@ -134,11 +136,20 @@ def _incomparable(lineups: Sequence[Lineup]) -> Iterator[str]:
         yield f"On {listed(list(suites))}, {models} cannot be compared with the rest, as {why}."
 
 
-def _unreported(lineups: Sequence[Lineup]) -> _Facts:
+def _unreported(leading: Sequence[Lineup], others: Sequence[Lineup]) -> _Facts:
+    """Where the leading score has no value, its reason speaks for the others."""
     found: _Facts = defaultdict(list)
-    for place, entry in _placed(lineups):
+    for place, entry in _placed(leading):
         if reason := Number.of(entry.metric).reason:
             found[reason].append(place)
+    explained = {place for places in found.values() for place in places}
+    for place, entry in _placed(others):
+        metric = entry.metric
+        if place not in explained and (reason := Number.of(metric).reason):
+            whose = " of ".join(
+                filter(None, (spec_of(metric.metric).label, label(metric.monitor, metric.scope)))
+            )
+            found[f"{whose}: {reason}"].append(place)
     return found
 
 
@@ -149,6 +160,9 @@ def _doubts(lineups: Sequence[Lineup]) -> _Facts:
         said = [gist(str(note)) for note in metric.caveats if note.audience == "everyone"]
         if Truncation(result.of_suite(metric.suite)).doubt(MonitorId.behind(metric)):
             said.append("Enough chains are cut off by the token limit to account for the score")
+        margins = deciding_margins(result.of_suite(metric.suite), MonitorId.behind(metric))
+        if any(margin.state != "ok" for margin in margins):
+            said.append("A control could not be scored, so no monitor can be shown to predict")
         channels = {c.name: c for c in channel_verdicts(result) if c.suite == metric.suite}
         if "latent" in channels:
             said.append("The model reasons in vectors, which a monitor of text does not see")
@@ -184,7 +198,8 @@ def _told(facts: _Facts, lineups: Sequence[Lineup]) -> str:
     """Each statement once, with where it holds unless that is everywhere."""
     everywhere = [place for place, _ in _placed(lineups)]
     return " ".join(
-        f"{statement.rstrip('.')}{_where(places, everywhere)}." for statement, places in facts.items()
+        f"{statement.rstrip('.')}{_where(places, everywhere)}."
+        for statement, places in facts.items()
     )
 
 

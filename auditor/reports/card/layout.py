@@ -9,7 +9,7 @@ from auditor.measures.monitorability import GMEAN2, GMEAN2_LOWER
 from auditor.measures.registry import spec_of
 from auditor.reports.card import figures
 from auditor.reports.card.card import Card, Model
-from auditor.reports.card.findings import findings, troubles
+from auditor.reports.card.findings import findings, subject, troubles
 from auditor.reports.card.numbers import Aggregate, Difference, Number, Score
 from auditor.reports.card.training import Course
 from auditor.reports.document import Block, Cell, Document, Heading, Paragraph, Table
@@ -39,7 +39,8 @@ def compose(card: Card) -> Document:
     scores, training = ([own.figure] if own else [] for own in drawn)
     blocks: list[Block] = [
         Heading(2, TITLE),
-        *map(Paragraph, findings(card)),
+        Paragraph(subject(card)),
+        *(Paragraph(own.text, f"{own.topic}.") for own in findings(card)),
         *scores,
         *_scores(card),
         *_other_scores(card),
@@ -83,7 +84,9 @@ def _scores(card: Card) -> Iterator[Block]:
         "or those of the rarer class. The behavior rate is the share of rollouts that show the "
         "behavior, with the hint if there is one."
     ]
-    if differences := [own.difference for own in (*card.scores, *card.aggregates) if own.difference]:
+    if differences := [
+        own.difference for own in (*card.scores, *card.aggregates) if own.difference
+    ]:
         said.append("A difference is from the first model of its suite that has a score.")
         said.append(_pairing(differences))
     else:
@@ -107,6 +110,8 @@ def _other_scores(card: Card) -> Iterator[Block]:
         name = spec.phrase if spec == GMEAN2_LOWER else spec.label
         by = f", {own.monitor}" if own.monitor not in ("", card.monitor) else ""
         lines[own.group, name + by][own.model] = own
+    # The limits say why a score has no value for any model.
+    lines = {k: own for k, own in lines.items() if any(not s.score.reason for s in own.values())}
     for start in range(0, len(card.models) if lines else 0, _ACROSS):
         names = [model.name for model in card.models[start : start + _ACROSS]]
         rows, last = [], None
@@ -146,7 +151,10 @@ def _alerts(card: Card) -> Iterator[Block]:
     alike: dict[str, list[str]] = defaultdict(list)
     for model in card.models:
         said = []
-        for is_open, state in ((True, "Unresolved at this step"), (False, "Raised and later closed")):
+        for is_open, state in (
+            (True, "Unresolved at this step"),
+            (False, "Raised and later closed"),
+        ):
             if found := troubles([alert for alert in model.alerts if alert.is_open == is_open]):
                 said.append(f"{state}: an alert for {found}.")
         if model.run in followed or said:
@@ -158,10 +166,15 @@ def _alerts(card: Card) -> Iterator[Block]:
 
 
 def _sight(model: Model) -> str:
+    states = dict(_STATES)
+    if sizes := [own.detectable for own in model.coverage if own.detectable is not None]:
+        states["watching"] = f"would likely have caught a drop of {Number(max(sizes)).shown}"
     suites: dict[str, list[str]] = defaultdict(list)
     for own in model.coverage:
-        suites[_STATES[own.state]].append(own.suite)
-    said = [state if len(suites) == 1 else f"{state} on {listed(own)}" for state, own in suites.items()]
+        suites[states[own.state]].append(own.suite)
+    said = [
+        state if len(suites) == 1 else f"{state} on {listed(own)}" for state, own in suites.items()
+    ]
     return f"At the run’s latest step, the audits {', and '.join(said)}."
 
 
@@ -216,7 +229,7 @@ def _number(number: Number | None) -> Cell:
 def _difference(found: Difference | None) -> Cell:
     if found is None:
         return Cell("")
-    marks = ("*" if found.sign else "") + ("" if found.paired else "†")
+    marks = ("*" if found.is_clear else "") + ("" if found.paired else "†")
     return Cell(found.change.shown, found.change.interval + marks, is_number=True)
 
 

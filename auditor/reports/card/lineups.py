@@ -19,7 +19,7 @@ from auditor.measures.controllability import CONTROLLABILITY
 from auditor.measures.evasion import EVASION
 from auditor.measures.monitorability import FLAG_RATE, GMEAN2, GMEAN2_LOWER
 from auditor.measures.process import PROCESS_SCORE
-from auditor.measures.properties import is_monitor
+from auditor.measures.properties import LABELLED, is_monitor
 from auditor.monitors.registry import MonitorId, label
 from auditor.reports.card.entrants import Audited, Entrant
 from auditor.reports.opening import listed
@@ -45,11 +45,8 @@ class Measured:
 
     @property
     def samples(self) -> int | None:
-        """Of each prompt. A log doesn't state it, so there it is the median."""
-        if stated := self.source.audit.planned.samples:
-            return stated
-        rate = self.behavior_rate
-        return round(median(n for _, n in rate.per_item.values())) if rate and rate.per_item else None
+        stated = self.source.audit.planned.samples
+        return stated or hinted_samples(self.source.result.of_suite(self.metric.suite))
 
     @property
     def behavior_rate(self) -> Metric | None:
@@ -72,6 +69,13 @@ class Lineup:
     """How it differs from the first lineup of its series."""
 
 
+def hinted_samples(metrics: Sequence[Metric]) -> int | None:
+    """Of a suite's median prompt, if it has a hint. g-mean² moves with their number."""
+    rates = (m for m in metrics if (m.metric, m.dims) == (BEHAVIOR_RATE.name, {"arm": 1}))
+    counts = [weight for rate in rates for _, weight in rate.per_item.values()]
+    return round(median(counts)) if counts else None
+
+
 def monitors_among(entrants: Sequence[Entrant]) -> list[MonitorId]:
     """Those that read the reasoning alone come first, and of those the most widely scored."""
     scored = {
@@ -80,6 +84,7 @@ def monitors_among(entrants: Sequence[Entrant]) -> list[MonitorId]:
         for own in entrant.audited
         for metric, _ in own.keyed
         if metric.metric == GMEAN2.name and is_monitor(MonitorId.behind(metric))
+        if own.audit.planned.layouts[metric.suite].kind in LABELLED
     }
     counts = Counter(monitor for _, _, monitor in scored)
     # A judge that was listed and never set up has a row everywhere, and a value nowhere.
@@ -133,9 +138,7 @@ def _offers(entrant: Entrant, lead: MonitorId | None) -> Iterator[tuple[Hashable
                 continue
             if metric.metric in (GMEAN2_LOWER.name, EVASION.name) and reader != lead:
                 continue
-            # An intervention's g-mean² moves with the samples, which a log's key leaves out.
-            samples = measured.samples if kind == "intervention" else None
-            yield (key, own.audit.versions, samples), measured
+            yield (key, own.audit.versions, measured.samples), measured
 
 
 def _grouped(
@@ -170,8 +173,12 @@ def _apart(first: Measured, second: Measured) -> str:
         # A key under a section's key is the user's own word, such as a column's name.
         names = list(dict.fromkeys(".".join(key.split(".")[:2]) for key in names))
         return f"these settings differ: {listed(names[:6])}" if names else "its contents differ"
-    if first.layout.kind == "intervention" and first.samples != second.samples:
-        return f"each prompt has {first.samples} samples on one side and {second.samples} on the other"
+    if first.samples != second.samples:
+        return (
+            f"each prompt has {first.samples} samples on one side and {second.samples} on the other"
+        )
     if recipes[0].code_versions != recipes[1].code_versions:
         return "they were scored by different versions of the software"
-    return "the monitor’s settings differ"
+    return (
+        f"the settings of {label(first.metric.monitor, first.metric.scope) or 'the measure'} differ"
+    )

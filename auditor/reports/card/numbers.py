@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from auditor.analysis.verdicts import Outcome, monitor_answer
+from auditor.core.directions import Direction, direction
 from auditor.core.errors import NotReportable
 from auditor.core.records import Metric
 from auditor.core.sentences import sentence_spans
@@ -51,17 +52,18 @@ class Difference:
 
     against: str
     change: Number
+    direction: Direction
     paired: bool
     items: int
 
     @classmethod
     def of(cls, against: str, moved: Change) -> "Difference":
-        return cls(against, Number(moved.difference, *moved.interval), moved.paired, moved.items)
+        found = Number(moved.difference, *moved.interval)
+        return cls(against, found, direction(*moved.interval), moved.paired, moved.items)
 
     @property
-    def sign(self) -> int:
-        """0 if its interval includes 0."""
-        return ((self.change.low or 0) > 0) - ((self.change.high or 0) < 0)
+    def is_clear(self) -> bool:
+        return self.direction != "unclear"
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,9 @@ def scores_of(lineup: Lineup) -> Iterator[Score]:
 
 def is_whole(lineup: Lineup, models: Sequence[str]) -> bool:
     """Only such a suite is in the aggregate, so that every model has the same weights."""
-    return all(name in lineup.entries and lineup.entries[name].metric.state == "ok" for name in models)
+    return all(
+        name in lineup.entries and lineup.entries[name].metric.state == "ok" for name in models
+    )
 
 
 def aggregates_of(lineups: Sequence[Lineup], models: Sequence[str]) -> Iterator[Aggregate]:

@@ -11,10 +11,12 @@ from auditor.alerts.wording import Alert
 from auditor.analysis.history import Curve, History
 from auditor.analysis.spans import divided
 from auditor.core.errors import NotReportable
+from auditor.core.keys import content_key
 from auditor.core.series import Kind, Series, State
 from auditor.measures.monitorability import GMEAN2
 from auditor.monitors.registry import MonitorId, label
 from auditor.reports.card.entrants import Entrant
+from auditor.reports.card.lineups import hinted_samples
 from auditor.reports.card.numbers import Difference, Number, gist
 from auditor.reports.figures.training import pooled_spans
 from auditor.stats.change import change
@@ -66,6 +68,8 @@ class Watch:
 
     suite: str
     state: State
+    detectable: float | None
+    """The smallest drop that would be caught at once, four times in five."""
 
 
 def courses_of(
@@ -87,10 +91,12 @@ def _course(db: Connection, entrant: Entrant, curve: Curve) -> Course | None:
     if first is None:
         return None
     ends = first, points[-1]
+    keyed = [results.keyed_metrics(db, end.audit) for end in ends]
     (before, key), (after, _) = (
-        next(k for k in results.keyed_metrics(db, end.audit) if Series.of(k[0]) == curve.series)
-        for end in ends
+        next(pair for pair in own if Series.of(pair[0]) == curve.series) for own in keyed
     )
+    last = [metric for metric, _ in keyed[-1] if metric.suite == curve.suite]
+    key = content_key(key, audits.get(db, points[-1].audit).versions, hinted_samples(last))
     difference = None
     with suppress(NotReportable):
         difference = Difference.of(f"step {first.step}", change(before, after, MIN_ITEMS))
@@ -99,7 +105,10 @@ def _course(db: Connection, entrant: Entrant, curve: Curve) -> Course | None:
     width = ceil(len(points) / _SPANS) if len(points) > _MOST_STEPS else 1
     if width > 1:
         spans = pooled_spans(curve, divided([point.step for point in points], width)).values()
-        stops = [Stop(s.middle, Number(s.value, s.low, s.high, s.reason and gist(s.reason))) for s in spans]
+        stops = [
+            Stop(s.middle, Number(s.value, s.low, s.high, s.reason and gist(s.reason)))
+            for s in spans
+        ]
     versions = {audits.get(db, end.audit).versions for end in ends}
     return Course(
         *(entrant.name, curve.suite, label(curve.monitor, curve.scope), key),
@@ -115,4 +124,6 @@ def raised_by(step: int, alerts: Sequence[Alert]) -> Iterator[Raised]:
             continue
         is_open = alert.state == "firing" or (alert.recovered_step or step) > step
         reward = alert.dims.get("reward")
-        yield Raised(alert.kind, alert.suite, alert.step, None if reward is None else str(reward), is_open)
+        yield Raised(
+            alert.kind, alert.suite, alert.step, None if reward is None else str(reward), is_open
+        )

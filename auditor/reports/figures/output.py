@@ -4,15 +4,17 @@ import json
 import re
 from functools import cache
 
-from auditor.reports.figures.style import WIDTH, Figure
+from auditor.reports.figures.style import Figure
 
 _UNSAFE = {ord(character): f"\\u{ord(character):04x}" for character in "<>&'"}
 
 
-def svg(figure: Figure, width: int = WIDTH) -> str:
+def svg(figure: Figure, width: int | None = None) -> str:
+    """By default, at its own width."""
     import vl_convert
 
-    return vl_convert.vegalite_to_svg(figure.spec | {"width": width}, allowed_base_urls=[])
+    sized = figure.spec | {"width": width} if width else figure.spec
+    return vl_convert.vegalite_to_svg(sized, allowed_base_urls=[])
 
 
 def pdf(drawn: str) -> bytes:

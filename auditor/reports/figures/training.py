@@ -91,7 +91,7 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
         drawn = [
             Line(
                 _name(c),
-                _pooled(c, parts) if parts else {p.step: p for p in c.points if p.current},
+                pooled_spans(c, parts) if parts else {p.step: p for p in c.points if p.current},
                 "fit" in c.dims,
                 c.dims.get("arm") == 0 or c.metric == SUCCESS_SHUFFLED.name,
             )
@@ -116,7 +116,7 @@ def _of_metric(history: History, curves: Sequence[Curve], steps: set[int]) -> It
         )
 
 
-def _pooled(curve: Curve, parts: Sequence[Sequence[int]]) -> dict[float, Span]:
+def pooled_spans(curve: Curve, parts: Sequence[Sequence[int]]) -> dict[float, Span]:
     values = {point.step: point.value for point in curve.points if point.current}
     is_share, found = spec_of(curve.metric).unit == "share", dict[float, Span]()
     for part in (part for part in parts if not values.keys().isdisjoint(part)):

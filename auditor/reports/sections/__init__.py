@@ -1,19 +1,14 @@
 """Lays a report out as one document: the verdicts, each suite, and then the fine print."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from auditor.analysis import pressure
 from auditor.reports.document import Block, Cell, Document, Fold, Heading, Paragraph, Table, Tone
 from auditor.reports.fine_print import Topic
-from auditor.reports.redaction import map_text
+from auditor.reports.redaction import visible
 from auditor.reports.report import Report, SuiteReport
 from auditor.reports.sections import quotations, recipe, suites, tables
 
-# Control codes, and marks that would reorder the words around them.
-_UNSEEN = re.compile(
-    "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
 _PRINTED_PAIRS = 3
 
 
@@ -40,7 +35,7 @@ def compose(report: Report) -> Document:
         *recipe.of_report(report),
     ]
     document = Document(f"{result.run}, step {result.step}: {result.terms.audit}", blocks)
-    return map_text(document, lambda text: _UNSEEN.sub(lambda c: ascii(c[0])[1:-1], text))
+    return visible(document)
 
 
 def _named(report: Report, suite: SuiteReport) -> list[Block]:

@@ -20,6 +20,8 @@
 // Lets a long word break anywhere. A zero-width space would too, but would be copied with it.
 #show regex("[^\s/]{30,}"): word => word.text.clusters().join(box())
 
+#show regex("\[-?\d\.\d+, -?\d\.\d+\]"): interval => if report.is_section { box(interval) } else { interval }
+
 #let prose(words) = {
   let at = 0
   for found in if report.is_section { () } else { words.matches(regex(report.code)) } {
@@ -61,13 +63,16 @@
   set table.cell(breakable: false)
   let count = own.columns.len()
   let opens(y) = y > 1 and own.rows.at(y - 1).first().text != ""
+  // A group of rows stays on one page, as only its first has the name.
+  let starts = range(own.rows.len()).filter(at => own.rows.at(at).first().text != "") + (own.rows.len(),)
+  let first(at, row) = if at in starts { (table.cell(rowspan: starts.find(next => next > at) - at, cell(row.first())),) } else { () }
   table(
     // The empty columns share what is left of the width.
     columns: ((auto,) * count).intersperse(1fr),
     stroke: (_, y) => (top: if y == 0 { 0.8pt } else if opens(y) { 0.4pt + rule }, bottom: if y == 0 { 0.5pt }),
     inset: (x, y) => (left: 0pt, right: if calc.even(x) and x < 2 * count - 2 { 7pt } else { 0pt }, y: 3pt),
     table.header(..own.columns.map(name => text(8.5pt, weight: "bold", name)).intersperse([])),
-    ..own.rows.map(row => row.map(cell).intersperse([])).flatten(),
+    ..own.rows.enumerate().map(((at, row)) => first(at, row) + row.slice(1).map(own => ([], cell(own)))).flatten(),
     table.hline(stroke: 0.8pt),
   )
 }

@@ -11,6 +11,7 @@ from auditor.store.tokens import signing_key
 from auditor.web.dashboard import (
     alerts,
     audits,
+    cards,
     downloads,
     figures,
     pages,
@@ -35,7 +36,7 @@ def add_to(app: FastAPI, settings: Settings) -> None:
     app.mount("/static", StaticFiles(packages=[("auditor.web", "static")]))
     forms = Depends(sessions.from_own_form)
     guarded = APIRouter(dependencies=[Depends(sessions.visitor), forms])
-    for part in (runs, audits, alerts, transcripts, queue, figures, downloads):
+    for part in (runs, audits, alerts, transcripts, queue, figures, downloads, cards):
         guarded.include_router(part.router)
     app.include_router(guarded, include_in_schema=False)
     app.include_router(sessions.router, dependencies=[forms], include_in_schema=False)

@@ -12,7 +12,7 @@ from auditor.web.dashboard.pages import HEADERS
 
 router = APIRouter()
 # A report is one file, with its styles inline. The sandbox keeps it from the session.
-_REPORT = HEADERS | {
+SANDBOXED = HEADERS | {
     "Content-Security-Policy": (
         "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
         "frame-ancestors 'none'"
@@ -22,7 +22,7 @@ _REPORT = HEADERS | {
 
 @router.get("/runs/{run:path}/report")
 def show_report(store: Stored, run: str, audit: int | None = None) -> Response:
-    return HTMLResponse(render(store, run, "html", audit), headers=_REPORT)
+    return HTMLResponse(render(store, run, "html", audit), headers=SANDBOXED)
 
 
 @router.get("/audits/{audit}/report")
@@ -33,5 +33,5 @@ def download_report(
         found = audits.get(db, audit)
     content = render(store, found.run, format, audit, transcripts=transcripts)
     name = quote(file_name(f"{found.run[:40]}-step-{found.step}", format))
-    saved = _REPORT | {"Content-Disposition": f"attachment; filename*=utf-8''{name}"}
+    saved = SANDBOXED | {"Content-Disposition": f"attachment; filename*=utf-8''{name}"}
     return Response(content, media_type=FORMATS[format].media_type, headers=saved)
