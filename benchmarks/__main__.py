@@ -19,6 +19,7 @@ STUDIES = (
     "crossfit",
     "alerts",
     "pressure",
+    "phrases",
     "long_run",
     "logs",
     "service",
