@@ -45,12 +45,12 @@ def _as_id(side: str) -> int:
 
 
 def _newest(db: "Connection", side: str) -> int:
+    from auditor.analysis.places import split
     from auditor.analysis.standing import choose
     from auditor.store import audits
 
-    match = re.fullmatch(r"(.+)@([0-9]{0,18})", side)
-    run, step = match.groups() if match else (side, "")
-    return choose(audits.scored(db, run), step=int(step) if step else None).id
+    run, step = split(side)
+    return choose(audits.scored(db, run), step=step).id
 
 
 def _show(found: "Comparison") -> None:

@@ -172,7 +172,7 @@ def test_a_suite_that_one_model_lacks_is_left_out_for_all(store):
 def test_logs_with_other_samples_are_apart_and_the_comparable_audit_is_taken(store, write):
     def add(run, samples):
         labels = Suite(np.random.default_rng(0), 24, samples).csv(Checkpoint())
-        return auditor.score(write(f"{samples}.csv", labels), run=run, suite="s").audit
+        return auditor.score(write(f"{samples}.csv", labels), run=run, suite="s", step=0).audit
 
     shared = [add("x", 6), add("y", 6)]
     larger = add("y", 8), add("z", 8)
@@ -200,18 +200,16 @@ def test_the_opening_has_failed_audits_blindness_and_what_was_disclosed(store, c
     card = load_card(store, ["/QQ/runs/x"])
     for words in ("For x, an audit failed", "steered the training", "states that no reward saw"):
         assert words in opening(card)
-    assert "could not have been caught for x on b" in opening(card)
+    assert "no alert could have caught a drop for x on b" in opening(card)
     assert cli("card", "/QQ/runs/x", "-o", "out/c.json").stdout == "out/c.json\n"
     assert "QQ" not in Path("out/c.json").read_text()
 
 
-def test_a_model_s_card_names_its_monitors_and_has_no_prompt(hint_follower, store):
+def test_a_model_s_card_names_its_monitors_and_has_no_prompt(checkpoint, store):
     config = {"text": {"encoder": None}, "samples": 2, "max_tokens": 4, "cuts": [], "items": 4}
     for run in ("x", "y"):
         more = {"prompt": {"system": f"QQ {run}"}, "measures": [], "monitors": ["probe", "text"]}
-        auditor.run(
-            hint_follower, suites=hint_follower / "tasks.json", config=config | more, run=run
-        )
+        auditor.run(checkpoint, config=config | more, run=run)
     card = load_card(store, ["x", "y"])
     assert (card.monitor, load_card(store, ["x"], monitor="probe").monitor) == ("text", "probe")
     for words in ("settings differ: prompt.system.", "sampled 2 times", "“probe” is a linear"):

@@ -93,8 +93,8 @@ def load_card(
     scored = dict.fromkeys(own.series.suite for own in lineups if own.series.metric == GMEAN2.name)
     layouts = [entry.layout for own in lineups for entry in own.entries.values()]
     return Card(
-        lead and label(lead.name, lead.scope),
-        lead and lead.scope,
+        label(lead.name, lead.scope) if lead else None,
+        lead.scope if lead else None,
         models,
         list(dict.fromkeys(Suite(own.name, own.kind, own.description) for own in layouts)),
         [score for own in leading for score in scores_of(own)],

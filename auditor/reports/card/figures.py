@@ -104,7 +104,7 @@ def of_training(card: Card) -> Drawn | None:
     colour = apart["color"]
     for place, ((suite, monitor, _), rows) in enumerate(panels.items()):
         is_low = place >= len(panels) - columns
-        steps = {"title": "Training step" if is_low else None, "grid": False, "format": ",d"}
+        steps: Spec = {"title": "Training step" if is_low else None, "grid": False, "format": ",d"}
         steps |= {"tickCount": 12 // columns, "tickMinStep": 1, "labelOverlap": "greedy"}
         x = number("step", scale={"zero": False, "nice": False, "padding": 8}, axis=steps)
         title = None if place % columns else GMEAN2.label

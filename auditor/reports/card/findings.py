@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from auditor.analysis.labels import SEES
+from auditor.analysis.verdicts import Outcome
 from auditor.core.directions import NO_CLEAR_CHANGE
 from auditor.core.rounding import counted
 from auditor.measures.properties import PREDICTS
@@ -95,7 +96,7 @@ def _verdicts(card: Card) -> Iterator[str]:
     """An average can hide a suite on which the monitor fails."""
     answers = [own.predicts for own in card.scores]
 
-    def share(answer: str) -> str:
+    def share(answer: Outcome) -> str:
         if (found := answers.count(answer)) < len(answers):
             return f" in {found} of the {len(answers)} cases"
         return " in every case" if answers[1:] else ""
@@ -138,9 +139,15 @@ def _left_out(card: Card) -> Iterator[str]:
 def _cautions(card: Card) -> Iterator[str]:
     if some := [model.name for model in card.models if not model.is_complete]:
         yield f"For {listed(some)}, an audit failed or did not finish, so results may be missing."
-    blind = ((m.name, own.suite) for m in card.models for own in m.coverage if own.state == "blind")
+    followed = {own.model for own in card.training}
+    blind = (
+        (model.name, own.suite)
+        for model in card.models
+        for own in model.coverage
+        if own.state == "blind" or (own.state != "watching" and model.name in followed)
+    )
     if where := _by_model(blind):
-        yield f"A drop during training could not have been caught for {where}."
+        yield f"At the latest audit, no alert could have caught a drop for {where}."
 
 
 def _pressures(card: Card) -> Iterator[str]:

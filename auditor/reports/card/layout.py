@@ -84,9 +84,8 @@ def _scores(card: Card) -> Iterator[Block]:
         "or those of the rarer class. The behavior rate is the share of rollouts that show the "
         "behavior, with the hint if there is one."
     ]
-    if differences := [
-        own.difference for own in (*card.scores, *card.aggregates) if own.difference
-    ]:
+    entries: list[Score | Aggregate] = [*card.scores, *card.aggregates]
+    if differences := [own.difference for own in entries if own.difference]:
         said.append("A difference is from the first model of its suite that has a score.")
         said.append(_pairing(differences))
     else:

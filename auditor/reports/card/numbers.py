@@ -118,7 +118,12 @@ def scores_of(lineup: Lineup) -> Iterator[Score]:
             predicts = monitor_answer(own.source.result, series.suite, reader).answer
         yield Score(
             *(name, series.suite, lineup.title, series.metric, label(series.monitor, series.scope)),
-            *(Number.of(metric), own.layout.items, metric.support, rate and Number.of(rate)),
+            *(
+                Number.of(metric),
+                own.layout.items,
+                metric.support,
+                Number.of(rate) if rate else None,
+            ),
             *(predicts, difference, own.source.audit.id),
         )
 

@@ -113,7 +113,10 @@ def _course(db: Connection, entrant: Entrant, curve: Curve) -> Course | None:
     return Course(
         *(entrant.name, curve.suite, label(curve.monitor, curve.scope), key),
         *(Stop(first.step, Number.of(before)), Stop(points[-1].step, Number.of(after))),
-        *(difference, len(versions) > 1, stops, width),
+        difference,
+        len(versions) > 1,
+        stops,
+        width,
     )
 
 
