@@ -222,7 +222,7 @@ def test_a_model_s_card_names_its_monitors_and_has_no_prompt(checkpoint, store):
     ("places", "names", "monitor", "said"),
     [
         (["sft", "sft@100"], [], None, "given twice"),
-        (["sft@5"], [], None, "It has steps 0, 100"),
+        (["sft@5"], [], None, "that have one: 0, 100"),
         (["sft", FALLEN], ["one"], None, "one name for each"),
         (["sft", FALLEN], ["one", "one"], None, "its own name"),
         (["sft"], ["a\nb"], None, "one line"),

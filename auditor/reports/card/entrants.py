@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from sqlalchemy import Connection
 
 from auditor.analysis.places import split
 from auditor.analysis.result import Result, load_result
-from auditor.analysis.standing import Standing, standings
+from auditor.analysis.standing import Standing, Steps
 from auditor.backends.backend import check_name
 from auditor.backends.registry import backend_of
 from auditor.core.errors import InputError
@@ -75,15 +76,16 @@ def _entrant(db: Connection, place: str) -> Entrant:
     run, step = split(place)
     if audits.find_run(db, run) is None and audits.find_run(db, place) is not None:
         run, step = place, None
-    run_id = audits.run_named(db, run)
-    steps = [s for s in standings(db, run_id, audits.of_run(db, run_id)) if not s.rolled_back]
-    scored = {standing.step: standing for standing in steps if standing.audits}
-    if not scored:
+    steps = Steps(db, audits.run_named(db, run))
+    scored = (own for own in map(steps.at, reversed(steps.known)) if own.audits)
+    standing = next(scored, None) if step is None else steps.at(step)
+    if standing is None:
         raise InputError(f'Run "{run}" has no finished audit. See `auditor status`.')
-    if (standing := scored.get(max(scored) if step is None else step)) is None:
+    if not standing.audits:
+        known = ", ".join(map(str, sorted(own.step for own in islice(scored, 30)))) or "none"
         raise InputError(
             f'Run "{run}" has no scored audit of its current weights at step {step}. '
-            f"It has steps {', '.join(map(str, list(scored)[-30:]))}."
+            f"The steps that have one: {known}."
         )
     if any("message" in backend_of(audit.planned).channels for audit in standing.audits):
         raise InputError(f'Run "{run}" is of an agent pair. A card is of reasoning: use a report.')
@@ -99,4 +101,4 @@ def _entrant(db: Connection, place: str) -> Entrant:
         )
         for audit in standing.audits
     ]
-    return Entrant(public_name(run), run, standing, steps[-1].step, audited)
+    return Entrant(public_name(run), run, standing, steps.last or 0, audited)
