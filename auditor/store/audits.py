@@ -191,8 +191,9 @@ def at_step(db: Connection, run_id: int, step: int) -> list[Audit]:
 
 def of_run(db: Connection, run_id: int, *states: str) -> list[Audit]:
     """By step, and then by age."""
-    wanted = [audits.c.state.in_(states)] if states else []
-    return _select(db, audits.c.run_id == run_id, *wanted)
+    if states:  # With the sum, SQLite starts from the few in those states, and not from the run.
+        return _select(db, audits.c.run_id + 0 == run_id, audits.c.state.in_(states))
+    return _select(db, audits.c.run_id == run_id)
 
 
 def last_of_each_suite(db: Connection, run_id: int) -> dict[str, Audit]:
