@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 import auditor
 from auditor.alerts import review
+from auditor.analysis import changed_phrases
 from auditor.core.settings import Settings
 from auditor.pipeline.planner import stored_plan
 from auditor.pipeline.stages import comparison, scores
@@ -95,6 +96,7 @@ def _review(store: Store) -> None:
     with store.transaction() as db:
         courses.mark_stale(db, run_id := audits.run_named(db, RUN), SUITE)
         review.catch_up(db, run_id)
+    changed_phrases.prepare(store, DROPPED)  # As a worker does after each comparison.
 
 
 def connect(home: Path) -> sqlite3.Connection:

@@ -97,7 +97,7 @@ def compare_steps(db: Connection, before: Sequence[Audit], after: Sequence[Audit
     """Each suite with itself, where a step's suites may be in separate audits, oldest first."""
     first, second = ({s: a.id for a in side for s in a.suites} for side in (before, after))
     pairs: dict[tuple[int, int], set[str]] = {}
-    for suite in reversed([suite for suite in second if suite in first]):
+    for suite in (suite for suite in second if suite in first):
         pairs.setdefault((first[suite], second[suite]), set()).add(suite)
     if len(pairs) < 2 and first.keys() == second.keys():
         return compare(db, *next(iter(pairs), (before[-1].id, after[-1].id)))
@@ -115,7 +115,7 @@ def compare_steps(db: Connection, before: Sequence[Audit], after: Sequence[Audit
         left.append(NotCompared(Series(suite, GMEAN2.name), "every score", reason))
     notes = [note for part in parts for note in part.notes if note != _UNCORRECTED]
     return replace(
-        parts[0],
+        parts[-1],
         differences=[entry for part in parts for entry in part.differences],
         not_compared=[*(entry for part in parts for entry in part.not_compared), *left],
         notes=[*refusals, *dict.fromkeys(notes), _UNCORRECTED],

@@ -91,6 +91,7 @@ def test_a_watch_from_the_form_has_the_apis_limits(site, root, stored, follows):
         ({"config": "model: {trust_remote_code: true}"}, "switched on"),
         ({"config": "monitors: [mine.py:monitor]"}, "Python file"),
         ({"config": "judge: {endpoint: {url: 'http://127.0.0.1/v1'}}"}, "a URL to call"),
+        ({"config": "model: {server: {command: [serve]}}"}, "Unknown config key"),
         ({"every": "0"}, "Number must be"),
     ):
         given = {"source": root / "sft", "follows": follows} | change
@@ -124,7 +125,7 @@ def test_the_baseline_moves_from_an_audits_page(filled, store):
     site = visit(store)
     assert "It has steps 0, 1" in refusal(post(site, "/baseline", run=RUN, step=7))
     asked = site.get(links(site.get("/audits/2"), "baseline")[0])
-    assert "No worker is taking" in asked.text
+    assert "No worker is available" in asked.text
     assert 'baseline at <a href="/audits/2">' in site.post("/baseline", data=fields(asked)).text
     while Worker(store).work("cpu"):
         pass
