@@ -58,6 +58,7 @@ def pages(store: Store) -> dict[str, str]:
         "transcript": f"{audit}/transcript?suite={entry.suite}&key={entry.rollout.key}",
         "queue": "/queue",
         "submit": "/submit",
+        "card": "/card",
         "watch": "/watch",
         "baseline": f"/baseline?run={RUN}",
         "sign in": "/sign-in",
