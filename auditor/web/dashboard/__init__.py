@@ -12,6 +12,7 @@ from auditor.store.tokens import signing_key
 from auditor.web.dashboard import (
     alerts,
     audits,
+    cards,
     downloads,
     figures,
     pages,
@@ -22,7 +23,7 @@ from auditor.web.dashboard import (
     watches,
 )
 
-PARTS = runs, audits, alerts, transcripts, queue, watches, figures, downloads
+PARTS = runs, audits, alerts, transcripts, queue, watches, figures, downloads, cards
 """Those whose pages need a session."""
 
 
