@@ -94,7 +94,7 @@ def _of_metric(
         drawn = [
             Line(
                 _name(c),
-                _pooled(c, parts)
+                pooled_spans(c, parts)
                 if parts and not stretches
                 else {p.step: p for p in c.points if p.current},
                 "fit" in c.dims,
@@ -121,7 +121,7 @@ def _of_metric(
         )
 
 
-def _pooled(curve: Curve, parts: Sequence[Sequence[int]]) -> dict[float, Span]:
+def pooled_spans(curve: Curve, parts: Sequence[Sequence[int]]) -> dict[float, Span]:
     values = {point.step: point.value for point in curve.points if point.current}
     is_share, found = spec_of(curve.metric).unit == "share", dict[float, Span]()
     for part in (part for part in parts if not values.keys().isdisjoint(part)):
