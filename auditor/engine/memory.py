@@ -1,5 +1,6 @@
 """The memory that the engine takes, and so how many tokens a batch may hold by default."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,12 +35,10 @@ class Footprint:
     activations: int
     """Of one forward pass, with the states that are being pooled."""
     logits: int
-    loading: int = 0
-    """What is held before the weights are laid out."""
 
     @property
     def peak(self) -> int:
-        return max(self.loading, self.weights + self.cache + self.activations + self.logits)
+        return self.weights + self.cache + self.activations + self.logits
 
 
 def footprint(
@@ -57,7 +56,7 @@ def footprint(
     """
     shape = _Shape.of(model)
     weights = sum(weight.nbytes for weight in model.parameters())
-    left = _UNKNOWN if free is None else free - weights
+    left = sys.maxsize if free is None else free - weights
     budget = batch_tokens or shape.usual_tokens(device, left, shape.cached)
     held = max(min(rows * tokens, budget), tokens)
     rows = min(held // tokens, MOST_ROWS)
@@ -93,9 +92,6 @@ def free_bytes(device: str) -> int:
     # A container's limit. The files that it has cached would make way.
     used = dict(map(str.split, (_CGROUP / "memory.stat").read_text().splitlines()))
     return min(available, int(most) - int(used["anon"]) - int(used["shmem"]))
-
-
-_UNKNOWN = 1 << 60
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ SETTINGS = {
     "type_v": llama.GGML_TYPE_F16,
     "n_ubatch": 512,
 }
+"""The fastest of those tried: a cache for each row, plain attention and bfloat16 keys were not."""
 _BLOCK = 256
 
 
