@@ -7,6 +7,7 @@ it can be pasted into another document.
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 from auditor.reports.document import Block, Cell, Document, Heading, Paragraph, Table
 from auditor.reports.figures.style import Figure
@@ -27,7 +28,7 @@ _ESCAPES = {mark: f"\\{mark}" for mark in "{}$&#%_"} | {
     "−": "$-$",
 }
 _LIGATURE = re.compile(r"(?<=[-,])(?=[-,])")
-_LONGEST_WORD, _LINE = 20, 118
+_LONGEST_WORD, _LINE = 24, 118
 """In characters. A table's line holds about so many."""
 _PREAMBLE = r"""\documentclass[a4paper]{article}
 \usepackage[margin=2.2cm]{geometry}
@@ -110,17 +111,19 @@ def _table(table: Table) -> str:
 
 
 def _shares(table: Table) -> list[float]:
-    """Of the line. Numbers get the room that they need, and words share the rest."""
-    fixed, wanted = [], []
+    """Of the line. Numbers take the room that they need, and words share the rest.
+
+    With every width given, a long table lines up after one run of LaTeX.
+    """
+    sizes, wraps = [], []
     for name, cells in zip(table.columns, zip(*table.rows, strict=True), strict=True):
-        longest = max(len(cell.text) + 0.8 * len(cell.aside) for cell in cells)
-        is_fixed = all(cell.is_number or not cell.text for cell in cells)
-        word = min(max(map(len, name.split())) + 2, _LONGEST_WORD)
-        fixed.append(max(longest, word) + 1 if is_fixed else 0)
-        wanted.append(0 if is_fixed else min(max(longest, word), 30) + 2)
-    room = max(min(_LINE - sum(fixed), sum(wanted) * 1.2), 8 * sum(map(bool, wanted)))
-    sizes = [own or want * room / sum(wanted) for own, want in zip(fixed, wanted, strict=True)]
-    return [size / sum(sizes) * (1.005 - 0.01 * len(sizes)) for size in sizes]
+        longest = max(len(f"{cell.text} {cell.aside}") for cell in cells)
+        wraps.append(any(cell.text and not cell.is_number for cell in cells))
+        sizes.append(min(max(longest, min(len(name) + 1, 14)), 30) + 1)
+    wanted = sum(compress(sizes, wraps))
+    scale = min((_LINE - sum(sizes) + wanted) / wanted, 1)
+    fitted = [size * (scale if own else 1) for size, own in zip(sizes, wraps, strict=True)]
+    return [size / sum(fitted) * (1.006 - 0.01 * len(fitted)) for size in fitted]
 
 
 def _cell(cell: Cell) -> str:

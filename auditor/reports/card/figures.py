@@ -162,8 +162,9 @@ def _told_apart(card: Card, shown: Collection[str]) -> Spec:
     """A model looks the same in both figures."""
     names = [printable(model.name) for model in card.models]
     found = style.told_apart(names)
+    sizes = [len(name) + 5 for name in names]
+    columns = len(names) if sum(sizes) < 90 else max(1, 90 // max(sizes))
     for encoding in found.values():
-        columns = max(1, 100 // (max(map(len, names)) + 5))
         encoding["legend"] = encoding["legend"] | {"columns": columns, "labelLimit": 480}
         encoding["legend"]["values"] = [printable(m.name) for m in card.models if m.name in shown]
     return found

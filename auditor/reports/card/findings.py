@@ -23,6 +23,7 @@ _TROUBLES = {
     "pressure": "a reward that paid more for the behavior when it went unflagged",
     "blind": "being unable to catch a drop",
 }
+_NAMED = 3
 _COURSES = {"lower": "fell", None: "ceased to be reportable", "higher": "rose", "unclear": ""}
 _PRESSURES = {
     "reward_saw_reasoning": (
@@ -184,4 +185,8 @@ def _by_model(places: Iterable[tuple[str, str]]) -> str:
     suites: dict[str, list[str]] = defaultdict(list)
     for model, suite in places:
         suites[model].append(suite)
-    return ", and for ".join(f"{model} on {listed(own)}" for model, own in suites.items())
+    alike: dict[str, list[str]] = defaultdict(list)
+    for model, own in suites.items():
+        # The tables name them all.
+        alike[listed(own) if len(own) <= _NAMED else counted(len(own), "suite")].append(model)
+    return ", and for ".join(f"{listed(models)} on {where}" for where, models in alike.items())

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from auditor.alerts.wording import Alert
 from auditor.analysis.history import Curve, History
-from auditor.analysis.spans import divided
+from auditor.analysis.spans import MOST_STEPS, divided
 from auditor.core.errors import NotReportable
 from auditor.core.keys import content_key
 from auditor.core.series import Kind, Series, State
@@ -23,8 +23,8 @@ from auditor.stats.change import change
 from auditor.stats.estimate import MIN_ITEMS
 from auditor.store import audits, results
 
-_MOST_STEPS, _SPANS = 100, 40
-"""A run of more steps is drawn as so many means."""
+_SPANS = 40
+"""A long run is drawn as so many means, since its panel is small."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _course(db: Connection, entrant: Entrant, curve: Curve) -> Course | None:
         difference = Difference.of(f"step {first.step}", change(before, after, MIN_ITEMS))
     # A point's own reason may quote a file.
     stops = [Stop(p.step, Number(p.value, p.low, p.high)) for p in points]
-    width = ceil(len(points) / _SPANS) if len(points) > _MOST_STEPS else 1
+    width = ceil(len(points) / _SPANS) if len(points) > MOST_STEPS else 1
     if width > 1:
         spans = pooled_spans(curve, divided([point.step for point in points], width)).values()
         stops = [
