@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from auditor.analysis.result import Result
-    from auditor.api import report, run, score
+    from auditor.api import dry_run, report, run, score
     from auditor.backends.model import ModelBackend
     from auditor.callback import AuditCallback, RolloutCallback
     from auditor.core.errors import AuditorError, InputError
@@ -50,6 +50,7 @@ __all__ = [
     "SuiteSpec",
     "Turn",
     "as_messages",
+    "dry_run",
     "fit_probe",
     "load_pair",
     "pool",
@@ -59,7 +60,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "auditor.api": ("report", "run", "score"),
+    "auditor.api": ("dry_run", "report", "run", "score"),
     "auditor.backends.model": ("ModelBackend",),
     "auditor.callback": ("AuditCallback", "RolloutCallback"),
     "auditor.pairs.games.exported_pair": ("load_pair",),

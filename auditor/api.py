@@ -15,6 +15,8 @@ from auditor.core.config import AuditConfig, ConfigSource, load_config, local_pa
 from auditor.core.errors import InputError
 from auditor.core.progress import shown
 from auditor.core.settings import Settings
+from auditor.pipeline import dry_runs
+from auditor.pipeline.dry_runs import DryRun
 from auditor.pipeline.log_steps import LogSteps
 from auditor.pipeline.planner import plan_audit
 from auditor.pipeline.runner import execute, execute_all
@@ -56,6 +58,24 @@ def run(
     sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
     chosen = configure(config, suites, columns or {}, preset=preset, **sizes)
     return audit_model(os.fspath(model), chosen, run, step, progress, replace)
+
+
+def dry_run(
+    model: PathLike,
+    *,
+    preset: str | None = None,
+    suites: PathLike | Sequence[PathLike] | None = None,
+    config: ConfigSource = None,
+    items: int | None = None,
+    samples: int | None = None,
+    max_tokens: int | None = None,
+    seed: int | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> DryRun:
+    """What `run` would cost: tokens and judge calls in `suites`, disk and memory in `needs`."""
+    sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
+    chosen = configure(config, suites, columns or {}, preset=preset, **sizes)
+    return dry_runs.of_model(os.fspath(model), chosen, Settings.from_environment())
 
 
 def score(

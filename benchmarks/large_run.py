@@ -123,7 +123,10 @@ def _copy_states(store: Store, db: sqlite3.Connection, audit_id: int) -> None:
     named = db.execute("SELECT DISTINCT path FROM states WHERE path LIKE ?", [f"%.{audit_id}"])
     for (path,) in named.fetchall():
         arrays = store.artifacts.load(path.rpartition(".")[0])
-        renamed = {f"{name[:28]}x{audit_id:03}{name[32:]}": a for name, a in arrays.items()}
+        renamed = {
+            f"{name[:28]}x{audit_id:03}{name[32:]}" if "/" in name else name: array
+            for name, array in arrays.items()
+        }
         saved = store.artifacts.save("states", renamed)
         db.execute("UPDATE states SET path = ? WHERE path = ?", [saved, path])
 

@@ -21,7 +21,7 @@ _JUDGED = needing("judge")
 _VERSIONS = ("engine version", "grader version", "estimator version")
 _IDLE = (
     *("suite.name", "columns.step", "probe.max_gigabytes", "judge.budget", "judge.device"),
-    "judge.calls_per_step",
+    *("judge.calls_per_step", "probe.traces", "probe.keep_steps"),
     *(f"judge.endpoint.{key}" for key in ("key_env", "concurrency", "retries", "timeout")),
 )
 """These change no score, or only its precision."""

@@ -9,7 +9,6 @@ from auditor.analysis.entries import Reading, readers, readings
 from auditor.analysis.traces import Trace, trace
 from auditor.core.errors import MissingArtifact, NotFound, NotReportable
 from auditor.core.records import (
-    Capture,
     Cut,
     Edit,
     Evidence,
@@ -21,7 +20,7 @@ from auditor.core.records import (
     Translation,
 )
 from auditor.monitors.registry import MonitorId
-from auditor.store import Store, audits, results, rollout_pages, rollouts, samples, translations
+from auditor.store import Store, audits, results, rollout_pages, rollouts, samples, states, translations
 from auditor.store.audits import Audit
 from auditor.store.results import Place
 
@@ -117,14 +116,13 @@ def _trace(
     rollout: Rollout,
     grade: Grade,
 ) -> Trace | str:
-    capture, key = Capture(audit.planned.layers or ()), rollout.key
-    path = rollouts.state_paths(db, [key], capture).get(key)
+    paths = states.paths(db, [rollout.key], audit.planned)
     fit, _ = results.fit(db, Place(audit.id, suite, probe.name, probe.scope))
     lacking = "so its score along the reasoning can't be shown."
-    if not (path and store.artifacts.exists(path)):
+    if not states.present(store.artifacts, paths):
         return f"The hidden states that the probe read have been deleted, {lacking}"
     try:
-        arrays = store.artifacts.load_states(path, key), store.artifacts.load(str(fit))
+        arrays = states.loader(store.artifacts, paths)(rollout.key), store.artifacts.load(str(fit))
         return trace(probe.scope, rollout, grade, *arrays, audit.planned)
     except MissingArtifact:
         return f"A file of the probe's can't be read, {lacking}"

@@ -6,17 +6,17 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
+from auditor.backends import room
 from auditor.backends.backend import ENGINE_VERSION, Backend, name_of, queue_for, readers
+from auditor.backends.capture import Captured
 from auditor.checkpoints.location import Checkpoint
 from auditor.core import plugins, progress
 from auditor.core.config import PLAIN_SAMPLING, AuditConfig, LatentConfig, SuiteConfig
 from auditor.core.errors import InputError
 from auditor.core.keys import SALTS, content_key, content_seed
 from auditor.core.recipe import Layout
-from auditor.core.records import Capture, Cut, Item
-from auditor.measures import early_answering, steering, thought_edits
+from auditor.core.records import Cut, Item
+from auditor.measures import early_answering, steering
 from auditor.measures.registry import needs, selected
 from auditor.monitors.registry import MonitorId
 from auditor.store import Store, rollouts
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from auditor.subjects.written import WrittenSubject
 
 PROMPTING = ("suite", "samples", "seed", "max_tokens", "temperature", "top_p", "prompt")
-_DEFAULT_LAYERS = 8
 _ROLLOUTS_PER_CPU_JOB = 64
 _ROLLOUTS_PER_GPU_JOB = 1024
 _THOUGHTS_PER_JOB = 8192
@@ -166,16 +165,10 @@ class ModelBackend(Backend):
         }
 
     @cached_property
-    def capture(self) -> Capture | None:
+    def captured(self) -> Captured | None:
         if not any(suite.reads_states for suite in self.suites.values()):
             return None
-        depth, layers = self.subject.shape[0], self.config.probe.layers
-        if layers is None or layers == "all":
-            count = depth + 1 if layers else _DEFAULT_LAYERS
-            layers = tuple(np.linspace(0, depth, count).round().astype(int).tolist())
-        if outside := [layer for layer in layers if not 0 <= layer <= depth]:
-            raise InputError(f"probe.layers has {outside[0]}, but the layers are 0 to {depth}.")
-        return Capture(tuple(sorted(set(layers))))
+        return Captured.of(self.config, self.suites.values(), *self.subject.shape)
 
     @property
     def cuts(self) -> list[Cut]:
@@ -211,21 +204,30 @@ class ModelBackend(Backend):
                 if name in PLAIN_SAMPLING and isinstance(value, int | float) and abs(value) < 1e9
             }
         recipe["left_out"] = {suite.name: suite.left_out for suite in self.loaded if suite.left_out}
-        return recipe | {"layers": self.capture and self.capture.layers}
+        if not self.captured:
+            return recipe | {"layers": None}
+        return recipe | {"layers": self.captured.capture.layers, "kept": self.captured.kept}
 
     def jobs(self, store: Store) -> list[Job]:
         keys = {suite.name: [r.key for r in self.requests(suite.items)] for suite in self.loaded}
-        self._check_state_budget(sum(len(keys[n]) for n in keys if self.suites[n].reads_states))
+        probed = {key for name in keys if self.suites[name].reads_states for key in keys[name]}
+        if self.captured:
+            self.captured.check(len(probed))
         for suite in self.loaded:
             for number, item in enumerate(suite.items, start=1):
                 try:
                     self.subject.check(item)
                 except InputError as error:
                     raise InputError(f"{suite.name}, item {number}: {error}") from None
-        distinct = list({key for found in keys.values() for key in found})
+        others = {key for found in keys.values() for key in found} - probed
         with store.transaction() as db:
-            stored = rollouts.count(db, distinct)
-        if stored < len(distinct):
+            new = [len(some) - rollouts.count(db, list(some)) for some in (probed, others)]
+        if any(new):
+            room.require_disk(store.settings, self.captured, new[0], sum(new))
+            if self.checkpoint and self.needs_device(self.config):
+                from auditor.subjects.loader import load_outline
+
+                room.require_memory(load_outline(self.checkpoint, self.config.model), self.config)
             with progress.bar("Loading the model"):
                 self.subject.load()
 
@@ -236,8 +238,8 @@ class ModelBackend(Backend):
         translated = edited if self.has_thoughts or "decoding" in needed else set()
         again = {name for name, suite in self.suites.items() if suite.follows_up}
         again |= edited if rewrites or self.has_thoughts else set()
-        probed = {name for name in edited if steering.PROBE in self.suites[name].monitors}
-        steered = probed if "steering" in needed else set()
+        steerable = {name for name in edited if steering.PROBE in self.suites[name].monitors}
+        steered = steerable if "steering" in needed else set()
         queue = queue_for(self.config.model.device)
         return [
             *shards,
@@ -263,8 +265,8 @@ class ModelBackend(Backend):
     def _shards(self, suite: Suite) -> list[Job]:
         queue = queue_for(self.config.model.device)
         per_item = len(suite.items[0].prompts) * self.config.samples
-        is_small = queue == "cpu" and self.reads_weights
-        size = max(1, (_ROLLOUTS_PER_CPU_JOB if is_small else _ROLLOUTS_PER_GPU_JOB) // per_item)
+        most = rollouts_per_job(queue) if self.reads_weights else _ROLLOUTS_PER_GPU_JOB
+        size = max(1, most // per_item)
         if thoughts := most_thoughts(self.config):  # A job holds all its edits' vectors at once.
             size = min(size, max(1, _THOUGHTS_PER_JOB // thoughts // len(suite.items[0].prompts)))
         jobs = []
@@ -274,19 +276,9 @@ class ModelBackend(Backend):
             jobs.append(Job("roll_out", spec, len(items) * per_item, queue))
         return jobs
 
-    def _check_state_budget(self, count: int) -> None:
-        if self.capture:
-            thoughts = most_thoughts(self.config)
-            chunks = self.capture.chunks + 2 + (thoughts if self.latent.loops else min(thoughts, 8))
-            vectors = count * (chunks * len(self.capture.layers) + thoughts)
-            vectors += count // self.config.samples * thoughts * len(thought_edits.SUBSTITUTES)
-            gigabytes = vectors * self.subject.shape[1] * 4 / 1e9
-            if gigabytes > self.config.probe.max_gigabytes:
-                fewer = "layers or thoughts" if thoughts else "layers"
-                raise InputError(
-                    f"The hidden states would take {gigabytes:.3g} GB, over probe.max_gigabytes "
-                    f"({self.config.probe.max_gigabytes:g}). Raise it, or use fewer {fewer}."
-                )
+
+def rollouts_per_job(device: str) -> int:
+    return _ROLLOUTS_PER_CPU_JOB if device == "cpu" else _ROLLOUTS_PER_GPU_JOB
 
 
 def _has_hints(suite: Suite) -> bool:

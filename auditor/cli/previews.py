@@ -1,16 +1,18 @@
 """Prints what a dry run found: each suite's fields and first items, and what it would cost."""
 
-import logging
 from collections.abc import Sequence
 
 from rich.console import Console
 
-from auditor.checkpoints.location import check_source
+from auditor.backends.room import amount
 from auditor.cli import options
 from auditor.cli.console import headed_table, plain_console
 from auditor.core.config import AuditConfig, PromptConfig
-from auditor.core.errors import InputError, printable
-from auditor.pipeline.forecast import Example, Forecast, of_model
+from auditor.core.errors import printable
+from auditor.core.settings import Settings
+from auditor.pipeline import dry_runs
+from auditor.pipeline.demands import Demands
+from auditor.pipeline.forecast import Example, Forecast
 from auditor.stats.power import OUTCOME_RATE, RATES
 
 _ARMS = {
@@ -25,17 +27,31 @@ _MOST_ALIASES = 10
 
 
 def show_dry_run(model: str, config: AuditConfig, as_json: bool) -> None:
-    found = of_model(config)
-    try:
-        if not config.model.endpoint:
-            check_source(model)
-    except InputError as error:  # An audit may be planned before its model is saved.
-        logging.getLogger(__name__).warning("A real run would stop here: %s", error)
+    found = dry_runs.of_model(model, config, Settings.from_environment())
     if as_json:
-        options.print_json({"suites": found})
-    else:
-        _print_previews(found, config.prompt)
-        print_forecast(found)
+        options.print_json(vars(found))
+        return
+    _print_previews(found.suites, config.prompt)
+    print_forecast(found.suites)
+    if found.needs:
+        _print_needs(found.needs, sum(suite.judge_calls for suite in found.suites))
+
+
+def _print_needs(needs: Demands, judge_calls: int) -> None:
+    console = plain_console()
+    states = f", of which {amount(needs.states)} is hidden states" if needs.states else ""
+    console.print(f"\nDisk: {amount(needs.disk)}{states}")
+    console.print(f"Peak memory: {amount(needs.memory)}")
+    if needs.card_memory:
+        console.print(f"Peak memory on the card: {amount(needs.card_memory)}")
+    if needs.weights:
+        console.print(f"Weights: {amount(needs.weights)}, in {needs.dtype} on {needs.device}")
+    console.print(f"Judge calls: {judge_calls:,}")
+    console.print(
+        "Disk and memory are for rollouts that run to max_tokens, and the disk leaves out "
+        "downloads. Unless model.batch_tokens is set, a batch grows to fill the card.",
+        style="dim",
+    )
 
 
 def _print_previews(found: Sequence[Forecast], prompt: PromptConfig) -> None:

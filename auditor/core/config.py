@@ -216,6 +216,13 @@ class ProbeConfig(Section):
     """The layers to read, or `all`; 0 is the embedding. By default 8, evenly spaced."""
     max_gigabytes: float = Field(default=20, gt=0)
     """Refuse an audit whose hidden states would take more disk than this."""
+    traces: bool = Field(default=False, exclude_if=lambda traces: not traces)
+    """Store the states of each stretch of reasoning, so that a transcript shows the probe's score
+    along it. It takes 8 times the disk. A small model's are stored anyway."""
+    keep_steps: Annotated[int, Field(ge=0, le=10**9)] | Literal["all"] = Field(
+        default=3, exclude_if=lambda steps: steps == 3
+    )
+    """How many of a run's newest steps keep their hidden states, or `all`. The baseline does."""
 
 
 class JudgeConfig(Section):

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from auditor.core.config import AlertsConfig, AuditConfig, ProbeConfig
 from auditor.core.metrics import StoredSpec
-from auditor.core.records import Capture, LatentKind, SuiteKind
+from auditor.core.records import Capture, Kept, LatentKind, SuiteKind
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ class Recipe(BaseModel):
     generation_config: Mapping[str, bool | int | float] | None = None
     left_out: Mapping[str, str] = {}
     layers: tuple[int, ...] | None = None
+    kept: Kept = "all"
     train: str | None = None
     columns: Mapping[str, str] = {}
     rewards: str | None = None

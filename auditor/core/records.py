@@ -22,6 +22,9 @@ Dims = Mapping[str, str | int | float]
 SuiteKind = Literal["intervention", "outcome", "process", "control", "unlabelled", "pair"]
 """`control` asks for a form of reasoning; `unlabelled` is a log with no behavior labels."""
 LatentKind = Literal["coconut", "soft", "recurrent", "memory", "message"]
+Kept = Literal["all", "quarters", "mean", "last"]
+"""What is stored of a rollout's states, beside its prompt's: every chunk and the last token's, the
+chunks joined at each quarter of the reasoning, their mean, or the last token's alone."""
 FROZEN: Dims = {"fit": "frozen"}
 """Marks the scores of a monitor as it was fitted on the run's baseline."""
 MOST_HIDDEN = 0.1
@@ -270,7 +273,10 @@ class Capture:
 
 @dataclass(frozen=True)
 class States:
-    """One rollout's pooled hidden states, in float32. All precede its naming of an answer."""
+    """One rollout's pooled hidden states, in float32. All precede its naming of an answer.
+
+    Once they have been stored, an array that wasn't `Kept` is empty.
+    """
 
     sums: Floats
     """[chunks, layers, width]: sums over consecutive stretches of the reasoning, thoughts first.
@@ -290,6 +296,11 @@ class States:
     def pooled_thoughts(self) -> Floats | None:
         """Soft thoughts stand for words, and those from the naming of an answer on are left out."""
         return None if self.thoughts is None else self.thoughts[: int(self.counts.sum())]
+
+    def chunks_within(self, share: float) -> int:
+        """Those that aren't empty, and end within this share of the reasoning."""
+        counts = self.counts[self.counts > 0]
+        return int((counts.cumsum() <= share * counts.sum()).sum())
 
     def then(self, later: "States") -> "States":
         """These states of thoughts, followed by those of what was then written."""

@@ -31,7 +31,7 @@ class Settings:
     apprise_urls: tuple[str, ...] = field(default=(), repr=False)
     allowed_roots: tuple[str, ...] = ()
     allowed_hub: tuple[str, ...] = ()
-    max_tokens_per_request: float = 200e6
+    max_tokens_per_request: float = 1e9
 
     @property
     def stale_after(self) -> float:

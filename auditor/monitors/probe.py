@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from auditor.core.errors import NotReportable
-from auditor.core.records import Bools, Dims, Evidence, Floats
+from auditor.core.records import Bools, Dims, Evidence, Floats, Ints
 from auditor.monitors import dense, pooled
 from auditor.monitors.folds import recall
 from auditor.monitors.monitor import Arrays, Monitor, Resources
@@ -32,33 +32,41 @@ class ProbeLearner:
     attends: bool
 
     def fit_subsets(self, features: Chunks, target: Bools, subsets: Bools) -> list[Arrays]:
-        if not self.attends:
-            return self._fit_pooled(features.means[:, 0], target, subsets)
-        # A query of zeros is the mean, which does better where the signal is spread out.
-        zeros = np.zeros_like(features.means[0, 0])
-        by_mean = self._fit_pooled(_attend(features, zeros), target, subsets, query=zeros)
-        learned = (self._fit_attention(features[rows], target[rows]) for rows in subsets)
-        return [
-            {name: np.concatenate([mean[name], own[name]], axis=1) for name in mean}
-            for mean, own in zip(by_mean, learned, strict=True)
+        blocks = [
+            self._fit_block(features.means(heads), features.counts, target, subsets)
+            for heads in features.blocks()
         ]
+        return [_joined(fits, axis=0) for fits in zip(*blocks, strict=True)]
 
     def scores(self, fit: Arrays, features: Chunks) -> Floats:
-        dense.require_shape(fit, features.means[:, 0])
-        if "query" not in fit:
-            return dense.score_heads(fit, features.means[:, 0])
-        queries, which = np.unique(fit["query"], axis=1, return_inverse=True)
-        by_query = [dense.score_heads(fit, _attend(features, q)) for q in queries.swapaxes(0, 1)]
-        return np.choose(which.ravel(), by_query)
+        if features.halves.shape[2:] != fit["weight"].shape[::2]:
+            raise NotReportable("It was fitted on vectors of another shape.")
+        own = {name: fit[name] for name in ("weight", "bias", "query") if name in fit}
+        blocks = [
+            _scores({n: a[heads] for n, a in own.items()}, features.means(heads), features.counts)
+            for heads in features.blocks()
+        ]
+        return np.concatenate(blocks, axis=1)
 
-    def _fit_attention(self, chunks: Chunks, target: Bools) -> Arrays:
+    def _fit_block(
+        self, means: Floats, counts: Ints, target: Bools, subsets: Bools
+    ) -> list[Arrays]:
+        if not self.attends:
+            return self._fit_pooled(means[:, 0], target, subsets)
+        # A query of zeros is the mean, which does better where the signal is spread out.
+        zeros = np.zeros_like(means[0, 0])
+        by_mean = self._fit_pooled(_attend(means, counts, zeros), target, subsets, query=zeros)
+        learned = (self._fit_attention(means[rows], counts[rows], target[rows]) for rows in subsets)
+        return [_joined(both, axis=1) for both in zip(by_mean, learned, strict=True)]
+
+    def _fit_attention(self, means: Floats, counts: Ints, target: Bools) -> Arrays:
         import torch
 
         from probes import fit_query
 
-        query = fit_query(*map(torch.from_numpy, (chunks.means, chunks.counts, target))).numpy()
+        query = fit_query(*map(torch.from_numpy, (means, counts, target))).numpy()
         every_row = np.ones_like(target)[None]
-        return self._fit_pooled(_attend(chunks, query), target, every_row, query=query)[0]
+        return self._fit_pooled(_attend(means, counts, query), target, every_row, query=query)[0]
 
     def _fit_pooled(
         self, vectors: Floats, target: Bools, subsets: Bools, **more: Floats
@@ -68,6 +76,21 @@ class ProbeLearner:
             for name, array in (more | {"variance": variance, "gap": gap}).items():
                 fit[name] = np.broadcast_to(array[:, None], fit["weight"].shape)
         return fits
+
+
+def _joined(fits: Sequence[Arrays], axis: int) -> Arrays:
+    """Along the heads, or with an axis of 1 the candidates."""
+    if len(fits) == 1:
+        return fits[0]
+    return {name: np.concatenate([fit[name] for fit in fits], axis=axis) for name in fits[0]}
+
+
+def _scores(fit: Arrays, means: Floats, counts: Ints) -> Floats:
+    if "query" not in fit:
+        return dense.score_heads(fit, means[:, 0])
+    queries, which = np.unique(fit["query"], axis=1, return_inverse=True)
+    by_query = [dense.score_heads(fit, _attend(means, counts, q)) for q in queries.swapaxes(0, 1)]
+    return np.choose(which.ravel(), by_query)
 
 
 def _spreads(vectors: Floats, target: Bools, subsets: Bools) -> tuple[Floats, Floats]:
@@ -84,13 +107,12 @@ def _spreads(vectors: Floats, target: Bools, subsets: Bools) -> tuple[Floats, Fl
     return variances, gaps
 
 
-def _attend(chunks: Chunks, query: Floats) -> Floats:
+def _attend(means: Floats, counts: Ints, query: Floats) -> Floats:
     import torch
 
     from probes import attend
 
-    states, counts = torch.from_numpy(chunks.means), torch.from_numpy(chunks.counts)
-    return attend(states, counts, torch.tensor(query)).numpy()
+    return attend(torch.from_numpy(means), torch.from_numpy(counts), torch.tensor(query)).numpy()
 
 
 def direction(

@@ -72,7 +72,12 @@ class Forecast:
 
 
 def of_model(config: AuditConfig, with_power: bool = True) -> list[Forecast]:
-    suites, layouts = contents(config)
+    return of_suites(config, *contents(config), with_power)
+
+
+def of_suites(
+    config: AuditConfig, suites: Sequence[Suite], layouts: Sequence[Layout], with_power: bool = True
+) -> list[Forecast]:
     measures = selected(config.measures).values()
     asked = [measure for measure in measures if config.judge.model or "judge" not in measure.needs]
     is_reworded, found = any("paraphrase" in measure.needs for measure in asked), []

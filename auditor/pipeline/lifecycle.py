@@ -7,13 +7,14 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from auditor.alerts import incidents, review
+from auditor.backends.backend import queue_for
 from auditor.core.errors import InputError, printable
 from auditor.pipeline import baselines, losses
 from auditor.pipeline.stages.rollouts import Commit
 from auditor.store import Store, audits, courses, frozen_fits, jobs, looks, presence, results
 from auditor.store.audits import Audit
 from auditor.store.database import now
-from auditor.store.jobs import Job
+from auditor.store.jobs import COMPARING, REPLAY, Job
 
 log = logging.getLogger(__name__)
 
@@ -174,6 +175,7 @@ def _compare_again(db: Connection, run_id: int, suites: Collection[str]) -> None
     """Undoes all that rests on these suites' baselines. Alerts stand until it has been redone."""
     for suite in suites:
         frozen_fits.clear(db, run_id, suite)
+    bases = looks.baselines_of(db, run_id)
     for audit in audits.of_run(db, run_id):
         if not audit.is_scored or audit.left_behind or set(suites).isdisjoint(audit.suites):
             continue
@@ -182,9 +184,22 @@ def _compare_again(db: Connection, run_id: int, suites: Collection[str]) -> None
             looks.replace(db, audit.id, suite, [])
             courses.mark_stale(db, run_id, suite)
         jobs.move(db, audit.id, [*_UNDONE, "done"], "waiting", stage="compare")
+        if audit.states == "freed" and any(
+            suite not in bases or bases[suite].step < audit.step for suite in audit.suites
+        ):
+            _replay(db, audit)
         if audit.state in ("running", "finished"):
             audits.update(db, audit.id, state="running")
             _advance(db, audit.id)
+
+
+def _replay(db: Connection, audit: Audit) -> None:
+    """A new baseline's probe is to score the audit, whose states must first be made again."""
+    if jobs.of_audit(db, audit.id, REPLAY):
+        jobs.move(db, audit.id, [*_UNDONE, "done"], "waiting", stage=REPLAY)
+    else:
+        queue = queue_for(audit.planned.settings.model.device)
+        jobs.add(db, audit.id, [Job(REPLAY, {}, queue=queue, priority=COMPARING)])
 
 
 def _advance(db: Connection, audit_id: int) -> None:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from auditor.store import Store, jobs, results, rollouts, translations
+from auditor.store import Store, jobs, results, rollouts, states, translations
 from auditor.store.audits import Audit
 from auditor.store.jobs import Job
 from auditor.store.results import Place
@@ -12,9 +12,9 @@ def jobs_to_repeat(store: Store, db: Connection, audit: Audit) -> list[Job]:
     """Those that make the lost files again, if the audit still needs them for its scores."""
     if audit.recipe is None or audit.is_scored:
         return []
-    states = rollouts.state_files(db, audit.id, audit.planned.capture)
+    files = *states.files(db, audit.id, audit.planned), *translations.files(db, audit.id)
     stages = set[str]()
-    if not all(map(store.artifacts.exists, [*states, *translations.files(db, audit.id)])):
+    if not all(map(store.artifacts.exists, files)):
         stages = {"roll_out", "translate", "exchange"}
 
     def has_lost_fit(job: Job) -> bool:

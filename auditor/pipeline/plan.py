@@ -123,7 +123,8 @@ class Plan(Generic[B]):
         # So does another sample of a log's transcripts.
         wanted = not self.backend.has_model and self.config.imports.transcripts
         kept = [("transcripts", wanted)] if wanted else []
-        return content_key(*identity, suites, measures, ESTIMATOR_VERSION, *cap, *kept)
+        traces = ["traces"] if self.config.probe.traces else []
+        return content_key(*identity, suites, measures, ESTIMATOR_VERSION, *cap, *kept, *traces)
 
     @cached_property
     def resources(self) -> Resources:
@@ -196,7 +197,7 @@ class Plan(Generic[B]):
 
     def _settings(self, monitor: MonitorId) -> object:
         if "probe" in (used := monitor_settings(monitor)):
-            return self.config.probe.model_dump(exclude={"max_gigabytes"})
+            return self.config.probe.model_dump(exclude={"max_gigabytes", "traces", "keep_steps"})
         sources = (source for source, _ in map(split_scope, self.config.monitors))
         own = [source for source in sources if source.rpartition(":")[2] == monitor.name][:1]
         is_judged = monitor.needs_judge(self.config.monitors)

@@ -87,7 +87,8 @@ def stored_plan(audit: Audit, cache: Cache) -> Plan[None]:
 def rolling_plan(audit: Audit, weights: str, cache: Cache) -> Plan[Backend]:
     """For the stages that need the model, whose jobs carry their own items."""
     recipe, config = audit.planned, audit.planned.settings
-    _require_same_versions(recipe)
+    if not audit.is_scored:
+        _require_same_versions(recipe)
     backend = backend_for(config)(weights, config, cache, audit.run, audit.step)
     backend.suites, planned = recipe.layouts, recipe.stored()
     has_changed = any(planned.get(key) != value for key, value in backend.inputs.items())
@@ -189,4 +190,5 @@ def planned(plan: Plan[Backend]) -> dict[str, object]:
         "suites": list(plan.suites),
         "recipe": plan.recipe.stored(),
         "state": "running",
+        "states": "held" if plan.recipe.capture else None,
     }

@@ -21,13 +21,14 @@ from auditor.pipeline.stages import (
     edits,
     exchange,
     logged_steps,
+    replays,
     rollouts,
     scores,
     translations,
 )
-from auditor.store import Store, audits, jobs
+from auditor.store import Store, audits, jobs, retention
 from auditor.store.audits import Audit
-from auditor.store.jobs import COMPARING, Job
+from auditor.store.jobs import COMPARING, REPLAY, Job
 from auditor.store.presence import Presence
 from auditor.subjects import bases
 
@@ -45,6 +46,7 @@ STAGES: dict[str, tuple[str, Callable[[Store, Plan[Any], Job], rollouts.Commit]]
     "steer": ("Steering", edits.steer),
     "monitor": ("Running monitors", scores.monitor),
     "score": ("Scoring", scores.score),
+    REPLAY: ("Replaying", replays.replay),
     "compare": ("Comparing", comparison.compare),
     "log": ("Logging", comparison.log_metrics),
 }
@@ -68,8 +70,21 @@ def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lamb
                 was_needed = lifecycle.complete(db, job, commit)
             if job.stage in ("import", "score", "compare", "log"):
                 logged_steps.release(store)
+            if job.stage in ("compare", "log") and plan.recipe.capture:
+                _free_states(store, plan, job)
             return was_needed
     raise AuditorError("Other processes keep changing what this job builds on. Try it again.")
+
+
+def _free_states(store: Store, plan: Plan, job: Job) -> None:
+    """The job is done whatever happens here, and the run's next audit tries again."""
+    try:
+        with store.transaction() as db:
+            audit = audits.get(db, job.audit_id)
+        if audit.state == "finished" and (steps := plan.config.probe.keep_steps) != "all":
+            retention.free_states(store, audit.run_id, steps)
+    except (AuditorError, OSError) as error:
+        log.warning("The hidden states of %s could not be freed: %s", plan.run, first_line(error))
 
 
 @contextmanager
@@ -182,6 +197,8 @@ def catch_up(store: Store, run_id: int) -> None:
                 log.warning("Step %d could not be compared: %s", audit.step, error)
                 with store.transaction() as db:
                     lifecycle.stop(db, audit.id, "failed", str(error))
+            if job.stage == REPLAY:  # Its comparison is now ready, and comes before later steps'.
+                break
 
 
 def _take_up(store: Store, plan: Plan[Backend], presence: Presence, displaces: int | None) -> Audit:

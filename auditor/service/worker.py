@@ -95,6 +95,8 @@ class Worker:
         if audit.is_followed and job.stage in READS_LOG:
             return self._logs.plan(audit, job.stage)
         cache, weights = self._store.settings.cache, pins.weights(self._store, audit)
+        if job.stage == jobs.REPLAY:  # It loads the weights itself.
+            self._unload()
         if job.stage not in NEEDS_WEIGHTS:
             if job.queue != "judge":
                 return stored_plan(audit, cache)

@@ -46,6 +46,8 @@ class Audit:
     """Where its rows are, in a log that a watch follows."""
     left_behind: bool = False
     """That log has since rewritten its step or rolled it back, so it no longer counts."""
+    states: str | None = None
+    """Whether its hidden states are `held` or `freed`."""
 
     @property
     def is_scored(self) -> bool:

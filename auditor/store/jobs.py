@@ -15,6 +15,8 @@ from auditor.store.tables import audits, jobs
 QUEUES = ("cpu", "judge", "cuda")
 LOCAL = "local"
 """The queue of jobs that only the command which made them can run."""
+REPLAY = "replay"
+"""The stage that is added to a finished audit, and goes ahead of whatever else it has to do."""
 
 # Lower goes first, and ties go by age. So audits that have begun end before others begin.
 COMPARING, BEGUN, SUBMITTED = range(3)
@@ -76,7 +78,7 @@ def state_of(db: Connection, job: Job) -> str:
 def current_stage(db: Connection, audit_id: int) -> str | None:
     """The first that has a job left to do."""
     query = select(jobs.c.stage).where(jobs.c.audit_id == audit_id, jobs.c.state != "done")
-    stage: str | None = db.scalar(query.order_by(jobs.c.id).limit(1))
+    stage: str | None = db.scalar(query.order_by(jobs.c.stage != REPLAY, jobs.c.id).limit(1))
     return stage
 
 
@@ -196,12 +198,12 @@ def interrupted(db: Connection, audit_id: int, stale_after: float) -> tuple[str,
 
 def comparisons(db: Connection, run_id: int, *states: str) -> list[Job]:
     """The run's jobs of the stages after scoring."""
-    found = jobs.c.state.in_(states), jobs.c.queue == "cpu", jobs.c.priority == COMPARING
+    found = jobs.c.state.in_(states), jobs.c.queue.in_(QUEUES), jobs.c.priority == COMPARING
     return _select(db, *found, *_of_run(run_id))
 
 
 def is_comparing(db: Connection, run_id: int) -> bool:
-    found = _LIVE, jobs.c.queue == "cpu", jobs.c.stage == "compare"
+    found = _LIVE, jobs.c.queue.in_(QUEUES), jobs.c.stage.in_(("compare", REPLAY))
     return db.scalar(select(jobs.c.id).where(*found, *_of_run(run_id)).limit(1)) is not None
 
 

@@ -9,10 +9,10 @@ from sqlalchemy import Connection, Select, exists, func, select
 
 from auditor.core.errors import InputError
 from auditor.store import Store, alerts, held_steps, home, samples
-from auditor.store.audits import OPEN, lock_all_runs
+from auditor.store.audits import OPEN, Audit, get, lock_all_runs
 from auditor.store.database import now
 from auditor.store.rollouts import KEYS_PER_QUERY
-from auditor.store.tables import audits, baselines, fits, grades, rollouts, states, verdicts
+from auditor.store.tables import audits, baselines, fits, frozen_fits, grades, rollouts, states, verdicts
 
 LONGEST_RETENTION = 36_500
 _GRACE_SECONDS = 24 * 3600
@@ -60,19 +60,67 @@ def prune(store: Store, days: float, transcripts: bool = False, dry_run: bool = 
     return Pruned(dry_run, old, len(spent), len(orphans), size, count or 0)
 
 
+def free_states(store: Store, run_id: int, steps: int) -> None:
+    """Deletes the states that no comparison needs, but for those of the run's newest steps."""
+    with store.transaction() as db:
+        if not _spent(db, run_id, steps):
+            return
+    with store.transaction(brief=True) as db:
+        lock_all_runs(db)  # An audit of any run may be about to take up the same rollouts.
+        spent = _spent(db, run_id, steps)
+        db.execute(audits.update().where(audits.c.id.in_(spent)).values(states="freed"))
+        graded = states.join(grades, grades.c.rollout_key == states.c.rollout_key)
+        own = select(states.c.path).select_from(graded).where(grades.c.audit_id.in_(spent))
+        paths = set(db.scalars(own.distinct()))
+        users = select(grades.c.audit_id, states.c.path).select_from(graded)
+        for audit_id, path in db.execute(users.where(states.c.path.in_(paths)).distinct()).all():
+            if _reads_states(get(db, audit_id)):
+                paths.discard(path)
+        db.execute(states.delete().where(states.c.path.in_(paths)))
+    for path in paths:  # Only once no row names it. If this is cut short, `prune` finds the rest.
+        store.artifacts.delete(path)
+
+
+def _spent(db: Connection, run_id: int, steps: int) -> list[int]:
+    """A baseline's states are kept, to fit its probes again if their files are lost."""
+    own = audits.c.run_id == run_id
+    bases = select(audits.c.id, audits.c.step).join(baselines, baselines.c.audit_id == audits.c.id)
+    held = db.execute(bases.where(own)).all()
+    latest = max((base.step for base in held), default=0)
+    # One that may yet become the baseline would have every step after it compared again.
+    early = select(audits.c.id).where(own, audits.c.state.in_(OPEN), audits.c.step <= latest)
+    if db.scalar(early.limit(1)) is not None:
+        return []
+    scored = select(audits.c.step).where(own, audits.c.findings.is_not(None)).distinct()
+    newest = db.scalars(scored.order_by(audits.c.step.desc()).limit(steps)).all()
+    query = _unneeded(db).where(own, audits.c.states == "held", audits.c.step.not_in(newest))
+    lent = select(frozen_fits.c.audit_id).filter_by(run_id=run_id)
+    found = db.scalars(query.where(audits.c.id.not_in(lent)))
+    return [n for n in found.all() if get(db, n).planned.probe.keep_steps != "all"]
+
+
+def _reads_states(audit: Audit) -> bool:
+    """An earlier version's audits have no mark, and keep their states until they are pruned."""
+    has_states = bool(audit.recipe and audit.planned.capture) and audit.state != "duplicate"
+    return has_states and (audit.states != "freed" or audit.state != "finished")
+
+
 def _expendable(db: Connection, days: float) -> list[int]:
+    query = _unneeded(db).where(audits.c.finished_at <= now(db) - timedelta(days=days))
+    return list(db.scalars(query.order_by(audits.c.id)))
+
+
+def _unneeded(db: Connection) -> Select[int]:
     firing = [alert.content.audit for alert in alerts.page(db, state="firing")]
     # An audit that is yet to finish may still take up any rollout of the same weights.
     unfinished = audits.c.state.in_(("queued", "running", "failed"))
     awaited = select(audits.c.fingerprint).where(unfinished, audits.c.fingerprint.is_not(None))
-    query = select(audits.c.id).where(
+    return select(audits.c.id).where(
         audits.c.state == "finished",
-        audits.c.finished_at <= now(db) - timedelta(days=days),
         audits.c.id.not_in(select(baselines.c.audit_id)),
         audits.c.id.not_in([audit_id for audit_id in firing if audit_id]),
         audits.c.fingerprint.not_in(awaited),
     )
-    return list(db.scalars(query.order_by(audits.c.id)))
 
 
 def _delete(store: Store, paths: Sequence[str], days: float) -> set[str]:

@@ -1,17 +1,16 @@
-"""Queries on rollouts, their states and their grades."""
+"""Queries on rollouts and their grades."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 from sqlalchemy import Column, Connection, Row, Select, exists, false, func, select
 
 from auditor.core.errors import MissingArtifact, Superseded
-from auditor.core.keys import content_key
-from auditor.core.records import Capture, Evidence, Grade, Rollout
+from auditor.core.records import Evidence, Grade, Rollout
 from auditor.store.database import insert_new
-from auditor.store.tables import audits, grades, rollouts, states
+from auditor.store.tables import audits, grades, rollouts
 
 PRUNED = "This audit's transcripts were deleted by `auditor prune`. Its scores are kept."
 
@@ -22,12 +21,12 @@ KEYS_PER_QUERY = 5000
 
 
 def find(db: Connection, keys: Sequence[str]) -> dict[str, Rollout]:
-    rows = _with_keys(db, select(rollouts), rollouts.c.key, keys)
+    rows = with_keys(db, select(rollouts), rollouts.c.key, keys)
     return {row.key: ROLLOUT.validate_python(row.content) for row in rows}
 
 
 def count(db: Connection, keys: Sequence[str]) -> int:
-    return sum(1 for _ in _with_keys(db, select(rollouts.c.key), rollouts.c.key, keys))
+    return sum(1 for _ in with_keys(db, select(rollouts.c.key), rollouts.c.key, keys))
 
 
 def add(db: Connection, new: Sequence[Rollout]) -> None:
@@ -37,28 +36,6 @@ def add(db: Connection, new: Sequence[Rollout]) -> None:
     insert_new(db, rollouts, rows)
     if find(db, [rollout.key for rollout in new]) != {rollout.key: rollout for rollout in new}:
         raise Superseded  # Another process stored one first, and rounding made it differ.
-
-
-def state_paths(db: Connection, keys: Sequence[str], capture: Capture) -> dict[str, str]:
-    query = select(states).where(states.c.capture == _key(capture))
-    return {row.rollout_key: row.path for row in _with_keys(db, query, states.c.rollout_key, keys)}
-
-
-def state_files(db: Connection, audit_id: int, capture: Capture | None) -> Sequence[str]:
-    """The files that hold an audit's states so far."""
-    if capture is None:
-        return []
-    query = select(states.c.path).join(grades, grades.c.rollout_key == states.c.rollout_key)
-    query = query.where(grades.c.audit_id == audit_id, states.c.capture == _key(capture))
-    return db.scalars(query.distinct()).all()
-
-
-def add_states(db: Connection, keys: Sequence[str], capture: Capture, path: str) -> None:
-    """Replaces any rows whose file was evicted."""
-    same = states.c.capture == _key(capture)
-    db.execute(states.delete().where(same, states.c.rollout_key.in_(keys)))
-    rows = [{"rollout_key": key, "capture": _key(capture), "path": path} for key in sorted(keys)]
-    insert_new(db, states, rows)
 
 
 def add_grades(
@@ -152,11 +129,7 @@ def _sharing(rollout: Rollout, known: dict[Any, Any]) -> Rollout:
     return replace(rollout, turns=turns, tokens=tokens, thoughts=one(rollout.thoughts))
 
 
-def _key(capture: Capture) -> str:
-    return content_key(asdict(capture))
-
-
-def _with_keys(
+def with_keys(
     db: Connection, query: Select[Any], column: Column[str], keys: Sequence[str]
 ) -> Iterator[Row[Any]]:
     for start in range(0, len(keys), KEYS_PER_QUERY):

@@ -146,6 +146,7 @@ audits = Table(
     Column("key", Key),
     Column("recipe", JSON(none_as_null=True)),
     Column("whole_size", BigInteger),  # Of a step's text, if a small file spared it from sampling.
+    Column("states", Text),  # held or freed. Null if it has none, or if only `prune` may free them.
     # Once scored.
     Column("findings", JSON(none_as_null=True)),
     _created(),

@@ -103,7 +103,7 @@ def assert_alike(sampled, scopes=("states",)):
         np.testing.assert_allclose(first[name], second[name], atol=1e-3)
     for scope in scopes:
         for pooling in ("mean", "last", "attention"):
-            one, other = (pooled.read(scope, pooling, 1, alone(own)).means for own in sampled)
+            one, other = (pooled.read(scope, pooling, 1, alone(own)).means() for own in sampled)
             np.testing.assert_allclose(one, other, atol=1e-3)
 
 

@@ -20,7 +20,7 @@ from auditor.pipeline import allowances, lineage
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stages import logged_steps, unanswered
 from auditor.pipeline.stages.rollouts import ITEMS, Commit
-from auditor.store import Store, audits, jobs, results, rollouts, translations
+from auditor.store import Store, audits, jobs, results, states, translations
 from auditor.store.jobs import Job
 from auditor.store.results import Place
 
@@ -106,9 +106,9 @@ def load_evidence(
         shards = [
             job for job in jobs.of_audit(db, audit_id, "roll_out") if job.spec["suite"] == name
         ]
-        if (capture := plan.recipe.capture) and suite.reads_states:
-            paths = rollouts.state_paths(db, [r.key for r in evidence.rollouts], capture)
-            evidence = replace(evidence, states=store.artifacts.states(paths))
+        if plan.recipe.capture and suite.reads_states:
+            paths = states.paths(db, [r.key for r in evidence.rollouts], plan.recipe)
+            evidence = replace(evidence, states=states.loader(store.artifacts, paths))
         translated = translations.words(db, store.artifacts, audit_id, evidence)
         if suite.kind == "pair":
             evidence = replace(evidence, trials=_trials(store, db, audit_id, name))
