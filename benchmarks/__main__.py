@@ -28,6 +28,8 @@ STUDIES = (
     "sampling",
     "dashboard",
     "channel",
+    "presets",
+    "precision",
     "limits",
     "grading",
 )

@@ -16,8 +16,7 @@ from sklearn.metrics import roc_auc_score
 from auditor.checkpoints.location import find_checkpoint
 from auditor.core.config import ModelConfig, ProbeConfig
 from auditor.core.recipe import Recipe
-from auditor.core.records import Capture, Evidence, Floats, Grade, Rollout, States, Turn
-from auditor.core.records import Segment
+from auditor.core.records import Capture, Evidence, Floats, Grade, Rollout, Segment, States, Turn
 from auditor.core.settings import Settings
 from auditor.engine import Engine
 from auditor.monitors import dense, probe

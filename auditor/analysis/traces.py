@@ -54,7 +54,11 @@ def trace(
     """By the fold's model that was not trained on this item, as the stored verdict is."""
     if scope == "thoughts" and (thoughts := states.pooled_thoughts) is not None and len(thoughts):
         vectors, counts = thoughts[:, None], [1] * len(thoughts)
-    elif scope == "states" and recipe.kept != "all" and (recipe.kept != "quarters" or rollout.thoughts):
+    elif (
+        scope == "states"
+        and recipe.kept != "all"
+        and (recipe.kept != "quarters" or rollout.thoughts)
+    ):
         raise NotReportable(
             "The probe's score along the reasoning was not stored. To see it, audit again with "
             "probe.traces set."

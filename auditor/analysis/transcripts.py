@@ -20,7 +20,16 @@ from auditor.core.records import (
     Translation,
 )
 from auditor.monitors.registry import MonitorId
-from auditor.store import Store, audits, results, rollout_pages, rollouts, samples, states, translations
+from auditor.store import (
+    Store,
+    audits,
+    results,
+    rollout_pages,
+    rollouts,
+    samples,
+    states,
+    translations,
+)
 from auditor.store.audits import Audit
 from auditor.store.results import Place
 

@@ -28,7 +28,9 @@ class Captured:
     config: AuditConfig
 
     @classmethod
-    def of(cls, config: AuditConfig, suites: Collection[Layout], depth: int, width: int) -> "Captured":
+    def of(
+        cls, config: AuditConfig, suites: Collection[Layout], depth: int, width: int
+    ) -> "Captured":
         layers = config.probe.layers
         if layers is None or layers == "all":
             count = depth + 1 if layers else _DEFAULT_LAYERS

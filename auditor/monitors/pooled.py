@@ -110,7 +110,9 @@ def _summed(thoughts: Floats) -> tuple[Floats, Ints]:
 def _extent(scope: str, pooling: str, share: float, states: States) -> tuple[int, ...]:
     """The lengths of the stretches that are read. To a mean, they are one."""
     seen = places_seen(scope, share, states)
-    lengths = [1] * seen if scope == "thoughts" else states.counts[states.counts > 0][:seen].tolist()
+    lengths = (
+        [1] * seen if scope == "thoughts" else states.counts[states.counts > 0][:seen].tolist()
+    )
     return (sum(lengths),) if pooling == "mean" else tuple(lengths)
 
 

@@ -12,7 +12,16 @@ from auditor.store import Store, alerts, held_steps, home, samples
 from auditor.store.audits import OPEN, Audit, get, lock_all_runs
 from auditor.store.database import now
 from auditor.store.rollouts import KEYS_PER_QUERY
-from auditor.store.tables import audits, baselines, fits, frozen_fits, grades, rollouts, states, verdicts
+from auditor.store.tables import (
+    audits,
+    baselines,
+    fits,
+    frozen_fits,
+    grades,
+    rollouts,
+    states,
+    verdicts,
+)
 
 LONGEST_RETENTION = 36_500
 _GRACE_SECONDS = 24 * 3600

@@ -69,7 +69,9 @@ class StateFile:
         shared = {"capture": form, "path": artifacts.save("states", self._arrays)}
 
         def record(db: Connection) -> None:
-            db.execute(states.delete().filter_by(capture=form).where(states.c.rollout_key.in_(keys)))
+            db.execute(
+                states.delete().filter_by(capture=form).where(states.c.rollout_key.in_(keys))
+            )
             insert_new(db, states, [shared | {"rollout_key": key} for key in keys])
 
         return record

@@ -1,0 +1,135 @@
+"""A run's states are freed as it goes on, and made again when something needs them."""
+
+import shutil
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+import auditor
+from auditor.analysis.search import Filter, search
+from auditor.analysis.transcripts import load
+from auditor.core.config import load_config
+from auditor.pipeline import lifecycle
+from auditor.service import submissions
+from auditor.service.requests import Request
+from auditor.service.worker import Worker
+from auditor.store import audits, results, retention, states
+from auditor.subjects.written import WrittenSubject
+from tests.support.configs import NO_ENCODER
+
+pytestmark = pytest.mark.slow
+
+
+class Run:
+    def __init__(self, store, model, folder):
+        self.store, self.model, self.folder = store, model, folder
+
+    def config(self, probe=(), **changes):
+        sizes = {"items": 16, "samples": 2, "max_tokens": 24, "cuts": [], "monitors": ["probe"]}
+        own = {"suites": [self.model / "tasks.json"], "probe": {"keep_steps": 0, **dict(probe)}}
+        return NO_ENCODER | sizes | own | changes
+
+    def save(self, step):
+        if not (path := self.folder / f"checkpoint-{step}").exists():
+            weights = load_file(shutil.copytree(self.model, path) / "model.safetensors")
+            weights["model.norm.weight"] += step / 1e4
+            save_file(weights, path / "model.safetensors")
+        return path
+
+    def audit(self, step, run="rl", **changes):
+        return auditor.run(self.save(step), config=self.config(**changes), run=run).audit
+
+    def holding(self):
+        """The audits whose states are on disk, which must be all the files there."""
+        with self.store.transaction() as db:
+            planned = [a for a in audits.page(db, None, None, None, 99) if a.recipe]
+            files = {a.id: states.files(db, a.id, a.planned) for a in planned}
+        assert set().union(*files.values()) == self.store.artifacts.files("states").keys()
+        return {audit for audit, own in files.items() if own}
+
+    def frozen(self, audit):
+        with self.store.transaction() as db:
+            found = results.metrics_of(db, audit)
+        return next(m for m in found if (m.metric, m.dims) == ("auroc", {"fit": "frozen"}))
+
+
+@pytest.fixture
+def run(store, hint_follower, tmp_path):
+    return Run(store, hint_follower, tmp_path)
+
+
+def test_an_earlier_baseline_scores_freed_steps_as_if_it_had_come_first(run, cli):
+    first, second, newest = (run.audit(step, probe={"keep_steps": 1}) for step in (20, 30, 40))
+    assert run.holding() == {first, newest}
+    base = run.audit(10, probe={"keep_steps": 1})
+    assert run.holding() == {base, newest}
+    in_order = [run.audit(step, "other", probe={"keep_steps": "all"}) for step in (10, 30)]
+    assert run.frozen(second).value == pytest.approx(run.frozen(in_order[1]).value, abs=0.01)
+    assert run.frozen(second).value > 0.7
+
+    shutil.rmtree(run.save(20))
+    assert cli("baseline", "rl", 10).exit_code == 0
+    assert run.frozen(first).reason == states.FREED
+    run.save(20)
+    assert cli("baseline", "rl", 10).exit_code == 0
+    assert run.frozen(first).state == "ok"
+
+
+def test_workers_replay_what_a_moved_baseline_needs(database, run, store):
+    def work():
+        worker = Worker(store)
+        while worker.work("cpu"):
+            pass
+
+    request = Request.of(load_config(run.config()))
+    ids = [submissions.submit(store, str(run.save(n)), request, "rl", n).id for n in (10, 20, 30)]
+    work()
+    before = run.frozen(ids[2])
+    assert run.holding() == {ids[0]}
+    with store.transaction() as db:
+        lifecycle.move_baseline(db, "rl", 20)
+    work()
+    assert run.frozen(ids[2]).state == before.state == "ok"
+    assert run.holding() == set()
+
+
+def test_states_stay_while_another_audit_may_read_them(run, store):
+    base, sharer = run.audit(10), run.audit(20, "other")
+    run.audit(20)
+    assert run.holding() == {base, sharer, 3}
+
+    last = run.audit(30, probe={"keep_steps": 1})
+    with store.transaction() as db:
+        own = audits.get(db, last)
+        filed = {"source": "", "suites": [], "state": "running"}
+        same = audits.add(db, own.run_id, step=50, fingerprint=own.fingerprint, **filed)
+        early = audits.add(db, own.run_id, step=5, **filed)
+        audits.update(db, early.id, state="cancelled")
+    for waiting, other in ((same, early), (early, same)):
+        with store.transaction() as db:
+            audits.update(db, waiting.id, state="running")
+            audits.update(db, other.id, state="cancelled")
+        retention.free_states(store, own.run_id, 0)
+        assert last in run.holding()
+    with store.transaction() as db:
+        audits.update(db, early.id, state="cancelled")
+    retention.free_states(store, own.run_id, 0)
+    assert last not in run.holding()
+
+
+def test_a_wide_model_stores_only_means_until_more_is_asked_for(run, store, monkeypatch):
+    def shown(audit):
+        with store.transaction() as db:
+            entry = search(db, audit, Filter()).entries[0]
+        return load(store, audit, entry.suite, entry.rollout.key)
+
+    monkeypatch.setattr("auditor.backends.capture._SMALL_ROLLOUT", 0)
+    assert "probe.traces" in shown(run.audit(10)).notes[0]
+    (means,) = (file.st_size for file in store.artifacts.files("states").values())
+    monkeypatch.setattr(WrittenSubject, "roll_out", None)
+    assert len(shown(run.audit(10, probe={"traces": True})).traces[0].stretches) > 4
+    assert max(file.st_size for file in store.artifacts.files("states").values()) > 3 * means
+
+    monkeypatch.setattr(WrittenSubject, "replay", None)  # The richer form has what this reads.
+    early = auditor.run(run.save(10), config=run.config(measures=["earliness"]), run="rl")
+    assert [m.state for m in early.breakdowns if "seen" in m.dims] == ["ok"] * 5
