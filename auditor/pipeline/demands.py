@@ -11,7 +11,7 @@ from auditor.backends import room
 from auditor.backends.capture import Captured
 from auditor.backends.model import rollouts_per_job
 from auditor.backends.registry import backend_for
-from auditor.checkpoints.outlines import find_outline
+from auditor.checkpoints.configs import find_config
 from auditor.core.config import AuditConfig, ModelConfig
 from auditor.core.errors import InputError
 from auditor.core.recipe import Layout
@@ -111,7 +111,7 @@ def _placed(model: ModelConfig) -> ModelConfig:
 def _outline(source: str, model: ModelConfig, settings: Settings) -> "PreTrainedModel":
     from auditor.subjects.loader import load_outline
 
-    return load_outline(find_outline(source, model, settings.cache), model)
+    return load_outline(find_config(source, model, settings.cache), model)
 
 
 def _stored(layout: Layout, cost: Forecast, captured: Captured | None, has_ids: bool) -> int:
