@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from auditor.analysis import changed_phrases
 from auditor.backends.backend import Backend
 from auditor.core import progress
 from auditor.core.errors import AuditorError, Superseded, Terminated, first_line
@@ -72,6 +73,8 @@ def run_job(store: Store, plan: Plan, job: Job, check: Callable[[], None] = lamb
                 logged_steps.release(store)
             if job.stage in ("compare", "log") and plan.recipe.capture:
                 _free_states(store, plan, job)
+            if job.stage == "compare":
+                changed_phrases.prepare(store, job.audit_id)
             return was_needed
     raise AuditorError("Other processes keep changing what this job builds on. Try it again.")
 

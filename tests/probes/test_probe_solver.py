@@ -116,6 +116,7 @@ def test_mass_mean_on_subsets_is_each_ones_difference_of_means():
 
 def test_a_probe_records_the_spread_of_its_own_rows():
     states, labels, subsets = folded(60, 8, layers=2)
+    states = states.astype(np.float16).astype(np.float32)
     learner = ProbeLearner([{}, {}], lambda _: None, "logistic", attends=False)
     fits = learner.fit_subsets(
         Chunks(Halves.of(states[:, None]), np.ones((60, 1), int)), labels, subsets
