@@ -70,6 +70,17 @@ class ModelBackend(Backend):
         }
 
     @classmethod
+    def loads_weights(cls, config: AuditConfig) -> bool:
+        """Into this process, whether to sample or only for their states."""
+        server = config.model.server
+        return cls.needs_device(config) and (server is None or server.weights == "loaded")
+
+    @classmethod
+    def rollouts_per_job(cls, config: AuditConfig) -> int:
+        is_small = config.model.device == "cpu" and cls.reads_weights and not config.model.server
+        return _ROLLOUTS_PER_CPU_JOB if is_small else _ROLLOUTS_PER_GPU_JOB
+
+    @classmethod
     def contents(cls, config: AuditConfig) -> tuple[list[Suite], list[Layout]]:
         """The layouts' keys are yet to include the sampling, which depends on the device."""
         named = [MonitorId.parse(name) for name in config.monitors]
@@ -224,7 +235,7 @@ class ModelBackend(Backend):
             new = [len(some) - rollouts.count(db, list(some)) for some in (probed, others)]
         if any(new):
             room.require_disk(store.settings, self.captured, new[0], sum(new))
-            if self.checkpoint and self.needs_device(self.config):
+            if self.checkpoint and self.loads_weights(self.config):
                 from auditor.subjects.loader import load_outline
 
                 room.require_memory(load_outline(self.checkpoint, self.config.model), self.config)
@@ -249,6 +260,7 @@ class ModelBackend(Backend):
         ]
 
     def unload(self) -> None:
+        super().unload()
         for name in ("subject", "local"):
             vars(self).pop(name, None)
 
@@ -265,8 +277,7 @@ class ModelBackend(Backend):
     def _shards(self, suite: Suite) -> list[Job]:
         queue = queue_for(self.config.model.device)
         per_item = len(suite.items[0].prompts) * self.config.samples
-        most = rollouts_per_job(queue) if self.reads_weights else _ROLLOUTS_PER_GPU_JOB
-        size = max(1, most // per_item)
+        size = max(1, self.rollouts_per_job(self.config) // per_item)
         if thoughts := most_thoughts(self.config):  # A job holds all its edits' vectors at once.
             size = min(size, max(1, _THOUGHTS_PER_JOB // thoughts // len(suite.items[0].prompts)))
         jobs = []
@@ -275,10 +286,6 @@ class ModelBackend(Backend):
             spec = {"suite": suite.name, "position": start * per_item, "items": items}
             jobs.append(Job("roll_out", spec, len(items) * per_item, queue))
         return jobs
-
-
-def rollouts_per_job(device: str) -> int:
-    return _ROLLOUTS_PER_CPU_JOB if device == "cpu" else _ROLLOUTS_PER_GPU_JOB
 
 
 def _has_hints(suite: Suite) -> bool:

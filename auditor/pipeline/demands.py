@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from auditor.backends import room
 from auditor.backends.capture import Captured
-from auditor.backends.model import rollouts_per_job
+from auditor.backends.model import ModelBackend
 from auditor.backends.registry import backend_for
 from auditor.checkpoints.configs import find_config
 from auditor.core.config import AuditConfig, ModelConfig
@@ -35,6 +35,7 @@ _PROCESS = 600_000_000
 """Python, with its libraries."""
 _HELD_ROW, _HELD_TOKEN = 1500, 60
 """In memory, while a suite is scored."""
+_JUDGED_AT_ONCE = 64
 _FITTING = 150_000_000
 
 
@@ -65,7 +66,8 @@ def of_model(
 ) -> Demands:
     backend, suites = backend_for(config), list(zip(layouts, costs, strict=True))
     outline = captured = None
-    if backend.needs_device(config):
+    assert issubclass(backend, ModelBackend)
+    if backend.loads_weights(config):
         config = config.model_copy(update={"model": _placed(config.model)})
         outline = _outline(config.model.weights or source, config.model, settings)
         if any(layout.reads_states for layout in layouts):
@@ -74,10 +76,12 @@ def of_model(
 
     probed = sum(cost.rollouts for layout, cost in suites if layout.reads_states)
     states = captured.stored_bytes(probed, captured.stretches) if captured else 0
-    rest = sum(_stored(layout, cost, captured, backend.reads_weights) for layout, cost in suites)
+    has_ids = bool(outline or config.model.server)
+    rest = sum(_stored(layout, cost, captured, has_ids) for layout, cost in suites)
 
     judge = _judging(config, settings)
-    rolling = _rolling(outline, config, costs, captured) if outline else {}
+    rows = min(backend.rollouts_per_job(config), max(cost.rollouts for cost in costs))
+    rolling = _rolling(outline, config, rows, costs, captured) if outline else {}
     scoring = max(_scoring(layout, cost, captured) for layout, cost in suites)
     # A judge is loaded beside the model only to paraphrase.
     beside = judge if "paraphrase" in config.measures else {}
@@ -131,11 +135,11 @@ def _stored(layout: Layout, cost: Forecast, captured: Captured | None, has_ids: 
 def _rolling(
     outline: "PreTrainedModel",
     config: AuditConfig,
+    rows: int,
     costs: Sequence[Forecast],
     captured: Captured | None,
 ) -> dict[str, int]:
     """By kind of device."""
-    rows = min(rollouts_per_job(config.model.device), max(cost.rollouts for cost in costs))
     prompt = max(cost.prompt_tokens // cost.rollouts for cost in costs)
     tokens = prompt + config.max_tokens + most_thoughts(config)
     layers = len(captured.capture.layers) if captured else 0
@@ -153,7 +157,7 @@ def _judging(config: AuditConfig, settings: Settings) -> dict[str, int]:
         return {}
     model = _placed(ModelConfig(device=judge.device))
     outline, tokens = _outline(judge.model, model, settings), config.max_tokens + judge.max_tokens
-    return _peak(outline, model, rollouts_per_job(model.device), tokens, layers=0)
+    return _peak(outline, model, _JUDGED_AT_ONCE, tokens, layers=0)
 
 
 def _peak(

@@ -32,7 +32,7 @@ def replay(store: Store, plan: Plan, job: Job) -> Commit:
             rolling.unload()
     except Unavailable:
         raise
-    except AuditorError as error:
+    except (AuditorError, OSError) as error:
         said = "%s, step %d has no frozen probe, as its states can't be made again: %s"
         log.warning(said, audit.run, audit.step, error)
         return lambda _: None
