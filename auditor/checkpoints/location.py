@@ -138,7 +138,9 @@ def find_checkpoint(
 
 def find_tokenizer(config: ModelConfig, cache: Cache) -> Checkpoint:
     """`model.tokenizer`, standing for a model whose weights are elsewhere."""
-    source, folder = _locate(str(config.tokenizer), weights=False, code=config.trust_remote_code)
+    source, folder = locate(
+        str(config.tokenizer), cache, weights=False, code=config.trust_remote_code
+    )
     if not _matching(folder, (*VOCABULARIES, "tokenizer_config.json")):
         raise InputError(f"model.tokenizer is {source}, which has no tokenizer.")
     own = Snapshot(source, folder, fingerprint(folder, _matching(folder, TOKENIZER_FILES), cache))
