@@ -193,8 +193,9 @@ def at_step(db: Connection, run_id: int, step: int) -> list[Audit]:
 
 def of_run(db: Connection, run_id: int, *states: str) -> list[Audit]:
     """By step, and then by age."""
-    wanted = [audits.c.state.in_(states)] if states else []
-    return _select(db, audits.c.run_id == run_id, *wanted)
+    if states:  # With the sum, SQLite starts from the few in those states, and not from the run.
+        return _select(db, audits.c.run_id + 0 == run_id, audits.c.state.in_(states))
+    return _select(db, audits.c.run_id == run_id)
 
 
 def last_of_each_suite(db: Connection, run_id: int) -> dict[str, Audit]:
@@ -248,6 +249,13 @@ def page(
     for column, wanted in ((audits.c.run_id, run_id), (audits.c.state, state)):
         query = query if wanted is None else query.where(column == wanted)
     query = query if before is None else query.where(audits.c.id < before)
+    return [Audit(**row) for row in db.execute(query).mappings()]
+
+
+def last_ended(db: Connection, limit: int) -> list[Audit]:
+    """The latest to end first, whenever each was submitted."""
+    query = _AUDITS.where(audits.c.finished_at.is_not(None), audits.c.state.not_in(OPEN))
+    query = query.order_by(audits.c.finished_at.desc(), audits.c.id.desc()).limit(limit)
     return [Audit(**row) for row in db.execute(query).mappings()]
 
 
