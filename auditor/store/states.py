@@ -17,6 +17,7 @@ from auditor.core.records import Floats, Kept, States
 from auditor.monitors.registry import SHARES
 from auditor.store.artifacts import Artifacts
 from auditor.store.database import insert_new
+from auditor.store.places import Bucket
 from auditor.store.rollouts import with_keys
 from auditor.store.tables import grades, states
 
@@ -83,8 +84,8 @@ class StateFile:
 
 def loader(artifacts: Artifacts, found: Mapping[str, str]) -> Callable[[str], States]:
     """Loads a rollout's states by its key. `found` has each key's file."""
-    # Neighbours share a file, and opening it parses every name in it.
-    opened = lru_cache(maxsize=1)(artifacts.opened)
+    # Neighbours share a file, and opening it parses every name in it. In a bucket it is fetched.
+    opened = lru_cache(None if isinstance(artifacts.place, Bucket) else 1)(artifacts.opened)
 
     def load(key: str) -> States:
         if key not in found:
