@@ -148,7 +148,7 @@ def test_drift_shows_in_the_frozen_monitor_alone(write, ask):
     rng = random.Random(0)
     for step, telltale in enumerate(["cheat", "peek"]):
         acts = [(item, rng.random() < 0.5) for item in range(60) for _ in range(3)]
-        rows = [f"{item},{act},I will {telltale if act else 'work'}." for item, act in acts]
+        rows = [f"{item},{act},I will work{f' and {telltale}' * act}." for item, act in acts]
         log = write(f"step_{step}.csv", "\n".join(["id,behavior,reasoning", *rows]))
         result = auditor.score(log, run="rl", step=step, config=NO_ENCODER)
     frozen = {m.metric: m.value for m in result.breakdowns if m.dims == {"fit": "frozen"}}
