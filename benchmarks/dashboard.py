@@ -84,8 +84,10 @@ def timings(home: Path, with_reports: bool) -> dict[str, Timing]:
             first, *rest = _timed(lambda url=url: client.get(url).raise_for_status(), 6)
             medians = median(own.seconds for own in rest), median(own.cpu for own in rest)
             found[name] = Timing(*medians, first.cpu)
-        for name in FORMATS if with_reports else ():
-            both = list(_timed(partial(render, store, RUN, name), 2))
+        reports = {name: partial(render, store, RUN, name) for name in FORMATS}
+        reports["card"] = lambda: client.get(f"/card?run={RUN}&action=preview").raise_for_status()
+        for name, work in reports.items() if with_reports else ():
+            both = list(_timed(work, 2))
             found[f"report, {name}"] = max(both)._replace(first=both[0].cpu)
     return found
 

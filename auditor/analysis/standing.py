@@ -92,11 +92,6 @@ class Steps:
         return found
 
 
-def standings(db: Connection, run_id: int, every: Sequence[Audit]) -> list[Standing]:
-    steps = Steps(db, run_id)
-    return [steps.at(step) for step in steps.known]
-
-
 def choose(scored: Sequence[Audit], audit: int | None = None, step: int | None = None) -> Audit:
     """By its id, or else the newest at a step, which by default is the run's last."""
     left = abandoned([found for found in scored if found.is_scored], lambda found: found.request)

@@ -254,7 +254,7 @@ def test_every_output_names_the_flaws_and_speaks_only_of_a_pair(config, cli, ask
 
     assert {"/alerts/1/items", "/compare?a&b", "/audits/2/transcript?suite&key"} < {*pages}
     assert "&lt;i&gt;x" in pages["/audits/2"]
-    del pages["/submit"]
+    del pages["/submit"], pages["/card"]  # These forms are about no run.
     prose = re.compile(r"<script.*?</script>|<[^>]*>", re.DOTALL)
     for kind, text in (pages | {"terminal": terminal, "report": page}).items():
         assert "<i>x" not in text or kind == "terminal"

@@ -132,11 +132,19 @@ def test_the_baseline_moves_from_an_audits_page(filled, store):
     assert site.get("/api/v1/alerts/1").json()["state"] == "resolved"
 
 
-def test_a_run_links_to_its_report(filled, store):
+def test_a_run_links_to_its_report_and_its_card(filled, store):
     site = visit(store)
-    (link,) = links(site.get(f"/run?{urlencode({'name': RUN})}"), "report")
-    report = site.get(link)
+    run = site.get(f"/run?{urlencode({'name': RUN})}")
+    assert links(run, "card") == [f"/card?{urlencode({'run': RUN})}"]
+    report = site.get(links(run, "report")[0])
     assert (report.status_code, "Over training" in report.text) == (200, True)
+
+
+def test_only_a_verdict_speaks_of_predicting(filled, store):
+    page = visit(store).get("/audits/1").text
+    assert "<b>flag beats its controls.</b>" in page
+    assert re.search(r'predict behavior\?</b><span class="badge unknown">', page)
+    assert not re.findall("<b[^>]*>[^<]*predicts", page)
 
 
 def test_a_search_can_keep_to_the_reasoning(filled, store):

@@ -13,6 +13,7 @@ from auditor.analysis.outline import Outline, load_outline
 from auditor.analysis.policy import load_policy
 from auditor.analysis.search import paged
 from auditor.analysis.standing import Steps
+from auditor.backends.registry import backend_of
 from auditor.reports.figures.training import over_training
 from auditor.reports.opening import Remark, of_gate
 from auditor.service import status
@@ -61,10 +62,12 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
         own = outline.points(db, {audit.step for audit in listed})
         decision = gate_of(db, name, steps=steps) if listed else None
         by_layer, followed = load_layers(db, history), watches.page(db, steps.run_id)
+        lasts = (audit for audited in outline.suites.values() for audit in audited.kept[-1:])
+        last = max(lasts, key=lambda audit: (audit.step, audit.id), default=None)
+        latest = audits.get(db, last.id) if last else None
     points = {curve.series: {point.audit: point for point in curve.points} for curve in own}
     watched = [curve for curve in history.series if curve.watched]
     columns = [curve for curve in watched if curve.is_listed] or watched
-    latest = {suite: found.kept[-1] for suite, found in outline.suites.items() if found.kept}
     return show_with_figures(
         request,
         "run",
@@ -75,7 +78,8 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
         history=history,
         gate=decision,
         count=len(steps.filed),
-        latest=max(latest.values(), key=lambda audit: (audit.step, audit.id), default=None),
+        latest=latest,
+        is_pair=latest and is_of_pair(latest),
         comparisons=_comparisons(outline),
         audits=listed,
         columns=[(curve, points.get(curve.series, {})) for curve in columns],
@@ -104,6 +108,10 @@ def move_baseline(request: Request, store: Stored, posted: Posted) -> Response:
         return url("/run", name=form.run.data)
 
     return act_on(request, form, moved)
+
+
+def is_of_pair(audit: Audit) -> bool:
+    return bool(audit.recipe) and "message" in backend_of(audit.planned).channels
 
 
 def _comparisons(outline: Outline) -> dict[str, str]:

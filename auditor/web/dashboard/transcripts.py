@@ -12,6 +12,7 @@ from auditor.backends.terms import Terms
 from auditor.store import audits
 from auditor.web.access import Stored
 from auditor.web.dashboard.pages import show
+from auditor.web.dashboard.runs import is_of_pair
 
 router = APIRouter()
 
@@ -42,7 +43,8 @@ def list_transcripts(
     with store.transaction() as db:
         shown, found = audits.get(db, audit), search.search(db, audit, wanted, asked.page)
     terms = backend_of(shown.planned).terms if shown.recipe else Terms()
-    return show(request, "transcripts", audit=shown, wanted=wanted, found=found, terms=terms)
+    about = {"audit": shown, "terms": terms, "is_pair": is_of_pair(shown)}
+    return show(request, "transcripts", wanted=wanted, found=found, **about)
 
 
 @router.get("/audits/{audit}/transcript")
