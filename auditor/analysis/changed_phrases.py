@@ -193,7 +193,8 @@ def _read(store: Store, side: AlertSide, about: Population) -> _Read:
 def _stratified(db: Connection, audit: Audit, suite: str) -> Iterator[tuple[Brief, object]]:
     """A log's sample was drawn by arm, behavior and each monitor's flag."""
     monitors = [(m.name, m.scope) for m in readers(audit, suite).values() if is_monitor(m)]
-    read = [rollout_pages.briefs(db, audit.id, suite, monitor) for monitor in monitors or [None]]
+    read = [rollout_pages.briefs(db, audit.id, suite, monitor) for monitor in monitors]
+    read = read or [rollout_pages.briefs(db, audit.id, suite, None)]
     for same in zip(*read, strict=True):
         yield same[0], (same[0].arm, same[0].behavior, *(brief.flag for brief in same))
 

@@ -36,7 +36,7 @@ class Corpus:
         self.words = np.fromiter(flat, np.int64, sizes.sum() + 1)
         self.text_at = np.repeat(np.arange(len(texts)), sizes)
         self.sentence_at = np.cumsum(self.words == _END)
-        self.lengths = np.bincount(self.text_at, self.words[:-1] != _END, len(texts))
+        self.lengths = np.bincount(self.text_at, self.words[:-1] != _END, len(texts)).astype(float)
         self._texts, self._starts = texts, np.cumsum(sizes) - sizes
 
     def places(self, phrase: Words) -> Ints:
