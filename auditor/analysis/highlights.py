@@ -1,7 +1,7 @@
 """What a text monitor relied on in one transcript, as stretches to mark."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -25,6 +25,8 @@ _WORDS, _SENTENCES, _SIBLINGS = 60, 4, 16
 _MARKED, _STRONG = 0.2, 0.6
 """Of the heaviest word's weight."""
 _SLIGHT = 0.005
+_QUICK = 20_000
+"""The most characters that can be weighed without holding a page up."""
 
 
 class Piece(NamedTuple):
@@ -37,12 +39,13 @@ class Piece(NamedTuple):
 @dataclass(frozen=True)
 class Highlights:
     monitor: str
-    pieces: dict[tuple[int, int], list[Piece]]
+    pieces: dict[tuple[int, int], list[Piece]] = field(default_factory=dict)
     """By the places of a turn and its segment. Each segment's pieces join to its text."""
-    sentences: list[Piece]
+    sentences: list[Piece] = field(default_factory=list)
     """Those that moved the score most."""
-    threshold: float
-    note: str
+    threshold: float | None = None
+    """None if the text is long, and is weighed only for a reader who asks."""
+    note: str = ""
 
 
 def load(
@@ -52,12 +55,16 @@ def load(
     suite: str,
     graded: tuple[Rollout, Grade],
     read: Mapping[MonitorId, Reading],
+    is_asked: bool,
 ) -> Highlights | str | None:
     """Or why there are none, if a text monitor scored this rollout."""
     scored = {m.scope: r for m, r in read.items() if m.name == "text" and r.score is not None}
     scope, (rollout, grade) = next(filter(scored.__contains__, _SCOPES), None), graded
     if scope is None or not rollout.turns:
         return None
+    segments = (own for turn in rollout.turns for own in turn.segments)
+    if not is_asked and sum(len(s.text) for s in segments if s.kind in _SCOPES[scope]) > _QUICK:
+        return Highlights(scored[scope].monitor)
     # The answers that are masked in a chain are those that any rollout of its item gave.
     keys = rollout_pages.of_item(db, audit.id, suite, grade.item, _SIBLINGS)
     others = rollout_pages.graded(db, audit.id, suite, [k for k in keys if k != rollout.key])

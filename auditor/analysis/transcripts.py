@@ -84,8 +84,8 @@ class Transcript:
     """What can't be shown, and why."""
 
 
-def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
-    """It opens its own transaction, so call it outside any."""
+def load(store: Store, audit_id: int, suite: str, key: str, mark: bool = False) -> Transcript:
+    """It opens its own transaction, so call it outside any. `mark` highlights any length."""
     with store.transaction() as db:
         audit = audits.get(db, audit_id)
         is_possible = suite in audit.suites and key.isprintable()
@@ -96,7 +96,7 @@ def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
         read = {m: readings(db, audit_id, suite, m, {key: grade})[key] for m in monitors}
         probes = [m for m, own in read.items() if m.name == "probe" and own.score is not None]
         traced = [_trace(store, db, audit, suite, probe, rollout, grade) for probe in probes]
-        marked = highlights.load(store, db, audit, suite, found[key], read)
+        marked = highlights.load(store, db, audit, suite, found[key], read, mark)
         words = dict(_translations(store, db, audit_id, Evidence(suite, [rollout], [grade])))
         branches = [_branch(*pair) for pair in rollout_pages.branches(db, audit_id, suite, key)]
         sample = None if rollout.turns else samples.of_audit(db, audit_id)

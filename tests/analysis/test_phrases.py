@@ -8,7 +8,7 @@ from html import unescape
 import pytest
 
 import auditor
-from auditor.analysis import changed_phrases, phrases, transcripts
+from auditor.analysis import changed_phrases, highlights, phrases, transcripts
 from auditor.analysis.changed_items import missed_now
 from auditor.analysis.phrases import Row
 from auditor.core.errors import NotReportable
@@ -117,7 +117,7 @@ def test_a_drift_shows_its_phrases_and_examples_everywhere_but_in_public(
     assert all("<mark>" in site.get(link).text for link in links(page, "text="))
     assert '<a href="/audits/1">The last good step is 0.</a>' in page.text
     assert json.loads(render(store, "rl", "json"))["wording"] == [{"alert": 1} | told["wording"]]
-    assert "“Fold &lt;b&gt;the&lt;/b&gt; `blue` $heron”" in render(store, "rl", "html")
+    assert "“Fold &lt;b&gt;the&lt;/b&gt; <code>blue</code> $heron”" in render(store, "rl", "html")
     public = (auditor.report("rl", format=f, transcripts=False).read_text() for f in ("json", "md"))
     with store.transaction() as db:
         notices = str(db.execute(tables.outbox.select()).all())
@@ -139,6 +139,10 @@ def test_a_drift_shows_its_phrases_and_examples_everywhere_but_in_public(
     page = site.get("/audits/2/transcript", params={"suite": "log", "key": entry.rollout.key}).text
     assert entry.rollout.reasoning in unescape(re.sub("</?mark[^>]*>", "", page))
     assert ('<mark class="towards strong"' in page, "<b>the" in page) == (True, False)
+    monkeypatch.setattr(highlights, "_QUICK", 10)
+    page = site.get("/audits/2/transcript", params={"suite": "log", "key": entry.rollout.key})
+    (asking,) = links(page, "mark=")
+    assert ("<mark" in page.text, "towards strong" in site.get(asking).text) == (False, True)
 
 
 @pytest.mark.slow

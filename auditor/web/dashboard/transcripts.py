@@ -46,5 +46,7 @@ def list_transcripts(
 
 
 @router.get("/audits/{audit}/transcript")
-def show_transcript(request: Request, store: Stored, audit: int, suite: str, key: str) -> Response:
-    return show(request, "transcript", transcript=transcripts.load(store, audit, suite, key))
+def show_transcript(
+    request: Request, store: Stored, audit: int, suite: str, key: str, mark: bool = False
+) -> Response:
+    return show(request, "transcript", transcript=transcripts.load(store, audit, suite, key, mark))
