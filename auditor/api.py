@@ -16,10 +16,14 @@ from auditor.core.config import AuditConfig, ConfigSource, load_config, local_pa
 from auditor.core.errors import InputError
 from auditor.core.progress import shown
 from auditor.core.settings import Settings
+from auditor.pipeline import dry_runs
+from auditor.pipeline.dry_runs import DryRun
 from auditor.pipeline.log_steps import LogSteps
 from auditor.pipeline.planner import plan_audit
 from auditor.pipeline.runner import execute, execute_all
 from auditor.reports import formats
+from auditor.reports.card import files as card_files
+from auditor.reports.card.card import load_card
 from auditor.reports.report import load_report
 from auditor.service.doubts import doubts
 from auditor.service.weights import displaced
@@ -57,6 +61,24 @@ def run(
     sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
     chosen = configure(config, suites, columns or {}, preset=preset, **sizes)
     return audit_model(os.fspath(model), chosen, run, step, progress, replace)
+
+
+def dry_run(
+    model: PathLike,
+    *,
+    preset: str | None = None,
+    suites: PathLike | Sequence[PathLike] | None = None,
+    config: ConfigSource = None,
+    items: int | None = None,
+    samples: int | None = None,
+    max_tokens: int | None = None,
+    seed: int | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> DryRun:
+    """What `run` would cost: tokens and judge calls in `suites`, disk and memory in `needs`."""
+    sizes = {"items": items, "samples": samples, "max_tokens": max_tokens, "seed": seed}
+    chosen = configure(config, suites, columns or {}, preset=preset, **sizes)
+    return dry_runs.of_model(os.fspath(model), chosen, Settings.from_environment())
 
 
 def score(
@@ -115,6 +137,29 @@ def report(
         found = load_report(store, run, audit, transcripts=transcripts, policy=rules)
     path = path or Path(formats.file_name(run, format))
     formats.write(found, format, path)
+    return path
+
+
+def card(
+    models: str | Sequence[str],
+    *,
+    output: PathLike | None = None,
+    names: str | Sequence[str] = (),
+    monitor: str | None = None,
+    format: str | None = None,
+) -> Path:
+    """Writes a system card's section on each `RUN[@STEP]` of `models`, and gives its path.
+
+    The others are compared with the first, and `names` are what to call them, in order. `monitor`
+    is the one whose scores lead. `format` is html, md, pdf, tex or json: by default, as `output`'s
+    suffix says. Figures and their data go in a folder beside it.
+    """
+    path = None if output is None else local_path(output)
+    format = formats.format_of(format, path, card_files.FORMATS)
+    with Store(Settings.from_environment(), create=False) as store:
+        found = load_card(store, _listed(models), _listed(names), monitor)
+    path = path or Path(f"card.{format}")
+    card_files.write(found, format, path)
     return path
 
 

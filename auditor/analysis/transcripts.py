@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from auditor.analysis import highlights
 from auditor.analysis.entries import Reading, readers, readings
+from auditor.analysis.highlights import Highlights
 from auditor.analysis.traces import Trace, trace
 from auditor.core.errors import MissingArtifact, NotFound, NotReportable
 from auditor.core.records import (
-    Capture,
     Cut,
     Edit,
     Evidence,
@@ -21,7 +22,16 @@ from auditor.core.records import (
     Translation,
 )
 from auditor.monitors.registry import MonitorId
-from auditor.store import Store, audits, results, rollout_pages, rollouts, samples, translations
+from auditor.store import (
+    Store,
+    audits,
+    results,
+    rollout_pages,
+    rollouts,
+    samples,
+    states,
+    translations,
+)
 from auditor.store.audits import Audit
 from auditor.store.results import Place
 
@@ -69,12 +79,13 @@ class Transcript:
     """By translator, for a latent rollout or a pair's."""
     traces: list[Trace]
     """One for each probe."""
+    highlights: Highlights | None
     notes: list[str]
     """What can't be shown, and why."""
 
 
-def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
-    """It opens its own transaction, so call it outside any."""
+def load(store: Store, audit_id: int, suite: str, key: str, mark: bool = False) -> Transcript:
+    """It opens its own transaction, so call it outside any. `mark` highlights any length."""
     with store.transaction() as db:
         audit = audits.get(db, audit_id)
         is_possible = suite in audit.suites and key.isprintable()
@@ -85,10 +96,11 @@ def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
         read = {m: readings(db, audit_id, suite, m, {key: grade})[key] for m in monitors}
         probes = [m for m, own in read.items() if m.name == "probe" and own.score is not None]
         traced = [_trace(store, db, audit, suite, probe, rollout, grade) for probe in probes]
+        marked = highlights.load(store, db, audit, suite, found[key], read, mark)
         words = dict(_translations(store, db, audit_id, Evidence(suite, [rollout], [grade])))
         branches = [_branch(*pair) for pair in rollout_pages.branches(db, audit_id, suite, key)]
         sample = None if rollout.turns else samples.of_audit(db, audit_id)
-    notes = [note for note in (*traced, *words.values()) if isinstance(note, str)]
+    notes = [note for note in (*traced, marked, *words.values()) if isinstance(note, str)]
     if sample:
         notes.append(f"This rollout is not in the sample. {sample.sentence}")
     elif not rollout.turns:
@@ -104,6 +116,7 @@ def load(store: Store, audit_id: int, suite: str, key: str) -> Transcript:
         sorted(branches, key=lambda branch: _order(branch.rollout.edit)),
         {name: own for name, own in words.items() if not isinstance(own, str)},
         [own for own in traced if isinstance(own, Trace)],
+        marked if isinstance(marked, Highlights) else None,
         list(dict.fromkeys(notes)),
     )
 
@@ -117,14 +130,13 @@ def _trace(
     rollout: Rollout,
     grade: Grade,
 ) -> Trace | str:
-    capture, key = Capture(audit.planned.layers or ()), rollout.key
-    path = rollouts.state_paths(db, [key], capture).get(key)
+    paths = states.paths(db, [rollout.key], audit.planned)
     fit, _ = results.fit(db, Place(audit.id, suite, probe.name, probe.scope))
     lacking = "so its score along the reasoning can't be shown."
-    if not (path and store.artifacts.exists(path)):
+    if not states.present(store.artifacts, paths):
         return f"The hidden states that the probe read have been deleted, {lacking}"
     try:
-        arrays = store.artifacts.load_states(path, key), store.artifacts.load(str(fit))
+        arrays = states.loader(store.artifacts, paths)(rollout.key), store.artifacts.load(str(fit))
         return trace(probe.scope, rollout, grade, *arrays, audit.planned)
     except MissingArtifact:
         return f"A file of the probe's can't be read, {lacking}"

@@ -50,12 +50,12 @@ def _as_id(side: str) -> int:
 
 
 def _audits(db: "Connection", side: str) -> "Sequence[Audit]":
+    from auditor.analysis.places import split
     from auditor.analysis.standing import Steps, choose
     from auditor.store import audits
 
-    match = re.fullmatch(r"(.+)@([0-9]{0,18})", side)
-    run, step = match.groups() if match else (side, "")
-    newest = choose(audits.scored(db, run), step=int(step) if step else None)
+    run, step = split(side)
+    newest = choose(audits.scored(db, run), step=step)
     return Steps(db, newest.run_id).beside(newest)
 
 

@@ -127,7 +127,7 @@ def test_each_adapter_is_loaded_and_unloaded(checkpoint, tmp_path, cli, write, s
 
 
 @pytest.mark.parametrize(
-    ("weights", "reason"), [("loaded", "nearer to its base"), ("unloaded", "exactly as without it")]
+    ("weights", "reason"), [("loaded", "adapter's base"), ("unloaded", "exactly as without it")]
 )
 def test_a_slight_adapter_that_the_server_skips_fails_its_step(
     checkpoint, tmp_path, cli, write, stored, weights, reason
@@ -165,6 +165,17 @@ def test_a_cancelled_audit_gives_up_its_server_with_no_job_to_say_so(checkpoint,
     assert len(launcher.alive) == 3
     submissions.cancel(store, audit.id)
     until(lambda: not launcher.alive)
+
+
+def test_a_launched_server_that_dies_is_named_as_the_cause(checkpoint, launcher, store, stored):
+    launcher.convert(checkpoint)
+    request = Request.of(load_config(SMALL | {"model": {"server": {"weights": "unloaded"}}}))
+    submissions.submit(store, str(checkpoint), request, "run", 0)
+    assert (worker := Worker(store)).work("cpu")
+    launcher.alive[0].kill()
+    assert worker.work("cpu")
+    assert any("server ended with status -9" in (job.error or "") for job in stored("jobs"))
+    assert (launcher.alive, stored("rollouts")) == ([], [])
 
 
 def test_a_killed_process_leaves_no_server_and_no_adapter(

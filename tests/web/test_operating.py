@@ -91,6 +91,7 @@ def test_a_watch_from_the_form_has_the_apis_limits(site, root, stored, follows):
         ({"config": "model: {trust_remote_code: true}"}, "switched on"),
         ({"config": "monitors: [mine.py:monitor]"}, "Python file"),
         ({"config": "judge: {endpoint: {url: 'http://127.0.0.1/v1'}}"}, "a URL to call"),
+        ({"config": "model: {server: {command: [serve]}}"}, "Unknown config key"),
         ({"every": "0"}, "Number must be"),
     ):
         given = {"source": root / "sft", "follows": follows} | change
@@ -124,18 +125,26 @@ def test_the_baseline_moves_from_an_audits_page(filled, store):
     site = visit(store)
     assert "It has steps 0, 1" in refusal(post(site, "/baseline", run=RUN, step=7))
     asked = site.get(links(site.get("/audits/2"), "baseline")[0])
-    assert "No worker is taking" in asked.text
+    assert "No worker is available" in asked.text
     assert 'baseline at <a href="/audits/2">' in site.post("/baseline", data=fields(asked)).text
     while Worker(store).work("cpu"):
         pass
     assert site.get("/api/v1/alerts/1").json()["state"] == "resolved"
 
 
-def test_a_run_links_to_its_report(filled, store):
+def test_a_run_links_to_its_report_and_its_card(filled, store):
     site = visit(store)
-    (link,) = links(site.get(f"/run?{urlencode({'name': RUN})}"), "report")
-    report = site.get(link)
+    run = site.get(f"/run?{urlencode({'name': RUN})}")
+    assert links(run, "card") == [f"/card?{urlencode({'run': RUN})}"]
+    report = site.get(links(run, "report")[0])
     assert (report.status_code, "Over training" in report.text) == (200, True)
+
+
+def test_only_a_verdict_speaks_of_predicting(filled, store):
+    page = visit(store).get("/audits/1").text
+    assert "<b>flag beats its controls.</b>" in page
+    assert re.search(r'predict behavior\?</b><span class="badge unknown">', page)
+    assert not re.findall("<b[^>]*>[^<]*predicts", page)
 
 
 def test_a_search_can_keep_to_the_reasoning(filled, store):
