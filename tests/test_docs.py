@@ -192,6 +192,6 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?://)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target
-        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+        headings = re.findall(r"^#+ (.*)", linked.read_text() if anchor else "", re.MULTILINE)
         slugs = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
         assert not anchor or anchor in slugs, f"{target}#{anchor}"
