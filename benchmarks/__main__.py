@@ -30,6 +30,8 @@ STUDIES = (
     "sampling",
     "dashboard",
     "channel",
+    "presets",
+    "precision",
     "limits",
     "grading",
 )

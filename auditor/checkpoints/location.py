@@ -105,7 +105,7 @@ def find_checkpoint(
         tokenizer = _tokenizer([place], config, cache, allowed)
         return Checkpoint(model, weights, tokenizer, is_coconut_file=True)
 
-    source, folder = _locate(source, cache, code=code)
+    source, folder = locate(source, cache, code=code)
     adapter, places = None, [(source, folder)]
     if inner := adapter_of(folder):
         files = [inner / ADAPTER_CONFIG, *complete_weights(inner, ADAPTER_WEIGHTS)]
@@ -139,7 +139,7 @@ def find_checkpoint(
 def find_tokenizer(config: ModelConfig, cache: Cache) -> Checkpoint:
     """`model.tokenizer`, standing for a model whose weights are elsewhere."""
     code = config.trust_remote_code
-    source, folder = _locate(str(config.tokenizer), cache, weights=False, code=code)
+    source, folder = locate(str(config.tokenizer), cache, weights=False, code=code)
     if not _matching(folder, (*VOCABULARIES, "tokenizer_config.json")):
         raise InputError(f"model.tokenizer is {source}, which has no tokenizer.")
     own = Snapshot(source, folder, fingerprint(folder, _matching(folder, TOKENIZER_FILES), cache))
@@ -148,7 +148,7 @@ def find_tokenizer(config: ModelConfig, cache: Cache) -> Checkpoint:
 
 def find_pair(source: str, cache: Cache) -> Snapshot:
     """A sender and receiver: the arguments of their class, and its weights."""
-    source, folder = _locate(source, cache)
+    source, folder = locate(source, cache)
     read_json(folder / "config.json")
     files = [folder / "config.json", *complete_weights(folder, MODEL_WEIGHTS[:1])]
     return Snapshot(source, folder, fingerprint(folder, files, cache))
@@ -175,7 +175,7 @@ def _tokenizer(
     if config.tokenizer:
         if allowed:
             allowed.check(config.tokenizer)
-        places = [_locate(config.tokenizer, cache, weights=False, code=config.trust_remote_code)]
+        places = [locate(config.tokenizer, cache, weights=False, code=config.trust_remote_code)]
     for source, folder in places:
         if _matching(folder, (*VOCABULARIES, "tokenizer_config.json")):
             files = _matching(folder, TOKENIZER_FILES)
@@ -220,7 +220,7 @@ def find_encoder(source: str, cache: Cache) -> Snapshot:
     if buckets.is_url(source):
         raise InputError("text.encoder must be a folder or a Hub id, and not a URL.")
     try:
-        source, folder = _locate(source, cache)
+        source, folder = locate(source, cache)
     except InputError as error:
         raise type(error)(
             f"The text monitor needs its encoder; set text.encoder to another, or to null for "
@@ -232,7 +232,7 @@ def find_encoder(source: str, cache: Cache) -> Snapshot:
     return Snapshot(source, folder, fingerprint(folder, files, cache))
 
 
-def _locate(
+def locate(
     source: str, cache: Cache, *, weights: bool = True, code: bool = False
 ) -> tuple[str, Path]:
     if buckets.is_url(source):
@@ -254,7 +254,7 @@ def _locate_base(
     try:
         if allowed:
             allowed.check(base)
-        return _locate(base, cache, weights=weights, code=code)
+        return locate(base, cache, weights=weights, code=code)
     except InputError as error:
         raise type(error)(f"{advice} {error}") from None
 

@@ -34,7 +34,7 @@ class Settings:
     apprise_urls: tuple[str, ...] = field(default=(), repr=False)
     allowed_roots: tuple[str, ...] = ()
     allowed_hub: tuple[str, ...] = ()
-    max_tokens_per_request: float = 200e6
+    max_tokens_per_request: float = 1e9
     server_command: tuple[str, ...] = field(default=(), repr=False)
     server_wait: float = 1800
     """Seconds for a launched server to become healthy."""
