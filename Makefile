@@ -39,8 +39,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 # Without micromamba, llama.cpp is reported as missing unless llama-server is on the PATH.
+# The first time, pip compiles llama.cpp for this CPU, which takes some minutes.
 bench: $(READY)
-	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable '.[bench]'
+	CMAKE_ARGS=-DLLAVA_BUILD=OFF $(BIN)/pip install --quiet --constraint requirements-dev.txt \
+		--no-binary llama-cpp-python --editable '.[bench]'
 	-$(MAKE) llama
 	$(BIN)/python -m benchmarks $(ARGS)
 

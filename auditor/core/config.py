@@ -115,7 +115,8 @@ class ModelConfig(Section):
     """`cpu`, `cuda`, `cuda:N`, or `cuda:all` to spread the layers over every visible card. `auto`
     takes one card where there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """`auto` is bfloat16 on a GPU that supports it, and float32 elsewhere."""
+    """`auto` is bfloat16 on a GPU that supports it, and float32 elsewhere. On a CPU that has
+    bfloat16, it is faster, but rollouts then vary more with their batch."""
     base: Text | None = None
     """An adapter's base model, in place of the one that it names. For `.distcp` files or a Coconut
     file, the model whose config and tokenizer they have."""
@@ -124,8 +125,8 @@ class ModelConfig(Section):
     trust_remote_code: bool = False
     """Run Python code that comes with the model."""
     batch_tokens: int | None = Field(default=None, ge=1)
-    """Tokens in one batch's cache. Unless set, 200,000 on a GPU, and on a CPU what fits in 1 GB,
-    from 10,000 to 40,000."""
+    """The most tokens in all of the model's caches at once. By default, what fits in the device's
+    free memory, and on a CPU no more than fits in 1 GB, from 10,000 to 40,000."""
 
 
 class PromptConfig(Section):
