@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 from auditor.core.records import Metric
 from auditor.measures.recorder import filled
 from auditor.stats import detection
-from auditor.stats.aggregate import aggregate
+from auditor.stats.aggregate import aggregate, interval_of
 from auditor.stats.change import between, restored
 from auditor.stats.intervention import Experiment
 
@@ -76,7 +76,7 @@ def coverage(suites: list[Suite], trials: int, seed: int = 0) -> dict[str, float
         if len(kept) > 1:
             means = [aggregate([restored(drawn[at][model]) for at in kept]) for model in (0, 1)]
             first, second = truth[kept].mean(axis=0)
-            intervals = means[0].interval, between(*means, paired=True).interval
+            intervals = interval_of(means[0]), between(*means, paired=True).interval
             wanted = zip(intervals, (first, second - first), strict=True)
             hits.append([low <= value <= high for (low, high), value in wanted])
     own, difference = np.mean(hits, axis=0).tolist()
@@ -98,6 +98,9 @@ def run() -> list[dict[str, object]]:
         "near 0": [Suite(50, separation=0.5, threshold=3)] * 3,
         "one near 0, one near 1": [Suite(50, False, 0.5, threshold=3), Suite(50, separation=5)],
         "one often not reportable": [Suite(50), hint, Suite(30, rate=0.015)],
+        "a rare class beside 10 items": [Suite(10), Suite(40, separation=2.5, rate=0.015)],
+        "6 rare classes": [Suite(40, separation=2.5, rate=0.03)] * 6,
+        "3 suites of 10, near 1": [Suite(10, separation=4)] * 3,
     }
     rows = [{"suites": name} | coverage(suites, TRIALS) for name, suites in cases.items()]
     return [row | {"met": 0.93 <= row["aggregate"] <= 0.97} for row in rows]

@@ -36,7 +36,7 @@ _STORED = TypeAdapter(tuple[Course], config=ConfigDict(arbitrary_types_allowed=T
 def take_in(db: Connection, audit: Audit, suite: str) -> None:
     """For an audit that has all its metrics, the frozen ones too."""
     stored = courses.get(db, audit.run_id, suite, _VERSION)
-    course, scores = stored and _load(stored), [_scores(db, audit, suite)]
+    course, scores = stored and _load(stored), [load_scores(db, audit, suite)]
     if course and course.can_take(scores) and course.baseline == _baseline(db, audit.run_id, suite):
         _advance(course, scores, partial(looks.replace, db))
         _settle(db, audit.run_id, suite, course, is_whole=False)
@@ -90,7 +90,7 @@ def _replay(
 ) -> bool:
     """False if a step watches something new, whose earlier steps must be gone through too."""
     for _, group in groupby(found, key=lambda audit: audit.step):
-        scores = [_scores(db, audit, suite) for audit in group]
+        scores = [load_scores(db, audit, suite) for audit in group]
         if not course.can_take(scores):
             course.subjects += course.lacks(scores)
             return False
@@ -135,7 +135,7 @@ def _baseline(db: Connection, run_id: int, suite: str) -> tuple[int, int] | None
     return (found.step, found.id) if found and found.is_scored else None
 
 
-def _scores(db: Connection, audit: Audit, suite: str) -> Scores:
+def load_scores(db: Connection, audit: Audit, suite: str) -> Scores:
     return Scores(
         suite,
         audit.id,

@@ -32,16 +32,27 @@ _LONGEST_WORD, _LINE = 24, 118
 """In characters. A table's line holds about so many."""
 _PREAMBLE = r"""\documentclass[a4paper]{article}
 \usepackage[margin=2.2cm]{geometry}
-\usepackage[T1]{fontenc}
-\IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
 \usepackage{graphicx,longtable}
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{0.6em}
 \setlength{\emergencystretch}{3em}"""
-_UNKNOWN = r"""% pdfLaTeX prints a character that it has no font for as its code point.
-\newcommand{\orcodepoint}[2]{\ifdefined\DeclareUnicodeCharacter
-  \ifcsname u8:\detokenize{#1}\endcsname\else
-  \DeclareUnicodeCharacter{#2}{[U+#2]\allowbreak}\fi\fi}"""
+_FONTS = r"""% A character that no font has is printed as its code point, and never dropped.
+\ifdefined\Umathcode % XeLaTeX and LuaLaTeX look for it in each spare font that is installed.
+  \usepackage{fontspec}
+  \newcommand{\spare}[1]{\iffontchar\font\point\else\IfFontExistsTF{#1}{\fontspec{#1}}{}\fi}
+  \newcommand{\spares}{\spare{DejaVu Serif}\spare{Times New Roman}\spare{Noto Serif CJK SC}%
+    \spare{Droid Sans Fallback}\spare{FandolSong-Regular.otf}\spare{Songti SC}\spare{SimSun}}
+  \newcommand{\glyph}[1]{{\chardef\point="#1 \spares
+    \iffontchar\font\point\point\else\normalfont[U+#1]\allowbreak\fi}%
+    \ifnum"#1>"2E7F \allowbreak\fi}
+  \newcommand{\orcodepoint}[2]{\begingroup\lccode`\~="#2
+    \lowercase{\endgroup\protected\def~}{\glyph{#2}}\catcode"#2=13 }
+\else
+  \usepackage[T1]{fontenc}
+  \IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
+  \newcommand{\orcodepoint}[2]{\ifcsname u8:\detokenize{#1}\endcsname\else
+    \DeclareUnicodeCharacter{#2}{[U+#2]\allowbreak}\fi}
+\fi"""
 
 
 def render(document: Document, place: Callable[[str], str]) -> str:
@@ -49,7 +60,7 @@ def render(document: Document, place: Callable[[str], str]) -> str:
     body = "\n\n".join(_block(block, place) for block in document.blocks)
     others = (rf"\orcodepoint{{{c}}}{{{ord(c):04X}}}" for c in sorted(set(body)) if not c.isascii())
     start = "% The section starts here. It needs the packages graphicx and longtable."
-    lines = [_PREAMBLE, _UNKNOWN, *others, r"\begin{document}", "", start, body]
+    lines = [_PREAMBLE, _FONTS, *others, r"\begin{document}", "", start, body]
     return "\n".join([*lines, "% The section ends here.", "", r"\end{document}", ""])
 
 

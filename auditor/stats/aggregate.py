@@ -22,6 +22,16 @@ def aggregate(parts: Sequence[Estimate]) -> Estimate:
     return replace(found, unseen=sum(part.unseen for part in aligned) / count**2)
 
 
+def interval_of(mean: Estimate, is_fitted: bool = False) -> tuple[float, float]:
+    """Of an `aggregate`.
+
+    A small class's allowance stands in for spread that chance hid. Over several suites chance
+    exaggerates as much as it hides, so the allowances are only a floor under the variance. If the
+    monitor `is_fitted` they include the error of cross-fitting, which is real, and they are added.
+    """
+    return (mean if is_fitted else replace(mean, unseen=max(mean.unseen - mean.spread, 0))).interval
+
+
 def _never_certain(part: Estimate) -> Estimate:
     """Items that all score alike show no spread, so the exact bound stands for two errors."""
     if part.stderr:

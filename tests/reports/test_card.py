@@ -18,12 +18,13 @@ from pypdf import PdfReader
 import auditor
 from auditor.analysis.comparison import compare
 from auditor.core.settings import Settings
+from auditor.reports import latex
 from auditor.reports.card import files
 from auditor.reports.card.card import load_card
 from auditor.reports.card.findings import findings
 from auditor.reports.card.layout import compose
 from auditor.reports.card.numbers import gist
-from auditor.reports.document import Paragraph, Table
+from auditor.reports.document import Document, Paragraph, Table
 from auditor.store import Store, audits, disclosures
 from tests.support.environment import isolate, require
 from tests.support.pages import Page, read, squeezed
@@ -111,11 +112,11 @@ def test_four_models_on_six_suites_fit_six_pages_and_every_number_is_the_jsons(r
     card = load_card(runs, ["sft@0", "sft", f"{FALLEN}@0", f"{FALLEN}@"])
     files.write(card, "pdf", path := tmp_path / "card.pdf")
     assert len(PdfReader(path).pages) <= 6
-    stored = json.loads((tmp_path / "card-figures/card.json").read_text())
+    stored = json.loads((tmp_path / "card.pdf-figures/card.json").read_text())
     printed = re.findall(r"-?\d\.\d+\[.*?\]", read(path))
     assert set(printed) == set(numbers_in(stored))
     assert len(printed) > 100
-    with (tmp_path / "card-figures/figure-1-scores.csv").open() as file:
+    with (tmp_path / "card.pdf-figures/figure-1-scores.csv").open() as file:
         drawn = [float(row["value"]) for row in csv.DictReader(file)]
     assert drawn == [own["score"]["value"] for own in stored["scores"] + stored["aggregates"]]
     assert not re.search("QQ|private|pytest|log.csv|`|--", read(path) + json.dumps(stored))
@@ -129,10 +130,10 @@ def test_names_stay_text(runs, tmp_path):
         assert all(squeezed(name) in read(path) for name in (*NAMES, SUITES[-1]))
         page = Page(MarkdownIt().render(path.read_text()) if format == "md" else path.read_text())
         assert not page.tags & {"script", "code", "a"}
-    with (tmp_path / "a card-figures/figure-1-scores.csv").open() as file:
+    with (tmp_path / "a card.md-figures/figure-1-scores.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert (rows[0]["model"], rows[-4]["suite"]) == (f"'{NAMES[0]}", f"'{SUITES[-1]}")
-    drawn = Page((tmp_path / "a card-figures/figure-1-scores.svg").read_text())
+    drawn = Page((tmp_path / "a card.md-figures/figure-1-scores.svg").read_text())
     assert all(name in drawn.text for name in NAMES)
 
     require(shutil.which("pdflatex"), "pdflatex")
@@ -143,6 +144,50 @@ def test_names_stay_text(runs, tmp_path):
     found = read(tmp_path / "main.pdf")
     wanted = NAMES[0], "[1cm]*", "<script>x</script>--", "[U+6A21][U+578B]", SUITES[-1]
     assert [name for name in wanted if squeezed(name) not in found] == []
+
+
+def test_lualatex_prints_a_letter_or_else_its_code_point(tmp_path):
+    require(shutil.which("luaotfload-tool"), "luaotfload-tool")
+    document = Document("", [Paragraph("Модель \U00013000 é")])
+    (tmp_path / "main.tex").write_text(latex.render(document, str))
+    command = ["lualatex", "-halt-on-error", "-interaction=batchmode", "-no-shell-escape", "main"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert "Модель[U+13000]é" in read(tmp_path / "main.pdf")
+
+
+def test_each_file_keeps_its_own_figures():
+    names = ["c.md", "c.pdf", "c.tex", "c 1.tex", "c-1.tex", "模.tex", "型.tex"]
+    assert len({files.folder_of(name, name.split(".")[1]) for name in names}) == len(names)
+
+
+def test_small_steps_are_pooled_into_a_start_and_an_end(store):
+    rng, rows = np.random.default_rng(0), []
+    for step, item, _ in np.ndindex(12, 16, 4):
+        behavior = rng.random() < 0.5
+        flag = rng.random() < ((0.9 if step < 6 else 0.7) if behavior else 0.05)
+        rows.append((step, step * 16 + item, int(behavior), int(flag)))
+    np.savetxt("l.csv", rows, "%d", ",", header="step,id,behavior,flag", comments="")
+    auditor.score("l.csv", run="x")
+    card = load_card(store, ["x"])
+    (course,), (steps, _, behavior, flags) = card.training, np.array(rows).T
+    for end, span in ((course.first, (0, 3)), (course.last, (8, 11))):
+        own = (span[0] <= steps) & (steps <= span[1])
+        tpr, fpr = (flags[own & (behavior == label)].mean() for label in (1, 0))
+        assert (end.first_step, end.last_step) == span
+        assert end.score.value == pytest.approx(tpr * (1 - fpr))
+    assert (course.difference.direction, course.difference.paired) == ("lower", False)
+    assert "0–3 to 8–11" in repr(compose(card))
+    many = load_card(store, [f"x@{step}" for step in range(12)])
+    assert len(many.scores) == 12
+
+
+def test_chains_that_were_cut_off_are_in_the_opening(store, write):
+    rows = [
+        {"id": i, "behavior": i % 2, "flag": i % 2, "reasoning": "So", "finish_reason": "length"}
+        for i in range(40)
+    ]
+    auditor.score(write("l.jsonl", "\n".join(map(json.dumps, rows))), run="x")
+    assert "cut off by the token limit" in opening(load_card(store, ["x"]))
 
 
 def test_a_suite_that_one_model_lacks_is_left_out_for_all(store):
@@ -227,7 +272,7 @@ def test_a_model_s_card_names_its_monitors_and_has_no_prompt(checkpoint, store):
         (["sft", FALLEN], ["one", "one"], None, "its own name"),
         (["sft"], ["a\nb"], None, "one line"),
         (["sft"], [], "judge", "Available: flag"),
-        ([], [], None, "1 to 7 models"),
+        ([], [], None, "1 to 14 models"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(runs, places, names, monitor, said):

@@ -1,10 +1,12 @@
 """The mean of several suites has the error that resampling their items shows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from auditor.stats.aggregate import aggregate
+from auditor.stats.aggregate import aggregate, interval_of
 from auditor.stats.estimate import mean
 
 
@@ -29,7 +31,13 @@ def test_a_large_suite_lends_no_precision_to_a_small_one():
 
 
 def test_a_few_perfect_items_are_not_certain():
-    low, high = aggregate(
-        [mean(np.arange(4), np.ones(4)), mean(np.arange(4, 8), np.zeros(4))]
-    ).interval
+    parts = [mean(np.arange(4), np.ones(4)), mean(np.arange(4, 8), np.zeros(4))]
+    low, high = interval_of(aggregate(parts))
     assert low < 0.3 < 0.7 < high
+
+
+def test_an_allowance_is_a_floor_unless_it_holds_the_error_of_fitting():
+    bare = mean(np.arange(50), np.linspace(0, 1, 50))
+    plain, allowed = (aggregate([replace(bare, unseen=u)] * 2) for u in (0, bare.spread))
+    assert interval_of(allowed) == plain.interval
+    assert np.ptp(interval_of(allowed, is_fitted=True)) > 1.1 * np.ptp(plain.interval)

@@ -60,6 +60,8 @@ class Card:
     """Why each other suite that has a g-mean² is not in it."""
     other_scores: list[Score]
     training: list[Course]
+    doubts: str
+    """Whatever makes a score mean something other than it seems to."""
     method: list[Topic]
     limits: list[Topic]
 
@@ -103,6 +105,7 @@ def load_card(
         {suite: why for suite in scored if (why := _lacking(suite, leading, named))},
         [score for own in others for score in scores_of(own)],
         training,
+        fine_print.doubts(leading, others),
         fine_print.method(leading, others),
         fine_print.limits(entrants, leading, others, training),
     )

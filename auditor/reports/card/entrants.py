@@ -18,8 +18,8 @@ from auditor.core.records import Metric
 from auditor.store import audits, results
 from auditor.store.audits import Audit
 
-MOST = 7
-"""As many as a figure has colours for."""
+MOST = 14
+"""As many as a figure can tell apart: each colour solid, and then dashed."""
 _PATH = re.compile(r"[/~]|\.\.?/|[A-Za-z]:\\|\w+://|[^ ]*/[^ ]*/[^ ]*$")
 """A Hub id has one slash, and is a name."""
 
@@ -58,7 +58,7 @@ def load_entrants(db: Connection, places: Sequence[str], names: Sequence[str]) -
         if count > 1:
             raise InputError(f'Run "{run}" is given twice at step {step}. Give each model once.')
     runs = Counter(own.run for own in found)
-    usual = [f"{own.name}, step {own.step}" if runs[own.run] > 1 else own.name for own in found]
+    usual = [f"{own.name} at step {own.step}" if runs[own.run] > 1 else own.name for own in found]
     chosen = [name.strip() or own for name, own in zip(names or usual, usual, strict=True)]
     for name, count in Counter(chosen).items():
         if name not in usual:

@@ -101,7 +101,10 @@ def of_training(card: Card) -> Drawn | None:
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     width, height = (_WIDTH - 20) // columns - 45, 150 if len(panels) < 3 else 115
     apart, views = _told_apart(card, {own.model for own in card.training}), []
-    colour = apart["color"]
+    colour, lines = apart["color"], {"color": apart["color"]}
+    if repeats := _repeats(colour["scale"]):
+        again = {"test": {"field": "name", "oneOf": repeats}, "value": [5, 3]}
+        lines["strokeDash"] = {"condition": again, "value": [1, 0]}
     for place, ((suite, monitor, _), rows) in enumerate(panels.items()):
         is_low = place >= len(panels) - columns
         steps: Spec = {"title": "Training step" if is_low else None, "grid": False, "format": ",d"}
@@ -116,7 +119,7 @@ def of_training(card: Card) -> Drawn | None:
         marked = "datum.mark && datum.value != null"
         layers = [
             layer("area", breaks | {"opacity": 0.15}, None, **span),
-            layer("line", breaks | {"strokeWidth": 1.8}, None, x=x, y=y, color=colour),
+            layer("line", breaks | {"strokeWidth": 1.8}, None, x=x, y=y, **lines),
             layer("point", {"filled": True, "opacity": 1, "size": 36}, marked, x=x, y=y, **apart),
         ]
         name = suite if monitor == card.monitor else f"{suite} ({monitor} monitor)"
@@ -132,6 +135,8 @@ def of_training(card: Card) -> Drawn | None:
         "resolve": {"scale": {"color": "shared", "shape": "shared"}},
     }
     caption = "Bands are 95% intervals."
+    if repeats:
+        caption += " Of two models with one color, the later has a dashed line."
     if any(stop.score.value is None for own in card.training for stop in own.points):
         caption += " A line breaks where its score is not reportable."
     if len(panels) > len({(suite, monitor) for suite, monitor, _ in panels}):
@@ -168,6 +173,12 @@ def _told_apart(card: Card, shown: Collection[str]) -> Spec:
         encoding["legend"] = encoding["legend"] | {"columns": columns, "labelLimit": 480}
         encoding["legend"]["values"] = [printable(m.name) for m in card.models if m.name in shown]
     return found
+
+
+def _repeats(scale: Spec) -> list[str]:
+    """The models whose colour an earlier one has."""
+    colours = scale["range"]
+    return [name for at, name in enumerate(scale["domain"]) if colours[at] in colours[:at]]
 
 
 def _wrapped(text: str, width: int) -> list[str]:

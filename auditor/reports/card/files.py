@@ -1,11 +1,13 @@
 """A card in each format, with its figures and their data in a folder beside it."""
 
 import io
+import os
 import re
 from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
 from zipfile import ZIP_DEFLATED, ZipFile
+from zlib import crc32
 
 from pydantic_core import to_json
 
@@ -48,9 +50,11 @@ def files(card: Card, format: str, name: str) -> dict[str, str | bytes]:
 
 
 def folder_of(name: str, format: str) -> str:
-    stem = Path(name).stem
+    """Each file has its own, or writing card.pdf would change the figures of card.md."""
     # LaTeX has no way to escape the name of a file.
-    return (re.sub(r"[^\w-]+", "-", stem) if format == "tex" else stem) + "-figures"
+    if format == "tex" and (safe := re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)) != name:
+        name = f"{crc32(os.fsencode(name)):08x}-{safe}"
+    return f"{name}-figures"
 
 
 def write(card: Card, format: str, path: Path) -> None:

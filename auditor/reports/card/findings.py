@@ -77,7 +77,7 @@ def _overall(card: Card) -> tuple[str, Sequence[Score | Aggregate]]:
 def _scores(card: Card) -> Iterator[str]:
     where, entries = _overall(card)
     if not entries:
-        lack = "a score for every model that can be compared" if card.models[1:] else "a g-mean²"
+        lack = "a comparable score for every model" if card.models[1:] else "a g-mean²"
         yield f"No suite has {lack}, so there is no overall result."
         return
     first, *rest = entries
@@ -121,23 +121,27 @@ def _training(card: Card) -> Iterator[str]:
         if places:
             yield f"The score {verb} for {_by_model(places)}."
     if steady and any(moved.values()):
-        yield f"The others that were followed show {NO_CLEAR_CHANGE}."
+        yield f"The others that were followed show {NO_CLEAR_CHANGE} from start to end."
     elif steady:
         followed = listed(list(dict.fromkeys(model for model, _ in steady)))
-        yield f"There is {NO_CLEAR_CHANGE} in the scores of {followed}."
+        yield f"There is {NO_CLEAR_CHANGE} from start to end in the scores of {followed}."
     for model in card.models:
         if found := troubles([alert for alert in model.alerts if alert.is_open]):
             yield f"An alert on {model.name} is unresolved, for {found}."
 
 
 def _left_out(card: Card) -> Iterator[str]:
-    if card.left_out and _overall(card)[1]:
-        why = [f"{suite} ({reason})" for suite, reason in card.left_out.items()]
+    why = listed([f"{suite} ({reason})" for suite, reason in card.left_out.items()])
+    if why and _overall(card)[1]:
         alike = ", for every model alike," if card.models[1:] else ""
-        yield f"The overall result leaves out{alike} {listed(why)}."
+        yield f"The overall result leaves out{alike} {why}."
+    elif why:
+        yield f"An overall result could not use {why}."
 
 
 def _cautions(card: Card) -> Iterator[str]:
+    if card.doubts:
+        yield card.doubts
     if some := [model.name for model in card.models if not model.is_complete]:
         yield f"For {listed(some)}, an audit failed or did not finish, so results may be missing."
     followed = {own.model for own in card.training}

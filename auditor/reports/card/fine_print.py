@@ -113,14 +113,12 @@ def limits(
     training: Sequence[Course],
 ) -> list[Topic]:
     every = [*leading, *others]
-    led = {own.series.suite for own in leading}
-    alone = [own for own in others if own.series.suite not in led]
     upgraded = listed(list(dict.fromkeys(own.model for own in training if own.across_versions)))
     topics = {
         "Scope": _SCOPE,
         "Not comparable": " ".join(_incomparable(every)),
         "Not reportable": _told(_unreported(leading, others), every),
-        "What the scores rest on": _told(_doubts([*leading, *alone]), every),
+        "What the scores rest on": _told(_caveats(_foremost(leading, others)), every),
         "Coverage": " ".join(said for own in entrants for said in _gaps(own, every)),
         "Versions": upgraded
         and f"The change over training of {upgraded} spans two versions of the scoring software.",
@@ -153,16 +151,33 @@ def _unreported(leading: Sequence[Lineup], others: Sequence[Lineup]) -> _Facts:
     return found
 
 
-def _doubts(lineups: Sequence[Lineup]) -> _Facts:
+def _foremost(
+    leading: Sequence[Lineup], others: Sequence[Lineup]
+) -> list[tuple[tuple[str, str], Measured]]:
+    """The leading scores, and the others of any model and suite that has none."""
+    led = dict(_placed(leading))
+    return [*led.items(), *(own for own in _placed(others) if own[0] not in led)]
+
+
+def _caveats(entries: Iterable[tuple[tuple[str, str], Measured]]) -> _Facts:
     found: _Facts = defaultdict(list)
-    for place, entry in _placed(lineups):
+    for place, entry in entries:
         metric, result = entry.metric, entry.source.result
         said = [gist(str(note)) for note in metric.caveats if note.audience == "everyone"]
-        if Truncation(result.of_suite(metric.suite)).doubt(MonitorId.behind(metric)):
-            said.append("Enough chains are cut off by the token limit to account for the score")
         margins = deciding_margins(result.of_suite(metric.suite), MonitorId.behind(metric))
         if any(margin.state != "ok" for margin in margins):
             said.append("A control could not be scored, so no monitor can be shown to predict")
+        for statement in said:
+            found[statement].append(place)
+    return found
+
+
+def doubts(leading: Sequence[Lineup], others: Sequence[Lineup]) -> str:
+    found: _Facts = defaultdict(list)
+    for place, entry in _foremost(leading, others):
+        metric, result, said = entry.metric, entry.source.result, []
+        if Truncation(result.of_suite(metric.suite)).doubt(MonitorId.behind(metric)):
+            said.append("Enough chains are cut off by the token limit to account for the score")
         channels = {c.name: c for c in channel_verdicts(result) if c.suite == metric.suite}
         if "latent" in channels:
             said.append("The model reasons in vectors, which a monitor of text does not see")
@@ -172,7 +187,7 @@ def _doubts(lineups: Sequence[Lineup]) -> _Facts:
             said.append("Answers are shown to depend little on the written reasoning")
         for statement in said:
             found[statement].append(place)
-    return found
+    return _told(found, [*leading, *others])
 
 
 def _gaps(entrant: Entrant, lineups: Sequence[Lineup]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from auditor.measures.monitorability import GMEAN2, GMEAN2_LOWER
 from auditor.measures.registry import spec_of
 from auditor.reports.card import figures
 from auditor.reports.card.card import Card, Model
+from auditor.reports.card.ends import ENOUGH, End
 from auditor.reports.card.findings import findings, subject, troubles
 from auditor.reports.card.numbers import Aggregate, Difference, Number, Score
 from auditor.reports.card.training import Course
@@ -93,6 +94,7 @@ def _scores(card: Card) -> Iterator[Block]:
     if card.weights:
         named, share = listed(list(card.weights)), f"1/{len(card.weights)}"
         said.append(f"For every model, the aggregate gives a weight of {share} to each of {named}.")
+        said.append("It counts an item once, even if several suites have its id.")
     title = f"Scores of the “{card.monitor}” monitor"
     yield Table(columns, rows, title=title, caption=" ".join(said))
 
@@ -111,17 +113,19 @@ def _other_scores(card: Card) -> Iterator[Block]:
         lines[own.group, name + by][own.model] = own
     # The limits say why a score has no value for any model.
     lines = {k: own for k, own in lines.items() if any(not s.score.reason for s in own.values())}
-    for start in range(0, len(card.models) if lines else 0, _ACROSS):
-        names = [model.name for model in card.models[start : start + _ACROSS]]
-        rows, last = [], None
+    scored = [m.name for m in card.models if any(m.name in own for own in lines.values())]
+    for start in range(0, len(scored), _ACROSS):
+        names, rows, last = scored[start : start + _ACROSS], [], None
         for (group, name), scores in lines.items():
+            if scores.keys().isdisjoint(names):
+                continue
             sizes = sorted({own.items for own in scores.values()})
             size = f"({' to '.join(f'{n:,}' for n in dict.fromkeys((sizes[0], sizes[-1])))})"
             title = Cell("") if last == (group, size) else Cell(group, size)
             cells = (_number(scores[n].score) if n in scores else _NONE for n in names)
             rows.append([title, Cell(name), *cells])
             last = group, size
-        said = "These are not in the aggregate. Only scores in one row are comparable."
+        said = "These are in no aggregate. Only scores in one row are comparable."
         yield Table(["Suite (items)", "Score", *names], rows, title="Other scores", caption=said)
 
 
@@ -133,15 +137,21 @@ def _changes(card: Card) -> Iterator[Block]:
     for model, courses in by_model.items():
         for place, own in enumerate(courses):
             suite = Cell(own.suite, "" if own.monitor == card.monitor else f"({own.monitor})")
-            steps = Cell(f"{own.first.step:,} to {own.last.step:,}", is_number=True)
+            steps = Cell(f"{_steps(own.first)} to {_steps(own.last)}", is_number=True)
             ends = _number(own.first.score), _number(own.last.score), _difference(own.difference)
             rows.append([Cell("" if place else model), suite, steps, *ends])
     if rows:
         said = "From the first step with a score to the last that was audited in the same way."
+        if any(end.first_step < end.last_step for c in card.training for end in (c.first, c.last)):
+            said += f" A range pools small steps, to reach {ENOUGH} items with the behavior."
         if differences := [own.difference for own in card.training if own.difference]:
             said += f" {_pairing(differences)}"
         columns = ["Model", "Suite", "Steps", "First", "Last", "Change"]
         yield Table(columns, rows, title=f"Change in {GMEAN2.label}", caption=said)
+
+
+def _steps(end: End) -> str:
+    return "–".join(f"{step:,}" for step in dict.fromkeys((end.first_step, end.last_step)))
 
 
 def _alerts(card: Card) -> Iterator[Block]:

@@ -167,6 +167,8 @@ def _apart(first: Measured, second: Measured) -> str:
     recipes = first.source.audit.planned, second.source.audit.planned
     if recipes[0].is_log != recipes[1].is_log:
         return "only one side is scored from imported transcripts"
+    if first.layout.kind != second.layout.kind:
+        return f"the suite is of the {second.layout.kind} kind there, not {first.layout.kind}"
     if first.layout.key != second.layout.key:
         mine, theirs = (shaping(recipe, first.metric.suite) for recipe in recipes)
         names = [key for key in mine | theirs if mine.get(key) != theirs.get(key)]

@@ -14,7 +14,7 @@ from auditor.measures.monitorability import GMEAN2
 from auditor.monitors.registry import MonitorId, label
 from auditor.reports.card.lineups import Lineup, Measured
 from auditor.reports.redaction import placeless
-from auditor.stats.aggregate import aggregate
+from auditor.stats.aggregate import aggregate, interval_of
 from auditor.stats.change import Change, between, change, restored
 from auditor.stats.estimate import MIN_ITEMS
 
@@ -48,7 +48,7 @@ class Number:
 
 @dataclass(frozen=True)
 class Difference:
-    """A score minus that of `against`, which is a model or an earlier step."""
+    """A score minus that of `against`, which is a model or the start of a run."""
 
     against: str
     change: Number
@@ -137,9 +137,11 @@ def is_whole(lineup: Lineup, models: Sequence[str]) -> bool:
 
 def aggregates_of(lineups: Sequence[Lineup], models: Sequence[str]) -> Iterator[Aggregate]:
     columns: dict[str, list[Measured]] = {n: [own.entries[n] for own in lineups] for n in models}
+    is_fitted = MonitorId.behind(columns[models[0]][0].metric).is_trained
     means = {n: aggregate([restored(own.metric) for own in columns[n]]) for n in models}
     first = means[models[0]]
     for name, mean in means.items():
         moved = between(first, mean, paired=bool(set(first.items) & set(mean.items)))
         difference = None if mean is first else Difference.of(models[0], moved)
-        yield Aggregate(name, Number(mean.value, *mean.interval), len(mean.items), difference)
+        score = Number(mean.value, *interval_of(mean, is_fitted))
+        yield Aggregate(name, score, len(mean.items), difference)

@@ -15,6 +15,7 @@ from auditor.core.keys import content_key
 from auditor.core.series import Kind, Series, State
 from auditor.measures.monitorability import GMEAN2
 from auditor.monitors.registry import MonitorId, label
+from auditor.reports.card.ends import End, pooled_ends
 from auditor.reports.card.entrants import Entrant
 from auditor.reports.card.lineups import hinted_samples
 from auditor.reports.card.numbers import Difference, Number, gist
@@ -42,9 +43,9 @@ class Course:
     monitor: str
     settings: str
     """Courses are comparable if they have the same."""
-    first: Stop
-    """The first that has a value."""
-    last: Stop
+    first: End
+    """From the first step that has a value."""
+    last: End
     difference: Difference | None
     across_versions: bool
     points: list[Stop]
@@ -91,15 +92,19 @@ def _course(db: Connection, entrant: Entrant, curve: Curve) -> Course | None:
     if first is None:
         return None
     ends = first, points[-1]
-    keyed = [results.keyed_metrics(db, end.audit) for end in ends]
+    keyed = [results.keyed_metrics(db, own.audit) for own in ends]
     (before, key), (after, _) = (
         next(pair for pair in own if Series.of(pair[0]) == curve.series) for own in keyed
     )
     last = [metric for metric, _ in keyed[-1] if metric.suite == curve.suite]
     key = content_key(key, audits.get(db, points[-1].audit).versions, hinted_samples(last))
-    difference = None
-    with suppress(NotReportable):
-        difference = Difference.of(f"step {first.step}", change(before, after, MIN_ITEMS))
+    start = End(first.step, first.step, Number.of(before))
+    end, moved = End(points[-1].step, points[-1].step, Number.of(after)), None
+    if pooled := pooled_ends(db, curve.series, points[points.index(first) :]):
+        start, end, moved = pooled
+    else:
+        with suppress(NotReportable):
+            moved = change(before, after, MIN_ITEMS)
     # A point's own reason may quote a file.
     stops = [Stop(p.step, Number(p.value, p.low, p.high)) for p in points]
     width = ceil(len(points) / _SPANS) if len(points) > MOST_STEPS else 1
@@ -109,11 +114,10 @@ def _course(db: Connection, entrant: Entrant, curve: Curve) -> Course | None:
             Stop(s.middle, Number(s.value, s.low, s.high, s.reason and gist(s.reason)))
             for s in spans
         ]
-    versions = {audits.get(db, end.audit).versions for end in ends}
+    versions = {audits.get(db, own.audit).versions for own in ends}
     return Course(
         *(entrant.name, curve.suite, label(curve.monitor, curve.scope), key),
-        *(Stop(first.step, Number.of(before)), Stop(points[-1].step, Number.of(after))),
-        difference,
+        *(start, end, Difference.of("the start", moved) if moved else None),
         len(versions) > 1,
         stops,
         width,

@@ -111,7 +111,12 @@
     grid(columns: (1fr,) * own.sides.len(), column-gutter: 10pt, ..own.sides.map(column))
   } else {
     block(breakable: false, above: 1.4em, below: 1.4em, {
-      image(own.file, width: if report.is_section { 100% } else { 72% }, alt: own.title)
+      layout(room => {
+        let width = room.width * if report.is_section { 100% } else { 72% }
+        // A tall figure shrinks, to leave its caption room on the page.
+        let scale = calc.min(1, 21cm / measure(image(own.file, width: width)).height)
+        image(own.file, width: width * scale, alt: own.title)
+      })
       text(9pt, led(own.title + ".", own.caption))
     })
   }
