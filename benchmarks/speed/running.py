@@ -26,6 +26,7 @@ CONTESTS = {
     "generation:capture": ("capture",),
     "probing:contest": ("probes",),
     "gmean:contest": ("gmean",),
+    "text:contest": ("text-cpu", "text-auroc"),
     "audits:overhead": ("audit",),
     "served:contest": ("served",),
     "audits:scale": ("scale",),
