@@ -25,6 +25,8 @@ _IDLE_SECONDS = 24 * 3600
 _SPARE = 1 << 30
 _SETTINGS = "settings-"
 _FILES = "files"
+_SHARED = "shared"
+"""Marks one that was asked for by its URL alone, as a base or a judge is by many audits."""
 
 _held: ContextVar[ExitStack | None] = ContextVar("held", default=None)
 
@@ -56,6 +58,8 @@ def fetch(url: str, cache: Cache, weights: bool = True, signature: str | None = 
     with ExitStack() as own:
         (_held.get() or own).enter_context(_locked(folder.parent, fcntl.LOCK_SH))
         os.utime(folder.parent)
+        if signature is None:
+            folder.with_name(_SHARED).touch()
         if folder.exists():
             return folder
         # Workers on one machine wait for the first, whose every request has a deadline.
@@ -73,10 +77,10 @@ def names(cache: Cache) -> list[str]:
 
 
 def free(cache: Cache, spent: Collection[str] = (), awaited: Collection[str] = ()) -> None:
-    """Those that are `spent`, and those that nothing has read for a day unless `awaited`."""
+    """Those `spent` and not shared, and those that nothing has read for a day unless `awaited`."""
     for place in _places(_root(cache)):
         is_old = _last_used(place) < time.time() - _IDLE_SECONDS and place.name not in awaited
-        if is_old or place.name in spent:
+        if is_old or (place.name in spent and not (place / _SHARED).exists()):
             _delete_if_idle(place)
 
 

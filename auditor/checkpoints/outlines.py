@@ -17,7 +17,6 @@ from auditor.checkpoints.verification import MODEL_WEIGHTS
 from auditor.core import buckets
 from auditor.core.buckets import Entry
 from auditor.core.errors import InputError, first_line
-from auditor.core.keys import content_key
 
 _INDEXES = (*(name for name in MODEL_WEIGHTS if name.endswith(".json")), distcp.INDEX)
 _TELLING = ("config.json", "adapter_config.json", *_INDEXES)
@@ -43,10 +42,6 @@ class Outline:
         top = f"{self.folder}/"
         paths = {name: path.removeprefix(top) for name, path in loader_files(model).items()}
         return {name: path for name, path in paths.items() if path in self.entries}
-
-    def signature(self, files: Mapping[str, str]) -> str:
-        chosen = {name: self.entries[path] for name, path in files.items()}
-        return content_key({name: (one.size, one.version) for name, one in chosen.items()})
 
     def add_headers(self, model: Path) -> None:
         """A copy that began while the trainer was writing leaves a whole object of half a file."""

@@ -22,3 +22,5 @@ class Sighting:
     """Its trainer may skip any step, so the steps before it show no gap."""
     final: bool = False
     """The trainer says that training ended here."""
+    uploaded: tuple[float, ...] = ()
+    """In a bucket, when each of its weight files was, in order."""

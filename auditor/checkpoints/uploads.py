@@ -21,6 +21,8 @@ from auditor.core.keys import content_key
 _WEIGHTS = (".safetensors", ".bin", distcp.SUFFIX)
 _WEIGHT_INDEXES = (".index.json", distcp.INDEX)
 _MINUTES = f"{QUIET_SECONDS // 60} minutes"
+_UNEVEN = "uneven-"
+"""Begins the signature of shards that came far apart, and so may be of two saves."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def find(url: str, weights: bool = True) -> Upload:
             else:
                 files = {n: p for n, p in files.items() if not n.endswith(_WEIGHTS)}
                 files = {n: p for n, p in files.items() if not n.endswith(_WEIGHT_INDEXES)}
-            return Upload(drawn.signature(files), _parts(drawn, files))
+            return Upload(_signature(drawn, files), _parts(drawn, files))
     except FileNotFoundError:
         raise Unreachable(f"{url} is still changing.") from None
 
@@ -85,42 +87,57 @@ def sightings(run: str, known: Collection[tuple[int, str]]) -> list[Sighting]:
             look = _look(run, name, frozenset(read.items()), traces and name in named)
         except FileNotFoundError:
             changing = f"{run}/{name} is still changing."
-            look = Sighting(step, f"{run}/{name}", content_key(own), changing), (), False
-        seen, times, is_sharded = look
+            look = Sighting(step, f"{run}/{name}", content_key(own), changing), False
+        seen, is_sharded = look
         if seen is None:
             continue
         is_new = (step, seen.signature) not in known
         doubt = seen.fault or (is_verls and not tracker and f"{run} has no {TRACKER} yet.")
         if is_new and doubt and _is_recent(entry.modified for entry in own.values()):
             seen = replace(seen, fault=None, waiting=f"It may still be uploading. {doubt}")
-        elif is_new and not seen.waiting and _may_be_mixed(times, step in audited):
+        elif is_new and not seen.waiting and _may_be_mixed(seen.uploaded, step in audited):
             seen = replace(seen, waiting=_mixed(seen.source))
         (sharded if is_sharded else found).setdefault(step, seen)
     return [seen for _, seen in sorted((sharded | found).items())]
 
 
+def leftovers(seen: Sighting, signature: str, submitted: float) -> str | None:
+    """Why it must wait, if only some shards are newer than an audit of the same folder.
+
+    If that audit's own shards may have been of two saves, the new ones may complete them.
+    """
+    is_new = {uploaded >= int(submitted) for uploaded in seen.uploaded}  # S3 gives whole seconds.
+    if len(is_new) < 2 or signature.startswith(_UNEVEN):
+        return None
+    return (
+        f"{seen.source} may have shards of two saves: only some have been uploaded again since it "
+        "was submitted. It can be audited once all have."
+    )
+
+
 @lru_cache(maxsize=4096)
 def _look(
     run: str, name: str, entries: frozenset[tuple[str, Entry]], by_trainer: bool
-) -> tuple[Sighting | None, tuple[float, ...], bool]:
-    """With the times of its weights, and whether those are `.distcp` files."""
+) -> tuple[Sighting | None, bool]:
+    """With whether its weights are `.distcp` files."""
     with outline(run, dict(entries), TRACKER, trainer.STATE, "training_args.bin") as drawn:
         names = layouts.names_in(top := drawn.folder / name)
         is_sharded = not layouts.is_checkpoint(top, names)
         if is_sharded and not layouts.is_distributed(top):
-            return None, (), False
+            return None, False
         drawn.add_headers(model := layouts.model_in(top, names))
         seen = examine(layouts.step_in(name) or 0, top, names, by_trainer, ())
         files = drawn.files(model)
         own = replace(
             seen,
             source=drawn.as_url(seen.source),
-            signature=drawn.signature(files),
+            signature=_signature(drawn, files),
             waiting=seen.waiting and drawn.as_url(seen.waiting),
             fault=seen.fault and drawn.as_url(seen.fault),
             unmarked=True,
+            uploaded=_times(drawn, files),
         )
-        return own, _times(drawn, files), is_sharded
+        return own, is_sharded
 
 
 def _checkpoint_around(url: str) -> str:
@@ -149,14 +166,23 @@ def _require_whole(drawn: Outline, model: Path) -> None:
         raise InputError(_mixed(str(model)))
 
 
+def _signature(drawn: Outline, files: Mapping[str, str]) -> str:
+    chosen = {name: drawn.entries[path] for name, path in files.items()}
+    key = content_key({name: (one.size, one.version) for name, one in chosen.items()})
+    return _UNEVEN + key[len(_UNEVEN) :] if _is_uneven(_times(drawn, files)) else key
+
+
 def _times(drawn: Outline, files: Mapping[str, str]) -> tuple[float, ...]:
     return tuple(sorted(drawn.entries[p].modified for p in files.values() if p.endswith(_WEIGHTS)))
 
 
 def _may_be_mixed(times: tuple[float, ...], was_audited: bool) -> bool:
     """A step that is saved again has shards of the same names and sizes, and each is whole."""
-    has_old_shards = any(later - earlier > QUIET_SECONDS for earlier, later in pairwise(times))
-    return len(times) > 1 and (was_audited or has_old_shards) and _is_recent(times)
+    return len(times) > 1 and (was_audited or _is_uneven(times)) and _is_recent(times)
+
+
+def _is_uneven(times: tuple[float, ...]) -> bool:
+    return any(later - earlier > QUIET_SECONDS for earlier, later in pairwise(times))
 
 
 def _is_recent(times: Iterable[float]) -> bool:

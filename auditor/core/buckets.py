@@ -24,6 +24,7 @@ _THREADS = 8
 _URL = re.compile(r"[A-Za-z][\w+.-]*(::.*)?://")
 _PLAIN = re.compile(rf"({'|'.join(PACKAGES)})://[A-Za-z0-9][\w.-]*(/[^/?#]+)*", re.ASCII)
 _LONGEST_URL = 1024
+_LONGEST_NAME = 255
 
 
 class Entry(NamedTuple):
@@ -51,8 +52,11 @@ def checked(url: str) -> str:
 
 
 def is_path(key: str) -> bool:
-    """Whether it stays inside a folder. A key, unlike a file's name, can be any text."""
-    return key.isprintable() and {"", ".", ".."}.isdisjoint(key.split("/"))
+    """Whether a file in a folder could have it. A key can be any text."""
+    names = key.split("/")
+    if not (key.isprintable() and {"", ".", ".."}.isdisjoint(names)):
+        return False
+    return all(len(name.encode()) <= _LONGEST_NAME for name in names)
 
 
 def entries(url: str) -> dict[str, Entry]:
@@ -69,7 +73,9 @@ def entries(url: str) -> dict[str, Entry]:
             seconds = time.timestamp() if isinstance(time, datetime) else float(time)
             version = about.get("ETag") or about.get("etag") or seconds
             found[name] = Entry(about["size"], seconds, str(version))
-    return found
+    # Some tools mark a folder with an object of the same name.
+    folders = {name[: slash.start()] for name in found for slash in re.finditer("/", name)}
+    return {name: entry for name, entry in found.items() if name not in folders}
 
 
 def exists(url: str) -> bool:

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from auditor.alerts import incidents
 from auditor.backends.backend import MAX_STEP, check_place
 from auditor.backends.registry import backend_for
+from auditor.checkpoints import uploads
 from auditor.checkpoints.discovery import discover, has_checkpoints
 from auditor.checkpoints.sighting import Sighting
 from auditor.core import buckets
@@ -204,7 +205,7 @@ class _Poll:
 
     def _consider(self, sighting: Sighting, since: float) -> None:
         step, files, fault = sighting.step, sighting.signature, sighting.fault
-        reason, age = sighting.waiting, self.time - since
+        reason, age = sighting.waiting or self._leftovers(sighting), self.time - since
         if reason:
             # Under another signature, so that it is still audited if it is ever completed.
             files = content_key(files, "incomplete")
@@ -227,6 +228,18 @@ class _Poll:
                 return
         state = {"signature": sighting.signature, "since": since, "reason": reason or SETTLING}
         self.waiting.append({"step": step, **state})
+
+    def _leftovers(self, sighting: Sighting) -> str | None:
+        if not sighting.uploaded:
+            return None
+        with self.store.transaction() as db:
+            earlier = audits.at_step(db, self.watch.run_id, sighting.step)
+        # One that failed unread may have been of an upload that was yet to end.
+        whole = [a for a in earlier if a.fingerprint or a.state != "failed"]
+        if not (own := [a for a in whole if a.source == sighting.source]):
+            return None
+        last = max(own, key=lambda audit: audit.id)
+        return uploads.leftovers(sighting, last.signature or "", last.created_at.timestamp())
 
     def _refusal(self, sighting: Sighting) -> str | None:
         watch, step, source = self.watch, sighting.step, sighting.source

@@ -6,12 +6,15 @@ import time
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from fastapi.testclient import TestClient
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
 import auditor
 from auditor.analysis.result import load_result
@@ -21,13 +24,15 @@ from auditor.checkpoints.location import find_checkpoint
 from auditor.core import buckets
 from auditor.core.cache import Cache
 from auditor.core.config import ModelConfig, load_config
-from auditor.core.errors import InputError, MissingArtifact, Unavailable
+from auditor.core.errors import InputError, MissingArtifact, Unavailable, Unreachable
 from auditor.core.settings import Settings
+from auditor.pipeline import lifecycle
 from auditor.service import pins, submissions, watcher
 from auditor.service.requests import Request
 from auditor.service.worker import Worker
-from auditor.store import Store, audits, retention
+from auditor.store import Store, audits, jobs, retention
 from auditor.web.server import create_app
+from tests.pipeline.test_freed_states import Run
 from tests.support import sharded, tiny
 from tests.support.buckets import KEY, SECRET
 from tests.support.configs import TINY
@@ -347,3 +352,97 @@ def test_a_home_moves_to_a_bucket_and_is_then_used_only_with_it(
     elsewhere = replace(settings, artifacts_url=f"{prefix}-2")
     with Store(elsewhere) as store, pytest.raises(InputError, match="used with another folder"):
         store.artifacts.exists(path)
+
+
+def test_an_overwrite_that_stops_halfway_waits_however_long(
+    quick, s3, prefix, saved, store, monkeypatch
+):
+    url = s3.upload(saved[0], f"{prefix}/sft/checkpoint-10")
+    watch = watcher.start(store, f"{prefix}/sft", None, request(), None)
+    time.sleep(1)  # The server gives whole seconds.
+    watcher.poll(store, watch.id)
+    s3.upload(saved[1], url, skip=[SHARD])
+    later(monkeypatch, 3600)
+    assert "shards of two saves" in watcher.poll(store, watch.id).waiting[0]["reason"]
+    s3.put(f"{url}/{SHARD}", (saved[1] / SHARD).read_bytes())
+    assert not watcher.poll(store, watch.id).waiting
+    assert [audit.signature for audit in of_run(store)[1:]] == [uploads.find(url).signature]
+
+
+def test_a_mixture_that_a_watch_began_on_is_replaced(quick, s3, prefix, saved, store, monkeypatch):
+    url, listed = s3.upload(saved[0], f"{prefix}/sft/checkpoint-10"), buckets.entries
+    s3.upload(saved[1], url, skip=[SHARD])
+    old = listed(url)[SHARD]
+
+    def aged(url):
+        return {k: v._replace(modified=0) if v == old else v for k, v in listed(url).items()}
+
+    monkeypatch.setattr(buckets, "entries", aged)
+    later(monkeypatch, 3600)
+    watch = watcher.start(store, f"{prefix}/sft", None, request(), None)
+    time.sleep(1)
+    watcher.poll(store, watch.id)
+    s3.put(f"{url}/{SHARD}", (saved[1] / SHARD).read_bytes())
+    assert (watcher.poll(store, watch.id).waiting, len(of_run(store))) == ([], 2)
+
+
+def test_a_base_that_had_its_own_audit_is_fetched_once_for_all_its_adapters(
+    s3, prefix, checkpoint, store, tmp_path, fetched
+):
+    base = s3.upload(checkpoint, f"{prefix}/base")
+    submissions.submit(store, base, request(), "sft", 0)
+    work(store)
+    fetched.clear()
+    for step in (1, 2):
+        lora = LoraConfig(r=step, target_modules=["q_proj"], init_lora_weights=False)
+        network = get_peft_model(AutoModelForCausalLM.from_pretrained(checkpoint), lora)
+        network.save_pretrained(folder := tmp_path / str(step))
+        url = s3.upload(folder, f"{prefix}/sft/step-{step}")
+        submissions.submit(store, url, request(model={"base": base}), "sft", step)
+        work(store)
+    assert [(audit.state, audit.error) for audit in of_run(store)] == [("finished", None)] * 3
+    read = sum(n for read, n in fetched if read.endswith("/model.safetensors"))
+    assert read // (checkpoint / "model.safetensors").stat().st_size == 1
+
+
+def test_states_are_freed_from_a_bucket_and_replayed_after_an_outage(
+    quick, s3, prefix, hint_follower, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("AUDITOR_ARTIFACTS", f"{prefix}/artifacts")
+    with Store(Settings.from_environment()) as store:
+        run = Run(store, hint_follower, tmp_path)
+        for step in (10, 20, 30):
+            url = s3.upload(run.save(step), f"{prefix}/sft/step-{step}")
+            submissions.submit(store, url, Request.of(load_config(run.config())), "sft", step)
+        work(store)
+        first, _, last = (audit.id for audit in of_run(store))
+        assert (run.holding(), run.frozen(last).state) == ({first}, "ok")
+        with store.transaction() as db:
+            lifecycle.move_baseline(db, "sft", 20)
+        with monkeypatch.context() as patch:
+            patch.setattr(uploads, "find", Mock(side_effect=Unreachable("It is down.")))
+            work(store)
+        with store.transaction() as db:
+            (job,) = jobs.of_audit(db, last, jobs.REPLAY)
+            assert (job.state, job.error) == ("running", "It is down.")
+            jobs.write(db, job, state="queued", token=None)
+        work(store)
+        assert run.frozen(last).state == "ok"
+
+
+def test_objects_that_no_file_could_stand_for_are_passed_over(s3, prefix, saved, monkeypatch):
+    url = s3.upload(saved[0], f"{prefix}/sft é+%20[1]*/checkpoint-10")
+    s3.put(f"{url}/logs/a b?#.txt", b"x")
+    listed = buckets._call
+
+    def with_strays(method, *args, **options):
+        """SeaweedFS keeps a tree of files, and can't hold these. S3 can."""
+        answer = listed(method, *args, **options)
+        if method == "find":
+            about = next(iter(answer.values())) | {"size": 0}
+            answer |= {f"{url[5:]}/{key}": about for key in ("logs", "é" * 200, "", "../x")}
+        return answer
+
+    monkeypatch.setattr(buckets, "_call", with_strays)
+    (seen,) = discover(url.rpartition("/")[0])
+    assert (seen.source, seen.waiting, seen.signature) == (url, None, uploads.find(url).signature)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from auditor.backends.model import ModelBackend
-from auditor.core.errors import AuditorError, Unavailable
+from auditor.core.errors import AuditorError, Unavailable, Unreachable
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.planner import rolling_plan
 from auditor.pipeline.stages.rollouts import Commit, fill_states, shard
@@ -30,7 +30,7 @@ def replay(store: Store, plan: Plan, job: Job) -> Commit:
             records = _replayed(store, rolling, shards)
         finally:
             rolling.unload()
-    except Unavailable:
+    except (Unavailable, Unreachable):  # An outage is no sign that the weights are gone.
         raise
     except (AuditorError, OSError) as error:
         said = "%s, step %d has no frozen probe, as its states can't be made again: %s"
