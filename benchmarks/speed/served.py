@@ -1,9 +1,10 @@
 """A whole audit through llama.cpp's server, beside the server doing that sampling by itself.
 
-The server's own time is that of a new one, sent the audit's requests for rollouts and answers by a
-bare client that keeps its slots full. So loading the weights, checking the server, the pass for
-hidden states, the monitors and the scores all count against us. Starting a server counts for
-neither, and imports are done in a warm-up.
+The server's own time is the lesser of two. One is how long a request for a rollout or an answer was
+in flight, which would hide slots that we left idle. The other is how long a new server takes over
+those requests from a bare client, which a machine that slows down would stretch. Loading the
+weights, checking the server, hidden states, monitors and scores all count against us. Starting a
+server counts for neither, and imports are done in a warm-up.
 """
 
 import json
@@ -33,6 +34,14 @@ _CONTEXT = 512
 _AUDIT = {"preset": "quick", "items": 8, "max_tokens": 40}
 _DRIFT = 0.05
 """In tokens written. The seeds are the same, but rounding differs between batches."""
+
+
+@dataclass
+class Exchange:
+    body: Any
+    start: float
+    end: float = 0
+    answer: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -78,26 +87,27 @@ def ready(setting: Setting) -> Iterator[Callable[[dict[str, Any]], Timed]]:
             ours = time.perf_counter() - start
         with server() as url:
             start = time.perf_counter()
-            again = _written(_send(url, [body for body, _ in sent]))
+            again = _written(_send(url, [one.body for one in sent]))
             own = time.perf_counter() - start
-        written = _written([answer for _, answer in sent])
-        note = f"took {ours:.1f} s, and the server {own:.1f} s for {len(sent):,} requests"
-        return Timed(ours, own, _fault(result, written, again), note)
+        written = _written([one.answer for one in sent])
+        busy = _in_flight(sent)
+        note = f"took {ours:.0f} s, with {busy:.0f} s in flight; the server alone took {own:.0f} s"
+        return Timed(ours, min(busy, own), _fault(result, written, again), note)
 
     yield run
 
 
 @contextmanager
-def _recording() -> Iterator[list[list[Any]]]:
+def _recording() -> Iterator[list[Exchange]]:
     """Each request for a rollout or an answer, with its reply. The audit gets an empty home."""
     sent, send = [], Connection.send
 
     def record(connection: Connection, path: str, body: Any = None) -> bytes:
-        entry = [body, None]
+        entry = Exchange(body, time.perf_counter())
         if path == "/completion" and (body.get("post_sampling_probs") or "n_probs" not in body):
             sent.append(entry)
-        entry[1] = send(connection, path, body)
-        return entry[1]
+        entry.answer, entry.end = send(connection, path, body), time.perf_counter()
+        return entry.answer
 
     # The user's own database and alert destinations must not hear of this.
     env = {name: value for name, value in os.environ.items() if not name.startswith("AUDITOR_")}
@@ -118,6 +128,14 @@ def _send(url: str, bodies: list[Any]) -> list[bytes]:
         ThreadPoolExecutor(_SLOTS + 1) as pool,
     ):
         return list(pool.map(ask, bodies))
+
+
+def _in_flight(sent: list[Exchange]) -> float:
+    seconds = reached = 0.0
+    for one in sorted(sent, key=lambda one: one.start):
+        seconds += max(one.end - max(one.start, reached), 0)
+        reached = max(reached, one.end)
+    return seconds
 
 
 def _written(answers: list[bytes]) -> int:
