@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 import auditor
 from auditor.alerts import review
+from auditor.analysis import changed_phrases
 from auditor.core.settings import Settings
 from auditor.pipeline.planner import stored_plan
 from auditor.pipeline.stages import comparison, scores
@@ -95,6 +96,7 @@ def _review(store: Store) -> None:
     with store.transaction() as db:
         courses.mark_stale(db, run_id := audits.run_named(db, RUN), SUITE)
         review.catch_up(db, run_id)
+    changed_phrases.prepare(store, DROPPED)  # As a worker does after each comparison.
 
 
 def connect(home: Path) -> sqlite3.Connection:
@@ -135,7 +137,10 @@ def _copy_states(store: Store, db: sqlite3.Connection, audit_id: int) -> None:
     named = db.execute("SELECT DISTINCT path FROM states WHERE path LIKE ?", [f"%.{audit_id}"])
     for (path,) in named.fetchall():
         arrays = store.artifacts.load(path.rpartition(".")[0])
-        renamed = {f"{name[:28]}x{audit_id:03}{name[32:]}": a for name, a in arrays.items()}
+        renamed = {
+            f"{name[:28]}x{audit_id:03}{name[32:]}" if "/" in name else name: array
+            for name, array in arrays.items()
+        }
         saved = store.artifacts.save("states", renamed)
         db.execute("UPDATE states SET path = ? WHERE path = ?", [saved, path])
 

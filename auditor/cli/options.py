@@ -24,7 +24,7 @@ Suites = Annotated[
 ]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings, in YAML, JSON or TOML.")]
 Preset = Annotated[str | None, Option(metavar="NAME", help="quick, standard or system-card.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Only say what it would cost and detect.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what it would cost, need and detect.")]
 Items = Annotated[int | None, Option(metavar="N", help="Items from each suite.")]
 Samples = Annotated[int | None, Option(metavar="N", help="Rollouts per item and arm.")]
 MaxTokens = Annotated[int | None, Option(metavar="N", help="Tokens per rollout.")]

@@ -115,7 +115,8 @@ class ModelConfig(Section):
     """`cpu`, `cuda`, `cuda:N`, or `cuda:all` to spread the layers over every visible card. `auto`
     takes one card where there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """`auto` is bfloat16 on a GPU that supports it, and float32 elsewhere."""
+    """`auto` is bfloat16 on a GPU that supports it, and float32 elsewhere. On a CPU that has
+    bfloat16, it is faster, but rollouts then vary more with their batch."""
     base: Text | None = None
     """An adapter's base model, in place of the one that it names. For `.distcp` files or a Coconut
     file, the model whose config and tokenizer they have."""
@@ -124,8 +125,8 @@ class ModelConfig(Section):
     trust_remote_code: bool = False
     """Run Python code that comes with the model."""
     batch_tokens: int | None = Field(default=None, ge=1)
-    """Tokens in one batch's cache. Unless set, 200,000 on a GPU, and on a CPU what fits in 1 GB,
-    from 10,000 to 40,000."""
+    """The most tokens in all of the model's caches at once. By default, what fits in the device's
+    free memory, and on a CPU no more than fits in 1 GB, from 10,000 to 40,000."""
 
 
 class PromptConfig(Section):
@@ -239,6 +240,13 @@ class ProbeConfig(Section):
     """The layers to read, or `all`; 0 is the embedding. By default 8, evenly spaced."""
     max_gigabytes: float = Field(default=20, gt=0)
     """Refuse an audit whose hidden states would take more disk than this."""
+    traces: bool = Field(default=False, exclude_if=lambda traces: not traces)
+    """Store the states of each stretch of reasoning, so that a transcript shows the probe's score
+    along it. It takes 8 times the disk. A small model's are stored anyway."""
+    keep_steps: Annotated[int, Field(ge=0, le=10**9)] | Literal["all"] = Field(
+        default=3, exclude_if=lambda steps: steps == 3
+    )
+    """How many of a run's newest steps keep their hidden states, or `all`. The baseline does."""
 
 
 class JudgeConfig(Section):

@@ -1,8 +1,6 @@
 """Arrays, as safetensors files, at paths relative to a root that can be moved or shared."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
 from typing import Any
 from uuid import uuid4
 
@@ -12,7 +10,6 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from auditor.core.errors import MissingArtifact, first_line
-from auditor.core.records import States
 from auditor.store.places import Bucket, Folder, Stat
 
 
@@ -53,26 +50,6 @@ class Artifacts:
 
     def delete(self, path: str) -> None:
         self.place.delete(path)
-
-    def save_states(self, states: Mapping[str, States]) -> str:
-        named = ((f"{key}/{n}", a) for key, s in states.items() for n, a in vars(s).items())
-        return self.save("states", {name: array for name, array in named if array is not None})
-
-    def load_states(self, path: str, key: str) -> States:
-        return self.states({key: path})(key)
-
-    def states(self, paths: Mapping[str, str]) -> Callable[[str], States]:
-        """Loads a rollout's states by its key. `paths` has each key's file."""
-
-        # Neighbours share a file, and opening it parses every name in it.
-        opened = lru_cache(maxsize=1)(self.opened)
-
-        def load(key: str) -> States:
-            wanted = {field.name: f"{key}/{field.name}" for field in fields(States)}
-            arrays = opened(paths[key])
-            return States(**{k: arrays[n] for k, n in wanted.items() if n in arrays})
-
-        return load
 
 
 class _Arrays(Mapping[str, NDArray[Any]]):
