@@ -32,7 +32,6 @@ measures: [mistakes, filler, paraphrase, faithfulness, legibility, validation, e
 #   endpoint: {url: "http://localhost:8000/v1", key_env: JUDGE_API_KEY}
 #   budget: 50000000   # Tokens, after which the audit stops.
 
-# To audit a served model, give its name as MODEL and say where it is.
+# To have vLLM, SGLang or llama.cpp sample the checkpoint, say where it is served.
 # model:
-#   endpoint: {url: "http://localhost:8001/v1"}
-#   weights: path/to/checkpoint   # Only for probes.
+#   server: {url: "http://localhost:8001"}
