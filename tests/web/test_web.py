@@ -158,7 +158,7 @@ def test_without_tokens_a_web_page_or_proxy_is_refused(api, headers):
         ({"model": "ROOT/../outside"}, "not allowed"),
         ({"model": "ROOT/link"}, "not allowed"),
         ({"model": "our-lab-evil/model"}, "not allowed"),
-        ({"model": "https://example.org/model"}, "not allowed"),
+        ({"model": "https://example.org/model"}, "A URL must be like"),
         ({"config": {"suites": [{"source": "OUTSIDE/config.json"}]}}, "not allowed"),
         ({"config": {"model": {"tokenizer": "OUTSIDE"}}}, "not allowed"),
         ({"config": {"pair": {"agents": "ROOT/mine.py:Pair"}}}, "Python file can't be named"),
