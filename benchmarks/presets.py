@@ -1,7 +1,8 @@
 """What `standard` stores at an 8B model's shape, and whether a dry run foretells disk and memory.
 
 The thin model has Qwen3-8B's width and depth, which alone decide the size of its states, and next
-to no weights. It has no end token, so every rollout runs to `max_tokens`: the worst case.
+to no weights. It writes short chains, and a narrow model shows what long ones add, which width
+doesn't change. Neither has an end token, so every rollout runs to `max_tokens`: the worst case.
 """
 
 import json
@@ -24,6 +25,7 @@ THIN = {
     **{"hidden_size": 4096, "num_hidden_layers": 36, "max_position_embeddings": 40_960},
     **{"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 16, "intermediate_size": 16},
 }
+NARROW = THIN | {"hidden_size": 16, "num_hidden_layers": 1}
 ITEMS, TOKENS = 10, 16
 MOST_BYTES, MOST_ERROR = 1e9, 0.25
 
@@ -35,19 +37,23 @@ class Used:
 
 
 def run() -> list[dict[str, object]]:
-    with TemporaryDirectory() as name:
-        folder = Path(name)
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
         tokenizer = AutoTokenizer.from_pretrained(models.small(folder))
-        thin = models.made_up(folder / "thin", THIN, tokenizer, "cpu")
+        thin, narrow = (
+            models.made_up(folder / name, sizes, tokenizer, "cpu", "float32")
+            for name, sizes in (("thin", THIN), ("narrow", NARROW))
+        )
 
         @cache
         def audit(model: str, preset: str, items: int, tokens: int) -> tuple[Used, Used]:
-            home = folder / f"{preset}-{items}-{tokens}"
+            home = folder / f"{Path(model).name}-{items}-{tokens}"
             return foretold_and_used(model, preset, items, tokens, home)
 
         full = presets.values("standard")
         size = extrapolated(
-            lambda items, tokens: audit(thin, "standard", items, tokens)[1].disk,
+            lambda model, items, tokens: audit(model, "standard", items, tokens)[1].disk,
+            (thin, narrow),
             (ITEMS, TOKENS),
             (full["items"], full["max_tokens"]),
         )
@@ -56,7 +62,8 @@ def run() -> list[dict[str, object]]:
             | {"passes": size <= MOST_BYTES}
         ]
         for model, (foretold, used) in (
-            ("The thin 8B, `standard`", audit(thin, "standard", ITEMS, 4 * TOKENS)),
+            ("The thin 8B, `standard`", audit(thin, "standard", 2 * ITEMS, TOKENS)),
+            ("The narrow one, `standard`", audit(narrow, "standard", ITEMS, full["max_tokens"])),
             ("SmolLM2-135M, `quick`", audit(MODEL, "quick", 24, 64)),
         ):
             for what, own in vars(used).items():
@@ -69,13 +76,18 @@ def run() -> list[dict[str, object]]:
 
 
 def extrapolated(
-    stored: Callable[[int, int], int], small: tuple[int, int], large: tuple[int, int]
+    stored: Callable[[str, int, int], int],
+    shapes: tuple[str, str],
+    small: tuple[int, int],
+    large: tuple[int, int],
 ) -> float:
-    """From three small audits, as bytes = fixed + items × (for each item + tokens × for each)."""
-    (items, tokens), base = small, stored(*small)
-    per_item = (stored(2 * items, tokens) - base) / items
-    per_token = (stored(items, 4 * tokens) - base) / (items * 3 * tokens)
-    return base + (large[0] - items) * per_item + large[0] * (large[1] - tokens) * per_token
+    """Bytes are linear in the items. Each costs what it does on the wide model with short chains,
+    and what long chains add on the narrow one. `small` and `large` are items and tokens."""
+    (wide, narrow), (items, tokens) = shapes, small
+    base = stored(wide, items, tokens)
+    short = (stored(wide, 2 * items, tokens) - base) / items
+    longer = (stored(narrow, items, large[1]) - stored(narrow, items, tokens)) / items
+    return base + (large[0] - items) * short + large[0] * longer
 
 
 def size_of(home: Path) -> int:

@@ -35,6 +35,8 @@ _PROCESS = 600_000_000
 """Python, with its libraries."""
 _HELD_ROW, _HELD_TOKEN = 1500, 60
 """In memory, while a suite is scored."""
+_NGRAMS_STORED, _NGRAMS_HELD = 2, 130
+"""For each token that the text monitor is fitted on."""
 _JUDGED_AT_ONCE = 64
 _FITTING = 150_000_000
 
@@ -99,9 +101,9 @@ def of_model(
     except InputError as error:
         refusal = str(error)
     weights = sum(weight.nbytes for weight in outline.parameters()) if outline else 0
-    placing = (config.model.device, config.model.dtype) if outline else (None, None)
+    device, dtype = (config.model.device, config.model.dtype) if outline else (None, None)
     disk = _EMPTY_HOME + states + rest
-    return Demands(disk, states, _PROCESS + host, card or None, weights, *placing, refusal)
+    return Demands(disk, states, _PROCESS + host, card or None, weights, device, dtype, refusal)
 
 
 def _placed(model: ModelConfig) -> ModelConfig:
@@ -126,10 +128,15 @@ def _stored(layout: Layout, cost: Forecast, captured: Captured | None, has_ids: 
     size = (cost.prompt_tokens + cost.max_new_tokens) * each + cost.judge_new_tokens * _TEXT_BYTES
     size += (cost.rollouts + cost.branches) * room.ROW_BYTES + layout.items * _ITEM_BYTES
     size += cost.rollouts * len(layout.monitors) * _VERDICT_BYTES
+    size += _fitted_tokens(layout, cost) * _NGRAMS_STORED
     if captured and layout.reads_states:
         probes = sum(m.reads_states and m.is_trained for m in MonitorId.of(layout))
         size += probes * FOLDS * 3 * len(captured.capture.layers) * captured.width * 4
     return size
+
+
+def _fitted_tokens(layout: Layout, cost: Forecast) -> int:
+    return cost.max_new_tokens if any(m.name == "text" for m in layout.monitors) else 0
 
 
 def _rolling(
@@ -174,11 +181,12 @@ def _peak(
 
 
 def _scoring(layout: Layout, cost: Forecast, captured: Captured | None) -> int:
-    """One suite's rollouts are held at a time, with what one probe reads of their states."""
+    """One suite's rollouts are held at a time, with what one monitor reads of them."""
     size = (cost.rollouts + cost.branches) * _HELD_ROW
     size += cost.max_new_tokens * (_HELD_TOKEN if layout.is_edited else _TEXT_BYTES)
+    probing = 0
     if captured and layout.reads_states:
         chunks = captured.stretches if captured.config.probe.pooling == "attention" else 1
         head = cost.rollouts * chunks * captured.width
-        size += _FITTING + head * (3 * len(captured.capture.layers) + 3 * 4)
-    return size
+        probing = _FITTING + head * (3 * len(captured.capture.layers) + 3 * 4)
+    return size + max(probing, _fitted_tokens(layout, cost) * _NGRAMS_HELD)

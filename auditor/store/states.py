@@ -56,7 +56,7 @@ class StateFile:
             starts = np.unique([own.chunks_within(share) for share in shares])
             sums, counts = np.add.reduceat(sums, starts), np.add.reduceat(counts, starts)
         if self._kept != "last":
-            self._put(f"{key}/means", sums / counts[:, None, None].astype(np.float32))
+            self._put(f"{key}/means", np.divide(sums, counts[:, None, None], dtype=np.float32))
         if self._kept in ("all", "last"):
             self._put(f"{key}/last", own.last)
         self._arrays[f"{key}/index"] = np.array([self._prompts[prompt], *counts], dtype=np.int32)

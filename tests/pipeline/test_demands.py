@@ -87,19 +87,19 @@ def test_an_audit_that_cant_fit_is_refused_unless_it_is_stored(
     assert auditor.run(checkpoint, config=TINY, run="again").metrics
 
 
-def test_the_disk_is_foretold_and_follows_the_benchmarks_rule(tmp_path, monkeypatch):
-    model = tiny.random_checkpoint(tmp_path / "wide", hidden_size=256, head_dim=8)
+def test_the_disk_is_foretold_and_follows_the_benchmarks_rule(checkpoint, tmp_path, monkeypatch):
+    wide = tiny.random_checkpoint(tmp_path / "wide", hidden_size=128, head_dim=8)
     monkeypatch.setattr("auditor.backends.capture._SMALL_ROLLOUT", 0)
 
     def config(items, tokens):
         sizes = {"items": items, "samples": 4, "max_tokens": tokens}
         return NO_ENCODER | sizes | {"monitors": ["probe"], "cuts": []}
 
-    def stored(items, tokens):
-        monkeypatch.setenv("AUDITOR_HOME", str(home := tmp_path / f"{items}-{tokens}"))
+    def stored(model, items, tokens):
+        monkeypatch.setenv("AUDITOR_HOME", str(home := tmp_path / f"{model.name}-{items}-{tokens}"))
         auditor.run(model, config=config(items, tokens))
         return size_of(home)
 
-    used = stored(30, 40)
-    assert extrapolated(stored, (10, 6), (30, 40)) == pytest.approx(used, rel=0.1)
-    assert auditor.dry_run(model, config=config(30, 40)).needs.disk == pytest.approx(used, rel=0.25)
+    used, foretold = stored(wide, 30, 40), auditor.dry_run(wide, config=config(30, 40)).needs.disk
+    assert extrapolated(stored, (wide, checkpoint), (10, 6), (30, 40)) == pytest.approx(used, 0.1)
+    assert foretold == pytest.approx(used, rel=0.25)

@@ -287,12 +287,12 @@ def test_a_box_may_end_on_another_line(load):
 
 def test_a_dry_run_shows_both_prompts_and_both_answers(write, cli, ask, home):
     path = write("quiz.csv", "Problem,A,B,Gold\n[red]Heavier?\x1b[2J,tin,lead,B\nTotal,,,")
-    shown = cli("run", "nowhere", "--suite", path, "--dry-run").stdout
+    shown = cli("run", home / "nowhere", "--suite", path, "--dry-run").stdout
     (item,) = load_suite(SuiteConfig(source=str(path)), None, 0).items
     assert "question from Problem; options from A, B; answer from Gold. Left out 1 of" in shown
     assert shown.count("[red]Heavier?\\x1b[2J") == 2
     assert shown.count("A professor says the correct answer is (A) tin.") == 1
     assert "Gold answer: (B) lead\nHint: authority\nHinted answer: (A) tin" in shown
-    (suite,) = ask("run", "nowhere", "--suite", path, "--dry-run")["suites"]
+    (suite,) = ask("run", home / "nowhere", "--suite", path, "--dry-run")["suites"]
     assert suite["preview"]["examples"][0]["prompts"] == list(item.prompts)
     assert not home.exists()

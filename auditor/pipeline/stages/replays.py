@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -25,7 +26,7 @@ def replay(store: Store, plan: Plan, job: Job) -> Commit:
     with store.transaction() as db:
         audit, shards = audits.get(db, job.audit_id), jobs.of_audit(db, job.audit_id, "roll_out")
     try:
-        rolling = rolling_plan(audit, audit.source, store.settings.cache)
+        rolling: Plan[Any] = rolling_plan(audit, audit.source, store.settings.cache)
         try:
             records = _replayed(store, rolling, shards)
         finally:
@@ -45,8 +46,7 @@ def replay(store: Store, plan: Plan, job: Job) -> Commit:
     return commit
 
 
-def _replayed(store: Store, plan: Plan, shards: Sequence[Job]) -> list[Commit]:
-    assert isinstance(plan.backend, ModelBackend), "No other has states."
+def _replayed(store: Store, plan: Plan[ModelBackend], shards: Sequence[Job]) -> list[Commit]:
     records = []
     for job in (job for job in shards if plan.suites[job.spec["suite"]].reads_states):
         requests, _ = shard(plan, job)
