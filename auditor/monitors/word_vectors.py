@@ -65,10 +65,10 @@ class WordVectors:
 
         tokenizer = getattr(model, "tokenizer", None)
         tokenizer = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        kinds = torch.nn.Embedding, torch.nn.EmbeddingBag
         if isinstance(tokenizer, Tokenizer):
             for layer in model.modules():
-                is_table = isinstance(layer, torch.nn.Embedding | torch.nn.EmbeddingBag)
-                if is_table and len(layer.weight) >= tokenizer.get_vocab_size():
+                if isinstance(layer, kinds) and len(layer.weight) >= tokenizer.get_vocab_size():
                     table = layer.weight.detach().float().cpu().numpy()
                     return cls(Tokenizer.from_str(tokenizer.to_str()), table)
         return None
