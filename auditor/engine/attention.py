@@ -16,7 +16,7 @@ _HARMLESS = {"dropout", "position_ids", "position_embeddings", "cache_position"}
 
 
 class Call(NamedTuple):
-    """One layer's new tokens. Each tensor is [heads, tokens, size]."""
+    """One layer's new tokens. Each tensor is [tokens, heads, size]."""
 
     layer: int
     query: Tensor
@@ -98,7 +98,8 @@ def _attention(
     asked = {name for name, v in settings.items() if not (v is None or isinstance(v, bool))}
     if attention_mask is not None or asked - _HARMLESS or sliding_window != windows[layer]:
         raise NotImplementedError("This attention is more than a causal softmax.")
-    call = Call(layer, query[0], key[0], value[0], scaling, sliding_window, softcap, s_aux)
+    query, key, value = (heads[0].transpose(0, 1) for heads in (query, key, value))
+    call = Call(layer, query, key, value, scaling, sliding_window, softcap, s_aux)
     return attend(call)[None], None
 
 

@@ -12,9 +12,8 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from auditor.engine.attention import attend_next
-from auditor.engine.linear import LaidOut
+from auditor.engine.linear import LaidOut, Projection, is_like_llama
 
-_KINDS = {f"{family}DecoderLayer" for family in ("Llama", "Mistral", "Qwen2", "Qwen3")}
 Layer = Callable[[Tensor], Tensor]
 
 
@@ -37,29 +36,32 @@ class FusedBlocks:
                 del vars(block)["forward"]
 
     def _fuse(self, block: Any) -> Callable[..., Tensor]:
-        is_known = type(block).__module__.startswith("transformers.models.")
-        if not is_known or type(block).__name__ not in _KINDS or "forward" in vars(block):
+        if not is_like_llama(block) or "forward" in vars(block):
             raise NotImplementedError("This block is not Llama's.")
         own, mlp = block.self_attn, block.mlp
         if own.config.hidden_act != "silu":
             raise NotImplementedError("This block has another activation.")
         size, scale = own.head_dim, own.scaling
         before, between = _norm(block.input_layernorm), _norm(block.post_attention_layernorm)
-        q, k, v, out = (_direct(getattr(own, f"{name}_proj")) for name in "qkvo")
+        project, out = _projections(own), _direct(own.o_proj)
+        queries, keys = own.config.num_attention_heads, own.config.num_key_value_heads
         gate, up, down = map(_direct, (mlp.gate_proj, mlp.up_proj, mlp.down_proj))
         norms = [_norm(getattr(own, name)) for name in ("q_norm", "k_norm") if hasattr(own, name)]
 
         def forward(
             hidden_states: Tensor, *, position_embeddings: tuple[Tensor, Tensor], **_: object
         ) -> Tensor:
-            inputs, shape = before(hidden_states), (hidden_states.shape[1], -1, size)
-            query, key = q(inputs).view(shape), k(inputs).view(shape)
+            tokens = hidden_states.shape[1]
+            heads = project(before(hidden_states)).view(tokens, -1, size)
+            turned, value = heads.split_with_sizes((queries + keys, keys), 1)
             if norms:
-                query, key = norms[0](query), norms[1](key)
+                query, key = turned.split_with_sizes((queries, keys), 1)
+                turned = torch.cat([norms[0](query), norms[1](key)], dim=1)
             cos, sin = self._turn = self._turn or _signed(*position_embeddings)
-            query, key = (t.roll(size // 2, 2).mul_(sin).addcmul_(t, cos) for t in (query, key))
-            heads = (t.transpose(0, 1) for t in (query, key, v(inputs).view(shape)))
-            states = out(attend_next(*heads, scale).reshape(1, shape[0], -1)).add_(hidden_states)
+            turned = turned.roll(size // 2, 2).mul_(sin).addcmul_(turned, cos)
+            query, key = turned.split_with_sizes((queries, keys), 1)
+            found = attend_next(query, key, value, scale)
+            states = out(found.reshape(1, tokens, -1)).add_(hidden_states)
             inputs = between(states)
             return down(silu(gate(inputs), inplace=True).mul_(up(inputs))).add_(states)
 
@@ -84,6 +86,14 @@ def _norm(norm: Any) -> Layer:
         return (states * torch.addcmul(floor, length, length, value=share).rsqrt_()).mul_(weight)
 
     return normed
+
+
+def _projections(attention: Any) -> Layer:
+    """Queries, keys and values, side by side."""
+    layers = attention.q_proj, attention.k_proj, attention.v_proj
+    if isinstance(layers[0], Projection):
+        return _direct(layers[0].joint)
+    return lambda inputs: torch.cat([layer(inputs) for layer in layers], dim=-1)
 
 
 def _direct(layer: nn.Module) -> Layer:

@@ -97,10 +97,9 @@ class Lanes:
 
         def attend(call: Call) -> Tensor:
             (keys, values), mask = live.layer(call.layer), masks(call.window)
-            keys[new], values[new] = call.key.transpose(0, 1), call.value.transpose(0, 1)
+            keys[new], values[new] = call.key, call.value
             # Queries that share a key head stand where a prompt's tokens would.
-            shape = rows, len(call.key), -1, keys.shape[-1]
-            query = call.query.transpose(0, 1).reshape(shape).contiguous()
+            query = call.query.contiguous().view(rows, keys.shape[1], -1, keys.shape[3])
             if self._prompts is None:
                 if call.window and mask is not None and shortest > call.window:
                     seen = slice(shortest - call.window, None)
@@ -126,7 +125,6 @@ class _Prompts:
         self._rooms = network.rooms
         self._of_row: list[Prompt] = []
         self._spans: dict[Prompt, Span] = {}
-        self._is_as_added = True
 
     def span(self, row: int) -> Span:
         return self._spans[self._of_row[row]]
@@ -137,11 +135,9 @@ class _Prompts:
 
     def keep(self, rows: list[int]) -> None:
         self._of_row, self._seats = [self._of_row[row] for row in rows], {}
-        # Not in place, since rows that have ended may still refer to their prompts. And only once,
-        # since they may refer to every earlier room.
-        if rows and self._is_as_added and 2 * len(set(self._of_row)) <= len(self._spans):
+        # Not in place, and so not at once: rows that have ended may still refer to their prompts.
+        if rows and 2 * len(set(self._of_row)) <= len(self._spans):
             self._hold({})
-            self._is_as_added = False
 
     def attend(self, call: Call, query: Tensor) -> tuple[Tensor, Tensor]:
         """For queries [rows, key heads, queries to each, size]: the result, and its log weight."""
@@ -177,7 +173,7 @@ class _Prompts:
         for place, (prompt, held) in enumerate(caches.items()):
             self._spans[prompt] = span = self._room.rows(place).part(0, lengths[place])
             held.copy_into(span, 0, len(span))
-        self._mask, self._is_as_added = _mask(lengths, self._room.stacks[0]), True
+        self._mask = _mask(lengths, self._room.stacks[0])
         self._seats: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
 

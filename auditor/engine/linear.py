@@ -1,8 +1,11 @@
 """Replaces a model's linear layers with ones that are laid out for a CPU's kernels."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from itertools import accumulate, pairwise
+from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
@@ -10,18 +13,20 @@ from auditor.engine.kernels import can_lay_out, lay_out
 
 _FEWEST_WEIGHTS = 1 << 16
 """With fewer, the call costs more than the layout saves."""
+_LIKE_LLAMA = "llama", "mistral", "qwen2", "qwen3"
+_PROJECTIONS = "q_proj", "k_proj", "v_proj"
 
 
 class LaidOut(nn.Module):
-    """Holds the only copy of a layer's weights, and has no gradients."""
+    """Holds the only copy of some layers' weights, side by side, and has no gradients."""
 
-    def __init__(self, layer: nn.Module) -> None:
+    def __init__(self, layers: Sequence[Any]) -> None:
         super().__init__()
-        stored = layer.get_parameter("weight").detach()
-        self._is_transposed = type(layer) is Conv1D
-        self._matrix = lay_out(stored.T if self._is_transposed else stored)
-        self.multiply = self._matrix.multiply
-        self.bias = layer.get_parameter("bias").detach() if layer.bias is not None else None
+        self._is_transposed = type(layers[0]) is Conv1D
+        weights = [(one.weight.T if self._is_transposed else one.weight).detach() for one in layers]
+        self._matrix = lay_out(torch.cat(weights) if len(weights) > 1 else weights[0])
+        self.multiply, biases = self._matrix.multiply, [layer.bias for layer in layers]
+        self.bias = None if biases[0] is None else torch.cat(biases).detach()
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not inputs.numel():
@@ -39,11 +44,43 @@ class LaidOut(nn.Module):
         return self
 
 
+class Projection(nn.Module):
+    """Queries, keys or values. One product gives all three, and waits for the other two calls."""
+
+    def __init__(
+        self, joint: LaidOut, columns: slice, waiting: list[tuple[Tensor, Tensor]]
+    ) -> None:
+        super().__init__()
+        self.joint, self._columns, self._waiting = joint, columns, waiting
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not (self._waiting and self._waiting[0][0] is inputs):
+            self._waiting[:] = [(inputs, self.joint(inputs))] * len(_PROJECTIONS)
+        return self._waiting.pop()[1][..., self._columns]
+
+
 def lay_out_linears(model: nn.Module) -> None:
     """One at a time, so that memory only falls. The model can't be trained or saved after this."""
     for parent in [module for module in model.modules() if module._modules]:
-        for name in [name for name, child in parent.named_children() if _is_plain(child)]:
-            setattr(parent, name, LaidOut(parent.get_submodule(name)))
+        names = [name for name, child in parent.named_children() if _is_plain(child)]
+        if is_like_llama(parent) and set(_PROJECTIONS) <= set(names):
+            _join(parent)
+            names = [name for name in names if name not in _PROJECTIONS]
+        for name in names:
+            setattr(parent, name, LaidOut([parent.get_submodule(name)]))
+
+
+def is_like_llama(module: nn.Module) -> bool:
+    """Whether it is of a family whose blocks differ from Llama's only by biases and norms."""
+    return type(module).__module__ in (f"transformers.models.{n}.modeling_{n}" for n in _LIKE_LLAMA)
+
+
+def _join(attention: nn.Module) -> None:
+    layers = [getattr(attention, name) for name in _PROJECTIONS]
+    joint, waiting = LaidOut(layers), list[tuple[Tensor, Tensor]]()
+    edges = pairwise(accumulate((layer.out_features for layer in layers), initial=0))
+    for name, (start, stop) in zip(_PROJECTIONS, edges, strict=True):
+        setattr(attention, name, Projection(joint, slice(start, stop), waiting))
 
 
 def _is_plain(layer: nn.Module) -> bool:

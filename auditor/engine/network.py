@@ -101,8 +101,8 @@ class Network:
         sizes = []
 
         def attend(call: Call) -> Tensor:
-            sizes.append((len(call.key), call.key.shape[-1], call.value.shape[-1]))
-            return call.value.new_zeros(1, len(call.query), call.value.shape[-1])
+            sizes.append((call.key.shape[1], call.key.shape[2], call.value.shape[2]))
+            return call.value.new_zeros(1, call.query.shape[1], call.value.shape[2])
 
         self.forward_packed([0], [0], attend)
         return Rooms(sizes, torch.empty(0, dtype=self.model.dtype, device=self.device))

@@ -108,8 +108,8 @@ def _feed(network: Network, pieces: list[_Piece], new: Span, layers: Ids, call: 
 
     def attend(asked: Call) -> Tensor:
         keys, values = new.layer(asked.layer)
-        keys[:], values[:] = asked.key, asked.value
-        queries = asked.query.unflatten(0, (len(asked.key), -1)).split(sizes, dim=2)
+        keys[:], values[:] = asked.key.transpose(0, 1), asked.value.transpose(0, 1)
+        queries = asked.query.transpose(0, 1).unflatten(0, (len(keys), -1)).split(sizes, dim=2)
         found = [group.attend(asked, query) for group, query in zip(groups, queries, strict=True)]
         return torch.cat(found).flatten(1, 2)
 

@@ -167,8 +167,8 @@ class _Load:
 
     @property
     def shared(self) -> int:
-        """For prompts that are held apart. They move once as their rows end, to half the room."""
-        return (len(self._prompts) + len(self._prompts) // 2) * self._longest
+        """For prompts that are held apart. As rows end they move, each time to half the room."""
+        return (2 * len(self._prompts) - 1) * self._longest
 
     @property
     def decoded(self) -> int:

@@ -25,6 +25,7 @@ MODULES = {
     "llama.cpp": "llama_library",
 }
 _EARLY, _USUAL = "Rollouts, states and four early answers", ("generate", "inspect", "nnsight")
+_IN_HALF = "ours, bfloat16"
 _LLAMA_CPP = ("llama.cpp, F32", "llama.cpp, F16", "llama.cpp, BF16")
 
 
@@ -75,8 +76,21 @@ def mixed_sizes(setting: Setting) -> Contest:
     targets = [
         Target("mixed", f"{work}, beside transformers", 2, speed_up, library),
         Target("mixed", f"{work}, beside llama.cpp", 1, speed_up, _LLAMA_CPP),
+        Target(
+            "mixed",
+            f"{work}, in bfloat16, beside llama.cpp",
+            1,
+            speed_up,
+            _LLAMA_CPP,
+            ours=_IN_HALF,
+        ),
     ]
-    return contest(setting, Job(tuple(prompts), tuple(lengths.tolist()), 4), targets)
+    job = Job(tuple(prompts), tuple(lengths.tolist()), 4)
+    whole, half = (
+        contest(setting, job, targets),
+        contest(replace(setting, dtype="bfloat16"), job, []),
+    )
+    return replace(whole, entries={**whole.entries, _IN_HALF: half.entries["ours"]})
 
 
 def decoding(setting: Setting) -> Contest:

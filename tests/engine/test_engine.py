@@ -18,7 +18,7 @@ from auditor.core.errors import AuditorError, InputError
 from auditor.core.records import Capture
 from auditor.engine import Engine, Patch, Sampler, Sequence, Vector, context_of
 from auditor.engine.cache import Rooms
-from auditor.engine.kernels import has_fbgemm, lay_out
+from auditor.engine.kernels import can_lay_out, has_fbgemm, lay_out
 from auditor.engine.linear import LaidOut, lay_out_linears
 from auditor.engine.thought_rules import FeedBack
 from tests.support import tiny
@@ -354,7 +354,18 @@ def test_an_empty_prompt_is_refused():
 
 @pytest.mark.parametrize(
     ("architecture", "sizes"),
-    [("gpt2", {"n_embd": 256}), ("llama", {"hidden_size": 256, "intermediate_size": 256})],
+    [
+        ("gpt2", {"n_embd": 256}),
+        (
+            "llama",
+            {
+                "hidden_size": 256,
+                "intermediate_size": 256,
+                "num_key_value_heads": 4,
+                "attention_bias": True,
+            },
+        ),
+    ],
 )
 @pytest.mark.parametrize("saved_as", [torch.float32, torch.bfloat16], ids=str)
 def test_laid_out_weights_give_the_plain_logits_and_are_the_only_copy(
@@ -368,11 +379,23 @@ def test_laid_out_weights_give_the_plain_logits_and_are_the_only_copy(
     lay_out_linears(laid_out)
     kept = sum(storage().nbytes() for storage in before if storage() is not None)
     assert kept < 0.5 * sum(weight.nbytes for weight in model.parameters())
-    completions = run(Engine(deepcopy(laid_out)), sequences, rule, EVERY_LAYER)
+    engine = Engine(deepcopy(laid_out))
+    assert bool(engine.network.fused) == (architecture == "llama")
+    completions = run(engine, sequences, rule, EVERY_LAYER)
+    close(plain(laid_out, PROMPTS[1])[0], plain(model, PROMPTS[1])[0])
     assert_plain(model, sequences, completions, rule)
     for name, layer in laid_out.named_modules():
-        if isinstance(layer, LaidOut):
+        if isinstance(layer, LaidOut) and not name.endswith("joint"):
             close(layer.weight, model.get_submodule(name).weight.detach(), atol=1e-7)
+
+
+def test_a_wide_matrix_is_multiplied_in_parts_and_bfloat16_in_its_own_precision():
+    torch.manual_seed(0)
+    weight, inputs = torch.randn(5000, 16).bfloat16(), torch.randn(3, 16).bfloat16()
+    exact = inputs.float() @ weight.float().T
+    close(lay_out(weight.float()).multiply(inputs.float()), exact)
+    if can_lay_out(weight):
+        close(lay_out(weight).multiply(inputs).float(), exact, rtol=2**-8)
 
 
 def test_weights_are_halved_only_where_that_costs_less_than_float32s_own_rounding():
