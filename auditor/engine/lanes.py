@@ -125,6 +125,7 @@ class _Prompts:
         self._rooms = network.rooms
         self._of_row: list[Prompt] = []
         self._spans: dict[Prompt, Span] = {}
+        self._seats: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     def span(self, row: int) -> Span:
         return self._spans[self._of_row[row]]
@@ -174,7 +175,7 @@ class _Prompts:
             self._spans[prompt] = span = self._room.rows(place).part(0, lengths[place])
             held.copy_into(span, 0, len(span))
         self._mask = _mask(lengths, self._room.stacks[0])
-        self._seats: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+        self._seats = {}
 
 
 def _mask(lengths: list[int], like: Tensor, window: int | None = None) -> Tensor | None:

@@ -1,5 +1,7 @@
 """Replaces a model's linear layers with ones that are laid out for a CPU's kernels."""
 
+import ctypes
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -60,7 +62,7 @@ class Projection(nn.Module):
 
 
 def lay_out_linears(model: nn.Module) -> None:
-    """One at a time, so that memory only falls. The model can't be trained or saved after this."""
+    """One at a time, so that no second copy is held. The model can't be trained or saved after this."""
     for parent in [module for module in model.modules() if module._modules]:
         names = [name for name, child in parent.named_children() if _is_plain(child)]
         if is_like_llama(parent) and set(_PROJECTIONS) <= set(names):
@@ -68,6 +70,8 @@ def lay_out_linears(model: nn.Module) -> None:
             names = [name for name in names if name not in _PROJECTIONS]
         for name in names:
             setattr(parent, name, LaidOut([parent.get_submodule(name)]))
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # glibc would keep the originals' pages.
 
 
 def is_like_llama(module: nn.Module) -> bool:

@@ -44,7 +44,7 @@ class Budget:
 
 def budget_for(network: Network, tokens: int | None, packing: bool) -> Budget:
     rooms, context = network.rooms if packing else None, context_of(network.config) or sys.maxsize
-    tokens = tokens or usual_tokens(network.model, rooms and rooms.token_bytes)
+    tokens = tokens or usual_tokens(network.model, rooms.token_bytes if rooms else None)
     return Budget(tokens, rooms, packing and can_share_prompts(network), context)
 
 
