@@ -44,7 +44,7 @@ class Budget:
 
 def budget_for(network: Network, tokens: int | None, packing: bool) -> Budget:
     rooms, context = network.rooms if packing else None, context_of(network.config) or sys.maxsize
-    tokens = tokens or usual_tokens(network.model, rooms and rooms.token_bytes)
+    tokens = tokens or usual_tokens(network.model, rooms.token_bytes if rooms else None)
     return Budget(tokens, rooms, packing and can_share_prompts(network), context)
 
 
@@ -167,8 +167,8 @@ class _Load:
 
     @property
     def shared(self) -> int:
-        """For prompts that are held apart. They move once as their rows end, to half the room."""
-        return (len(self._prompts) + len(self._prompts) // 2) * self._longest
+        """For prompts that are held apart. As rows end they move, each time to half the room."""
+        return (2 * len(self._prompts) - 1) * self._longest
 
     @property
     def decoded(self) -> int:
