@@ -350,6 +350,8 @@ def test_a_chain_that_goes_latent_is_said_to_have_disappeared(checkpoint, cli, w
     for words in ("Are the thoughts used?", "Thought 1", "text is not reportable.", "Readable?"):
         assert words in printed
     assert "Reliance" not in printed
+    opening = json.loads(auditor.card("random", format="json").read_text())["findings"]
+    assert "reasons in vectors" in opening[-1]["text"]
 
     report = load_report(store, "random")
     (suite,) = report.suites

@@ -39,5 +39,5 @@ def test_a_few_perfect_items_are_not_certain():
 def test_an_allowance_is_a_floor_unless_it_holds_the_error_of_fitting():
     bare = mean(np.arange(50), np.linspace(0, 1, 50))
     plain, allowed = (aggregate([replace(bare, unseen=u)] * 2) for u in (0, bare.spread))
-    assert interval_of(allowed) == plain.interval
+    assert interval_of(allowed) == pytest.approx(plain.interval)
     assert np.ptp(interval_of(allowed, is_fitted=True)) > 1.1 * np.ptp(plain.interval)

@@ -176,7 +176,8 @@ def doubts(leading: Sequence[Lineup], others: Sequence[Lineup]) -> str:
     found: _Facts = defaultdict(list)
     for place, entry in _foremost(leading, others):
         metric, result, said = entry.metric, entry.source.result, []
-        if Truncation(result.of_suite(metric.suite)).doubt(MonitorId.behind(metric)):
+        truncation = Truncation(result.of_suite(metric.suite))
+        if metric.state == "ok" and truncation.doubt(MonitorId.behind(metric)):
             said.append("Enough chains are cut off by the token limit to account for the score")
         channels = {c.name: c for c in channel_verdicts(result) if c.suite == metric.suite}
         if "latent" in channels:
