@@ -72,12 +72,13 @@ def run(
             for own in {entry.dtype for entry in ran if entry.flops}:
                 rates[own] = max(rates.get(own, 0), _rate(device, own))
             held.append((contest, targets, taken))
+        # Before the folder goes, since a check may read what a turn stored there.
+        rows = [
+            row(contest, target, _with_shares(contest, taken, rates))
+            for contest, targets, taken in held
+            for target in targets
+        ]
     rate = rates.get(dtype)
-    rows = [
-        row(contest, target, _with_shares(contest, taken, rates))
-        for contest, targets, taken in held
-        for target in targets
-    ]
     return {"rows": rows, "machine": machine | {"gflops": rate and rate / 1e9, "repeats": repeats}}
 
 
