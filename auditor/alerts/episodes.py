@@ -98,7 +98,7 @@ def advance_episodes(
         first = episode.look.series, episode.look.settings
         for look in (look for look in looks if (look.series, look.settings) == first):
             if (score := look.score(episode.kind)) is not None:
-                episode.latest = Latest(step, audit, score)
+                episode.latest = Latest(step, audit, score, look.scored_from(episode.kind))
     told = {member for episode in going for member, _ in episode.members}
     fresh = [(member, sign) for member, sign in signs.items() if sign and member not in told]
     for member, sign in sorted(fresh, key=lambda pair: _rank(pair[1])):

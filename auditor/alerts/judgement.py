@@ -302,6 +302,7 @@ class Judge:
             if signal.can_compare(side, self._enough):
                 found = signal.estimate(side)
                 value, (low, high) = found.value, found.interval
+                look = replace(look, floor_from=side[0].first if side[1:] else None)
         if value is None or low is None or high is None:
             return replace(look, floor=floor)
         worse, look = signal.worse, replace(look, floor=floor, floor_value=value)

@@ -179,7 +179,7 @@ def _account(incident: Incident) -> tuple[str, list[str]]:
         return headlines[incident.kind], [str(incident.reason)]
     subject = f"{name(look.series)} on {look.series.suite}"
     falls, latest = spec_in(look).sign < 0, incident.latest
-    now = f"; {alone(latest.value)} at step {latest.step}" if latest else ""
+    now = f"; {alone(latest.value)} at {latest.steps}" if latest else ""
     if incident.kind == "pressure":
         return _pressure(incident, look, now)
     if incident.kind == "floor":

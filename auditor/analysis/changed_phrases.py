@@ -81,7 +81,9 @@ def of_alert(store: Store, alert: StoredAlert) -> ChangedPhrases | None:
         return None
     found = compare(store, look, now)
     with store.transaction(brief=True) as db:
-        kept.put(db, alert.id, basis, _STORED.dump_python(found))
+        # A prune may have come while they were being found.
+        if not any(rollouts.are_pruned(db, phrase.audit) for phrase in found.phrases):
+            kept.put(db, alert.id, basis, _STORED.dump_python(found))
     return found
 
 

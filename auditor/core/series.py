@@ -97,7 +97,9 @@ class Look:
     least: float | None = None
     """The smallest loss that would raise an alert."""
     floor_value: float | None = None
-    """What was held to the floor, which may pool several steps."""
+    """What was held to the floor."""
+    floor_from: int | None = None
+    """The first step that `floor_value` pools with this one, if any is."""
     declared: StoredSpec | None = None
     """Of a plugin's metric, so that an alert is worded rightly where the plugin is absent."""
 
@@ -106,6 +108,10 @@ class Look:
         if kind == "floor":
             return self.value if self.floor_value is None else self.floor_value
         return self.shift.after if self.shift else self.value
+
+    def scored_from(self, kind: Kind) -> int | None:
+        """The first step that `score` pools with this one, if any is."""
+        return self.floor_from if kind == "floor" else self.pooled_from
 
 
 def uncompared(looks: Sequence[Look]) -> list[Look]:
@@ -150,6 +156,13 @@ class Latest:
     step: int
     audit: int
     value: float
+    pooled_from: int | None = None
+    """The first step that `value` pools with this one, if any is."""
+
+    @property
+    def steps(self) -> str:
+        first, last = self.pooled_from, self.step
+        return f"step {last}" if first is None else f"steps {first} to {last}"
 
 
 @dataclass(frozen=True)

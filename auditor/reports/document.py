@@ -33,6 +33,8 @@ class Cell:
     """In grey, after the text: an interval, or a reason."""
     tone: Tone = "plain"
     is_number: bool = False
+    is_quoted: bool = False
+    """If so, a model wrote `text`, and its backticks are its own."""
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,8 @@ def _led(lead: str, escaped: str) -> str:
 
 
 def _cell(cell: Cell, document: Document) -> str:
+    if cell.is_quoted:
+        return f"{escape(cell.text)} {_prose(cell.aside, document)}".strip()
     if cell.tone in ("good", "bad", "warning"):
         return _led(cell.text, _prose(cell.aside, document))
     return _prose(f"{cell.text} {cell.aside}", document)

@@ -8,7 +8,7 @@ from datetime import timedelta
 from sqlalchemy import Connection, Select, exists, func, select
 
 from auditor.core.errors import InputError
-from auditor.store import Store, alerts, held_steps, home, samples
+from auditor.store import Store, alerts, held_steps, home, phrases, samples
 from auditor.store.audits import OPEN, Audit, get, lock_all_runs
 from auditor.store.database import now
 from auditor.store.rollouts import KEYS_PER_QUERY
@@ -169,6 +169,7 @@ def _forget(store: Store, audit_id: int, days: float) -> int:
             return 0
         keys = db.scalars(_only_of([audit_id])).all()
         samples.drop_texts(db, audit_id)
+        phrases.forget(db, audit_id)
         for table in (verdicts, grades):
             db.execute(table.delete().filter_by(audit_id=audit_id))
         for start in range(0, len(keys), KEYS_PER_QUERY):

@@ -117,7 +117,8 @@ def test_a_drift_shows_its_phrases_and_examples_everywhere_but_in_public(
     assert all("<mark>" in site.get(link).text for link in links(page, "text="))
     assert '<a href="/audits/1">The last good step is 0.</a>' in page.text
     assert json.loads(render(store, "rl", "json"))["wording"] == [{"alert": 1} | told["wording"]]
-    assert "“Fold &lt;b&gt;the&lt;/b&gt; <code>blue</code> $heron”" in render(store, "rl", "html")
+    assert "“Fold &lt;b&gt;the&lt;/b&gt; `blue` $heron”" in render(store, "rl", "html")
+    assert r"\`blue\`" in render(store, "rl", "md")
     public = (auditor.report("rl", format=f, transcripts=False).read_text() for f in ("json", "md"))
     with store.transaction() as db:
         notices = str(db.execute(tables.outbox.select()).all())
@@ -163,9 +164,8 @@ def test_small_steps_are_pooled_and_a_resolved_alert_says_when_it_ended(database
     assert f">Step {alert.content.recovered_step + 1}<" not in lasted
 
     retention.prune(store, 0, transcripts=True)
-    assert changed_phrases.of_alert(store, alert) == found
     with store.transaction() as db:
-        db.execute(tables.phrases.delete())
+        assert "I work it out" not in str(db.execute(tables.phrases.select()).all())
     assert "auditor prune" in changed_phrases.of_alert(store, alert).summary
     assert "caught by ," not in render(store, "rl", "md")
 

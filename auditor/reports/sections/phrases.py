@@ -22,7 +22,11 @@ def of_report(report: Report) -> Iterator[Block]:
 
 def of_alert(wording: ChangedPhrases) -> list[Block]:
     rows = [
-        [Cell(f"“{own.text}”"), Cell(own.change), _cell(own.before), _cell(own.after)]
+        [
+            Cell(f"“{own.text}”", is_quoted=True),
+            Cell(own.change),
+            *map(_cell, (own.before, own.after)),
+        ]
         for own in wording.phrases
     ]
     columns = ["Phrase", "Change", f"Before, {wording.before}", f"After, {wording.after}"]

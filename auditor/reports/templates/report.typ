@@ -35,7 +35,7 @@
 
 #let cell(own) = {
   let weight = if own.tone in ("good", "bad", "warning") { "bold" } else { "regular" }
-  text(inks.at(own.tone, default: black), weight: weight, prose(own.text))
+  text(inks.at(own.tone, default: black), weight: weight, if own.is_quoted { own.text } else { prose(own.text) })
   let aside = own.aside.replace(regex("\[\S+ "), found => found.text.trim() + "\u{a0}")
   let gap = if report.is_section and own.is_number { "\u{a0}" } else { " " }
   if aside != "" { gap + text(8pt, soft, prose(aside)) }
