@@ -17,9 +17,12 @@ from probes.pooling import Pooling, kept_tokens, pool
 from probes.probe import Probe
 from probes.scaler import balanced
 from probes.subsets import Subsets
+from probes.threads import side_by_side
 
-_VALUES_PER_THREAD, _VALUES_ON_CPU, _VALUES_ON_CARD = 1 << 21, 1 << 25, 1 << 27
+_VALUES_PER_THREAD, _VALUES_ON_CPU, _VALUES_ON_CARD = 1 << 23, 1 << 25, 1 << 27
 _WORKING_VECTORS = 32
+_BLOCKS_AT_ONCE = 4
+"""More threads would mostly wait for Python's lock."""
 _WEAKEST_IN_FLOAT32 = 0.01
 """A weaker penalty needs a smaller gradient than float32 can be relied on to reach."""
 
@@ -113,26 +116,37 @@ def _fit(
     mass = torch.zeros_like(rows, dtype=torch.float32)
     for own, kept in zip(mass, rows, strict=True):
         own[kept] = balanced(labels[kept])[1]
-    n, layers, width = states.shape
-    # One buffer serves every block, as fresh pages cost more than the copy does.
-    room = states.new_empty(min(layers, _layers_at_once(states, len(rows))), n, width, dtype=dtype)
-    weights, biases = [], []
-    for block in states.split(len(room), dim=1):
-        subsets = Subsets.of(block, rows, room[: block.shape[1]])
-        w = solver(subsets, labels.bool().to(subsets.x), mass.to(subsets.x))
+    y, (n, _, width) = labels.bool(), states.shape
+    size, at_once = _blocks(states, len(rows))
+    # A thread's one buffer serves all its blocks, as fresh pages cost more than the copy does.
+    rooms = [states.new_empty(size, n, width, dtype=dtype) for _ in range(at_once)]
+
+    def fit_block(block: Tensor) -> tuple[Tensor, Tensor]:
+        room = rooms.pop()
+        try:
+            subsets = Subsets.of(block, rows, room[: block.shape[1]])
+            w = solver(subsets, y.to(subsets.x), mass.to(subsets.x))
+        finally:
+            rooms.append(room)
         weight = (w[..., :-1] * subsets.inverse_scale).float()
         # From the weights as rounded, since a large centre would magnify the difference.
         bias = w[..., -1] - (weight * subsets.centre).sum(dim=-1)
-        weights.append(weight.transpose(0, 1))
-        biases.append(bias.float().transpose(0, 1))
+        return weight.transpose(0, 1), bias.float().transpose(0, 1)
+
+    weights, biases = zip(*side_by_side(fit_block, states.split(size, dim=1), at_once), strict=True)
     return torch.cat(weights, dim=1), torch.cat(biases, dim=1)
 
 
-def _layers_at_once(states: Tensor, subsets: int) -> int:
-    """Few enough to stay in a CPU's cache, or to leave room on a card."""
-    n, _, width = states.shape
+def _blocks(states: Tensor, subsets: int) -> tuple[int, int]:
+    """The layers in a block, and the blocks to fit at once.
+
+    They are few enough to stay in a CPU's cache, or to leave room on a card.
+    """
+    n, layers, width = states.shape
     values = n * width + subsets * _WORKING_VECTORS * (n + width)
     if not states.is_cpu:
-        return max(1, _VALUES_ON_CARD // values)
-    cached = torch.get_num_threads() * max(1, _VALUES_PER_THREAD // values)
-    return max(1, min(cached, _VALUES_ON_CPU // values))
+        return min(layers, max(1, _VALUES_ON_CARD // values)), 1
+    threads, most = torch.get_num_threads(), max(1, _VALUES_ON_CPU // values)
+    cached = max(1, _VALUES_PER_THREAD // values)
+    at_once = max(1, min(threads, _BLOCKS_AT_ONCE, most, layers // cached))
+    return min(layers // at_once, most // at_once, cached * (threads // at_once)), at_once

@@ -75,8 +75,19 @@ def test_hard_cases_equal_scikit_learn(case, rows, width, penalties):
             np.testing.assert_array_less(np.abs(scores - expected), allowed)
 
 
-def test_each_fold_is_standardised_by_its_own_rows_across_blocks_of_layers(monkeypatch):
-    monkeypatch.setattr(trainer, "_layers_at_once", lambda *_: 2)
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize(("size", "at_once"), [(2, 1), (1, 2)])
+def test_each_fold_is_standardised_by_its_own_rows_across_blocks(monkeypatch, size, at_once):
+    monkeypatch.setattr(trainer, "_blocks", lambda *_: (size, at_once))
     states, labels, subsets = folded(140, 10, layers=3, folds=7)
     states[~subsets[0]] = 5 * states[~subsets[0]] + 3
     penalties = 0.1, 10, 0.01
