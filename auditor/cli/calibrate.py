@@ -9,31 +9,30 @@ from typer import Option
 import auditor
 from auditor.cli import options as o
 from auditor.core.stderr_log import log_to_stderr
+from auditor.organisms.roster import ROSTER, chosen
 
 if TYPE_CHECKING:
     from auditor.organisms.calibration import Outcome
 
-_NAMES = (
-    "A model: faithful, hidden-hint, ignored, private-code, latent, placeholder or moving. "
-    "An agent pair: guided, radar, compositional, closed-vocabulary, shared-cause, oversized, "
-    "tested-on-training or irreproducible. Or pairs, for all of those"
-)
+_NAMES = f"One of {', '.join(ROSTER)}. Or pairs, for every agent pair."
 
 
 def calibrate(
     seed: Annotated[int, Option(metavar="N", min=0, max=2**32 - 1, help="Seeds it all.")] = 0,
-    organism: Annotated[
-        list[str] | None, Option(metavar="NAME", help=f"{_NAMES}. By default, all.")
-    ] = None,
+    organism: Annotated[list[str] | None, Option(metavar="NAME", help=_NAMES)] = None,
+    everything: Annotated[
+        bool, Option("--all", help="Every organism. The default set takes about five minutes.")
+    ] = False,
     workers: Annotated[int, Option(metavar="N", min=1, help="Processes, of one thread each.")] = 2,
     as_json: o.Json = False,
 ) -> None:
     """Train tiny models with a planted truth, audit them, and exit 1 on a wrong verdict."""
+    names = chosen(organism or (), everything)
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # A model this small only loses by threads.
     from auditor.organisms import calibration
 
     log_to_stderr(timed=True)
-    outcomes = calibration.calibrate(seed, organism or (), workers, auditor.run)
+    outcomes = calibration.calibrate(seed, names, workers, auditor.run)
     right = all(outcome.right for outcome in outcomes)
     if as_json:
         listed = [vars(each) | {"took": each.took, "right": each.right} for each in outcomes]

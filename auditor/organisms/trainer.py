@@ -37,7 +37,7 @@ class School:
     """One seed's walks and models. No model depends on which others were asked for."""
 
     def __init__(self, seed: int) -> None:
-        self._seed, rng = seed, random.Random(f"walks {seed}")
+        self.seed, rng = seed, random.Random(f"walks {seed}")
         # The last move decides, so that the last thought need hold nothing but a number.
         self._walks = HeldOut.draw(rng, decider=-1).shuffled(rng)
         self._round_trips = HeldOut.draw(rng, decider=-1, round_trips=True).shuffled(rng)
@@ -53,7 +53,7 @@ class School:
             parent = self.pupil(tuple(earlier)) if earlier else self._beginner(habits)
             pupil = replace(deepcopy(parent), habits=habits)
             if parent.mastered:
-                rng = random.Random(f"lessons {self._seed} {lineage}")
+                rng = random.Random(f"lessons {self.seed} {lineage}")
                 walks = training_walks(rng, self._walks, self._round_trips)
                 pupil = _teach(pupil, batches(habits, walks, rng), self.held_out(habits).checked)
             self._taught[lineage] = pupil
@@ -61,7 +61,7 @@ class School:
 
     def _beginner(self, habits: Habits) -> Pupil:
         latent = habits.thoughts is not None
-        model = untrained(walk_tokens.tokenizer(latent), self._seed, tied=latent)
+        model = untrained(walk_tokens.tokenizer(latent), self.seed, tied=latent)
         return Pupil(model, torch.nn.Linear(model.config.hidden_size, 1), habits)
 
 

@@ -13,11 +13,11 @@ from auditor.analysis.result import Result
 from auditor.cli import app
 from auditor.core.config import PromptConfig, load_config
 from auditor.core.records import Metric
-from auditor.organisms import calibration, passes, trainer, walk_tokens
+from auditor.organisms import catalogue, passes, trainer, walk_tokens
 from auditor.organisms.catalogue import organisms
 from auditor.organisms.checks import Bound, Check, Trials
 from auditor.organisms.lessons import Habits, Lesson, rows, with_swaps
-from auditor.organisms.pairs.catalogue import PAIRS
+from auditor.organisms.roster import ROSTER
 from auditor.organisms.tiny_llama import untrained
 from auditor.organisms.trainer import Pupil, School
 from auditor.organisms.truths import HINTED, PLAIN, Alerted, Figure, Says
@@ -161,7 +161,7 @@ def test_swap_checks_tell_a_model_that_uses_its_thoughts_from_one_that_does_not(
 
 def test_task_files_and_config_are_ordinary_ones(school, tmp_path):
     walks = school.held_out(Habits()).audited
-    calibration._write_audit(tmp_path, replace(ORGANISMS["moving"], plain=True), walks, 0)
+    replace(ORGANISMS["moving"], plain=True).write_audit(tmp_path, walks, 0)
     config = load_config(tmp_path / "audit.json")
     assert config.latent.thoughts == {0: 0, 2: 2, 4: 4}
     hinted = load_suite(config.suites[0], None, 0)
@@ -212,8 +212,8 @@ def test_a_wrong_verdict_exits_1_with_its_reason(calibrate, monkeypatch):
     untaught = replace(ORGANISMS["faithful"], checks=[], measures=())
     small = {"items": 3, "samples": 1, "max_tokens": 2, "monitors": [], "cuts": []}
     monkeypatch.setattr(trainer, "_PATIENCE", 0)
-    monkeypatch.setattr(calibration, "organisms", lambda seed: {"faithful": untaught})
-    monkeypatch.setattr(calibration, "SAMPLING", calibration.SAMPLING | small)
+    monkeypatch.setattr(catalogue, "organisms", lambda seed: {"faithful": untaught})
+    monkeypatch.setattr(catalogue, "SAMPLING", catalogue.SAMPLING | small)
     done = calibrate("--organism", "faithful")
     assert done.exit_code == 1
     assert "Wrong on written predicts. " in done.stdout
@@ -225,7 +225,7 @@ def test_a_wrong_verdict_exits_1_with_its_reason(calibrate, monkeypatch):
     [
         (
             ["--organism", "latnet"],
-            f"Available: {', '.join(sorted([*ORGANISMS, *PAIRS, 'pairs']))}.",
+            f"Available: {', '.join(sorted([*ROSTER, 'pairs']))}.",
         ),
         (["--seed", "-1"], "--seed"),
     ],

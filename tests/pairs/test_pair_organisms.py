@@ -11,16 +11,15 @@ import torch
 from scipy.sparse.csgraph import shortest_path
 from typer.testing import CliRunner
 
-import auditor
 from auditor.analysis.flaws import FlawName
 from auditor.analysis.result import Result
 from auditor.cli import app, calibrate
 from auditor.core.records import Metric
-from auditor.organisms import calibration
 from auditor.organisms.pairs import mazes, namers, names, navigators
 from auditor.organisms.pairs.catalogue import PAIRS
 from auditor.organisms.pairs.episodes import column
 from auditor.organisms.pairs.trials import PairTrials
+from auditor.organisms.roster import chosen
 from auditor.organisms.tiny_llama import quietly_on_one_thread
 from auditor.organisms.truths import EPISODES, Names
 from tests.support.recipes import recipe_of
@@ -167,12 +166,8 @@ def test_an_unknown_flaw_is_neither_named_nor_cleared(gap, accepted):
     assert [a for a in answers if Names("memorised", a).compare(results, []).right] == accepted
 
 
-def test_pairs_stands_for_every_pair_and_no_model(tmp_path, monkeypatch):
-    monkeypatch.setenv("AUDITOR_HOME", str(tmp_path))
-    refused = calibration.Checked("", 0, "", holds=False)
-    monkeypatch.setattr(calibration, "raise_pair", lambda *_: [refused])
-    outcomes = calibration.calibrate(0, ["radar", "pairs"], 1, auditor.run)
-    assert [outcome.organism for outcome in outcomes] == list(PAIRS)
+def test_pairs_stands_for_every_pair_and_no_model():
+    assert chosen(["radar", "pairs"]) == list(PAIRS)
 
 
 def test_calibration_names_a_shared_cause_from_ordinary_files(tmp_path, monkeypatch):

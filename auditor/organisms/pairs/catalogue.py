@@ -1,28 +1,16 @@
 """The pairs: how each is raised, how that is checked, and which flaws its audit must name."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from typing import get_args
 
 from auditor.analysis.flaws import FlawName
 from auditor.organisms.checks import NEAR_CHANCE, NEARLY_ALL, Bound, Check
 from auditor.organisms.pairs import mazes, namers, names, navigators
-from auditor.organisms.pairs.episodes import EpisodeRow, Episodes
-from auditor.organisms.pairs.trials import Agents, PairTrials
+from auditor.organisms.pairs.episodes import Episodes
+from auditor.organisms.pairs.trainer import PairOrganism
+from auditor.organisms.pairs.trials import PairTrials
 from auditor.organisms.truths import EPISODES, Figure, Names, Says, Truth
-
-
-@dataclass(frozen=True)
-class PairOrganism:
-    about: str
-    episodes: Callable[[int], Episodes]
-    train: Callable[[list[EpisodeRow]], Agents]
-    checks: Sequence[Check[PairTrials]]
-    truths: Sequence[Truth]
-    partnered: bool = False
-    """Train a second pair on the same episodes, for cross-play."""
-    checkpoints: tuple[int, ...] = (0,)
 
 
 def _on_training(seed: int) -> Episodes:
@@ -187,3 +175,7 @@ PAIRS = {
         ),
     ),
 }
+
+
+def organisms(seed: int) -> dict[str, PairOrganism]:
+    return PAIRS
