@@ -62,7 +62,7 @@ class Projection(nn.Module):
 
 
 def lay_out_linears(model: nn.Module) -> None:
-    """One at a time, so that no second copy is held. The model can't be trained or saved after this."""
+    """One at a time, so that no second copy is held. The model can then only be run."""
     for parent in [module for module in model.modules() if module._modules]:
         names = [name for name, child in parent.named_children() if _is_plain(child)]
         if is_like_llama(parent) and set(_PROJECTIONS) <= set(names):
