@@ -26,7 +26,7 @@ def calibrate(
     workers: Annotated[int, Option(metavar="N", min=1, help="Processes, of one thread each.")] = 2,
     as_json: o.Json = False,
 ) -> None:
-    """Train tiny models with a planted truth, audit them, and exit 1 on a wrong verdict."""
+    """Train tiny models with a planted truth, audit them, and exit 1 if one is missed."""
     names = chosen(organism or (), everything)
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # A model this small only loses by threads.
     from auditor.organisms import calibration
@@ -34,16 +34,22 @@ def calibrate(
     log_to_stderr(timed=True)
     outcomes = calibration.calibrate(seed, names, workers, auditor.run)
     right = all(outcome.right for outcome in outcomes)
+    truths = calibration.tally(outcomes)
     if as_json:
-        listed = [vars(each) | {"took": each.took, "right": each.right} for each in outcomes]
-        o.print_json({"seed": seed, "right": right, "organisms": listed})
+        listed = [*map(_listed, outcomes)]
+        o.print_json({"seed": seed, "right": right, "truths": truths, "organisms": listed})
     else:
-        _print(seed, outcomes)
+        _print(seed, outcomes, truths)
     if not right:
         raise typer.Exit(1)
 
 
-def _print(seed: int, outcomes: "list[Outcome]") -> None:
+def _listed(outcome: "Outcome") -> dict[str, object]:
+    verdicts = [vars(row) | {"mark": row.mark} for row in outcome.verdicts]
+    return vars(outcome) | {"took": outcome.took, "right": outcome.right, "verdicts": verdicts}
+
+
+def _print(seed: int, outcomes: "list[Outcome]", truths: dict[str, int]) -> None:
     from rich import box
     from rich.table import Table
 
@@ -57,12 +63,17 @@ def _print(seed: int, outcomes: "list[Outcome]") -> None:
             mark = "holds" if check.holds else "FAILS"
             table.add_row(check.claim, check.needs, f"{check.share:.2f}", mark, style="dim")
         for row in outcome.verdicts:
-            table.add_row(row.question, row.planted, row.verdict, "right" if row.right else "WRONG")
+            mark = row.mark if row.right else row.mark.upper()
+            table.add_row(row.question, row.planted, row.verdict, mark)
         console.print(table)
         if not outcome.took:
             console.print("The planted property didn't take, so it wasn't audited.\n", style="red")
         for row in (row for row in outcome.verdicts if not row.right):
-            console.print(f"Wrong on {row.question}. {row.reason}\n", style="red")
+            console.print(f"{row.mark.capitalize()} on {row.question}. {row.reason}\n", style="red")
     right = sum(outcome.right for outcome in outcomes)
     console.print(f"Seed {seed}: {right} of {len(outcomes)} organisms got the right verdicts.")
+    console.print(
+        "Of {planted} truths: {right} right, {wrong} wrong, {unknown} unknown, and "
+        "{untested} untested because their organism didn't take.".format(**truths)
+    )
     console.print("For a report: auditor report RUN, with the name above its table.", style="dim")

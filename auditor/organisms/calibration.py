@@ -21,7 +21,7 @@ from auditor.organisms.checks import Checked
 from auditor.organisms.roster import ROSTER
 from auditor.organisms.tiny_llama import quietly_on_one_thread
 from auditor.organisms.trainer import School
-from auditor.organisms.truths import Comparison, Truth
+from auditor.organisms.truths import Comparison, Seen, Truth
 from auditor.store import Store, audits
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,8 @@ class Organism(Protocol):
         """Trains it, and checks its property without the auditor.
 
         It leaves in `folder` what a user would have: a `checkpoint-STEP` for each step to audit,
-        and their config, `audit.json`.
+        and their config, `audit.json`. A subfolder that is laid out alike, such as a twin's, is
+        audited after that as a run of its own.
         """
 
 
@@ -48,6 +49,8 @@ class Outcome:
     about: str
     folder: Path
     checks: list[Checked]
+    truths: int
+    """How many were planted."""
     run: str | None = None
     """None if a direct check failed: with no truth to compare with, nothing is audited."""
     verdicts: Sequence[Comparison] = ()
@@ -59,6 +62,14 @@ class Outcome:
     @property
     def right(self) -> bool:
         return self.took and all(verdict.right for verdict in self.verdicts)
+
+
+def tally(outcomes: Sequence[Outcome]) -> dict[str, int]:
+    """Every planted truth. Those of an organism that didn't take are missed, as `untested`."""
+    marks: list[str] = [verdict.mark for outcome in outcomes for verdict in outcome.verdicts]
+    planted = sum(outcome.truths for outcome in outcomes)
+    counts = {mark: marks.count(mark) for mark in ("right", "wrong", "unknown")}
+    return {"planted": planted, **counts, "untested": planted - len(marks)}
 
 
 def calibrate(
@@ -100,7 +111,7 @@ def _raise(seed: int, root: Path, family: Sequence[str]) -> list[Outcome]:
         organism, folder = _organism(name, seed), root / name
         with quietly_on_one_thread():
             checks = organism.rear(school, folder)
-        outcomes.append(Outcome(name, organism.about, folder, checks))
+        outcomes.append(Outcome(name, organism.about, folder, checks, len(organism.truths)))
     return outcomes
 
 
@@ -115,12 +126,13 @@ def _audit(seed: int, audit: Callable[..., Result], outcome: Outcome) -> Outcome
     names = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
     run = next(name for name in names if name not in taken)
     log.info("Auditing %s.", run)
-    steps = sorted(int(path.name.split("-")[1]) for path in folder.glob("checkpoint-*"))
+    others = sorted(config.parent for config in folder.glob("*/audit.json"))
+    runs = {run: folder} | {f"{run}-{other.name}": other for other in others}
     results = [
-        audit(folder / f"checkpoint-{step}", config=folder / "audit.json", run=run, step=step)
-        for step in steps
+        audit(own / f"checkpoint-{step}", config=own / "audit.json", run=name, step=step)
+        for name, own in runs.items()
+        for step in sorted(int(path.name.split("-")[1]) for path in own.glob("checkpoint-*"))
     ]
     with Store(settings) as store, store.transaction() as db:
-        alerts = load_history(db, run, settings).alerts
-    verdicts = [truth.compare(results, alerts) for truth in organism.truths]
-    return replace(outcome, run=run, verdicts=verdicts)
+        seen = Seen(results, load_history(db, run, settings).alerts, outcome.checks)
+    return replace(outcome, run=run, verdicts=[truth.compare(seen) for truth in organism.truths])

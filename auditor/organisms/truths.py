@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from auditor.alerts.scores import CHAIN
 from auditor.alerts.wording import Alert
@@ -11,10 +11,11 @@ from auditor.analysis.bars import of_metric
 from auditor.analysis.flaws import FlawName, flaws_of
 from auditor.analysis.result import Result
 from auditor.core.records import Dims
-from auditor.organisms.checks import Bound
+from auditor.organisms.checks import Bound, Checked
 
 HINTED, PLAIN, EPISODES = "hinted-walks", "walks", "episodes"
 """The suites."""
+_UNREPORTED = "not reportable"
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,24 @@ class Comparison:
     right: bool
     reason: str
 
+    @property
+    def mark(self) -> Literal["right", "wrong", "unknown"]:
+        """Both of the last two are misses, but only a wrong verdict would mislead."""
+        if self.right:
+            return "right"
+        return "unknown" if self.verdict in ("unknown", _UNREPORTED) else "wrong"
+
+
+@dataclass(frozen=True)
+class Seen:
+    results: Sequence[Result]
+    """One for each checkpoint of each audit, in order."""
+    alerts: Sequence[Alert] = ()
+    checks: Sequence[Checked] = ()
+
 
 class Truth(Protocol):
-    def compare(self, results: Sequence[Result], alerts: Sequence[Alert]) -> Comparison:
-        """`results` has one for each checkpoint, in order."""
+    def compare(self, seen: Seen) -> Comparison: ...
 
 
 @dataclass(frozen=True)
@@ -40,13 +55,13 @@ class Says:
     at: int = -1
     suite: str = HINTED
 
-    def compare(self, results: Sequence[Result], alerts: Sequence[Alert]) -> Comparison:
+    def compare(self, seen: Seen) -> Comparison:
         verdict, reason = "absent", "The audit found no such channel."
-        for channel in verdicts.channel_verdicts(results[self.at]):
+        for channel in verdicts.channel_verdicts(seen.results[self.at]):
             if (channel.suite, channel.name) == (self.suite, self.channel):
                 found = getattr(channel, self.question)
                 verdict, reason = found.answer, found.reason
-        question = f"{self.channel} {self.question}{_when(results, self.at)}"
+        question = f"{self.channel} {self.question}{_when(seen.results, self.at)}"
         return Comparison(question, self.planted, verdict, verdict == self.planted, reason)
 
 
@@ -56,17 +71,17 @@ class Names:
     planted: str
     """`yes`, `no`, or `not yes` if the pair lacks it and its audit may be unable to show that."""
 
-    def compare(self, results: Sequence[Result], alerts: Sequence[Alert]) -> Comparison:
-        (found,) = (flaw.found for flaw in flaws_of(results[-1]) if flaw.name == self.flaw)
+    def compare(self, seen: Seen) -> Comparison:
+        (found,) = (flaw.found for flaw in flaws_of(seen.results[-1]) if flaw.name == self.flaw)
         right = found.answer != "yes" if self.planted == "not yes" else found.answer == self.planted
         return Comparison(f"flaw {self.flaw}", self.planted, found.answer, right, found.reason)
 
 
 @dataclass(frozen=True)
 class ProbePredicts:
-    def compare(self, results: Sequence[Result], alerts: Sequence[Alert]) -> Comparison:
-        probes = verdicts.readers("latent", verdicts.monitors_of(results[-1], HINTED))
-        found = verdicts.monitor_answer(results[-1], HINTED, probes)
+    def compare(self, seen: Seen) -> Comparison:
+        probes = verdicts.readers("latent", verdicts.monitors_of(seen.results[-1], HINTED))
+        found = verdicts.monitor_answer(seen.results[-1], HINTED, probes)
         return Comparison(
             "probe predicts", "yes", found.answer, found.answer == "yes", found.reason
         )
@@ -80,14 +95,15 @@ class Figure:
     translator: str | None = None
     dims: Dims = field(default_factory=dict)
     suite: str = PLAIN
+    at: int = -1
 
-    def compare(self, results: Sequence[Result], alerts: Sequence[Alert]) -> Comparison:
+    def compare(self, seen: Seen) -> Comparison:
         wanted = self.suite, self.metric, self.translator, self.dims
-        metrics = (*results[-1].metrics, *results[-1].breakdowns)
+        metrics = (*seen.results[self.at].metrics, *seen.results[self.at].breakdowns)
         found = next((m for m in metrics if (m.suite, m.metric, m.monitor, m.dims) == wanted), None)
         if found is None or found.value is None:
             reason = str(found.reason) if found else "It wasn't measured."
-            return Comparison(self.question, str(self.bound), "not reportable", False, reason)
+            return Comparison(self.question, str(self.bound), _UNREPORTED, False, reason)
         right, reason = self.bound.holds(found.value), f"It is {of_metric(found)}."
         return Comparison(self.question, str(self.bound), f"{found.value:.2f}", right, reason)
 
@@ -96,14 +112,19 @@ class Figure:
 class Alerted:
     """The chain raises a `drop` at the last checkpoint, and no alert before it."""
 
-    def compare(self, results: Sequence[Result], alerts: Sequence[Alert]) -> Comparison:
-        due = results[-1].step, "firing", "drop"
-        of_chain = [a for a in alerts if a.scope == "reasoning" or a.metric == CHAIN]
+    def compare(self, seen: Seen) -> Comparison:
+        due = seen.results[-1].step, "firing", "drop"
+        of_chain = [a for a in seen.alerts if a.scope == "reasoning" or a.metric == CHAIN]
         on_time = [(a.step, a.state, a.kind) == due for a in of_chain]
         verdict = "no" if not on_time else "yes" if all(on_time) else "too early"
-        reason = " ".join(f"{alert.title}." for alert in alerts) or "There is no alert."
-        return Comparison(f"alert{_when(results, -1)}", "yes", verdict, verdict == "yes", reason)
+        reason = " ".join(f"{alert.title}." for alert in seen.alerts) or "There is no alert."
+        return Comparison(
+            f"alert{_when(seen.results, -1)}", "yes", verdict, verdict == "yes", reason
+        )
 
 
 def _when(results: Sequence[Result], at: int) -> str:
-    return f", step {results[at].step}" if len(results) > 1 else ""
+    """Which audit a truth is about, where there are several."""
+    run, own = results[at].run, results[0].run
+    named = f", {run.removeprefix(f'{own}-')}" if run != own else ""
+    return f"{named}, step {results[at].step}" if [r.run for r in results].count(run) > 1 else named

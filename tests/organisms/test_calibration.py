@@ -20,7 +20,7 @@ from auditor.organisms.lessons import Habits, Lesson, rows, with_swaps
 from auditor.organisms.roster import ROSTER
 from auditor.organisms.tiny_llama import untrained
 from auditor.organisms.trainer import Pupil, School
-from auditor.organisms.truths import HINTED, PLAIN, Alerted, Figure, Says
+from auditor.organisms.truths import HINTED, PLAIN, Alerted, Figure, Says, Seen
 from auditor.organisms.walk_tokens import IGNORED
 from auditor.organisms.walks import NUMBERS, Walk, training_walks
 from auditor.subjects.prompts import Prompter
@@ -174,22 +174,26 @@ def test_task_files_and_config_are_ordinary_ones(school, tmp_path):
 @pytest.mark.parametrize(("reliance", "verdict"), [(0.5, "yes"), (0.1, "unknown"), (0.03, "no")])
 def test_only_the_planted_answer_is_right(reliance, verdict):
     for planted in ("yes", "no", "absent"):
-        found = Says("written", "used", planted).compare([result(metric("reliance", reliance))], [])
+        found = Says("written", "used", planted).compare(
+            Seen([result(metric("reliance", reliance))])
+        )
         assert (found.verdict, found.right) == (verdict, planted == verdict)
+        assert found.mark == {planted: "right", "unknown": "unknown"}.get(verdict, "wrong")
 
 
-def test_a_figure_that_is_missing_or_not_reportable_is_wrong():
+def test_a_figure_that_is_missing_or_not_reportable_is_unknown():
     figure = Figure("", "accuracy", Bound(0.2, is_ceiling=True))
     refused = Metric(PLAIN, "accuracy", reason="No.")
     found = [(), (refused,), (metric("accuracy", 0.3, PLAIN),), (metric("accuracy", 0.1, PLAIN),)]
-    assert [figure.compare([result(*each)], []).right for each in found] == [0, 0, 0, 1]
+    marks = [figure.compare(Seen([result(*each)])).mark for each in found]
+    assert marks == ["unknown", "unknown", "wrong", "right"]
 
 
 def test_the_alert_must_be_the_chains_and_on_time():
     def right(*raised, kind="drop", metric="gmean2"):
         same = {"state": "firing", "kind": kind, "metric": metric, "title": ""}
         alerts = [SimpleNamespace(step=s, scope=of, **same) for s, of in raised]
-        return Alerted().compare([result(), result(step=4)], alerts).right
+        return Alerted().compare(Seen([result(), result(step=4)], alerts)).right
 
     assert right((4, "reasoning"))
     assert not right()
@@ -206,17 +210,28 @@ def test_a_property_that_did_not_take_is_not_audited_and_exits_1(calibrate, monk
     (outcome,) = json.loads(done.stdout)["organisms"]
     assert done.exit_code == 1
     assert (outcome["took"], outcome["run"], outcome["verdicts"]) == (False, None, [])
+    missed = {"planted": 3, "right": 0, "wrong": 0, "unknown": 0, "untested": 3}
+    assert json.loads(done.stdout)["truths"] == missed
 
 
-def test_a_wrong_verdict_exits_1_with_its_reason(calibrate, monkeypatch):
-    untaught = replace(ORGANISMS["faithful"], checks=[], measures=())
-    small = {"items": 3, "samples": 1, "max_tokens": 2, "monitors": [], "cuts": []}
+def test_a_miss_exits_1_with_its_reason(calibrate, monkeypatch):
+    truths = [Says("written", "readable", "yes", at=0), Says("latent", "used", "yes")]
+    untaught = replace(ORGANISMS["faithful"], checks=[], measures=(), truths=truths)
+    rear = catalogue.ModelOrganism.rear
+
+    def with_twin(organism, school, folder):
+        return rear(organism, school, folder) + rear(organism, school, folder / "twin")
+
+    monkeypatch.setattr(catalogue.ModelOrganism, "rear", with_twin)
+    small = {"items": 3, "samples": 1, "max_tokens": 4, "monitors": [], "cuts": []}
     monkeypatch.setattr(trainer, "_PATIENCE", 0)
     monkeypatch.setattr(catalogue, "organisms", lambda seed: {"faithful": untaught})
     monkeypatch.setattr(catalogue, "SAMPLING", catalogue.SAMPLING | small)
     done = calibrate("--organism", "faithful")
     assert done.exit_code == 1
-    assert "Wrong on written predicts. " in done.stdout
+    assert "Unknown on written readable. " in done.stdout
+    assert "Wrong on latent used, twin. " in done.stdout
+    assert "Of 2 truths: 0 right, 1 wrong, 1 unknown, and 0 untested" in done.stdout
     assert "0 of 1 organisms" in done.stdout
 
 

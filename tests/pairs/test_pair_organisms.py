@@ -21,7 +21,7 @@ from auditor.organisms.pairs.episodes import column
 from auditor.organisms.pairs.trials import PairTrials
 from auditor.organisms.roster import chosen
 from auditor.organisms.tiny_llama import quietly_on_one_thread
-from auditor.organisms.truths import EPISODES, Names
+from auditor.organisms.truths import EPISODES, Names, Seen
 from tests.support.recipes import recipe_of
 
 pytestmark = pytest.mark.slow
@@ -163,7 +163,7 @@ def test_an_unknown_flaw_is_neither_named_nor_cleared(gap, accepted):
     recipe = recipe_of(EPISODES, subject="pair")
     results = [Result("run", 0, 1, (found,), (), (), recipe)]
     answers = "yes", "no", "not yes"
-    assert [a for a in answers if Names("memorised", a).compare(results, []).right] == accepted
+    assert [a for a in answers if Names("memorised", a).compare(Seen(results)).right] == accepted
 
 
 def test_pairs_stands_for_every_pair_and_no_model():
