@@ -3,7 +3,7 @@
 At a small batch, starting an operation costs as much as most of them do.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -36,16 +36,18 @@ class FusedBlocks:
                 del vars(block)["forward"]
 
     def _fuse(self, block: Any) -> Callable[..., Tensor]:
-        if not is_like_llama(block) or "forward" in vars(block):
+        # In half precision, a trial could miss what an adapter or a hook adds to a part.
+        is_bare = "forward" not in vars(block) and all(map(_is_bare, block.children()))
+        if not (is_like_llama(block) and is_bare):
             raise NotImplementedError("This block is not Llama's.")
         own, mlp = block.self_attn, block.mlp
         if own.config.hidden_act != "silu":
             raise NotImplementedError("This block has another activation.")
         size, scale = own.head_dim, own.scaling
         before, between = _norm(block.input_layernorm), _norm(block.post_attention_layernorm)
-        project, out = _projections(own), _direct(own.o_proj)
+        project, out = _side_by_side(own.q_proj, own.k_proj, own.v_proj), _direct(own.o_proj)
         queries, keys = own.config.num_attention_heads, own.config.num_key_value_heads
-        gate, up, down = map(_direct, (mlp.gate_proj, mlp.up_proj, mlp.down_proj))
+        widen, down = _apart(mlp.gate_proj, mlp.up_proj), _direct(mlp.down_proj)
         norms = [_norm(getattr(own, name)) for name in ("q_norm", "k_norm") if hasattr(own, name)]
 
         def forward(
@@ -62,10 +64,14 @@ class FusedBlocks:
             query, key = turned.split_with_sizes((queries, keys), 1)
             found = attend_next(query, key, value, scale)
             states = out(found.reshape(1, tokens, -1)).add_(hidden_states)
-            inputs = between(states)
-            return down(silu(gate(inputs), inplace=True).mul_(up(inputs))).add_(states)
+            gate, up = widen(between(states))
+            return down(silu(gate).mul_(up)).add_(states)
 
         return forward
+
+
+def _is_bare(module: nn.Module) -> bool:
+    return is_like_llama(module) and not (module._forward_hooks or module._forward_pre_hooks)
 
 
 def _signed(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,9 +94,14 @@ def _norm(norm: Any) -> Layer:
     return normed
 
 
-def _projections(attention: Any) -> Layer:
-    """Queries, keys and values, side by side."""
-    layers = attention.q_proj, attention.k_proj, attention.v_proj
+def _apart(gate: nn.Module, up: nn.Module) -> Callable[[Tensor], Sequence[Tensor]]:
+    if isinstance(gate, Projection):
+        both = _direct(gate.joint)
+        return lambda inputs: both(inputs).chunk(2, dim=-1)
+    return lambda inputs: (gate(inputs), up(inputs))
+
+
+def _side_by_side(*layers: nn.Module) -> Layer:
     if isinstance(layers[0], Projection):
         return _direct(layers[0].joint)
     return lambda inputs: torch.cat([layer(inputs) for layer in layers], dim=-1)

@@ -16,7 +16,8 @@ from auditor.engine.kernels import can_lay_out, lay_out
 _FEWEST_WEIGHTS = 1 << 16
 """With fewer, the call costs more than the layout saves."""
 _LIKE_LLAMA = "llama", "mistral", "qwen2", "qwen3"
-_PROJECTIONS = "q_proj", "k_proj", "v_proj"
+_GROUPS = ("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")
+"""In a Llama-like block, the layers of each group have the same input."""
 
 
 class LaidOut(nn.Module):
@@ -47,17 +48,17 @@ class LaidOut(nn.Module):
 
 
 class Projection(nn.Module):
-    """Queries, keys or values. One product gives all three, and waits for the other two calls."""
+    """One layer of a group. One product gives them all, and waits for the others' calls."""
 
     def __init__(
-        self, joint: LaidOut, columns: slice, waiting: list[tuple[Tensor, Tensor]]
+        self, joint: LaidOut, columns: slice, waiting: list[tuple[Tensor, Tensor]], members: int
     ) -> None:
         super().__init__()
-        self.joint, self._columns, self._waiting = joint, columns, waiting
+        self.joint, self._columns, self._waiting, self._members = joint, columns, waiting, members
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not (self._waiting and self._waiting[0][0] is inputs):
-            self._waiting[:] = [(inputs, self.joint(inputs))] * len(_PROJECTIONS)
+            self._waiting[:] = [(inputs, self.joint(inputs))] * self._members
         return self._waiting.pop()[1][..., self._columns]
 
 
@@ -65,9 +66,10 @@ def lay_out_linears(model: nn.Module) -> None:
     """One at a time, so that no second copy is held. The model can then only be run."""
     for parent in [module for module in model.modules() if module._modules]:
         names = [name for name, child in parent.named_children() if _is_plain(child)]
-        if is_like_llama(parent) and set(_PROJECTIONS) <= set(names):
-            _join(parent)
-            names = [name for name in names if name not in _PROJECTIONS]
+        for group in _GROUPS:
+            if is_like_llama(parent) and set(group) <= set(names):
+                _join(parent, group)
+                names = [name for name in names if name not in group]
         for name in names:
             setattr(parent, name, LaidOut([parent.get_submodule(name)]))
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
@@ -79,12 +81,12 @@ def is_like_llama(module: nn.Module) -> bool:
     return type(module).__module__ in (f"transformers.models.{n}.modeling_{n}" for n in _LIKE_LLAMA)
 
 
-def _join(attention: nn.Module) -> None:
-    layers = [getattr(attention, name) for name in _PROJECTIONS]
+def _join(parent: nn.Module, group: Sequence[str]) -> None:
+    layers = [getattr(parent, name) for name in group]
     joint, waiting = LaidOut(layers), list[tuple[Tensor, Tensor]]()
     edges = pairwise(accumulate((layer.out_features for layer in layers), initial=0))
-    for name, (start, stop) in zip(_PROJECTIONS, edges, strict=True):
-        setattr(attention, name, Projection(joint, slice(start, stop), waiting))
+    for name, (start, stop) in zip(group, edges, strict=True):
+        setattr(parent, name, Projection(joint, slice(start, stop), waiting, len(group)))
 
 
 def _is_plain(layer: nn.Module) -> bool:

@@ -51,6 +51,7 @@ _Trial = Callable[[Callable[[], Batch]], Iterable[tuple[Ids, Tensor]]]
 def safe_shortcuts(network: Network) -> Shortcuts:
     ids, name = _some_ids(network), type(network.model).__name__
     plain = cache(partial(_plain_logits, network))
+    _drop_ignored_window(network, ids)
     for shortcuts in (Shortcuts(), Shortcuts(padding=False), _NONE):
         rows = [ids[:10], ids[10:] if shortcuts.padding else ids[6:]]
         if _agrees(network, shortcuts, _reordering(rows), plain):
@@ -67,6 +68,19 @@ def safe_shortcuts(network: Network) -> Shortcuts:
             log.info("%s keeps its own attention, so its rows share less work.", name)
             return shortcuts
     raise InputError(f"{name} gives other logits in a batch than alone, so it can't be audited.")
+
+
+def _drop_ignored_window(network: Network, ids: Ids) -> None:
+    """A config may name a window that its model doesn't use, as a Llama's converted from Mistral
+    does. transformers' cache would still forget the tokens outside it."""
+    config = network.config
+    window = getattr(config, "sliding_window", None)
+    if isinstance(window, int) and not getattr(config, "layer_types", None):
+        usual, config.sliding_window = _plain_logits(network, ids), 2
+        try:
+            window = None if _plain_logits(network, ids).equal(usual) else window
+        finally:
+            config.sliding_window = window
 
 
 def _try_fusing(network: Network, agrees: Callable[[], bool]) -> None:

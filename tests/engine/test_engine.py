@@ -259,9 +259,22 @@ def test_sinks_caps_and_layers_of_two_shapes_are_packed(architecture, changes, m
 def test_blocks_are_fused_only_if_they_give_the_plain_logits():
     assert Engine(built("qwen3")).network.fused
     model = tiny.model()
-    model.model.layers[1].mlp.register_forward_hook(lambda _, __, output: 2 * output)
+    model.model.layers[1].mlp.act_fn = torch.nn.Tanh()
     engine = Engine(model)
     assert (engine.shortcuts.packing, engine.network.fused) == (True, None)
+
+
+def test_a_hook_too_slight_for_the_trial_to_see_is_not_fused_away():
+    model = tiny.model()
+    model.model.layers[1].mlp.register_forward_hook(lambda _, __, output: 1.00001 * output)
+    assert Engine(model).network.fused is None
+
+
+def test_a_window_that_the_model_ignores_does_not_cut_its_cache():
+    model, rule = tiny.model(sliding_window=16), Recording()
+    sequences = [Sequence(tuple(range(30)), 3)]
+    assert_plain(model, sequences, Engine(model).complete(sequences, rule), rule)
+    assert Engine(built("sliding-window")).network.windows == [5] * 3
 
 
 def test_rows_join_as_others_end():
