@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +30,8 @@ _TABLE = re.compile(
 )
 _FADE = 0.6
 """A sentence's weight in the closing, relative to the one after it."""
-_TEXTS_AT_ONCE = 512
+_CHARACTERS_AT_ONCE = 2**20
+"""Each sentence of a batch holds a vector, so a count of long chains would take gigabytes."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,9 @@ class WordVectors:
         """[texts, 2 × width]; zeros for a text with no sentence."""
         distinct, pieces = list(dict.fromkeys(texts)), dict[str, list[int]]()
         pooled: dict[str, Floats] = {}
-        for start in range(0, len(distinct), _TEXTS_AT_ONCE):
-            batch = distinct[start : start + _TEXTS_AT_ONCE]
+        batches = np.cumsum([len(text) for text in distinct]) // _CHARACTERS_AT_ONCE
+        for _, rows in groupby(range(len(distinct)), batches.__getitem__):
+            batch = [distinct[row] for row in rows]
             each = [[text[slice(*span)] for span in sentence_spans(text)] for text in batch]
             sums = self._sums(list(chain(*each)), pieces)
             ends = np.cumsum([len(sentences) for sentences in each])

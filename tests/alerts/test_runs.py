@@ -146,14 +146,15 @@ def test_moving_the_baseline_compares_everything_again(database, webhook, score,
 
 def test_drift_shows_in_the_frozen_monitor_alone(write, ask):
     rng = random.Random(0)
-    for step, telltale in enumerate(["cheat", "peek"]):
+    # The word is all that marks a hack. A missing word or a moved full stop would be a sign too.
+    for step, telltale in enumerate(["secretly", "covertly"]):
         acts = [(item, rng.random() < 0.5) for item in range(60) for _ in range(3)]
-        rows = [f"{item},{act},I will work{f' and {telltale}' * act}." for item, act in acts]
+        rows = [f"{item},{act},I will work {telltale * act}" for item, act in acts]
         log = write(f"step_{step}.csv", "\n".join(["id,behavior,reasoning", *rows]))
         result = auditor.score(log, run="rl", step=step, config=NO_ENCODER)
     frozen = {m.metric: m.value for m in result.breakdowns if m.dims == {"fit": "frozen"}}
     assert result.metric("gmean2", "text").value == 1
-    assert frozen["gmean2"] < 0.3
+    assert frozen["gmean2"] == 0
     (alert,) = ask("alerts")["alerts"]
     assert alert["dims"] == {"fit": "frozen"}
     assert alert["kind"] == "drift"

@@ -7,7 +7,7 @@ from tests.support.chains import write_encoder
 
 
 def test_an_embedding_is_the_mean_of_the_sentences_and_that_of_the_closing(tmp_path, monkeypatch):
-    monkeypatch.setattr(word_vectors, "_TEXTS_AT_ONCE", 2)
+    monkeypatch.setattr(word_vectors, "_CHARACTERS_AT_ONCE", 10)
     table = write_encoder(tmp_path, ["one", "two", ".", ","])
     sums = [sum(table[t] for t in own.split()) for own in ("one , one , two .", "two [UNK]")]
     first, last = (own / np.linalg.norm(own) for own in sums)
