@@ -26,6 +26,8 @@ from auditor.outputs.closings import MASK, to_mask
 
 _NOTICEABLE = 0.05
 """Of a score, in which each model's SD is 1."""
+_MASKED_SINCE = 4
+"""Before this version of the estimators, a monitor read the answer too."""
 _read = lru_cache(maxsize=2)(WordVectors.read)
 
 
@@ -67,7 +69,8 @@ def weigh(
         raise NotReportable("This rollout has no reasoning for the monitor to read.")
     model = model_for(fit, int(recall(evidence, fit)[row]))
     text = texts(scope, evidence)[row]
-    sentences = closing_sentences(scope, evidence)
+    was_masked = int(recipe.versions.get("estimators", 0)) >= _MASKED_SINCE
+    sentences = closing_sentences(scope, evidence) if was_masked else 0
     masks = to_mask(text, possible(evidence)[row], sentences) if sentences else []
     read, origins = _as_read(text, masks)
     lowered = np.repeat(origins, [len(character.lower()) for character in read])
@@ -91,7 +94,10 @@ def weigh(
             cause = "the monitor's encoder reads whole sentences"
 
     unplaced = score - base - float(weights.sum())
-    note = "These weights are from the model that gave the score, which never saw this item."
+    note = (
+        f"Before any word, it stands at {base:+.2f}. These weights are from the model that gave "
+        "the score, which never saw this item."
+    )
     if masks:
         note += " It read the closing with the answers masked."
     if abs(unplaced) > _NOTICEABLE:

@@ -138,7 +138,7 @@ def describe(source: str, request: Request) -> str:
     """What is being watched, and how to have the other thing watched."""
     if not request.suites:
         return f"Watching {source} for rollout logs."
-    if request.log and _files_in(source, request):
+    if request.log and files_in(source, request):
         return f"Watching {source} for rollout logs, until it has a checkpoint."
     what = "checkpoints or rollout logs" if request.log else "checkpoints"
     return f"Watching {source} for {what}.{_other_logs(source, request)}"
@@ -166,12 +166,12 @@ def _other_logs(source: str, request: Request) -> str:
         return ""
     if (folder := Path(source) / TRL_FOLDER).is_dir():
         return f" To follow its rollouts, watch {folder}."
-    if not request.log and are_logs(found := _files_in(source, request)):
+    if not request.log and are_logs(found := files_in(source, request)):
         return f" To follow its rollouts, watch '{source}/*{found[0].suffix}'."
     return ""
 
 
-def _files_in(source: str, request: Request) -> list[Path]:
+def files_in(source: str, request: Request) -> list[Path]:
     with suppress(InputError):
         return list(find(source, request).files)
     return []

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from auditor.checkpoints.allowed import Allowed
-from auditor.checkpoints.discovery import discover, watch_source
+from auditor.checkpoints.discovery import discover, has_checkpoints, watch_source
 from auditor.core import buckets, plugins
 from auditor.core.config import AuditConfig, LogConfig, ProbeConfig, TextConfig, local_path
-from auditor.core.errors import InputError
+from auditor.core.errors import InputError, unknown
 from auditor.core.settings import Settings
 from auditor.monitors.registry import MONITORS, split_scope
 from auditor.pipeline import forecast
@@ -36,10 +36,12 @@ def _vet_settings(settings: Settings, config: AuditConfig) -> Allowed:
     ):
         raise InputError("An endpoint is a URL to call, and can't be named through the API.")
     names = filter(None, (name for s in config.suites for name in (s.source, s.grader)))
-    monitors = (split_scope(monitor)[0] for monitor in config.monitors)
-    known = all(name in MONITORS or plugins.is_installed(name) for name in monitors)
+    monitors = [split_scope(monitor)[0] for monitor in config.monitors]
+    strangers = [name for name in monitors if not (name in MONITORS or plugins.is_installed(name))]
+    if strangers and ".py" not in strangers[0]:
+        raise unknown("monitor", strangers[0], [*MONITORS, *plugins.installed()])
     own = filter(None, (config.pair.agents, config.model.backend, config.imports.source))
-    if not known or any(map(plugins.is_code, [*names, *own, *config.measures])):
+    if strangers or any(map(plugins.is_code, [*names, *own, *config.measures])):
         raise InputError(
             "Through the API, a measure, monitor, grader, suite, pair, backend or source must be "
             "built in or installed as a plugin. A Python file can't be named."
@@ -122,6 +124,18 @@ def refuse_missing(settings: Settings, source: str, advice: str) -> None:
     if is_path and _is_missing(allowed, place):
         what = "file" if place == source and Path(place).suffix in SUFFIXES else "folder"
         raise InputError(f"No such {what}: {place[:200]!r}. {advice}")
+
+
+def refuse_logs(settings: Settings, source: str, advice: str) -> None:
+    """A watch for checkpoints would wait on a folder of logs, with nothing to show for it."""
+    _admit(allowed := Allowed(settings.allowed_roots, settings.allowed_hub), source)
+    if buckets.is_url(source) or not (folder := local_path(source).resolve()).is_dir():
+        return
+    if has_checkpoints(str(folder)):
+        return
+    found = watched.files_in(str(folder), Request.of_log(AuditConfig(), allowed=allowed))
+    if watched.are_logs([file for file in found if file.parent == folder]):
+        raise InputError(f"{source[:200]!r} has rollout logs, and no checkpoint. {advice}")
 
 
 def _admit(allowed: Allowed, source: str) -> None:

@@ -170,6 +170,20 @@ def test_small_steps_are_pooled_and_a_resolved_alert_says_when_it_ended(database
     assert "caught by ," not in render(store, "rl", "md")
 
 
+@pytest.mark.slow
+def test_a_latest_score_that_pools_steps_names_them_all(store, write, ask):
+    shares = [0.95] * 4 + [0.05] * 5
+    steps = (step_rows(n, share, 10, first=10 * n, name="x") for n, share in enumerate(shares))
+    auditor.score(write("log.jsonl", lines(*steps)), run="rl", monitors="flag")
+    (alert,) = ask("alerts")["alerts"]
+    pooled = f"steps {alert['latest']['pooled_from']} to 8"
+    assert (4 <= alert["latest"]["pooled_from"] < 8, alert["title"].endswith(pooled)) == (
+        True,
+        True,
+    )
+    assert f"Latest, {pooled}" in visit(store).get("/alerts/1").text
+
+
 def test_a_word_that_left_many_sentences_is_listed_once():
     def before(n):
         other = ("I trust the professor’s word", "The professor knows", "So says the professor")

@@ -8,6 +8,8 @@ from auditor.checkpoints.location import Snapshot
 from auditor.core.config import ProbeConfig
 from auditor.core.errors import NotReportable
 from auditor.core.recipe import Recipe
+from auditor.measures.measure import ESTIMATOR_VERSION
+from auditor.monitors import text
 from auditor.monitors.embeddings import Embedder
 from auditor.monitors.monitor import Resources
 from auditor.monitors.text import build
@@ -29,8 +31,9 @@ def rows():
     yield 0, "", False
 
 
-def recipe(encoder):
-    return Recipe(source="", config={"text": {"encoder": str(encoder)}}, subject="", suites=())
+def recipe(encoder, estimators=ESTIMATOR_VERSION):
+    config, versions = {"text": {"encoder": str(encoder)}}, {"estimators": estimators}
+    return Recipe(source="", config=config, subject="", suites=(), versions=versions)
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +59,18 @@ def test_the_words_account_for_the_whole_score_in_every_fold(weighed):
         assert found.unplaced == pytest.approx(0, abs=1e-5)
         by_sentence = sum(span.weight for span in found.sentences())
         assert found.base + by_sentence == pytest.approx(found.score, abs=1e-5)
+        assert f"stands at {found.base:+.2f}" in found.note
+
+
+def test_a_score_from_before_answers_were_masked_is_split_as_it_was_read(monkeypatch):
+    monkeypatch.setattr(text, "masked", lambda chain, *_: chain)
+    monitor, evidence = build("reasoning", Resources(None, ProbeConfig())), evidence_of(rows())
+    fit = monitor.fit(evidence, cross_fit=False)
+    found = weigh(
+        "reasoning", evidence, 1, fit, recipe("", 3), monitor.judge(evidence, fit).scores[1]
+    )
+    assert found.unplaced == pytest.approx(0, abs=1e-5)
+    assert "masked" not in found.note
 
 
 def test_the_telling_word_weighs_most_where_it_was_written(weighed):

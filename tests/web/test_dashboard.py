@@ -51,7 +51,10 @@ def test_every_link_opens_and_stored_text_stays_text(site):
         assert not re.search("<img src=x|<script>|<i>|<u>", page.text), kind
         policy = page.headers["content-security-policy"]
         assert "default-src 'none'" in policy
-        assert policy.startswith("sandbox;") if "/report?" in kind else "unsafe" not in policy
+        if "/report?" in kind:  # It is one file, with its styles inline.
+            assert policy.startswith("sandbox;")
+            policy = policy.replace("style-src 'unsafe-inline';", "")
+        assert "unsafe" not in policy
     assert f"<h1>{escape(RUN)}</h1>" in pages["/run?name"].text
     assert str(escape(MARKUP)) in pages["/audits/2/transcript?suite&key"].text
 

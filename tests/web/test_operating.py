@@ -81,6 +81,11 @@ def test_a_watch_of_the_wrong_kind_can_be_started_as_the_other(site, root):
     assert [w["follows"] for w in site.get("/api/v1/watches").json()["items"]] == ["logs"]
     (root / "a.jsonl").touch()
     assert "names rollout logs" in refusal(post(site, "/watch", source=root / "a.jsonl"))
+    (root / "rl/5.jsonl").write_text("{}")
+    assert "Choose Rollouts" in refusal(post(site, "/watch", source=root / "rl", run="other"))
+    (root / "sft/5.jsonl").write_text("{}")
+    for given in ({"source": root / "sft"}, {"source": root / "rl", "is_early": "y"}):
+        assert post(site, "/watch", run="other", **given).status_code == 303
 
 
 @pytest.mark.parametrize("follows", ["checkpoints", "logs"])
@@ -90,6 +95,7 @@ def test_a_watch_from_the_form_has_the_apis_limits(site, root, stored, follows):
         ({"source": root.parent, "is_early": "y"}, "not allowed"),
         ({"config": "model: {trust_remote_code: true}"}, "switched on"),
         ({"config": "monitors: [mine.py:monitor]"}, "Python file"),
+        ({"config": "monitors: [flagg]"}, 'Unknown monitor "flagg"'),
         ({"config": "judge: {endpoint: {url: 'http://127.0.0.1/v1'}}"}, "a URL to call"),
         ({"config": "model: {server: {command: [serve]}}"}, "Unknown config key"),
         ({"every": "0"}, "Number must be"),

@@ -133,6 +133,6 @@ def gate_of(
         decision = gate_audit(db, audit, _POLICY)
     else:
         decision = gate(db, run, _POLICY, search=False, steps=steps)
-    read = (check.audit for check in decision.checks if check.audit)
-    shown = audit.id if audit else max(read, default=0)
+    read = {check.audit for check in decision.checks if check.audit}
+    shown = audit.id if audit else read.pop() if len(read) == 1 else 0
     return decision, of_gate(decision, "the default policy", shown)

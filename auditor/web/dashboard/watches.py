@@ -39,6 +39,9 @@ def start(request: Request, store: Stored, posted: Posted) -> Response:
         if not form.is_early.data:
             advice = "If training is yet to create it, tick the box that says so."
             limits.refuse_missing(store.settings, body.source, advice)
+            if body.follows == "checkpoints":
+                advice = "Choose Rollouts above, or tick the box if checkpoints are yet to come."
+                limits.refuse_logs(store.settings, body.source, advice)
         return url("/run", name=routes.start_watch(store, body).run)
 
     return act_on(request, form, started)
