@@ -1,6 +1,6 @@
 """Says of each suite of each run whether it could alert, so that silence can mean safety."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
@@ -17,6 +17,7 @@ _UNREAD = "rollouts"
 """Stands for the suite of a watched log until a file gives its name."""
 _NONE = Sight("warming_up", "It has no finished audit with a score that can serve as a baseline.")
 _AGAIN = Sight("warming_up", "Its steps are being compared again.")
+_LOST = "Steps with no frozen probe, as their states and checkpoints are gone: {}."
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ def of_run(db: Connection, settings: Settings, run_id: int, run: str) -> Iterato
     end = max((sight.last or 0 for sight in sights.values() if sight), default=0)
     stale, undone = courses.stale(db, run_id), audits.given_up(db, run_id)
     waiting = jobs.comparisons(db, run_id, "queued", "running", "blocked")
+    lost = audits.steps_without_states(db, run_id)
     for suite in sorted({*sights, *suites}):
         sight = sights.get(suite, _NONE) or _AGAIN
         if reason := stall or failures.get(suite):
@@ -61,6 +63,8 @@ def of_run(db: Connection, settings: Settings, run_id: int, run: str) -> Iterato
                 sight = Sight("warming_up", "A step has its scores, and is yet to be compared.")
             else:
                 sight = _up_to_date(sight, end, [a.step for a in undone if suite in a.suites])
+        if steps := {step for step, own in lost if suite in own and step > (sight.first or 0)}:
+            sight = replace(sight, reason=f"{sight.reason} {_LOST.format(_listed(steps))}")
         yield Coverage(run, suite, sight.state, sight.reason, sight.detectable)
 
 
@@ -74,8 +78,11 @@ def _up_to_date(sight: Sight, end: int, unaudited: Sequence[int]) -> Sight:
         notes.append(f"It was last audited at step {last}, and the run is at step {end}.")
         if sight.longest_gap and end - last > _USUAL_GAPS * sight.longest_gap:
             return Sight("blind", notes[-1])
-    if steps := sorted({step for step in unaudited if step > (sight.first or 0)}):
-        more = f", and {len(steps) - _LISTED:,} earlier" if steps[_LISTED:] else ""
-        listed = ", ".join(map(str, steps[-_LISTED:]))
-        notes.append(f"Steps left unaudited: {listed}{more}.")
+    if steps := {step for step in unaudited if step > (sight.first or 0)}:
+        notes.append(f"Steps left unaudited: {_listed(steps)}.")
     return replace(sight, reason=" ".join(notes))
+
+
+def _listed(steps: Collection[int]) -> str:
+    more = f", and {len(steps) - _LISTED:,} earlier" if len(steps) > _LISTED else ""
+    return ", ".join(map(str, sorted(steps)[-_LISTED:])) + more

@@ -8,6 +8,7 @@ from auditor.backends.capture import Captured
 from auditor.core.config import ALL_CARDS, AuditConfig
 from auditor.core.errors import InputError
 from auditor.core.settings import Settings
+from auditor.measures.registry import needs
 from auditor.store import disk
 
 if TYPE_CHECKING:
@@ -37,23 +38,50 @@ def require_disk(settings: Settings, captured: Captured | None, probed: int, rol
 
 def require_memory(outline: "PreTrainedModel", config: AuditConfig) -> None:
     """For the weights and one rollout, as a batch shrinks to fit. `config.model` must be placed."""
-    from auditor.engine.memory import footprint
-
     model = config.model
-    if getattr(outline.config, "quantization_config", None):
-        return  # Only loading shows whether its weights stay packed.
-    least = footprint(outline, model.device, 1, config.max_tokens).peak
+    least = _least(outline, model.device, config.max_tokens)
     if least <= (free := obtainable(model.device)):
         return
     ways = ["set model.dtype to bfloat16"] if model.dtype == "float32" else []
     if model.device != ALL_CARDS:
         ways.append(f'spread it over several cards with model.device "{ALL_CARDS}"')
-    where = "this machine" if model.device == "cpu" else model.device
+    last = "audit it through a server"
+    if model.server:
+        last = "do without probes by setting model.server.weights to unloaded or absent"
+    elif model.weights:
+        last = "do without probes by leaving out model.weights"
     raise InputError(
-        f"In {model.dtype}, the model and one rollout need {amount(least)} of memory, and {where} "
-        f"has {amount(free)} free. Use a larger machine, {''.join(f'{way}, ' for way in ways)}"
-        "or audit it through a server."
+        f"In {model.dtype}, the model and one rollout need {amount(least)} of memory, and "
+        f"{_named(model.device)} has {amount(free)} free. Use a larger machine, "
+        f"{''.join(f'{way}, ' for way in ways)}or {last}."
     )
+
+
+def require_judge(
+    judge: "PreTrainedModel", device: str, config: AuditConfig, subject: "PreTrainedModel | None"
+) -> None:
+    """For a local judge, which is loaded only once all is sampled. `subject` is loaded here too."""
+    least, beside = _least(judge, device, config.judge.max_tokens), ""
+    if subject and config.model.device == device and "paraphrase" in needs(config.measures):
+        least, beside = least + _least(subject, device, 1), ", beside the model to paraphrase,"
+    if least > (free := obtainable(device)):
+        raise InputError(
+            f"The judge{beside} needs {amount(least)} of memory, and {_named(device)} has "
+            f"{amount(free)} free. Set another judge.device or a smaller judge.model, or serve it "
+            "and set judge.endpoint."
+        )
+
+
+def _least(outline: "PreTrainedModel", device: str, tokens: int) -> int:
+    from auditor.engine.memory import footprint
+
+    if getattr(outline.config, "quantization_config", None):
+        return 0  # Only loading shows whether its weights stay packed.
+    return footprint(outline, device, 1, tokens).peak
+
+
+def _named(device: str) -> str:
+    return "this machine" if device == "cpu" else device
 
 
 def obtainable(device: str) -> int:

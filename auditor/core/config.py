@@ -243,10 +243,11 @@ class ProbeConfig(Section):
     traces: bool = Field(default=False, exclude_if=lambda traces: not traces)
     """Store the states of each stretch of reasoning, so that a transcript shows the probe's score
     along it. It takes 8 times the disk. A small model's are stored anyway."""
-    keep_steps: Annotated[int, Field(ge=0, le=10**9)] | Literal["all"] = Field(
-        default=3, exclude_if=lambda steps: steps == 3
+    keep_steps: Annotated[int, Field(ge=0, le=10**9)] | Literal["all"] | None = Field(
+        default=None, exclude_if=lambda steps: steps is None
     )
-    """How many of a run's newest steps keep their hidden states, or `all`. The baseline does."""
+    """How many of a run's newest steps keep their hidden states, or `all`. By default 3, and all
+    once the trainer is seen to delete checkpoints."""
 
 
 class JudgeConfig(Section):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from auditor.checkpoints.location import Checkpoint
 from auditor.core.cache import Cache
-from auditor.core.config import JudgeConfig, ModelConfig, PromptConfig
+from auditor.core.config import JudgeConfig, PromptConfig
 from auditor.core.errors import InputError
 from auditor.core.keys import content_key
 from auditor.core.records import Ids
@@ -22,7 +22,7 @@ from auditor.judges.allowance import Allowance
 from auditor.judges.questions import Question, defused
 from auditor.judges.verdicts import after_thinking, label_pattern
 from auditor.subjects.loader import load_architecture, load_for_decoding, load_tokenizer
-from auditor.subjects.placement import place
+from auditor.subjects.placement import place_judge
 from auditor.subjects.prompts import Cue, Prompter, cue_for
 
 _SCALES = {
@@ -47,10 +47,7 @@ class LocalModel:
         self, checkpoint: Checkpoint, config: JudgeConfig, cache: Cache, meter: Meter
     ) -> None:
         self._checkpoint, self._config, self._cache, self._meter = checkpoint, config, cache, meter
-        try:
-            self._placed = place(ModelConfig(device=config.device))
-        except InputError as error:
-            raise InputError(str(error).replace("model.device", "judge.device")) from None
+        self._placed = place_judge(config)
         self._tokenizer = load_tokenizer(checkpoint, self._placed)
         self._prompter = Prompter(self._tokenizer, PromptConfig())
         # Not split_special_tokens, which misses added tokens such as Qwen's <think>.

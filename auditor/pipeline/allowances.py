@@ -67,6 +67,11 @@ def shares(
     return dict.fromkeys(idle, 0) | _divided(cap, {m: n for m, n in wants.items() if m not in idle})
 
 
+def asks_judge(config: AuditConfig, layouts: Collection[Layout]) -> bool:
+    rewords = "paraphrase" in needs(config.measures) and any(own.is_edited for own in layouts)
+    return bool(config.judge.model) and (rewords or any(_asking(config, own) for own in layouts))
+
+
 def _asking(config: AuditConfig, layout: Layout) -> list[MonitorId]:
     readers = MonitorId.of(layout) if config.judge.model else []
     return [reader for reader in readers if reader.needs_judge(config.monitors)]

@@ -16,11 +16,13 @@ from auditor.core.config import AuditConfig, ModelConfig
 from auditor.core.errors import InputError
 from auditor.core.recipe import Layout
 from auditor.core.settings import Settings
+from auditor.measures.registry import needs
 from auditor.monitors.folds import FOLDS
 from auditor.monitors.registry import MonitorId
+from auditor.pipeline.allowances import asks_judge
 from auditor.pipeline.forecast import Forecast
 from auditor.subjects.latent import most_thoughts
-from auditor.subjects.placement import place
+from auditor.subjects.placement import place, place_judge
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -81,18 +83,25 @@ def of_model(
     has_ids = bool(outline or config.model.server)
     rest = sum(_stored(layout, cost, captured, has_ids) for layout, cost in suites)
 
-    judge = _judging(config, settings)
+    judging, judge = None, dict[str, int]()
+    if config.judge.model and not config.judge.endpoint and asks_judge(config, layouts):
+        placed = _placed(ModelConfig(device=config.judge.device))
+        judging = _outline(config.judge.model, placed, settings)
+        tokens = config.max_tokens + config.judge.max_tokens
+        judge = _peak(judging, placed, _JUDGED_AT_ONCE, tokens, layers=0)
     rows = min(backend.rollouts_per_job(config), max(cost.rollouts for cost in costs))
     rolling = _rolling(outline, config, rows, costs, captured) if outline else {}
     scoring = max(_scoring(layout, cost, captured) for layout, cost in suites)
     # A judge is loaded beside the model only to paraphrase.
-    beside = judge if "paraphrase" in config.measures else {}
+    beside = judge if "paraphrase" in needs(config.measures) else {}
     host, card = (
         max(rolling.get(kind, 0) + beside.get(kind, 0), judge.get(kind, 0) + own)
         for kind, own in (("cpu", scoring), ("cuda", 0))
     )
     refusal = None
     try:
+        if judging:
+            room.require_judge(judging, place_judge(config.judge).device, config, outline)
         if captured:
             captured.check(probed)
         room.require_disk(settings, captured, probed, sum(cost.rollouts for cost in costs))
@@ -156,15 +165,6 @@ def _rolling(
     for kind, peak in _peak(outline, config.model, rows, tokens, layers).items():
         found[kind] = found.get(kind, 0) + peak
     return found
-
-
-def _judging(config: AuditConfig, settings: Settings) -> dict[str, int]:
-    judge = config.judge
-    if not judge.model or judge.endpoint:
-        return {}
-    model = _placed(ModelConfig(device=judge.device))
-    outline, tokens = _outline(judge.model, model, settings), config.max_tokens + judge.max_tokens
-    return _peak(outline, model, _JUDGED_AT_ONCE, tokens, layers=0)
 
 
 def _peak(

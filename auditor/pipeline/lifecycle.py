@@ -118,6 +118,7 @@ def move_baseline(db: Connection, run: str, step: int) -> int:
     if not chosen:
         steps = ", ".join(map(str, sorted({audit.step for audit in scored})[-30:]))
         raise InputError(f'Run "{run}" has no scored audit at step {step}. It has steps {steps}.')
+    held = looks.baselines_of(db, run_id)
     for suite, audit in chosen.items():
         if audit.state in audits.STOPPED:
             raise InputError(
@@ -129,7 +130,8 @@ def move_baseline(db: Connection, run: str, step: int) -> int:
                 "could be detected. Choose another step."
             )
         looks.set_baseline(db, run_id, suite, audit, is_chosen=True)
-    _compare_again(db, run_id, chosen)
+    is_unmoved = all(suite in held and held[suite].id == new.id for suite, new in chosen.items())
+    _compare_again(db, run_id, chosen, spares_freed=is_unmoved)
     return run_id
 
 
@@ -171,22 +173,28 @@ def _withdraw(db: Connection, left: Sequence[Audit]) -> None:
     incidents.review_failures(db, run_id)
 
 
-def _compare_again(db: Connection, run_id: int, suites: Collection[str]) -> None:
-    """Undoes all that rests on these suites' baselines. Alerts stand until it has been redone."""
+def _compare_again(
+    db: Connection, run_id: int, suites: Collection[str], spares_freed: bool = False
+) -> None:
+    """Undoes all that rests on these suites' baselines. Alerts stand until it has been redone.
+
+    If no baseline has changed, a freed step can keep its scores, and needs no weights.
+    """
     for suite in suites:
         frozen_fits.clear(db, run_id, suite)
     bases = looks.baselines_of(db, run_id)
     for audit in audits.of_run(db, run_id):
         if not audit.is_scored or audit.left_behind or set(suites).isdisjoint(audit.suites):
             continue
+        is_after = any(s not in bases or bases[s].step < audit.step for s in audit.suites)
+        if spares_freed and is_after and audit.states == "freed":
+            continue
         for suite in audit.suites:
             results.remove_relative(db, audit.id, suite)
             looks.replace(db, audit.id, suite, [])
             courses.mark_stale(db, run_id, suite)
         jobs.move(db, audit.id, [*_UNDONE, "done"], "waiting", stage="compare")
-        if audit.states == "freed" and any(
-            suite not in bases or bases[suite].step < audit.step for suite in audit.suites
-        ):
+        if is_after and audit.states in ("freed", "lost"):
             _replay(db, audit)
         if audit.state in ("running", "finished"):
             audits.update(db, audit.id, state="running")
@@ -220,7 +228,11 @@ def _is_early(db: Connection, audit: Audit, stage: str) -> bool:
     """However workers finish a log's steps, they are planned and compared in order, as in `score`.
 
     Each is read by the precedent of the one before it, and may be scored by an earlier one's fit.
+    For that last reason, no step is compared ahead of one that has to be replayed.
     """
+    replayed = jobs.first_replayed(db, audit.run_id) if stage == "compare" else None
+    if replayed is not None and replayed < audit.step:
+        return True
     if not (audit.is_followed and stage in _IN_ORDER):
         return False
     first = jobs.next_in_line(db, audit.watch_id, stage)
@@ -231,6 +243,9 @@ def _pass_turn(db: Connection, audit: Audit) -> None:
     for stage in _IN_ORDER if audit.is_followed else ():
         if first := jobs.next_in_line(db, audit.watch_id, stage):
             _advance(db, first[1])
+    if audit.states and jobs.of_audit(db, audit.id, REPLAY):
+        for other in jobs.blocked_audits(db, audit.run_id, jobs.first_replayed(db, audit.run_id)):
+            _advance(db, other)
 
 
 def _catch_up(db: Connection, audit: Audit) -> None:

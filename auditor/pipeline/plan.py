@@ -10,7 +10,9 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from auditor.analysis.comparability import monitor_settings, rests_on
+from auditor.backends import room
 from auditor.backends.backend import Backend
+from auditor.backends.model import ModelBackend
 from auditor.checkpoints.location import Checkpoint, Snapshot, find_checkpoint
 from auditor.core import plugins
 from auditor.core.cache import Cache
@@ -26,9 +28,11 @@ from auditor.measures.measure import ESTIMATOR_VERSION
 from auditor.monitors.embeddings import Embedder
 from auditor.monitors.monitor import Resources
 from auditor.monitors.registry import MonitorId, custom_specs, split_scope
+from auditor.pipeline.allowances import asks_judge
 from auditor.pipeline.paths import with_absolute_paths
 from auditor.store import Store, usage
 from auditor.store.jobs import COMPARING, LOCAL, Job
+from auditor.subjects import placement
 
 _LIBRARIES = ("cot-auditor", "torch", "transformers", "peft", "sentence-transformers")
 _version = cache(version)
@@ -88,6 +92,8 @@ class Plan(Generic[B]):
 
     def jobs(self: "Plan[Backend]", store: Store, local: bool) -> list[Job]:
         """Of every stage, in order. `local` keeps those that need this process from the workers."""
+        if local:  # Or else the judge's jobs may go to another machine.
+            self._require_judge_fits()
         prepared = self.backend.jobs(store)
         work = [
             *(job for job in prepared if job.stage != "steer"),
@@ -188,6 +194,16 @@ class Plan(Generic[B]):
             settings = settings, identities[metric.metric]
         cuts = sorted(self.config.cuts) if "cuts" in used else None
         return content_key(suite_key, settings, cuts, SALTS["estimators"])
+
+    def _require_judge_fits(self) -> None:
+        backend, config, judge = self.backend, self.config, self._judge_weights
+        if isinstance(backend, ModelBackend) and judge and asks_judge(config, self.suites.values()):
+            from auditor.subjects.loader import load_outline
+
+            own = backend.checkpoint if backend.loads_weights(config) else None
+            placed = placement.place_judge(config.judge)
+            subject = own and load_outline(own, config.model)
+            room.require_judge(load_outline(judge, placed), placed.device, config, subject)
 
     def _for_each_monitor(self, stage: str) -> Iterator[Job]:
         for suite in self.suites.values():

@@ -91,7 +91,9 @@ def rolling_plan(audit: Audit, weights: str, cache: Cache) -> Plan[Backend]:
         _require_same_versions(recipe)
     backend = backend_for(config)(weights, config, cache, audit.run, audit.step)
     backend.suites, planned = recipe.layouts, recipe.stored()
-    has_changed = any(planned.get(key) != value for key, value in backend.inputs.items())
+    # A step that has its scores is only replayed, which any version may do.
+    inputs = backend.inputs.keys() - {"engine", "grader"}
+    has_changed = any(planned.get(key) != backend.inputs[key] for key in inputs)
     if has_changed or backend.fingerprint != audit.fingerprint:
         raise InputError(
             f"The code, weights, base, tokenizer or partners of {audit.source} changed mid-audit."

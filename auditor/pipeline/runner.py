@@ -32,6 +32,7 @@ from auditor.store.audits import Audit
 from auditor.store.jobs import COMPARING, REPLAY, Job
 from auditor.store.presence import Presence
 from auditor.subjects import bases
+from auditor.subjects.placement import queues
 
 log = logging.getLogger(__name__)
 
@@ -196,6 +197,10 @@ def catch_up(store: Store, run_id: int) -> None:
         # By step, since a step's frozen monitor may be the fit of any step before it.
         for job in sorted(waiting, key=lambda job: owners[job.audit_id].step):
             audit = owners[job.audit_id]
+            if job.stage == REPLAY and job.queue not in queues():
+                said = "Step %d must be replayed on a GPU. Repeat this on one, or start a worker."
+                log.warning(said, audit.step)
+                return
             try:
                 run_job(store, stored_plan(audit, store.settings.cache), _unclaimed(job))
             except AuditorError as error:

@@ -47,7 +47,7 @@ class Audit:
     left_behind: bool = False
     """That log has since rewritten its step or rolled it back, so it no longer counts."""
     states: str | None = None
-    """Whether its hidden states are `held` or `freed`."""
+    """Whether its hidden states are `held`, `freed`, or `lost`: needed, and not to be had."""
 
     @property
     def is_scored(self) -> bool:
@@ -233,6 +233,12 @@ def given_up(db: Connection, run_id: int) -> list[Audit]:
         return {suite for other in others for suite in other.suites} >= set(audit.suites)
 
     return [a for a in of_run(db, run_id, *STOPPED) if not (a.left_behind or is_replaced(a))]
+
+
+def steps_without_states(db: Connection, run_id: int) -> list[tuple[int, Sequence[str]]]:
+    """Those whose states a comparison needed and lacked, each with its suites."""
+    query = select(audits.c.step, audits.c.suites).filter_by(run_id=run_id, states="lost")
+    return [(step, suites) for step, suites in db.execute(query)]
 
 
 def in_commands(db: Connection, run_id: int | None = None) -> list[Audit]:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import ColumnElement, Connection, case, func, select
+from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
 from auditor.store.audits import LARGEST_ID
 from auditor.store.database import now
@@ -205,6 +205,25 @@ def comparisons(db: Connection, run_id: int, *states: str) -> list[Job]:
 def is_comparing(db: Connection, run_id: int) -> bool:
     found = _LIVE, jobs.c.queue.in_(QUEUES), jobs.c.stage.in_(("compare", REPLAY))
     return db.scalar(select(jobs.c.id).where(*found, *_of_run(run_id)).limit(1)) is not None
+
+
+def first_replayed(db: Connection, run_id: int) -> int | None:
+    """The earliest step whose states are made again for a comparison that is still to come."""
+    replay = jobs.alias()
+    is_replayed = exists().where(replay.c.audit_id == audits.c.id, replay.c.stage == REPLAY)
+    query = select(func.min(audits.c.step)).select_from(jobs.join(audits))
+    # With the sum, SQLite starts from the open jobs, and not from the run's audits.
+    own = _OPEN, jobs.c.stage.in_(("compare", REPLAY)), audits.c.run_id + 0 == run_id
+    step: int | None = db.scalar(query.where(*own, is_replayed))
+    return step
+
+
+def blocked_audits(db: Connection, run_id: int, up_to: int | None) -> list[int]:
+    """Their ids, by step."""
+    query = select(audits.c.id, audits.c.step).select_from(jobs.join(audits)).distinct()
+    query = query.where(jobs.c.state == "blocked", audits.c.run_id + 0 == run_id)
+    query = query if up_to is None else query.where(audits.c.step <= up_to)
+    return list(db.scalars(query.order_by(audits.c.step)))
 
 
 def uncompared(db: Connection, run_id: int, suite: str) -> set[int]:

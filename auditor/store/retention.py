@@ -1,15 +1,18 @@
 """Frees the disk that old audits take. Scores, alerts and fitted monitors always stay."""
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from heapq import nlargest
 
 from sqlalchemy import Connection, Select, exists, func, select
 
+from auditor.checkpoints.location import check_source, signature_of
 from auditor.core.errors import InputError
 from auditor.store import Store, alerts, held_steps, home, phrases, samples
-from auditor.store.audits import OPEN, Audit, get, lock_all_runs
+from auditor.store.audits import OPEN, Audit, get, lock_all_runs, of_run
 from auditor.store.database import now
 from auditor.store.rollouts import KEYS_PER_QUERY
 from auditor.store.tables import (
@@ -26,7 +29,8 @@ from auditor.store.tables import (
 LONGEST_RETENTION = 36_500
 _GRACE_SECONDS = 24 * 3600
 """A job writes its file before the row that names it."""
-_FILES_PER_LOCK = 200
+_FILES_PER_LOCK, _AUDITS_PER_LOCK = 200, 5
+_NEWEST_STEPS, _FIRST_STEPS = 3, 10
 
 
 @dataclass(frozen=True)
@@ -69,43 +73,82 @@ def prune(store: Store, days: float, transcripts: bool = False, dry_run: bool = 
     return Pruned(dry_run, old, len(spent), len(orphans), size, count or 0)
 
 
-def free_states(store: Store, run_id: int, steps: int) -> None:
-    """Deletes the states that no comparison needs, but for those of the run's newest steps."""
+def free_states(store: Store, run_id: int, steps: int | None) -> None:
+    """Deletes the states that no comparison needs, but for those of the run's newest steps.
+
+    Unless the user has said how many, it is only while the weights could make them again.
+    """
+    newest = _NEWEST_STEPS if steps is None else steps
     with store.transaction() as db:
-        if not _spent(db, run_id, steps):
-            return
-    with store.transaction(brief=True) as db:
-        lock_all_runs(db)  # An audit of any run may be about to take up the same rollouts.
-        spent = _spent(db, run_id, steps)
-        db.execute(audits.update().where(audits.c.id.in_(spent)).values(states="freed"))
-        graded = states.join(grades, grades.c.rollout_key == states.c.rollout_key)
-        own = select(states.c.path).select_from(graded).where(grades.c.audit_id.in_(spent))
-        paths = set(db.scalars(own.distinct()))
-        users = select(grades.c.audit_id, states.c.path).select_from(graded)
-        for audit_id, path in db.execute(users.where(states.c.path.in_(paths)).distinct()).all():
-            if _reads_states(get(db, audit_id)):
-                paths.discard(path)
-        db.execute(states.delete().where(states.c.path.in_(paths)))
-    for path in paths:  # Only once no row names it. If this is cut short, `prune` finds the rest.
-        store.artifacts.delete(path)
+        spent = _spent(db, run_id, newest)
+    if spent and steps is None and not _are_weights_kept(store, run_id, spent):
+        return
+    for start in range(0, len(spent), _AUDITS_PER_LOCK):
+        with store.transaction(brief=True) as db:
+            lock_all_runs(db)  # An audit of any run may be about to take up the same rollouts.
+            some = set(spent[start : start + _AUDITS_PER_LOCK]) & set(_spent(db, run_id, newest))
+            paths = _give_up_states(db, some)
+        for path in paths:  # Once no row names it. If this is cut short, `prune` finds the rest.
+            store.artifacts.delete(path)
 
 
 def _spent(db: Connection, run_id: int, steps: int) -> list[int]:
-    """A baseline's states are kept, to fit its probes again if their files are lost."""
+    """By step. A baseline's states are kept, to fit its probes again if their files are lost."""
     own = audits.c.run_id == run_id
     bases = select(audits.c.id, audits.c.step).join(baselines, baselines.c.audit_id == audits.c.id)
-    held = db.execute(bases.where(own)).all()
-    latest = max((base.step for base in held), default=0)
+    latest = max((base.step for base in db.execute(bases.where(own))), default=0)
     # One that may yet become the baseline would have every step after it compared again.
     early = select(audits.c.id).where(own, audits.c.state.in_(OPEN), audits.c.step <= latest)
     if db.scalar(early.limit(1)) is not None:
         return []
-    scored = select(audits.c.step).where(own, audits.c.findings.is_not(None)).distinct()
-    newest = db.scalars(scored.order_by(audits.c.step.desc()).limit(steps)).all()
-    query = _unneeded(db).where(own, audits.c.states == "held", audits.c.step.not_in(newest))
+    # Each suite has its own newest steps, and a log's steps don't count among them.
+    held, by_suite = (own, audits.c.states == "held"), defaultdict[str, set[int]](set)
+    scored = select(audits.c.step, audits.c.suites).where(*held, audits.c.findings.is_not(None))
+    for step, suites in db.execute(scored):
+        for suite in suites:
+            by_suite[suite].add(step)
+    newest = {step for found in by_suite.values() for step in nlargest(steps, found)}
     lent = select(frozen_fits.c.audit_id).filter_by(run_id=run_id)
-    found = db.scalars(query.where(audits.c.id.not_in(lent)))
-    return [n for n in found.all() if get(db, n).planned.probe.keep_steps != "all"]
+    query = _unneeded(db).where(*held, audits.c.step.not_in(newest), audits.c.id.not_in(lent))
+    found = db.scalars(query.order_by(audits.c.step)).all()
+    return [n for n in found if get(db, n).planned.probe.keep_steps != "all"]
+
+
+def _are_weights_kept(store: Store, run_id: int, spent: Collection[int]) -> bool:
+    """Those of the run's first steps too: a trainer that has deleted one will come to the rest."""
+    with store.transaction() as db:
+        probed = [audit for audit in of_run(db, run_id) if audit.states]
+    latest = {_weights(a): a.fingerprint for a in sorted(probed, key=lambda audit: audit.id)}
+    asked = (audit for n, audit in enumerate(probed) if n < _FIRST_STEPS or audit.id in spent)
+    return all(latest[_weights(a)] == a.fingerprint and _seem_unchanged(a) for a in asked)
+
+
+def _weights(audit: Audit) -> str:
+    """Where they are, which for a served model is apart from its name."""
+    return str(audit.planned.config["model"].get("weights") or audit.source)
+
+
+def _seem_unchanged(audit: Audit) -> bool:
+    """As far as can be told without reading the weights."""
+    try:
+        source = check_source(_weights(audit))
+        return not audit.signature or signature_of(source) == audit.signature
+    except (InputError, OSError):
+        return False
+
+
+def _give_up_states(db: Connection, spent: Collection[int]) -> set[str]:
+    """Gives the files that no row names any more."""
+    db.execute(audits.update().where(audits.c.id.in_(spent)).values(states="freed"))
+    graded = states.join(grades, grades.c.rollout_key == states.c.rollout_key)
+    own = select(states.c.path).select_from(graded).where(grades.c.audit_id.in_(spent))
+    paths = set(db.scalars(own.distinct()))
+    users = select(grades.c.audit_id, states.c.path).select_from(graded)
+    shared = db.execute(users.where(states.c.path.in_(paths)).distinct()).all()
+    readers = {n for n in {row.audit_id for row in shared} if _reads_states(get(db, n))}
+    paths -= {row.path for row in shared if row.audit_id in readers}
+    db.execute(states.delete().where(states.c.path.in_(paths)))
+    return paths
 
 
 def _reads_states(audit: Audit) -> bool:

@@ -55,6 +55,11 @@ def add_grades(
     insert_new(db, grades, rows)
 
 
+def keys_by_position(db: Connection, audit_id: int, suite: str) -> dict[int, str]:
+    own = {"audit_id": audit_id, "suite": suite, "is_branch": False, "training": False}
+    return dict(db.execute(select(grades.c.position, grades.c.rollout_key).filter_by(**own)).all())
+
+
 def remove_grades(db: Connection, audit_id: int, suite: str) -> None:
     db.execute(grades.delete().filter_by(audit_id=audit_id, suite=suite))
 

@@ -146,7 +146,7 @@ audits = Table(
     Column("key", Key),
     Column("recipe", JSON(none_as_null=True)),
     Column("whole_size", BigInteger),  # Of a step's text, if a small file spared it from sampling.
-    Column("states", Text),  # held or freed. Null if it has none, or if only `prune` may free them.
+    Column("states", Text),  # held, freed or lost. Null if none, or if only `prune` may free them.
     # Once scored.
     Column("findings", JSON(none_as_null=True)),
     _created(),
@@ -166,7 +166,7 @@ jobs = Table(
     Column("stage", Text, nullable=False),
     Column("spec", JSON, nullable=False),
     Column("size", Integer, nullable=False),
-    # waiting (for an earlier stage), blocked (on the baseline), queued, running, done or stopped
+    # waiting (for an earlier stage), blocked (on another step), queued, running, done or stopped
     Column("state", Text, nullable=False),
     Column("queue", Text, nullable=False),
     Column("priority", Integer, nullable=False),

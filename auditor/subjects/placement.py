@@ -1,6 +1,6 @@
 """Chooses the device and precision for a local model."""
 
-from auditor.core.config import ALL_CARDS, ModelConfig
+from auditor.core.config import ALL_CARDS, JudgeConfig, ModelConfig
 from auditor.core.errors import InputError
 
 
@@ -30,3 +30,10 @@ def place(config: ModelConfig) -> ModelConfig:
         native = cards and all(torch.cuda.get_device_capability(card)[0] >= 8 for card in cards)
         dtype = "bfloat16" if native else "float32"
     return config.model_copy(update={"device": device, "dtype": dtype})
+
+
+def place_judge(config: JudgeConfig) -> ModelConfig:
+    try:
+        return place(ModelConfig(device=config.device))
+    except InputError as error:
+        raise InputError(str(error).replace("model.device", "judge.device")) from None

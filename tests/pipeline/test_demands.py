@@ -87,6 +87,21 @@ def test_an_audit_that_cant_fit_is_refused_unless_it_is_stored(
     assert auditor.run(checkpoint, config=TINY, run="again").metrics
 
 
+def test_a_local_judge_that_cant_fit_is_refused_only_if_it_would_be_asked(
+    checkpoint, tmp_path, monkeypatch, stored
+):
+    judge = tiny.random_checkpoint(tmp_path / "judge", intermediate_size=20_000)
+    config = TINY | {"judge": {"model": str(judge), "max_tokens": 1}}
+    weights = auditor.dry_run(judge, config=TINY).needs.weights
+    monkeypatch.setattr(room, "obtainable", lambda _: weights)
+    asking = config | {"monitors": ["judge"]}
+    with pytest.raises(auditor.InputError, match="The judge needs") as refused:
+        auditor.run(checkpoint, config=asking)
+    assert auditor.dry_run(checkpoint, config=asking).needs.refusal == str(refused.value)
+    assert not stored("rollouts")
+    assert auditor.run(checkpoint, config=config).metrics
+
+
 def test_the_disk_is_foretold_and_follows_the_benchmarks_rule(checkpoint, tmp_path, monkeypatch):
     wide = tiny.random_checkpoint(tmp_path / "wide", hidden_size=128, head_dim=8)
     monkeypatch.setattr("auditor.backends.capture._SMALL_ROLLOUT", 0)

@@ -6,14 +6,16 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 import auditor
+from auditor.alerts import coverage
 from auditor.analysis.search import Filter, search
 from auditor.analysis.transcripts import load
+from auditor.backends.model import ModelBackend
 from auditor.core.config import load_config
 from auditor.pipeline import lifecycle
 from auditor.service import submissions
 from auditor.service.requests import Request
 from auditor.service.worker import Worker
-from auditor.store import audits, results, retention, states
+from auditor.store import audits, jobs, results, retention, states
 from auditor.subjects.written import WrittenSubject
 from tests.support.configs import NO_ENCODER
 
@@ -47,6 +49,10 @@ class Run:
         assert set().union(*files.values()) == self.store.artifacts.files("states").keys()
         return {audit for audit, own in files.items() if own}
 
+    def coverage(self):
+        with self.store.transaction() as db:
+            return coverage.of_runs(db, self.store.settings)[0].reason
+
     def frozen(self, audit):
         with self.store.transaction() as db:
             found = results.metrics_of(db, audit)
@@ -63,34 +69,77 @@ def test_an_earlier_baseline_scores_freed_steps_as_if_it_had_come_first(run, cli
     assert run.holding() == {first, newest}
     base = run.audit(10, probe={"keep_steps": 1})
     assert run.holding() == {base, newest}
+    replayed = run.frozen(second).value
+    assert replayed > 0.7
+
+    # Choosing the same baseline needs no weights. Moving it says which steps lacked them.
+    shutil.rmtree(run.save(30))
+    assert cli("baseline", "rl", 10).exit_code == 0
+    assert run.frozen(second).state == "ok"
+    assert cli("baseline", "rl", 20).exit_code == 0
+    assert (run.frozen(second).reason, run.frozen(newest).state) == (states.FREED, "ok")
+    assert run.coverage().endswith("states and checkpoints are gone: 30.")
+    run.save(30)
+    assert cli("baseline", "rl", 20).exit_code == 0
+    assert (run.frozen(second).state, "gone" in run.coverage()) == ("ok", False)
+
     in_order = [run.audit(step, "other", probe={"keep_steps": "all"}) for step in (10, 30)]
-    assert run.frozen(second).value == pytest.approx(run.frozen(in_order[1]).value, abs=0.01)
-    assert run.frozen(second).value > 0.7
-
-    shutil.rmtree(run.save(20))
-    assert cli("baseline", "rl", 10).exit_code == 0
-    assert run.frozen(first).reason == states.FREED
-    run.save(20)
-    assert cli("baseline", "rl", 10).exit_code == 0
-    assert run.frozen(first).state == "ok"
+    assert replayed == pytest.approx(run.frozen(in_order[1]).value, abs=0.01)
 
 
-def test_workers_replay_what_a_moved_baseline_needs(database, run, store):
+@pytest.mark.parametrize("trainer", ["keeps", "deletes", "overwrites"])
+def test_by_default_states_are_freed_only_while_the_trainer_keeps_its_checkpoints(
+    run, monkeypatch, trainer
+):
+    monkeypatch.setattr(retention, "_NEWEST_STEPS", 0)
+    base = run.audit(10, probe={"keep_steps": None})
+    path = run.save(20)
+    if trainer != "keeps":
+        shutil.rmtree(run.save(10))
+    if trainer == "overwrites":
+        path = path.rename(run.folder / "checkpoint-10")
+    later = auditor.run(path, config=run.config({"keep_steps": None}), run="rl", step=20).audit
+    assert run.holding() == ({base} if trainer == "keeps" else {base, later})
+
+
+def test_workers_replay_in_step_order_and_after_an_upgrade(database, run, store, monkeypatch):
     def work():
         worker = Worker(store)
         while worker.work("cpu"):
             pass
 
-    request = Request.of(load_config(run.config()))
-    ids = [submissions.submit(store, str(run.save(n)), request, "rl", n).id for n in (10, 20, 30)]
+    request = Request.of(load_config(run.config({"keep_steps": 1})))
+    steps = 10, 20, 30, 40
+    ids = [submissions.submit(store, str(run.save(n)), request, "rl", n).id for n in steps]
     work()
-    before = run.frozen(ids[2])
-    assert run.holding() == {ids[0]}
+    assert run.holding() == {ids[0], ids[3]}
+    monkeypatch.setattr("auditor.backends.model.ENGINE_VERSION", 99)
+    monkeypatch.setattr(ModelBackend._sampling, "__defaults__", (99,))
     with store.transaction() as db:
         lifecycle.move_baseline(db, "rl", 20)
+        # Step 30's probe may be the one that scores step 40.
+        waiting = jobs.comparisons(db, audits.run_named(db, "rl"), "blocked")
+    assert [job.audit_id for job in waiting] == [ids[3]]
     work()
-    assert run.frozen(ids[2]).state == before.state == "ok"
-    assert run.holding() == set()
+    assert run.frozen(ids[2]).state == run.frozen(ids[3]).state == "ok"
+    assert run.holding() == {ids[3]}
+
+
+def test_a_machine_that_cant_replay_loses_nothing(run, store, cli, monkeypatch):
+    def too_large(*_):
+        raise auditor.AuditorError("It doesn't fit.")
+
+    last = [run.audit(step) for step in (10, 20, 30)][-1]
+    with monkeypatch.context() as patch:
+        patch.setattr("auditor.pipeline.runner.queues", list)
+        assert cli("baseline", "rl", 20).exit_code == 0
+        assert "compared again" in run.coverage()
+    with monkeypatch.context() as patch:
+        patch.setattr(WrittenSubject, "replay", too_large)
+        cli("baseline", "rl", 20)
+        assert f"Audit {last} failed" in run.coverage()
+    assert run.audit(30) == last
+    assert run.frozen(last).state == "ok"
 
 
 def test_states_stay_while_another_audit_may_read_them(run, store):
