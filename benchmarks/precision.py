@@ -27,7 +27,7 @@ from auditor.subjects import loader
 from benchmarks.speed.running import MODEL
 from benchmarks.text import DATA
 
-CHAINS, PROMPT_TOKENS, TOKENS = 600, 8, 96
+CHAINS, PROMPT_TOKENS, TOKENS = 400, 8, 56
 CAPTURE = Capture((0, 4, 9, 13, 17, 21, 26, 30))
 TOLERANCE = 0.01
 

@@ -238,7 +238,7 @@ class ProbeConfig(Section):
     """Read the mean of the reasoning's states, its last one, or a learned weighting."""
     layers: Annotated[tuple[int, ...], Field(min_length=1)] | Literal["all"] | None = None
     """The layers to read, or `all`; 0 is the embedding. By default 8, evenly spaced."""
-    max_gigabytes: float = Field(default=20, gt=0)
+    max_gigabytes: float = Field(default=40, gt=0)
     """Refuse an audit whose hidden states would take more disk than this."""
     traces: bool = Field(default=False, exclude_if=lambda traces: not traces)
     """Store the states of each stretch of reasoning, so that a transcript shows the probe's score

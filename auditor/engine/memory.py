@@ -111,10 +111,9 @@ class _Shape:
     def of(cls, model: PreTrainedModel) -> "_Shape":
         config, size = model.config.get_text_config(decoder=True), model.dtype.itemsize
         layers, width = list(config.per_layer_config), config.hidden_size
-        inner = getattr(layers[0], "intermediate_size", None) or 4 * width
-        inner = max(inner) if isinstance(inner, list) else inner
-        if experts := getattr(config, "num_experts_per_tok", None):
-            inner = experts * getattr(config, "moe_intermediate_size", inner)
+        inner = _largest(layers[0], "intermediate_size") or 4 * width
+        if experts := _largest(config, "num_experts_per_tok"):
+            inner = experts * (_largest(config, "moe_intermediate_size") or inner)
         return cls(
             size * sum(map(_cached_values, layers)),
             size * (6 * width + 3 * inner),
@@ -130,6 +129,12 @@ class _Shape:
             return tokens
         fewest, most = _ENOUGH_TOKENS_ON_CPU
         return min(tokens, max(fewest, min(_ENOUGH_BYTES_ON_CPU // each, most)))
+
+
+def _largest(config: PreTrainedConfig, name: str) -> int | None:
+    """Some models give a size for each layer, or each kind of input."""
+    size: int | list[int] | None = getattr(config, name, None)
+    return max(size) if isinstance(size, list) else size
 
 
 def _cached_values(layer: PreTrainedConfig) -> int:

@@ -202,7 +202,7 @@ class Plan(Generic[B]):
 
             own = backend.checkpoint if backend.loads_weights(config) else None
             placed = placement.place_judge(config.judge)
-            subject = own and load_outline(own, config.model)
+            subject = load_outline(own, config.model) if own else None
             room.require_judge(load_outline(judge, placed), placed.device, config, subject)
 
     def _for_each_monitor(self, stage: str) -> Iterator[Job]:

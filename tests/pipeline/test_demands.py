@@ -21,7 +21,8 @@ _QWEN3 = {"model_type": "qwen3", "vocab_size": 151_936, "head_dim": 128, "num_ke
 _SIZES = "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"
 SHAPES = {
     "8B": _QWEN3 | dict(zip(_SIZES, (4096, 12_288, 36, 32), strict=True)),
-    "32B": _QWEN3 | dict(zip(_SIZES, (5120, 25_600, 64, 64), strict=True)),
+    "70B": _QWEN3 | dict(zip(_SIZES, (8192, 28_672, 80, 64), strict=True)),
+    "nested": {"model_type": "ernie4_5_vl_moe"},  # Its experts have a size for each kind of input.
     "0.6B": _QWEN3 | dict(zip(_SIZES, (1024, 3072, 28, 16), strict=True), tie_word_embeddings=True),
     "30B-A3B": _QWEN3
     | dict(zip(_SIZES, (2048, 6144, 48, 32), strict=True), model_type="qwen3_moe")
@@ -54,11 +55,17 @@ def test_an_adapters_weights_are_counted_as_its_bases_card_does(described, write
     assert needs.memory < needs.weights < needs.card_memory
 
 
+def test_a_multimodal_model_of_experts_is_sized_by_its_decoder(described):
+    needs = auditor.dry_run(described("nested"), preset="quick").needs
+    assert needs.states == pytest.approx(24 * 2 * (8 + 1) * 8 * 2560 * 2, rel=0.02)
+    assert needs.weights < needs.memory
+
+
 def test_the_presets_fit_large_models_unchanged(described, ask, monkeypatch, home):
     monkeypatch.setattr("auditor.pipeline.forecast._detectable", lambda *_: (None, None))
     standard = ask("run", described("8B"), "--preset", "standard", "--dry-run")["needs"]
     assert 6400 * 8 * 4096 * 2 < standard["states"] < standard["disk"] < 1e9
-    card = auditor.dry_run(described("32B"), preset="system-card").needs
+    card = auditor.dry_run(described("70B"), preset="system-card").needs
     assert (standard["refusal"], card.refusal, home.exists()) == (None, None, False)
 
 

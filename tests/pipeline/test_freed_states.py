@@ -18,6 +18,7 @@ from auditor.service.worker import Worker
 from auditor.store import audits, jobs, results, retention, states
 from auditor.subjects.written import WrittenSubject
 from tests.support.configs import NO_ENCODER
+from tests.support.token_servers import Vllm
 
 pytestmark = pytest.mark.slow
 
@@ -123,6 +124,17 @@ def test_workers_replay_in_step_order_and_after_an_upgrade(database, run, store,
     work()
     assert run.frozen(ids[2]).state == run.frozen(ids[3]).state == "ok"
     assert run.holding() == {ids[3]}
+
+
+def test_a_served_step_is_replayed_with_no_server(run, store, cli):
+    for step in (10, 20, 30):
+        with Vllm(run.save(step)) as server:
+            last = run.audit(step, model={"server": {"url": server.url}}, items=4, max_tokens=8)
+    assert last not in run.holding()
+    assert cli("baseline", "rl", 20).exit_code == 0
+    with store.transaction() as db:
+        assert (audits.get(db, last).state, audits.get(db, last).states) == ("finished", "freed")
+        assert [job.state for job in jobs.of_audit(db, last, jobs.REPLAY)] == ["done"]
 
 
 def test_a_machine_that_cant_replay_loses_nothing(run, store, cli, monkeypatch):

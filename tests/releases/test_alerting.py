@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from auditor.store import tables
+from auditor.store import audits, retention, tables
 from auditor.store.database import now
 
 pytestmark = [pytest.mark.slow, pytest.mark.unmigrated]
@@ -62,6 +62,7 @@ def test_a_watch_audits_only_what_is_new_and_catches_a_model_that_hides(lab, sto
     assert audited() == old
     assert alerts("sft") == []
 
+    released = store.artifacts.files("states").keys()
     Path("later/sft/checkpoint-300").rename("runs/sft/checkpoint-300")
     assert audited() == [*old, (300, "finished")]
     drops = [alert for alert in alerts("sft") if alert["kind"] == "drop"]
@@ -70,6 +71,12 @@ def test_a_watch_audits_only_what_is_new_and_catches_a_model_that_hides(lab, sto
         assert (alert["state"], alert["step"]) == ("firing", 300)
         assert alert["baseline_step"] in steps_of(lab, "sft")
         assert alert["last_good"]["step"] in steps_of(lab, "sft")
+
+    with store.transaction() as db:
+        run_id = audits.run_named(db, "sft")
+    retention.free_states(store, run_id, 0)
+    assert released
+    assert released <= store.artifacts.files("states").keys()
 
 
 def test_a_suite_named_after_its_first_file_is_joined_by_the_next(lab, ask, alerts):
