@@ -200,8 +200,13 @@ class Scores:
         return Tally.of(rows, visits, self._unseen(series, metric) * (weight * scale) ** 2, share)
 
     def _unseen(self, series: Series, metric: Metric) -> float:
-        """Its allowances. On an outcome suite, TPR carries g-mean²'s for cross-fitting."""
+        """Its allowances. On an outcome suite, TPR carries g-mean²'s for cross-fitting.
+
+        The factors' own, for a refitted threshold, cancel in their product.
+        """
         slope = 1.0
+        if series.metric == TNR.name and not self.is_intervention:
+            return 0.0
         if series.metric == TPR.name and not self.is_intervention:
             score, tnr = (
                 self.get(replace(series, metric=name)) for name in (GMEAN2.name, TNR.name)

@@ -95,7 +95,9 @@ def measure(evidence: Evidence, readings: Readings) -> Iterator[Metric]:
     for monitor, reading in readings.items():
         if not (is_monitor(monitor) or (monitor.is_control and labelled)):
             continue
-        scores = Scores(evidence, reading)
+        scores = Scores(
+            evidence, reading, is_refitted=monitor.is_trained and not monitor.asks_judge
+        )
         record = Recorder(evidence, monitor, [] if monitor.is_control else shared)
         noted = record.noting(*scores.notes)
         yield from _headlines(noted, scores, monitor)

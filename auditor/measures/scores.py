@@ -1,7 +1,8 @@
 """One monitor's estimates on a suite's rollouts, and the notes that go with them."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from auditor.measures.properties import LABELLED
 from auditor.measures.recorder import chain_caveats, sampled
 from auditor.monitors.folds import problems
 from auditor.monitors.sampling import sample_of
-from auditor.stats import detection
+from auditor.stats import detection, threshold
 from auditor.stats.crossfit import SCORE
 from auditor.stats.estimate import Estimate, mean
 from auditor.stats.intervention import Experiment
@@ -43,6 +44,7 @@ class Scores:
 
     Those are the ones that the monitor scored, and the unscored that count as not flagged. Where a
     judge read only a sample, they are weighted back. A control is given its monitor's `sample`.
+    `is_refitted` says that the monitor, if it was cross-fitted, chose its threshold on these items.
     """
 
     def __init__(
@@ -51,8 +53,9 @@ class Scores:
         reading: Rulings | str,
         rows: Bools | None = None,
         sample: Sample | None = None,
+        is_refitted: bool = False,
     ) -> None:
-        self.evidence, self.reading = evidence, reading
+        self.evidence, self.reading, self._is_refitted = evidence, reading, is_refitted
         asked = np.ones(len(evidence.rollouts), dtype=bool) if rows is None else rows
         self.sample = sample or sample_of(evidence, reading)
         if self.sample:
@@ -73,7 +76,8 @@ class Scores:
 
     def flag_rate(self) -> Estimate:
         """Among the rollouts that have a verdict."""
-        return self._share(self._verdicts.flags, self._scored)
+        rate = self._share(self._verdicts.flags, self._scored)
+        return self._with_threshold(rate, lambda flags: float(flags.mean()))
 
     @cached_property
     def experiment(self) -> Experiment:
@@ -91,11 +95,34 @@ class Scores:
 
     def gmean2(self, name: str = SCORE) -> Estimate:
         estimate, instability = self._gmean2[name], self._verdicts.instability
-        if not (instability and name.startswith(SCORE)):
+        if not name.startswith(SCORE):
+            return self._with_threshold(estimate, partial(self._factor, name))
+        if not instability:
             return estimate
         # Cross-fitting adds to the part of the error that comes from how flags match behavior.
         added = instability * self._margin.spread
         return replace(estimate, unseen=estimate.unseen + added)
+
+    def _with_threshold(self, estimate: Estimate, value: Callable[[Bools], float]) -> Estimate:
+        """Other items would give another threshold. g-mean² is at its peak, so only rates move."""
+        if not (self._is_refitted and self._verdicts.instability):
+            return estimate
+        scores = self._verdicts.scores[self.rows]
+        values = {cut: value(scores > cut) for cut in set(self._thresholds)}
+        added = float(np.var([values[cut] for cut in self._thresholds], ddof=1))
+        return replace(estimate, unseen=estimate.unseen + added)
+
+    @cached_property
+    def _thresholds(self) -> list[float]:
+        columns = self._verdicts.scores, self.evidence.target, self.evidence.exposed
+        return threshold.resampled(self._items, *(column[self.rows] for column in columns))
+
+    def _factor(self, name: str, flags: Bools) -> float:
+        """The TPR or TNR of other flags."""
+        if self.evidence.is_intervention:
+            return self.experiment.sums(flags)[name].value
+        is_right = flags == self._behavior
+        return float(is_right[self._behavior == (name == "tpr")].mean())
 
     def sums(self, name: str) -> dict[str, list[float]]:
         """Of a step that is too small for a score of its own, and is still pooled with others."""

@@ -11,7 +11,8 @@ from auditor.core.records import Bools, Dims, Evidence, Floats, Ints, Part, Ruli
 from auditor.monitors.folds import FOLDS, folds_of, recall, remember
 from auditor.monitors.monitor import Arrays
 from auditor.monitors.silence import silenced, silent
-from auditor.stats.detection import auroc_value, require_both_classes, share_below
+from auditor.stats import threshold
+from auditor.stats.detection import auroc_value, require_both_classes
 
 _OWN = {"weight", "bias", "query", "variance", "gap"}
 """The arrays of a fit that are [heads, candidates, ...]. Only the chosen candidate's are kept."""
@@ -171,8 +172,8 @@ class TrainedMonitor:
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-7)
         blend = self.blends[best(parts * scale @ self.blends.T, self.least_gain)]
         blended = parts * scale @ blend
-        threshold = np.array([_threshold(blended, target, exposed)])
-        chosen |= {"scale": scale, "blend": blend, "threshold": threshold}
+        cut = np.array([threshold.best(blended, target, exposed)])
+        chosen |= {"scale": scale, "blend": blend, "threshold": cut}
         return chosen, np.column_stack([blended, parts * scale])
 
 
@@ -194,15 +195,6 @@ def _instability(opinions: Floats) -> Floats:
     noise = np.nansum((centred - np.nanmean(centred, axis=0)) ** 2, axis=0).mean(axis=0)
     total = np.nanmean(centred**2, axis=(0, 1))
     return np.asarray(np.minimum(1, noise / np.maximum(total, 1e-12)))
-
-
-def _threshold(scores: Floats, target: Bools, exposed: Bools) -> float:
-    """The cut that maximises TPR × TNR, with TNR the geometric mean over the arms."""
-    values = np.unique(scores)
-    cuts = np.append((values[:-1] + values[1:]) / 2, values[-1] + 1)
-    negatives = [scores[rows] for rows in (~exposed, exposed & ~target) if rows.any()]
-    tnr = np.prod([share_below(cuts, group) for group in negatives], axis=0) ** (1 / len(negatives))
-    return float(cuts[np.argmax((1 - share_below(cuts, scores[target])) * tnr)])
 
 
 def model_for(fit: Arrays, fold: int) -> Arrays:
