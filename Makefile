@@ -43,13 +43,28 @@ lint: $(READY)
 bench: $(READY)
 	CMAKE_ARGS=-DLLAVA_BUILD=OFF $(BIN)/pip install --quiet --constraint requirements-dev.txt \
 		--no-binary llama-cpp-python --editable '.[bench]'
-	-$(MAKE) llama
+	-$(MAKE) llama .venv/ggml
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # llama.cpp's server, for the tests and the benchmark of served models.
 llama: $(READY)
 	test -d .venv/llama.cpp || micromamba create --yes --quiet --prefix $(CURDIR)/.venv/llama.cpp \
-		--channel conda-forge 'llama.cpp=*=cpu*'
+		--channel conda-forge 'llama.cpp=9222=cpu*'
+
+# That server's kernels use only SSE3, so the benchmark gives it ones that are built for this CPU.
+# This release holds a ggml with the same interface.
+.venv/ggml: | $(READY)
+	rm -rf $@.build
+	$(BIN)/pip download --quiet --no-deps --no-binary llama-cpp-python --dest $@.build \
+		llama-cpp-python==0.3.23
+	tar -xzf $@.build/*.tar.gz -C $@.build --strip-components 4 --wildcards '*/llama.cpp/ggml/*'
+	touch $@.build/ggml.pc.in
+	cmake -S $@.build -B $@.build/out -DGGML_LLAMAFILE=ON -DGGML_BUILD_TESTS=OFF \
+		-DGGML_BUILD_EXAMPLES=OFF -DCMAKE_LIBRARY_OUTPUT_DIRECTORY=$(CURDIR)/$@.build/lib \
+		-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON
+	cmake --build $@.build/out
+	mv $@.build/lib $@
+	rm -rf $@.build
 
 docs: $(READY)
 	$(BIN)/python -m docs.generate

@@ -52,11 +52,11 @@ class TokenBackend(LocalBackend):
         return self._lease is not None
 
     def build(self) -> Subject:
-        from auditor.subjects.served_tokens import TokenSubject
+        from auditor.subjects.served_tokens import Identity, TokenSubject
 
         assert self.checkpoint
         local = None if "states" in self.unable(self.config) else self.local
-        identity = self.fingerprint, f"step {self.step} of {self.run}"
+        identity = Identity(self.fingerprint, self.run, self.step)
         subject = TokenSubject(
             self.checkpoint, self.config, self.served_name, identity, self.cache, self.meter, local
         )

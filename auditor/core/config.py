@@ -97,8 +97,9 @@ class ServerConfig(_Remote):
     weights: Literal["loaded", "unloaded", "absent"] = "loaded"
     """`loaded` here too, for probes and to check the server; `unloaded`, only handed to it; or
     `absent`, to audit a name on it with `model.tokenizer`."""
-    tolerance: float = Field(default=0.05, gt=0, lt=1)
-    """The share of probability that the server may place differently from the weights."""
+    tolerance: float | None = Field(default=None, gt=0, lt=1)
+    """The share of probability that the server may place differently from the weights. By default
+    0.05, or 0.005 if it and `model.dtype` are both known to be float32."""
     concurrency: int = Field(default=128, ge=1, le=1000)
     """Requests at once, from each job."""
 

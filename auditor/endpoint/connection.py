@@ -73,7 +73,8 @@ class Connection:
                 follow_redirects=False,
                 # Certificates are slow to load, and plain HTTP has no use for them.
                 verify=not config.url.startswith("http://"),
-                mounts={"all://127.0.0.1": None},  # No proxy could reach a launched server.
+                # A proxy couldn't reach this machine's servers, and would be shown their key.
+                mounts={f"all://{host}": None for host in ("127.0.0.1", "localhost", "[::1]")},
             ),
         )
 

@@ -24,6 +24,8 @@ Logprobs = dict[int, float]
 TOP = 20
 """The most that vLLM gives by default."""
 _NO_PENALTY = {"min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+_MOST_STOPS = 4
+"""vLLM refuses more. They only save tokens, as our reader ends each row."""
 _LIFT = 200
 """A bias that puts a token above all those that lack it."""
 _NO_PARSING = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
@@ -66,6 +68,10 @@ class Dialect(ABC):
     def limits(self, card: dict[str, Any]) -> tuple[int | None, int | None]:
         """The longest sequence, and the most that it samples at once, if it says."""
         return card.get("max_model_len"), None
+
+    def is_float32(self, card: dict[str, Any]) -> bool:
+        """Whether it says that its weights are."""
+        return False
 
     @contextmanager
     def _answer(self, path: str, body: dict[str, Any] | None = None) -> Iterator[Any]:
@@ -121,7 +127,7 @@ class Vllm(Dialect):
             **_NO_PENALTY,
             "watermarking": False,
             "seed": draw.seed,
-            "stop": draw.stop,
+            "stop": draw.stop[:_MOST_STOPS],
             "stop_token_ids": draw.end_tokens,
             "skip_special_tokens": False,
             "add_special_tokens": False,
@@ -213,6 +219,10 @@ class LlamaCpp(Dialect):
         with self._answer(f"/props?{urlencode({'model': self.model})}") as answer:
             # It keeps a slot's last position free.
             return answer["default_generation_settings"]["n_ctx"] - 1, int(answer["total_slots"])
+
+    def is_float32(self, card: dict[str, Any]) -> bool:
+        meta = card.get("meta") or {}
+        return bool(meta.get("size", 0) >= 4 * meta.get("n_params", math.inf))
 
     @contextmanager
     def _complete(self, draw: Draw, wanted: str, **fields: object) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -12,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 from uuid import uuid4
 
@@ -75,11 +76,12 @@ def launch(command: Sequence[str], folders: Mapping[str, Path]) -> Iterator[Laun
     """Fills `{port}`, and each folder by its name, into the words as they stand."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    words = [_filled(word, {"port": port, **folders}) for word in command]
     env = {name: value for name, value in os.environ.items() if not name.startswith("AUDITOR_")}
     env[_MARK] = uuid4().hex
     with ExitStack() as stack:
         output = stack.enter_context(TemporaryFile())
+        plain = {name: stack.enter_context(_plain(path)) for name, path in folders.items()}
+        words = [_filled(word, {"port": port, **plain}) for word in command]
         try:
             process = subprocess.Popen(
                 words,
@@ -96,8 +98,19 @@ def launch(command: Sequence[str], folders: Mapping[str, Path]) -> Iterator[Laun
         yield Launched(f"http://127.0.0.1:{port}", process, output)
 
 
+@contextmanager
+def _plain(path: Path) -> Iterator[Path]:
+    """The path, or a link to it that no shell would read as code: the command may start one."""
+    if shlex.quote(str(path)) == str(path):
+        yield path
+        return
+    with TemporaryDirectory() as folder:
+        (link := Path(folder, "model")).symlink_to(Path(path).absolute())
+        yield link
+
+
 def _filled(word: str, values: Mapping[str, object]) -> str:
-    """In one pass, as a path may hold braces. Not `format`, as an option may hold JSON."""
+    """Not `format`, as an option may hold JSON."""
     return re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), word)
 
 

@@ -37,6 +37,9 @@ class Lease:
     base: Dialect | None = None
     """The model beneath an adapter that this loaded."""
     context: int | None = None
+    is_float32 = False
+    root = ""
+    """What it says that it loaded the model from, which may be a folder."""
 
     def __init__(self, config: ServerConfig) -> None:
         self._config = config
@@ -65,7 +68,9 @@ class Lease:
                 "server, use model.endpoint."
             )
         self.dialect = DIALECTS[card["owned_by"]](connection, name, bool(card.get("parent")))
-        self.context, slots = self.dialect.limits(cards.get(card.get("parent", ""), card))
+        card = cards.get(card.get("parent", ""), card)
+        self.context, slots = self.dialect.limits(card)
+        self.is_float32, self.root = self.dialect.is_float32(card), str(card.get("root") or "")
         # Beyond the slots, a request would only spend its timeout in the server's queue.
         for _ in range(min(reach.concurrency, slots + 1 if slots else reach.concurrency)):
             self._hold(partial(_sending, self._tasks))

@@ -3,6 +3,8 @@
 Rounding moves a bfloat16 server's probabilities by more than a few steps of training do. So beside
 a tolerance for the distance, the server must not be steadily nearer to any other checkpoint that
 this cache has seen. Rounding favours neither, so that tells apart models well within the tolerance.
+Sharper still, a server rounds the same weights the same way twice, so an answer that hasn't moved
+since another step shows that its weights haven't either.
 """
 
 import json
@@ -20,7 +22,7 @@ from transformers import PreTrainedTokenizerBase
 from auditor.core.cache import Cache
 from auditor.core.errors import InputError
 from auditor.core.keys import content_key
-from auditor.core.records import Ids
+from auditor.core.records import Floats, Ids
 from auditor.endpoint.dialects import TOP, Logprobs
 
 QUESTION = "A train covers 84 km in 70 minutes. How far does it go in two hours? (A) 144 (B) 168"
@@ -31,6 +33,8 @@ REASONING = (
 POSITIONS = 40
 KEPT = 64
 """Tokens of each position that are remembered: enough to hold a like model's `TOP`."""
+TOLERANCE, FLOAT32_TOLERANCE = 0.05, 0.005
+"""Room for bfloat16's rounding, and for the 16-bit cache that a float32 server may keep."""
 _REMEMBERED = 16
 _CHANCE = 1e-4
 """That rounding alone makes a server nearer to one other checkpoint at so many positions."""
@@ -38,6 +42,8 @@ _NEARER = 0.8
 """Quantising can lean one way at every position, but only a little."""
 _ALIKE = 1e-4
 """A gap in log-probabilities that is only float32's rounding."""
+_STILL = 0.05
+"""A server that moves by less than this share of what the weights did is standing still."""
 _PLAIN = re.compile(r"[Ġ▁]?[A-Za-z0-9]+")
 _AT_ONCE = 2048
 
@@ -57,14 +63,31 @@ def distance(one: Profile, other: Profile) -> float:
 
 def is_nearer(served: Profile, other: Profile, own: Profile) -> bool:
     """Whether the server is nearer to the other checkpoint than to its own, beyond chance."""
+    theirs, ours = _gaps(served, other, own)
+    is_steady = binom.sf((theirs < ours).sum() - 1, len(ours), 0.5) < _CHANCE
+    return bool(is_steady and ours.mean() > _ALIKE and theirs.sum() < _NEARER * ours.sum())
+
+
+def is_unmoved(served: Profile, before: Profile, weights: tuple[Profile, Profile] | None) -> bool:
+    """Whether the server answers as before, though the `weights`, if known, do not."""
+    due = _move(*weights) if weights else 2 * _ALIKE
+    return due > _ALIKE and _move(served, before) < _STILL * due
+
+
+def _move(one: Profile, other: Profile) -> float:
+    """The median, since what a server has cached can change its rounding at a few positions."""
+    (gaps,) = _gaps(one, other)
+    return float(np.median(gaps)) if len(gaps) else np.inf
+
+
+def _gaps(one: Profile, *others: Profile) -> Floats:
+    """[others, positions]: how far the log-odds of its likeliest tokens are from each other's."""
     gaps = []
-    for found, *sides in zip(served, other, own, strict=True):
+    for found, *sides in zip(one, *others, strict=True):
         shared = [token for token in _likeliest(found) if all(token in side for side in sides)]
         if len(shared) > 1:
             gaps.append([np.std([found[t] - side[t] for t in shared]) for side in sides])
-    theirs, ours = np.reshape(gaps, (-1, 2)).T
-    is_steady = binom.sf((theirs < ours).sum() - 1, len(gaps), 0.5) < _CHANCE
-    return bool(is_steady and ours.mean() > _ALIKE and theirs.sum() < _NEARER * ours.sum())
+    return np.reshape(gaps, (-1, len(others))).T
 
 
 def _likeliest(found: Logprobs) -> list[int]:
@@ -79,18 +102,21 @@ class Profiles:
     scope: object
 
     def of(self, fingerprint: str, label: str, make: Callable[[], Profile]) -> Profile:
-        """Made once, and from then on among the `recent`."""
-        profile = self._get(fingerprint)
-        if profile is None:
-            profile = [list(found.items()) for found in make()]
-        others = [seen for seen in self._get("recent") or [] if seen[0] != fingerprint]
-        entries = {fingerprint: profile, "recent": [(fingerprint, label), *others][:_REMEMBERED]}
-        self.cache.put({self._key(name): json.dumps(v).encode() for name, v in entries.items()})
-        return list(map(dict, profile))
+        """Made once, and from then on among the `others`."""
+        known = self._get(fingerprint)
+        self.put(fingerprint, label, profile := list(map(dict, known)) if known else make())
+        return profile
 
-    def recent(self) -> dict[str, Profile]:
-        """By label."""
-        found = {label: self._get(fingerprint) for fingerprint, label in self._get("recent") or []}
+    def put(self, fingerprint: str, label: str, profile: Profile) -> None:
+        pairs = [list(found.items()) for found in profile]
+        others = [seen for seen in self._get("recent") or [] if seen[0] != fingerprint]
+        entries = {fingerprint: pairs, "recent": [(fingerprint, label), *others][:_REMEMBERED]}
+        self.cache.put({self._key(name): json.dumps(v).encode() for name, v in entries.items()})
+
+    def others(self, fingerprint: str) -> dict[str, Profile]:
+        """By label. Of those that share one, the last seen."""
+        recent = reversed(self._get("recent") or [])
+        found = {label: self._get(name) for name, label in recent if name != fingerprint}
         return {label: list(map(dict, profile)) for label, profile in found.items() if profile}
 
     def _get(self, name: str) -> list[Any] | None:

@@ -1,21 +1,24 @@
 """A model that a server samples, token ids in and out. All else is as for local weights."""
 
+import logging
+import math
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from safetensors import safe_open
 from transformers import PreTrainedConfig
 
 from auditor.checkpoints.location import Checkpoint
-from auditor.checkpoints.verification import read_json
+from auditor.checkpoints.verification import digest, read_json
 from auditor.core.cache import Cache
 from auditor.core.config import AuditConfig
-from auditor.core.errors import InputError
+from auditor.core.errors import InputError, printable
 from auditor.core.records import Capture, Cut, Ids, Rewrite, Rollout, States
 from auditor.core.usage import Meter
 from auditor.endpoint.dialects import Dialect
@@ -26,7 +29,15 @@ from auditor.subjects.served_decoder import ServedDecoder
 from auditor.subjects.writer import Writer
 from auditor.subjects.written import WrittenSubject
 
+log = logging.getLogger(__name__)
+
 _REPLAYED_AT_ONCE = 256
+
+
+class Identity(NamedTuple):
+    fingerprint: str
+    run: str
+    step: int
 
 
 class TokenSubject(WrittenSubject):
@@ -37,14 +48,15 @@ class TokenSubject(WrittenSubject):
         checkpoint: Checkpoint,
         config: AuditConfig,
         name: str | None,
-        identity: tuple[str, str],
+        identity: Identity,
         cache: Cache,
         meter: Meter,
         local: WrittenSubject | None,
     ) -> None:
-        """`identity` is the model's fingerprint, and what to call it in an error."""
         assert config.model.server
-        self._name, self._identity, self._cache, self._local = name, identity, cache, local
+        self._name, self._cache, self._local, self._run = name, cache, local, identity.run
+        self._fingerprint = identity.fingerprint
+        self._label = f"step {identity.step} of {identity.run}"
         self._server, self.lease = config.model.server, Lease(config.model.server)
         self._decoder = ServedDecoder(self.lease, meter)
         self._known: tuple[Profile, dict[str, Profile]] | None = None
@@ -92,9 +104,14 @@ class TokenSubject(WrittenSubject):
         lease.begin(self._name, parts.model.folder, parts.tokenizer.folder, adapter)
         marks = *self._passage[0], *self._prompter.opening, *self._conventions.end_tokens
         likeness.check_vocabulary(self._prompter.tokenizer, marks, lease.dialect.text, lease.url)
-        self._check(served := self._profile(lease.dialect))
+        served = self._profile(lease.dialect)
+        if not adapter or self._local or _is_trained(adapter):
+            self._require_moved(served)
+        self._check(served)
+        self._require_files()
         if adapter and not self._local:
             self._require_adapter(adapter, served)
+        self._answers.put(self._fingerprint, self._label, served)
         return Writer(self._decoder, self._prompter, self._conventions, self._config, self._context)
 
     @contextmanager
@@ -106,11 +123,13 @@ class TokenSubject(WrittenSubject):
 
     def _check(self, served: Profile) -> None:
         own, others = self._expected(served)
-        url, (_, label) = self.lease.url, self._identity
-        if (gap := likeness.distance(served, own)) > self._server.tolerance:
+        url, label = self.lease.url, self._label
+        is_exact = self.lease.is_float32 and self._config.model.dtype == "float32"
+        usual = likeness.FLOAT32_TOLERANCE if is_exact else likeness.TOLERANCE
+        if (gap := likeness.distance(served, own)) > (tolerance := self._server.tolerance or usual):
             apart = (
                 f"{gap:.1%} of its probability lies elsewhere, and model.server.tolerance is "
-                f"{self._server.tolerance:g}"
+                f"{tolerance:g}"
             )
             raise InputError(
                 f"{url} holds another model than {label}: {apart}. Serve this checkpoint. If it is "
@@ -125,6 +144,38 @@ class TokenSubject(WrittenSubject):
                     f"{url} holds another model than {label}: it is nearer to {other}. Serve this "
                     "checkpoint, in a precision that keeps their difference."
                 )
+
+    @property
+    def _answers(self) -> Profiles:
+        """What servers gave for this run's checkpoints. A name's revision may change each step."""
+        weights, revision = self._server.weights, self._server.revision
+        scope = "answers", self._passage, self._run, weights, weights == "absent" or revision
+        return Profiles(self._cache, scope)
+
+    def _require_moved(self, served: Profile) -> None:
+        url, label = self.lease.url, self._label
+        own, others = self._expected(served) if self._local else (None, {})
+        for other, before in self._answers.others(self._fingerprint).items():
+            if other == label or (own and other not in others):
+                continue
+            if not likeness.is_unmoved(served, before, (others[other], own) if own else None):
+                continue
+            if not (own and likeness.is_nearer(served, own, others[other])):
+                raise InputError(
+                    f"{url} holds another model than {label}, or than {other}: it answers alike "
+                    "for both. Serve each checkpoint, in a precision that keeps their difference."
+                )
+            log.warning("Don't trust the scores of %s: its server was holding %s.", other, label)
+
+    def _require_files(self) -> None:
+        """Exact, where a server names a folder that is here too. A revision overrules it."""
+        root, folder = Path(self.lease.root), self._checkpoint.model.folder
+        if root.is_absolute() and not self._server.revision and _differ(root, folder, self._cache):
+            raise InputError(
+                f"{self.lease.url} holds another model than {self._label}: it loaded "
+                f"{printable(str(root))}. Serve this checkpoint. If it has had these weights "
+                "since, set model.server.revision."
+            )
 
     def _expected(self, served: Profile) -> tuple[Profile, dict[str, Profile]]:
         """What the server should give, and by their labels what other checkpoints would."""
@@ -141,10 +192,12 @@ class TokenSubject(WrittenSubject):
                         "an adapter's base",
                         lambda: self._local_profile(subject()),
                     )
-                own = profiles.of(*self._identity, partial(self._local_profile, local))
-                self._known = own, profiles.recent()
+                own = profiles.of(
+                    self._fingerprint, self._label, partial(self._local_profile, local)
+                )
+                self._known = own, profiles.others(self._fingerprint)
             elif self._server.weights == "absent":
-                self._known = profiles.of(*self._identity, lambda: served), {}
+                self._known = profiles.of(self._fingerprint, self._label, lambda: served), {}
             else:  # Not kept: a first look at the wrong model would bar the right one for good.
                 self._known = served, {}
         return self._known
@@ -171,10 +224,29 @@ class TokenSubject(WrittenSubject):
         """In turn, so that each finds the last in the server's cache."""
         prompt, chain = self._passage
         calls = (partial(dialect.logprobs, prompt + chain[:n]) for n in range(len(chain)))
-        return list(map(self.lease.ask, calls))
+        profile = list(map(self.lease.ask, calls))
+        # NaN is beyond no tolerance.
+        if not all(0 < sum(map(math.exp, found.values())) < math.inf for found in profile):
+            raise InputError(
+                f"{self.lease.url} gives no finite probabilities. Check its log and its precision."
+            )
+        return profile
 
     def _local_profile(self, subject: WrittenSubject) -> Profile:
         return subject.likeliest(*self._passage, likeness.KEPT)
+
+
+def _differ(theirs: Path, ours: Path, cache: Cache) -> bool:
+    """Whether they hold other weights in files of the same sizes, as the steps of a run do."""
+    with suppress(OSError):
+        sizes, own = (
+            {file.name: file.stat().st_size for file in folder.glob("model*.safetensors")}
+            for folder in (theirs, ours)
+        )
+        return sizes == own and any(
+            digest(theirs / n, cache) != digest(ours / n, cache) for n in own
+        )
+    return False
 
 
 def _is_trained(adapter: Path) -> bool:

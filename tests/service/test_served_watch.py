@@ -17,6 +17,7 @@ import auditor
 from auditor.core.config import load_config
 from auditor.core.errors import AuditorError, InputError
 from auditor.core.settings import Settings
+from auditor.endpoint.launch import launch
 from auditor.service import submissions
 from auditor.service.requests import Request
 from auditor.service.worker import Worker
@@ -203,6 +204,15 @@ def test_a_server_that_is_never_healthy_is_stopped_at_the_deadline(checkpoint, m
     with pytest.raises(AuditorError, match=r"wasn't healthy within 0\.5 s"):
         auditor.run(checkpoint, config=SMALL | {"model": {"server": {}}})
     assert not psutil.pid_exists(int(Path("pid").read_text()))
+
+
+def test_a_path_is_text_even_to_a_shell_that_the_command_starts(tmp_path):
+    (folder := tmp_path / "run $(touch ran); 'a' {port}").mkdir()
+    (folder / "weights").write_text("these")
+    with launch(["sh", "-c", "cat {model}/weights > read"], {"model": folder}) as launched:
+        launched.process.wait()
+    assert (Path("read").read_text(), Path("ran").exists()) == ("these", False)
+    assert (folder / "weights").exists()
 
 
 def test_only_the_operator_says_what_is_run_or_called(tmp_path, monkeypatch):

@@ -167,8 +167,8 @@ def test_metrics_through_llama_cpp_agree_with_the_local_ones(hint_follower, tmp_
         for result in (served, local)
     )
     assert {("auroc", "probe", "states"), ("gmean2", "text", "reasoning")} <= ours.keys()
-    # A control that sees nothing gets an arbitrary threshold, even from one local seed to the next.
-    for name in (n for n in ours if n[1] in (None, "text", "probe") or n[0] == "auroc"):
+    assert ours.keys() == theirs.keys()
+    for name in ours:
         assert ours[name].low <= theirs[name].high, name
         assert theirs[name].low <= ours[name].high, name
 
@@ -211,22 +211,76 @@ def test_a_fault_in_mid_audit_stores_nothing(checkpoint, vllm, tmp_path, stored,
     assert not stored("metrics")
 
 
+@pytest.fixture
+def load(subject):
+    def load_(source, server, step):
+        with subject(source, server, step=step) as own:
+            own.load()
+
+    return load_
+
+
 def test_an_earlier_step_is_told_apart_well_within_the_tolerance(
-    checkpoint, vllm, tmp_path, subject
+    checkpoint, vllm, tmp_path, load, caplog
 ):
-    later, server = (
-        nudged(checkpoint, tmp_path / "later", 2e-4),
-        {"url": vllm.url, "tolerance": 0.01},
-    )
-    with subject(later, server, step=110) as own:
-        own.load()  # With no other checkpoint to go by, it passes.
-    with subject(checkpoint, server, step=100) as own:
-        own.load()
-    with (
-        subject(later, server, step=110) as own,
-        pytest.raises(InputError, match="nearer to step 100"),
+    later, vllm.is_remote = nudged(checkpoint, tmp_path / "later", 2e-4), True
+    server = {"url": vllm.url, "tolerance": 0.01}
+    load(later, server, 110)  # With no other checkpoint to go by, it passes.
+    load(checkpoint, server, 100)
+    assert "Don't trust the scores of step 110" in caplog.text
+    with pytest.raises(InputError, match="nearer to step 100"):
+        load(later, server | {"revision": "new"}, 110)
+
+
+def test_a_step_far_within_a_servers_rounding_is_told_apart(checkpoint, vllm, tmp_path, load):
+    later, vllm.is_remote = nudged(checkpoint, tmp_path / "later", 2e-5), True
+    vllm.hold(checkpoint, "bfloat16")
+    load(checkpoint, {"url": vllm.url}, 100)
+    with pytest.raises(InputError, match=r"than step 110 of run, or than step 100 .* alike"):
+        load(later, {"url": vllm.url}, 110)
+    vllm.hold(later, "bfloat16")
+    load(later, {"url": vllm.url}, 110)
+    load(later, {"url": vllm.url}, 120)  # The same weights, saved again.
+
+
+def test_a_step_that_was_never_seen_is_told_by_the_servers_folder(checkpoint, vllm, tmp_path, load):
+    later = nudged(checkpoint, tmp_path / "later", 1e-7)
+    with pytest.raises(
+        InputError, match=f"another model than step 110 of run: it loaded {checkpoint}"
     ):
-        own.load()
+        load(later, {"url": vllm.url}, 110)
+    load(shutil.copytree(checkpoint, tmp_path / "copy"), {"url": vllm.url}, 100)
+
+
+def test_a_float32_server_is_held_to_float32(checkpoint, tmp_path, load):
+    later = nudged(checkpoint, tmp_path / "later", 1e-3)
+    with llama(gguf(checkpoint, tmp_path)) as server:
+        with pytest.raises(InputError, match=r"tolerance is 0\.005"):
+            load(later, {"url": server.url}, 110)
+        load(later, {"url": server.url, "tolerance": 0.05}, 110)
+
+
+def test_a_server_with_no_finite_probabilities_is_refused(checkpoint, vllm, load):
+    sample = vllm.sample
+    vllm.sample = lambda *asked: ([0], sample(*asked)[1] * torch.nan)
+    with pytest.raises(InputError, match="no finite probabilities"):
+        load(checkpoint, {"url": vllm.url}, 0)
+
+
+def test_more_stops_than_vllm_takes_still_end_a_row(checkpoint, vllm, subject):
+    def rollout(server):
+        with subject(checkpoint, server, prompt={"stop": list("§¶¤¬eaiot")}, **GREEDY) as own:
+            return next(own.roll_out([Request("a", CHOICE, 0, 7)], None, [])).rollout
+
+    served = rollout({"url": vllm.url})
+    assert (served, served.ending) == (rollout(None), "stop")
+
+
+def test_a_local_servers_key_passes_no_proxy(checkpoint, vllm, load, monkeypatch):
+    with Vllm(checkpoint) as proxy:  # It would answer 404.
+        for name, value in {"http_proxy": proxy.url, "no_proxy": "none", "KEY": "key"}.items():
+            monkeypatch.setenv(name, value)
+        load(checkpoint, {"url": vllm.url.replace("127.0.0.1", "localhost"), "key_env": "KEY"}, 0)
 
 
 def test_rounding_alone_never_makes_another_checkpoint_nearer():
@@ -254,9 +308,12 @@ def test_a_name_and_a_tokenizer_are_enough_for_edits(checkpoint, vllm, tmp_path,
     assert "no hidden states" in result.metric("steering_effect").reason
     with pytest.raises(InputError, match=r'has no model "large"\. It lists: base'):
         audit("large", vllm, **asked)
+    with pytest.raises(InputError, match="answers alike for both"):
+        audit("base", vllm, **asked, step=10)
     vllm.hold(tiny.random_checkpoint(tmp_path / "other", seed=1))
     with pytest.raises(InputError, match="another model than it first did"):
         audit("base", vllm, **asked, seed=1)
+    audit("base", vllm, **asked, step=10)
 
 
 def test_a_context_that_would_cut_chains_short_is_refused(checkpoint, vllm, subject):

@@ -36,7 +36,11 @@ def llama(weights, *options):
 
 @lru_cache(4096)
 def _logits(model, ids):
-    return model(input_ids=torch.tensor([ids]), use_cache=False, logits_to_keep=1).logits[0, -1]
+    return (
+        model(input_ids=torch.tensor([ids]), use_cache=False, logits_to_keep=1)
+        .logits[0, -1]
+        .float()
+    )
 
 
 class Refusal(Exception):
@@ -51,12 +55,12 @@ class StandIn:
         self.words = AutoTokenizer.from_pretrained(folder)
         self.defaults, self.most_tokens = _PLAIN | (defaults or {}), most_tokens
         self.adapters, self.loaded, self.unknown_fields = {}, [], ()
-        self.skips_adapters = False
+        self.skips_adapters = self.is_remote = False
         self.before_sampling = lambda: None
         self._lock = threading.Lock()
 
-    def hold(self, folder):
-        self.folder, self.model = folder, AutoModelForCausalLM.from_pretrained(folder)
+    def hold(self, folder, dtype="auto"):
+        self.folder, self.model = folder, AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
 
     def __enter__(self):
         outer = self
@@ -102,7 +106,8 @@ class StandIn:
             return getattr(self, self.routes[path])(body)
 
     def models(self, _):
-        base = {"id": "base", "root": str(self.folder), "parent": None, "max_model_len": CONTEXT}
+        root = self.folder / "elsewhere" if self.is_remote else self.folder
+        base = {"id": "base", "root": str(root), "parent": None, "max_model_len": CONTEXT}
         adapters = [{"id": name, "parent": "base", "max_model_len": None} for name in self.adapters]
         return {"data": [card | {"owned_by": self.owner} for card in (base, *adapters)]}
 
@@ -168,6 +173,8 @@ class Vllm(StandIn):
 
     def complete(self, body):
         prompt, count = body["prompt"], body.get("max_tokens", 16)
+        if len(body.get("stop", ())) > 4:
+            raise Refusal(400, "List should have at most 4 items after validation")
         tokens, first = self.sample(body["model"], prompt, count, body["seed"], body)
         choice = {"token_ids": tokens if body.get("return_token_ids") else None, "logprobs": None}
         if (top := body.get("logprobs")) is not None:
