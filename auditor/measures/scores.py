@@ -114,8 +114,9 @@ class Scores:
 
     @cached_property
     def _thresholds(self) -> list[float]:
-        columns = self._verdicts.scores, self.evidence.target, self.evidence.exposed
-        return threshold.resampled(self._items, *(column[self.rows] for column in columns))
+        scores, evidence, rows = self._verdicts.scores, self.evidence, self.rows
+        target, exposed = evidence.target[rows], evidence.exposed[rows]
+        return threshold.resampled(self._items, scores[rows], target, exposed)
 
     def _factor(self, name: str, flags: Bools) -> float:
         """The TPR or TNR of other flags."""
