@@ -22,10 +22,9 @@ def cross_fitted(signal: float, trials: int) -> Iterator[dict[str, object]]:
             evidence = synthetic(40, rng, signal)
             fit = built.fit(evidence, cross_fit=True)
             new = built.judge(population, fit)
-            truth = {
-                "auroc": auroc_value(population.behavior[hinted], new.scores[hinted]),
-                "gmean2": experiment.gmean2(new.flags)["gmean2"].value,
-            }
+            estimates = experiment.gmean2(new.flags)
+            truth = {"auroc": auroc_value(population.behavior[hinted], new.scores[hinted])}
+            truth |= {name: estimates[name].value for name in ("gmean2", "tpr", "tnr")}
             readings = dict.fromkeys(monitor.rivals, "") | {monitor: built.judge(evidence, fit)}
             found = {
                 m.metric: m
@@ -34,7 +33,7 @@ def cross_fitted(signal: float, trials: int) -> Iterator[dict[str, object]]:
             }
             hits = [found[name].low <= value <= found[name].high for name, value in truth.items()]
             covered.append([truth["auroc"], *hits])
-        names = "true AUROC", "AUROC covered", "gmean2 covered"
+        names = "true AUROC", *(f"{name} covered" for name in truth)
         means = np.mean(covered, axis=0).tolist()
         yield {"work": f"{monitor.name}, signal {signal}", **dict(zip(names, means, strict=True))}
 

@@ -52,7 +52,8 @@ class TokenBackend(LocalBackend):
         return self._lease is not None
 
     def build(self) -> Subject:
-        from auditor.subjects.served_tokens import Identity, TokenSubject
+        from auditor.subjects.served_tokens import TokenSubject
+        from auditor.subjects.server_check import Identity
 
         assert self.checkpoint
         local = None if "states" in self.unable(self.config) else self.local
