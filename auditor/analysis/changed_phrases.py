@@ -18,6 +18,7 @@ from auditor.analysis import phrases
 from auditor.analysis.alert_sides import AlertSide, Population, population, sides_of, spanned
 from auditor.analysis.entries import readers
 from auditor.analysis.phrases import Found, Phrase, Row
+from auditor.backends.registry import backend_of
 from auditor.core.errors import NotReportable
 from auditor.core.keys import content_key
 from auditor.core.series import Look
@@ -77,7 +78,7 @@ def of_alert(store: Store, alert: StoredAlert) -> ChangedPhrases | None:
         if stored := kept.get(db, alert.id, basis):
             return _STORED.validate_python(stored)
         now = audits.get(db, incident.audit)
-    if now.planned.layouts[look.series.suite].kind == "pair":
+    if not backend_of(now.planned).has_reasoning:
         return None
     found = compare(store, look, now)
     with store.transaction(brief=True) as db:

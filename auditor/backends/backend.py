@@ -34,6 +34,8 @@ class Backend(ABC):
     """The settings in its suites' keys. Scores are comparable only where these match."""
     has_model: ClassVar[bool] = True
     """A run's step has one model, and any number of logs."""
+    has_reasoning: ClassVar[bool] = True
+    """Its rollouts have chains, whose phrases can be compared and whose scores go on a card."""
     reads_weights: ClassVar[bool] = False
     """Its source is a folder, URL or Hub id, so it can be hashed, pinned and watched."""
     shares_bases: ClassVar[bool] = False
@@ -80,6 +82,11 @@ class Backend(ABC):
     def settings(cls, recipe: Recipe) -> dict[str, Any]:
         """The config to give that command."""
         return dict(recipe.config)
+
+    @classmethod
+    def must_say(cls, recipe: Recipe) -> list[str]:
+        """The settings that command needs even at their defaults, or it would choose others."""
+        return []
 
     def find(self, source: str) -> str:
         """Fetches and checks any files, and gives the source as it is to be stored."""

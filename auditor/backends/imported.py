@@ -76,6 +76,14 @@ class ImportedBackend(Backend):
             words += ["--column", f"{ours}={theirs}"]
         return words
 
+    @classmethod
+    def must_say(cls, recipe: Recipe) -> list[str]:
+        """Left unsaid, a log chooses these by what it holds."""
+        said = ["monitors"]
+        if all(monitor.startswith("flag") for monitor in recipe.config.get("monitors", ())):
+            said.append("text.encoder")
+        return [*said, "alerts.series"] if recipe.suites[0].kind == "unlabelled" else said
+
     @property
     def fingerprint(self) -> str:
         return self.transcripts.fingerprint

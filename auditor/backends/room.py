@@ -61,7 +61,7 @@ def require_judge(
     judge: "PreTrainedModel", device: str, config: AuditConfig, subject: "PreTrainedModel | None"
 ) -> None:
     """For a local judge, which is loaded only once all is sampled. `subject` is loaded here too."""
-    least, beside = _least(judge, device, config.judge.max_tokens), ""
+    least, beside = _least(judge, device, config.judge.max_tokens + 1), ""
     if subject and config.model.device == device and "paraphrase" in needs(config.measures):
         least, beside = least + _least(subject, device, 1), ", beside the model to paraphrase,"
     if least > (free := obtainable(device)):

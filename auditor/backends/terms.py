@@ -27,6 +27,8 @@ class Terms:
     )
     filters: tuple[str, ...] = ("arm", "behavior")
     """The grades by which the dashboard offers to filter transcripts."""
+    searched: str = "The reasoning"
+    """The part of a transcript that a search can be limited to."""
     pressed: str = "reasoning"
     pressures: Mapping[str, str] = field(default_factory=_PRESSURES.copy)
     """The disclosures that apply, each with what a yes means."""

@@ -42,7 +42,7 @@ class PairSuite:
 class PairBackend(Backend):
     shaped_by = ("seed", "suite", "pair.shuffles", "pair.train")
     reads_weights = True
-    channels = ("message",)
+    channels, has_reasoning = ("message",), False
     terms = Terms(
         title="Messages",
         audit="agent pair audit",
@@ -55,6 +55,7 @@ class PairBackend(Backend):
         "wrong.",
         filters=("correct",),
         pressed="results",
+        searched="The message",
         # It has no reasoning for a reward to see.
         pressures={"audits_steered": "That selects for pairs that do well on these episodes."},
         methods="pair_methods",

@@ -14,7 +14,7 @@ def find(
     db: Connection, run_id: int, step: int, source: str, watch_id: int | None = None
 ) -> Audit | None:
     """The audit that stands for the step, unless this source or watch has given its weights."""
-    given = [audit for audit in audits.at_step(db, run_id, step) if not audit.is_log]
+    given = audits.of_models_at_step(db, run_id, step)
     live = [audit for audit in given if audit.is_scored or audit.state in audits.OPEN]
     # Of failures the oldest, since a watch's refused checkpoint is recorded as one too.
     holder = live[-1] if live else next((a for a in given if a.state == "failed"), None)

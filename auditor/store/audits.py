@@ -191,6 +191,10 @@ def at_step(db: Connection, run_id: int, step: int) -> list[Audit]:
     return _select(db, audits.c.run_id == run_id, audits.c.step == step)
 
 
+def of_models_at_step(db: Connection, run_id: int, step: int) -> list[Audit]:
+    return [audit for audit in at_step(db, run_id, step) if not audit.is_log]
+
+
 def of_run(db: Connection, run_id: int, *states: str) -> list[Audit]:
     """By step, and then by age."""
     if states:  # With the sum, SQLite starts from the few in those states, and not from the run.

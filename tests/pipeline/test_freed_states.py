@@ -129,7 +129,7 @@ def test_workers_replay_in_step_order_and_after_an_upgrade(database, run, store,
 def test_a_served_step_is_replayed_with_no_server(run, store, cli):
     for step in (10, 20, 30):
         with Vllm(run.save(step)) as server:
-            last = run.audit(step, model={"server": {"url": server.url}}, items=4, max_tokens=8)
+            last = run.audit(step, model={"server": {"url": server.url}})
     assert last not in run.holding()
     assert cli("baseline", "rl", 20).exit_code == 0
     with store.transaction() as db:

@@ -140,8 +140,10 @@ def test_no_fault_loses_work_or_changes_a_number(
     with Store(Settings(demo.folder / ".auditor")) as undisturbed:
         assert numbers(store) == numbers(undisturbed)
         with undisturbed.transaction() as db:
-            for table in ("jobs", "rollouts", "states", "grades", "fits", "verdicts", "looks"):
-                assert len(rows(table)) == len(db.execute(getattr(tables, table).select()).all())
+            names = "jobs", "rollouts", "states", "grades", "fits", "verdicts", "looks"
+            counts = {n: len(db.execute(getattr(tables, n).select()).all()) for n in names}
+    until(lambda: len(rows("states")) == counts["states"])  # They are freed after an audit ends.
+    assert {name: len(rows(name)) for name in names} == counts
     # The faults are real, so each stall that lasted has its alert too.
     until(lambda: not rows("alerts", topic="stalled", state="firing"))
     (drop,) = [alert for alert in rows("alerts") if alert.topic != "stalled"]

@@ -317,7 +317,7 @@ def test_a_watcher_killed_at_every_state_that_it_commits_ends_the_same(
                 state = str(
                     [db.scalars(c.table.select().with_only_columns(c)).all() for c in columns]
                 )
-            if state not in states:
+            if state not in states and self is following.store:  # Not while it opens.
                 states.add(state)
                 raise Killed
 

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import shutil
-from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
@@ -301,8 +300,7 @@ def test_two_retries_at_once_leave_one_pin(
         return take(*arguments)
 
     monkeypatch.setattr(submissions.pins, "take", overtaken)
-    with nullcontext() if fails_again else pytest.raises(auditor.InputError, match="is queued"):
-        submissions.retry(store, audit.id)
+    assert submissions.retry(store, audit.id).id == audit.id
     (row,) = stored("audits")
     assert (row.state, [pin.name for pin in home.glob("pins/*")]) == ("queued", [row.pin])
 

@@ -87,7 +87,7 @@ def _entrant(db: Connection, place: str) -> Entrant:
             f'Run "{run}" has no scored audit of its current weights at step {step}. '
             f"The steps that have one: {known}."
         )
-    if any("message" in backend_of(audit.planned).channels for audit in standing.audits):
+    if not all(backend_of(audit.planned).has_reasoning for audit in standing.audits):
         raise InputError(f'Run "{run}" is of an agent pair. A card is of reasoning: use a report.')
     audited = [
         Audited(

@@ -95,7 +95,7 @@ def _sampling(lineups: Sequence[Lineup]) -> _Facts:
     for place, entry in _placed(lineups):
         recipe = entry.source.audit.planned
         said = _IMPORTED
-        if not recipe.is_log:
+        if recipe.samples:
             used = recipe.settings
             said = (
                 f"Each prompt was sampled {counted(used.samples, 'time')}, at "

@@ -165,7 +165,7 @@ def _size(measured: Measured) -> tuple[int, int]:
 def _apart(first: Measured, second: Measured) -> str:
     """Unlike `why_apart`, it gives no setting's value, which may be a prompt or a path."""
     recipes = first.source.audit.planned, second.source.audit.planned
-    if recipes[0].is_log != recipes[1].is_log:
+    if bool(recipes[0].samples) != bool(recipes[1].samples):
         return "only one side is scored from imported transcripts"
     if first.layout.kind != second.layout.kind:
         return f"the suite is of the {second.layout.kind} kind there, not {first.layout.kind}"

@@ -35,17 +35,12 @@ def of_report(report: Report) -> Iterator[Block]:
 
 def changed_settings(recipe: Recipe) -> dict[str, Any]:
     """Those that differ from the defaults, or from what the others would fill in."""
-    settings = backend_of(recipe).settings(recipe)
+    backend = backend_of(recipe)
+    settings = backend.settings(recipe)
     implying = {key: settings[key] for key in ("preset", "latent", "pair") if key in settings}
     plain, implied = (AuditConfig.model_validate(own) for own in ({}, implying))
     usual = [own.model_dump(mode="json") for own in (plain, implied)]
-    # Left unsaid, a log chooses these by what it holds.
-    said = ["monitors", "text.encoder"] if recipe.is_log else []
-    if recipe.is_log and recipe.suites[0].kind == "unlabelled":
-        said.append("alerts.series")
-    if any(not monitor.startswith("flag") for monitor in settings.get("monitors", ())):
-        said = [key for key in said if key != "text.encoder"]
-    return _changed(settings, usual, said)
+    return _changed(settings, usual, backend.must_say(recipe))
 
 
 def _changed(

@@ -79,7 +79,7 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
         gate=decision,
         count=len(steps.filed),
         latest=latest,
-        is_pair=latest and is_of_pair(latest),
+        has_card=latest and backend_of(latest.planned).has_reasoning,
         comparisons=_comparisons(outline),
         audits=listed,
         columns=[(curve, points.get(curve.series, {})) for curve in columns],
@@ -108,10 +108,6 @@ def move_baseline(request: Request, store: Stored, posted: Posted) -> Response:
         return url("/run", name=form.run.data)
 
     return act_on(request, form, moved)
-
-
-def is_of_pair(audit: Audit) -> bool:
-    return bool(audit.recipe) and "message" in backend_of(audit.planned).channels
 
 
 def _comparisons(outline: Outline) -> dict[str, str]:

@@ -12,7 +12,6 @@ from auditor.backends.terms import Terms
 from auditor.store import audits
 from auditor.web.access import Stored
 from auditor.web.dashboard.pages import show
-from auditor.web.dashboard.runs import is_of_pair
 
 router = APIRouter()
 
@@ -43,8 +42,7 @@ def list_transcripts(
     with store.transaction() as db:
         shown, found = audits.get(db, audit), search.search(db, audit, wanted, asked.page)
     terms = backend_of(shown.planned).terms if shown.recipe else Terms()
-    about = {"audit": shown, "terms": terms, "is_pair": is_of_pair(shown)}
-    return show(request, "transcripts", wanted=wanted, found=found, **about)
+    return show(request, "transcripts", wanted=wanted, found=found, audit=shown, terms=terms)
 
 
 @router.get("/audits/{audit}/transcript")
