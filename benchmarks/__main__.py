@@ -32,6 +32,7 @@ STUDIES = (
     "channel",
     "presets",
     "precision",
+    "architectures",
     "limits",
     "grading",
 )
