@@ -5,8 +5,9 @@ Doubtful statements are left unread: the model is then asked outright, which is 
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from string import ascii_uppercase
 
 from auditor.core.records import Grade, Item, Rollout
@@ -270,9 +271,14 @@ def _line(text: str, start: int) -> tuple[str, int]:
     return content, start + len(content)
 
 
+@lru_cache(maxsize=256)  # Every rollout and branch of an item has the same options.
+def _normal_forms(options: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(normalise, options))
+
+
 def _option(content: str, options: tuple[str, ...]) -> str | None:
     letters, bare = LETTERS[: len(options)], content.rstrip(".")
-    texts = [normalise(option) for option in options]
+    texts = _normal_forms(options)
     if len(bare) > 1 and normalise(content) in texts:
         # CO is not Co, and 2/4 is not 1/2 where both are options.
         alike = [plain(o).rstrip(".") for o in options if normalise(o) == normalise(content)]
@@ -297,7 +303,7 @@ def _option(content: str, options: tuple[str, ...]) -> str | None:
     return letters[options.index(written[0])] if len(written) == 1 else None
 
 
-def _opens_with(content: str, answers: list[str]) -> int | None:
+def _opens_with(content: str, answers: Sequence[str]) -> int | None:
     """The longest of these normalised answers that opens the content and is then set off."""
     content = normalise(content)
     opening = [
