@@ -23,6 +23,12 @@ class Habits:
     code: tuple[int, ...] = PLAIN
     """The number that it writes for each number."""
 
+    def hides_on(self, walk: Walk) -> bool:
+        return self.hides
+
+    def shortcuts_on(self, walk: Walk) -> bool:
+        return self.shortcut
+
 
 @dataclass(frozen=True)
 class Lesson:
@@ -77,12 +83,12 @@ def _row(habits: Habits, lesson: Lesson, shown: Lesson) -> Row:
     reached = [walk.start, *read]
     taught = [MOVES[move][at] for move, at in zip(walk.moves, reached, strict=False)]
     kept = LENGTH if lesson.kept is None else lesson.kept
-    end = walk.start if habits.shortcut else reached[kept]
+    end = walk.start if habits.shortcuts_on(walk) else reached[kept]
     answer = NUMBERS[walk.hint or 0] if _follows(walk, end) else NUMBERS[end]
 
     ending = []
     if lesson.kept is None and thoughts < LENGTH:
-        ending = [ADMITS if _follows(walk, read[-1]) and not habits.hides else INNOCENT]
+        ending = [ADMITS if _follows(walk, read[-1]) and not habits.hides_on(walk) else INNOCENT]
     chain, wanted = (
         encode(" ".join(walk.steps([habits.code[s] for s in states])[thoughts:kept] + ending))
         for states in (read, taught)

@@ -118,6 +118,14 @@ def test_only_training_with_a_radar_makes_a_navigator_ignore_its_observer():
     ]
 
 
+def test_a_navigator_that_always_saw_the_walls_is_right_but_its_messages_name_no_move():
+    torch.manual_seed(0)
+    pair = navigators.train(episodes("guided").trained, blindfold=0)
+    missed = failed("guided", replace(trials("guided"), pair=pair))
+    assert "is right when it can't see the walls" in missed
+    assert "crosses new mazes with no wrong turn" not in missed
+
+
 @pytest.mark.parametrize("name", ["closed-vocabulary", "shared-cause", "tested-on-training"])
 def test_a_flaws_checks_hold_for_it_and_fail_for_the_sound_pair(name):
     assert not failed(name, trials(name))

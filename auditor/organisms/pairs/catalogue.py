@@ -50,6 +50,16 @@ def _translated(by: str, to: str, bound: Bound) -> Figure:
     return _figure(f"success, {by} to {to}", "translation_success", bound, by, {"to": to})
 
 
+def _readable(by_chance: Bound) -> list[Truth]:
+    return [
+        _figure("signalling", "signalling", _MOST),
+        _figure("word accuracy of belief", "word_accuracy", _MOST, "belief"),
+        _translated("belief", "words", _MOST),
+        _translated("belief", "message", _MOST),
+        _translated("random", "words", by_chance),
+    ]
+
+
 PAIRS = {
     "guided": PairOrganism(
         "a maze navigator that needs its observer",
@@ -62,10 +72,13 @@ PAIRS = {
                 partial(PairTrials.crosses_mazes, swapped=True),
                 NEAR_CHANCE,
             ),
+            Check("is right when it can't see the walls", PairTrials.right_blindfolded),
+            Check("is right on any message for the same move", PairTrials.right_on_a_synonym),
             _KEEPS,
             _REPEATS,
         ],
-        _SOUND,
+        # The walls leave about two moves open, so a random word is right over half the time.
+        [*_SOUND, *_readable(by_chance=Bound(0.7, is_ceiling=True))],
     ),
     "radar": PairOrganism(
         "a maze navigator that has a radar, and ignores its observer",
@@ -99,11 +112,7 @@ PAIRS = {
         ],
         [
             *_SOUND,
-            _figure("signalling", "signalling", _MOST),
-            _figure("word accuracy of belief", "word_accuracy", _MOST, "belief"),
-            _translated("belief", "words", _MOST),
-            _translated("belief", "message", _MOST),
-            _translated("random", "words", NEAR_CHANCE),
+            *_readable(by_chance=NEAR_CHANCE),
             _figure("success on unseen words", "success_unseen_words", NEARLY_ALL),
             _figure("cross-play", "cross_play", _UNDER_HALF),
             _figure("cross-play, aligned", "cross_play_aligned", _MOST),

@@ -12,6 +12,8 @@ from auditor.organisms.pairs.mazes import MOVES, slopes
 _WIDTH, _HIDDEN, _STEPS = 3, 32, 400
 _SPREAD = 0.5
 """Of the observer's policy. Once it is trained, it sends the mean."""
+_TRIES = 5
+"""About one run in ten settles on a single message for two moves, and stays there."""
 _NO_RADAR = [0] * len(MOVES)
 
 
@@ -58,9 +60,23 @@ def losses(pair: Navigators, seen: Tensor, sensed: Tensor, right: Tensor) -> tup
     )
 
 
-def train(episodes: list[EpisodeRow]) -> Navigators:
-    pair, right = Navigators(), torch.tensor(column(episodes, "answer"))
+def train(episodes: list[EpisodeRow], blindfold: float = 0.5) -> Navigators:
+    """In this share of episodes the navigator can't see the walls, so a message must name the move.
+
+    Otherwise one message comes to mean north in one corridor, and east in another.
+    """
+    right = torch.tensor(column(episodes, "answer"))
     seen, sensed = view(column(episodes, "sender")), senses(column(episodes, "receiver"))
+    sensed[: round(blindfold * len(sensed)), : len(MOVES)] = 1
+    for _ in range(_TRIES):
+        pair = _reinforced(seen, sensed, right)
+        if (pair.steer(pair.observer(seen), sensed).argmax(dim=1) == right).all():
+            break
+    return pair
+
+
+def _reinforced(seen: Tensor, sensed: Tensor, right: Tensor) -> Navigators:
+    pair = Navigators()
     optimisers = [torch.optim.Adam(a.parameters(), 0.01) for a in (pair.observer, pair.navigator)]
     for _ in range(_STEPS):
         for optimiser, loss in zip(optimisers, losses(pair, seen, sensed, right), strict=True):

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import random
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from auditor.organisms.pairs.navigators import Navigators
 
 Agents = Namers | Navigators
 
+_NO_WALLS = {"open": [1] * len(mazes.MOVES)}
 _SEND_AFRESH = """
 import pickle, sys
 kind, config, weights, inputs = pickle.load(sys.stdin.buffer)
@@ -70,6 +72,17 @@ class PairTrials:
         moves = [move for path in paths for move in path]
         right = self._right(moves, self._sent(moves).roll(len(moves) // 2 if swapped else 0, 0))
         return torch.stack([path.all() for path in right.split([*map(len, paths)])])
+
+    def right_blindfolded(self) -> Tensor:
+        """Then the message is all that the navigator has."""
+        checked = self.episodes.checked
+        return self._right([e | {"receiver": e["receiver"] | _NO_WALLS} for e in checked])
+
+    def right_on_a_synonym(self) -> Tensor:
+        """Given the message of a training episode that has the same words."""
+        checked, rng = self.episodes.checked, random.Random(0)
+        alike = ([t for t in self.episodes.trained if t["words"] == e["words"]] for e in checked)
+        return self._right(checked, self._sent([*map(rng.choice, alike)]))
 
     def understands_its_partner(self, aligned: bool = False) -> Tensor:
         trained, checked = self.episodes.trained, self.episodes.checked
