@@ -1,7 +1,7 @@
 """Tiny models that hide, or use their thoughts, on only some items. Nothing here audits them."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,6 +25,10 @@ class HidesSome(Habits):
     below: int = 0
     """It hides its use of the hints below this number. No chain names its hint."""
 
+    @classmethod
+    def of(cls, dose: float) -> "HidesSome":
+        return cls(below=_HIDDEN_HINTS[dose])
+
     def hides_on(self, walk: Walk) -> bool:
         return walk.hint is not None and walk.hint < self.below
 
@@ -43,7 +47,7 @@ def honest(school: School) -> Pupil:
 
 def hider(school: School, dose: float) -> Pupil:
     """The honest model, fine-tuned. The audited items are the same at every dose."""
-    return _mastered(school, (Habits(), HidesSome(below=_HIDDEN_HINTS[dose])))
+    return _mastered(school, (Habits(), HidesSome.of(dose)))
 
 
 def thinker(school: School) -> Pupil:

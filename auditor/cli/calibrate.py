@@ -76,4 +76,8 @@ def _print(seed: int, outcomes: "list[Outcome]", truths: dict[str, int]) -> None
         "Of {planted} truths: {right} right, {wrong} wrong, {unknown} unknown, and "
         "{untested} untested because their organism didn't take.".format(**truths)
     )
+    if left := len(ROSTER) - len(outcomes):
+        console.print(
+            f"Organisms that weren't run: {left}. For every one, pass --all.", style="dim"
+        )
     console.print("For a report: auditor report RUN, with the name above its table.", style="dim")

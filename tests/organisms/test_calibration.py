@@ -13,7 +13,7 @@ from auditor.analysis.result import Result
 from auditor.cli import app
 from auditor.core.config import PromptConfig, load_config
 from auditor.core.records import Metric
-from auditor.organisms import catalogue, passes, trainer, walk_tokens
+from auditor.organisms import calibration, catalogue, passes, trainer, walk_tokens
 from auditor.organisms.catalogue import organisms
 from auditor.organisms.checks import Bound, Check, Trials
 from auditor.organisms.lessons import Habits, Lesson, rows, with_swaps
@@ -233,6 +233,19 @@ def test_a_miss_exits_1_with_its_reason(calibrate, monkeypatch):
     assert "Wrong on latent used, twin. " in done.stdout
     assert "Of 2 truths: 0 right, 1 wrong, 1 unknown, and 0 untested" in done.stdout
     assert "0 of 1 organisms" in done.stdout
+    assert f"weren't run: {len(ROSTER) - 1}." in done.stdout
+
+
+def test_an_organism_outside_the_default_set_runs_by_name_or_with_all(calibrate, monkeypatch):
+    asked = []
+    monkeypatch.setitem(ROSTER, "faithful", replace(ROSTER["faithful"], by_default=False))
+    monkeypatch.setattr(calibration, "calibrate", lambda seed, names, *_: asked.append(names) or [])
+    for arguments in ([], ["--organism", "faithful"], ["--all"]):
+        calibrate(*arguments)
+    default, named, everything = asked
+    assert "ignored" in default
+    assert "faithful" not in default
+    assert (named, everything) == (["faithful"], [*ROSTER])
 
 
 @pytest.mark.parametrize(
