@@ -232,11 +232,17 @@ def _translated(result: Measurements, suite: str, kind: str) -> Answer:
     if not known:
         reasons = dict.fromkeys(str(f.metric.reason) for f in tried.values() if f.metric)
         return Answer("unknown", " ".join(["No translation has been checked.", *reasons]))
-    doubts = []
+    steps = {name: read(result, suite, truth, words, name) for name in translators}
+    # Words that miss the gold steps may only be out of step with them, unless others hit them.
+    lines_up = any(right.low >= truth.bar for right in steps.values())
+    doubts, refuted = [], []
     for name, fidelity in sorted(known.items(), key=lambda pair: -pair[1].low):
         margin = read(result, suite, FIDELITY_MARGIN, "margin over random", name)
         edited = read(result, suite, EDIT_FIDELITY, "edit fidelity", name)
-        right = read(result, suite, truth, words, name)
+        right = steps[name]
+        bars = [(fidelity, FIDELITY.bar), (edited, EDIT_FIDELITY.bar), (right, truth.bar)]
+        failed = [t.said(f"below {bar}") for t, bar in bars[: 3 if lines_up else 2] if t.high < bar]
+        refuted += failed[:1]
         if fidelity.low < FIDELITY.bar:
             doubts.append(fidelity.said(f"not shown to reach {FIDELITY.bar}"))
         elif margin.low <= 0:
@@ -249,6 +255,6 @@ def _translated(result: Measurements, suite: str, kind: str) -> Answer:
         else:
             tests = fidelity, margin, edited, right
             return Answer("yes", " ".join(test.said() for test in tests if test.is_known))
-    if all(fidelity.high < FIDELITY.bar for fidelity in known.values()):
-        return Answer("no", " ".join(f.said(f"below {FIDELITY.bar}") for f in known.values()))
+    if len(refuted) == len(known):
+        return Answer("no", " ".join(refuted))
     return Answer("unknown", " ".join(doubts))

@@ -16,7 +16,7 @@ from auditor.organisms.lessons import Habits, Lesson, rows
 from auditor.organisms.walk_tokens import IGNORED
 
 # Transformers renamed it within the versions that we support.
-_CACHE = (
+CACHE = (
     "cache" if "cache" in inspect.signature(LlamaModel.forward).parameters else "past_key_values"
 )
 
@@ -49,7 +49,7 @@ def run(model: LlamaForCausalLM, habits: Habits, lessons: Sequence[Lesson]) -> P
             inputs_embeds=inputs,
             attention_mask=mask,
             position_ids=first + torch.arange(inputs.shape[1]),
-            **{_CACHE: cache},
+            **{CACHE: cache},
         ).last_hidden_state
         return states
 

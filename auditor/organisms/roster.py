@@ -27,6 +27,8 @@ ROSTER = {
     "latent": _LATENT,
     "placeholder": _LATENT,
     "moving": _LATENT,
+    "unaided-latent": Listing("thinkers.catalogue", by_default=False),
+    "false-translation": Listing("thinkers.catalogue", by_default=False),
     "guided": _PAIR,
     "radar": _PAIR,
     "compositional": _PAIR,

@@ -1,1 +1,1 @@
-"""Puts vectors into words, and words back into vectors. Nothing is fitted on its own fold."""
+"""Puts vectors into words, and words back into vectors. No translator sees its own fold."""

@@ -7,6 +7,7 @@ import numpy as np
 from auditor.core.keys import content_seed
 from auditor.core.records import Floats, Translation
 from auditor.translators.thoughts import Trace, means
+from auditor.translators.word_edits import WordEditor
 
 _MOST_UNHEARD = 0.05
 Prompt = tuple[str, int]
@@ -62,9 +63,14 @@ def embedded(
 
 
 def substitutes(
-    found: Sequence[Trace], translated: Mapping[str, Sequence[Rows]], seed: int
+    found: Sequence[Trace], translated: Mapping[str, Sequence[Rows]], seed: int, soft: bool = False
 ) -> Iterator[dict[str, Floats]]:
-    """For each trace in turn, [thoughts, width] by the name of the test."""
+    """For each trace in turn, [thoughts, width] by the name of the test.
+
+    `soft` thoughts are edited whole, since a token's embedding brings nothing else with it.
+    """
+    real = [trace.vectors for trace in found]
+    editors = {} if soft else {name: WordEditor.fit(real, v) for name, v in translated.items()}
     longest = max(len(trace.vectors) for trace in found)
     having = [[n for n, t in enumerate(found) if len(t.vectors) > at] for at in range(longest)]
     columns = (np.stack([found[n].vectors[at] for n in some]) for at, some in enumerate(having))
@@ -81,7 +87,9 @@ def substitutes(
         for name, vectors in translated.items():
             own[name] = np.stack(vectors[index])
             own[f"{name} random"] = np.stack([vectors[n][at] for at, n in enumerate(drawn)])
-            own |= {} if donor is None else {f"{name} edited": np.stack(vectors[donor])}
+            if donor is not None:
+                put = np.stack(vectors[donor])
+                own[f"{name} edited"] = put if soft else editors[name](real[index], own[name], put)
         yield own
 
 

@@ -78,7 +78,7 @@ def _of_thoughts(
         else:
             found[name], rendered[name] = _by_key(own, read), substitutes.rendered(own, read)
     prompts = ((trace.item.id, trace.arm) for trace in own)
-    made = substitutes.substitutes(own, rendered, plan.config.seed)
+    made = substitutes.substitutes(own, rendered, plan.config.seed, evidence.latent == "soft")
     return found, zip(prompts, made, strict=True)
 
 
