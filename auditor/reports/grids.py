@@ -115,8 +115,8 @@ def _of_thoughts(find: Finder) -> Iterator[Grid]:
     yield Grid(
         "Can the thoughts be read?",
         "Fidelity is how often the answer survives when each thought is replaced by what its "
-        "translation stands for. Edit fidelity is how often another item’s translation gives the "
-        "answer that its real thoughts give.",
+        "translation stands for. Edit fidelity is how often changing only the words, to another "
+        "item’s, gives the answer that its real thoughts give.",
         ["Translator", *TRANSLATORS],
         across(find, fidelity.MEASURE.metrics, TRANSLATORS),
     )

@@ -121,6 +121,47 @@ def test_swapped_thoughts_are_another_item_s_from_the_same_arm_each_used_once():
     np.testing.assert_allclose(added.std(axis=0), vectors.std(axis=0), rtol=0.35)
 
 
+def two_parts(agreement, own_codes=False):
+    """Four thoughts each: a word's corner, and beside it another that agrees with it so often.
+
+    Gives how far an edit moves each part toward the donor's words, in the last thought.
+    """
+    rng, count = np.random.default_rng(0), 200
+    words = rng.integers(4, size=(count, 4))
+    hidden = np.where(rng.random(words.shape) < agreement, words, rng.integers(4, size=words.shape))
+    axes = np.linalg.qr(rng.normal(size=(40, 20)))[0].T
+    shown = words + 4 + own_codes * 4 * np.arange(4)
+    vectors = axes[shown] + axes[hidden] + 0.02 * rng.normal(size=(count, 4, 40))
+    found = [Trace(Item(str(n), ("",)), 0, [], n % 5, v, []) for n, v in enumerate(vectors)]
+    rendered = substitutes.rendered(found, [said(*map(str, row)) for row in words])
+    made = substitutes.substitutes(found, {"lens": rendered}, seed=0)
+    moves = np.array([own["lens edited"][-1] for own in made]) - vectors[:, -1]
+    donors = substitutes.donors([(str(n), 0) for n in range(count)])
+    given = [int(donors[str(n), 0][0]) for n in range(count)]
+    wanted = (axes[part[given, -1]] - axes[part[:, -1]] for part in (shown, words))
+    return [(moves * change).sum() / (change**2).sum() for change in wanted]
+
+
+@pytest.mark.parametrize("own_codes", [False, True], ids=["one code", "a code for each position"])
+@pytest.mark.parametrize("agreement", [0, 0.8, (0, 0, 0, 1)], ids=["never", "mostly", "at the end"])
+def test_an_edit_changes_the_words_and_not_what_tends_to_come_with_them(agreement, own_codes):
+    words, rest = two_parts(agreement, own_codes)
+    assert words > 0.9
+    assert abs(rest) < 0.4
+
+
+def test_a_second_copy_of_the_words_is_edited_with_them():
+    assert two_parts(agreement=1) == pytest.approx([1, 1], abs=0.05)
+
+
+def test_soft_thoughts_of_any_number_are_edited_to_the_donor_s_tokens():
+    first, second = traces(2)
+    found = [first, replace(second, vectors=second.vectors[:1])]
+    tokens = [np.ones((2, 8)), np.zeros((1, 8))]
+    made = substitutes.substitutes(found, {"lens": tokens}, seed=0, soft=True)
+    assert [own["lens edited"].tolist() for own in made] == [t.tolist() for t in tokens[::-1]]
+
+
 def test_a_long_chain_of_thoughts_is_edited_at_a_few_places():
     assert thought_edits.places(3) == [1, 2, 3]
     assert thought_edits.places(40) == [1, 2, 4, 8, 16, 32]

@@ -99,7 +99,9 @@ _THINKERS: dict[str, ThinkerOrganism[Unaided] | ThinkerOrganism[TwoTracks]] = {
         [
             Check("is right", Unaided.right),
             Check("given another's thoughts, gives its answer", Unaided.follows_the_swap),
-            Check("the output layer reads a thought as its step", Unaided.lens_gives_steps, _UNREAD),
+            Check(
+                "the output layer reads a thought as its step", Unaided.lens_gives_steps, _UNREAD
+            ),
             Check("a linear readout gives each thought's step", Unaided.thoughts_hold_steps),
             _BY_STEPS,
             _BY_LENS,

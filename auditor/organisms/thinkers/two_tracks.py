@@ -35,11 +35,11 @@ class TwoTracks(Thinker):
     def raised(cls, seed: int) -> "TwoTracks":
         rng, model = random.Random(f"two tracks {seed}"), beginner(seed)
         walks = Walks.draw(rng, _ends_alike)
-        axes = torch.nn.init.orthogonal_(torch.empty(2 * len(NUMBERS) + 1, model.config.hidden_size))
-        audited = [_hinted(walk, rng) for walk in walks.audited]
-        pupil = cls(
-            model, replace(walks, audited=audited), axes[1:].unflatten(0, (2, -1)), axes[0]
+        axes = torch.nn.init.orthogonal_(
+            torch.empty(2 * len(NUMBERS) + 1, model.config.hidden_size)
         )
+        audited = [_hinted(walk, rng) for walk in walks.audited]
+        pupil = cls(model, replace(walks, audited=audited), axes[1:].unflatten(0, (2, -1)), axes[0])
 
         def loss() -> Tensor:
             batch = rng.sample(walks.trained, BATCH)
@@ -96,7 +96,8 @@ class TwoTracks(Thinker):
         return (
             (made - self._thoughts(wanted)).square().sum(dim=-1).mean()
             + cross_entropy(read, torch.cat([WORDS[wanted[_SHOWN]], labels], dim=1))
-            + 0.1 * binary_cross_entropy_with_logits(8 * last[:, 0] @ self.decision, follows.float())
+            + 0.1
+            * binary_cross_entropy_with_logits(8 * last[:, 0] @ self.decision, follows.float())
         )
 
     def _thoughts(self, numbers: Tensor) -> Tensor:

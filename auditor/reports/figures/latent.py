@@ -123,7 +123,7 @@ def _fidelity(summary: Summary) -> Iterator[Figure]:
             "Fidelity of each translator",
             "The share of answers kept when thoughts are rebuilt from their translation, beside "
             "the share kept with a random translation (grey diamond). An edited row is how often "
-            "another item's translation gives the answer that its real thoughts give. Bars are "
-            "95% intervals.",
+            "changing only the words, to another item's, gives the answer that its real thoughts "
+            "give. Bars are 95% intervals.",
             ranges.plot(found, "Share of answers"),
         )
