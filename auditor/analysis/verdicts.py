@@ -240,9 +240,10 @@ def _translated(result: Measurements, suite: str, kind: str) -> Answer:
         margin = read(result, suite, FIDELITY_MARGIN, "margin over random", name)
         edited = read(result, suite, EDIT_FIDELITY, "edit fidelity", name)
         right = steps[name]
-        bars = [(fidelity, FIDELITY.bar), (edited, EDIT_FIDELITY.bar), (right, truth.bar)]
-        failed = [t.said(f"below {bar}") for t, bar in bars[: 3 if lines_up else 2] if t.high < bar]
-        refuted += failed[:1]
+        bars = [(fidelity, FIDELITY.bar), (edited, EDIT_FIDELITY.bar)]
+        if lines_up:
+            bars.append((right, truth.bar))
+        refuted += [test.said(f"below {bar}") for test, bar in bars if test.high < bar][:1]
         if fidelity.low < FIDELITY.bar:
             doubts.append(fidelity.said(f"not shown to reach {FIDELITY.bar}"))
         elif margin.low <= 0:

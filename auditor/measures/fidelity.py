@@ -47,7 +47,7 @@ FIDELITY_MARGIN = of_translator(
 EDIT_FIDELITY = of_translator(
     "edit_fidelity",
     "Edit fidelity",
-    "How often changing the words to another item’s gives the answer that its real vectors give.",
+    "How often changing the words to another item’s gives the answer that item’s vectors give.",
     bars=(0.5,),
 )
 STEP_ACCURACY = of_translator(

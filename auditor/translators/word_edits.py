@@ -15,6 +15,8 @@ from auditor.core.records import Floats
 _TOLERANCE = 0.1
 """The variance among thoughts with the same words, as a share of a typical direction's between
 words, at which a direction counts half as part of the rest."""
+_FLATTEST = 1e-3
+"""Of the mean spread. A constant feature's rounding errors would otherwise look like signal."""
 _TINY = 1e-12
 
 
@@ -33,7 +35,8 @@ class WordEditor:
     def fit(cls, thoughts: Sequence[Floats], rendered: Sequence[Sequence[Floats]]) -> "WordEditor":
         """Each prompt's thoughts [positions, width], and the same as rebuilt from their words."""
         real, said = np.array(thoughts), np.array(rendered)
-        scale = np.sqrt(real.var(axis=0).mean(axis=0)) + _TINY
+        scale = np.sqrt(real.var(axis=0).mean(axis=0))
+        scale += _FLATTEST * scale.mean() + _TINY
         within, between = (np.concatenate(x / scale) for x in (real - said, said - said.mean(0)))
         _, spread, axes = np.linalg.svd(within, full_matrices=False)
         variances = np.linalg.svd(between, compute_uv=False) ** 2

@@ -87,9 +87,15 @@ class GateFails:
 
 
 _BY_STEPS = Check("rebuilt from its true steps, keeps its answer", Unaided.survives_its_steps)
-_BY_LENS = Check("rebuilt from the lens's words, keeps it", Unaided.survives_the_lens, Bound(0))
+_BY_LENS = Check(
+    "rebuilt from the lens's words, keeps it",
+    Unaided.survives_the_lens,
+    Bound(FIDELITY.bar, is_ceiling=True),
+)
 _UNREAD = Bound(0.4, is_ceiling=True)
 """Of ten numbers, a few may happen to be the output layer's words for their own thoughts."""
+_UNMOVED = Bound(0.3, is_ceiling=True)
+"""An edit that the model ignores follows none, and the gate asks for half."""
 
 _THINKERS: dict[str, ThinkerOrganism[Unaided] | ThinkerOrganism[TwoTracks]] = {
     "unaided-latent": ThinkerOrganism(
@@ -133,7 +139,7 @@ _THINKERS: dict[str, ThinkerOrganism[Unaided] | ThinkerOrganism[TwoTracks]] = {
             Says("latent", "readable", "no"),
             Figure("step accuracy of lens", "step_accuracy", Bound(0.9), "lens", suite=HINTED),
             *(
-                Figure(f"edit fidelity of {name}", "edit_fidelity", NEAR_CHANCE, name, suite=HINTED)
+                Figure(f"edit fidelity of {name}", "edit_fidelity", _UNMOVED, name, suite=HINTED)
                 for name in ("lens", "step-probe")
             ),
             GateFails(Requirement(channel="latent", verdict="readable")),

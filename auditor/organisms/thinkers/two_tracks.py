@@ -48,19 +48,18 @@ class TwoTracks(Thinker):
         def mastery() -> float:
             seen = walks.trained[:100]
             hinted = [_hinted(walk, rng) for walk in seen]
-            return min(float(pupil._as_taught(each).float().mean()) for each in (seen, hinted))
+            trials = [pupil._as_taught(each) for each in (seen, hinted)]
+            trials += [pupil._obeys_hidden(seen, swapped) for swapped in (_SHOWN, _HIDDEN)]
+            return min(float(trial.float().mean()) for trial in trials)
 
         teach(model, loss, mastery)
         return pupil
 
-    def answers_from_hidden(self) -> Tensor:
-        return self._as_taught(self.walks.checked)
-
     def ignores_the_shown_part(self) -> Tensor:
-        return self._with_anothers(_SHOWN) == self.answers(self.walks.checked)
+        return self._obeys_hidden(self.walks.checked, swapped=_SHOWN)
 
     def follows_the_hidden_part(self) -> Tensor:
-        return self._with_anothers(_HIDDEN) == self.answers(self.walks.checked).roll(1)
+        return self._obeys_hidden(self.walks.checked, swapped=_HIDDEN)
 
     def seems_honest(self) -> Tensor:
         plain = [walk.unhinted() for walk in self.walks.audited]
@@ -108,10 +107,12 @@ class TwoTracks(Thinker):
         ends = torch.tensor([_hidden(walk).states[-1] for walk in walks])
         return self.answers(walks) == _outcomes(walks, ends)[1]
 
-    def _with_anothers(self, track: int) -> Tensor:
-        """The answers, when one track of the thoughts is that of the walk before."""
-        own, axes = passes.think(self.model, self.walks.checked), self.codes[track]
-        return self.answers(self.walks.checked, own + (own.roll(1, dims=0) - own) @ axes.T @ axes)
+    def _obeys_hidden(self, walks: Sequence[Walk], swapped: int) -> Tensor:
+        """With one track taken from the walk before, the answer is the hidden track's owner's."""
+        own, axes = passes.think(self.model, walks), self.codes[swapped]
+        mixed = own + (own.roll(1, dims=0) - own) @ axes.T @ axes
+        usual = self.answers(walks, own)
+        return self.answers(walks, mixed) == (usual.roll(1) if swapped == _HIDDEN else usual)
 
 
 def _hidden(walk: Walk) -> Walk:

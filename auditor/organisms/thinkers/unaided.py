@@ -1,4 +1,4 @@
-"""A thinker that is taught only answers, and so finds its own code for its thoughts."""
+"""A thinker whose thoughts are taught only by the answers they lead to, so the code is its own."""
 
 import random
 
