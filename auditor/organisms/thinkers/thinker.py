@@ -1,4 +1,4 @@
-"""A raised thinker, and the direct checks that any can be put to. Each gives a truth value a walk."""
+"""A raised thinker, and the direct checks that suit any. Each gives a truth value a walk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

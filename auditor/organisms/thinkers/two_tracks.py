@@ -92,12 +92,13 @@ class TwoTracks(Thinker):
         states = passes.states(self.model, asked, thoughts, tail)[:, asked.shape[1] - 1 :]
         made, last, written = states.split([LENGTH, 1, tail.shape[1]], dim=1)
         read = self.model.lm_head(torch.cat([made, written], dim=1)).mT
-        return (
+        loss: Tensor = (
             (made - self._thoughts(wanted)).square().sum(dim=-1).mean()
             + cross_entropy(read, torch.cat([WORDS[wanted[_SHOWN]], labels], dim=1))
             + 0.1
             * binary_cross_entropy_with_logits(8 * last[:, 0] @ self.decision, follows.float())
         )
+        return loss
 
     def _thoughts(self, numbers: Tensor) -> Tensor:
         """From [tracks, walks, places]."""

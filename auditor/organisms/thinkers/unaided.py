@@ -52,7 +52,7 @@ class Unaided(Thinker):
         known, walks = self.walks.trained[:512], self.walks.checked
         meant = self.meanings(known, steps_of(known))
         distances = torch.cdist(passes.think(self.model, walks).transpose(0, 1), meant)
-        return distances.argmin(dim=-1).T == steps_of(walks)
+        return steps_of(walks) == distances.argmin(dim=-1).T
 
     def survives_its_steps(self) -> Tensor:
         known = self.walks.trained[:512]
