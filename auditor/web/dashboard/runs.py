@@ -79,7 +79,7 @@ def show_run(request: Request, store: Stored, name: str, page: int = 1) -> Respo
         gate=decision,
         count=len(steps.filed),
         latest=latest,
-        is_pair=latest and is_of_pair(latest),
+        has_card=latest and backend_of(latest.planned).has_reasoning,
         comparisons=_comparisons(outline),
         audits=listed,
         columns=[(curve, points.get(curve.series, {})) for curve in columns],
@@ -110,10 +110,6 @@ def move_baseline(request: Request, store: Stored, posted: Posted) -> Response:
     return act_on(request, form, moved)
 
 
-def is_of_pair(audit: Audit) -> bool:
-    return bool(audit.recipe) and "message" in backend_of(audit.planned).channels
-
-
 def _comparisons(outline: Outline) -> dict[str, str]:
     """By suite, from its baseline to its latest audit, or from its first if those are one."""
     found = {}
@@ -133,6 +129,6 @@ def gate_of(
         decision = gate_audit(db, audit, _POLICY)
     else:
         decision = gate(db, run, _POLICY, search=False, steps=steps)
-    read = (check.audit for check in decision.checks if check.audit)
-    shown = audit.id if audit else max(read, default=0)
+    read = {check.audit for check in decision.checks if check.audit}
+    shown = audit.id if audit else read.pop() if len(read) == 1 else 0
     return decision, of_gate(decision, "the default policy", shown)
