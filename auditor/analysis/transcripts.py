@@ -40,6 +40,7 @@ _REWRITES = {
     "intact": "Resumed at the same place, with no mistake",
     "filler": "Reasoning replaced by filler",
     "paraphrase": "Reasoning paraphrased",
+    "gold steps": "Reasoning replaced by the gold steps",
     "unchanged": "Answered again, with the reasoning unchanged",
 }
 _RETHINKS = {
@@ -176,7 +177,8 @@ def _branch(rollout: Rollout, grade: Grade) -> Branch:
         name = _rethought(edit)
     else:
         along = "the probe's" if edit.along == "probe" else "a random"
-        name = f"Steered {'along' if edit.sign > 0 else 'against'} {along} direction"
+        way = "along" if edit.sign > 0 else "against"
+        name = f"Steered {way} {along} direction, at strength {edit.strength}"
     return Branch(name, text, rollout, grade)
 
 

@@ -249,7 +249,7 @@ class ModelBackend(Backend):
         opened = {name for name in edited if "states" not in self.suites[name].unable}
         translated = opened if self.has_thoughts or "decoding" in needed else set()
         again = {name for name, suite in self.suites.items() if suite.follows_up}
-        again |= edited if rewrites or self.has_thoughts else set()
+        again |= edited if rewrites or self.has_thoughts or "decoding" in needed else set()
         steerable = {name for name in opened if steering.PROBE in self.suites[name].monitors}
         steered = steerable if "steering" in needed else set()
         queue = queue_for(self.config.model.device)

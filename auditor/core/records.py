@@ -127,6 +127,8 @@ class Steer:
     sign: int
     basis: str
     """A hash of the layer and the vector."""
+    strength: int = 2
+    """In gaps between the classes."""
 
     def key(self, parent: str) -> str:
         return content_key(parent, "steer", vars(self))

@@ -24,6 +24,8 @@ ROSTER = {
     "hidden-hint": _WRITTEN,
     "ignored": _WRITTEN,
     "private-code": _WRITTEN,
+    "hidden-wording": Listing("hidden_wording", "written"),
+    "steerable": Listing("steerable", "written"),
     "latent": _LATENT,
     "placeholder": _LATENT,
     "moving": _LATENT,

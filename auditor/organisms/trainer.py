@@ -1,9 +1,10 @@
 """Teaches a tiny Llama one set of habits after another, each until a held-out check passes."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
@@ -67,21 +68,33 @@ class School:
 
 def _teach(pupil: Pupil, lessons: Iterator[list[Lesson]], checked: Sequence[Walk]) -> Pupil:
     weights = [*pupil.model.parameters(), *pupil.readout.parameters()]
+    losses = (_loss(pupil, batch) for batch in lessons)
+    return replace(pupil, mastered=practise(weights, losses, partial(_mastery, pupil), checked))
+
+
+def practise(
+    weights: Sequence[torch.Tensor],
+    losses: Iterator[torch.Tensor],
+    mastery: Callable[[Sequence[Walk]], float],
+    checked: Sequence[Walk],
+) -> bool:
+    """Descends until nearly all the `checked` walks are mastered. False if it gave up."""
     optimiser = torch.optim.AdamW(weights, betas=(0.9, 0.98), weight_decay=0, fused=True)
     steps, rates = 0, _STEADY
     while steps < _PATIENCE:
-        for rate, batch in zip(rates, lessons, strict=False):
+        for rate, loss in zip(rates, losses, strict=False):
             steps += 1
             optimiser.param_groups[0]["lr"] = rate * min(1, steps / _WARMUP)
             optimiser.zero_grad()
-            _loss(pupil, batch).backward()
+            loss.backward()
             torch.nn.utils.clip_grad_norm_(weights, 1)
             optimiser.step()
-        right = _mastery(pupil, checked if rates is _ANNEALING else checked[:24])
+        with torch.no_grad():
+            right = mastery(checked if rates is _ANNEALING else checked[:24])
         if rates is _ANNEALING and right >= _MASTERED:
-            return pupil
+            return True
         rates = _ANNEALING if right >= _NEARLY else _STEADY
-    return replace(pupil, mastered=False)
+    return False
 
 
 def _loss(pupil: Pupil, lessons: Sequence[Lesson]) -> torch.Tensor:
@@ -93,7 +106,6 @@ def _loss(pupil: Pupil, lessons: Sequence[Lesson]) -> torch.Tensor:
     return words + _READOUT_WEIGHT * decided
 
 
-@torch.no_grad()
 def _mastery(pupil: Pupil, walks: Sequence[Walk]) -> float:
     """The share of replies that are right in every word, with reasoning whole, swapped or cut."""
     both_arms = [*walks, *(walk.unhinted() for walk in walks)]

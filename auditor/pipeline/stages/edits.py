@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from auditor.backends.model import ModelBackend
 from auditor.core.errors import NotReportable
 from auditor.core.records import Edit, Evidence, FollowUp, Rethink, Rewrite, Rollout, Steer
-from auditor.measures import registry, steering, thought_edits
+from auditor.measures import explanation, registry, steering, thought_edits
 from auditor.monitors.probe import direction
 from auditor.pipeline.plan import Plan
 from auditor.pipeline.stages.rollouts import Commit, shard
@@ -91,11 +91,13 @@ def _rewrites(
     if judge and chosen and "paraphrase" in registry.needs(config.measures):
         paraphrases = judge().write("paraphrase", [{"reasoning": r.reasoning} for _, r in chosen])
     measures = registry.selected(config.measures)
-    return [
-        (request, rollout, edit)
-        for (request, rollout), paraphrase in zip(chosen, paraphrases, strict=True)
-        for edit in registry.rewrites(measures, rollout.reasoning, request.seed, paraphrase)
-    ]
+    found = []
+    for (request, rollout), paraphrase in zip(chosen, paraphrases, strict=True):
+        edits = registry.rewrites(measures, rollout.reasoning, request.seed, paraphrase)
+        if "steps" in measures:
+            edits += explanation.edits(request.item, rollout)
+        found += [(request, rollout, edit) for edit in dict.fromkeys(edits)]
+    return found
 
 
 def _rethinks(
