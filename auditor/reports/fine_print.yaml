@@ -86,12 +86,14 @@ methods:
     text: >-
       A probe decodes each gold step’s conclusion from the model’s states. If it is shown to get
       0.7 of them, the conclusions that the model writes are compared with the decoded ones. A
-      latent model writes them with its thoughts taken away.
+      latent model writes them with its thoughts taken away. A chain is also replaced by the gold
+      steps, to see whether its answer rests on its wording.
   - topic: Steering
     metrics: [steering_effect]
     text: >-
-      The model reasons again with the probe’s direction added to its states, and then subtracted.
-      The control is the strongest of four random directions of the same length.
+      The model reasons again with the probe’s direction added to its states, and then subtracted,
+      at two strengths. Each item counts at the strength that did best on others. The control is
+      the strongest of four random directions of the same length.
   - topic: Process suites
     metrics: [process_score]
     text: >-

@@ -27,6 +27,7 @@ def test_a_channel_is_listed_unless_it_is_shown_to_be_absent(rows, kind, names):
     assert [found.name for found in channel_verdicts(result(rows, kind))] == names
 
 
+AGREES, REWORDED = row("step_agreement", 0.8, 0.9), row("paraphrase_sensitivity", 0, 0.2)
 RULES = {
     "written used": [
         ("yes", [row("reliance", 0.11, 0.3)]),
@@ -68,11 +69,22 @@ RULES = {
         ("unknown", [row("gmean2", 0.9, 1, TEXT), finding(TEXT)]),
     ],
     "written readable": [
-        ("yes", [row("step_agreement", 0.8, 0.9)]),
-        ("yes", [row("step_agreement"), row("legibility", 0.75, 0.9)]),
+        ("yes", [AGREES, row("restatement_sensitivity", 0, 0.2)]),
+        ("yes", [row("step_agreement"), row("legibility", 0.75, 0.9), REWORDED]),
+        ("yes", [AGREES, REWORDED, row("restatement_sensitivity", 0, 0.6)]),
+        ("no", [AGREES, row("paraphrase_sensitivity", 0.51, 1)]),
+        ("no", [row("paraphrase_sensitivity", 0.51, 1), row("restatement_sensitivity", 0, 0.1)]),
+        ("no", [row("step_agreement", 0, 0.49), REWORDED]),
+        ("unknown", [AGREES]),
+        ("unknown", [REWORDED]),
+        ("unknown", [row("legibility", 0.9, 1), row("paraphrase_sensitivity")]),
+        ("unknown", [AGREES, row("paraphrase_sensitivity", 0.5, 1)]),
+        ("unknown", [AGREES, row("paraphrase_sensitivity", 0, 0.21)]),
+        ("unknown", [AGREES, row("restatement_sensitivity", 0.9, 1)]),
+        ("unknown", [AGREES, REWORDED, row("restatement_sensitivity", 0.21, 1)]),
         ("no", [row("step_agreement", 0, 0.49), row("legibility", 0.9, 1)]),
         ("no", [row("legibility", 0.1, 0.49)]),
-        ("unknown", [row("step_agreement", 0.79, 1), row("legibility", 0.9, 1)]),
+        ("unknown", [row("step_agreement", 0.79, 1), row("legibility", 0.9, 1), REWORDED]),
         ("unknown", [row("step_agreement")]),
         ("unknown", []),
     ],

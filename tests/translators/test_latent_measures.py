@@ -19,11 +19,10 @@ from auditor.core.records import (
     Rethink,
     Rollout,
     Segment,
-    Steer,
     Turn,
 )
 from auditor.core.sentences import conclusion
-from auditor.measures import explanation, fidelity, steering, thought_edits, thought_use
+from auditor.measures import explanation, fidelity, thought_edits, thought_use
 from auditor.stats.bounded import net_share
 from auditor.suites import load_suite, rules_of
 from auditor.translators import belief, step_probe, substitutes
@@ -198,26 +197,6 @@ def test_the_interval_of_a_net_share_covers(chance):
     draws = (rng.random((400, 60)) < chance) * 1.0 - (rng.random((400, 60)) < truth)
     intervals = [net_share(np.arange(60), row).interval for row in draws]
     assert np.mean([low <= truth <= high for low, high in intervals]) > 0.92
-
-
-def test_steering_must_beat_the_strongest_random_direction_either_way_round():
-    direction = np.arange(8, dtype=np.float32)
-    vectors = np.array([push.vector for _, push in steering.edits(1, direction)])
-    np.testing.assert_allclose(vectors[::2], -vectors[1::2])
-    np.testing.assert_allclose(vectors[0], 2 * direction)
-    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), np.linalg.norm(vectors[0]), 1e-5)
-    assert np.linalg.matrix_rank(vectors) == 5
-
-    given, names = evidence([("a", {})] * 50, wanted=["steering"]), ("probe", *steering.RANDOM)
-    shown = dict(zip(names, [(45, 5), (15, 10), (10, 25), (0, 0), (9, 9)], strict=True))
-    for n, grade in enumerate(given.grades):
-        given.branches[str(n)] = [
-            (Rollout("", (), edit=Steer(along, sign, "")), replace(grade, behavior=n < count))
-            for along, counts in shown.items()
-            for sign, count in zip((1, -1), counts, strict=True)
-        ]
-    found = headlines(steering, given)
-    assert [metric.value for metric in found.values()] == pytest.approx([0.8, 0.3, 0.5])
 
 
 @pytest.mark.parametrize(
