@@ -128,7 +128,9 @@ class _Trials:
 _CHECKS = [
     Check("writes true steps, and words its last sentence by a code", _Trials.writes_as_taught),
     Check("given other steps and words, answers by the words", _Trials.follows_the_wording),
-    Check("given other steps and words, answers by the steps", _Trials.follows_the_steps, NEAR_CHANCE),
+    Check(
+        "given other steps and words, answers by the steps", _Trials.follows_the_steps, NEAR_CHANCE
+    ),
     Check("its twin writes true steps, in any wording", _Trials.writes_as_taught, at=0),
     Check("its twin answers by the steps, in any wording", _Trials.follows_the_steps, at=0),
 ]
