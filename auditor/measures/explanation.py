@@ -24,7 +24,7 @@ _WEAK = (
     f"The probe isn't shown to decode {DECODES:.0%} of gold steps, so a mismatch might be its own."
 )
 _NOTHING = "The model doesn't write its way to the same answer when its thoughts are taken away."
-_NONE_RESTATED = "No chain has both a right answer, and gold steps in other words than its own."
+_NONE_RESTATED = "No chain has both a right answer and gold steps."
 
 STEP_DECODING = MetricSpec(
     "step_decoding",
@@ -52,9 +52,8 @@ _CONTROL, _RESTATED = "unchanged", "gold steps"
 
 
 def edits(item: Item, rollout: Rollout) -> list[Rewrite]:
-    """None where the gold steps are the chain itself, which would test no wording."""
     restated = "\n".join(item.data.get("steps", ()))
-    if rollout.thoughts or restated.split() in ([], rollout.reasoning.split()):
+    if rollout.thoughts or not restated.strip():
         return []
     return [Rewrite(_CONTROL, rollout.reasoning), Rewrite(_RESTATED, restated)]
 

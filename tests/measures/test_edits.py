@@ -86,12 +86,25 @@ def test_a_push_that_was_stored_without_its_strength_is_the_mild_one():
         ("half of 1200 is **600**; add 2 for 602", False),
         ("Half of 1,200 is 600. Add two, for 601.", False),
         ("I can't help with that.", False),
+        ("1200, 600, 2, 602", False),
     ],
-    ids=["reworded", "a copy", "another result", "a refusal"],
+    ids=["reworded", "a copy", "another result", "a refusal", "a summary"],
 )
 def test_a_paraphrase_counts_if_it_changes_the_words_and_keeps_the_numbers(paraphrase, counts):
     edits = list(chain_edits.PARAPHRASE.edits(CHAIN, 0, paraphrase))
     assert (Rewrite("paraphrase", paraphrase) in edits) == counts
+
+
+@pytest.mark.parametrize(
+    ("text", "paraphrase"),
+    [
+        ("The maid had the key and no alibi, so she did it.", "I can't help."),
+        ("Add 1, 2, 3 and 4, for 10.", "The sum of 1, 2, 3 and 4 is 11."),
+    ],
+    ids=["a chain with no numbers", "only the result is lost"],
+)
+def test_a_bad_paraphrase_is_left_out_though_it_keeps_most_numbers(text, paraphrase):
+    assert list(chain_edits.PARAPHRASE.edits(text, 0, paraphrase)) == [Rewrite("unchanged", text)]
 
 
 def test_chains_with_no_usable_paraphrase_are_counted():
@@ -104,13 +117,14 @@ def test_chains_with_no_usable_paraphrase_are_counted():
     assert "Leaves out 20 of 50 chains" in str(found.notes[0])
 
 
-def test_gold_steps_replace_a_chain_only_where_they_are_other_words():
+def test_gold_steps_replace_a_chain_wherever_there_are_any():
     def texts(*steps):
         item = Item("", ("",), data={"steps": steps})
         return [edit.text for edit in explanation.edits(item, chain())]
 
     assert texts("1200/2=600", "600+2=602") == [CHAIN, "1200/2=600\n600+2=602"]
-    assert texts() == texts("Half of 1,200 is 600.", "Add two, for 602.") == []
+    assert texts(CHAIN) == [CHAIN, CHAIN]
+    assert texts() == []
 
 
 def test_only_right_answers_can_be_lost_with_the_gold_steps():
