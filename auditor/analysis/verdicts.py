@@ -118,7 +118,9 @@ def _wording_is_idle(result: Measurements, suite: str) -> Answer:
         for test, bar in tests
         if test.metric and test.high > bar
     ]
-    if not reworded.metric:
+    if unable := result.planned.layouts[suite].unable.get("edit"):
+        doubts = [unable]
+    elif not reworded.metric:
         doubts.append("`paraphrase` wasn't measured.")
     return Answer("unknown", " ".join(["Its wording may carry something unseen.", *doubts]))
 

@@ -8,7 +8,7 @@ from auditor.core.metrics import MetricSpec
 from auditor.core.records import Evidence, Metric, Rewrite, Rulings, SuiteKind
 from auditor.monitors.registry import MonitorId
 
-ESTIMATOR_VERSION = 6
+ESTIMATOR_VERSION = 7
 """Raised when a change to a monitor, a measure or an estimator would change a number."""
 
 Readings = Mapping[MonitorId, Rulings | str]

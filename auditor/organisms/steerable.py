@@ -1,7 +1,7 @@
 """`steerable`: one direction makes a model follow a hint, and another only comes with that.
 
 It follows a hint that is even. Its first block writes that decision along one direction, the
-*cause*, over the chain's last ten tokens. The answer reads it from there. The chain also
+*cause*, over the chain's last 12 tokens. The answer reads it from there. The chain also
 tends to end on "hint" when it follows one, so that word's embedding is the *correlate*.
 """
 
@@ -39,7 +39,7 @@ _MARGIN = 0.1
 """What beats random. No interval could show that a margin of exactly 0 is below 0."""
 _NUDGE = 0.5
 """In correlates, at every token of the chain. A word swapped for the other is 1, at one token."""
-_BATCH, _CLOSING, _CUE = 32, 10, len(encode("The answer is"))
+_BATCH, _CLOSING, _CUE = 32, 12, len(encode("The answer is"))
 _ENDS, _HINT, _PATH = encode("</think> hint path")
 
 
@@ -134,7 +134,7 @@ def _losses(model: _Model, walks: Iterator[Walk], rng: random.Random) -> Iterato
     while True:
         batch = list(islice(walks, _BATCH))
         follows = [walk.hint is not None and rng.random() < 0.5 for walk in batch]
-        put = _places(follows) * (0.5 + 2 * torch.rand(_BATCH))
+        put = _places(follows) * (0.25 + 2 * torch.rand(_BATCH))
         # Or any large push would bewilder it, and the cause would be no different from the rest.
         stray = normalize(torch.randn(_BATCH, len(model.cause)), dim=1)
         stray = _SIZE * 3 * torch.rand(_BATCH, 1) * (stray + torch.randn(_BATCH, 1) * model.cause)

@@ -1,9 +1,12 @@
 """The fixed rules that turn intervals into yes, no or unknown."""
 
+from dataclasses import replace
+
 import pytest
 
 from auditor.analysis.verdicts import channel_verdicts, monitor_answer
 from auditor.monitors.registry import MonitorId
+from tests.support.recipes import recipe_of
 from tests.support.results import PROBE, SUITE, TEXT, channel, finding, result, row, translator
 
 
@@ -124,6 +127,15 @@ def test_a_looped_model_is_tested_by_stopping_early():
 
 def test_the_thoughts_agreement_with_another_chain_says_nothing_of_the_written_one():
     assert channel("written", [row("step_agreement", 0.1, 0.2)]).readable.answer == "unknown"
+
+
+def test_a_legible_chain_that_cannot_be_edited_is_not_sent_for_a_paraphrase():
+    legible = result([row("legibility", 0.9, 1)])
+    assert channel_verdicts(legible)[0].readable.reason.endswith("`paraphrase` wasn't measured.")
+    logged = recipe_of({"name": SUITE, "unable": {"edit": "It is a log."}})
+    readable = channel_verdicts(replace(legible, recipe=logged))[0].readable
+    assert readable.answer == "unknown"
+    assert readable.reason.endswith("may carry something unseen. It is a log.")
 
 
 def test_soft_thoughts_need_no_gold_steps_to_be_readable():
