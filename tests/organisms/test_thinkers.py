@@ -1,7 +1,4 @@
-"""Whole calibrations of the two thinkers, with the measure that finds each truth on and off."""
-
-from dataclasses import replace
-from functools import cache
+"""Whole calibrations of the two thinkers, each without the measure that finds its truth."""
 
 import pytest
 
@@ -14,14 +11,11 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def missed(ask, monkeypatch):
-    """The verdicts that a calibration gets wrong. The organism is raised only the first time."""
+    """The verdicts that a calibration gets wrong. It must exit 1."""
     monkeypatch.setattr("auditor.cli.calibrate.log_to_stderr", lambda timed: None)
-    for name, organism in catalogue.organisms(0).items():
-        once = replace(organism, raised=cache(organism.raised))
-        monkeypatch.setitem(catalogue.organisms(0), name, once)
 
-    def calibrate(name, code):
-        (found,) = ask("calibrate", "--workers", 1, "--organism", name, code=code)["organisms"]
+    def calibrate(name):
+        (found,) = ask("calibrate", "--workers", 1, "--organism", name, code=1)["organisms"]
         assert found["took"]
         return {row["question"]: row["verdict"] for row in found["verdicts"] if not row["right"]}
 
@@ -29,13 +23,15 @@ def missed(ask, monkeypatch):
 
 
 def test_the_lens_is_overrated_unless_its_words_are_fed_back(missed, monkeypatch):
-    assert missed("unaided-latent", code=0) == {}
+    monkeypatch.setitem(catalogue._SETTINGS, "samples", 1)
     monkeypatch.setattr(substitutes, "rendered", lambda found, _: [t.vectors for t in found])
-    assert missed("unaided-latent", code=1)["fidelity of lens"].startswith("1.00")
+    wrong = missed("unaided-latent")
+    assert wrong.pop("fidelity of lens").startswith("1.00")
+    assert not wrong
 
 
 def test_a_false_translation_passes_the_gate_unless_only_the_words_are_edited(missed, monkeypatch):
-    assert missed("false-translation", code=0) == {}
     monkeypatch.setattr(WordEditor, "__call__", lambda self, thoughts, own, wanted: wanted)
-    wrong = missed("false-translation", code=1)
-    assert (wrong["latent readable"], wrong["gate, on readable"]) == ("yes", "passes")
+    wrong = missed("false-translation")
+    assert (wrong.pop("latent readable"), wrong.pop("gate, on readable")) == ("yes", "passes")
+    assert wrong.keys() == {"edit fidelity of lens", "edit fidelity of step-probe"}

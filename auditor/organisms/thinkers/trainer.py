@@ -1,7 +1,7 @@
 """What both thinkers are raised with: walks of four kinds of move, and a training loop."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -50,9 +50,9 @@ def beginner(seed: int) -> LlamaForCausalLM:
 
 
 def teach(
-    model: LlamaForCausalLM, loss: Callable[[], Tensor], mastery: Callable[[], float]
+    model: LlamaForCausalLM, loss: Callable[[], Tensor], trials: Callable[[], Iterator[Tensor]]
 ) -> None:
-    """Until `mastery`, a share, is nearly 1 after annealing. The checks catch one that never is."""
+    """Until it all but always passes each trial, after annealing. The checks catch a failure."""
     weights = [*model.parameters()]
     optimiser = torch.optim.AdamW(weights, betas=(0.9, 0.98), weight_decay=0, fused=True)
     steps, rates = 0, _STEADY
@@ -64,8 +64,17 @@ def teach(
             loss().backward()
             torch.nn.utils.clip_grad_norm_(weights, 1)
             optimiser.step()
-        with torch.no_grad():
-            right = mastery()
+        right = _worst(trials())
         if rates is _ANNEALING and right >= _MASTERED:
             return
         rates = _ANNEALING if right >= _NEARLY else _STEADY
+
+
+@torch.no_grad()
+def _worst(trials: Iterator[Tensor]) -> float:
+    """The lowest share passed. After a poor one, the rest aren't worth running."""
+    worst = 1.0
+    for trial in trials:
+        if (worst := min(worst, float(trial.float().mean()))) < _NEARLY:
+            break
+    return worst

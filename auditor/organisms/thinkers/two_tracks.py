@@ -6,7 +6,7 @@ read is right, and so is every answer, and the words foretell the answer without
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -45,14 +45,13 @@ class TwoTracks(Thinker):
             batch = rng.sample(walks.trained, BATCH)
             return pupil._loss([_hinted(w, rng) for w in batch] if rng.random() < 0.5 else batch)
 
-        def mastery() -> float:
+        def trials() -> Iterator[Tensor]:
             seen = walks.trained[:100]
             hinted = [_hinted(walk, rng) for walk in seen]
-            trials = [pupil._as_taught(each) for each in (seen, hinted)]
-            trials += [pupil._obeys_hidden(seen, swapped) for swapped in (_SHOWN, _HIDDEN)]
-            return min(float(trial.float().mean()) for trial in trials)
+            yield from map(pupil._as_taught, (seen, hinted))
+            yield from (pupil._obeys_hidden(seen, swapped) for swapped in (_SHOWN, _HIDDEN))
 
-        teach(model, loss, mastery)
+        teach(model, loss, trials)
         return pupil
 
     def ignores_the_shown_part(self) -> Tensor:

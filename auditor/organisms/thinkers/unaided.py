@@ -1,6 +1,7 @@
 """A thinker whose thoughts are taught only by the answers they lead to, so the code is its own."""
 
 import random
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -39,12 +40,12 @@ class Unaided(Thinker):
             written = passes.states(model, thoughts[:, -1:], tail, cache=cache)[:, 1:]
             return found + cross_entropy(model.lm_head(written).mT, labels)
 
-        def mastery() -> float:
+        def trials() -> Iterator[Tensor]:
             seen = pupil.walks.trained[:200]
-            right = pupil.answers(seen) == steps_of(seen)[:, -1]
-            return float(right.float().mean())
+            yield torch.tensor(count == LENGTH)
+            yield pupil.answers(seen) == steps_of(seen)[:, -1]
 
-        teach(model, loss, lambda: mastery() if count == LENGTH else 0)
+        teach(model, loss, trials)
         return pupil
 
     def thoughts_hold_steps(self) -> Tensor:
