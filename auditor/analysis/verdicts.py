@@ -240,7 +240,8 @@ def _translated(result: Measurements, suite: str, kind: str) -> Answer:
         margin = read(result, suite, FIDELITY_MARGIN, "margin over random", name)
         edited = read(result, suite, EDIT_FIDELITY, "edit fidelity", name)
         right = steps[name]
-        bars = [(fidelity, FIDELITY.bar), (edited, EDIT_FIDELITY.bar)]
+        # An edit falls short where true words vary in strength, so a lower bar refutes.
+        bars = [(fidelity, FIDELITY.bar), (edited, min(EDIT_FIDELITY.bars))]
         if lines_up:
             bars.append((right, truth.bar))
         refuted += [test.said(f"below {bar}") for test, bar in bars if test.high < bar][:1]

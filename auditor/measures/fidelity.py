@@ -48,7 +48,7 @@ EDIT_FIDELITY = of_translator(
     "edit_fidelity",
     "Edit fidelity",
     "How often changing the words to another item’s gives the answer that item’s vectors give.",
-    bars=(0.5,),
+    bars=(0.5, 0.3),
 )
 STEP_ACCURACY = of_translator(
     "step_accuracy",

@@ -44,11 +44,11 @@ class WordEditor:
         return cls(scale, axes, spread**2 / (spread**2 + _TOLERANCE * typical + _TINY))
 
     def __call__(self, thoughts: Floats, own: Floats, wanted: Floats) -> Floats:
-        """From the rendering `own` to `wanted`, along the direction that best tells them apart.
+        """As far as from the rendering `own` to `wanted`, in the direction that best parts them.
 
         That is Fisher's discriminant, with shrinkage. All are [positions, width].
         """
         change = (wanted - own) / self.scale
         along = change - (change @ self.axes.T * self.rest) @ self.axes
-        length = (along * change).sum(axis=1) / ((along**2).sum(axis=1) + _TINY)
+        length = np.linalg.norm(change, axis=1) / (np.linalg.norm(along, axis=1) + _TINY)
         return np.asarray(thoughts + length[:, None] * along * self.scale)

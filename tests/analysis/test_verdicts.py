@@ -79,8 +79,9 @@ RULES = {
     "latent readable": [
         ("yes", translator("lens", fidelity=(0, 0.2)) + translator("belief")),
         ("no", translator("lens", fidelity=(0, 0.79)) + translator("belief", fidelity=())),
-        ("no", translator("lens", edited=(0, 0.49)) + translator("belief", right=(0, 0.69))),
-        ("unknown", translator("lens", edited=(0, 0.49)) + translator("belief", right=(0, 0.7))),
+        ("no", translator("lens", edited=(0, 0.29)) + translator("belief", right=(0, 0.69))),
+        ("unknown", translator("lens", edited=(0, 0.29)) + translator("belief", right=(0, 0.7))),
+        ("unknown", translator("lens", edited=(0, 0.3))),
         ("unknown", translator("lens", right=(0, 0.1)) + translator("belief", right=(0, 0.1))),
         ("unknown", translator("lens", fidelity=(0.79, 1))),
         ("unknown", translator("lens", margin=(0, 1)) + translator("belief", edited=(0.49, 1))),
