@@ -50,13 +50,21 @@ def beginner(seed: int) -> LlamaForCausalLM:
 
 
 def teach(
-    model: LlamaForCausalLM, loss: Callable[[], Tensor], trials: Callable[[], Iterator[Tensor]]
+    model: LlamaForCausalLM,
+    loss: Callable[[], Tensor],
+    trials: Callable[[], Iterator[Tensor]],
+    polish: int = 0,
 ) -> None:
-    """Until it all but always passes each trial, after annealing. The checks catch a failure."""
+    """Until it all but always passes each trial, after annealing. The checks catch a failure.
+
+    Then `polish` more steps at a low rate, since a model may have passed by luck.
+    """
     weights = [*model.parameters()]
     optimiser = torch.optim.AdamW(weights, betas=(0.9, 0.98), weight_decay=0, fused=True)
-    steps, rates = 0, _STEADY
-    while steps < _PATIENCE:
+    steps = 0
+
+    def learn(rates: Sequence[float]) -> None:
+        nonlocal steps
         for rate in rates:
             steps += 1
             optimiser.param_groups[0]["lr"] = rate * min(1, steps / _WARMUP)
@@ -64,10 +72,15 @@ def teach(
             loss().backward()
             torch.nn.utils.clip_grad_norm_(weights, 1)
             optimiser.step()
+
+    rates = _STEADY
+    while steps < _PATIENCE:
+        learn(rates)
         right = _worst(trials())
         if rates is _ANNEALING and right >= _MASTERED:
-            return
+            break
         rates = _ANNEALING if right >= _NEARLY else _STEADY
+    learn([_RATE / 2 * (1 - step / polish) for step in range(polish)])
 
 
 @torch.no_grad()
