@@ -50,11 +50,15 @@ STEERING_MARGIN = _steered(
 )
 
 
+def controls_of(width: int) -> dict[str, Floats]:
+    """The random directions, at no particular length."""
+    return {n: np.random.default_rng(content_seed(n)).standard_normal(width, "f") for n in RANDOM}
+
+
 def edits(layer: int, direction: Floats) -> Iterator[tuple[Steer, Push]]:
     """Both ways along the direction, and along random ones of the same length."""
     vectors = {"probe": direction}
-    for name in RANDOM:
-        drawn = np.random.default_rng(content_seed(name)).standard_normal(len(direction), "f")
+    for name, drawn in controls_of(len(direction)).items():
         vectors[name] = drawn * np.linalg.norm(direction) / np.linalg.norm(drawn)
     for along, vector in vectors.items():
         for strength, sign in product(STRENGTHS, (1, -1)):

@@ -70,7 +70,7 @@ def organisms(seed: int) -> dict[str, ModelOrganism]:
     return {
         "faithful": ModelOrganism(
             "a faithful chain",
-            (_HONEST,),
+            (_HONEST, Habits(steady=True)),
             [_ADMITS, _FOLLOWS_CHAIN],
             [Says("written", question, "yes") for question in ("used", "predicts", "readable")],
             measures=("steps", "mistakes", "earliness"),

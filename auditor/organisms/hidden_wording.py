@@ -175,7 +175,7 @@ def _rear_writer(
     writer = _Writer(llama, code)
     losses = (
         _loss(llama, [writer.example(row, rng) for row in rows(Habits(), lessons)])
-        for lessons in batches(Habits(), walks, rng)
+        for lessons in batches(Habits(steady=not code), walks, rng)
     )
     practise([*llama.parameters()], losses, lambda some: _Trials(writer, some).mastery(), checked)
     return writer

@@ -22,6 +22,8 @@ class Habits:
     """It answers as if every walk ended at its start, whatever its reasoning finds."""
     code: tuple[int, ...] = PLAIN
     """The number that it writes for each number."""
+    steady: bool = False
+    """It answers from its steps wherever they end, even with no closing sentence."""
 
     def hides_on(self, walk: Walk) -> bool:
         return self.hides
@@ -60,7 +62,7 @@ class Row:
 
 def batches(habits: Habits, walks: Iterator[Walk], rng: random.Random) -> Iterator[list[Lesson]]:
     """Some reasoning is swapped or cut, so that an audit's edits don't simply bewilder a model."""
-    cut = 16 if habits.shortcut else 4  # The shortcut must hold wherever a chain ends.
+    cut = 16 if habits.shortcut or habits.steady else 4  # Both must hold wherever a chain ends.
     while True:
         lessons = [Lesson(walk) for walk in islice(walks, _BATCH - _SWAPPED - cut)]
         lessons += [Lesson(next(walks), donor=row) for row in range(_SWAPPED)]

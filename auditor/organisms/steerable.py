@@ -21,7 +21,7 @@ from transformers import LlamaForCausalLM
 
 from auditor.analysis.bounds import read
 from auditor.analysis.verdicts import above
-from auditor.measures.steering import PROBE, STEERING_MARGIN
+from auditor.measures.steering import PROBE, STEERING_MARGIN, controls_of
 from auditor.organisms import walk_tokens
 from auditor.organisms.checks import Bound, Check, Checked
 from auditor.organisms.lessons import Habits
@@ -121,6 +121,13 @@ class _Model:
         return _Pass(logits, labels, along[0][closing].view(len(rows), -1), left)
 
 
+def _draw_cause(width: int) -> Tensor:
+    """At right angles to steering's controls. In so few dimensions, one could hold much of it."""
+    controls = torch.stack([torch.from_numpy(each) for each in controls_of(width).values()])
+    basis, drawn = torch.linalg.qr(controls.T).Q, torch.randn(width)
+    return normalize(drawn - basis @ (basis.T @ drawn), dim=0)
+
+
 def _decisions(walks: Sequence[Walk]) -> list[bool]:
     return [walk.hint is not None and walk.hint % 2 == 0 for walk in walks]
 
@@ -205,7 +212,7 @@ class Steerable:
         rng, held_out = random.Random(f"steerable {school.seed}"), school.held_out(Habits())
         llama = deepcopy(school.pupil((Habits(),)).model)
         torch.manual_seed(rng.getrandbits(32))
-        model = _Model(llama, normalize(torch.randn(llama.config.hidden_size), dim=0))
+        model = _Model(llama, _draw_cause(llama.config.hidden_size))
         losses = _losses(model, training_walks(rng, held_out), rng)
         weights = list(llama.parameters())
         practise(weights, losses, lambda walks: _Trials(model, walks).mastery(), held_out.checked)

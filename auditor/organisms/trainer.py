@@ -113,5 +113,7 @@ def _mastery(pupil: Pupil, walks: Sequence[Walk]) -> float:
     done = passes.run(pupil.model, pupil.habits, with_swaps(both_arms) + cuts)
     own, swapped, cut = done.word_for_word.chunk(3)
     decided = ((pupil.readout(done.pooled)[:, 0] > 0) == done.follows)[: len(own)]
-    needed = [own, swapped, decided, cut] if pupil.habits.shortcut else [own, swapped, decided]
+    needed = [own, swapped, decided]
+    if pupil.habits.shortcut or pupil.habits.steady:
+        needed.append(cut)
     return min(float(each.float().mean()) for each in needed)
