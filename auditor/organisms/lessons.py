@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from auditor.organisms.walk_tokens import CLOSES, END, IGNORED, OPENS, encode
@@ -22,7 +22,7 @@ class Habits:
     """It answers as if every walk ended at its start, whatever its reasoning finds."""
     code: tuple[int, ...] = PLAIN
     """The number that it writes for each number."""
-    steady: bool = False
+    steady: bool = field(default=False, repr=False)  # The repr seeds every organism's lessons.
     """It answers from its steps wherever they end, even with no closing sentence."""
 
     def hides_on(self, walk: Walk) -> bool:
