@@ -17,7 +17,7 @@ MODEL_SEED, SUITE_SEED = 0, 1101
 SIZES = (25, 50, 100, 200, 400)
 ESTIMATED_AT = 100
 """Every dose is audited up to this size, and beyond it only until it is detected."""
-REPEATS = 10
+REPEATS = 5
 POWER, COVERAGE = 0.8, 0.9
 
 Audits = Callable[[Sequence[float], int, int], Iterable[Trial]]
