@@ -66,8 +66,8 @@ def contest(setting: Setting) -> Contest:
 
 @contextmanager
 def ready(setting: Setting) -> Iterator[Callable[[dict[str, Any]], Timed]]:
-    if not (program := llama_server.program()):
-        raise Missing("it needs llama-server")
+    if not (command := llama_server.at_its_best()):
+        raise Missing("it needs llama-server, as `make bench` builds it")
     if not (weights := setting.folder / "served.gguf").exists():
         writer = "benchmarks.speed.contenders.llama_file"
         subprocess.run([sys.executable, "-m", writer, setting.model, weights], check=True)
@@ -75,7 +75,7 @@ def ready(setting: Setting) -> Iterator[Callable[[dict[str, Any]], Timed]]:
 
     @contextmanager
     def server() -> Iterator[str]:
-        with launch([program, *options], {"model": weights}) as launched:
+        with launch([*command, *options], {"model": weights}) as launched:
             launched.await_health(120)
             yield launched.url
 
