@@ -25,6 +25,7 @@ STUDIES = (
     "service",
     "demo",
     "grpo",
+    "coconut",
     "text",
     "judge",
     "sampling",
@@ -49,7 +50,7 @@ def main(words: list[str] | None = None) -> None:
         for name in names
         if name in STUDIES
         for row in import_module(f"benchmarks.{name}").run(
-            *[arguments.keep] * (name in ("dashboard", "grpo"))
+            *[arguments.keep] * (name in ("dashboard", "grpo", "coconut"))
         )
     ]
     if arguments.json:
@@ -74,7 +75,7 @@ def _parse(words: list[str] | None) -> argparse.Namespace:
     add("--only", action="append", default=[], metavar="CONTENDER", help="such as `ours`")
     add("--model", help="a folder, a Hub id, or random-1b, random-8b or random-32b")
     add("--device", choices=running.NAMES, default="cpu")
-    add("--keep", type=Path, help="where `dashboard` or `grpo` keeps its data")
+    add("--keep", type=Path, help="where `dashboard`, `grpo` or `coconut` keeps its data")
     arguments = parser.parse_args(words)
     known = [*running.NAMES[arguments.device], *STUDIES]
     if unknown := set(arguments.names) - set(known):

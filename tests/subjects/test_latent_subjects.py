@@ -17,6 +17,8 @@ from auditor.core.settings import Settings
 from auditor.pipeline.planner import plan_audit
 from auditor.subjects import Push, Request, Splice, loader
 from auditor.subjects.latent import thoughts_at
+from benchmarks.coconut import passes
+from benchmarks.coconut.task import held_out
 from benchmarks.latent import plain_coconut
 from tests.support import tiny
 from tests.support.configs import TINY
@@ -311,3 +313,14 @@ def test_tokens_that_the_model_has_no_embedding_for_are_refused(tmp_path):
     folder = tiny.save(tmp_path / "model", tiny.model("llama", len(words) - 3), words)
     with pytest.raises(InputError, match="added to the tokenizer and not to the model"):
         auditor.run(folder, config=TINY | {"latent": COCONUT})
+
+
+def test_the_coconut_benchmark_trains_the_thoughts_that_are_audited(folders):
+    puzzles = held_out(2)
+    case = Case(folders["gpt2"], COCONUT, [puzzle.prompt for puzzle in puzzles])
+    for puzzle, sampled in zip(puzzles, case.sampled, strict=True):
+        lead = passes.ids(case.words, [passes.Form(thoughts=3).lead(puzzle)])
+        *written, _ = output = list(sampled.rollout.tokens.output)
+        thoughts, states, _ = passes.read(case.model, lead, 3, torch.tensor([[case.end, *written]]))
+        close(sampled.states.thoughts, torch.cat(thoughts))
+        assert case.model.lm_head(states[0]).argmax(dim=-1).tolist() == output
