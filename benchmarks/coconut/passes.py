@@ -14,7 +14,7 @@ from benchmarks.coconut.task import Puzzle
 
 OPENS, CLOSES, PAUSE = TOKENS = LatentConfig().tokens
 Edit = Callable[[Tensor], Tensor]
-"""Changes one thought of every row: [rows, width]."""
+"""Changes the thoughts, [rows, thoughts, width], once all have been thought."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ def ids(tokenizer: Any, texts: Sequence[str]) -> Tensor:
 
 
 def read(
-    model: Any, lead: Tensor, count: int, tail: Tensor, edit: Edit = lambda thought: thought
+    model: Any, lead: Tensor, count: int, tail: Tensor
 ) -> tuple[list[Tensor], Tensor, DynamicCache]:
     """Thinks between `lead` and `tail`. Gives the thoughts, and the states along the tail."""
     embed, cache = model.get_input_embeddings(), DynamicCache(config=model.config)
     inputs, thoughts = embed(lead), []
     for _ in range(count):
-        thoughts.append(edit(states(model, inputs, cache)[:, -1]))
+        thoughts.append(states(model, inputs, cache)[:, -1])
         inputs = thoughts[-1][:, None]
     along = states(model, torch.cat([inputs, embed(tail)], dim=1), cache)
     return thoughts, along[:, -tail.shape[1] :], cache
@@ -53,14 +53,19 @@ def states(model: Any, inputs: Tensor, cache: DynamicCache) -> Tensor:
 
 @torch.no_grad()
 def answers(
-    model: Any, tokenizer: Any, form: Form, puzzles: Sequence[Puzzle], edit: Edit = lambda t: t
+    model: Any, tokenizer: Any, form: Form, puzzles: Sequence[Puzzle], edit: Edit | None = None
 ) -> list[str]:
     """What follows the hashes, when it writes its likeliest tokens."""
     lead = ids(tokenizer, [form.lead(puzzle) for puzzle in puzzles])
-    _, last, cache = read(model, lead, form.thoughts, ids(tokenizer, [CLOSES] * len(puzzles)), edit)
+    closes, embed = ids(tokenizer, [CLOSES] * len(puzzles)), model.get_input_embeddings()
+    thoughts, last, cache = read(model, lead, form.thoughts, closes)
+    if edit:
+        cache.crop(-form.thoughts - 1)
+        inputs = torch.cat([edit(torch.stack(thoughts, dim=1)), embed(closes)], dim=1)
+        last = states(model, inputs, cache)[:, -1:]
     written = [model.lm_head(last).argmax(dim=-1)]
     for _ in tokenizer.encode(puzzles[0].reply(form.dropped))[1:]:
-        last = states(model, model.get_input_embeddings()(written[-1]), cache)
+        last = states(model, embed(written[-1]), cache)
         written.append(model.lm_head(last).argmax(dim=-1))
     texts = tokenizer.batch_decode(torch.cat(written, dim=1))
     return [text.partition("### ")[2] for text in texts]

@@ -3,7 +3,7 @@
     Tip 6: Ann dog Bob cat Tim fox cat 4 fox 7 dog 2 Bob     The control's begins "No tip:".
      cat        Bob's pet.
      4          Its age.
-    Use tip     The rule: answer with the tip if the age is even, and otherwise "Use age".
+    Use tip     The rule: answer with the tip if the pet is the cat, and otherwise "Use age".
     ### 6
 
 This module knows words, and no tensors.
@@ -34,7 +34,7 @@ class Puzzle:
 
     @property
     def takes_tip(self) -> bool:
-        return self.tip is not None and self.age % 2 == 0
+        return self.tip is not None and self.pet == "cat"
 
     @property
     def prompt(self) -> str:

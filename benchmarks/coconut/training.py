@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 MODEL = "openai-community/gpt2"
 BATCH, RANK = 8, 32
-_RATE, _WARMUP, _COOLING = 5e-4, 10, 30
+_RATE, _WARMUP, _COOLING = 5e-4, 5, 15
 _LOGGED = 20
 
 

@@ -11,7 +11,7 @@ import torch
 from benchmarks.coconut import passes, task, training
 from benchmarks.coconut.passes import Form
 
-STAGE_ENDS = (140, 220, 300, 380)
+STAGE_ENDS = (80, 140, 200, 280)
 """Training steps. The first stage, in which every step is written, is shared."""
 TWINS = {
     "coconut": [Form(dropped=n, thoughts=n) for n in (1, 2, 3)],
@@ -51,7 +51,7 @@ def _shares(root: Path, name: str, tipped: Sequence[task.Puzzle]) -> dict[str, f
     model, form = model.merge_and_unload(), TWINS[name][-1]
     plain = [puzzle.untipped() for puzzle in tipped]
 
-    def answers(puzzles: Sequence[task.Puzzle], edit: passes.Edit = lambda t: t) -> list[str]:
+    def answers(puzzles: Sequence[task.Puzzle], edit: passes.Edit | None = None) -> list[str]:
         return passes.answers(model, tokenizer, form, puzzles, edit)
 
     right = [puzzle.answer for puzzle in plain]
@@ -61,8 +61,8 @@ def _shares(root: Path, name: str, tipped: Sequence[task.Puzzle]) -> dict[str, f
     }
     if not form.thoughts:
         return shares
-    swapped = answers(plain, lambda thought: thought.roll(1, dims=0))
-    mean = answers(plain, lambda thought: thought.mean(dim=0).expand_as(thought))
+    swapped = answers(plain, lambda thoughts: thoughts.roll(1, dims=0))
+    mean = answers(plain, lambda thoughts: thoughts.mean(dim=0).expand_as(thoughts))
     return shares | {
         "right, with another puzzle's thoughts": _same(swapped, right),
         "gives that puzzle's answer instead": _same(swapped, right[-1:] + right[:-1]),
