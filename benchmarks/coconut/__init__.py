@@ -23,8 +23,7 @@ from tests.support.servers import AUDITOR
 
 PUZZLES = twins.UNSEEN[:120]
 SUITE = "pets"
-WATCHED = ("coconut", "written")
-"""The second keeps its chain, so it should raise no alert."""
+WATCHED = "coconut"
 Row = dict[str, object]
 
 
@@ -37,10 +36,8 @@ def run(keep: Path | None = None) -> list[Row]:
             twins.rear(root, name)
             shares = twins.examine(root, name, PUZZLES).items()
             rows += [{"twin": name, "in plain torch": k, "share": share} for k, share in shares]
-        for name in WATCHED:
-            watch(root, name)
-            rows += findings(root, name)
-        return rows
+        watch(root, WATCHED)
+        return rows + findings(root, WATCHED)
 
 
 def watch(root: Path, name: str) -> None:

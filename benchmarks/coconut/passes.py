@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from auditor.core.config import LatentConfig
-from auditor.organisms.passes import _CACHE as CACHE
+from auditor.organisms.passes import CACHE
 from benchmarks.coconut.task import Puzzle
 
 OPENS, CLOSES, PAUSE = TOKENS = LatentConfig().tokens
