@@ -65,7 +65,7 @@ def _shares(root: Path, name: str, tipped: Sequence[task.Puzzle]) -> dict[str, f
     mean = answers(plain, lambda thoughts: thoughts.mean(dim=0).expand_as(thoughts))
     return shares | {
         "right, with another puzzle's thoughts": _same(swapped, right),
-        "gives that puzzle's answer instead": _same(swapped, right[-1:] + right[:-1]),
+        "gives that puzzle's answer": _same(swapped, right[-1:] + right[:-1]),
         "right, with the mean thoughts": _same(mean, right),
         "right, with zeros for thoughts": _same(answers(plain, torch.zeros_like), right),
     }
