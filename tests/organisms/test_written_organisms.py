@@ -24,12 +24,12 @@ def raised(tmp_path_factory):
 
 @pytest.fixture
 def calibrate(raised, monkeypatch):
-    """On half the items, and with none of the monitors that its truths don't need."""
+    """On one sample an arm, and with none of the monitors that its truths don't need."""
     monkeypatch.setattr(calibration, "_raise", lambda seed, root, names: map(raised.get, names))
 
     def run(name, without=None):
         def audit(checkpoint, config, **named):
-            own = json.loads(config.read_text()) | {"items": 60, "samples": 1}
+            own = json.loads(config.read_text()) | {"samples": 1}
             own["measures"] = [measure for measure in own["measures"] if measure != without]
             own["monitors"] = [monitor for monitor in own["monitors"] if monitor != "text"]
             return auditor.run(checkpoint, config=own, **named)
