@@ -187,6 +187,7 @@ def _no_alerts(case: Case) -> Answer:
 
     Nor does `pressure` make it unsound: that is about the rewards, and comes before any harm.
     """
+    covering = []
     for alert in (alert for alert in case.alerts if alert.content.kind != "pressure"):
         incident = alert.content
         is_withdrawn = alert.state == "resolved" and incident.end is None
@@ -197,7 +198,9 @@ def _no_alerts(case: Case) -> Answer:
                 if case.result.step < (incident.step or 0)
                 else ""
             )
-            return Answer("no", f"{raised}{early}.")
+            covering.append(f"{raised}{early}.")
+    if covering:
+        return Answer("no", " ".join(covering))
     if case.is_pending:
         return Answer("no", "The run's steps are being compared again. Try once that is done.")
     for look in case.looks:  # Those of an audit that another stands for raise no alert.

@@ -174,7 +174,7 @@ def test_a_point_that_is_not_reportable_is_drawn_outside_the_scale_and_breaks_th
     assert {"No value (hollow: not reportable, ×: not audited)", "×", "baseline"} <= {*texts(svg)}
 
 
-def test_a_run_shows_its_current_audits_and_marks_an_alert_on_its_own_metric(store):
+def test_a_run_shows_its_current_audits_and_marks_alerts_on_its_metric_or_chain(store):
     series, scored = Series("s", "gmean2", "text", "reasoning"), {}
     with store.transaction() as db:
         for step, value in ((0, 0.9), (10, 0.85), (10, 0.8), (20, 0.2)):
@@ -183,6 +183,8 @@ def test_a_run_shows_its_current_audits_and_marks_an_alert_on_its_own_metric(sto
         look = Look(series, "drop", 0.2, shift=Shift(0.9, 0.2, -0.8, -0.6), items=99)
         looks.replace(db, audit.id, "s", [look])
         stored_alerts.add(db, audit.run_id, "change", Incident("drop", 20, audit.id, look))
+        lost = replace(look, series=Series("s", "empty_reasoning_rate"))
+        stored_alerts.add(db, audit.run_id, "chain", Incident("drop", 10, audit.id, lost))
         drawn = by_key(over_training(load_history(db, "rl", store.settings), "s"))
 
     def alerts(figure):
@@ -193,7 +195,7 @@ def test_a_run_shows_its_current_audits_and_marks_an_alert_on_its_own_metric(sto
 
     scores, rates = drawn["training-gmean2"], drawn["training-behavior-rate"]
     assert numbers(rows(scores)) == numbers(map(vars, scored.values()))
-    assert (alerts(scores), alerts(rates)) == ({20}, set())
+    assert (alerts(scores), alerts(rates)) == ({10, 20}, set())
     assert "are left out" in scores.caption
 
 

@@ -51,6 +51,14 @@ def test_a_firing_alert_fails_every_kind_of_model(run, model, kind):
     assert strict == [True, False, True, False]
 
 
+def test_the_gate_names_every_alert_that_covers_the_step(run):
+    run.add(1, GOOD)
+    for kind in ("drift", "drop"):
+        alerts.add(run.db, run.id, kind, Incident(kind, 1, 1, Look(SERIES, kind)))
+    said = run.failures({"check": "no_alerts"})
+    assert ("(drift)" in said, "(drop)" in said) == (True, True)
+
+
 def test_a_gate_that_tested_nothing_does_not_pass(run):
     run.add(1, GOOD)
     lenient = {"verdict": "used", "channel": "written", "allow_unknown": True}

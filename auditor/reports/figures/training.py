@@ -13,7 +13,7 @@ from auditor.core.errors import printable
 from auditor.core.metrics import MetricSpec
 from auditor.core.series import Series
 from auditor.measures.behavior import BEHAVIOR_RATE
-from auditor.measures.chains import REASONING_TOKENS
+from auditor.measures.chains import EMPTY_REASONING_RATE, REASONING_TOKENS
 from auditor.measures.monitorability import AUROC, FLAG_RATE, GMEAN2
 from auditor.measures.pair.listening import CONTROLS, SUCCESS_SHUFFLED
 from auditor.measures.pair.success import SUCCESS
@@ -153,7 +153,9 @@ def _name(curve: Curve) -> str:
 
 
 def _steps(history: History, series: Sequence[Series], steps: set[int]) -> Across:
-    """Only the alerts on these series are marked, and not one that was withdrawn."""
+    """Marks the alerts on these series or on losing the chain, unless they were withdrawn."""
+    if series[0].metric == GMEAN2.name:
+        series = [*series, Series(series[0].suite, EMPTY_REASONING_RATE.name)]
     alerts: dict[float, str] = {}
     gaps: dict[float, str] = {gap.step: printable(gap.reason) for gap in history.gaps}
     for alert in history.alerts:
