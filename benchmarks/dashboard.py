@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from fastapi.testclient import TestClient
 
 from auditor.analysis.search import Filter, search
+from auditor.core.collector import collect_rarely
 from auditor.core.settings import Settings
 from auditor.reports.formats import FORMATS, render
 from auditor.store import Store, alerts
@@ -79,7 +80,8 @@ def timings(home: Path, with_reports: bool) -> dict[str, Timing]:
     found = {}
     with Store(Settings(home)) as store:
         client = TestClient(create_app(store, loopback=True), base_url="http://localhost")
-        gc.freeze()  # As `auditor serve` does.
+        collect_rarely()  # Both as `auditor serve` does.
+        gc.freeze()
         for name, url in pages(store).items():
             first, *rest = _timed(lambda url=url: client.get(url).raise_for_status(), 6)
             medians = median(own.seconds for own in rest), median(own.cpu for own in rest)

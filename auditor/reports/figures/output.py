@@ -26,7 +26,10 @@ def pdf(drawn: str) -> bytes:
 
 def embed(figure: Figure) -> str:
     """JSON that can stand as it is in a `<script type="application/json">`."""
-    return json.dumps(figure.spec, allow_nan=False, separators=(",", ":")).translate(_UNSAFE)
+    text = json.dumps(figure.spec, allow_nan=False, separators=(",", ":"))
+    for code, escaped in _UNSAFE.items():  # Far faster than `translate`.
+        text = text.replace(chr(code), escaped)
+    return text
 
 
 @cache
