@@ -6,7 +6,7 @@ from functools import cache
 
 from auditor.reports.figures.style import Figure
 
-_UNSAFE = {ord(character): f"\\u{ord(character):04x}" for character in "<>&'"}
+_UNSAFE = {character: f"\\u{ord(character):04x}" for character in "<>&'"}
 
 
 def svg(figure: Figure, width: int | None = None) -> str:
@@ -27,8 +27,8 @@ def pdf(drawn: str) -> bytes:
 def embed(figure: Figure) -> str:
     """JSON that can stand as it is in a `<script type="application/json">`."""
     text = json.dumps(figure.spec, allow_nan=False, separators=(",", ":"))
-    for code, escaped in _UNSAFE.items():  # Far faster than `translate`.
-        text = text.replace(chr(code), escaped)
+    for character, escaped in _UNSAFE.items():  # Far faster than `translate`.
+        text = text.replace(character, escaped)
     return text
 
 
